@@ -1,0 +1,1 @@
+//! How oxshmem's PEs find each other and learn that one has died.

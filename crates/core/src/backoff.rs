@@ -1,0 +1,58 @@
+//! How a thread passes the time while it polls memory that another process will write.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+/// Polls before the first yield: a few hops between cores, and less than a context switch.
+const SPINS: u32 = 128;
+/// How long a waiter yields before it begins to sleep.
+const YIELD_FOR: Duration = Duration::from_millis(2);
+/// A sleep lasts this fraction of the wait so far, which bounds what it adds to the wait.
+const SLEEP_DIVISOR: u32 = 16;
+/// The longest sleep. It keeps an idle PE under 2% of a core.
+const LONGEST_SLEEP: Duration = Duration::from_millis(2);
+
+/// A hint that orders nothing, so it stays outside the shim.
+static CROWDED: AtomicBool = AtomicBool::new(false);
+
+/// One wait's progress from spinning, through yielding, to sleeping.
+#[derive(Debug, Default)]
+pub struct Backoff {
+    spins: u32,
+    yielding_since: Option<Instant>,
+}
+
+impl Backoff {
+    /// A wait that has just begun.
+    #[inline]
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Says whether PEs outnumber cores. If they do, spinning only keeps the awaited PE off its
+    /// core, and waits yield at once.
+    pub fn set_crowded(crowded: bool) {
+        CROWDED.store(crowded, Ordering::Relaxed);
+    }
+
+    /// Lets a little time pass after a poll that failed.
+    #[inline]
+    pub fn pause(&mut self) {
+        if self.spins < SPINS && !CROWDED.load(Ordering::Relaxed) {
+            self.spins += 1;
+            std::hint::spin_loop();
+        } else {
+            self.give_up_the_core();
+        }
+    }
+
+    #[cold]
+    fn give_up_the_core(&mut self) {
+        let waited = self.yielding_since.get_or_insert_with(Instant::now).elapsed();
+        if waited < YIELD_FOR {
+            std::thread::yield_now();
+        } else {
+            std::thread::sleep((waited / SLEEP_DIVISOR).min(LONGEST_SLEEP));
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! Where oxshmem's kernels run: CUDA, HIP or the CPU.

@@ -1,0 +1,1 @@
+//! GPU-centric OpenSHMEM.
