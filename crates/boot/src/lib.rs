@@ -1,1 +1,61 @@
 //! How oxshmem's PEs find each other and learn that one has died.
+//!
+//! Every PE of a [`Job`] holds one connection to a coordinator, which is a thread in:
+//!
+//! | Start-up by | The process of | Listening on | Letting in |
+//! |---|---|---|---|
+//! | [`Launcher`] | the launcher | an abstract unix socket | the same user, with a random token |
+//! | `mpirun`, `srun`, `torchrun` | PE 0 | an abstract unix socket named after the job | the same user |
+//! | [`UniqueId`] | whoever made the id | TCP, on the bootstrap interface | the id's random token |
+//!
+//! The kernel closes a dead process's sockets, so a death needs no heartbeat: the coordinator
+//! sees the connection end and tells the other PEs, in each of which a thread waits for that word
+//! and ends the process. The `wire` module states the protocol.
+
+mod coordinator;
+mod environment;
+mod exit;
+mod fork;
+mod job;
+mod launcher;
+mod link;
+mod meeting;
+mod socket;
+mod unique_id;
+mod wire;
+
+pub use environment::{LAUNCH_VARIABLES, launched, local_rank_from_env};
+pub use job::Job;
+pub use launcher::{Launcher, Outcome};
+pub use unique_id::UniqueId;
+
+use std::io;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use nix::libc::{EMFILE, ENFILE};
+use oxshmem_core::{Error, MAX_PES, Result, bail, error};
+
+/// Locks `mutex` even after a panic, because a job must still be able to end then.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn out_of_descriptors(cause: &io::Error) -> bool {
+    matches!(cause.raw_os_error(), Some(EMFILE | ENFILE))
+}
+
+/// The error for a system call that fails while start-up tries to do `what`.
+fn cannot(what: &str, cause: impl Into<io::Error>) -> Error {
+    let cause = cause.into();
+    if out_of_descriptors(&cause) {
+        return error!(StartUp, "cannot {what}: too few file descriptors; raise `ulimit -n`");
+    }
+    error!(StartUp, "cannot {what}: {cause}")
+}
+
+fn check_size(n_pes: usize) -> Result<()> {
+    if !(1..=MAX_PES).contains(&n_pes) {
+        bail!(BadArgument, "a job cannot have {n_pes} PEs: give 1 to {MAX_PES}");
+    }
+    Ok(())
+}

@@ -1,0 +1,205 @@
+//! What launchers tell a process through its environment.
+
+use std::{env, fs};
+
+use oxshmem_core::{Result, bail, error};
+
+use crate::link::Door;
+use crate::socket::Address;
+use crate::wire::Token;
+
+const JOB: &str = "OXSHMEM_LAUNCH_JOB";
+const RANK: &str = "OXSHMEM_LAUNCH_RANK";
+const SIZE: &str = "OXSHMEM_LAUNCH_SIZE";
+
+/// The variables that [`Launcher`](crate::Launcher) sets for its PEs. They are not settings.
+pub const LAUNCH_VARIABLES: &[&str] = &[JOB, RANK, SIZE];
+
+/// Slurm numbers its batch, extern and interactive steps from here up.
+const SLURM_SPECIAL_STEPS: usize = 0xffff_fff0;
+
+/// How a job of one launcher is told from every other on the machine.
+enum Identity {
+    Variables(&'static [&'static str]),
+    /// The launcher names its jobs nowhere, so its process id serves.
+    Process,
+}
+
+/// How to tell that all ranks are on one machine.
+enum Extent {
+    Local,
+    RanksHere(&'static str),
+    Machines(&'static str),
+}
+
+struct Kind {
+    name: &'static str,
+    /// Set by this launcher alone, in the processes that it starts.
+    marker: &'static str,
+    rank: &'static str,
+    size: &'static str,
+    local_rank: &'static str,
+    extent: Extent,
+    identity: Identity,
+}
+
+/// One that is often run under another comes before it, since the outer one's variables remain.
+const KINDS: &[Kind] = &[
+    Kind {
+        name: "oxshmem run",
+        marker: JOB,
+        rank: RANK,
+        size: SIZE,
+        local_rank: RANK,
+        extent: Extent::Local,
+        identity: Identity::Variables(&[JOB]),
+    },
+    Kind {
+        name: "torchrun",
+        marker: "TORCHELASTIC_RUN_ID",
+        rank: "RANK",
+        size: "WORLD_SIZE",
+        local_rank: "LOCAL_RANK",
+        extent: Extent::RanksHere("LOCAL_WORLD_SIZE"),
+        identity: Identity::Variables(&[
+            "TORCHELASTIC_RUN_ID",
+            "TORCHELASTIC_RESTART_COUNT",
+            "MASTER_ADDR",
+            "MASTER_PORT",
+        ]),
+    },
+    Kind {
+        name: "Open MPI's mpirun",
+        marker: "OMPI_COMM_WORLD_SIZE",
+        rank: "OMPI_COMM_WORLD_RANK",
+        size: "OMPI_COMM_WORLD_SIZE",
+        local_rank: "OMPI_COMM_WORLD_LOCAL_RANK",
+        extent: Extent::RanksHere("OMPI_COMM_WORLD_LOCAL_SIZE"),
+        // Before version 5 the namespace has only 16 bits that differ between jobs.
+        identity: Identity::Variables(&["PMIX_NAMESPACE", "PMIX_SERVER_URI2", "PMIX_SERVER_URI21"]),
+    },
+    Kind {
+        name: "MPICH's mpirun",
+        marker: "MPI_LOCALNRANKS",
+        rank: "PMI_RANK",
+        size: "PMI_SIZE",
+        local_rank: "MPI_LOCALRANKID",
+        extent: Extent::RanksHere("MPI_LOCALNRANKS"),
+        identity: Identity::Process,
+    },
+    // A batch script has SLURM_PROCID and SLURM_NTASKS too, but it is no step.
+    Kind {
+        name: "srun",
+        marker: "SLURM_STEP_NUM_TASKS",
+        rank: "SLURM_PROCID",
+        size: "SLURM_STEP_NUM_TASKS",
+        local_rank: "SLURM_LOCALID",
+        extent: Extent::Machines("SLURM_STEP_NUM_NODES"),
+        identity: Identity::Variables(&["SLURM_CLUSTER_NAME", "SLURM_JOB_ID", "SLURM_STEP_ID"]),
+    },
+];
+
+/// This process's place in a launched job.
+pub struct Launch {
+    pub door: Door,
+    pub rank: usize,
+    pub n_pes: usize,
+}
+
+fn text(name: &str) -> Option<String> {
+    let value = env::var_os(name)?.to_string_lossy().trim().to_owned();
+    (!value.is_empty()).then_some(value)
+}
+
+fn number(name: &str) -> Option<usize> {
+    text(name)?.parse().ok()
+}
+
+fn kind() -> Option<&'static Kind> {
+    let special_step = number("SLURM_STEP_ID").is_some_and(|step| step >= SLURM_SPECIAL_STEPS);
+    let kind = KINDS.iter().find(|kind| text(kind.marker).is_some());
+    kind.filter(|kind| !(kind.name == "srun" && special_step))
+}
+
+/// Whether the environment shows that a launcher started this process.
+pub fn launched() -> bool {
+    kind().is_some()
+}
+
+/// This process's number among its launcher's processes on this machine, known before any job
+/// is joined.
+pub fn local_rank_from_env() -> Option<usize> {
+    let others = [
+        "OMPI_COMM_WORLD_LOCAL_RANK",
+        "MPI_LOCALRANKID",
+        "SLURM_LOCALID",
+        "FLUX_TASK_LOCAL_ID",
+        "LOCAL_RANK",
+    ];
+    kind().map(|kind| kind.local_rank).into_iter().chain(others).find_map(number)
+}
+
+pub fn find() -> Result<Option<Launch>> {
+    let Some(kind) = kind() else { return Ok(None) };
+    let required = |name| {
+        number(name).ok_or_else(|| {
+            error!(
+                StartUp,
+                "{name}={:?} is no number, though {} shows that {} started this process: pass \
+                 on all of the launcher's variables, or none",
+                text(name).unwrap_or_default(),
+                kind.marker,
+                kind.name
+            )
+        })
+    };
+    let (rank, n_pes) = (required(kind.rank)?, required(kind.size)?);
+    let (ours, spread) = match kind.extent {
+        Extent::Local => (true, false),
+        Extent::RanksHere(name) => (false, required(name)? < n_pes),
+        Extent::Machines(name) => (false, required(name)? > 1),
+    };
+    if spread {
+        bail!(
+            StartUp,
+            "{} put the {n_pes} ranks on several machines, where they cannot find each other by \
+             themselves: start by unique id",
+            kind.name
+        );
+    }
+    let identity = match kind.identity {
+        Identity::Variables(names) => {
+            names.iter().map(|name| text(name).unwrap_or_default()).collect::<Vec<_>>().join("\0")
+        }
+        Identity::Process => nearest_ancestor_without(kind.marker).to_string(),
+    };
+    Ok(Some(Launch { door: door(kind, &identity, !ours), rank, n_pes }))
+}
+
+/// Any user can list the names of abstract sockets, and a name tells nothing of its token.
+fn door(kind: &Kind, identity: &str, opened_by_pe_0: bool) -> Door {
+    let uid = nix::unistd::geteuid();
+    let hash = blake3::hash(format!("{}\0{uid}\0{identity}", kind.marker).as_bytes());
+    let (name, token) = hash.as_bytes().split_last_chunk().expect("a hash has 32 bytes");
+    Door { address: Address::local(name), token: *token, opened_by_pe_0 }
+}
+
+/// The door of our own launcher's job, and the variables that lead each rank to it.
+pub fn offer(secret: Token, n_pes: usize) -> (Door, impl Fn(u32) -> [(&'static str, String); 3]) {
+    let job = hex::encode(secret);
+    let door = door(&KINDS[0], &job, false);
+    (door, move |rank| [(JOB, job.clone()), (RANK, rank.to_string()), (SIZE, n_pes.to_string())])
+}
+
+/// The process that set `variable` for its children, past any wrapper script between.
+fn nearest_ancestor_without(variable: &str) -> u32 {
+    let entry = format!("{variable}=");
+    let parent_if_set = |pid: &u32| {
+        let environment = fs::read(format!("/proc/{pid}/environ")).ok()?;
+        environment.split(|&byte| byte == 0).find(|it| it.starts_with(entry.as_bytes()))?;
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+        status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().parse().ok()
+    };
+    let parent = std::os::unix::process::parent_id();
+    std::iter::successors(Some(parent), parent_if_set).last().unwrap_or(parent)
+}

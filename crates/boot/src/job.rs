@@ -1,0 +1,162 @@
+//! One PE's part in a job.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::{fmt, thread};
+
+use oxshmem_core::{Bootstrap, Pe, Result, Settings, bail};
+
+use crate::coordinator::{self, Coordinator, Service};
+use crate::link::{Door, ECHO_LIMIT, Link};
+use crate::meeting::Meeting;
+use crate::wire::{Hello, MAX_GATHER, MAX_PIECE, Reply, Request, Who};
+use crate::{UniqueId, cannot, environment, exit};
+
+/// This process's membership of a job, from the meeting of all PEs until [`Job::leave`].
+///
+/// If another PE dies or fails in that time, or while this one waits for the rest to arrive, this
+/// process prints a line that names it and exits with status 1, whatever its threads are doing.
+///
+/// Dropping a job without leaving it ends the other PEs in that way. This process goes on, so
+/// that it can report the error or panic that it is unwinding from.
+pub struct Job {
+    me: Pe,
+    /// A number for each PE, equal for those on one host.
+    hosts: Vec<u32>,
+    /// `None` in a solo job.
+    link: Option<Link>,
+    left: AtomicBool,
+}
+
+impl Job {
+    /// Joins the job that this process was launched in, or makes a job of one PE if there is none.
+    ///
+    /// It knows [`Launcher`](crate::Launcher), and `torchrun`, Open MPI's and MPICH's `mpirun` and
+    /// `srun` with all ranks on one machine.
+    pub fn from_env(settings: &Settings) -> Result<Self> {
+        let Some(launch) = environment::find()? else { return Ok(Self::solo(settings)) };
+        let door = &launch.door;
+        let mut own = None;
+        if door.opened_by_pe_0 && launch.rank == 0 {
+            let what = format!("listen on {}, as only one process of rank 0 may", door.address);
+            let listener = door.address.listen().map_err(|cause| cannot(&what, cause))?;
+            let meeting = Meeting::new(door.token, Who::this_process(Some(0), settings)?);
+            own = Some(Coordinator::start(listener, meeting, Service::Once)?);
+        }
+        let hello = hello(launch.rank, launch.n_pes, own.is_some(), settings)?;
+        Self::meet(door, &hello, own)
+    }
+
+    /// Joins as PE `rank` the `n_pes` processes that have `id`, and waits for them all.
+    pub fn join(id: &UniqueId, rank: usize, n_pes: usize, settings: &Settings) -> Result<Self> {
+        Self::meet(&id.door(), &hello(rank, n_pes, id.was_made_here(), settings)?, None)
+    }
+
+    /// A job of one PE. It needs no socket or thread.
+    pub fn solo(_settings: &Settings) -> Self {
+        Self { me: Pe(0), hosts: vec![0], link: None, left: AtomicBool::new(false) }
+    }
+
+    fn meet(door: &Door, hello: &Hello, own: Option<Coordinator>) -> Result<Self> {
+        let (link, hosts) = Link::open(door, hello, own)?;
+        Ok(Self { me: Pe(hello.rank as u32), hosts, link: Some(link), left: false.into() })
+    }
+
+    /// This PE's number among those on its host.
+    pub fn local_rank(&self) -> usize {
+        (0..self.me.0).filter(|&pe| self.is_near(Pe(pe))).count()
+    }
+
+    /// How many PEs are on this host.
+    pub fn local_size(&self) -> usize {
+        (0..self.hosts.len() as u32).filter(|&pe| self.is_near(Pe(pe))).count()
+    }
+
+    /// Whether `pe` is a PE of the job with the same host id as this one.
+    pub fn is_near(&self, pe: Pe) -> bool {
+        self.hosts.get(pe.index()) == Some(&self.hosts[self.me.index()])
+    }
+
+    /// Ends the job in order, once all PEs have called. A second call does nothing, and nor does
+    /// one in a forked child.
+    pub fn leave(&self) -> Result<()> {
+        if let Some(link) = self.live_link() {
+            link.call(&Request::Leave);
+            coordinator::flush();
+        }
+        self.left.store(true, SeqCst);
+        Ok(())
+    }
+
+    /// Makes every PE, and the launcher, exit quietly with `status`. Standard output and C's
+    /// streams are flushed; exit handlers do not run.
+    pub fn end_job(&self, status: i32) -> ! {
+        self.end(&Request::Exit(status), status)
+    }
+
+    /// Prints `message` and exits with status 1. The other PEs name this one and exit too.
+    pub fn fail(&self, message: &str) -> ! {
+        const MAX_REASON: usize = 1000;
+        exit::last_words(Some(message.trim_end().into()));
+        let reason = message.lines().next().unwrap_or_default().chars().take(MAX_REASON).collect();
+        self.end(&Request::Fail(reason), exit::FAILURE)
+    }
+
+    fn end(&self, request: &Request, status: i32) -> ! {
+        if let Some(link) = self.live_link() {
+            link.send(request);
+            // The watcher ends the process as soon as the verdict comes back.
+            thread::sleep(ECHO_LIMIT);
+        }
+        exit::now(status, None)
+    }
+
+    fn live_link(&self) -> Option<&Link> {
+        self.link.as_ref().filter(|link| !self.left.load(SeqCst) && !link.is_inherited())
+    }
+}
+
+fn hello(rank: usize, n_pes: usize, runs_coordinator: bool, settings: &Settings) -> Result<Hello> {
+    let who = Who::this_process(Some(rank.try_into().unwrap_or(u32::MAX)), settings)?;
+    Ok(Hello { rank, n_pes, who, runs_coordinator, timeout: settings.bootstrap_timeout })
+}
+
+impl Bootstrap for Job {
+    fn my_pe(&self) -> Pe {
+        self.me
+    }
+
+    fn n_pes(&self) -> usize {
+        self.hosts.len()
+    }
+
+    /// Each PE may give 16 MiB, or its share of 1 GiB if that is less.
+    fn all_gather(&self, mine: &[u8]) -> Result<Vec<Vec<u8>>> {
+        let (me, length, limit) = (self.me, mine.len(), MAX_PIECE.min(MAX_GATHER / self.n_pes()));
+        if length > limit {
+            bail!(BadArgument, "{me} cannot exchange {length} bytes at once: give at most {limit}");
+        }
+        if self.link.is_none() && !self.left.load(SeqCst) {
+            return Ok(vec![mine.to_vec()]);
+        }
+        match self.live_link().and_then(|link| link.call(&Request::Gather(mine.to_vec()))) {
+            Some(Reply::Gathered(pieces)) => Ok(pieces),
+            _ => bail!(BadArgument, "{me} has left the job, or this is a forked child of it"),
+        }
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        if let Some(link) = self.live_link() {
+            link.abandon(if thread::panicking() { "it panicked" } else { "it did not finalize" });
+        }
+        // A forked child has none of the threads that the link's locks and channels expect.
+        std::mem::forget(self.link.take_if(|link| link.is_inherited()));
+    }
+}
+
+impl fmt::Debug for Job {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Job").field("me", &self.me).field("n_pes", &self.n_pes()).finish()
+    }
+}

@@ -1,0 +1,191 @@
+//! A PE's connection to its coordinator, and the thread that watches it.
+
+use std::io::{self, ErrorKind, Write};
+use std::net::Shutdown;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use oxshmem_core::{Pe, Result, bail, error};
+
+use crate::coordinator::{self, Coordinator};
+use crate::fork::Private;
+use crate::meeting::did_not_arrive;
+use crate::socket::{Address, Sender};
+use crate::wire::{self, Greeting, Hello, Reply, Request, Token, VERSION, Verdict, Who};
+use crate::{cannot, exit, lock};
+
+/// How long a PE that ends the job waits to hear that the coordinator knows.
+pub const ECHO_LIMIT: Duration = Duration::from_millis(1500);
+/// The coordinator knows who is missing, so a PE's own timeout comes this much later.
+const TIMEOUT_MARGIN: Duration = Duration::from_secs(2);
+/// How often a PE calls again after a crowded coordinator has hung up on it.
+const MAX_REDIALS: u32 = 20;
+
+/// How to reach a coordinator.
+pub struct Door {
+    pub address: Address,
+    pub token: Token,
+    /// Whether PE 0 opens it, and so may not have yet.
+    pub opened_by_pe_0: bool,
+}
+
+struct Shared {
+    socket: Private,
+    /// Set when the job is dropped: the process then lives on, to report why.
+    abandoned: AtomicBool,
+}
+
+pub struct Link {
+    shared: Arc<Shared>,
+    sending: Mutex<()>,
+    /// Held for the whole of a collective call. It hangs up when the watcher returns.
+    replies: Mutex<mpsc::Receiver<Reply>>,
+    /// A coordinator that serves only this job.
+    _coordinator: Option<Coordinator>,
+}
+
+impl Link {
+    /// Waits for all PEs, and gives each one's host number.
+    pub fn open(door: &Door, hello: &Hello, own: Option<Coordinator>) -> Result<(Self, Vec<u32>)> {
+        let pe = Pe(hello.rank as u32);
+        let (socket, coordinator, hosts) =
+            meet(door, hello, pe).inspect_err(|_| coordinator::flush())?;
+        let shared = Arc::new(Shared { socket, abandoned: AtomicBool::new(false) });
+        let (sender, replies) = mpsc::channel();
+        let watched = shared.clone();
+        thread::Builder::new()
+            .name("oxshmem-watch".into())
+            .spawn(move || watch(&watched, pe, coordinator, &sender))
+            .map_err(|cause| cannot("start the thread that watches the job", cause))?;
+        let (sending, replies) = (Mutex::new(()), Mutex::new(replies));
+        Ok((Self { shared, sending, replies, _coordinator: own }, hosts))
+    }
+
+    pub fn is_inherited(&self) -> bool {
+        self.shared.socket.is_inherited()
+    }
+
+    /// A failure to send needs no handling: the watcher sees the connection end, and why.
+    pub fn send(&self, request: &Request) {
+        let frame = wire::frame(request);
+        let _turn = lock(&self.sending);
+        _ = Sender(&self.shared.socket).write_all(&frame);
+    }
+
+    /// Makes a collective call. `None` says that the job has been left.
+    pub fn call(&self, request: &Request) -> Option<Reply> {
+        let replies = lock(&self.replies);
+        self.send(request);
+        replies.recv().ok()
+    }
+
+    /// Fails the job, but not this process.
+    pub fn abandon(&self, reason: &str) {
+        self.shared.abandoned.store(true, SeqCst);
+        self.send(&Request::Fail(reason.into()));
+        _ = lock(&self.replies).recv_timeout(ECHO_LIMIT);
+        _ = self.shared.socket.shutdown(Shutdown::Both);
+        coordinator::flush();
+    }
+}
+
+fn watch(shared: &Shared, pe: Pe, coordinator: Who, replies: &mpsc::Sender<Reply>) {
+    let verdict = loop {
+        match wire::read(&*shared.socket, wire::MAX_REPLY) {
+            Ok(Reply::Over(verdict)) => break verdict,
+            Ok(Reply::Left) => {
+                _ = shared.socket.shutdown(Shutdown::Both);
+                _ = replies.send(Reply::Left);
+                return;
+            }
+            Ok(reply) => _ = replies.send(reply),
+            Err(_) => break Verdict::Died(coordinator),
+        }
+    };
+    if !shared.abandoned.load(SeqCst) {
+        exit::because(pe, &verdict);
+    }
+}
+
+fn meet(door: &Door, hello: &Hello, pe: Pe) -> Result<(Private, Who, Vec<u32>)> {
+    let unreachable = |cause| match cause {
+        cause if crate::out_of_descriptors(&cause) => cannot("join the job", cause),
+        cause => error!(
+            StartUp,
+            "{pe} cannot reach the job's coordinator at {}: {cause}; the process that {}",
+            door.address,
+            match door.address {
+                Address::Local(_) => "started the job must be running, as this user",
+                Address::Tcp(_) =>
+                    "made the unique id must be running, and ROCSHMEM_BOOTSTRAP_SOCKET_IFNAME \
+                     there must name an interface that this machine reaches",
+            }
+        ),
+    };
+    let (socket, mut reply) = match dial(door, hello) {
+        Err(cause) if door.opened_by_pe_0 && cause.kind() == ErrorKind::ConnectionRefused => {
+            bail!(StartUp, "{}", did_not_arrive("PE 0", hello.timeout))
+        }
+        dialled => dialled.map_err(unreachable)?,
+    };
+    let mut coordinator = None;
+    loop {
+        match (reply, coordinator) {
+            (Reply::Coordinator(who), _) => coordinator = Some(who),
+            (Reply::Started(hosts), Some(who)) if hosts.len() == hello.n_pes => {
+                socket.set_read_timeout(None).map_err(unreachable)?;
+                return Ok((socket, who, hosts));
+            }
+            (Reply::Over(Verdict::Refused { mismatch: true, reason }), _) => {
+                bail!(Mismatch, "{reason}")
+            }
+            (Reply::Over(Verdict::Refused { reason, .. }), _) => bail!(StartUp, "{reason}"),
+            (Reply::Over(verdict), _) => exit::because(pe, &verdict),
+            _ => return Err(unreachable(ErrorKind::InvalidData.into())),
+        }
+        reply = match (read_in_time(&socket), &coordinator) {
+            (Err(cause), Some(who)) if cause.kind() != ErrorKind::TimedOut => {
+                exit::because(pe, &Verdict::Died(who.clone()))
+            }
+            (reply, _) => reply.map_err(unreachable)?,
+        };
+    }
+}
+
+fn read_in_time(socket: &Private) -> io::Result<Reply> {
+    wire::read(&**socket, wire::MAX_REPLY).map_err(|cause| match cause.kind() {
+        ErrorKind::WouldBlock => ErrorKind::TimedOut.into(),
+        _ => cause,
+    })
+}
+
+/// Connects and says hello, and gives the first reply.
+fn dial(door: &Door, hello: &Hello) -> io::Result<(Private, Reply)> {
+    let frame = wire::frame(&(Greeting { token: door.token, version: VERSION.into() }, hello));
+    let start = Instant::now();
+    let mut redials = 0;
+    loop {
+        let patience = hello.timeout.saturating_sub(start.elapsed()).saturating_add(TIMEOUT_MARGIN);
+        let attempt = door.address.connect(patience).and_then(|socket| {
+            socket.set_read_timeout(Some(patience))?;
+            Sender(&socket).write_all(&frame)?;
+            let reply = read_in_time(&socket)?;
+            Ok((socket, reply))
+        });
+        match attempt.as_ref().map_err(io::Error::kind) {
+            _ if start.elapsed() >= hello.timeout => return attempt,
+            Err(ErrorKind::ConnectionRefused) if door.opened_by_pe_0 => {}
+            Err(ErrorKind::Interrupted) => {}
+            Err(ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe)
+                if redials < MAX_REDIALS =>
+            {
+                redials += 1;
+            }
+            _ => return attempt,
+        }
+        let pause = start.elapsed() / 4;
+        thread::sleep(pause.clamp(Duration::from_micros(200), Duration::from_millis(20)));
+    }
+}

@@ -1,0 +1,277 @@
+//! What a coordinator decides, apart from its sockets.
+//!
+//! A generation forms while PEs arrive, runs once all are there, and is forgotten when all have
+//! left. The first [`Verdict`] is final: every PE gets it, even one that arrives later.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crate::wire::{self, Greeting, Hello, Reply, Request, Token, VERSION, Verdict, Who};
+
+/// A connection's number. A later connection has a greater one.
+pub type Id = u64;
+
+struct Member {
+    id: Id,
+    who: Who,
+}
+
+#[derive(Default)]
+struct Generation {
+    n_pes: usize,
+    members: BTreeMap<usize, Member>,
+    ranks: HashMap<Id, usize>,
+    /// When start-up gives up, and after how long.
+    deadline: Option<(Instant, Duration)>,
+    /// What each PE gave to the collective call under way: a piece to gather, or `None` to leave.
+    calls: BTreeMap<usize, Option<Vec<u8>>>,
+    /// Counts those that were refused too.
+    arrivals: usize,
+}
+
+pub struct Meeting {
+    token: Token,
+    coordinator: Who,
+    now: Generation,
+    /// A launched process that has exited, so that no further generation can form.
+    gone: Option<Who>,
+    verdict: Option<Verdict>,
+    /// How many generations have started.
+    pub generations: usize,
+    /// Frames to send. One that goes to all PEs is stored once.
+    pub outbox: Vec<(Id, Arc<[u8]>)>,
+}
+
+impl Meeting {
+    pub fn new(token: Token, coordinator: Who) -> Self {
+        let now = Generation::default();
+        Self { token, coordinator, now, gone: None, verdict: None, generations: 0, outbox: vec![] }
+    }
+
+    pub fn verdict(&self) -> Option<&Verdict> {
+        self.verdict.as_ref()
+    }
+
+    pub fn is_member(&self, id: Id) -> bool {
+        self.now.ranks.contains_key(&id)
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.verdict.is_none() && self.now.n_pes > 0 && self.now.members.len() == self.now.n_pes
+    }
+
+    /// Whether it has served, and no PE is in it now.
+    pub fn is_spent(&self) -> bool {
+        self.verdict.is_some() || (self.generations > 0 && self.now.members.is_empty())
+    }
+
+    /// Whether some PEs have yet to come and hear why start-up failed.
+    pub fn owes_refusals(&self) -> bool {
+        matches!(self.verdict, Some(Verdict::Refused { .. })) && self.now.arrivals < self.now.n_pes
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        Some(self.now.deadline?.0)
+    }
+
+    /// Takes a connection's first frame. `None` says that it is junk.
+    pub fn greet(&mut self, id: Id, body: &[u8]) -> Option<()> {
+        let (greeting, rest) = postcard::take_from_bytes::<Greeting>(body).ok()?;
+        // Hashes compare in constant time.
+        if blake3::hash(&greeting.token) != blake3::hash(&self.token) {
+            self.turn_away(id, "the coordinator serves another job: give all PEs one unique id");
+            return Some(());
+        }
+        if self.is_running() {
+            self.turn_away(id, "the job has all its PEs already: give each rank to one process");
+            return Some(());
+        }
+        let admitted = if greeting.version == VERSION {
+            self.admit(id, postcard::from_bytes(rest).ok()?)
+        } else {
+            Err(format!(
+                "a PE has oxshmem {} and {} has {VERSION}: use one version for the whole job",
+                greeting.version.escape_debug(),
+                self.coordinator
+            ))
+        };
+        self.now.arrivals += 1;
+        if let Err(reason) = admitted {
+            self.end(Verdict::Refused { mismatch: true, reason });
+        }
+        if let Some(verdict) = self.verdict.clone() {
+            self.send(id, &Reply::Over(verdict));
+        } else if self.is_running() {
+            self.start();
+        }
+        Some(())
+    }
+
+    fn admit(&mut self, id: Id, hello: Hello) -> Result<(), String> {
+        let Hello { rank, n_pes, who, runs_coordinator, timeout } = hello;
+        if let Some(gone) = self.gone.take() {
+            self.end(Verdict::NeverJoined(gone));
+        }
+        if self.verdict.is_some() {
+            return Ok(());
+        }
+        crate::check_size(n_pes).map_err(|cause| format!("{who}: {cause}"))?;
+        let expected = self.now.n_pes;
+        self.now.n_pes = expected.max(n_pes);
+        if let Some(first) = self.now.members.values().next().filter(|_| n_pes != expected) {
+            return Err(format!(
+                "{who} expects {n_pes} PEs and {} expects {expected}: give all the same number",
+                first.who
+            ));
+        }
+        if rank >= n_pes {
+            let (pid, last) = (who.pid, n_pes - 1);
+            return Err(format!(
+                "process {pid} gave rank {rank} in a job of {n_pes} PEs: give 0 to {last}"
+            ));
+        }
+        if let Some(twin) = self.now.members.get(&rank) {
+            return Err(format!(
+                "{} and {who} both gave rank {rank}: give each rank to one process",
+                twin.who
+            ));
+        }
+        if let Some(at) = Instant::now().checked_add(timeout) {
+            let mine = (at, timeout);
+            self.now.deadline = Some(self.now.deadline.map_or(mine, |other| other.min(mine)));
+        }
+        if runs_coordinator && self.coordinator.pe.is_none() {
+            self.coordinator.pe = who.pe;
+            self.broadcast(&Reply::Coordinator(self.coordinator.clone()));
+        }
+        self.send(id, &Reply::Coordinator(self.coordinator.clone()));
+        self.now.ranks.insert(id, rank);
+        self.now.members.insert(rank, Member { id, who });
+        Ok(())
+    }
+
+    fn start(&mut self) {
+        let mut first_on = HashMap::new();
+        let members = self.now.members.iter();
+        let hosts = members.map(|(&rank, pe)| *first_on.entry(&pe.who.host).or_insert(rank as u32));
+        self.broadcast(&Reply::Started(hosts.collect()));
+        self.now.deadline = None;
+        self.generations += 1;
+    }
+
+    /// Takes a later frame. `None` says that it breaks the protocol.
+    pub fn request(&mut self, id: Id, body: &[u8]) -> Option<()> {
+        let rank = *self.now.ranks.get(&id)?;
+        match postcard::from_bytes(body).ok()? {
+            _ if self.verdict.is_some() => {}
+            Request::Exit(status) => self.end(Verdict::Exit(status)),
+            Request::Fail(reason) => {
+                self.end(Verdict::Failed(self.now.members[&rank].who.clone(), reason));
+            }
+            _ if !self.is_running() || self.now.calls.contains_key(&rank) => return None,
+            Request::Gather(piece) if piece.len() > wire::MAX_GATHER / self.now.n_pes => {
+                return None;
+            }
+            Request::Gather(piece) => self.call(rank, Some(piece)),
+            Request::Leave => self.call(rank, None),
+        }
+        Some(())
+    }
+
+    fn call(&mut self, rank: usize, piece: Option<Vec<u8>>) {
+        let leaves = piece.is_none();
+        if let Some((&other, theirs)) = self.now.calls.first_key_value()
+            && theirs.is_none() != leaves
+        {
+            let (leaver, stayer) = if leaves { (rank, other) } else { (other, rank) };
+            return self.end(Verdict::Stopped(format!(
+                "PE {leaver} finalizes while PE {stayer} is in another collective call"
+            )));
+        }
+        self.now.calls.insert(rank, piece);
+        if self.now.calls.len() < self.now.n_pes {
+            return;
+        }
+        if leaves {
+            self.broadcast(&Reply::Left);
+            self.now = Generation::default();
+            self.coordinator.pe = None;
+        } else {
+            let pieces = std::mem::take(&mut self.now.calls).into_values().flatten().collect();
+            self.broadcast(&Reply::Gathered(pieces));
+        }
+    }
+
+    pub fn connection_ended(&mut self, id: Id) {
+        if let Some(rank) = self.now.ranks.remove(&id) {
+            self.end(Verdict::Died(self.now.members[&rank].who.clone()));
+        }
+    }
+
+    /// Takes the launcher's word that a process which it started has exited.
+    pub fn process_exited(&mut self, who: Who, success: bool) {
+        let joined = who.pe.is_some_and(|pe| self.now.members.contains_key(&(pe as usize)));
+        if joined || !success {
+            self.end(Verdict::Died(who));
+        } else if !self.now.members.is_empty() {
+            self.end(Verdict::NeverJoined(who));
+        } else {
+            self.gone.get_or_insert(who);
+        }
+    }
+
+    pub fn check_deadline(&mut self) {
+        const NAMED: usize = 16;
+        let Some((_, timeout)) = self.now.deadline.filter(|&(at, _)| at <= Instant::now()) else {
+            return;
+        };
+        let missing = (0..self.now.n_pes).filter(|rank| !self.now.members.contains_key(rank));
+        let names: Vec<_> = missing.take(NAMED).map(|rank| format!("PE {rank}")).collect();
+        let mut names = names.join(", ");
+        let unnamed = (self.now.n_pes - self.now.members.len()).saturating_sub(NAMED);
+        if unnamed > 0 {
+            names += &format!(" and {unnamed} more");
+        }
+        // Nobody waits further for those that are missing.
+        self.now.arrivals = self.now.n_pes;
+        self.end(Verdict::Refused { mismatch: false, reason: did_not_arrive(&names, timeout) });
+    }
+
+    pub fn run_out_of_descriptors(&mut self) {
+        let reason = format!(
+            "{} has too few file descriptors, for it needs one for each PE: raise `ulimit -n`",
+            self.coordinator
+        );
+        self.end(Verdict::Refused { mismatch: false, reason });
+    }
+
+    pub fn end(&mut self, verdict: Verdict) {
+        if self.verdict.is_none() {
+            self.broadcast(&Reply::Over(verdict.clone()));
+            self.verdict = Some(verdict);
+            self.now.deadline = None;
+        }
+    }
+
+    /// Refuses one connection and leaves the job alone.
+    fn turn_away(&mut self, id: Id, reason: &str) {
+        self.send(id, &Reply::Over(Verdict::Refused { mismatch: false, reason: reason.into() }));
+    }
+
+    fn send(&mut self, id: Id, reply: &Reply) {
+        self.outbox.push((id, wire::frame(reply).into()));
+    }
+
+    fn broadcast(&mut self, reply: &Reply) {
+        let frame: Arc<[u8]> = wire::frame(reply).into();
+        self.outbox.extend(self.now.members.values().map(|member| (member.id, frame.clone())));
+    }
+}
+
+pub fn did_not_arrive(names: &str, timeout: Duration) -> String {
+    format!(
+        "{names} did not arrive within {timeout:?}: check that every PE starts and calls init, \
+         or raise ROCSHMEM_BOOTSTRAP_TIMEOUT"
+    )
+}

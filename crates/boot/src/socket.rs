@@ -1,0 +1,102 @@
+//! The two kinds of socket on which a coordinator listens.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+use std::{fmt, io};
+
+use nix::libc::{MSG_NOSIGNAL, SOMAXCONN};
+use nix::sys::socket::{getsockopt, sockopt};
+use socket2::{SockAddr, Socket, TcpKeepalive, Type};
+
+use crate::fork::Private;
+
+/// Where a coordinator listens.
+#[derive(Clone, Debug)]
+pub enum Address {
+    /// A name in Linux's abstract namespace, which makes no file and vanishes with its process.
+    Local(String),
+    Tcp(SocketAddr),
+}
+
+impl Address {
+    pub fn local(name: &[u8]) -> Self {
+        Self::Local(format!("oxshmem-{}", hex::encode(name)))
+    }
+
+    fn open(&self) -> io::Result<(Private, SockAddr)> {
+        let address = match self {
+            Self::Local(name) => SockAddr::unix(format!("\0{name}"))?,
+            Self::Tcp(address) => SockAddr::from(*address),
+        };
+        Ok((Private::new(Socket::new(address.domain(), Type::STREAM, None)?), address))
+    }
+
+    /// A listener that does not block.
+    pub fn listen(&self) -> io::Result<Private> {
+        let (socket, address) = self.open()?;
+        socket.bind(&address)?;
+        socket.listen(SOMAXCONN)?;
+        socket.set_nonblocking(true)?;
+        Ok(socket)
+    }
+
+    pub fn connect(&self, timeout: Duration) -> io::Result<Private> {
+        let (socket, address) = self.open()?;
+        match self {
+            Self::Local(_) => socket.connect(&address)?,
+            Self::Tcp(_) => socket.connect_timeout(&address, timeout)?,
+        }
+        prepare(&socket, &address)?;
+        Ok(socket)
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Local(name) => write!(f, "@{name}"),
+            Self::Tcp(address) => address.fmt(f),
+        }
+    }
+}
+
+/// The next connection, which does not block.
+pub fn accept(listener: &Socket) -> io::Result<Private> {
+    let (socket, _) = listener.accept()?;
+    let socket = Private::new(socket);
+    prepare(&socket, &listener.local_addr()?)?;
+    socket.set_nonblocking(true)?;
+    Ok(socket)
+}
+
+fn prepare(socket: &Socket, listener: &SockAddr) -> io::Result<()> {
+    if listener.is_unix() {
+        // Abstract sockets have no permissions, so each end checks the other.
+        let uid = getsockopt(socket, sockopt::PeerCredentials)?.uid();
+        if uid != nix::unistd::geteuid().as_raw() {
+            let reason = format!("it belongs to another user (uid {uid})");
+            return Err(io::Error::new(io::ErrorKind::PermissionDenied, reason));
+        }
+        return Ok(());
+    }
+    // A machine that loses power closes nothing. Probes find that out in 20 s.
+    let probes = TcpKeepalive::new()
+        .with_time(Duration::from_secs(10))
+        .with_interval(Duration::from_secs(2))
+        .with_retries(5);
+    socket.set_tcp_keepalive(&probes)?;
+    socket.set_tcp_nodelay(true)
+}
+
+/// Sends without `SIGPIPE`, which a C program does not ignore.
+pub struct Sender<'a>(pub &'a Socket);
+
+impl io::Write for Sender<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.send_with_flags(bytes, MSG_NOSIGNAL)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
