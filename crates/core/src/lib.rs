@@ -1,13 +1,41 @@
-//! The transport trait of oxshmem, and all that is written once above it.
+//! The [`Transport`] trait of oxshmem, and all that is written once above it.
+//!
+//! A transport moves bytes and checks nothing. [`Runtime`] checks every argument and builds
+//! allocation, contexts, teams, waits and collectives from a transport's few operations.
+//! Programs use the `oxshmem` crate; this one's interface serves its backends and fronts.
 
+mod allocator;
 mod backoff;
 mod bootstrap;
+mod collective;
+mod context;
 mod error;
+mod heap;
 mod ids;
+pub mod layout;
+mod number;
+mod rma;
+mod runtime;
 pub mod settings;
+pub mod shim;
+mod split;
+mod team;
+pub mod transport;
+mod wait;
 
 pub use backoff::Backoff;
 pub use bootstrap::Bootstrap;
+pub use collective::{Round, rounds};
+pub use context::Context;
 pub use error::{Error, ErrorKind, Result};
+pub use heap::Contents;
 pub use ids::*;
+pub use number::{Compare, Number, NumberKind, ReduceOp};
+pub use runtime::{Runtime, SegmentSizes};
 pub use settings::Settings;
+pub use team::{Members, Team};
+pub use transport::Transport;
+pub use wait::{Wanted, Watch};
+
+#[doc(hidden)]
+pub use half;

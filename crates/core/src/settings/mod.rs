@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use values::{BackendKind, DebugLevel, DeviceKind, Size, SocketFamily};
-use values::{automatic, count, optional, seconds, size, wave_width, word};
+use values::{automatic, count, optional, seconds, size, switch, wave_width, word};
 
 use crate::{Result, error};
 
@@ -67,6 +67,8 @@ settings! {
     "ROCSHMEM_BOOTSTRAP_HOSTID" = "" => host_id: Option<String>, optional;
     /// Where kernels run and the heap lives: cuda, hip or cpu; `auto` takes a GPU if there is one.
     "OXSHMEM_DEVICE" = "auto" => device: Option<DeviceKind>, automatic;
+    /// Whether host calls are counted for `rocshmem_dump_stats`.
+    "OXSHMEM_STATS" = "0" => stats: bool, switch;
     /// Lanes in a wave of the CPU device: 32 or 64.
     "OXSHMEM_CPU_WAVE_WIDTH" = "64" => cpu_wave_width: u32, wave_width;
     /// Bytes of stack for each lane of the CPU device.
@@ -101,4 +103,64 @@ fn read<T>(
     let text = given.trim().trim_matches(['"', '\'']).trim();
     parse(if text.is_empty() { default } else { text })
         .map_err(|wanted| error!(Setting, "{name}={text:?} cannot be used: give {wanted}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use super::*;
+
+    fn with(name: &str, text: &str) -> Result<Settings> {
+        Settings::from_lookup(|asked| (asked == name).then(|| text.into()))
+    }
+
+    #[rstest]
+    fn a_size_reads_the_same_however_it_is_typed(
+        #[values(
+            "1610612736",
+            "1.5g",
+            "1.5 GiB",
+            "1536M",
+            "1536mb",
+            " 1.5G\r",
+            "\"1.5G\"",
+            "1_610_612_736"
+        )]
+        text: &str,
+    ) {
+        assert_eq!(with("ROCSHMEM_HEAP_SIZE", text).unwrap().heap_size, 3 << 29);
+    }
+
+    #[test]
+    fn words_take_any_case_and_empty_means_the_default() {
+        assert_eq!(with("ROCSHMEM_BACKEND", "IPC").unwrap().backend, Some(BackendKind::Ipc));
+        assert_eq!(with("ROCSHMEM_BACKEND", " ").unwrap().backend, None);
+        assert_eq!(with("ROCSHMEM_DEBUG_LEVEL", "Warn").unwrap().debug_level, DebugLevel::Warn);
+        assert!(with("OXSHMEM_STATS", "ON").unwrap().stats);
+        for text in ["90", "90S", "1min 30s"] {
+            let timeout = with("ROCSHMEM_BOOTSTRAP_TIMEOUT", text).unwrap().bootstrap_timeout;
+            assert_eq!(timeout, Duration::from_secs(90));
+        }
+    }
+
+    #[rstest]
+    #[case("ROCSHMEM_HEAP_SIZE", "lots", "such as 1073741824")]
+    #[case("ROCSHMEM_HEAP_SIZE", "1,5G", "such as 1073741824")]
+    #[case("ROCSHMEM_HEAP_SIZE", "0", "from 4 KiB to 16 TiB")]
+    #[case("ROCSHMEM_BACKEND", "tcp", "one of ipc, gda, ro, sim, or auto")]
+    #[case("ROCSHMEM_MAX_NUM_TEAMS", "-1", "from 1 to 4096")]
+    #[case("ROCSHMEM_BOOTSTRAP_TIMEOUT", "NaN", "such as 30")]
+    #[case("OXSHMEM_CPU_WAVE_WIDTH", "48", "32 or 64")]
+    fn a_bad_value_names_the_setting_and_the_cure(
+        #[case] name: &str,
+        #[case] text: &str,
+        #[case] cure: &str,
+    ) {
+        let message = with(name, text).unwrap_err().to_string();
+        assert!(
+            message.contains(&format!("{name}={text:?}")) && message.contains(cure),
+            "{message}"
+        );
+    }
 }

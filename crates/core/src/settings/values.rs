@@ -112,6 +112,14 @@ pub(super) fn count(range: RangeInclusive<usize>) -> impl Fn(&str) -> Result<usi
     }
 }
 
+pub(super) fn switch(text: &str) -> Result<bool, String> {
+    match text.to_lowercase().as_str() {
+        "1" | "true" | "yes" | "on" => Ok(true),
+        "0" | "false" | "no" | "off" => Ok(false),
+        _ => Err("1 or 0".into()),
+    }
+}
+
 pub(super) fn wave_width(text: &str) -> Result<u32, String> {
     text.parse().ok().filter(|width| [32, 64].contains(width)).ok_or("32 or 64".into())
 }

@@ -1,0 +1,145 @@
+//! Collectives that move data and combine nothing.
+//!
+//! Each opens with a sync or an exchange, so a member's buffers are touched only once it has called.
+
+use bytemuck::Pod;
+
+use super::{Call, SMALL_BYTES};
+use crate::transport::Completion;
+use crate::{Offset, Result, Runtime, Team, TeamRank, Transport, bail, shim};
+
+/// What each member sends to the others.
+#[derive(Clone, Copy, PartialEq)]
+enum Blocks {
+    /// Its one block, to all.
+    Same,
+    /// A block of its own to each.
+    Each,
+}
+
+impl<T: Transport> Runtime<T> {
+    /// Copies `root`'s `source` to every member's `dest`, the root's too. Both are symmetric.
+    pub fn broadcast(
+        &self,
+        team: &Team,
+        dest: *mut u8,
+        source: *const u8,
+        bytes: usize,
+        root: TeamRank,
+    ) -> Result<()> {
+        let mut call = self.begin(team)?;
+        let from = call.remote(root, self.offset(source, bytes)?)?;
+        let (dest, source) = (self.address(self.offset(dest, bytes)?), self.address(from.offset));
+        let is_root = team.rank() == root;
+        if call.fits_mailbox(bytes) {
+            return call.with_buffer(bytes, |call, message| {
+                if is_root {
+                    // SAFETY: the source is checked.
+                    unsafe { self.transport.copy_local(message.as_mut_ptr(), source, bytes)? };
+                }
+                call.send_all(|_| if is_root { message } else { &[] })?;
+                for sender in team.rotation().filter(|&rank| rank != team.rank()) {
+                    call.receive(sender, if sender == root { message } else { &mut [] })?;
+                }
+                // SAFETY: the destination is checked.
+                unsafe { self.transport.copy_local(dest, message.as_ptr(), bytes) }
+            });
+        }
+        call.sync()?;
+        if !(is_root && std::ptr::eq(dest, source)) {
+            // SAFETY: both ranges are checked.
+            unsafe { self.transport.get(dest, from, bytes, Completion::Blocking)? };
+        }
+        call.sync()
+    }
+
+    /// Puts each member's `bytes` at `source` side by side, in rank order, in every member's `dest`.
+    /// The source may be the member's own block of `dest`.
+    pub fn all_gather(
+        &self,
+        team: &Team,
+        dest: *mut u8,
+        source: *const u8,
+        bytes: usize,
+    ) -> Result<()> {
+        self.distribute(team, dest, source, bytes, Blocks::Same)
+    }
+
+    /// Sends block `j` of member `i`'s `source` to block `i` of member `j`'s `dest`.
+    pub fn all_to_all(
+        &self,
+        team: &Team,
+        dest: *mut u8,
+        source: *const u8,
+        bytes: usize,
+    ) -> Result<()> {
+        self.distribute(team, dest, source, bytes, Blocks::Each)
+    }
+
+    fn distribute(
+        &self,
+        team: &Team,
+        dest: *mut u8,
+        source: *const u8,
+        bytes: usize,
+        blocks: Blocks,
+    ) -> Result<()> {
+        let all = bytes.saturating_mul(team.members().size());
+        let (sent, step) = if blocks == Blocks::Each { (all, bytes) } else { (bytes, 0) };
+        let own_block = self.offset(dest, all)? + team.rank().index() * bytes;
+        self.offset(source, sent)?;
+        let in_place = sent == bytes && std::ptr::eq(source, self.address(own_block));
+        if !in_place && dest.addr() < source.addr() + sent && source.addr() < dest.addr() + all {
+            bail!(BadAddress, "the source at {source:p} overlaps the destination: use two buffers");
+        }
+
+        let mut call = self.begin(team)?;
+        if call.fits_mailbox(bytes) {
+            return call.with_buffer(sent + all, |call, buffer| {
+                let (outgoing, incoming) = buffer.split_at_mut(sent);
+                // SAFETY: the source is checked.
+                unsafe { self.transport.copy_local(outgoing.as_mut_ptr(), source, sent)? };
+                let block_for = |rank: TeamRank| &outgoing[rank.index() * step..][..bytes];
+                call.send_all(block_for)?;
+                for sender in team.rotation() {
+                    let block = &mut incoming[sender.index() * bytes..][..bytes];
+                    if sender == team.rank() {
+                        block.copy_from_slice(block_for(sender));
+                    } else {
+                        call.receive(sender, block)?;
+                    }
+                }
+                // SAFETY: the destination is checked.
+                unsafe { self.transport.copy_local(dest, incoming.as_ptr(), all) }
+            });
+        }
+        call.sync()?;
+        for rank in team.rotation().filter(|&rank| !(in_place && rank == team.rank())) {
+            let (to, block) =
+                (call.remote(rank, own_block)?, source.wrapping_add(rank.index() * step));
+            // SAFETY: both ranges are checked, and the heap outlives the put.
+            unsafe { self.transport.put(to, block, bytes, Completion::NonBlocking)? };
+        }
+        call.finish()
+    }
+
+    /// Shows `mine` to the team, and gives what `rank` shows.
+    pub(crate) fn peek<V: Pod>(&self, team: &Team, mut mine: V, rank: TeamRank) -> Result<V> {
+        let mut call = self.begin(team)?;
+        let shown = call.show(bytemuck::bytes_of(&mine));
+        call.sync()?;
+        call.fetch(bytemuck::bytes_of_mut(&mut mine), rank, shown)?;
+        call.sync()?;
+        Ok(mine)
+    }
+}
+
+impl<T: Transport> Call<'_, T> {
+    /// Makes private bytes symmetric by copying them to the scratch.
+    pub(super) fn show(&self, bytes: &[u8]) -> Offset {
+        assert!(bytes.len() <= SMALL_BYTES);
+        // SAFETY: the scratch is host memory and holds that many bytes.
+        unsafe { shim::copy(self.runtime.address(self.scratch()), bytes.as_ptr(), bytes.len()) };
+        self.scratch()
+    }
+}

@@ -1,0 +1,185 @@
+//! Reductions. Values are always combined in rank order, so all members get the same bits.
+
+use super::{Call, SMALL_BYTES};
+use crate::number::Fold;
+use crate::transport::Completion;
+use crate::{Number, NumberKind, Offset, ReduceOp, Result, Runtime, Team, TeamRank, Transport};
+use crate::{bail, shim};
+
+/// Two pieces of this size stay in the first-level cache.
+const MAPPED_PIECE: usize = 8 << 10;
+/// A piece of this size hides the cost of starting a transfer.
+const FAR_PIECE: usize = 1 << 20;
+/// Members' shares meet at multiples of this, so that no two write one cache line.
+const SHARE_GRAIN: usize = 128;
+
+impl<T: Transport> Runtime<T> {
+    /// Combines the members' `count` numbers at `source`, and leaves the result in every member's
+    /// `dest`. Both are symmetric, and they are the same array or apart.
+    pub fn all_reduce(
+        &self,
+        team: &Team,
+        dest: *mut u8,
+        source: *const u8,
+        count: usize,
+        kind: NumberKind,
+        op: ReduceOp,
+    ) -> Result<()> {
+        let (fold, bytes) = (kind.fold(op)?, count.saturating_mul(kind.bytes()));
+        let (to, from) = self.reduction_places(dest, bytes, source, bytes)?;
+        let mut call = self.begin(team)?;
+        if !call.fits_mailbox(bytes) {
+            return call.reduce_by_shares(to, from, bytes, fold);
+        }
+        call.with_buffer(3 * bytes, |call, buffer| {
+            // SAFETY: both ranges are checked, and the buffer is longer.
+            unsafe {
+                self.transport.copy_local(buffer.as_mut_ptr(), self.address(from), bytes)?;
+                let result = call.reduce_by_mail(buffer, fold)?;
+                self.transport.copy_local(self.address(to), result.as_ptr(), bytes)
+            }
+        })
+    }
+
+    /// Replaces numbers in private memory by their combination over the team.
+    pub fn all_reduce_values<N: Number>(
+        &self,
+        team: &Team,
+        values: &mut [N],
+        op: ReduceOp,
+    ) -> Result<()> {
+        let fold = N::KIND.fold(op)?;
+        let mut call = self.begin(team)?;
+        for piece in bytemuck::cast_slice_mut::<N, u8>(values).chunks_mut(SMALL_BYTES) {
+            let bytes = piece.len();
+            if call.fits_mailbox(bytes) {
+                call.with_buffer(3 * bytes, |call, buffer| {
+                    buffer[..bytes].copy_from_slice(piece);
+                    call.reduce_by_mail(buffer, fold).map(|result| piece.copy_from_slice(result))
+                })?;
+            } else {
+                let shown = call.show(piece);
+                call.reduce_by_shares(shown, shown, bytes, fold)?;
+                // SAFETY: the scratch is host memory and holds that many bytes.
+                unsafe { shim::copy(piece.as_mut_ptr(), self.address(shown), bytes) };
+            }
+        }
+        Ok(())
+    }
+
+    /// Combines the members' sources, which hold a block of `count` numbers for each member, and
+    /// leaves each member its own block in `dest`. `dest` is the start of `source`, or apart.
+    pub fn reduce_scatter(
+        &self,
+        team: &Team,
+        dest: *mut u8,
+        source: *const u8,
+        count: usize,
+        kind: NumberKind,
+        op: ReduceOp,
+    ) -> Result<()> {
+        let (fold, bytes) = (kind.fold(op)?, count.saturating_mul(kind.bytes()));
+        let all = bytes.saturating_mul(team.members().size());
+        let (to, from) = self.reduction_places(dest, bytes, source, all)?;
+        let own_block = from + team.rank().index() * bytes;
+        // In place, rank 0 is still reading the first block, and only this PE reads its own.
+        let first_stop = if to == from { own_block } else { to };
+        let mut call = self.begin(team)?;
+        call.sync()?;
+        call.reduce_share(first_stop, own_block, bytes, fold, [team.rank()].into_iter())?;
+        call.finish()?;
+        if first_stop != to {
+            // SAFETY: both ranges are checked.
+            unsafe {
+                self.transport.copy_local(self.address(to), self.address(first_stop), bytes)?
+            };
+        }
+        Ok(())
+    }
+
+    /// The places of a reduction's destination and source, which begin together or lie apart.
+    pub fn reduction_places(
+        &self,
+        dest: *const u8,
+        dest_bytes: usize,
+        source: *const u8,
+        source_bytes: usize,
+    ) -> Result<(Offset, Offset)> {
+        let (to, from) = (self.offset(dest, dest_bytes)?, self.offset(source, source_bytes)?);
+        if to != from && to < from + source_bytes && from < to + dest_bytes {
+            bail!(BadAddress, "the source overlaps the destination in part: use one array or two");
+        }
+        Ok((to, from))
+    }
+}
+
+impl<T: Transport> Call<'_, T> {
+    /// `buffer` has three equal parts, of which the first holds this PE's numbers.
+    fn reduce_by_mail<'b>(&mut self, buffer: &'b mut [u8], fold: Fold) -> Result<&'b [u8]> {
+        let (mine, rest) = buffer.split_at_mut(buffer.len() / 3);
+        let (result, theirs) = rest.split_at_mut(mine.len());
+        self.send_all(|_| mine)?;
+        for rank in self.team.members().ranks() {
+            let operand = if rank == self.team.rank() {
+                &*mine
+            } else {
+                self.receive(rank, theirs)?;
+                &*theirs
+            };
+            match rank.0 {
+                0 => result.copy_from_slice(operand),
+                _ => fold(result, operand),
+            }
+        }
+        Ok(result)
+    }
+
+    /// Each member combines one share and sends it to all. No other member reads or writes that
+    /// share, which is why this works in place.
+    fn reduce_by_shares(
+        &mut self,
+        to: Offset,
+        from: Offset,
+        bytes: usize,
+        fold: Fold,
+    ) -> Result<()> {
+        let share = bytes.div_ceil(self.size()).next_multiple_of(SHARE_GRAIN);
+        let start = bytes.min(share * self.team.rank().index());
+        self.sync()?;
+        let everyone = self.team.members().ranks();
+        self.reduce_share(to + start, from + start, share.min(bytes - start), fold, everyone)?;
+        self.finish()
+    }
+
+    /// Combines all members' `bytes` at `from`, and puts the result at `to` on `receivers`.
+    fn reduce_share(
+        &mut self,
+        to: Offset,
+        from: Offset,
+        bytes: usize,
+        fold: Fold,
+        receivers: impl Iterator<Item = TeamRank> + Clone,
+    ) -> Result<()> {
+        let transport = &self.runtime.transport;
+        let next = self.remote(self.team.after(1), from)?;
+        let mapped = transport.mapping(next.pe, from.segment()).is_some_and(|it| it.on_host);
+        let piece = if mapped { MAPPED_PIECE } else { FAR_PIECE };
+        self.with_buffer(2 * piece.min(bytes), |call, buffer| {
+            for done in (0..bytes).step_by(piece) {
+                let len = piece.min(bytes - done);
+                let (result, operand) = buffer[..2 * len].split_at_mut(len);
+                call.fetch(result, TeamRank(0), from + done)?;
+                for rank in call.team.members().ranks().skip(1) {
+                    call.fetch(operand, rank, from + done)?;
+                    fold(result, operand);
+                }
+                for rank in receivers.clone() {
+                    let to = call.remote(rank, to + done)?;
+                    // SAFETY: callers check the range, and the put is done with the result on return.
+                    unsafe { transport.put(to, result.as_ptr(), len, Completion::Blocking)? };
+                }
+            }
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,136 @@
+//! Collective allocation. PEs compare their arguments first, so their heaps never drift apart.
+
+use std::collections::BTreeSet;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use crate::allocator::{Allocator, GRAIN};
+use crate::settings::Size;
+use crate::shim::lock;
+use crate::{ContextId, Offset, ReduceOp, Result, Runtime, Segment, Transport, bail};
+
+/// What a new block holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Contents {
+    /// Whatever was there.
+    Any,
+    /// Zeros.
+    Zeroed,
+}
+
+pub(crate) struct Heap {
+    allocator: Allocator,
+    /// Blocks that this PE has let go of, and that others may still use.
+    abandoned: BTreeSet<usize>,
+    /// Nothing from here on has been handed out, so it is zero without being touched.
+    untouched: usize,
+}
+
+impl Heap {
+    pub(crate) fn new(bytes: usize) -> Self {
+        Self { allocator: Allocator::new(bytes), abandoned: BTreeSet::new(), untouched: 0 }
+    }
+}
+
+impl<T: Transport> Runtime<T> {
+    /// Allocates on every PE, and acts as a barrier. Zero bytes give null.
+    pub fn allocate(&self, bytes: usize, align: usize, contents: Contents) -> Result<*mut u8> {
+        let abandoned = lock(&self.heap).abandoned.clone();
+        let mut digest = DefaultHasher::new();
+        abandoned.hash(&mut digest);
+        let base = self.address(Offset::new(Segment::HEAP, 0));
+        let base_align = 1 << base.addr().trailing_zeros();
+        let [sizes, aligns, digests, (base_align, _)] =
+            self.spread([bytes as u64, align as u64, digest.finish(), base_align])?;
+        if sizes.0 != sizes.1 || aligns.0 != aligns.1 {
+            bail!(
+                Mismatch,
+                "PEs ask for {} to {} bytes, aligned to {} to {}: all must make the same call",
+                sizes.0,
+                sizes.1,
+                aligns.0,
+                aligns.1
+            );
+        }
+        if !align.is_power_of_two() || align as u64 > base_align {
+            bail!(BadArgument, "cannot align to {align}: give a power of two up to {base_align}");
+        }
+
+        let mut heap = lock(&self.heap);
+        if digests.0 == digests.1 {
+            for block in abandoned {
+                heap.abandoned.remove(&block);
+                heap.allocator.free(block);
+            }
+        }
+        if bytes == 0 {
+            return Ok(std::ptr::null_mut());
+        }
+        let Some(start) = heap.allocator.allocate(bytes, align) else {
+            bail!(
+                OutOfMemory,
+                "no room for {bytes} bytes: the largest free block of the {} heap has {}; free \
+                 memory or raise ROCSHMEM_HEAP_SIZE",
+                Size(self.sizes().heap_bytes),
+                heap.allocator.largest_hole()
+            );
+        };
+        let used_before = heap.untouched.saturating_sub(start).min(bytes);
+        heap.untouched = heap.untouched.max(start + bytes.next_multiple_of(GRAIN));
+        drop(heap);
+
+        let block = base.wrapping_add(start);
+        if contents == Contents::Zeroed && used_before > 0 {
+            // SAFETY: the block lies in this PE's heap.
+            unsafe { self.transport.zero_local(block, used_before)? };
+            self.sync(self.world())?;
+        }
+        Ok(block)
+    }
+
+    /// Frees a block on every PE, after a barrier. Null frees nothing.
+    pub fn free(&self, block: *mut u8) -> Result<()> {
+        if block.is_null() {
+            return Ok(());
+        }
+        let start = self.start_of(block);
+        let [(least, most)] = self.spread([start.as_ref().map_or(u64::MAX, |&at| at as u64)])?;
+        let start = start?;
+        if least != most {
+            bail!(Mismatch, "PEs free different blocks: all must free the same one");
+        }
+        lock(&self.heap).allocator.free(start);
+        Ok(())
+    }
+
+    /// Lets go of a block without waiting for any PE, so it is fit for destructors and error paths.
+    /// The space returns at the first allocation before which all PEs have abandoned the same blocks.
+    pub fn abandon(&self, block: *mut u8) -> Result<()> {
+        if !block.is_null() {
+            let start = self.start_of(block)?;
+            lock(&self.heap).abandoned.insert(start);
+        }
+        Ok(())
+    }
+
+    fn start_of(&self, block: *mut u8) -> Result<usize> {
+        let offset = self.offset(block, 1)?.bytes();
+        let heap = lock(&self.heap);
+        match heap.allocator.block_around(offset).filter(|start| !heap.abandoned.contains(start)) {
+            Some(start) if start == offset => Ok(start),
+            Some(start) => bail!(
+                BadAddress,
+                "{block:p} lies {} bytes into a block: pass the address that allocation gave",
+                offset - start
+            ),
+            None => bail!(BadAddress, "{block:p} is not allocated: it was freed already, or never"),
+        }
+    }
+
+    /// A barrier that also gives the least and the greatest of each value over all PEs.
+    fn spread<const N: usize>(&self, values: [u64; N]) -> Result<[(u64, u64); N]> {
+        self.transport.quiet(ContextId::DEFAULT, None)?;
+        let mut pairs = values.map(|value| [!value, value]);
+        self.all_reduce_values(self.world(), pairs.as_flattened_mut(), ReduceOp::Max)?;
+        Ok(pairs.map(|[least, most]| (!least, most)))
+    }
+}

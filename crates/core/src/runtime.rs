@@ -1,0 +1,183 @@
+//! One PE's state above its transport, and the checks that every call shares.
+
+use crate::allocator::GRAIN;
+use crate::collective::CONTROL_BYTES_PER_TEAM;
+use crate::context::ContextPool;
+use crate::heap::Heap;
+use crate::layout::{SHARED_SLOT, TeamArea, WORLD_SLOT};
+use crate::settings::Size;
+use crate::shim::Mutex;
+use crate::team::Slots;
+use crate::transport::Width;
+use crate::{Error, Members, Offset, Pe, Result, Segment, Settings, Team, Transport, bail, error};
+
+/// How large the segments are, which follows from the settings alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SegmentSizes {
+    /// The program's part of the heap segment.
+    pub heap_bytes: usize,
+    /// How many teams have an area in each segment.
+    pub team_slots: usize,
+}
+
+impl SegmentSizes {
+    /// The sizes that `settings` call for.
+    pub fn new(settings: &Settings) -> Self {
+        Self {
+            heap_bytes: settings.heap_size.next_multiple_of(GRAIN),
+            team_slots: settings.max_teams + 2,
+        }
+    }
+
+    /// The whole size of `segment`.
+    pub fn of(&self, segment: Segment) -> usize {
+        if segment == Segment::HEAP {
+            self.heap_bytes + self.team_slots * size_of::<TeamArea>()
+        } else {
+            self.team_slots * CONTROL_BYTES_PER_TEAM
+        }
+    }
+}
+
+/// The checked, byte-level interface of one PE. Every front is a thin layer over it.
+///
+/// Symmetric memory is named by this PE's own address of it. Errors carry no call name: the front,
+/// which knows what the user wrote, adds it.
+pub struct Runtime<T> {
+    pub(crate) transport: T,
+    my_pe: Pe,
+    bases: [*mut u8; Segment::ALL.len()],
+    sizes: SegmentSizes,
+    pub(crate) heap: Mutex<Heap>,
+    pub(crate) contexts: ContextPool,
+    pub(crate) slots: Slots,
+    world: Team,
+    shared: Team,
+}
+
+// SAFETY: `bases` point into the transport's segments, which any thread may reach through the shim.
+unsafe impl<T: Transport> Send for Runtime<T> {}
+// SAFETY: as for `Send`.
+unsafe impl<T: Transport> Sync for Runtime<T> {}
+
+impl<T: Transport> Runtime<T> {
+    /// Builds the runtime of `my_pe`. It talks to no other PE.
+    ///
+    /// `shared` holds the PEs that map each other's heaps, this one among them.
+    ///
+    /// # Safety
+    /// The transport joins `n_pes` PEs, and on each its segments are all zero and have the
+    /// [`SegmentSizes`] of `settings`.
+    pub unsafe fn new(
+        transport: T,
+        my_pe: Pe,
+        n_pes: usize,
+        shared: Members,
+        settings: &Settings,
+    ) -> Result<Self> {
+        let sizes = SegmentSizes::new(settings);
+        let own = |segment| transport.mapping(my_pe, segment).expect("own memory is mapped").base;
+        let runtime = Self {
+            bases: Segment::ALL.map(own),
+            transport,
+            my_pe,
+            sizes,
+            heap: Mutex::new(Heap::new(sizes.heap_bytes)),
+            contexts: ContextPool::new(settings.max_host_contexts),
+            slots: Slots::new(sizes.team_slots),
+            world: Team::new(WORLD_SLOT, Members::all(n_pes), my_pe),
+            shared: Team::new(SHARED_SLOT, shared, my_pe),
+        };
+        runtime.describe_to_kernels(&runtime.world)?;
+        runtime.describe_to_kernels(&runtime.shared)?;
+        Ok(runtime)
+    }
+
+    /// The transport below.
+    #[inline]
+    pub fn transport(&self) -> &T {
+        &self.transport
+    }
+
+    /// This PE's number.
+    #[inline]
+    pub fn my_pe(&self) -> Pe {
+        self.my_pe
+    }
+
+    /// How many PEs the job has.
+    #[inline]
+    pub fn n_pes(&self) -> usize {
+        self.world.members().size()
+    }
+
+    /// The team of all PEs.
+    #[inline]
+    pub fn world(&self) -> &Team {
+        &self.world
+    }
+
+    /// The team of the PEs that reach each other's heaps by load and store.
+    pub fn shared(&self) -> &Team {
+        &self.shared
+    }
+
+    /// How large the segments are.
+    pub fn sizes(&self) -> SegmentSizes {
+        self.sizes
+    }
+
+    /// This PE's own address of `offset`.
+    #[inline]
+    pub fn address(&self, offset: Offset) -> *mut u8 {
+        self.bases[offset.segment().index()].wrapping_add(offset.bytes())
+    }
+
+    /// The address in this process of `pe`'s copy of `offset`, if its segment is mapped.
+    #[inline]
+    pub fn peer_address(&self, offset: Offset, pe: Pe) -> Option<*mut u8> {
+        if pe.index() >= self.n_pes() {
+            return None;
+        }
+        Some(self.transport.mapping(pe, offset.segment())?.base.wrapping_add(offset.bytes()))
+    }
+
+    /// The place of `bytes` bytes at `address`, which must be symmetric. An empty range may have
+    /// any address.
+    #[inline]
+    pub fn offset(&self, address: *const u8, bytes: usize) -> Result<Offset> {
+        let offset = address.addr().wrapping_sub(self.bases[Segment::HEAP.index()].addr());
+        if self.sizes.heap_bytes.checked_sub(offset).is_some_and(|room| bytes <= room) {
+            Ok(Offset::new(Segment::HEAP, offset))
+        } else if bytes == 0 {
+            Ok(Offset::new(Segment::HEAP, 0))
+        } else {
+            Err(self.not_symmetric(address, offset, bytes))
+        }
+    }
+
+    /// The place of `count` words at `address`, which must be symmetric and aligned.
+    #[inline]
+    pub fn word_offset(&self, address: *const u8, width: Width, count: usize) -> Result<Offset> {
+        let bytes = width.bytes();
+        if address.addr() & (bytes - 1) != 0 && count > 0 {
+            bail!(BadAddress, "the {bytes}-byte word at {address:p} must be aligned to its size");
+        }
+        self.offset(address, bytes.saturating_mul(count))
+    }
+
+    #[cold]
+    fn not_symmetric(&self, address: *const u8, offset: usize, bytes: usize) -> Error {
+        let heap = Size(self.sizes.heap_bytes);
+        if offset < heap.0 {
+            error!(BadAddress, "{bytes} bytes at offset {offset} pass the end of the {heap} heap")
+        } else {
+            error!(
+                BadAddress,
+                "{address:p} is not in the symmetric heap ({heap} at {:p}): pass this PE's own \
+                 address of a symmetric allocation",
+                self.bases[Segment::HEAP.index()]
+            )
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! The one door to shared memory: every atomic, fence, load, store and copy passes through here.
+//!
+//! Callers choose each ordering, so that it stands beside the protocol that needs it. Memory is
+//! named by address, which lets a model checker put its own cells behind these functions.
+//!
+//! Every function's caller passes host memory that is valid for the access, and words that are
+//! aligned to their width.
+
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
+pub use std::sync::atomic::{Ordering, fence};
+pub use std::sync::{Mutex, MutexGuard};
+
+use crate::transport::{Atomic, AtomicOp, Width};
+
+/// Binds `$word` to the atomic of `$width` at `$at`.
+macro_rules! with_word {
+    ($at:expr, $width:expr, |$word:ident| $body:expr) => {
+        with_word!($at, $width, $word, $body, One AtomicU8, Two AtomicU16, Four AtomicU32, Eight AtomicU64)
+    };
+    ($at:expr, $width:expr, $word:ident, $body:expr, $($name:ident $atomic:ident),*) => {
+        match $width {
+            $(Width::$name => {
+                // SAFETY: the caller passes a valid, aligned word.
+                let $word = unsafe { $atomic::from_ptr($at.cast()) };
+                $body
+            })*
+        }
+    };
+}
+
+/// Reads a word.
+///
+/// # Safety
+/// See the module.
+#[inline(always)]
+pub unsafe fn load(at: *const u8, width: Width, order: Ordering) -> u64 {
+    with_word!(at.cast_mut(), width, |word| word.load(order) as _)
+}
+
+/// Writes a word.
+///
+/// # Safety
+/// See the module.
+#[inline(always)]
+pub unsafe fn store(at: *mut u8, width: Width, value: u64, order: Ordering) {
+    with_word!(at, width, |word| word.store(value as _, order))
+}
+
+/// Updates a word and gives its old value. Where nothing is written, only `order`'s acquire holds.
+///
+/// # Safety
+/// See the module.
+#[inline(always)]
+pub unsafe fn update(at: *mut u8, atomic: Atomic, order: Ordering) -> u64 {
+    let Atomic { op, width, operand, expected } = atomic;
+    let reading = match order {
+        Ordering::AcqRel => Ordering::Acquire,
+        Ordering::Release => Ordering::Relaxed,
+        other => other,
+    };
+    with_word!(at, width, |word| (match op {
+        AtomicOp::Fetch => word.load(reading),
+        AtomicOp::Swap => word.swap(operand as _, order),
+        AtomicOp::CompareSwap => word
+            .compare_exchange(expected as _, operand as _, order, reading)
+            .unwrap_or_else(|found| found),
+        AtomicOp::Add => word.fetch_add(operand as _, order),
+        AtomicOp::And => word.fetch_and(operand as _, order),
+        AtomicOp::Or => word.fetch_or(operand as _, order),
+        AtomicOp::Xor => word.fetch_xor(operand as _, order),
+    }) as _)
+}
+
+/// The width at which `bytes` bytes at both addresses are one aligned word, if they are.
+#[inline(always)]
+pub fn one_word(dest: *const u8, source: *const u8, bytes: usize) -> Option<Width> {
+    Width::from_bytes(bytes).filter(|_| (dest.addr() | source.addr()) & (bytes - 1) == 0)
+}
+
+/// Copies bytes that others may be reading or writing, in no order. The ranges may overlap.
+///
+/// The compiler is kept from seeing that this is `memmove`, whose data races it may assume away.
+/// What is left is a run of the processor's own accesses, which behave as relaxed atomics.
+///
+/// # Safety
+/// See the module.
+#[inline(always)]
+pub unsafe fn copy(dest: *mut u8, source: *const u8, bytes: usize) {
+    static MEMMOVE: unsafe extern "C" fn(*mut u8, *const u8, usize) -> *mut u8 = memmove;
+    // SAFETY: the static is initialised, and the caller passes valid ranges.
+    unsafe { (&raw const MEMMOVE).read_volatile()(dest, source, bytes) };
+}
+
+/// Clears bytes that others may be reading or writing, in the manner of [`copy`].
+///
+/// # Safety
+/// See the module.
+pub unsafe fn zero(dest: *mut u8, bytes: usize) {
+    static MEMSET: unsafe extern "C" fn(*mut u8, i32, usize) -> *mut u8 = memset;
+    // SAFETY: the static is initialised, and the caller passes a valid range.
+    unsafe { (&raw const MEMSET).read_volatile()(dest, 0, bytes) };
+}
+
+unsafe extern "C" {
+    fn memmove(dest: *mut u8, source: *const u8, bytes: usize) -> *mut u8;
+    fn memset(dest: *mut u8, byte: i32, bytes: usize) -> *mut u8;
+}
+
+/// Locks a mutex whose data no panic leaves half changed.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

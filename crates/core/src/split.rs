@@ -1,0 +1,108 @@
+//! Making teams. The parent's members agree on a slot, and all of them succeed or all fail.
+
+use crate::layout::TeamArea;
+use crate::shim::lock;
+use crate::{Members, ReduceOp, Result, Runtime, Team, TeamRank, Transport, bail};
+
+impl<T: Transport> Runtime<T> {
+    /// Makes a team of the parent's ranks `start`, `start + stride` and so on. PEs outside it get
+    /// `None`. PEs may give different triplets if each team's members all give that team's.
+    pub fn split_strided(
+        &self,
+        parent: &Team,
+        start: i32,
+        stride: i32,
+        size: i32,
+    ) -> Result<Option<Team>> {
+        let asked = parent.members().subset(start, stride, size);
+        let mine = asked.filter(|members| members.rank_of(self.my_pe()).is_some());
+
+        // A team is whole if each member's successor asks for the same team.
+        let triplet = mine.map_or([0; 3], |it| [it.start(), it.stride(), it.size() as i32]);
+        let successor = mine.map_or(Ok(parent.rank()), |it| self.successor(parent, it))?;
+        let whole = self.peek(parent, triplet, successor)? == triplet;
+
+        // A PE that joins no team needs no slot.
+        let mut votes = lock(&self.slots.0).clone();
+        if mine.is_none() {
+            votes.fill(u64::MAX);
+        }
+        votes.extend([u64::from(asked.is_some()), u64::from(whole)]);
+        self.all_reduce_values(parent, &mut votes, ReduceOp::And)?;
+        let [free @ .., all_valid, all_whole] = &votes[..] else { unreachable!() };
+        if asked.is_none() {
+            bail!(
+                BadArgument,
+                "start {start}, stride {stride} and size {size} do not name different ranks from \
+                 0 to {}",
+                parent.members().size() - 1
+            );
+        }
+        if *all_valid == 0 || *all_whole == 0 {
+            bail!(Mismatch, "a team's members must all give the same start, stride and size");
+        }
+        let Some(word) = free.iter().position(|&bits| bits != 0) else {
+            bail!(
+                Exhausted,
+                "none of the {} team slots is free on all members: destroy a team or raise \
+                 ROCSHMEM_MAX_NUM_TEAMS",
+                self.sizes().team_slots - 2
+            );
+        };
+        let slot = word as u32 * 64 + free[word].trailing_zeros();
+
+        let team = mine.map(|members| Team::new(slot, members, self.my_pe()));
+        let claimed = team.as_ref().filter(|_| self.slots.take(slot));
+        claimed.map(|team| self.prepare(team)).transpose()?;
+        // This is also the sync after which members may write to each other's fresh areas.
+        let mut all_claimed = [u8::from(claimed.is_some() == team.is_some())];
+        self.all_reduce_values(parent, &mut all_claimed, ReduceOp::And)?;
+        if all_claimed == [1] {
+            return Ok(team);
+        }
+        // Another thread's split took the slot on some PE, so all vote again.
+        claimed.inspect(|_| self.slots.release(slot));
+        self.split_strided(parent, start, stride, size)
+    }
+
+    /// Lays the parent out in rows of `width`, the last of which may be short, and gives this PE's
+    /// row and column.
+    pub fn split_2d(&self, parent: &Team, width: i32) -> Result<(Team, Team)> {
+        let (size, rank) = (parent.members().size() as i32, parent.rank().0 as i32);
+        let mut widths = [width.min(size), !width.min(size)];
+        self.all_reduce_values(parent, &mut widths, ReduceOp::Max)?;
+        if width < 1 || widths[0] != !widths[1] {
+            bail!(BadArgument, "rows of {width} PEs: all must give the same width, of 1 or more");
+        }
+        let width = widths[0];
+        let (x, row_start) = (rank % width, rank - rank % width);
+        let split = |start, stride, size| {
+            let team = self.split_strided(parent, start, stride, size)?;
+            Ok(team.expect("a PE is in its own row and column"))
+        };
+        let row = split(row_start, 1, width.min(size - row_start))?;
+        match split(x, width, (size - x + width - 1) / width) {
+            Ok(column) => Ok((row, column)),
+            Err(error) => {
+                self.destroy_team(row);
+                Err(error)
+            }
+        }
+    }
+
+    /// The parent's rank of the member that follows this PE in `members`.
+    fn successor(&self, parent: &Team, members: Members) -> Result<TeamRank> {
+        let rank = members.rank_of(self.my_pe()).expect("this PE is a member");
+        let next = members.pe(TeamRank((rank.0 + 1) % members.size() as u32))?;
+        Ok(parent.members().rank_of(next).expect("a subset lies in its parent"))
+    }
+
+    /// Wipes what the slot's last team left, and describes the new one.
+    fn prepare(&self, team: &Team) -> Result<()> {
+        self.clear_control_area(team);
+        let area = self.address(self.kernel_area(team));
+        // SAFETY: the area lies in this PE's heap segment.
+        unsafe { self.transport.zero_local(area, std::mem::offset_of!(TeamArea, scratch))? };
+        self.describe_to_kernels(team)
+    }
+}

@@ -1,0 +1,260 @@
+//! What a backend must do, and exactly how much order it owes.
+
+use crate::{Backoff, ContextId, Offset, Pe, Result, Segment, shim};
+
+/// Moves bytes between this PE and the symmetric memory of any PE, itself included.
+///
+/// # Ordering
+///
+/// An operation is *delivered* when it has been applied at its target, and *complete* when every
+/// PE can see that. A transport owes the following and no more, so code above it that assumes more
+/// is wrong even where it works on mapped memory.
+///
+/// 1. Operations are delivered in any order, even to one address, and a put's words land in any
+///    order. An aligned word of up to 8 bytes never tears.
+/// 2. A signal is delivered after its own call's payload.
+/// 3. [`fence`](Self::fence) orders, for each target apart, the delivery of the context's earlier
+///    puts, signals and atomics before its later ones. The calling thread's earlier stores are
+///    visible to whoever sees one of the later ones.
+/// 4. [`quiet`](Self::quiet) completes the context's earlier operations and the calling thread's
+///    earlier stores, and ends the use of their buffers.
+/// 5. A blocking get, a fetched value and [`load`](Self::load) acquire: they precede all that the
+///    thread does later, and bring with them what was ordered before the value that they saw.
+///    A thread's finished loads precede its later signals, atomics and one-word puts.
+/// 6. Atomics and signals on one word at one width exclude each other, from whichever PE they come.
+/// 7. Every operation is delivered in the end, though no PE makes any further call.
+///
+/// # Safety
+///
+/// An implementation keeps the segments valid for as long as it lives, and touches a caller's
+/// buffer only within the time that [`Completion`] and [`Fetch`] allow.
+///
+/// A caller of an unsafe method passes a PE of the job, a range that lies within one segment, a
+/// word that is aligned to its width, and local buffers that stay valid for that time. A local
+/// buffer is host memory, or memory of the device that holds the heap. With an offset in
+/// [`Segment::CONTROL`] it is host memory. Nothing is checked here.
+pub unsafe trait Transport: Send + Sync {
+    /// Where `pe`'s copy of `segment` lies in this process, if it does. This PE's own always does.
+    fn mapping(&self, pe: Pe, segment: Segment) -> Option<Mapping>;
+
+    /// Writes `bytes` from `source` to `to`.
+    ///
+    /// # Safety
+    /// See the trait.
+    unsafe fn put(
+        &self,
+        to: Remote,
+        source: *const u8,
+        bytes: usize,
+        completion: Completion,
+    ) -> Result<()>;
+
+    /// Puts, and then updates the 8-byte word that `signal` names on the same PE.
+    ///
+    /// # Safety
+    /// See the trait.
+    unsafe fn put_signal(
+        &self,
+        to: Remote,
+        source: *const u8,
+        bytes: usize,
+        signal: Signal<Offset>,
+        completion: Completion,
+    ) -> Result<()>;
+
+    /// Reads `bytes` from `from` into `dest`.
+    ///
+    /// # Safety
+    /// See the trait.
+    unsafe fn get(
+        &self,
+        dest: *mut u8,
+        from: Remote,
+        bytes: usize,
+        completion: Completion,
+    ) -> Result<()>;
+
+    /// Updates the 4- or 8-byte word at `at`. With [`Fetch::Now`] it gives the word's old value,
+    /// and else a value with no meaning.
+    ///
+    /// # Safety
+    /// See the trait.
+    unsafe fn atomic(&self, at: Remote, atomic: Atomic, fetch: Fetch) -> Result<u64>;
+
+    /// Orders the context's operations to `target`, or to each PE if there is none.
+    fn fence(&self, context: ContextId, target: Option<Pe>) -> Result<()>;
+
+    /// Completes the context's operations to `target`, or to all PEs if there is none.
+    fn quiet(&self, context: ContextId, target: Option<Pe>) -> Result<()>;
+
+    /// Reads a word of this PE's own memory that others update, and acquires.
+    ///
+    /// # Safety
+    /// See the trait.
+    unsafe fn load(&self, at: Offset, width: Width) -> Result<u64>;
+
+    /// Copies between two local buffers as this thread's own loads and stores would.
+    ///
+    /// # Safety
+    /// See the trait.
+    #[inline]
+    unsafe fn copy_local(&self, dest: *mut u8, source: *const u8, bytes: usize) -> Result<()> {
+        // SAFETY: a transport that keeps this default has only host memory.
+        unsafe { shim::copy(dest, source, bytes) };
+        Ok(())
+    }
+
+    /// Clears a local buffer as this thread's own stores would.
+    ///
+    /// # Safety
+    /// See the trait.
+    unsafe fn zero_local(&self, dest: *mut u8, bytes: usize) -> Result<()> {
+        // SAFETY: a transport that keeps this default has only host memory.
+        unsafe { shim::zero(dest, bytes) };
+        Ok(())
+    }
+
+    /// Passes time after a poll that failed. An error ends the wait.
+    #[inline]
+    fn pause(&self, backoff: &mut Backoff) -> Result<()> {
+        backoff.pause();
+        Ok(())
+    }
+}
+
+/// Where a segment lies in this process.
+#[derive(Clone, Copy, Debug)]
+pub struct Mapping {
+    /// Its first byte.
+    pub base: *mut u8,
+    /// Whether the CPU may load and store there. Kernels may wherever the heap is mapped.
+    pub on_host: bool,
+}
+
+/// A place on some PE, and the context through which it is reached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Remote {
+    /// The domain in which the operation is ordered and completed.
+    pub context: ContextId,
+    /// The target.
+    pub pe: Pe,
+    /// The place in the target's memory.
+    pub offset: Offset,
+}
+
+/// How long an operation may use its local buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Completion {
+    /// Until the call returns.
+    Blocking,
+    /// Until the context's next quiet.
+    NonBlocking,
+}
+
+/// What becomes of the value that an atomic replaces.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fetch {
+    /// It is dropped, and the call may return before the update.
+    No,
+    /// The call returns it.
+    Now,
+    /// It is stored in this local word by the context's next quiet.
+    Later(*mut u8),
+}
+
+/// The size of a word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Width {
+    One = 1,
+    Two = 2,
+    Four = 4,
+    Eight = 8,
+}
+
+impl Width {
+    /// The width of `bytes` bytes, if they make a word.
+    #[inline]
+    pub const fn from_bytes(bytes: usize) -> Option<Self> {
+        Some(match bytes {
+            1 => Self::One,
+            2 => Self::Two,
+            4 => Self::Four,
+            8 => Self::Eight,
+            _ => return None,
+        })
+    }
+
+    /// The size in bytes.
+    #[inline]
+    pub const fn bytes(self) -> usize {
+        self as usize
+    }
+}
+
+/// The updates that a word can take. They act on bits, so floats use them too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
+#[repr(u32)]
+pub enum AtomicOp {
+    /// Leaves the word as it is.
+    Fetch,
+    /// Replaces the word.
+    Swap,
+    /// Replaces the word if it equals the expected value.
+    CompareSwap,
+    /// Adds, and wraps.
+    Add,
+    /// Bitwise and.
+    And,
+    /// Bitwise or.
+    Or,
+    /// Bitwise exclusive or.
+    Xor,
+}
+
+/// One update of one word. Narrow values stand in the low bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Atomic {
+    /// What is done.
+    pub op: AtomicOp,
+    /// The word's size.
+    pub width: Width,
+    /// The value to store, add or combine.
+    pub operand: u64,
+    /// What [`AtomicOp::CompareSwap`] must find.
+    pub expected: u64,
+}
+
+/// How a signal word is updated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
+#[repr(u32)]
+pub enum SignalOp {
+    /// The value replaces the word.
+    Set,
+    /// The value is added to the word.
+    Add,
+}
+
+/// An update of an 8-byte signal word, named by offset or by local address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Signal<At> {
+    /// The word.
+    pub at: At,
+    /// How it is updated.
+    pub op: SignalOp,
+    /// The value to set or add.
+    pub value: u64,
+}
+
+impl<At> Signal<At> {
+    /// The same update as an atomic.
+    #[inline]
+    pub fn atomic(&self) -> Atomic {
+        let op = match self.op {
+            SignalOp::Set => AtomicOp::Swap,
+            SignalOp::Add => AtomicOp::Add,
+        };
+        Atomic { op, width: Width::Eight, operand: self.value, expected: 0 }
+    }
+}
