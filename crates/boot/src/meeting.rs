@@ -275,3 +275,81 @@ pub fn did_not_arrive(names: &str, timeout: Duration) -> String {
          or raise ROCSHMEM_BOOTSTRAP_TIMEOUT"
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    const TOKEN: Token = [7; 16];
+
+    fn who() -> Who {
+        Who { pe: None, pid: 1, host: "host".into() }
+    }
+
+    fn hello(rank: usize) -> Vec<u8> {
+        let greeting = Greeting { token: TOKEN, version: VERSION.into() };
+        let timeout = Duration::MAX;
+        let hello = Hello { rank, n_pes: 2, who: who(), runs_coordinator: false, timeout };
+        postcard::to_stdvec(&(greeting, hello)).unwrap()
+    }
+
+    /// The bytes are spelt out because every later version must keep them.
+    #[test]
+    fn a_pe_of_another_version_and_all_the_rest_are_told_so() {
+        let mut meeting = Meeting::new(TOKEN, who());
+        meeting.greet(0, &hello(0)).unwrap();
+        meeting.outbox.clear();
+        meeting.greet(1, &[&TOKEN[..], b"\x0399.unknown fields"].concat()).unwrap();
+        meeting.greet(2, &hello(1)).unwrap();
+        assert_eq!(meeting.outbox.iter().map(|sent| sent.0).collect::<Vec<_>>(), [0, 1, 2]);
+        for (_, frame) in &meeting.outbox {
+            assert_eq!(frame[4..7], [0, 0, 1]);
+            assert!(String::from_utf8_lossy(frame).contains("a PE has oxshmem 99. and"));
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn junk_without_the_token_changes_nothing(junk: Vec<u8>) {
+            let mut meeting = Meeting::new(TOKEN, who());
+            meeting.greet(0, &hello(0)).unwrap();
+            meeting.greet(1, &junk);
+            meeting.request(1, &junk);
+            meeting.connection_ended(1);
+            meeting.greet(2, &hello(1)).unwrap();
+            prop_assert!(meeting.is_running() && !meeting.is_member(1));
+        }
+
+        #[test]
+        fn a_damaged_hello_is_admitted_refused_or_dropped(at: prop::sample::Index, byte: u8) {
+            let (mut meeting, mut damaged) = (Meeting::new(TOKEN, who()), hello(0));
+            *at.get_mut(&mut damaged) = byte;
+            let answered = meeting.greet(0, &damaged).is_some();
+            prop_assert_eq!(answered, !meeting.outbox.is_empty());
+        }
+
+        #[test]
+        fn frames_survive_any_cutting(pieces: Vec<Vec<u8>>, cut in 1..50_usize) {
+            let stream: Vec<u8> = pieces.iter().flat_map(wire::frame).collect();
+            let (mut inbox, mut received) = (Vec::new(), Vec::<Vec<u8>>::new());
+            for chunk in stream.chunks(cut) {
+                inbox.extend(chunk);
+                while let Some(body) = wire::take_frame(&mut inbox, wire::MAX_HELLO)? {
+                    received.push(postcard::from_bytes(&body)?);
+                }
+            }
+            prop_assert_eq!(received, pieces);
+        }
+
+        #[test]
+        fn a_length_past_the_limit_is_refused_at_once(length in wire::MAX_HELLO as u32 + 1..) {
+            let mut inbox = length.to_le_bytes().to_vec();
+            prop_assert!(wire::take_frame(&mut inbox, wire::MAX_HELLO).is_err());
+        }
+    }
+}

@@ -142,3 +142,20 @@ fn choose_address(interfaces: &[(String, IpAddr)], settings: &Settings) -> Resul
         )
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn loopback_and_ipv6_are_last_resorts() {
+        let all = [("lo", "127.0.0.1"), ("a", "fd00::1"), ("b", "10.0.0.1"), ("c", "10.0.0.2")]
+            .map(|(name, ip)| (name.to_owned(), ip.parse().unwrap()));
+        let mut settings = Settings::default();
+        assert_eq!(choose_address(&all, &settings).unwrap(), all[2].1);
+        assert_eq!(choose_address(&all[..1], &settings).unwrap(), all[0].1);
+        settings.bootstrap_family = SocketFamily::Inet6;
+        assert_eq!(choose_address(&all, &settings).unwrap(), all[1].1);
+        assert!(choose_address(&all[..1], &settings).is_err());
+    }
+}

@@ -1,0 +1,7 @@
+//! Start-up and failure, with real processes.
+
+mod death;
+mod launcher;
+mod other_launchers;
+mod support;
+mod unique_id;

@@ -1,0 +1,97 @@
+//! Start-up from the variables that other launchers set.
+
+use oxshmem_boot::{Job, launched};
+use oxshmem_core::{Bootstrap, Pe};
+use rstest::rstest;
+
+use crate::support::*;
+
+/// `#` stands for the rank and `%` for the job.
+const OPEN_MPI: &str = "OMPI_COMM_WORLD_RANK=# OMPI_COMM_WORLD_LOCAL_RANK=# PMIX_NAMESPACE=% \
+                        OMPI_COMM_WORLD_SIZE=2 OMPI_COMM_WORLD_LOCAL_SIZE=2";
+const TORCHRUN: &str = "TORCHELASTIC_RUN_ID=none MASTER_PORT=% RANK=# LOCAL_RANK=# WORLD_SIZE=2 \
+                        LOCAL_WORLD_SIZE=2";
+const SRUN: &str = "SLURM_JOB_ID=1 SLURM_STEP_ID=% SLURM_PROCID=# SLURM_LOCALID=# \
+                    SLURM_STEP_NUM_TASKS=2 SLURM_STEP_NUM_NODES=1";
+const ONE_SRUN_TASK: &str = "SLURM_JOB_ID=1 SLURM_STEP_ID=0 SLURM_PROCID=0 SLURM_LOCALID=0 \
+                             SLURM_STEP_NUM_TASKS=1 SLURM_STEP_NUM_NODES=1";
+
+fn variables(text: &str, job: u32, rank: usize) -> impl Iterator<Item = (&str, String)> {
+    let job = (std::process::id() * 10 + job).to_string();
+    text.split_whitespace().map(move |pair| {
+        let (name, value) = pair.split_once('=').unwrap();
+        (name, value.replace('#', &rank.to_string()).replace('%', &job))
+    })
+}
+
+#[rstest]
+#[case(0, OPEN_MPI, "")]
+#[case(0, SRUN, "")]
+#[case(0, TORCHRUN, "")]
+#[case(2, TORCHRUN, ONE_SRUN_TASK)]
+fn two_jobs_of_one_launcher_do_not_meet(
+    #[case] first: u32,
+    #[case] inner: &str,
+    #[case] outer: &str,
+) {
+    let program = Program::new(|| {
+        let job = join().unwrap();
+        assert_eq!((job.my_pe().index(), job.n_pes()), (rank(), 2));
+        let name = std::env::var("JOB").unwrap().into_bytes();
+        assert_eq!(job.all_gather(&name).unwrap(), [name.clone(), name]);
+        job.leave().unwrap();
+    });
+    let text = format!("{outer} {inner} JOB=%");
+    let order = [(0, 0), (1, 1), (1, 0), (0, 1)];
+    for pe in order.map(|(job, rank)| program.spawn(variables(&text, first + job, rank))) {
+        pe.succeed();
+    }
+}
+
+#[test]
+fn mpich_ranks_meet_by_the_process_that_started_them() {
+    let program = Program::new(|| {
+        let job = join().unwrap();
+        assert_eq!((job.my_pe().index(), job.n_pes()), (rank(), 2));
+        work_and_leave(job);
+    });
+    let proxy = program.in_script(
+        r#"export MPI_LOCALNRANKS=2 PMI_SIZE=2
+           PMI_RANK=1 MPI_LOCALRANKID=1 sh -c '"$@"; exit $?' sh "$@" &
+           PMI_RANK=0 MPI_LOCALRANKID=0 "$@" && wait $!"#,
+    );
+    for job in [proxy.spawn([]), proxy.spawn([])] {
+        job.succeed();
+    }
+}
+
+#[rstest]
+#[case("")]
+#[case("SLURM_JOB_ID=1 SLURM_PROCID=0 SLURM_LOCALID=0 SLURM_NTASKS=4")]
+#[case("SLURM_STEP_ID=4294967290 SLURM_STEP_NUM_TASKS=4 SLURM_PROCID=0")]
+fn with_no_launcher_a_program_is_a_job_of_one(#[case] text: &str) {
+    let program = Program::new(|| {
+        assert!(!launched());
+        let job = Job::from_env(&settings()).unwrap();
+        assert_eq!((job.n_pes(), job.local_rank(), job.local_size()), (1, 0, 1));
+        assert!(job.is_near(Pe(0)) && !job.is_near(Pe(1)));
+        work_and_leave(job);
+    });
+    program.spawn(variables(text, 0, 0)).succeed();
+}
+
+#[rstest]
+#[case(SRUN, "SLURM_STEP_NUM_NODES=2", 0, "start by unique id")]
+#[case(OPEN_MPI, "OMPI_COMM_WORLD_LOCAL_SIZE=1", 0, "start by unique id")]
+#[case(TORCHRUN, "RANK=one", 0, r#"RANK="one" is no number"#)]
+#[case(SRUN, "ROCSHMEM_BOOTSTRAP_TIMEOUT=1", 0, "PE 1 did not arrive within 1s")]
+#[case(TORCHRUN, "ROCSHMEM_BOOTSTRAP_TIMEOUT=1", 1, "PE 0 did not arrive within 1s")]
+fn a_job_that_cannot_meet_says_why(
+    #[case] launcher: &str,
+    #[case] change: &str,
+    #[case] rank: usize,
+    #[case] message: &str,
+) {
+    let program = Program::new(|| assert_has(join().unwrap_err(), message));
+    program.spawn(variables(&format!("{launcher} {change}"), 9, rank)).succeed();
+}
