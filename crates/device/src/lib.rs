@@ -1,1 +1,42 @@
 //! Where oxshmem's kernels run: CUDA, HIP or the CPU.
+//!
+//! A [`Device`] allocates [`Memory`], compiles a [`Program`] into a [`Module`], and runs its
+//! [`Kernel`]s on [`Stream`]s. The same source and the same calls work on all three.
+//!
+//! ```
+//! use oxshmem_core::Settings;
+//! use oxshmem_device::{Device, Grid, Program};
+//!
+//! let device = Device::open(&Settings::from_env()?, 0)?;
+//! let source = "__global__ void square(unsigned* out) { out[threadIdx.x] = threadIdx.x * threadIdx.x; }";
+//! let square = device.compile(&Program::new("square.hip", source).kernel("square"))?.kernel("square")?;
+//! let (memory, stream) = (device.alloc(16)?, device.create_stream()?);
+//! let mut squares = [0u32; 4];
+//! // SAFETY: four lanes write four words, and both buffers outlive the synchronisation.
+//! unsafe {
+//!     stream.launch(&square, Grid::new(1, 4), (memory.ptr(),))?;
+//!     stream.synchronize()?;
+//!     device.copy(squares.as_mut_ptr().cast(), memory.ptr(), 16)?;
+//! }
+//! assert_eq!(squares, [0, 1, 4, 9]);
+//! # Ok::<(), oxshmem_core::Error>(())
+//! ```
+
+mod cache;
+mod cpu;
+mod device;
+mod driver;
+mod launch;
+mod memory;
+mod module;
+mod program;
+mod stream;
+
+#[doc(hidden)]
+pub use cpu::{Trampoline, Workgroup};
+pub use device::{Device, probe};
+pub use launch::{Args, Dim3, Grid};
+pub use memory::{Memory, Pinned};
+pub use module::{Kernel, Module};
+pub use program::{Program, headers};
+pub use stream::{Event, Graph, Stream, WordOp};

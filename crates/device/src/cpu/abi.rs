@@ -1,0 +1,69 @@
+//! The layouts that kernels on the CPU share with the scheduler. `oxshmem/cpu/abi.hpp` is generated
+//! from this file.
+
+use std::ffi::{c_char, c_void};
+
+use crate::Dim3;
+
+/// Bytes of dynamic shared memory that a workgroup can have.
+pub const MAX_SHARED_BYTES: u32 = 65536;
+
+/// Starts lanes of the workgroup, one after another, until none is unstarted.
+pub type Entry = unsafe extern "C" fn(workgroup: *mut Workgroup, args: *const c_void);
+
+/// A kernel of a module. Its arguments lie end to end, with no padding.
+#[repr(C)]
+pub struct KernelInfo {
+    pub entry: Entry,
+    pub parameter_count: usize,
+    pub parameter_sizes: *const usize,
+}
+
+/// One lane's part in an operation of its wave.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct Offer {
+    pub value: u64,
+    /// The lanes that must take part unless they have exited; zero for whichever come to `site`.
+    pub mask: u64,
+    /// Where in the source the operation is. Of a wave's divergent lanes, the lowest site goes first.
+    pub site: u32,
+    /// The lane of the wave whose value is wanted.
+    pub source: u32,
+}
+
+/// What a lane learns from a barrier or a wave operation.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct Reply {
+    /// The source lane's value, or the lane's own if the source took no part.
+    pub value: u64,
+    /// The lanes whose value was not zero: a mask in a wave, a count at a barrier.
+    pub votes: u64,
+    /// The lanes that took part, likewise.
+    pub voters: u64,
+}
+
+/// The workgroup that a thread is running. It lives as long as the thread.
+#[repr(C)]
+pub struct Workgroup {
+    pub(super) index: Dim3,
+    pub(super) grid: Dim3,
+    pub(super) threads: Dim3,
+    pub(super) wave_width: u32,
+    pub(super) lanes: u32,
+    /// The first lane that has not started.
+    pub(super) next_lane: u32,
+    /// The lane that is running.
+    pub(super) lane: u32,
+    /// False between kernels.
+    pub(super) running: bool,
+    /// Set by a lane to say that the workgroup is not idle, though it polls.
+    pub(super) progressed: bool,
+    pub(super) dynamic_shared: *mut c_void,
+    pub(super) barrier: unsafe extern "C" fn(workgroup: *mut Workgroup, vote: bool) -> Reply,
+    pub(super) exchange: unsafe extern "C" fn(workgroup: *mut Workgroup, offer: Offer) -> Reply,
+    pub(super) relax: unsafe extern "C" fn(workgroup: *mut Workgroup),
+    /// Does not return.
+    pub(super) fail: unsafe extern "C" fn(workgroup: *mut Workgroup, message: *const c_char),
+}

@@ -1,0 +1,112 @@
+//! Compiles a program into a shared library with the machine's C++ compiler.
+
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::{fs, io};
+
+use oxshmem_core::{Error, Result, bail, error};
+
+use crate::Program;
+use crate::cache::Image;
+use crate::program::is_plain_path;
+
+/// Kernels pun types freely. A module binds to its own symbols, so that two share no variable.
+const OPTIONS: &[&str] = &[
+    "-O2",
+    "-fPIC",
+    "-shared",
+    "-I.",
+    "-fno-strict-aliasing",
+    "-fno-semantic-interposition",
+    "-fno-math-errno",
+    "-ftls-model=local-dynamic",
+    "-Wl,-Bsymbolic,-z,defs",
+];
+/// GCC alone merges the inline variables of all libraries in a process unless it is told not to.
+const GCC_OPTIONS: &[&str] = &["-fno-gnu-unique"];
+const LIBRARY: &str = "oxshmem-module.so";
+pub const KERNEL_PREFIX: &str = "oxshmem_cpu_kernel_";
+
+pub struct Compiler {
+    pub command: PathBuf,
+    pub wave_width: u32,
+}
+
+impl Compiler {
+    fn run(&self, command: &mut Command, what: &str) -> Result<String> {
+        let output = command.stdin(Stdio::null()).output().map_err(|why| {
+            let (name, cure) = (self.command.display(), "install g++ or clang, or set OXSHMEM_CXX");
+            error!(
+                Unavailable,
+                "the CPU device's C++ compiler `{name}` does not run: {why}; {cure}"
+            )
+        })?;
+        if !output.status.success() {
+            let log = String::from_utf8_lossy(&output.stderr);
+            bail!(Compile, "{what} ({}):\n{}", output.status, log.trim_end());
+        }
+        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    }
+
+    fn version(&self) -> Result<String> {
+        let what = format!("`{} --version` fails; check OXSHMEM_CXX", self.command.display());
+        self.run(Command::new(&self.command).arg("--version"), &what)
+    }
+
+    pub fn identity(&self) -> Result<String> {
+        let Self { command, wave_width } = self;
+        let (version, machine) = (self.version()?, std::env::consts::ARCH);
+        Ok(format!("{command:?} {version} {machine} {wave_width} {OPTIONS:?} {GCC_OPTIONS:?}"))
+    }
+
+    pub fn compile(&self, program: &Program) -> Result<Image> {
+        let folder = tempfile::tempdir().map_err(no_scratch)?;
+        let write = |name: &str, text: &str| write_file(&folder.path().join(name), text);
+        // The compiler quotes the lines at fault if it finds a file of the source's name.
+        if is_plain_path(&program.name) && program.name.contains('.') {
+            _ = write(&program.name, program.source());
+        }
+        for (name, text) in program.all_headers() {
+            write(name, text).map_err(no_scratch)?;
+        }
+
+        let symbols: Vec<_> =
+            (0..program.kernels.len()).map(|index| format!("{KERNEL_PREFIX}{index}")).collect();
+        let mut units: Vec<_> = program.units().collect();
+        units[0].push_str("\n#line 1 \"the list of kernels\"\n");
+        for (symbol, name) in symbols.iter().zip(&program.kernels) {
+            let info = format!("::oxshmem::cpu::describe<({name})>()");
+            _ = writeln!(
+                units[0],
+                "extern \"C\" const ::oxshmem::cpu::KernelInfo {symbol} = {info};"
+            );
+        }
+
+        let mut command = Command::new(&self.command);
+        command.current_dir(&folder).args(OPTIONS).args(program.options()).args(["-o", LIBRARY]);
+        command.arg(format!("-DOXSHMEM_CPU_WAVE_WIDTH={}", self.wave_width));
+        if !self.version()?.contains("clang") {
+            command.args(GCC_OPTIONS);
+        }
+        for (index, text) in units.iter().enumerate() {
+            let name = format!("oxshmem-unit-{index}.cpp");
+            write(&name, text).map_err(no_scratch)?;
+            command.arg(name);
+        }
+        self.run(&mut command, &format!("{} does not compile for the CPU", program.name))?;
+        Ok(Image { symbols, code: fs::read(folder.path().join(LIBRARY)).map_err(no_scratch)? })
+    }
+}
+
+fn write_file(path: &Path, text: &str) -> io::Result<()> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    fs::write(path, text)
+}
+
+fn no_scratch(why: io::Error) -> Error {
+    error!(
+        Device,
+        "the compiler has no room for its files: {why}; set TMPDIR to a folder with room"
+    )
+}

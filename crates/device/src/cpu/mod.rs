@@ -1,0 +1,268 @@
+//! The CPU as a device: workgroups on threads, lanes as fibers.
+//!
+//! Each handle is the pointer of an `Arc` that holds the stream, event, graph or library.
+
+mod abi;
+mod compiler;
+mod graph;
+mod lanes;
+mod library;
+mod pool;
+mod queue;
+mod stacks;
+mod streams;
+mod threads;
+mod wave;
+
+use std::ffi::CStr;
+use std::mem::MaybeUninit;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+pub use abi::Workgroup;
+use abi::{KernelInfo, MAX_SHARED_BYTES};
+use compiler::Compiler;
+use graph::Graph;
+use library::Library;
+use oxshmem_core::settings::DeviceKind;
+use oxshmem_core::{Error, Result, Settings, bail, error};
+pub use pool::Trampoline;
+use pool::{Launch, Pool};
+use queue::Work;
+use streams::{Event, Recorded, Stream, Streams, event_time};
+
+use crate::Program;
+use crate::cache::Image;
+use crate::driver::{Card, Driver, Function, IpcHandle, Op, Place, Raw, Resource};
+use crate::launch::MAX_THREADS;
+
+const ALIGNMENT: usize = 256;
+
+pub(crate) struct Cpu {
+    card: Card,
+    compiler: Compiler,
+    pool: Arc<Pool>,
+    streams: Streams,
+}
+
+fn into_raw<T>(value: impl Into<Arc<T>>) -> Raw {
+    Arc::into_raw(value.into()).cast_mut().cast()
+}
+
+/// # Safety
+///
+/// `raw` is a live handle of a `T`.
+unsafe fn share<T>(raw: Raw) -> Arc<T> {
+    // SAFETY: the caller's promise; the handle keeps its own count.
+    unsafe {
+        Arc::increment_strong_count(raw.cast::<T>());
+        Arc::from_raw(raw.cast())
+    }
+}
+
+fn no_handles() -> Error {
+    error!(Unavailable, "the CPU device has no IPC handles: share memory through a mapped file")
+}
+
+impl Cpu {
+    pub fn shared(settings: &Settings) -> Arc<Self> {
+        static CPU: OnceLock<Arc<Cpu>> = OnceLock::new();
+        CPU.get_or_init(|| Arc::new(Self::new(settings))).clone()
+    }
+
+    fn new(settings: &Settings) -> Self {
+        let wave_width = settings.cpu_wave_width;
+        let pool = Arc::new(Pool::new(wave_width, settings.cpu_stack_size));
+        let card = Card {
+            kind: DeviceKind::Cpu,
+            name: format!("{}-core {}", pool.cores, std::env::consts::ARCH),
+            id: [0; 16],
+            wave_width,
+            compute_units: pool.cores as u32,
+            max_shared_bytes: MAX_SHARED_BYTES,
+        };
+        let mut command = settings.cxx.clone().unwrap_or_else(|| "c++".into());
+        if command.components().count() > 1 {
+            // The compiler runs in another folder.
+            command = std::path::absolute(&command).unwrap_or(command);
+        }
+        Self {
+            card,
+            compiler: Compiler { command, wave_width },
+            streams: Streams::new(&pool),
+            pool,
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `raw` is null or a live stream.
+    unsafe fn stream(&self, raw: Raw) -> &Stream {
+        // SAFETY: the caller's promise.
+        unsafe { raw.cast::<Stream>().as_ref() }.unwrap_or(&self.streams.zero)
+    }
+}
+
+/// # Safety
+///
+/// The op's handles and arguments are live.
+unsafe fn work_of(op: Op) -> Work {
+    match op {
+        // SAFETY: the caller's promise; `function` is a `KernelInfo` in the module.
+        Op::Launch { module, function, grid, args, sizes } => unsafe {
+            let mut block = Vec::<MaybeUninit<u8>>::with_capacity(sizes.iter().sum());
+            for (arg, &size) in args.iter().zip(sizes) {
+                block.extend_from_slice(std::slice::from_raw_parts(arg.cast(), size));
+            }
+            let (entry, args) = ((*function.cast::<KernelInfo>()).entry, block.as_ptr().cast());
+            let kernel = Trampoline::new(entry, args, (block, share::<Library>(module)));
+            Work::Launch(Arc::new(Launch { kernel, grid }))
+        },
+        Op::Trampoline(kernel, grid) => Work::Launch(Arc::new(Launch { kernel, grid })),
+        Op::Copy { dst, src, len } => Work::Copy { dst, src, len },
+        Op::Fill { dst, byte, len } => Work::Fill { dst, byte, len },
+        Op::Words(ops) => Work::Words(ops.into()),
+        Op::Call(function) => Work::Call(function),
+        Op::Record(_) | Op::Wait(_) | Op::Graph(_) => unreachable!("these only order other work"),
+    }
+}
+
+impl Driver for Cpu {
+    fn card(&self) -> &Card {
+        &self.card
+    }
+
+    unsafe fn release(&self, resource: Resource, raw: Raw) {
+        // SAFETY: `raw` was made as this resource, and is not used again.
+        unsafe {
+            match resource {
+                Resource::Memory(_) => libc::free(raw),
+                Resource::Stream => Arc::<Stream>::from_raw(raw.cast()).close(),
+                Resource::Event => drop(Arc::<Event>::from_raw(raw.cast())),
+                Resource::Graph => drop(Arc::<Graph>::from_raw(raw.cast())),
+                Resource::Module => drop(Arc::<Library>::from_raw(raw.cast())),
+                Resource::Import | Resource::Registration | Resource::Borrowed => {}
+            }
+        }
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        self.streams.synchronize()
+    }
+
+    fn alloc(&self, _: Place, bytes: usize) -> Result<Raw> {
+        let mut memory = std::ptr::null_mut();
+        // SAFETY: the alignment is a power of two, and `memory` takes the result.
+        if unsafe { libc::posix_memalign(&mut memory, ALIGNMENT, bytes) } != 0 {
+            bail!(OutOfMemory, "the CPU device cannot allocate {bytes} bytes: ask for less");
+        }
+        Ok(memory)
+    }
+
+    unsafe fn export(&self, _: Raw) -> Result<IpcHandle> {
+        Err(no_handles())
+    }
+
+    fn import(&self, _: &IpcHandle) -> Result<(Raw, usize)> {
+        Err(no_handles())
+    }
+
+    unsafe fn pin(&self, host: Raw, _: usize) -> Result<Raw> {
+        Ok(host)
+    }
+
+    unsafe fn transfer(&self, op: Op) -> Result<()> {
+        // SAFETY: the trait's contract.
+        unsafe { work_of(op).run(&self.pool) }
+    }
+
+    fn create_stream(&self, blocking: bool) -> Result<Raw> {
+        Ok(into_raw::<Stream>(self.streams.create(blocking)))
+    }
+
+    unsafe fn enqueue(&self, stream: Raw, op: Op) -> Result<()> {
+        // SAFETY: the trait's contract.
+        unsafe {
+            let stream = self.stream(stream);
+            match op {
+                Op::Record(event) => self.streams.record(stream, &*event.cast()),
+                Op::Wait(event) => self.streams.wait(stream, &*event.cast()),
+                Op::Graph(graph) => self.streams.launch_graph(stream, &*graph.cast()),
+                op => self.streams.submit(stream, work_of(op)),
+            }
+        }
+    }
+
+    unsafe fn stream_done(&self, stream: Raw, wait: bool) -> Result<bool> {
+        // SAFETY: the trait's contract.
+        self.streams.is_done(unsafe { self.stream(stream) }, wait)
+    }
+
+    unsafe fn begin_capture(&self, stream: Raw) -> Result<()> {
+        // SAFETY: the trait's contract.
+        unsafe { self.stream(stream) }.begin_capture()
+    }
+
+    unsafe fn is_capturing(&self, stream: Raw) -> Result<bool> {
+        // SAFETY: the trait's contract.
+        Ok(unsafe { self.stream(stream) }.is_capturing())
+    }
+
+    unsafe fn end_capture(&self, stream: Raw) -> Result<Raw> {
+        // SAFETY: the trait's contract.
+        self.streams.end_capture(unsafe { self.stream(stream) }).map(into_raw::<Graph>)
+    }
+
+    fn create_event(&self) -> Result<Raw> {
+        Ok(into_raw::<Event>(Event::default()))
+    }
+
+    unsafe fn event_done(&self, event: Raw, wait: bool) -> Result<bool> {
+        // SAFETY: the trait's contract.
+        let event: &Event = unsafe { &*event.cast() };
+        Ok(event_time(event, wait)?.is_some() || matches!(*event.lock(), Recorded::Never))
+    }
+
+    unsafe fn elapsed(&self, start: Raw, end: Raw) -> Result<Duration> {
+        // SAFETY: the trait's contract.
+        let [start, end] = [start, end].map(|event| event_time(unsafe { &*event.cast() }, false));
+        match (start?, end?) {
+            (Some(start), Some(end)) => Ok(end.saturating_duration_since(start)),
+            _ => bail!(BadArgument, "an event has no time yet: record it and wait for it first"),
+        }
+    }
+
+    fn compiler_identity(&self) -> Result<String> {
+        self.compiler.identity()
+    }
+
+    fn compile(&self, program: &Program) -> Result<Image> {
+        self.compiler.compile(program)
+    }
+
+    fn load(&self, code: &[u8]) -> Result<Raw> {
+        Library::load(code).map(into_raw::<Library>)
+    }
+
+    unsafe fn function(&self, module: Raw, symbol: &CStr) -> Result<Function> {
+        let is_kernel = symbol.to_bytes().starts_with(compiler::KERNEL_PREFIX.as_bytes());
+        // SAFETY: the module is live, and a variable with that prefix is a `KernelInfo`.
+        unsafe {
+            let Some((raw, _)) = self.global(module, symbol).filter(|_| is_kernel) else {
+                bail!(BadArgument, "{symbol:?} is not found: ask the module that `compile` gave");
+            };
+            let info = &*raw.cast::<KernelInfo>();
+            let sizes = std::slice::from_raw_parts(info.parameter_sizes, info.parameter_count);
+            Ok(Function {
+                raw: raw.cast(),
+                parameters: Some(sizes.into()),
+                max_threads: MAX_THREADS,
+            })
+        }
+    }
+
+    unsafe fn global(&self, module: Raw, symbol: &CStr) -> Option<(*mut u8, usize)> {
+        // SAFETY: the trait's contract.
+        unsafe { module.cast::<Library>().as_ref() }?.variable(symbol)
+    }
+}

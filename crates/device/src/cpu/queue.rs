@@ -1,0 +1,204 @@
+//! A stream's work, and the thread that does it in order.
+
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use oxshmem_core::{Error, Result, error};
+
+use super::pool::{Launch, Pool};
+use super::threads::{self, Lock, Poller, Signal};
+use crate::WordOp;
+use crate::driver::HostFunction;
+
+/// When a stream passed an event, or the failure that came before it.
+pub type Stamp = Arc<OnceLock<Result<Instant>>>;
+
+#[derive(Clone)]
+pub enum Work {
+    Launch(Arc<Launch>),
+    Copy {
+        dst: *mut u8,
+        src: *const u8,
+        len: usize,
+    },
+    Fill {
+        dst: *mut u8,
+        byte: u8,
+        len: usize,
+    },
+    Words(Arc<[WordOp]>),
+    Call(HostFunction),
+    Stamp(Stamp),
+    After(Mark),
+    /// As `After`, and takes over the other queue's failure.
+    Join(Mark),
+}
+
+// SAFETY: whoever queues work promises that its addresses are valid for another thread.
+unsafe impl Send for Work {}
+// SAFETY: sharing work only reads the addresses themselves.
+unsafe impl Sync for Work {}
+
+impl Work {
+    /// # Safety
+    ///
+    /// The work's addresses are valid now.
+    pub unsafe fn run(&self, pool: &Arc<Pool>) -> Result<()> {
+        match *self {
+            Self::Launch(ref launch) => pool.run(launch)?,
+            // SAFETY: the caller's promise.
+            Self::Copy { dst, src, len } => unsafe { dst.copy_from(src, len) },
+            // SAFETY: the caller's promise.
+            Self::Fill { dst, byte, len } => unsafe { dst.write_bytes(byte, len) },
+            // SAFETY: the caller's promise.
+            Self::Words(ref ops) => ops.iter().for_each(|&op| unsafe { run_word_op(op) }),
+            Self::Call(ref function) => catch_unwind(AssertUnwindSafe(|| function()))
+                .map_err(|_| error!(Device, "a host function on the stream panicked"))?,
+            Self::Stamp(ref stamp) => _ = stamp.set(Ok(Instant::now())),
+            Self::After(ref mark) => mark.wait(),
+            Self::Join(ref mark) => {
+                mark.wait();
+                mark.queue.take_error()?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// # Safety
+///
+/// The word is valid and aligned.
+unsafe fn run_word_op(op: WordOp) {
+    let (address, value) = op.operands();
+    // SAFETY: the caller's promise.
+    let word = unsafe { AtomicU64::from_ptr(address) };
+    // The release pairs with the acquire of a wait, on a stream or in a kernel.
+    let done = || match op {
+        WordOp::Write { .. } => {
+            word.store(value, Ordering::Release);
+            true
+        }
+        WordOp::WaitEqual { .. } => word.load(Ordering::Acquire) == value,
+        WordOp::WaitAtLeast { .. } => word.load(Ordering::Acquire) >= value,
+    };
+    let mut poller = Poller::default();
+    while !done() {
+        poller.pause();
+    }
+}
+
+/// The work that a queue had been given at some moment.
+#[derive(Clone)]
+pub struct Mark {
+    queue: Arc<Queue>,
+    count: u64,
+}
+
+impl Mark {
+    pub fn is_reached(&self) -> bool {
+        self.queue.state.lock().done >= self.count
+    }
+
+    pub fn wait(&self) {
+        let reached = |state: &mut State| {
+            if state.done < self.count {
+                state.wake_at = Some(state.wake_at.map_or(self.count, |at| at.min(self.count)));
+            }
+            state.done >= self.count
+        };
+        drop(self.queue.work_done.wait_until(self.queue.state.lock(), reached));
+    }
+}
+
+#[derive(Default)]
+struct State {
+    waiting: VecDeque<Work>,
+    given: u64,
+    done: u64,
+    /// The least `done` that a thread waits for.
+    wake_at: Option<u64>,
+    /// Until this is reported, later work is skipped: it might wait for what the failure left undone.
+    error: Option<Error>,
+    has_thread: bool,
+    closed: bool,
+}
+
+pub struct Queue {
+    pool: Arc<Pool>,
+    state: Lock<State>,
+    work_given: Signal,
+    work_done: Signal,
+}
+
+impl Queue {
+    pub fn new(pool: &Arc<Pool>) -> Arc<Self> {
+        let (state, work_given, work_done) = Default::default();
+        Arc::new(Self { pool: pool.clone(), state, work_given, work_done })
+    }
+
+    pub fn push(self: &Arc<Self>, work: Work) -> Result<Mark> {
+        let mut state = self.state.lock();
+        if !state.has_thread {
+            let queue = self.clone();
+            threads::spawn("stream", move || queue.serve())?;
+            state.has_thread = true;
+        }
+        state.waiting.push_back(work);
+        state.given += 1;
+        let (count, was_idle) = (state.given, state.given == state.done + 1);
+        drop(state);
+        if was_idle {
+            self.work_given.wake_one();
+        }
+        Ok(Mark { queue: self.clone(), count })
+    }
+
+    pub fn mark(self: &Arc<Self>) -> Mark {
+        Mark { queue: self.clone(), count: self.state.lock().given }
+    }
+
+    pub fn take_error(&self) -> Result<()> {
+        self.state.lock().error.take().map_or(Ok(()), Err)
+    }
+
+    /// Lets the thread end when it has done all its work.
+    pub fn close(&self) {
+        self.state.lock().closed = true;
+        self.work_given.wake_one();
+    }
+
+    /// Whether nothing is left to do or to report, and nothing more will come.
+    pub fn is_spent(&self) -> bool {
+        let state = self.state.lock();
+        state.closed && state.done == state.given && state.error.is_none()
+    }
+
+    fn serve(&self) {
+        let mut state = self.state.lock();
+        loop {
+            state = self.work_given.wait_until(state, |it| it.closed || !it.waiting.is_empty());
+            let Some(work) = state.waiting.pop_front() else { return };
+            let earlier_error = state.error.clone();
+            drop(state);
+            let outcome = match (&work, earlier_error) {
+                // SAFETY: the promise of whoever queued the work.
+                (_, None) => unsafe { work.run(&self.pool) },
+                (Work::Stamp(stamp), Some(error)) => stamp.set(Err(error)).or(Ok(())),
+                (_, Some(_)) => Ok(()),
+            };
+            drop(work);
+            state = self.state.lock();
+            state.done += 1;
+            if let Err(error) = outcome {
+                state.error = Some(error);
+            }
+            if state.wake_at.is_some_and(|at| at <= state.done) {
+                state.wake_at = None;
+                self.work_done.wake_all();
+            }
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! The stacks of one thread's lanes, carved from one mapping that is touched only as they are used.
+//!
+//! A guard page under each stack would cost two mappings a lane, and a process has only 65,530. So
+//! a canary lies under each, in the page that the stack below touches first.
+
+use std::ptr::null_mut;
+
+use corosensei::stack::StackPointer;
+use oxshmem_core::{Result, error};
+use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};
+
+use crate::launch::MAX_THREADS;
+
+const PAGE: usize = 4096;
+/// Inaccessible bytes at the bottom; a multiple of every page size.
+const GUARD: usize = 64 << 10;
+/// Room under the lowest stack, so that its overflow is reported and does not fault.
+const CUSHION: usize = 8 << 20;
+const CANARY: [u64; 8] = [0x5afe_57ac_c0de_d00d; 8];
+/// Stack tops are staggered, or they would all fall in the same few sets of the cache.
+const STAGGER: usize = 256;
+const STAGGER_STEPS: usize = 8;
+
+pub struct Stacks {
+    mapping: *mut u8,
+    stride: usize,
+    /// Stacks below this slot have their canary.
+    armed: usize,
+}
+
+/// The memory of one lane's stack.
+#[derive(Clone, Copy)]
+pub struct Stack {
+    base: StackPointer,
+    limit: StackPointer,
+}
+
+// SAFETY: both ends are aligned and over 4 KiB apart. The scheduler checks the canary, in place of
+// a guard page, before any other lane runs.
+unsafe impl corosensei::stack::Stack for Stack {
+    fn base(&self) -> StackPointer {
+        self.base
+    }
+
+    fn limit(&self) -> StackPointer {
+        self.limit
+    }
+}
+
+impl Stacks {
+    pub fn new(stack_size: usize) -> Result<Self> {
+        let stride = stack_size.next_multiple_of(PAGE) + PAGE;
+        let (len, access) = (Self::len(stride), ProtFlags::READ | ProtFlags::WRITE);
+        let flags = MapFlags::PRIVATE | MapFlags::NORESERVE;
+        // SAFETY: the mapping is new, and only it is changed.
+        let mapping = unsafe {
+            mm::mmap_anonymous(null_mut(), len, access, flags).inspect(|&mapping| {
+                // Both only improve matters: huge pages would make every stack resident.
+                _ = mm::madvise(mapping, len, Advice::LinuxNoHugepage);
+                _ = mm::mprotect(mapping, GUARD, MprotectFlags::empty());
+            })
+        };
+        let mapping = mapping.map_err(|why| {
+            let cure = "lower OXSHMEM_CPU_STACK_SIZE or raise `ulimit -v`";
+            error!(OutOfMemory, "{len} bytes of stacks cannot be mapped: {why}; {cure}")
+        })?;
+        Ok(Self { mapping: mapping.cast(), stride, armed: 0 })
+    }
+
+    fn len(stride: usize) -> usize {
+        GUARD + CUSHION + stride * MAX_THREADS as usize
+    }
+
+    /// The canary under `slot`, which is just above the stack of the slot before.
+    fn canary(&self, slot: usize) -> *mut [u64; 8] {
+        let above = GUARD + CUSHION + slot * self.stride - slot % STAGGER_STEPS * STAGGER;
+        self.mapping.wrapping_add(above - size_of_val(&CANARY)).cast()
+    }
+
+    pub fn get(&mut self, slot: usize) -> Stack {
+        assert!(slot < MAX_THREADS as usize);
+        while self.armed <= slot {
+            // SAFETY: the canary is inside the mapping, and part of no stack.
+            unsafe { self.canary(self.armed).write(CANARY) };
+            self.armed += 1;
+        }
+        let end = |at: *mut _| StackPointer::new(at as usize).expect("a mapping is not at zero");
+        Stack { base: end(self.canary(slot + 1)), limit: end(self.canary(slot).wrapping_add(1)) }
+    }
+
+    /// Whether the lane in `slot`, whose stack now reaches down to `depth`, has overflowed it.
+    pub fn overflowed(&mut self, slot: usize, depth: usize) -> bool {
+        let canary = self.canary(slot);
+        // SAFETY: `get` has written the canary.
+        let overflowed = depth <= canary as usize || unsafe { canary.read() } != CANARY;
+        if overflowed {
+            self.armed = 0;
+        }
+        overflowed
+    }
+}
+
+impl Drop for Stacks {
+    fn drop(&mut self) {
+        // SAFETY: this is the mapping that `new` made, and no lane is on it between workgroups.
+        _ = unsafe { mm::munmap(self.mapping.cast(), Self::len(self.stride)) };
+    }
+}

@@ -1,0 +1,207 @@
+//! The rules between streams: stream 0's ordering, events, and capture.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use oxshmem_core::{Result, bail, error};
+
+use super::graph::{Capture, Clock, Graph};
+use super::pool::Pool;
+use super::queue::{Mark, Queue, Stamp, Work};
+use super::threads::Lock;
+
+/// A capture, and a stream's branch in it.
+type Membership = (Arc<Lock<Capture>>, usize);
+
+pub struct Stream {
+    queue: Arc<Queue>,
+    blocking: bool,
+    capture: Lock<Option<Membership>>,
+}
+
+#[derive(Clone, Default)]
+pub enum Recorded {
+    #[default]
+    Never,
+    Queued(Mark, Stamp),
+    Captured(Arc<Lock<Capture>>, Clock),
+}
+
+pub type Event = Lock<Recorded>;
+
+/// When the event happened; none, if it has not yet or was never recorded.
+pub fn event_time(event: &Event, wait: bool) -> Result<Option<Instant>> {
+    let recorded = event.lock().clone();
+    match recorded {
+        Recorded::Never => Ok(None),
+        Recorded::Queued(mark, stamp) => {
+            if wait {
+                mark.wait();
+            }
+            stamp.get().cloned().transpose()
+        }
+        Recorded::Captured(..) => {
+            bail!(BadArgument, "the event was recorded in a capture: record it again outside one")
+        }
+    }
+}
+
+impl Stream {
+    fn new(pool: &Arc<Pool>, blocking: bool) -> Arc<Self> {
+        Arc::new(Self { queue: Queue::new(pool), blocking, capture: Lock::default() })
+    }
+
+    /// Gives `change` the capture that the stream is in, if it is in one.
+    fn in_capture<T>(&self, change: impl FnOnce(&mut Capture, &Membership) -> T) -> Option<T> {
+        let membership = self.capture.lock().clone()?;
+        let mut capture = membership.0.lock();
+        capture.is_open().then(|| change(&mut capture, &membership))
+    }
+
+    pub fn is_capturing(&self) -> bool {
+        self.in_capture(|_, _| ()).is_some()
+    }
+
+    pub fn begin_capture(&self) -> Result<()> {
+        if self.is_capturing() {
+            bail!(BadArgument, "the stream is capturing already: end that capture first");
+        }
+        *self.capture.lock() = Some((Arc::default(), 0));
+        Ok(())
+    }
+
+    pub fn close(&self) {
+        self.queue.close();
+    }
+}
+
+/// All streams of the device.
+pub struct Streams {
+    pool: Arc<Pool>,
+    pub zero: Arc<Stream>,
+    created: Lock<Vec<Arc<Stream>>>,
+}
+
+impl Streams {
+    pub fn new(pool: &Arc<Pool>) -> Self {
+        Self { pool: pool.clone(), zero: Stream::new(pool, false), created: Lock::default() }
+    }
+
+    pub fn create(&self, blocking: bool) -> Arc<Stream> {
+        let (stream, mut created) = (Stream::new(&self.pool, blocking), self.created.lock());
+        created.retain(|stream| !stream.queue.is_spent());
+        created.push(stream.clone());
+        stream
+    }
+
+    /// The unfinished work of other streams that comes before anything new on `stream`.
+    fn predecessors(&self, stream: &Stream) -> Vec<Mark> {
+        let mut marks = Vec::new();
+        if std::ptr::eq(stream, &*self.zero) {
+            let created = self.created.lock();
+            marks.extend(created.iter().filter(|it| it.blocking).map(|it| it.queue.mark()));
+        } else if stream.blocking {
+            marks.push(self.zero.queue.mark());
+        }
+        marks.retain(|mark| !mark.is_reached());
+        marks
+    }
+
+    /// The stream's queue, ready for new work.
+    fn queue<'a>(&self, stream: &'a Stream) -> Result<&'a Arc<Queue>> {
+        for mark in self.predecessors(stream) {
+            stream.queue.push(Work::After(mark))?;
+        }
+        Ok(&stream.queue)
+    }
+
+    pub fn submit(&self, stream: &Stream, work: Work) -> Result<()> {
+        if stream.in_capture(|capture, at| capture.push(at.1, work.clone())).is_none() {
+            self.queue(stream)?.push(work)?;
+        }
+        Ok(())
+    }
+
+    pub fn launch_graph(&self, stream: &Stream, graph: &Graph) -> Result<()> {
+        match stream.in_capture(|capture, at| graph.embed(capture, at.1)) {
+            Some(()) => Ok(()),
+            None => graph.replay(self.queue(stream)?),
+        }
+    }
+
+    pub fn record(&self, stream: &Stream, event: &Event) -> Result<()> {
+        let captured = stream.in_capture(|it, at| Recorded::Captured(at.0.clone(), it.clock(at.1)));
+        *event.lock() = match captured {
+            Some(captured) => captured,
+            None => {
+                let stamp = Stamp::default();
+                Recorded::Queued(self.queue(stream)?.push(Work::Stamp(stamp.clone()))?, stamp)
+            }
+        };
+        Ok(())
+    }
+
+    pub fn wait(&self, stream: &Stream, event: &Event) -> Result<()> {
+        let (recorded, mine) = (event.lock().clone(), stream.in_capture(|_, at| at.clone()));
+        let crossing = || {
+            let cure = "record it in the same capture as the stream's work, or outside any";
+            error!(
+                BadArgument,
+                "the stream cannot wait for an event across a capture's edge: {cure}"
+            )
+        };
+        match recorded {
+            Recorded::Never => Ok(()),
+            Recorded::Queued(..) if mine.is_some() => Err(crossing()),
+            Recorded::Queued(mark, _) => self.submit(stream, Work::After(mark)),
+            Recorded::Captured(theirs, clock) => {
+                let mut capture = theirs.lock();
+                let may_join = capture.is_open() && !std::ptr::eq(stream, &*self.zero);
+                let branch = match mine {
+                    Some((mine, branch)) if may_join && Arc::ptr_eq(&mine, &theirs) => branch,
+                    None if may_join => capture.add_branch(),
+                    _ => return Err(crossing()),
+                };
+                capture.wait(branch, clock);
+                *stream.capture.lock() = Some((theirs.clone(), branch));
+                Ok(())
+            }
+        }
+    }
+
+    pub fn end_capture(&self, stream: &Stream) -> Result<Graph> {
+        let graph = stream.in_capture(|capture, at| (at.1 == 0).then(|| capture.end(&self.pool)));
+        graph.flatten().unwrap_or_else(|| {
+            bail!(BadArgument, "this stream began no capture: call begin_capture on it first")
+        })
+    }
+
+    pub fn is_done(&self, stream: &Stream, wait: bool) -> Result<bool> {
+        if stream.is_capturing() {
+            bail!(
+                BadArgument,
+                "a capturing stream does no work to wait for: end the capture first"
+            );
+        }
+        let mut marks = vec![stream.queue.mark()];
+        if !stream.blocking {
+            marks.extend(self.predecessors(stream));
+        }
+        if wait {
+            marks.iter().for_each(Mark::wait);
+        }
+        let done = marks.iter().all(Mark::is_reached);
+        if done {
+            stream.queue.take_error()?;
+        }
+        Ok(done)
+    }
+
+    pub fn synchronize(&self) -> Result<()> {
+        let mut all = self.created.lock().clone();
+        all.push(self.zero.clone());
+        let marks: Vec<_> = all.iter().map(|stream| stream.queue.mark()).collect();
+        marks.iter().for_each(Mark::wait);
+        all.iter().try_for_each(|stream| stream.queue.take_error())
+    }
+}

@@ -1,0 +1,111 @@
+//! Choosing and opening a device.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use oxshmem_core::settings::DeviceKind;
+use oxshmem_core::{Result, Settings, bail, error};
+
+use crate::cpu::Cpu;
+use crate::driver::{Driver, Handle, Raw, Resource};
+
+/// The kinds of device, in the order in which they are preferred.
+const KINDS: [DeviceKind; 3] = [DeviceKind::Hip, DeviceKind::Cuda, DeviceKind::Cpu];
+
+/// A GPU, or the CPU standing in for one. Clones are the same device.
+#[derive(Clone)]
+pub struct Device {
+    pub(crate) driver: Arc<dyn Driver>,
+    pub(crate) cache_dir: Option<Arc<PathBuf>>,
+}
+
+/// For each kind of device, the names of its cards, or why there are none and the cure.
+pub fn probe(settings: &Settings) -> Vec<(DeviceKind, Result<Vec<String>>)> {
+    KINDS.into_iter().map(|kind| (kind, cards(kind, settings))).collect()
+}
+
+fn cards(kind: DeviceKind, settings: &Settings) -> Result<Vec<String>> {
+    match kind {
+        DeviceKind::Cpu => Ok(vec![Device::cpu(settings).name().to_owned()]),
+        _ => Err(not_built(kind)),
+    }
+}
+
+fn not_built(kind: DeviceKind) -> oxshmem_core::Error {
+    error!(Unavailable, "the {kind} device is not built: turn on the feature `{kind}`")
+}
+
+impl Device {
+    /// Opens the kind of device that the settings name, or else the first of HIP, CUDA and the CPU
+    /// that this machine has.
+    ///
+    /// The card is the one that the program has made current in this thread, if it has chosen one;
+    /// otherwise it is `local_rank` modulo the number of cards.
+    pub fn open(settings: &Settings, local_rank: usize) -> Result<Self> {
+        let first_present = || KINDS.into_iter().find(|&kind| cards(kind, settings).is_ok());
+        let _ = local_rank;
+        match settings.device.or_else(first_present).unwrap_or(DeviceKind::Cpu) {
+            DeviceKind::Cpu => Ok(Self::cpu(settings)),
+            kind => Err(not_built(kind)),
+        }
+    }
+
+    /// The process's one CPU device. The first call fixes its wave width, stack size and compiler.
+    pub fn cpu(settings: &Settings) -> Self {
+        Self::new(Cpu::shared(settings), settings)
+    }
+
+    fn new(driver: Arc<dyn Driver>, settings: &Settings) -> Self {
+        Self { driver, cache_dir: settings.cache_dir.clone().map(Arc::new) }
+    }
+
+    /// Whether this is an AMD GPU, an NVIDIA GPU or the CPU.
+    pub fn kind(&self) -> DeviceKind {
+        self.driver.card().kind
+    }
+
+    /// The name of the card, for people.
+    pub fn name(&self) -> &str {
+        &self.driver.card().name
+    }
+
+    /// Lanes in a wave (a warp): 32 or 64.
+    pub fn wave_width(&self) -> u32 {
+        self.driver.card().wave_width
+    }
+
+    /// Compute units (multiprocessors); on the CPU, the cores that this process may use.
+    pub fn compute_units(&self) -> u32 {
+        self.driver.card().compute_units
+    }
+
+    /// Equal in two processes of one machine exactly if they use the same card. Zero on the CPU.
+    pub fn card_id(&self) -> [u8; 16] {
+        self.driver.card().id
+    }
+
+    /// Waits for the work of all streams, and reports a failure of any.
+    pub fn synchronize(&self) -> Result<()> {
+        self.driver.synchronize()
+    }
+
+    pub(crate) fn handle(&self, resource: Resource, raw: Raw) -> Handle {
+        Handle { device: self.clone(), resource, raw }
+    }
+
+    /// Refuses a handle that another device made, which this driver would misread.
+    pub(crate) fn check_owns(&self, what: &str, handle: &Handle) -> Result<()> {
+        let other = &handle.device;
+        if (self.kind(), self.card_id()) != (other.kind(), other.card_id()) {
+            bail!(BadArgument, "the {what} belongs to {other:?}, not {self:?}: use one device");
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", self.kind(), self.name())
+    }
+}

@@ -1,0 +1,132 @@
+//! Allocating, sharing and copying memory.
+
+use oxshmem_core::{Result, bail};
+
+use crate::Device;
+use crate::driver::{Handle, Op, Place, Resource};
+
+/// Memory that kernels can address, aligned to 256 bytes and not initialised. It is freed on drop,
+/// which on a GPU may wait for running kernels.
+#[derive(Debug)]
+pub struct Memory {
+    handle: Handle,
+    len: usize,
+}
+
+impl Memory {
+    /// The first byte. The host can load and store it only on the CPU device, or if it is pinned.
+    pub fn ptr(&self) -> *mut u8 {
+        self.handle.raw.cast()
+    }
+
+    /// The size in bytes.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether the size is zero.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// A handle with which another process of this machine can [`Device::import`] this memory.
+    pub fn export(&self) -> Result<[u8; 64]> {
+        if self.handle.resource != Resource::Memory(Place::Shareable) {
+            bail!(BadArgument, "this memory cannot be exported: get it from alloc_shareable");
+        }
+        // SAFETY: the allocation is live.
+        unsafe { self.handle.driver().export(self.handle.raw) }
+    }
+}
+
+/// Host memory that kernels can address until this is dropped.
+#[derive(Debug)]
+pub struct Pinned {
+    _registration: Handle,
+    on_device: Handle,
+}
+
+impl Pinned {
+    /// The address at which kernels see the first byte.
+    pub fn device_ptr(&self) -> *mut u8 {
+        self.on_device.raw.cast()
+    }
+}
+
+impl Device {
+    /// Allocates the device's own memory.
+    pub fn alloc(&self, bytes: usize) -> Result<Memory> {
+        self.alloc_in(Place::Device, bytes)
+    }
+
+    /// Allocates device memory that can be [exported](Memory::export), and in which a running
+    /// kernel sees what other processes write.
+    pub fn alloc_shareable(&self, bytes: usize) -> Result<Memory> {
+        self.alloc_in(Place::Shareable, bytes)
+    }
+
+    /// Allocates host memory that kernels and the host address through the same pointer.
+    pub fn alloc_pinned(&self, bytes: usize) -> Result<Memory> {
+        self.alloc_in(Place::Host, bytes)
+    }
+
+    fn alloc_in(&self, place: Place, len: usize) -> Result<Memory> {
+        let raw = self.driver.alloc(place, len.max(1))?;
+        Ok(Memory { handle: self.handle(Resource::Memory(place), raw), len })
+    }
+
+    /// Maps the first `bytes` of memory that another process has [exported](Memory::export).
+    /// The CPU device refuses.
+    pub fn import(&self, handle: &[u8; 64], bytes: usize) -> Result<Memory> {
+        let (raw, mapped) = self.driver.import(handle)?;
+        let handle = self.handle(Resource::Import, raw);
+        if bytes > mapped {
+            bail!(BadArgument, "{bytes} bytes cannot be imported: only {mapped} were exported");
+        }
+        Ok(Memory { handle, len: bytes })
+    }
+
+    /// Lets kernels address existing host memory.
+    ///
+    /// # Safety
+    ///
+    /// The `len` bytes at `ptr` stay mapped until the result is dropped.
+    pub unsafe fn pin(&self, ptr: *mut u8, len: usize) -> Result<Pinned> {
+        if ptr.is_null() || len == 0 {
+            bail!(BadArgument, "{len} bytes at {ptr:p} cannot be pinned: give at least one byte");
+        }
+        // SAFETY: the caller's promise.
+        let on_device = unsafe { self.driver.pin(ptr.cast(), len) }?;
+        Ok(Pinned {
+            _registration: self.handle(Resource::Registration, ptr.cast()),
+            on_device: self.handle(Resource::Borrowed, on_device),
+        })
+    }
+
+    /// Copies between any two of host and device memory, and is complete on return. It waits for no
+    /// stream's work, and may be called while a stream is capturing.
+    ///
+    /// # Safety
+    ///
+    /// `src` and `dst` are valid for `len` bytes and do not overlap.
+    pub unsafe fn copy(&self, dst: *mut u8, src: *const u8, len: usize) -> Result<()> {
+        if len == 0 {
+            return Ok(());
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.driver.transfer(Op::Copy { dst, src, len }) }
+    }
+
+    /// Sets `len` bytes to `byte`, with the ordering of [`copy`](Self::copy).
+    ///
+    /// # Safety
+    ///
+    /// `dst` is valid for `len` bytes, and kernels can address it.
+    pub unsafe fn fill(&self, dst: *mut u8, byte: u8, len: usize) -> Result<()> {
+        if len == 0 {
+            return Ok(());
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.driver.transfer(Op::Fill { dst, byte, len }) }
+    }
+}

@@ -1,0 +1,265 @@
+//! Streams, events and graphs.
+
+use std::ffi::c_void;
+use std::sync::Arc;
+use std::time::Duration;
+
+use oxshmem_core::{Result, bail};
+
+use crate::driver::{Handle, Op, Resource};
+use crate::launch::MAX_THREADS;
+use crate::{Args, Device, Grid, Kernel, Trampoline};
+
+/// A queue of work that the device does in order, while the host goes on. Work that is queued when
+/// the stream is dropped is still done.
+#[derive(Debug)]
+pub struct Stream(Handle);
+
+/// A point in a stream's work.
+#[derive(Debug)]
+pub struct Event(Handle);
+
+/// Captured work, which can be launched many times.
+#[derive(Debug)]
+pub struct Graph(Handle);
+
+/// A stream's own access to an aligned 64-bit word that kernels can address. No kernel runs for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum WordOp {
+    /// Stores a value. Whoever sees it, anywhere in the system, sees the stream's earlier work.
+    Write {
+        /// The word.
+        address: *mut u64,
+        /// What is stored.
+        value: u64,
+    },
+    /// Holds the stream until the word equals a value.
+    WaitEqual {
+        /// The word.
+        address: *mut u64,
+        /// What is awaited.
+        value: u64,
+    },
+    /// Holds the stream until the word has reached a value. Both must be below 2⁶³.
+    WaitAtLeast {
+        /// The word.
+        address: *mut u64,
+        /// The least that ends the wait.
+        value: u64,
+    },
+}
+
+// SAFETY: it only names an address; `Stream::word_ops`, which uses the address, is unsafe.
+unsafe impl Send for WordOp {}
+// SAFETY: as above.
+unsafe impl Sync for WordOp {}
+
+impl WordOp {
+    pub(crate) fn operands(self) -> (*mut u64, u64) {
+        let (Self::Write { address, value }
+        | Self::WaitEqual { address, value }
+        | Self::WaitAtLeast { address, value }) = self;
+        (address, value)
+    }
+}
+
+impl Device {
+    /// A new stream that is not ordered with stream 0.
+    pub fn create_stream(&self) -> Result<Stream> {
+        Ok(Stream(self.handle(Resource::Stream, self.driver.create_stream(false)?)))
+    }
+
+    /// A new stream whose work waits for earlier work on stream 0, and holds up later work there.
+    pub fn create_blocking_stream(&self) -> Result<Stream> {
+        Ok(Stream(self.handle(Resource::Stream, self.driver.create_stream(true)?)))
+    }
+
+    /// Stream 0, which is ordered with all blocking streams and cannot capture.
+    pub fn default_stream(&self) -> Stream {
+        Stream(self.handle(Resource::Borrowed, std::ptr::null_mut()))
+    }
+
+    /// Uses a `cudaStream_t`, a `hipStream_t` or the result of [`Stream::raw`], without owning it.
+    /// Null is stream 0.
+    ///
+    /// # Safety
+    ///
+    /// `raw` is a stream of this device, and outlives the result.
+    pub unsafe fn borrow_stream(&self, raw: *mut c_void) -> Stream {
+        Stream(self.handle(Resource::Borrowed, raw))
+    }
+
+    /// A new event, which counts as done until it is recorded.
+    pub fn create_event(&self) -> Result<Event> {
+        Ok(Event(self.handle(Resource::Event, self.driver.create_event()?)))
+    }
+}
+
+impl Stream {
+    /// # Safety
+    ///
+    /// The addresses in `op` are valid until it is done, and its handles are this device's.
+    unsafe fn enqueue(&self, op: Op) -> Result<()> {
+        // SAFETY: the stream is live, and the caller answers for `op`.
+        unsafe { self.0.driver().enqueue(self.0.raw, op) }
+    }
+
+    fn enqueue_handle(&self, what: &str, handle: &Handle, op: Op) -> Result<()> {
+        self.0.device.check_owns(what, handle)?;
+        // SAFETY: the op's one handle is live and this device's.
+        unsafe { self.enqueue(op) }
+    }
+
+    /// Queues a kernel. The number and sizes of the arguments are checked on the CPU, and on CUDA
+    /// from driver 12.4.
+    ///
+    /// # Safety
+    ///
+    /// `args` have the types of the kernel's parameters, and all that the kernel does with them is
+    /// sound at the time when it runs.
+    pub unsafe fn launch<A: Args>(&self, kernel: &Kernel, grid: Grid, args: A) -> Result<()> {
+        let kernel = &*kernel.0;
+        self.0.device.check_owns("kernel", &kernel.function)?;
+        grid.check(&kernel.name, kernel.max_threads, self.0.driver().card().max_shared_bytes)?;
+        kernel.check_args(A::SIZES)?;
+        let (module, function, args) = (kernel.module.raw(), kernel.function.raw, args.addresses());
+        let op = Op::Launch { module, function, grid, args: args.as_ref(), sizes: A::SIZES };
+        // SAFETY: the caller's promise, and the kernel is this device's.
+        unsafe { self.enqueue(op) }
+    }
+
+    /// Queues, on the CPU device, a kernel that was compiled into the program.
+    ///
+    /// # Safety
+    ///
+    /// Running the trampoline on its argument block is sound at the time when it runs.
+    #[doc(hidden)]
+    pub unsafe fn launch_trampoline(&self, trampoline: Trampoline, grid: Grid) -> Result<()> {
+        grid.check("a kernel", MAX_THREADS, self.0.driver().card().max_shared_bytes)?;
+        // SAFETY: the caller's promise.
+        unsafe { self.enqueue(Op::Trampoline(trampoline, grid)) }
+    }
+
+    /// Queues a copy between any two of host and device memory. On a GPU, a copy with host memory
+    /// that is not pinned may wait for the stream.
+    ///
+    /// # Safety
+    ///
+    /// `src` and `dst` do not overlap, and are valid for `len` bytes until the copy is done.
+    pub unsafe fn copy(&self, dst: *mut u8, src: *const u8, len: usize) -> Result<()> {
+        // SAFETY: the caller's promise.
+        if len == 0 { Ok(()) } else { unsafe { self.enqueue(Op::Copy { dst, src, len }) } }
+    }
+
+    /// Queues the setting of `len` bytes to `byte`.
+    ///
+    /// # Safety
+    ///
+    /// Kernels can address `len` bytes at `dst` until the fill is done.
+    pub unsafe fn fill(&self, dst: *mut u8, byte: u8, len: usize) -> Result<()> {
+        // SAFETY: the caller's promise.
+        if len == 0 { Ok(()) } else { unsafe { self.enqueue(Op::Fill { dst, byte, len }) } }
+    }
+
+    /// Queues writes of words and waits for words, which are done in the order given.
+    ///
+    /// # Safety
+    ///
+    /// Kernels can address each word until its operation is done.
+    pub unsafe fn word_ops(&self, ops: &[WordOp]) -> Result<()> {
+        let mut addresses = ops.iter().map(|op| op.operands().0);
+        if let Some(bad) = addresses.find(|address| address.is_null() || !address.is_aligned()) {
+            bail!(BadAddress, "a stream cannot use the word at {bad:p}: align it to 8 bytes");
+        }
+        // SAFETY: the caller's promise.
+        if ops.is_empty() { Ok(()) } else { unsafe { self.enqueue(Op::Words(ops)) } }
+    }
+
+    /// Queues a function, which runs on another host thread while the stream waits; in a graph, once
+    /// for each launch. It must not use the device.
+    pub fn call(&self, function: impl Fn() + Send + Sync + 'static) -> Result<()> {
+        // SAFETY: the op has no address or handle.
+        unsafe { self.enqueue(Op::Call(Arc::new(function))) }
+    }
+
+    /// Makes `event` stand for the work queued so far.
+    pub fn record(&self, event: &Event) -> Result<()> {
+        self.enqueue_handle("event", &event.0, Op::Record(event.0.raw))
+    }
+
+    /// Makes later work wait for what `event` stands for now. If that is captured work, this stream
+    /// joins the capture.
+    pub fn wait(&self, event: &Event) -> Result<()> {
+        self.enqueue_handle("event", &event.0, Op::Wait(event.0.raw))
+    }
+
+    /// Waits for the work queued so far, and reports its failure.
+    pub fn synchronize(&self) -> Result<()> {
+        // SAFETY: the stream is live.
+        unsafe { self.0.driver().stream_done(self.0.raw, true) }.map(drop)
+    }
+
+    /// Whether the work queued so far is done.
+    pub fn is_idle(&self) -> Result<bool> {
+        // SAFETY: the stream is live.
+        unsafe { self.0.driver().stream_done(self.0.raw, false) }
+    }
+
+    /// From now until [`end_capture`](Self::end_capture), work is recorded and not done.
+    pub fn begin_capture(&self) -> Result<()> {
+        if self.0.raw.is_null() {
+            bail!(BadArgument, "stream 0 cannot capture: create a stream");
+        }
+        // SAFETY: the stream is live.
+        unsafe { self.0.driver().begin_capture(self.0.raw) }
+    }
+
+    /// Whether work on this stream is being captured.
+    pub fn is_capturing(&self) -> Result<bool> {
+        // SAFETY: the stream is live.
+        unsafe { self.0.driver().is_capturing(self.0.raw) }
+    }
+
+    /// Ends the capture that this stream began. It must have waited for every stream that joined.
+    pub fn end_capture(&self) -> Result<Graph> {
+        // SAFETY: the stream is live.
+        let raw = unsafe { self.0.driver().end_capture(self.0.raw) }?;
+        Ok(Graph(self.0.device.handle(Resource::Graph, raw)))
+    }
+
+    /// The `cudaStream_t` or `hipStream_t`; on the CPU, a pointer for [`Device::borrow_stream`].
+    pub fn raw(&self) -> *mut c_void {
+        self.0.raw
+    }
+}
+
+impl Event {
+    /// Waits for the work that the event stands for.
+    pub fn synchronize(&self) -> Result<()> {
+        // SAFETY: the event is live.
+        unsafe { self.0.driver().event_done(self.0.raw, true) }.map(drop)
+    }
+
+    /// Whether the work that the event stands for is done.
+    pub fn is_done(&self) -> Result<bool> {
+        // SAFETY: the event is live.
+        unsafe { self.0.driver().event_done(self.0.raw, false) }
+    }
+
+    /// The device's time from `start` to this event, or zero if `start` came later. Both must have
+    /// been recorded and be done.
+    pub fn elapsed_since(&self, start: &Event) -> Result<Duration> {
+        self.0.device.check_owns("event", &start.0)?;
+        // SAFETY: both events are live and this device's.
+        unsafe { self.0.driver().elapsed(start.0.raw, self.0.raw) }
+    }
+}
+
+impl Graph {
+    /// Queues the captured work, after any earlier launch of this graph. What was promised of the
+    /// work's memory when it was captured must hold for each launch.
+    pub fn launch(&self, stream: &Stream) -> Result<()> {
+        stream.enqueue_handle("graph", &self.0, Op::Graph(self.0.raw))
+    }
+}

@@ -1,0 +1,97 @@
+//! Devices and their memory.
+
+use oxshmem_core::ErrorKind::{BadArgument, OutOfMemory, Unavailable};
+use oxshmem_core::settings::DeviceKind;
+use oxshmem_device::{Device, Grid, WordOp, probe};
+use rstest::rstest;
+
+use crate::{Rig, Words, assert_passed, assert_refused, launch, rerun, rig, settings};
+
+#[test]
+fn a_kind_opens_exactly_if_the_probe_finds_it() {
+    for (kind, cards) in probe(&settings()) {
+        let mut settings = settings();
+        settings.device = Some(kind);
+        match (cards, Device::open(&settings, 5)) {
+            (Ok(cards), Ok(device)) => assert!(cards.iter().any(|name| name == device.name())),
+            (Err(why), opened) => assert_refused(opened, Unavailable, &why.to_string()),
+            (Ok(_), Err(why)) => panic!("{kind} is found but does not open: {why}"),
+        }
+    }
+}
+
+#[rstest]
+fn allocations_are_aligned_and_a_huge_one_is_refused(rig: Rig) {
+    for alloc in [Device::alloc, Device::alloc_shareable, Device::alloc_pinned] {
+        for bytes in [0, 1, 1000] {
+            let memory = alloc(&rig.device, bytes).unwrap();
+            assert_eq!((memory.ptr().addr() % 256, memory.len()), (0, bytes));
+        }
+    }
+    assert_refused(rig.device.alloc(1 << 55), OutOfMemory, &(1u64 << 55).to_string());
+    assert_refused(rig.zeros(1).1.export(), BadArgument, "alloc_shareable");
+}
+
+#[rstest]
+fn kernels_address_pinned_memory(rig: Rig) {
+    let (allocated, mut own) = (rig.device.alloc_pinned(8).unwrap(), vec![30u64; 1024]);
+    let (kernel, word) = (rig.kernel("add_id"), allocated.ptr().cast::<u64>());
+    // SAFETY: both buffers outlive the synchronisation, and the host leaves them alone until then.
+    unsafe {
+        let pinned = rig.device.pin(own.as_mut_ptr().cast(), 8192).unwrap();
+        word.write(40);
+        rig.stream.launch(&kernel, Grid::new(1, 1), (word, 2u64)).unwrap();
+        rig.stream.launch(&kernel, Grid::new(1, 1), (pinned.device_ptr(), 2u64)).unwrap();
+        rig.stream.synchronize().unwrap();
+        assert_eq!((word.read(), own[0]), (42, 32));
+    }
+}
+
+#[rstest]
+fn any_thread_can_use_the_device(rig: Rig) {
+    let (kernel, out, stream) = (rig.kernel("add_id"), rig.zeros(1), &rig.stream);
+    let work = move || {
+        launch(stream, &kernel, Grid::new(1, 1), &out, 3).unwrap();
+        stream.synchronize().unwrap();
+        out.read()
+    };
+    assert_eq!(std::thread::scope(|scope| scope.spawn(work).join().unwrap()), [3]);
+}
+
+/// Two processes replay graphs that pass a turn back and forth, adding to one word in turn.
+#[rstest]
+fn exported_memory_is_shared_by_a_gpu_and_refused_by_the_cpu(rig: Rig) {
+    const HANDLE: &str = "OXSHMEM_TEST_HANDLE";
+    let (device, mut child) = (&rig.device, None);
+    let words = if let Ok(handle) = std::env::var(HANDLE) {
+        let handle: Vec<u8> = handle.split(' ').map(|byte| byte.parse().unwrap()).collect();
+        let handle = handle.try_into().unwrap();
+        assert_refused(device.import(&handle, 1 << 40), BadArgument, "were exported");
+        Words(device.clone(), device.import(&handle, 16).unwrap())
+    } else {
+        let words = Words::zeroed(device, device.alloc_shareable(16).unwrap());
+        if device.kind() == DeviceKind::Cpu {
+            assert_refused(words.1.export(), Unavailable, "no IPC handles");
+            return assert_refused(device.import(&[0; 64], 16), Unavailable, "no IPC handles");
+        }
+        let handle = words.1.export().unwrap().map(|byte| byte.to_string()).join(" ");
+        child = Some(rerun("exported_memory_is_shared").env(HANDLE, handle).spawn().unwrap());
+        words
+    };
+
+    let (kernel, address, me) = (rig.kernel("add_id"), words.at(1), u64::from(child.is_some()));
+    rig.stream.begin_capture().unwrap();
+    // SAFETY: the words outlive the synchronisation.
+    unsafe {
+        rig.stream.word_ops(&[WordOp::WaitEqual { address, value: me }]).unwrap();
+        launch(&rig.stream, &kernel, Grid::new(1, 1), &words, 1 + 999 * me).unwrap();
+        rig.stream.word_ops(&[WordOp::Write { address, value: 1 - me }]).unwrap();
+    }
+    let graph = rig.stream.end_capture().unwrap();
+    (0..100).for_each(|_| graph.launch(&rig.stream).unwrap());
+    let exporter = child.map(assert_passed).is_some();
+    rig.stream.synchronize().unwrap();
+    if exporter {
+        assert_eq!(words.read(), [100_100, 0]);
+    }
+}

@@ -1,0 +1,72 @@
+// Fences and atomic functions on the CPU device. All have system scope.
+#pragma once
+
+#include <oxshmem/cpu/lanes.hpp>
+
+// The lanes of a workgroup share a thread.
+inline void __threadfence_block() { __atomic_signal_fence(__ATOMIC_SEQ_CST); }
+inline void __threadfence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
+inline void __threadfence_system() { __threadfence(); }
+
+namespace oxshmem::cpu {
+
+// Keeps an operand out of deduction, so that it converts to the type of the word.
+template <class T>
+struct Exactly {
+  using Type = T;
+};
+
+inline thread_local unsigned idle_updates = 0;
+
+// Replaces *word by change(*word), and gives the old value. An update that changes nothing may be
+// a poll, so now and then it lets other lanes run. It may as well be work, so it never sleeps.
+template <class T, class Change>
+T update(T* word, Change change) {
+  constexpr unsigned idle_updates_per_turn = 32;
+  T old, next;
+  __atomic_load(word, &old, __ATOMIC_RELAXED);
+  do {
+    next = static_cast<T>(change(old));
+  } while (!__atomic_compare_exchange(word, &old, &next, true, __ATOMIC_ACQ_REL, __ATOMIC_RELAXED));
+  progress();
+  const bool idle = __builtin_memcmp(&old, &next, sizeof(T)) == 0;
+  if (idle && ++idle_updates % idle_updates_per_turn == 0) relax();
+  return old;
+}
+
+}  // namespace oxshmem::cpu
+
+#define OXSHMEM_ATOMIC_AT(name, result)                                         \
+  template <class T>                                                            \
+  T name(T* word, typename oxshmem::cpu::Exactly<T>::Type value) {              \
+    return oxshmem::cpu::update(word, [=]([[maybe_unused]] T old) { return result; }); \
+  }
+#define OXSHMEM_ATOMIC(name, result)       \
+  OXSHMEM_ATOMIC_AT(name, result)          \
+  OXSHMEM_ATOMIC_AT(name##_block, result)  \
+  OXSHMEM_ATOMIC_AT(name##_system, result)
+OXSHMEM_ATOMIC(atomicAdd, old + value)
+OXSHMEM_ATOMIC(atomicSub, old - value)
+OXSHMEM_ATOMIC(atomicExch, value)
+OXSHMEM_ATOMIC(atomicMin, value < old ? value : old)
+OXSHMEM_ATOMIC(atomicMax, value > old ? value : old)
+OXSHMEM_ATOMIC(atomicAnd, old & value)
+OXSHMEM_ATOMIC(atomicOr, old | value)
+OXSHMEM_ATOMIC(atomicXor, old ^ value)
+OXSHMEM_ATOMIC(atomicInc, old >= value ? 0 : old + 1)
+OXSHMEM_ATOMIC(atomicDec, old == 0 || old > value ? value : old - 1)
+#undef OXSHMEM_ATOMIC
+#undef OXSHMEM_ATOMIC_AT
+
+#define OXSHMEM_COMPARE_AND_SWAP(name)                                     \
+  template <class T>                                                       \
+  T name(T* word, typename oxshmem::cpu::Exactly<T>::Type expected,        \
+         typename oxshmem::cpu::Exactly<T>::Type value) {                  \
+    return oxshmem::cpu::update(word, [=](T old) {                         \
+      return __builtin_memcmp(&old, &expected, sizeof(T)) == 0 ? value : old; \
+    });                                                                    \
+  }
+OXSHMEM_COMPARE_AND_SWAP(atomicCAS)
+OXSHMEM_COMPARE_AND_SWAP(atomicCAS_block)
+OXSHMEM_COMPARE_AND_SWAP(atomicCAS_system)
+#undef OXSHMEM_COMPARE_AND_SWAP
