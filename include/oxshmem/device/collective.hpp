@@ -1,0 +1,134 @@
+// The kernels' collectives that move data and combine nothing.
+//
+// Each opens with a sync, so a member's buffers are touched only once it has called, and closes
+// with one, after which its buffers are its own again. With the invalid team each does nothing.
+#pragma once
+
+#include <oxshmem/device/sync.hpp>
+
+namespace oxshmem::device {
+
+OXSHMEM_DEVICE const char* advance(const void* address, size_t bytes) {
+  return static_cast<const char*>(address) + bytes;
+}
+
+OXSHMEM_DEVICE void require_apart(const char* call, const void* dest, size_t dest_bytes,
+                                  const void* source, size_t source_bytes) {
+  const uintptr_t to = uintptr_t(dest), from = uintptr_t(source);
+  require(to >= from + source_bytes || from >= to + dest_bytes, call,
+          "the source overlaps the destination, at a distance of", (long long)(from - to),
+          " bytes: use two buffers");
+}
+
+OXSHMEM_DEVICE void require_root(const char* call, const Team& team, int root) {
+  require(unsigned(root) < unsigned(team.shape.size), call, "there is no root PE", root,
+          ": give a number below the team's n_pes");
+}
+
+// Completes this PE's transfers, and waits until all members have completed theirs.
+OXSHMEM_DEVICE void finish(Scope scope, const Team& team) { sync(scope, team, COLLECTIVE_CONTEXT); }
+
+// Puts the block at `source + rank * step` at `dest` on each rank, starting with the next one.
+OXSHMEM_DEVICE void put_to_all(Scope scope, const Team& team, const void* dest, const void* source,
+                               size_t bytes, size_t step) {
+  for (int steps = 1; steps <= team.shape.size; ++steps) {
+    const int rank = team.after(steps);
+    const char* const block = advance(source, rank * step);
+    if (rank == team.shape.rank && block == dest) continue;
+    transport::put(scope, team.on(rank, dest), block, bytes, Completion::NonBlocking);
+  }
+}
+
+OXSHMEM_DEVICE void broadcast(const char* call, Scope scope, const void* handle, void* dest,
+                              const void* source, size_t bytes, int root) {
+  if (!handle) return;
+  const Team team = team_of(call, handle);
+  require_root(call, team, root);
+  require_symmetric(call, source, bytes);
+  tally(scope, Activity::Collective, bytes);
+  sync(scope, team);
+  if (team.shape.rank != root || dest != source) {
+    transport::get(scope, dest, team.on(root, source), bytes, Completion::Blocking);
+  }
+  sync(scope, team);
+}
+
+// Fills block `rank` of every member's `dest`: with the one block of `source`, or if `each` is set,
+// with that member's own block of it.
+OXSHMEM_DEVICE void distribute(const char* call, Scope scope, const void* handle, void* dest,
+                               const void* source, size_t bytes, bool each) {
+  if (!handle) return;
+  const Team team = team_of(call, handle);
+  const size_t all = times(bytes, team.shape.size), sent = each ? all : bytes;
+  require_symmetric(call, dest, all);
+  const char* const own_block = advance(dest, team.shape.rank * bytes);
+  if (sent != bytes || source != own_block) require_apart(call, dest, all, source, sent);
+  tally(scope, Activity::Collective, sent);
+  sync(scope, team);
+  put_to_all(scope, team, own_block, source, bytes, each ? bytes : 0);
+  finish(scope, team);
+}
+
+// Joins the members' sources, of any lengths, in rank order.
+OXSHMEM_DEVICE void collect(const char* call, Scope scope, const void* handle, void* dest,
+                            const void* source, size_t bytes) {
+  if (!handle) return;
+  const Team team = team_of(call, handle);
+  tally(scope, Activity::Collective, bytes);
+  uint64_t* const shown = team.area->scratch;
+  if (leads(scope)) shim::write<uint64_t>(shown, bytes);
+  sync(scope, team);
+  uint64_t before = 0;
+  for (int rank = 0; leads(scope) && rank < team.shape.rank; ++rank) {
+    before += transport::get_word(team.on(rank, shown), 8);
+  }
+  const char* const own_block = advance(dest, from_leader(scope, before));
+  require_symmetric(call, own_block, bytes);
+  put_to_all(scope, team, own_block, source, bytes, 0);
+  finish(scope, team);
+}
+
+// Where one side of an uneven all-to-all keeps each rank's block, in elements.
+struct Blocks {
+  const void* base;
+  const size_t* counts;
+  const size_t* starts;
+};
+
+// Only a receiver knows where a block goes, so it shows that to its senders, a window at a time.
+OXSHMEM_DEVICE void all_to_all_uneven(const char* call, Scope scope, const void* handle, Blocks dest,
+                                      Blocks source, size_t element) {
+  if (!handle) return;
+  const Team team = team_of(call, handle);
+  tally(scope, Activity::Collective);
+  constexpr int window = SCRATCH_WORDS / 2;
+  const int size = team.shape.size;
+  uint64_t* const shown = team.area->scratch;
+  meet(scope);
+  for (int first = 0; first < size; first += window) {
+    const int peers = size - first < window ? size - first : window;
+    for (int i = int(lanes(scope).rank); i < peers; i += int(lanes(scope).size)) {
+      const int sender = team.after(size - (first + i));
+      shim::write<uint64_t>(shown + 2 * i, dest.starts[sender]);
+      shim::write<uint64_t>(shown + 2 * i + 1, dest.counts[sender]);
+    }
+    sync(scope, team);
+    for (int i = 0; i < peers; ++i) {
+      const int rank = team.after(first + i);
+      const size_t count = source.counts[rank], bytes = times(count, element);
+      uint64_t start = 0;
+      if (leads(scope)) {
+        start = transport::get_word(team.on(rank, shown + 2 * i), 8);
+        require(count <= transport::get_word(team.on(rank, shown + 2 * i + 1), 8), call,
+                "source_nelems is more than the dest_nelems of PE", rank, ": make the counts agree");
+      }
+      const char* const to = advance(dest.base, from_leader(scope, start) * element);
+      require_symmetric(call, to, bytes);
+      transport::put(scope, team.on(rank, to), advance(source.base, source.starts[rank] * element),
+                     bytes, Completion::NonBlocking);
+    }
+    finish(scope, team);
+  }
+}
+
+}  // namespace oxshmem::device

@@ -1,0 +1,81 @@
+// The threads that make a call together: one, a wave, or a workgroup of any shape.
+#pragma once
+
+#include <oxshmem/platform.hpp>
+
+namespace oxshmem::device {
+
+// A thread's place among those that share some work.
+struct Lanes {
+  unsigned rank;
+  unsigned size;
+};
+
+OXSHMEM_DEVICE unsigned wave_width() {
+#if defined(OXSHMEM_CUDA)
+  return 32;
+#elif defined(OXSHMEM_HIP)
+  return __builtin_amdgcn_wavefrontsize();
+#else
+  return unsigned(warpSize);
+#endif
+}
+
+OXSHMEM_DEVICE Lanes lanes(Scope scope) {
+  if (scope == Scope::Thread) return {0, 1};
+  const unsigned thread = threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
+  const unsigned threads = blockDim.x * blockDim.y * blockDim.z;
+  if (scope == Scope::Workgroup) return {thread, threads};
+  // The last wave of a workgroup may be partial.
+  const unsigned lane = thread % wave_width();
+  const unsigned from_here = threads - (thread - lane);
+  return {lane, from_here < wave_width() ? from_here : wave_width()};
+}
+
+// The thread that acts for the group where one is enough.
+OXSHMEM_DEVICE bool leads(Scope scope) { return lanes(scope).rank == 0; }
+
+#if defined(OXSHMEM_CUDA)
+OXSHMEM_DEVICE unsigned wave_mask() { return 0xffffffffu >> (32 - lanes(Scope::Wave).size); }
+#endif
+
+// Waits for the group. Each thread's earlier accesses then count as every other's, so one thread's
+// fence or signal covers them all.
+OXSHMEM_DEVICE void meet(Scope scope) {
+  if (scope == Scope::Workgroup) {
+    __syncthreads();
+  } else if (scope == Scope::Wave) {
+#if defined(OXSHMEM_CUDA)
+    __syncwarp(wave_mask());
+#elif defined(OXSHMEM_HIP)
+    __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
+    __builtin_amdgcn_wave_barrier();
+    __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");
+#else
+    __syncwarp();
+#endif
+  }
+}
+
+// Meets, and gives every thread the leader's value.
+OXSHMEM_DEVICE uint64_t from_leader(Scope scope, uint64_t value) {
+  if (scope == Scope::Workgroup) {
+    __shared__ uint64_t shown;
+    if (leads(scope)) shown = value;
+    meet(scope);
+    value = shown;
+  } else if (scope == Scope::Wave) {
+#if defined(OXSHMEM_CUDA)
+    value = __shfl_sync(wave_mask(), value, 0);
+#elif defined(OXSHMEM_HIP)
+    value = uint64_t(uint32_t(__builtin_amdgcn_readfirstlane(int(value >> 32)))) << 32 |
+            uint32_t(__builtin_amdgcn_readfirstlane(int(value)));
+#else
+    value = __shfl(value, 0);
+#endif
+  }
+  meet(scope);
+  return value;
+}
+
+}  // namespace oxshmem::device

@@ -1,0 +1,104 @@
+// Puts, gets, atomics and signals in kernels: check the PE and the range, then use the transport.
+#pragma once
+
+#include <oxshmem/device/transport.hpp>
+
+namespace oxshmem::device {
+
+OXSHMEM_DEVICE unsigned n_pes(ContextHandle context) {
+  return context.size == ~0u ? unsigned(state().n_pes) : context.size;
+}
+
+OXSHMEM_DEVICE int world_pe(const char* call, ContextHandle context, int rank) {
+  require(unsigned(rank) < n_pes(context), call, "there is no PE", rank,
+          context.id == INVALID_CONTEXT ? " in the invalid context: check that its creation succeeded"
+                                        : ": give a number below the context's n_pes");
+  return context.start + rank * context.stride;
+}
+
+OXSHMEM_DEVICE transport::Remote locate(const char* call, ContextHandle context, const void* address,
+                                        size_t bytes, int rank) {
+  const int pe = world_pe(call, context, rank);
+  require_symmetric(call, address, bytes);
+  return {context.id, pe, address};
+}
+
+// The address at which a kernel loads and stores `pe`'s copy of `address`, or null.
+OXSHMEM_DEVICE void* peer_pointer(const void* address, int pe) {
+  const bool known = unsigned(pe) < unsigned(state().n_pes) && heap_offset(address) < state().heap_bytes;
+  if (!known || transport::distance(pe) == UNMAPPED) return nullptr;
+  return transport::mapped({DEFAULT_CONTEXT, pe, address});
+}
+
+// A group meets first, so that the source may be what its threads have just written, and last, so
+// that any one of them may fence, signal or reuse the buffer.
+OXSHMEM_DEVICE void put(const char* call, Scope scope, ContextHandle context, void* dest,
+                        const void* source, size_t bytes, int rank, Completion completion) {
+  const transport::Remote to = locate(call, context, dest, bytes, rank);
+  tally(scope, Activity::Put, bytes);
+  meet(scope);
+  transport::put(scope, to, source, bytes, completion);
+  meet(scope);
+}
+
+OXSHMEM_DEVICE void get(const char* call, Scope scope, ContextHandle context, void* dest,
+                        const void* source, size_t bytes, int rank, Completion completion) {
+  const transport::Remote from = locate(call, context, source, bytes, rank);
+  tally(scope, Activity::Get, bytes);
+  meet(scope);
+  transport::get(scope, dest, from, bytes, completion);
+  meet(scope);
+}
+
+OXSHMEM_DEVICE void put_word(const char* call, ContextHandle context, void* dest, size_t width,
+                             uint64_t value, int rank) {
+  tally(Scope::Thread, Activity::Put, width);
+  transport::put_word(locate(call, context, dest, width, rank), width, value);
+}
+
+OXSHMEM_DEVICE uint64_t get_word(const char* call, ContextHandle context, const void* source,
+                                 size_t width, int rank) {
+  tally(Scope::Thread, Activity::Get, width);
+  return transport::get_word(locate(call, context, source, width, rank), width);
+}
+
+OXSHMEM_DEVICE uint64_t fetch_atomic(const char* call, ContextHandle context, const void* word,
+                                     size_t width, AtomicOp op, uint64_t operand, uint64_t expected,
+                                     int rank) {
+  tally(Scope::Thread, Activity::Atomic, width);
+  const transport::Remote at = locate(call, context, word, width, rank);
+  return transport::fetch_atomic(at, width, op, operand, expected);
+}
+
+OXSHMEM_DEVICE void post_atomic(const char* call, ContextHandle context, void* word, size_t width,
+                                AtomicOp op, uint64_t operand, int rank) {
+  tally(Scope::Thread, Activity::Atomic, width);
+  transport::post_atomic(locate(call, context, word, width, rank), width, op, operand);
+}
+
+OXSHMEM_DEVICE void put_signal(const char* call, Scope scope, ContextHandle context, void* dest,
+                               const void* source, size_t bytes, uint64_t* signal, uint64_t value,
+                               int signal_op, int rank, Completion completion) {
+  const transport::Remote to = locate(call, context, dest, bytes, rank);
+  require_symmetric(call, signal, 8);
+  require(unsigned(signal_op) <= unsigned(SignalOp::Add), call, "there is no signal operator",
+          signal_op, ": give ROCSHMEM_SIGNAL_SET or ROCSHMEM_SIGNAL_ADD");
+  const AtomicOp op = SignalOp(signal_op) == SignalOp::Set ? AtomicOp::Swap : AtomicOp::Add;
+  tally(scope, Activity::Signal, bytes);
+  meet(scope);
+  transport::put_signal(scope, to, source, bytes, signal, op, value, completion);
+  meet(scope);
+}
+
+// `rank` names one target, or is null for all.
+OXSHMEM_DEVICE void fence(const char* call, ContextHandle context, const int* rank) {
+  tally(Scope::Thread, Activity::Fence);
+  transport::fence(context.id, rank ? world_pe(call, context, *rank) : transport::ALL_PES);
+}
+
+OXSHMEM_DEVICE void quiet(const char* call, ContextHandle context, const int* rank) {
+  tally(Scope::Thread, Activity::Quiet);
+  transport::quiet(context.id, rank ? world_pe(call, context, *rank) : transport::ALL_PES);
+}
+
+}  // namespace oxshmem::device

@@ -1,0 +1,73 @@
+// Teams and the context pool, as kernels see them.
+#pragma once
+
+#include <oxshmem/device/rma.hpp>
+
+namespace oxshmem::device {
+
+// A team that this PE is in.
+struct Team {
+  TeamArea* area;
+  TeamShape shape;
+
+  // The rank `steps` after this PE's, going round. `steps` is at most the size.
+  OXSHMEM_DEVICE int after(int steps) const {
+    const int rank = shape.rank + steps;
+    return rank < shape.size ? rank : rank - shape.size;
+  }
+
+  // `rank`'s copy of a place, reached through the collectives' context.
+  OXSHMEM_DEVICE transport::Remote on(int rank, const void* own) const {
+    return {COLLECTIVE_CONTEXT, shape.start + rank * shape.stride, own};
+  }
+};
+
+// `handle` is not null. WORLD costs no load from global memory.
+OXSHMEM_DEVICE Team team_of(const char* call, const void* handle) {
+  const uint32_t slot = uint32_t(uintptr_t(handle) % (1u << TEAM_SLOT_BITS)) - 1;
+  require(slot < state().team_slots, call, "the team handle", (long long)uintptr_t(handle),
+          " names no team: pass one that a split gave");
+  TeamArea* const area = state().teams + slot;
+  if (slot == WORLD_SLOT) return {area, {0, 1, state().n_pes, state().my_pe}};
+  return {area, area->shape};
+}
+
+OXSHMEM_DEVICE TeamShape shape_of(const char* call, const void* handle) {
+  return handle ? team_of(call, handle).shape : TeamShape{0, 1, -1, -1};
+}
+
+// Called by a whole workgroup. It gives an id of the pool, or INVALID_CONTEXT if all are taken.
+OXSHMEM_DEVICE uint32_t take_context(const char* call) {
+  require_init(call);
+  uint32_t id = INVALID_CONTEXT;
+  if (leads(Scope::Workgroup)) {
+    // Workgroups start their search apart, so each usually gets the first that it tries.
+    const unsigned home = blockIdx.x + gridDim.x * (blockIdx.y + gridDim.y * blockIdx.z);
+    for (unsigned tried = 0; tried < state().contexts && id == INVALID_CONTEXT; ++tried) {
+      const unsigned index = (home + tried) % state().contexts;
+      // Pairs with the quiet in `release_context`.
+      if (shim::update<shim::Order::Acquire>(state().context_taken + index, 4, AtomicOp::Swap, 1) == 0) {
+        id = state().first_pooled_context + index;
+      }
+    }
+    // The caller may retry until another workgroup releases one.
+    if (id == INVALID_CONTEXT) shim::relax();
+  }
+  return uint32_t(from_leader(Scope::Workgroup, id));
+}
+
+// Called by a whole workgroup. It completes the context's operations. Any id from outside the
+// pool, such as the default or the invalid one, is not released.
+OXSHMEM_DEVICE void release_context(uint32_t id) {
+  meet(Scope::Workgroup);
+  if (leads(Scope::Workgroup) && id != INVALID_CONTEXT) {
+    transport::quiet(id, transport::ALL_PES);
+    const uint32_t index = id - state().first_pooled_context;
+    if (index < state().contexts) {
+      shim::store<shim::Order::Relaxed>(state().context_taken + index, 4, 0);
+    }
+  }
+  meet(Scope::Workgroup);
+}
+
+}  // namespace oxshmem::device

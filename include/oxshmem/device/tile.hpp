@@ -1,0 +1,122 @@
+// Moves rectangular parts of strided tensors.
+//
+// A tensor type has `element_type`, `ndim`, `data_handle()` and `stride(i)` in elements. A tuple
+// has `get(i)`. The region runs from `start` up to `boundary`, on both sides.
+#pragma once
+
+#include <oxshmem/device/collective.hpp>
+
+namespace oxshmem::device {
+
+template <int dimensions>
+struct Tile {
+  char* dest;
+  const char* source;
+  size_t extent[dimensions];
+  ptrdiff_t dest_stride[dimensions], source_stride[dimensions];  // In bytes.
+  size_t element;
+};
+
+template <class Dest, class Source, class Tuple>
+OXSHMEM_DEVICE Tile<Dest::ndim> tile_of(Dest dest, Source source, Tuple start, Tuple boundary) {
+  constexpr ptrdiff_t element = sizeof(typename Dest::element_type);
+  static_assert(int(Dest::ndim) == int(Source::ndim), "both tensors need the same rank");
+  static_assert(element == sizeof(typename Source::element_type), "both need the same element size");
+  Tile<Dest::ndim> tile{};
+  tile.dest = reinterpret_cast<char*>(dest.data_handle());
+  tile.source = reinterpret_cast<const char*>(source.data_handle());
+  tile.element = element;
+  for (int i = 0; i < int(Dest::ndim); ++i) {
+    const ptrdiff_t first = ptrdiff_t(start.get(i)), end = ptrdiff_t(boundary.get(i));
+    tile.extent[i] = end > first ? size_t(end - first) : 0;
+    tile.dest_stride[i] = ptrdiff_t(dest.stride(i)) * element;
+    tile.source_stride[i] = ptrdiff_t(source.stride(i)) * element;
+    tile.dest += first * tile.dest_stride[i];
+    tile.source += first * tile.source_stride[i];
+  }
+  return tile;
+}
+
+enum class Direction { Put, Get };
+
+// This thread's part of moving a tile to or from `pe`, as the longest runs that both sides allow.
+template <int dimensions>
+OXSHMEM_DEVICE void move_tile(const char* call, Scope scope, Direction direction, uint32_t context,
+                              int pe, Tile<dimensions> tile) {
+  size_t run = tile.element;
+  for (int pass = 0; pass < dimensions; ++pass) {
+    for (int i = 0; i < dimensions; ++i) {
+      if (tile.extent[i] > 1 && tile.dest_stride[i] == ptrdiff_t(run) &&
+          tile.source_stride[i] == ptrdiff_t(run)) {
+        run *= tile.extent[i];
+        tile.extent[i] = 1;
+      }
+    }
+  }
+  size_t runs = 1;
+  for (int i = 0; i < dimensions; ++i) runs *= tile.extent[i];
+
+  // The group shares each long run, and deals out short ones.
+  constexpr size_t long_run = 32 * sizeof(Vector);
+  const bool shared = run >= long_run;
+  const Lanes dealt = lanes(shared ? Scope::Thread : scope);
+  for (size_t index = dealt.rank; index < runs; index += dealt.size) {
+    char* dest = tile.dest;
+    const char* source = tile.source;
+    size_t rest = index;
+    for (int i = dimensions - 1; i >= 0; rest /= tile.extent[i--]) {
+      dest += ptrdiff_t(rest % tile.extent[i]) * tile.dest_stride[i];
+      source += ptrdiff_t(rest % tile.extent[i]) * tile.source_stride[i];
+    }
+    const Scope movers = shared ? scope : Scope::Thread;
+    const transport::Remote there{context, pe, direction == Direction::Put ? dest : source};
+    require_symmetric(call, there.own, run);
+    if (direction == Direction::Put) {
+      transport::put(movers, there, source, run, Completion::Blocking);
+    } else {
+      transport::get(movers, dest, there, run, Completion::Blocking);
+    }
+  }
+}
+
+template <int dimensions>
+OXSHMEM_DEVICE void tile_transfer(const char* call, Scope scope, Direction direction,
+                                  ContextHandle context, Tile<dimensions> tile, int rank) {
+  const int pe = world_pe(call, context, rank);
+  tally(scope, direction == Direction::Put ? Activity::Put : Activity::Get);
+  meet(scope);
+  move_tile(call, scope, direction, context.id, pe, tile);
+  meet(scope);
+}
+
+// Stacks the members' tiles along dimension 0, in rank order.
+template <int dimensions>
+OXSHMEM_DEVICE void tile_all_gather(const char* call, Scope scope, const void* handle,
+                                    Tile<dimensions> tile) {
+  if (!handle) return;
+  const Team team = team_of(call, handle);
+  tally(scope, Activity::Collective);
+  tile.dest += team.shape.rank * ptrdiff_t(tile.extent[0]) * tile.dest_stride[0];
+  sync(scope, team);
+  for (int steps = 1; steps <= team.shape.size; ++steps) {
+    const int pe = team.on(team.after(steps), nullptr).pe;
+    move_tile(call, scope, Direction::Put, COLLECTIVE_CONTEXT, pe, tile);
+  }
+  finish(scope, team);
+}
+
+template <int dimensions>
+OXSHMEM_DEVICE void tile_broadcast(const char* call, Scope scope, const void* handle,
+                                   Tile<dimensions> tile, int root) {
+  if (!handle) return;
+  const Team team = team_of(call, handle);
+  require_root(call, team, root);
+  tally(scope, Activity::Collective);
+  sync(scope, team);
+  if (team.shape.rank != root || tile.dest != tile.source) {
+    move_tile(call, scope, Direction::Get, COLLECTIVE_CONTEXT, team.on(root, nullptr).pe, tile);
+  }
+  sync(scope, team);
+}
+
+}  // namespace oxshmem::device

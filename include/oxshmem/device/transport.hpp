@@ -1,0 +1,141 @@
+// How a kernel's operations reach a PE. This is the kernel's side of the `Transport` trait, with
+// the same ordering contract: nothing here checks an argument, and nothing above knows the route.
+#pragma once
+
+#include <oxshmem/device/copy.hpp>
+#include <oxshmem/device/state.hpp>
+
+namespace oxshmem::device::transport {
+
+using shim::Order;
+
+// A place on some PE, named by this PE's own address of it.
+struct Remote {
+  uint32_t context;
+  int pe;
+  const void* own;
+};
+
+// Stands for every target in a fence or quiet.
+constexpr int ALL_PES = -1;
+
+OXSHMEM_DEVICE int64_t distance(int pe) {
+  return __builtin_expect(unsigned(pe) < INLINE_PES, 1) ? state().inline_distances[pe]
+                                                        : state().distances[pe];
+}
+
+// The address of a place whose PE is mapped.
+OXSHMEM_DEVICE void* mapped(Remote at) {
+#if defined(OXSHMEM_CPU)
+  return reinterpret_cast<void*>(uintptr_t(at.own) + distance(at.pe));
+#else
+  // Built from the heap's base, so the compiler takes it for neither the caller's object nor
+  // shared or local memory.
+  return state().heap + (heap_offset(at.own) + distance(at.pe));
+#endif
+}
+
+OXSHMEM_DEVICE bool is_one_word(const void* dest, const void* source, size_t bytes) {
+  return bytes - 1 < 8 && ((bytes | uintptr_t(dest) | uintptr_t(source)) & (bytes - 1)) == 0;
+}
+
+OXSHMEM_DEVICE uint64_t read_word(const void* at, size_t width) {
+  shim::compiler_barrier();
+  switch (width) {
+    case 1: return shim::read(static_cast<const uint8_t*>(at));
+    case 2: return shim::read(static_cast<const uint16_t*>(at));
+    case 4: return shim::read(static_cast<const uint32_t*>(at));
+    default: return shim::read(static_cast<const uint64_t*>(at));
+  }
+}
+
+OXSHMEM_DEVICE void write_word(void* at, size_t width, uint64_t value) {
+  switch (width) {
+    case 1: shim::write(static_cast<uint8_t*>(at), uint8_t(value)); break;
+    case 2: shim::write(static_cast<uint16_t*>(at), uint16_t(value)); break;
+    case 4: shim::write(static_cast<uint32_t*>(at), uint32_t(value)); break;
+    default: shim::write(static_cast<uint64_t*>(at), value); break;
+  }
+  shim::compiler_barrier();
+}
+
+// One word is an atomic access, because the target may be waiting on it.
+OXSHMEM_DEVICE void put_word(Remote to, size_t width, uint64_t value) {
+  shim::store<Order::Relaxed>(mapped(to), width, value);
+}
+
+// Acquires, as every fetch does: it pairs with the fence before the update that it sees.
+OXSHMEM_DEVICE uint64_t get_word(Remote from, size_t width) {
+  shim::may_be_polling(from.own);
+  return shim::load<Order::Acquire>(mapped(from), width);
+}
+
+// This thread's part of the group's put. The caller meets the group before and after.
+OXSHMEM_DEVICE void put(Scope scope, Remote to, const void* source, size_t bytes, Completion) {
+  if (!is_one_word(to.own, source, bytes)) {
+    copy(scope, mapped(to), source, bytes);
+  } else if (leads(scope)) {
+    put_word(to, bytes, read_word(source, bytes));
+  }
+}
+
+// This thread's part of the group's get. The caller meets the group before and after.
+OXSHMEM_DEVICE void get(Scope scope, void* dest, Remote from, size_t bytes, Completion) {
+  if (!is_one_word(dest, from.own, bytes)) {
+    copy(scope, dest, mapped(from), bytes);
+#if defined(OXSHMEM_CPU)
+    // Keeps the loads before a later acknowledgement. A GPU thread issues in order, and has had
+    // each value by the time it has issued that value's store.
+    shim::fence<Order::Acquire>();
+#endif
+  } else if (leads(scope)) {
+    write_word(dest, bytes, get_word(from, bytes));
+  }
+}
+
+OXSHMEM_DEVICE uint64_t fetch_atomic(Remote at, size_t width, AtomicOp op, uint64_t operand,
+                                     uint64_t expected) {
+  shim::may_be_polling(at.own);
+  return shim::update<Order::Acquire>(mapped(at), width, op, operand, expected);
+}
+
+OXSHMEM_DEVICE void post_atomic(Remote at, size_t width, AtomicOp op, uint64_t operand) {
+  if (op == AtomicOp::Swap) {
+    shim::store<Order::Relaxed>(mapped(at), width, operand);
+  } else {
+    shim::update<Order::Relaxed>(mapped(at), width, op, operand);
+  }
+}
+
+// The group's whole put with signal. The caller meets the group before and after.
+OXSHMEM_DEVICE void put_signal(Scope scope, Remote to, const void* source, size_t bytes,
+                               const uint64_t* signal, AtomicOp op, uint64_t value,
+                               Completion completion) {
+  put(scope, to, source, bytes, completion);
+  meet(scope);
+  if (!leads(scope)) return;
+  // Both pair with the acquire in `load`.
+  const Remote word{to.context, to.pe, signal};
+  if (op == AtomicOp::Swap) {
+    shim::store<Order::Release>(mapped(word), 8, value);
+  } else {
+    shim::fence<Order::Release>();
+    post_atomic(word, 8, op, value);
+  }
+}
+
+// Pairs with the acquire of whoever sees a later update.
+OXSHMEM_DEVICE void fence(uint32_t /*context*/, int /*pe*/) { shim::fence<Order::Release>(); }
+
+// A release would let this thread's later loads pass its stores.
+OXSHMEM_DEVICE void quiet(uint32_t /*context*/, int /*pe*/) { shim::fence<Order::SeqCst>(); }
+
+// A quiet of `context` and a fence of the collectives' context, at the price of one.
+OXSHMEM_DEVICE void quiet_and_fence(uint32_t context) { quiet(context, ALL_PES); }
+
+// Reads one of this PE's words that others update.
+OXSHMEM_DEVICE uint64_t load(const void* word, size_t width) {
+  return shim::load<Order::Acquire>(word, width);
+}
+
+}  // namespace oxshmem::device::transport
