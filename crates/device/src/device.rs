@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use oxshmem_core::settings::DeviceKind;
-use oxshmem_core::{Result, Settings, bail, error};
+use oxshmem_core::{Result, Settings, bail};
 
 use crate::cpu::Cpu;
 use crate::driver::{Driver, Handle, Raw, Resource};
+use crate::gpu::{self, Gpu};
 
 /// The kinds of device, in the order in which they are preferred.
 const KINDS: [DeviceKind; 3] = [DeviceKind::Hip, DeviceKind::Cuda, DeviceKind::Cpu];
@@ -28,12 +29,8 @@ pub fn probe(settings: &Settings) -> Vec<(DeviceKind, Result<Vec<String>>)> {
 fn cards(kind: DeviceKind, settings: &Settings) -> Result<Vec<String>> {
     match kind {
         DeviceKind::Cpu => Ok(vec![Device::cpu(settings).name().to_owned()]),
-        _ => Err(not_built(kind)),
+        _ => gpu::cards(kind),
     }
-}
-
-fn not_built(kind: DeviceKind) -> oxshmem_core::Error {
-    error!(Unavailable, "the {kind} device is not built: turn on the feature `{kind}`")
 }
 
 impl Device {
@@ -41,13 +38,12 @@ impl Device {
     /// that this machine has.
     ///
     /// The card is the one that the program has made current in this thread, if it has chosen one;
-    /// otherwise it is `local_rank` modulo the number of cards.
+    /// otherwise it is `local_rank` modulo the number of cards, and becomes current in this thread.
     pub fn open(settings: &Settings, local_rank: usize) -> Result<Self> {
         let first_present = || KINDS.into_iter().find(|&kind| cards(kind, settings).is_ok());
-        let _ = local_rank;
         match settings.device.or_else(first_present).unwrap_or(DeviceKind::Cpu) {
             DeviceKind::Cpu => Ok(Self::cpu(settings)),
-            kind => Err(not_built(kind)),
+            kind => Ok(Self::new(Gpu::open(kind, local_rank)?, settings)),
         }
     }
 

@@ -26,6 +26,7 @@ mod cache;
 mod cpu;
 mod device;
 mod driver;
+mod gpu;
 mod launch;
 mod memory;
 mod module;

@@ -64,6 +64,26 @@ fn a_copy_does_not_wait_for_a_spinning_kernel(rig: Rig) {
 }
 
 #[rstest]
+fn a_fill_does_not_wait_for_a_kernel_that_fills_the_device(rig: Rig) {
+    let (kernel, word) = (rig.kernel("wait_for_word"), rig.zeros(1));
+    launch(&rig.stream, &kernel, Grid::new(4 * rig.device.compute_units(), 1024), &word, 9)
+        .unwrap();
+    std::thread::sleep(A_MOMENT);
+    // SAFETY: the first byte of the word.
+    unsafe { rig.device.fill(word.at(0).cast(), 9, 1) }.unwrap();
+    rig.stream.synchronize().unwrap();
+}
+
+#[rstest]
+fn a_copy_does_not_wait_behind_many_held_streams(rig: Rig) {
+    let (gate, streams) = (rig.zeros(1), [(); 40].map(|()| rig.device.create_stream().unwrap()));
+    streams.iter().for_each(|stream| hold(stream, &gate));
+    std::thread::sleep(A_MOMENT);
+    gate.write(0, 1);
+    rig.device.synchronize().unwrap();
+}
+
+#[rstest]
 fn only_blocking_streams_order_with_stream_zero(rig: Rig, #[values(false, true)] zero_first: bool) {
     let (gate, out) = (rig.zeros(1), rig.zeros(2));
     // SAFETY: null is stream 0.

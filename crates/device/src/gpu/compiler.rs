@@ -1,0 +1,228 @@
+//! Compiles a program with NVRTC or hiprtc, whose calls differ only in their prefix.
+
+use std::ffi::{CString, c_char};
+use std::mem::MaybeUninit;
+use std::path::{Path, PathBuf};
+use std::ptr::{null, null_mut};
+
+use libloading::Library;
+use oxshmem_core::{Result, bail, error};
+
+use super::api::{SUCCESS, Status, owned};
+use crate::Program;
+use crate::cache::Image;
+use crate::driver::Raw;
+
+/// What sets one vendor's compiler apart.
+pub struct Dialect {
+    /// Begins the name of each call.
+    pub prefix: &'static str,
+    /// How to get the compiler.
+    pub cure: &'static str,
+    /// What the calls that fetch a card's own code call it.
+    pub code: &'static str,
+    /// Likewise for the form in which units are linked.
+    pub linkable: &'static str,
+    /// Asks for code that can be linked.
+    pub relocatable: &'static str,
+    pub link: fn(&Toolchain, &mut [Vec<u8>]) -> Result<Vec<u8>>,
+}
+
+/// A vendor's compiler, set up for one card.
+pub struct Toolchain {
+    dialect: &'static Dialect,
+    library: Library,
+    /// What the code is fit for.
+    target: String,
+    options: Vec<String>,
+}
+
+/// Calls the compiler's function of this name, whose parameters have the types of the arguments.
+macro_rules! call {
+    ($toolchain:expr, $name:expr, $($arg:expr => $type:ty),*) => {
+        $toolchain.function::<unsafe extern "C" fn($($type),*) -> Status>($name).map(|f| f($($arg),*))
+    };
+}
+#[cfg(feature = "hip")]
+pub(super) use call;
+
+type Text = *const c_char;
+
+impl Toolchain {
+    /// Loads the first of `libraries` that is installed.
+    pub fn new(
+        dialect: &'static Dialect,
+        libraries: &[PathBuf],
+        target: String,
+        options: Vec<String>,
+    ) -> Result<Self> {
+        // SAFETY: the vendor's library is sound to load.
+        let Some(library) = libraries.iter().find_map(|path| unsafe { Library::new(path) }.ok())
+        else {
+            bail!(
+                Unavailable,
+                "kernels are compiled by one of {libraries:?}, and none loads: {}",
+                dialect.cure
+            );
+        };
+        let mut toolchain = Self { dialect, library, target, options };
+        // The vendor's own headers, such as those of the 16-bit floats, lie beside its library.
+        if let Some(root) =
+            toolchain.path().as_deref().and_then(Path::parent).and_then(Path::parent)
+        {
+            let folders = ["include", "include/cccl"].map(|folder| root.join(folder));
+            let present = folders.iter().filter(|folder| folder.is_dir());
+            toolchain.options.extend(present.map(|folder| format!("-I{}", folder.display())));
+        }
+        Ok(toolchain)
+    }
+
+    fn path(&self) -> Option<PathBuf> {
+        let mut info = MaybeUninit::uninit();
+        // SAFETY: the function is taken only as an address, and `dladdr` fills `info` if it succeeds.
+        let path = unsafe {
+            let found = libc::dladdr(self.function("Version").ok()?, info.as_mut_ptr()) != 0;
+            found.then(|| owned(info.assume_init().dli_fname))?
+        };
+        std::fs::canonicalize(path).ok()
+    }
+
+    /// # Safety
+    ///
+    /// `F` is the function's type.
+    pub unsafe fn function<F: Copy>(&self, name: &str) -> Result<F> {
+        let Dialect { prefix, cure, .. } = self.dialect;
+        // SAFETY: the caller's promise, and the library stays loaded.
+        let function = unsafe { self.library.get::<F>(format!("{prefix}{name}")) };
+        Ok(*function.map_err(|_| {
+            error!(Unavailable, "{prefix} is too old to have {prefix}{name}: {cure}")
+        })?)
+    }
+
+    pub fn check(&self, status: Status) -> Result<()> {
+        if status == SUCCESS {
+            return Ok(());
+        }
+        // SAFETY: this is the function's type, and it gives a C string.
+        let why = unsafe {
+            owned(self.function::<unsafe extern "C" fn(Status) -> Text>("GetErrorString")?(status))
+        };
+        bail!(Compile, "{} fails: {why}", self.dialect.prefix)
+    }
+
+    pub fn identity(&self) -> Result<String> {
+        let (mut major, mut minor) = (0, 0);
+        // SAFETY: these are the function's parameters.
+        self.check(unsafe {
+            call!(self, "Version", &mut major => &mut i32, &mut minor => &mut i32)
+        }?)?;
+        Ok(format!("{:?} {major}.{minor} {} {:?}", self.path(), self.target, self.options))
+    }
+
+    pub fn compile(&self, program: &Program) -> Result<Image> {
+        let mut units = program.units();
+        let linked = units.len() > 1;
+        let first = units.next().expect("a program has a source");
+        let mut image = self.compile_unit(program, &first, &program.kernels, linked)?;
+        if linked {
+            let others = units.map(|unit| Ok(self.compile_unit(program, &unit, &[], true)?.code));
+            let mut all = [Ok(image.code)].into_iter().chain(others).collect::<Result<Vec<_>>>()?;
+            image.code = (self.dialect.link)(self, &mut all)
+                .map_err(|why| error!(Compile, "{} does not link: {why}", program.name))?;
+        }
+        Ok(image)
+    }
+
+    fn compile_unit(
+        &self,
+        program: &Program,
+        source: &str,
+        kernels: &[String],
+        linked: bool,
+    ) -> Result<Image> {
+        let (headers, dialect) = (program.all_headers(), self.dialect);
+        let relocatable = linked.then(|| dialect.relocatable.to_owned());
+        let options =
+            Strings::new(program.options().chain(self.options.clone()).chain(relocatable))?;
+        let (names, texts) = (Strings::new(headers.keys())?, Strings::new(headers.values())?);
+        let (source, kernels) = (Strings::new([source])?, Strings::new(kernels)?);
+
+        let mut unit = Unit { toolchain: self, raw: null_mut() };
+        // SAFETY: each call has the vendor's parameters, and the strings outlive the unit.
+        unsafe {
+            self.check(
+                call!(self, "CreateProgram", &mut unit.raw => &mut Raw, source.list[0] => Text,
+                c"oxshmem-unit.cu".as_ptr() => Text, names.list.len() as i32 => i32,
+                texts.list.as_ptr() => *const Text, names.list.as_ptr() => *const Text)?,
+            )?;
+            for &kernel in &kernels.list {
+                self.check(call!(self, "AddNameExpression", unit.raw => Raw, kernel => Text)?)?;
+            }
+            let status = call!(self, "CompileProgram", unit.raw => Raw,
+                options.list.len() as i32 => i32, options.list.as_ptr() => *const Text)?;
+            if let Err(why) = self.check(status) {
+                let log = String::from_utf8_lossy(&unit.fetch("ProgramLog")?).replace('\0', "");
+                bail!(
+                    Compile,
+                    "{} does not compile for {} ({why}):\n{}",
+                    program.name,
+                    self.target,
+                    log.trim_end()
+                );
+            }
+            let symbols = kernels.list.iter().map(|&kernel| {
+                let mut symbol = null();
+                self.check(call!(self, "GetLoweredName", unit.raw => Raw, kernel => Text, &mut symbol => &mut Text)?)?;
+                Ok(owned(symbol))
+            });
+            let code = unit.fetch(if linked { dialect.linkable } else { dialect.code })?;
+            Ok(Image { symbols: symbols.collect::<Result<_>>()?, code })
+        }
+    }
+}
+
+/// One translation unit in the compiler's hands.
+struct Unit<'a> {
+    toolchain: &'a Toolchain,
+    raw: Raw,
+}
+
+impl Unit<'_> {
+    fn fetch(&self, output: &str) -> Result<Vec<u8>> {
+        let (toolchain, mut len) = (self.toolchain, 0);
+        // SAFETY: each output has these two calls, and the second writes as much as the first says.
+        unsafe {
+            toolchain.check(call!(toolchain, &format!("Get{output}Size"), self.raw => Raw, &mut len => &mut usize)?)?;
+            let mut bytes = vec![0; len];
+            if len > 0 {
+                toolchain.check(call!(toolchain, &format!("Get{output}"), self.raw => Raw, bytes.as_mut_ptr() => *mut u8)?)?;
+            }
+            Ok(bytes)
+        }
+    }
+}
+
+impl Drop for Unit<'_> {
+    fn drop(&mut self) {
+        if !self.raw.is_null() {
+            // SAFETY: the unit is live, and is not used again.
+            _ = unsafe { call!(self.toolchain, "DestroyProgram", &mut self.raw => &mut Raw) };
+        }
+    }
+}
+
+/// An array of C strings.
+struct Strings {
+    list: Vec<Text>,
+    _owned: Vec<CString>,
+}
+
+impl Strings {
+    fn new(texts: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
+        let owned: Result<Vec<_>, _> =
+            texts.into_iter().map(|text| CString::new(text.as_ref())).collect();
+        let owned =
+            owned.map_err(|_| error!(Compile, "the source has a zero byte: save it as UTF-8"))?;
+        Ok(Self { list: owned.iter().map(|text| text.as_ptr()).collect(), _owned: owned })
+    }
+}

@@ -1,0 +1,335 @@
+//! NVIDIA's side of the table: the driver API, in each card's primary context, which the CUDA
+//! runtime and all that is built on it use too.
+
+use std::path::PathBuf;
+use std::ptr::{null, null_mut};
+use std::sync::LazyLock;
+
+use cudarc::driver::sys::CUdevice_attribute::*;
+use cudarc::driver::sys::CUfunction_attribute::*;
+use cudarc::driver::sys::*;
+use oxshmem_core::settings::DeviceKind;
+use oxshmem_core::{Result, bail, error};
+
+use super::PORTABLE_AND_MAPPED;
+use super::api::{Api, Callback, Context, SUCCESS, Status, owned};
+use super::compiler::{Dialect, Toolchain};
+use crate::driver::{Card, Place, Raw};
+use crate::{Grid, WordOp};
+
+/// The version of the oldest driver that has every call in the table.
+const OLDEST_DRIVER: i32 = 12030;
+const LAZY_PEER_ACCESS: u32 = CUipcMem_flags::CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS as u32;
+
+// SAFETY: each entry hands its parameters to the call whose contract it has. Device addresses are
+// 64-bit integers here, and so are laid out as pointers are.
+pub static API: Api = unsafe {
+    Api {
+        kind: DeviceKind::Cuda,
+        describe: |status| {
+            let mut text = null();
+            // By number, because a newer driver has errors that the bindings lack.
+            if let Ok(call) = culib()
+                .get::<unsafe extern "C" fn(Status, *mut *const _) -> Status>("cuGetErrorString")
+            {
+                call(status, &mut text);
+            }
+            owned(text)
+        },
+
+        count,
+        card,
+        chosen: || API.get("", |ordinal| cuCtxGetDevice(ordinal) as _).ok(),
+        context: |ordinal| {
+            let context = API.get("start", |out| cuDevicePrimaryCtxRetain(out, ordinal) as _);
+            context.map(|context: CUcontext| context as Context)
+        },
+        current: || {
+            let mut context = null_mut();
+            cuCtxGetCurrent(&mut context);
+            context as Context
+        },
+        make_current: |context| cuCtxSetCurrent(context as _) as _,
+        exchange_capture_mode: |mode| cuThreadExchangeStreamCaptureMode(mode.cast()) as _,
+        synchronize: || cuCtxSynchronize() as _,
+
+        alloc: |out, place, bytes| match place {
+            Place::Host => cuMemHostAlloc(out, bytes, PORTABLE_AND_MAPPED) as _,
+            Place::Device | Place::Shareable => cuMemAlloc_v2(out.cast(), bytes) as _,
+        },
+        free: |memory| cuMemFree_v2(memory as _) as _,
+        free_host: |memory| cuMemFreeHost(memory) as _,
+        export: |out, memory| cuIpcGetMemHandle(out.cast(), memory as _) as _,
+        import: |out, handle| {
+            let handle = CUipcMemHandle { reserved: handle.map(|byte| byte as _) };
+            cuIpcOpenMemHandle_v2(out.cast(), handle, LAZY_PEER_ACCESS) as _
+        },
+        close_import: |memory| cuIpcCloseMemHandle(memory as _) as _,
+        address_range: |base, len, at| cuMemGetAddressRange_v2(base.cast(), len, at as _) as _,
+        register: |host, len, flags| cuMemHostRegister_v2(host, len, flags) as _,
+        unregister: |host| cuMemHostUnregister(host) as _,
+        device_address: |out, host| cuMemHostGetDevicePointer_v2(out.cast(), host, 0) as _,
+
+        create_stream: |out, flags, priority| {
+            cuStreamCreateWithPriority(out.cast(), flags, priority) as _
+        },
+        destroy_stream: |stream| cuStreamDestroy_v2(stream.cast()) as _,
+        query_stream: |stream| cuStreamQuery(stream.cast()) as _,
+        await_stream: |stream| cuStreamSynchronize(stream.cast()) as _,
+        launch: |stream, function, Grid { workgroups: g, threads: t, shared_bytes }, args| {
+            let (f, stream, shared) = (function.cast(), stream.cast(), shared_bytes as u32);
+            cuLaunchKernel(f, g.x, g.y, g.z, t.x, t.y, t.z, shared, stream, args, null_mut()) as _
+        },
+        copy: |stream, dst, src, len| cuMemcpyAsync(dst as _, src as _, len, stream.cast()) as _,
+        fill: |stream, dst, byte, len| cuMemsetD8Async(dst as _, byte, len, stream.cast()) as _,
+        words,
+        call: |stream, callback, data| cuLaunchHostFunc(stream.cast(), Some(callback), data) as _,
+        record: |stream, event| cuEventRecord(event.cast(), stream.cast()) as _,
+        wait: |stream, event| cuStreamWaitEvent(stream.cast(), event.cast(), 0) as _,
+        launch_graph: |stream, graph| cuGraphLaunch(graph.cast(), stream.cast()) as _,
+
+        begin_capture: |stream| {
+            let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+            cuStreamBeginCapture_v2(stream.cast(), mode) as _
+        },
+        capture_status: |stream, out| cuStreamIsCapturing(stream.cast(), out.cast()) as _,
+        tie_to_capture,
+        end_capture: |stream, out| cuStreamEndCapture(stream.cast(), out.cast()) as _,
+        instantiate: |out, template| {
+            cuGraphInstantiateWithFlags(out.cast(), template.cast(), 0) as _
+        },
+        destroy_template: |template| cuGraphDestroy(template.cast()) as _,
+        destroy_graph: |graph| cuGraphExecDestroy(graph.cast()) as _,
+
+        create_event: |out| cuEventCreate(out.cast(), 0) as _,
+        destroy_event: |event| cuEventDestroy_v2(event.cast()) as _,
+        query_event: |event| cuEventQuery(event.cast()) as _,
+        await_event: |event| cuEventSynchronize(event.cast()) as _,
+        // The bindings have only the form that came with driver 12.8.
+        milliseconds: |out, start, end| match culib().get::<unsafe extern "C" fn(
+            *mut f32,
+            Raw,
+            Raw,
+        ) -> Status>("cuEventElapsedTime")
+        {
+            Ok(call) => call(out, start, end),
+            Err(_) => cuEventElapsedTime_v2(out, start.cast(), end.cast()) as _,
+        },
+
+        toolchain,
+        load: |out, code| cuModuleLoadData(out.cast(), code.as_ptr().cast()) as _,
+        function: |out, module, name| {
+            cuModuleGetFunction(out.cast(), module.cast(), name.as_ptr()) as _
+        },
+        max_threads: |out, function| {
+            cuFuncGetAttribute(out, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function.cast()) as _
+        },
+        allow_shared: |function, bytes| {
+            let (what, function) = ("give a kernel shared memory", function.cast());
+            let fixed = API.get(what, |out| {
+                cuFuncGetAttribute(out, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function) as _
+            })?;
+            let dynamic = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+            API.check(what, cuFuncSetAttribute(function, dynamic, bytes as i32 - fixed) as _)
+        },
+        parameters: |function| {
+            let size = |index| {
+                API.get("", |size| cuFuncGetParamInfo(function.cast(), index, &mut 0, size) as _)
+                    .ok()
+            };
+            (driver_version().ok()? >= 12040).then(|| (0..).map_while(size).collect())
+        },
+        global: |out, len, module, name| {
+            cuModuleGetGlobal_v2(out.cast(), len, module.cast(), name.as_ptr()) as _
+        },
+    }
+};
+
+fn driver_version() -> Result<i32> {
+    // SAFETY: the library is present.
+    API.get("tell its version", |out| unsafe { cuDriverGetVersion(out) } as _)
+}
+
+fn count() -> Result<i32> {
+    // SAFETY: the driver's library is sound to load.
+    static PRESENT: LazyLock<bool> = LazyLock::new(|| unsafe { is_culib_present() });
+    if !*PRESENT {
+        bail!(
+            Unavailable,
+            "there is no cuda device: libcuda is not found; install NVIDIA's driver"
+        );
+    }
+    // SAFETY: the library is present.
+    let count = unsafe {
+        API.check("start", cuInit(0) as _)
+            .and_then(|()| API.get("count its cards", |out| cuDeviceGetCount(out) as _))
+    };
+    let cure = "check `nvidia-smi` and CUDA_VISIBLE_DEVICES, and do not fork after using CUDA";
+    match (count.map_err(|why| error!(Unavailable, "{why}; {cure}"))?, driver_version()?) {
+        (0, _) => bail!(Unavailable, "there is no cuda device: {cure}"),
+        (_, ..OLDEST_DRIVER) => {
+            bail!(Unavailable, "NVIDIA's driver is older than CUDA 12.3: update it")
+        }
+        (count, _) => Ok(count),
+    }
+}
+
+fn attribute(ordinal: i32, attribute: CUdevice_attribute) -> Result<u32> {
+    // SAFETY: the driver checks the ordinal.
+    let value = API
+        .get("describe a card", |out| unsafe { cuDeviceGetAttribute(out, attribute, ordinal) }
+            as _);
+    value.map(|value: i32| value as u32)
+}
+
+fn card(ordinal: i32) -> Result<Card> {
+    let what = "describe a card";
+    Ok(Card {
+        kind: DeviceKind::Cuda,
+        // SAFETY: the buffer has this length.
+        name: API.text(what, |out, len| unsafe { cuDeviceGetName(out, len, ordinal) } as _)?,
+        // SAFETY: a UUID is 16 bytes.
+        id: API
+            .get(what, |out: *mut [u8; 16]| unsafe { cuDeviceGetUuid_v2(out.cast(), ordinal) }
+                as _)?,
+        wave_width: attribute(ordinal, CU_DEVICE_ATTRIBUTE_WARP_SIZE)?,
+        compute_units: attribute(ordinal, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+        max_shared_bytes: attribute(
+            ordinal,
+            CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
+        )?,
+    })
+}
+
+/// A write with no flags has a fence of system scope before it.
+unsafe fn words(stream: Raw, ops: &[WordOp]) -> Result<()> {
+    use CUstreamBatchMemOpType::*;
+    use CUstreamWaitValue_flags::*;
+    /// The driver takes up to 255; fewer keep the batch on the stack.
+    const BATCH: usize = 64;
+
+    for ops in ops.chunks(BATCH) {
+        let mut batch = [CUstreamBatchMemOpParams { pad: [0; _] }; BATCH];
+        for (entry, op) in batch.iter_mut().zip(ops) {
+            let (operation, flags) = match op {
+                WordOp::Write { .. } => (CU_STREAM_MEM_OP_WRITE_VALUE_64, 0),
+                WordOp::WaitEqual { .. } => {
+                    (CU_STREAM_MEM_OP_WAIT_VALUE_64, CU_STREAM_WAIT_VALUE_EQ as u32)
+                }
+                WordOp::WaitAtLeast { .. } => {
+                    (CU_STREAM_MEM_OP_WAIT_VALUE_64, CU_STREAM_WAIT_VALUE_GEQ as u32)
+                }
+            };
+            // A write is laid out as a wait is.
+            let (address, value) = op.operands();
+            entry.waitValue.operation = operation;
+            entry.waitValue.address = address as _;
+            entry.waitValue.__bindgen_anon_1.value64 = value;
+            entry.waitValue.flags = flags;
+        }
+        // SAFETY: the table's contract, and this many entries are filled in.
+        let status = unsafe {
+            cuStreamBatchMemOp_v2(stream.cast(), ops.len() as u32, batch.as_mut_ptr(), 0)
+        };
+        API.check("queue operations on words", status as _)?;
+    }
+    Ok(())
+}
+
+unsafe fn tie_to_capture(stream: Raw, callback: Callback, data: Raw) -> Result<()> {
+    let what = "capture a host function";
+    let unordered = CUuserObject_flags::CU_USER_OBJECT_NO_DESTRUCTOR_SYNC as u32;
+    let give = CUuserObjectRetain_flags::CU_GRAPH_USER_OBJECT_MOVE as u32;
+    let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+    // SAFETY: the table's contract; the null outputs are optional.
+    unsafe {
+        let graph = API.get(what, |out| {
+            cuStreamGetCaptureInfo_v3(
+                stream.cast(),
+                &mut status,
+                null_mut(),
+                out,
+                null_mut(),
+                null_mut(),
+                null_mut(),
+            ) as _
+        })?;
+        let object =
+            API.get(what, |out| cuUserObjectCreate(out, data, Some(callback), 1, unordered) as _)?;
+        API.check(what, cuGraphRetainUserObject(graph, object, 1, give) as _)
+    }
+}
+
+static NVRTC: Dialect = Dialect {
+    prefix: "nvrtc",
+    cure: "install the CUDA toolkit or PyPI's nvidia-cuda-nvrtc, and set CUDA_HOME or LD_LIBRARY_PATH",
+    code: "CUBIN",
+    linkable: "PTX",
+    relocatable: "--relocatable-device-code=true",
+    link,
+};
+
+fn toolchain(ordinal: i32) -> Result<Toolchain> {
+    let major = attribute(ordinal, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+    let minor = attribute(ordinal, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+    nvrtc(format!("sm_{major}{minor}"), driver_version()? / 1000)
+}
+
+/// A driver loads the machine code of any compiler up to its own major version.
+fn nvrtc(target: String, driver_major: i32) -> Result<Toolchain> {
+    let home = PathBuf::from(std::env::var_os("CUDA_HOME").unwrap_or("/usr/local/cuda".into()));
+    let folders = [PathBuf::new(), home.join("lib64"), home.join("lib")];
+    let names =
+        (OLDEST_DRIVER / 1000..=driver_major).rev().map(|major| format!("libnvrtc.so.{major}"));
+    let libraries: Vec<_> =
+        names.flat_map(|name| folders.each_ref().map(|folder| folder.join(&name))).collect();
+    let options = vec![format!("--gpu-architecture={target}"), "-default-device".into()];
+    Toolchain::new(&NVRTC, &libraries, target, options)
+}
+
+fn link(_: &Toolchain, units: &mut [Vec<u8>]) -> Result<Vec<u8>> {
+    use CUjit_option::*;
+    let (what, mut log) = ("link", vec![0u8; 16 << 10]);
+    let mut options = [CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
+    let mut values: [Raw; 2] = [log.as_mut_ptr().cast(), (log.len() - 1) as _];
+    // SAFETY: the card is current. The options and the log outlive the linker, and the code is
+    // copied out of it first.
+    unsafe {
+        let linker = API.get(what, |out| {
+            cuLinkCreate_v2(2, options.as_mut_ptr(), values.as_mut_ptr(), out) as _
+        })?;
+        let (mut code, mut len, ptx) = (null_mut(), 0, CUjitInputType::CU_JIT_INPUT_PTX);
+        let mut added = units.iter_mut().map(|unit| {
+            let (text, len) = (unit.as_mut_ptr().cast(), unit.len());
+            cuLinkAddData_v2(linker, ptx, text, len, c"unit".as_ptr(), 0, null_mut(), null_mut())
+                as Status
+        });
+        let failed = added.find(|&status| status != SUCCESS);
+        let status = failed.unwrap_or_else(|| cuLinkComplete(linker, &mut code, &mut len) as _);
+        let code =
+            API.check(what, status).map(|()| std::slice::from_raw_parts(code.cast(), len).to_vec());
+        cuLinkDestroy(linker);
+        code.map_err(|why| error!(Compile, "{why}:\n{}", owned(log.as_ptr().cast())))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Program;
+
+    #[test]
+    #[ignore = "needs NVRTC, but no GPU"]
+    fn nvrtc_compiles_the_test_kernels_and_names_a_bad_line() {
+        let nvrtc = nvrtc("sm_90".into(), 13).unwrap();
+        let program = Program::new("kernels.hip", include_str!("../../tests/device/kernels.hip"));
+        let image = nvrtc.compile(&program.kernel("meet<true>").kernel("scale")).unwrap();
+        assert_eq!(image.symbols, ["_Z4meetILb1EEvPyy", "scale"]);
+        assert!(image.code.starts_with(b"\x7fELF"));
+
+        let bad =
+            Program::new("bad.hip", "#include <cuda_fp16.h>\n__global__ void k(__half) { oops; }");
+        let log = nvrtc.compile(&bad).err().unwrap().to_string();
+        assert!(log.contains("bad.hip(2)") && log.contains("oops"), "{log}");
+    }
+}
