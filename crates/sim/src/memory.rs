@@ -1,0 +1,108 @@
+//! The segments of all PEs, as the network reaches them.
+
+use std::sync::Arc;
+
+use oxshmem_core::shim::{self, Ordering};
+use oxshmem_core::transport::Width;
+use oxshmem_core::{Offset, Pe, Segment, SegmentSizes, Transport};
+
+use crate::Local;
+
+/// Where every PE's segments lie in this process. Clones name the same memory.
+#[derive(Clone)]
+pub struct Memory {
+    bases: Arc<[[*mut u8; Segment::ALL.len()]]>,
+    sizes: SegmentSizes,
+    _owner: Arc<dyn Send + Sync>,
+}
+
+// SAFETY: the segments are shared memory, which is touched only through the shim.
+unsafe impl Send for Memory {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Memory {}
+
+impl Memory {
+    /// The segments that `base` names for each of `n_pes` PEs.
+    ///
+    /// # Safety
+    /// They are host memory of these `sizes`, and are valid for as long as `owner` lives.
+    pub unsafe fn new(
+        n_pes: usize,
+        sizes: SegmentSizes,
+        base: impl Fn(Pe, Segment) -> *mut u8,
+        owner: Arc<dyn Send + Sync>,
+    ) -> Self {
+        let bases = (0..n_pes as u32).map(|pe| Segment::ALL.map(|segment| base(Pe(pe), segment)));
+        Self { bases: bases.collect(), sizes, _owner: owner }
+    }
+
+    /// The segments of `mapped`, if it maps them all into host memory.
+    ///
+    /// # Safety
+    /// It joins `n_pes` PEs whose segments have these `sizes`.
+    pub unsafe fn of(
+        mapped: impl Transport + 'static,
+        n_pes: usize,
+        sizes: SegmentSizes,
+    ) -> Option<Self> {
+        let mapped = Arc::new(mapped);
+        let base = |pe, segment| mapped.mapping(pe, segment).filter(|it| it.on_host);
+        let base = |pe, segment| base(pe, segment).map_or(std::ptr::null_mut(), |it| it.base);
+        // SAFETY: a transport keeps its segments valid, and null bases are refused below.
+        let memory = unsafe { Self::new(n_pes, sizes, base, mapped.clone()) };
+        (!memory.bases.as_flattened().contains(&std::ptr::null_mut())).then_some(memory)
+    }
+
+    /// How many PEs there are.
+    pub fn n_pes(&self) -> usize {
+        self.bases.len()
+    }
+
+    /// The address of `pe`'s copy of `at`.
+    pub fn address(&self, pe: Pe, at: Offset) -> *mut u8 {
+        self.bases[pe.index()][at.segment().index()].wrapping_add(at.bytes())
+    }
+
+    /// What a buffer of `pe`'s at `address` is.
+    pub fn locate(&self, pe: Pe, address: *const u8) -> Local {
+        let within = |segment: Segment| {
+            let base = self.bases[pe.index()][segment.index()];
+            let bytes = address.addr().wrapping_sub(base.addr());
+            (bytes < self.sizes.of(segment)).then(|| Offset::new(segment, bytes))
+        };
+        Segment::ALL.into_iter().find_map(within).map_or(Local::Private(address.addr()), Local::At)
+    }
+
+    /// Whether `at` is the program's memory, and not the library's.
+    pub fn is_the_programs(&self, at: Offset) -> bool {
+        at.segment() == Segment::HEAP && at.bytes() < self.sizes.heap_bytes
+    }
+}
+
+/// Copies bytes, and gives them as a number if they make a word.
+///
+/// An aligned word is read once and written once, because a PE may be waiting on it.
+///
+/// # Safety
+/// Both ranges are valid host memory.
+pub(crate) unsafe fn transfer(dest: *mut u8, source: *const u8, bytes: usize) -> Option<u64> {
+    // SAFETY: the caller's promise; a word is used as one only where it is aligned.
+    unsafe {
+        let Some(width) = Width::from_bytes(bytes) else {
+            shim::copy(dest, source, bytes);
+            return None;
+        };
+        let mut word = 0_u64;
+        if source.addr().is_multiple_of(bytes) {
+            word = shim::load(source, width, Ordering::Relaxed);
+        } else {
+            shim::copy((&raw mut word).cast(), source, bytes);
+        }
+        if dest.addr().is_multiple_of(bytes) {
+            shim::store(dest, width, word, Ordering::Relaxed);
+        } else {
+            shim::copy(dest, (&raw const word).cast(), bytes);
+        }
+        Some(word)
+    }
+}
