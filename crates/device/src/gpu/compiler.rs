@@ -77,7 +77,7 @@ impl Toolchain {
         Ok(toolchain)
     }
 
-    fn path(&self) -> Option<PathBuf> {
+    pub fn path(&self) -> Option<PathBuf> {
         let mut info = MaybeUninit::uninit();
         // SAFETY: the function is taken only as an address, and `dladdr` fills `info` if it succeeds.
         let path = unsafe {
@@ -110,13 +110,17 @@ impl Toolchain {
         bail!(Compile, "{} fails: {why}", self.dialect.prefix)
     }
 
-    pub fn identity(&self) -> Result<String> {
+    pub fn version(&self) -> Result<String> {
         let (mut major, mut minor) = (0, 0);
         // SAFETY: these are the function's parameters.
         self.check(unsafe {
             call!(self, "Version", &mut major => &mut i32, &mut minor => &mut i32)
         }?)?;
-        Ok(format!("{:?} {major}.{minor} {} {:?}", self.path(), self.target, self.options))
+        Ok(format!("{major}.{minor}"))
+    }
+
+    pub fn identity(&self) -> Result<String> {
+        Ok(format!("{:?} {} {} {:?}", self.path(), self.version()?, self.target, self.options))
     }
 
     pub fn compile(&self, program: &Program) -> Result<Image> {

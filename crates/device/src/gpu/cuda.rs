@@ -284,7 +284,13 @@ fn nvrtc(target: String, driver_major: i32) -> Result<Toolchain> {
     let libraries: Vec<_> =
         names.flat_map(|name| folders.each_ref().map(|folder| folder.join(&name))).collect();
     let options = vec![format!("--gpu-architecture={target}"), "-default-device".into()];
-    Toolchain::new(&NVRTC, &libraries, target, options)
+    let nvrtc = Toolchain::new(&NVRTC, &libraries, target, options)?;
+    // NVRTC asks the loader for its other half by name, which finds a library that is loaded.
+    let builtins = format!("libnvrtc-builtins.so.{}", nvrtc.version()?);
+    // SAFETY: the vendor's library is sound to load.
+    let load = |path: PathBuf| unsafe { libloading::Library::new(path.with_file_name(builtins)) };
+    std::mem::forget(nvrtc.path().map(load));
+    Ok(nvrtc)
 }
 
 fn link(_: &Toolchain, units: &mut [Vec<u8>]) -> Result<Vec<u8>> {
