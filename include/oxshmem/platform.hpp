@@ -2,7 +2,7 @@
 #pragma once
 
 #if defined(OXSHMEM_RUNTIME_COMPILE) || defined(__CUDACC_RTC__) || defined(__HIPCC_RTC__) || \
-    defined(OXSHMEM_KERNELS_ONLY)
+    defined(OXSHMEM_KERNELS_ONLY) || defined(OXSHMEM_C_NAMES)
 #define OXSHMEM_KERNEL_SIDE 1
 #elif !defined(__CUDACC__) && !defined(__HIP__) &&                       \
     (defined(OXSHMEM_HOST_ONLY) || defined(__HIP_PLATFORM_AMD__) ||      \
@@ -12,6 +12,15 @@
 #else
 #define OXSHMEM_KERNEL_SIDE 1
 #define OXSHMEM_HOST_SIDE 1
+#endif
+
+// A function's body depends on the sides, so units that differ in them must not share its symbol.
+#if !defined(OXSHMEM_HOST_SIDE)
+#define OXSHMEM_SIDES kernel_side
+#elif !defined(OXSHMEM_KERNEL_SIDE)
+#define OXSHMEM_SIDES host_side
+#else
+#define OXSHMEM_SIDES both_sides
 #endif
 
 #if defined(OXSHMEM_KERNEL_SIDE)

@@ -1,6 +1,10 @@
 //! What the host writes and kernels read. `include/oxshmem/layout.hpp` is generated from this file.
 
+use std::ffi::c_void;
+
 use bytemuck::{Pod, Zeroable};
+
+use crate::NumberKind;
 
 /// The id of the default context.
 pub const DEFAULT_CONTEXT: u32 = 0;
@@ -80,6 +84,52 @@ pub struct TeamArea {
     pub gates: [[[u64; SYNC_RADIX]; SYNC_ROUNDS]; 2],
     /// Belongs to the collective that is running.
     pub scratch: [u64; SCRATCH_WORDS],
+}
+
+/// An array of this PE's words, and what a wait or test wants of them.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct WatchedWords {
+    /// The first word.
+    pub words: *const c_void,
+    /// How many words there are, and entries in each of the arrays below.
+    pub count: usize,
+    /// A word whose entry is not zero is left out. It may be null.
+    pub skip: *const i32,
+    /// A `Compare`, as the program gave it.
+    pub compare: i32,
+    /// The words' type.
+    pub kind: NumberKind,
+    /// What each word is compared with, if `values` is null.
+    pub value: u64,
+    /// A value for each word.
+    pub values: *const c_void,
+    /// Where `Quorum::Some` lists the words that compare as asked.
+    pub indices: *mut usize,
+}
+
+/// How many of the `WatchedWords` must compare as asked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Quorum {
+    /// Each.
+    All,
+    /// One, whose index is wanted.
+    Any,
+    /// One or more, whose indices are wanted.
+    Some,
+}
+
+/// Where one side of an uneven all-to-all keeps each rank's block.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Blocks {
+    /// The buffer.
+    pub base: *const c_void,
+    /// For each rank, how many elements its block has.
+    pub counts: *const usize,
+    /// For each rank, how many elements into the buffer its block begins.
+    pub starts: *const usize,
 }
 
 /// The kinds of call that statistics tell apart.

@@ -1,26 +1,52 @@
-//! The header that describes the CPU device's layouts to C++ is generated from the Rust source.
+//! The headers that describe Rust's layouts and functions to C++ are generated from its source.
 
 use std::path::Path;
 
-#[test]
-fn the_generated_header_is_current() {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let mut config = cbindgen::Config::default();
-    config.header = Some("// Generated from crates/device/src/cpu/abi.rs. Do not edit.".into());
-    config.namespaces = Some(vec!["oxshmem".into(), "cpu".into()]);
-    config.sys_includes = vec!["stddef.h".into(), "stdint.h".into()];
-    config.export.include = vec!["KernelInfo".into()];
+use cbindgen::{Builder, Config, ItemType};
+
+/// Compares `include/oxshmem/{header}` with what `sources`, under `crates/`, give.
+fn check(header: &str, sources: &[&str], namespaces: &[&str], adjust: impl FnOnce(&mut Config)) {
+    let crates = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
+    let mut config = Config::default();
+    config.header = Some(format!("// Generated from crates/{}. Do not edit.", sources[0]));
+    config.namespaces = Some(namespaces.iter().map(|&name| name.into()).collect());
     (config.pragma_once, config.no_includes, config.usize_is_size_t) = (true, true, true);
-    let builder = cbindgen::Builder::new().with_config(config);
-    let builder =
-        builder.with_src(root.join("src/cpu/abi.rs")).with_src(root.join("src/launch.rs"));
+    adjust(&mut config);
+    let builder = Builder::new().with_config(config);
+    let builder = sources.iter().fold(builder, |builder, path| builder.with_src(crates.join(path)));
     let mut generated = Vec::new();
     builder.generate().unwrap().write(&mut generated);
 
-    let path = root.join("include/oxshmem/cpu/abi.hpp");
+    let path = crates.join("../include/oxshmem").join(header);
     if std::env::var_os("OXSHMEM_BLESS").is_some() {
         std::fs::write(&path, &generated).unwrap();
     }
     let current = std::fs::read(&path).unwrap() == generated;
     assert!(current, "{} is stale: run this test with OXSHMEM_BLESS=1", path.display());
+}
+
+fn names(list: &str) -> Vec<String> {
+    list.split_whitespace().map(String::from).collect()
+}
+
+#[test]
+fn the_cpu_devices_header_is_current() {
+    let sources = ["device/src/cpu/abi.rs", "device/src/launch.rs"];
+    check("cpu/abi.hpp", &sources, &["oxshmem", "cpu"], |config| {
+        config.sys_includes = names("stddef.h stdint.h");
+        config.export.include = names("KernelInfo");
+    });
+}
+
+/// It includes nothing, because run-time compilers have no system headers.
+#[test]
+fn the_layout_header_is_current() {
+    let sources = ["core/src/layout.rs", "core/src/number.rs", "core/src/transport.rs"];
+    check("layout.hpp", &sources, &["oxshmem"], |config| {
+        config.export.item_types = vec![ItemType::Constants, ItemType::Enums, ItemType::Structs];
+        config.export.include = names(
+            "KernelState WatchedWords Blocks Quorum Activity \
+             AtomicOp SignalOp Completion Compare ReduceOp",
+        );
+    });
 }

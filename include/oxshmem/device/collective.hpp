@@ -88,13 +88,6 @@ OXSHMEM_DEVICE void collect(const char* call, Scope scope, const void* handle, v
   finish(scope, team);
 }
 
-// Where one side of an uneven all-to-all keeps each rank's block, in elements.
-struct Blocks {
-  const void* base;
-  const size_t* counts;
-  const size_t* starts;
-};
-
 // Only a receiver knows where a block goes, so it shows that to its senders, a window at a time.
 OXSHMEM_DEVICE void all_to_all_uneven(const char* call, Scope scope, const void* handle, Blocks dest,
                                       Blocks source, size_t element) {

@@ -177,6 +177,13 @@ OXSHMEM_DEVICE void relax() {
 
 #endif
 
+// The caller's wait is over, so the CPU device does not take its workgroup for idle.
+OXSHMEM_DEVICE void progress() {
+#if defined(OXSHMEM_CPU)
+  cpu::progress();
+#endif
+}
+
 // The caller has read a peer's memory, and may be doing so in a loop of its own. On the CPU that
 // loop would keep the workgroup's other lanes from running, so some of these reads yield.
 OXSHMEM_DEVICE void may_be_polling([[maybe_unused]] const void* at) {

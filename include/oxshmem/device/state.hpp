@@ -10,10 +10,10 @@
 
 // Each translation unit has its own copy, so none needs relocatable device code. The library fills
 // it in: by this name in a module that is loaded at run time, and else through `unit.hpp`.
-#if defined(OXSHMEM_RUNTIME_COMPILE) && defined(OXSHMEM_LINKED_UNIT)
+// Of several units that are linked into one module, all but one define OXSHMEM_LINKED_UNIT.
+#if defined(OXSHMEM_LINKED_UNIT)
 extern "C" __constant__ oxshmem::KernelState oxshmem_state;
-#elif defined(OXSHMEM_RUNTIME_COMPILE) || defined(__CUDACC_RTC__) || defined(__HIPCC_RTC__) || \
-    defined(OXSHMEM_KERNELS_ONLY)
+#elif !defined(OXSHMEM_HOST_SIDE)
 extern "C" {
 __constant__ oxshmem::KernelState oxshmem_state;
 }

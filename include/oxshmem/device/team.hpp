@@ -36,6 +36,17 @@ OXSHMEM_DEVICE TeamShape shape_of(const char* call, const void* handle) {
   return handle ? team_of(call, handle).shape : TeamShape{0, 1, -1, -1};
 }
 
+OXSHMEM_DEVICE TeamShape job_shape(const char* call) {
+  require_init(call);
+  return {0, 1, state().n_pes, state().my_pe};
+}
+
+OXSHMEM_DEVICE ContextHandle* array_context(const char* call, size_t index) {
+  require(index < state().contexts, call, "there is no entry", (long long)index,
+          ": raise ROCSHMEM_MAX_NUM_CONTEXTS");
+  return state().context_array + index;
+}
+
 // Called by a whole workgroup. It gives an id of the pool, or INVALID_CONTEXT if all are taken.
 OXSHMEM_DEVICE uint32_t take_context(const char* call) {
   require_init(call);
@@ -54,6 +65,17 @@ OXSHMEM_DEVICE uint32_t take_context(const char* call) {
     if (id == INVALID_CONTEXT) shim::relax();
   }
   return uint32_t(from_leader(Scope::Workgroup, id));
+}
+
+// Called by a whole workgroup, whose threads may share `context`. It says whether it succeeded.
+OXSHMEM_DEVICE bool create_context(const char* call, const void* handle, ContextHandle* context) {
+  const TeamShape team = shape_of(call, handle);
+  const uint32_t id = handle ? take_context(call) : INVALID_CONTEXT;
+  const bool made = id != INVALID_CONTEXT;
+  *context = made ? ContextHandle{id, team.start, team.stride, uint32_t(team.size)}
+                  : ContextHandle{id, 0, 1, 0};
+  meet(Scope::Workgroup);
+  return made;
 }
 
 // Called by a whole workgroup. It completes the context's operations. Any id from outside the

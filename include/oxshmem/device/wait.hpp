@@ -16,7 +16,9 @@ OXSHMEM_DEVICE Compare comparison(const char* call, int compare) {
 OXSHMEM_DEVICE uint64_t await(const void* word, NumberKind kind, Compare compare, uint64_t wanted) {
   for (;; shim::relax()) {
     const uint64_t seen = transport::load(word, width_of(kind));
-    if (holds(kind, seen, compare, wanted)) return seen;
+    if (!holds(kind, seen, compare, wanted)) continue;
+    shim::progress();
+    return seen;
   }
 }
 
@@ -75,12 +77,14 @@ OXSHMEM_DEVICE size_t watch_words(const char* call, WatchedWords watch, Quorum q
       if (watch.values) watch.values = static_cast<const char*>(watch.values) + width;
       if (watch.skip) ++watch.skip;
     }
+    shim::progress();
     return result;
   }
   while (!look(watch, quorum, compare, result)) {
     shim::relax();
-    if (!wait) break;
+    if (!wait) return result;
   }
+  if (wait) shim::progress();
   return result;
 }
 

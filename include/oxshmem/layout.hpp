@@ -1,0 +1,248 @@
+// Generated from crates/core/src/layout.rs. Do not edit.
+
+#pragma once
+
+namespace oxshmem {
+
+/// The id of the default context.
+constexpr static const uint32_t DEFAULT_CONTEXT = 0;
+
+/// The id of the collectives' own context.
+constexpr static const uint32_t COLLECTIVE_CONTEXT = 1;
+
+/// The id of the invalid context.
+constexpr static const uint32_t INVALID_CONTEXT = 4294967295;
+
+/// The team slot of WORLD.
+constexpr static const uint32_t WORLD_SLOT = 0;
+
+/// The team slot of SHARED.
+constexpr static const uint32_t SHARED_SLOT = 1;
+
+/// A team's handle holds its slot plus one in this many low bits, and a serial number above them.
+constexpr static const uint32_t TEAM_SLOT_BITS = 16;
+
+/// A sync round joins this many groups of PEs, so teams up to this size take one round.
+constexpr static const size_t SYNC_RADIX = 8;
+
+/// Rounds enough for the largest job.
+constexpr static const size_t SYNC_ROUNDS = 6;
+
+/// PEs whose distance stands in constant memory. Those above it cost one more load.
+constexpr static const size_t INLINE_PES = 128;
+
+/// The distance of a PE whose heap is not mapped. Heaps are aligned, so no real distance is odd.
+constexpr static const int64_t UNMAPPED = 1;
+
+/// 8-byte words of scratch that each team has for the kernels' collectives.
+constexpr static const size_t SCRATCH_WORDS = 1024;
+
+/// A [`Number`] type as a value, for callers that are not generic.
+enum class NumberKind : uint32_t {
+  I8,
+  I16,
+  I32,
+  I64,
+  U8,
+  U16,
+  U32,
+  U64,
+  F16,
+  Bf16,
+  F32,
+  F64,
+};
+
+/// How many of the `WatchedWords` must compare as asked.
+enum class Quorum : uint32_t {
+  /// Each.
+  All,
+  /// One, whose index is wanted.
+  Any,
+  /// One or more, whose indices are wanted.
+  Some,
+};
+
+/// The kinds of call that statistics tell apart.
+enum class Activity : uint32_t {
+  Put,
+  Get,
+  Atomic,
+  Signal,
+  Wait,
+  Fence,
+  Quiet,
+  Sync,
+  Collective,
+};
+
+/// The updates that a word can take. They act on bits, so floats use them too.
+enum class AtomicOp : uint32_t {
+  /// Leaves the word as it is.
+  Fetch,
+  /// Replaces the word.
+  Swap,
+  /// Replaces the word if it equals the expected value.
+  CompareSwap,
+  /// Adds, and wraps.
+  Add,
+  /// Bitwise and.
+  And,
+  /// Bitwise or.
+  Or,
+  /// Bitwise exclusive or.
+  Xor,
+};
+
+/// How a signal word is updated.
+enum class SignalOp : uint32_t {
+  /// The value replaces the word.
+  Set,
+  /// The value is added to the word.
+  Add,
+};
+
+/// How long an operation may use its local buffer.
+enum class Completion : uint32_t {
+  /// Until the call returns.
+  Blocking,
+  /// Until the context's next quiet.
+  NonBlocking,
+};
+
+/// How a waited-for word is compared with a value. The word stands on the left.
+enum class Compare : uint32_t {
+  Eq,
+  Ne,
+  Gt,
+  Ge,
+  Lt,
+  Le,
+};
+
+/// How a reduction combines values. Integers wrap; the bitwise operators take no floats.
+enum class ReduceOp : uint32_t {
+  Sum,
+  Max,
+  Min,
+  Prod,
+  And,
+  Or,
+  Xor,
+};
+
+/// A team as this PE sees it. A size of zero marks a free slot.
+struct TeamShape {
+  /// The PE of rank 0.
+  int32_t start;
+  /// How many PEs lie from one rank to the next.
+  int32_t stride;
+  /// How many ranks there are.
+  int32_t size;
+  /// This PE's rank.
+  int32_t rank;
+};
+
+/// A word with a cache line to itself, on every device.
+struct Flag {
+  /// The value.
+  uint64_t word;
+  uint64_t padding[15];
+};
+
+/// One team's part of the heap segment. The host clears and fills it when the team is made.
+struct TeamArea {
+  /// Who is in the team.
+  TeamShape shape;
+  uint64_t padding[14];
+  /// How many syncs this PE's kernels have made. Only they touch it.
+  Flag syncs;
+  /// For each round of the kernels' sync, how many arrivals peers have ever reported.
+  Flag arrivals[SYNC_ROUNDS];
+  /// The flags of the streams' two gates, by round and sender.
+  uint64_t gates[2][SYNC_ROUNDS][SYNC_RADIX];
+  /// Belongs to the collective that is running.
+  uint64_t scratch[SCRATCH_WORDS];
+};
+
+/// A context, whole, so that a call through it reads no memory.
+struct ContextHandle {
+  /// The ordering domain.
+  uint32_t id;
+  /// The PE of rank 0.
+  int32_t start;
+  /// How many PEs lie from one rank to the next.
+  int32_t stride;
+  /// How many ranks there are. All ones stands for the whole job.
+  uint32_t size;
+};
+
+/// How much of one `Activity` there has been.
+struct Tally {
+  /// How many calls.
+  uint64_t calls;
+  /// How many bytes they named.
+  uint64_t bytes;
+};
+
+/// All that a kernel knows of the job. Each module has a copy in constant memory.
+struct KernelState {
+  /// This PE's number.
+  int32_t my_pe;
+  /// How many PEs the job has. It is zero in a module that was never initialised.
+  int32_t n_pes;
+  /// This PE's heap segment.
+  uint8_t *heap;
+  /// The size of the program's part of it.
+  uint64_t heap_bytes;
+  /// The team areas, which follow that part.
+  TeamArea *teams;
+  /// How many team areas there are.
+  uint32_t team_slots;
+  /// How many contexts the pool and the array have, each.
+  uint32_t contexts;
+  /// The id of the pool's first context.
+  uint32_t first_pooled_context;
+  /// For each context of the pool, whether it is taken.
+  uint32_t *context_taken;
+  /// The contexts of `rocshmem_ctx_array`.
+  ContextHandle *context_array;
+  /// For each `Activity`, what kernels built with `OXSHMEM_STATS` have done.
+  Tally *tallies;
+  /// For each PE, the bytes from an address in this PE's heap to the same place in that PE's.
+  const int64_t *distances;
+  /// The first of `distances` again.
+  int64_t inline_distances[INLINE_PES];
+};
+
+/// An array of this PE's words, and what a wait or test wants of them.
+struct WatchedWords {
+  /// The first word.
+  const void *words;
+  /// How many words there are, and entries in each of the arrays below.
+  size_t count;
+  /// A word whose entry is not zero is left out. It may be null.
+  const int32_t *skip;
+  /// A `Compare`, as the program gave it.
+  int32_t compare;
+  /// The words' type.
+  NumberKind kind;
+  /// What each word is compared with, if `values` is null.
+  uint64_t value;
+  /// A value for each word.
+  const void *values;
+  /// Where `Quorum::Some` lists the words that compare as asked.
+  size_t *indices;
+};
+
+/// Where one side of an uneven all-to-all keeps each rank's block.
+struct Blocks {
+  /// The buffer.
+  const void *base;
+  /// For each rank, how many elements its block has.
+  const size_t *counts;
+  /// For each rank, how many elements into the buffer its block begins.
+  const size_t *starts;
+};
+
+}  // namespace oxshmem

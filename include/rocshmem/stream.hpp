@@ -1,0 +1,2 @@
+// Calls that are enqueued on a stream.
+#pragma once
