@@ -57,6 +57,8 @@ struct Workgroup {
   bool running;
   /// Set by a lane to say that the workgroup is not idle, though it polls.
   bool progressed;
+  /// Set by a lane to say that what looks like polling may be work, which must not sleep.
+  bool restless;
   void *dynamic_shared;
   Reply (*barrier)(Workgroup *workgroup, bool vote);
   Reply (*exchange)(Workgroup *workgroup, Offer offer);

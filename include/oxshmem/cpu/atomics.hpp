@@ -28,7 +28,7 @@ T update(T* word, Change change) {
   do {
     next = static_cast<T>(change(old));
   } while (!__atomic_compare_exchange(word, &old, &next, true, __ATOMIC_ACQ_REL, __ATOMIC_RELAXED));
-  progress();
+  if (in_kernel()) current->restless = true;
   const bool idle = __builtin_memcmp(&old, &next, sizeof(T)) == 0;
   if (idle && ++idle_updates % idle_updates_per_turn == 0) relax();
   return old;

@@ -60,6 +60,8 @@ pub struct Workgroup {
     pub(super) running: bool,
     /// Set by a lane to say that the workgroup is not idle, though it polls.
     pub(super) progressed: bool,
+    /// Set by a lane to say that what looks like polling may be work, which must not sleep.
+    pub(super) restless: bool,
     pub(super) dynamic_shared: *mut c_void,
     pub(super) barrier: unsafe extern "C" fn(workgroup: *mut Workgroup, vote: bool) -> Reply,
     pub(super) exchange: unsafe extern "C" fn(workgroup: *mut Workgroup, offer: Offer) -> Reply,

@@ -7,6 +7,7 @@
 use std::cell::UnsafeCell;
 use std::collections::VecDeque;
 use std::ffi::{CStr, c_char};
+use std::mem::take;
 use std::ptr::null;
 
 use corosensei::{Coroutine, CoroutineResult, Yielder};
@@ -129,6 +130,7 @@ impl Scheduler {
             lane: 0,
             running: false,
             progressed: false,
+            restless: false,
             dynamic_shared: std::ptr::null_mut(),
             barrier,
             exchange,
@@ -199,19 +201,30 @@ impl Scheduler {
                 self.resume(fiber, None, Reply::default())?;
             } else if self.free_slots.len() == self.slots_used || job.has_failed() {
                 return Ok(());
-            } else if self.complete_wave_operations() {
-                self.workgroup().progressed = true;
-            } else if !self.polling.is_empty() {
-                if std::mem::take(&mut self.workgroup().progressed) {
-                    poller.reset();
-                }
-                job.note_polling();
-                poller.pause();
-                self.ready.extend(self.polling.drain(..).map(|lane| (lane, Reply::default())));
             } else {
-                self.complete_barrier()?;
+                self.complete_wave_operations();
+                // Pollers get a turn beside a busy wave too, or it would starve them.
+                if !self.polling.is_empty() {
+                    self.poll_again(job, &mut poller);
+                } else if self.ready.is_empty() {
+                    self.complete_barrier()?;
+                }
             }
         }
+    }
+
+    fn poll_again(&mut self, job: &Job, poller: &mut Poller) {
+        let workgroup = self.workgroup();
+        let (progressed, restless) = (take(&mut workgroup.progressed), take(&mut workgroup.restless));
+        job.note_polling();
+        if progressed || restless {
+            poller.reset();
+        }
+        poller.take_turns();
+        if !restless {
+            poller.pause();
+        }
+        self.ready.extend(self.polling.drain(..).map(|lane| (lane, Reply::default())));
     }
 
     fn new_fiber(&mut self, job: &Job) -> Fiber {
@@ -295,8 +308,7 @@ impl Scheduler {
         }
     }
 
-    /// Says whether any completed. Pollers get a turn too, or a busy wave would starve them.
-    fn complete_wave_operations(&mut self) -> bool {
+    fn complete_wave_operations(&mut self) {
         for (wave, first) in self.waves.iter_mut().zip((0..).step_by(self.wave_width)) {
             let offers = &self.offers[first..];
             while let Some(meeting) = wave.next_meeting(offers) {
@@ -306,11 +318,7 @@ impl Scheduler {
                 self.ready.extend(replies.map(|(lane, reply)| (first + lane, reply)));
             }
         }
-        let completed = !self.ready.is_empty();
-        if completed {
-            self.ready.extend(self.polling.drain(..).map(|lane| (lane, Reply::default())));
-        }
-        completed
+        self.workgroup().restless |= !self.ready.is_empty();
     }
 
     /// No lane can move, so the barrier completes now or never.
@@ -328,9 +336,9 @@ impl Scheduler {
             );
         }
         for wave in &mut self.waves {
-            wave.moving = std::mem::take(&mut wave.at_barrier);
+            wave.moving = take(&mut wave.at_barrier);
         }
-        let votes = std::mem::take(&mut self.barrier_votes);
+        let votes = take(&mut self.barrier_votes);
         let reply = Reply { value: 0, votes, voters: self.at_barrier.len() as u64 };
         self.ready.extend(self.at_barrier.drain(..).map(|lane| (lane, reply)));
         self.workgroup().progressed = true;

@@ -1,7 +1,7 @@
 //! Every way in which the CPU device starts a thread, blocks one or wakes one.
 
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use oxshmem_core::{Backoff, Result, error};
 
@@ -16,19 +16,34 @@ pub fn sleep(time: Duration) {
     std::thread::sleep(time);
 }
 
+/// How long work that may be polling runs before it offers its core to others.
+const TURN: Duration = Duration::from_micros(20);
+
 /// One wait for memory that someone else will write.
 #[derive(Default)]
-pub struct Poller(Backoff);
+pub struct Poller {
+    backoff: Backoff,
+    turn_began: Option<Instant>,
+}
 
 impl Poller {
     /// Lets time pass, and more of it the longer the wait has been.
     pub fn pause(&mut self) {
-        self.0.pause();
+        self.backoff.pause();
+    }
+
+    /// Yields if this thread has had its turn. Among threads that outnumber the cores, one that
+    /// polls without yielding delays each hop by a whole time slice.
+    pub fn take_turns(&mut self) {
+        if self.turn_began.get_or_insert_with(Instant::now).elapsed() > TURN {
+            std::thread::yield_now();
+            self.turn_began = None;
+        }
     }
 
     /// Begins the wait anew.
     pub fn reset(&mut self) {
-        self.0 = Backoff::new();
+        self.backoff = Backoff::new();
     }
 }
 
