@@ -5,14 +5,13 @@
 //! The workgroup never leaves its thread, which makes `thread_local` serve as shared memory.
 
 use std::cell::UnsafeCell;
-use std::collections::VecDeque;
 use std::ffi::{CStr, c_char};
 use std::mem::take;
 use std::ptr::null;
 
 use corosensei::{Coroutine, CoroutineResult, Yielder};
 use oxshmem_core::settings::Size;
-use oxshmem_core::{Result, bail};
+use oxshmem_core::{Error, Result, bail, error};
 
 use super::abi::{MAX_SHARED_BYTES, Offer, Reply, Workgroup};
 use super::pool::Job;
@@ -26,70 +25,92 @@ const LANES: usize = MAX_THREADS as usize;
 /// Touching new stacks is slow; this many count as a sign of life.
 const FIBERS_PER_HEARTBEAT: usize = 32;
 
-/// Why a lane stops.
+/// Why a lane stops. All else travels in the [`Context`], so that a switch passes one register.
+#[derive(Clone, Copy)]
 enum Stop {
-    Barrier(bool),
-    Wave(Offer),
+    Barrier,
+    Wave,
     Poll,
-    Fail(*const c_char),
+    Fail,
 }
-
-/// The reason, and how deep the lane's stack is.
-type Stopped = (Stop, usize);
 
 /// What lanes reach through their `Workgroup` pointer.
 #[repr(C)]
 struct Context {
     workgroup: Workgroup,
     /// That of the running fiber.
-    yielder: *const Yielder<Reply, Stopped>,
+    yielder: *const Yielder<(), Stop>,
+    /// How far down the stack reached of the lane that stopped last.
+    depth: usize,
+    failure: *const c_char,
+    barrier_votes: u64,
+    /// It stands until the next barrier completes, which every lane must first have left this one for.
+    barrier_reply: Reply,
+    offers: [Offer; LANES],
+    replies: [Reply; LANES],
 }
 
+/// Gives the context once the lane runs again.
+///
 /// # Safety
 ///
-/// The caller is the running lane of `workgroup`.
+/// The caller is the running lane of `workgroup`, and does not use the result after it next stops.
 #[inline(always)]
-unsafe fn stop(workgroup: *mut Workgroup, why: Stop) -> Reply {
+unsafe fn stop<'a>(
+    workgroup: *mut Workgroup,
+    why: Stop,
+    note: impl FnOnce(&mut Context),
+) -> &'a Context {
     let context = workgroup.cast::<Context>();
     let depth = 0u8;
     // SAFETY: the workgroup heads a `Context`, whose yielder is the calling fiber's.
     unsafe {
+        note(&mut *context);
+        (*context).depth = (&raw const depth).addr();
         let yielder = (*context).yielder;
-        let reply = (*yielder).suspend((why, (&raw const depth).addr()));
+        (*yielder).suspend(why);
         (*context).yielder = yielder;
-        reply
+        &*context
     }
 }
 
 unsafe extern "C" fn barrier(workgroup: *mut Workgroup, vote: bool) -> Reply {
     // SAFETY: only lanes call this.
-    unsafe { stop(workgroup, Stop::Barrier(vote)) }
+    unsafe { stop(workgroup, Stop::Barrier, |it| it.barrier_votes += u64::from(vote)) }
+        .barrier_reply
 }
 
 unsafe extern "C" fn exchange(workgroup: *mut Workgroup, offer: Offer) -> Reply {
     // SAFETY: only lanes call this.
-    unsafe { stop(workgroup, Stop::Wave(offer)) }
+    unsafe {
+        let lane = (*workgroup).lane as usize;
+        stop(workgroup, Stop::Wave, |it| it.offers[lane] = offer).replies[lane]
+    }
 }
 
 unsafe extern "C" fn relax(workgroup: *mut Workgroup) {
     // SAFETY: only lanes call this.
-    unsafe { stop(workgroup, Stop::Poll) };
+    unsafe { stop(workgroup, Stop::Poll, |_| ()) };
 }
 
 unsafe extern "C" fn fail(workgroup: *mut Workgroup, message: *const c_char) {
     // SAFETY: only lanes call this.
-    unsafe { stop(workgroup, Stop::Fail(message)) };
+    unsafe { stop(workgroup, Stop::Fail, |it| it.failure = message) };
 }
 
-struct Fiber {
-    coroutine: Coroutine<Reply, Stopped, (), Stack>,
-    slot: usize,
+struct Fiber(Coroutine<(), Stop, (), Stack>);
+
+/// A stopped lane, and the stack of its fiber.
+#[derive(Clone, Copy, Default)]
+struct Parked {
+    lane: u16,
+    slot: u16,
 }
 
 impl Drop for Fiber {
     fn drop(&mut self) {
         // SAFETY: an abandoned lane's frames own nothing that anyone waits for, as on a GPU.
-        unsafe { self.coroutine.force_reset() }
+        unsafe { self.0.force_reset() }
     }
 }
 
@@ -101,20 +122,19 @@ struct SharedBlock(#[expect(dead_code, reason = "only kernels read it")] [u8; 25
 pub struct Scheduler {
     context: Box<UnsafeCell<Context>>,
     dynamic_shared: Box<[std::mem::MaybeUninit<SharedBlock>]>,
-    /// The fiber of each stopped lane.
-    parked: Vec<Option<Fiber>>,
+    /// The fiber on each stack that this workgroup has used.
+    fibers: Vec<Fiber>,
     stacks: Stacks,
     stack_size: usize,
-    /// Stacks below `slots_used` that no fiber has.
-    free_slots: Vec<usize>,
-    slots_used: usize,
-    ready: VecDeque<(usize, Reply)>,
-    polling: Vec<usize>,
-    at_barrier: Vec<usize>,
-    barrier_votes: u64,
+    /// How many of the fibers have ended.
+    ended: usize,
+    ready: Vec<Parked>,
+    polling: Vec<Parked>,
+    at_barrier: Vec<Parked>,
+    /// By lane; an entry counts while its wave says that the lane is offering.
+    offering: Vec<Parked>,
     wave_width: usize,
     waves: Vec<Wave>,
-    offers: Vec<Offer>,
 }
 
 impl Scheduler {
@@ -138,27 +158,41 @@ impl Scheduler {
             fail,
         };
         let shared_blocks = MAX_SHARED_BYTES as usize / size_of::<SharedBlock>();
+        let context = Context {
+            workgroup,
+            yielder: null(),
+            depth: 0,
+            failure: null(),
+            barrier_votes: 0,
+            barrier_reply: Reply::default(),
+            offers: [Offer::default(); LANES],
+            replies: [Reply::default(); LANES],
+        };
         Ok(Self {
-            context: Box::new(UnsafeCell::new(Context { workgroup, yielder: null() })),
+            context: Box::new(UnsafeCell::new(context)),
             dynamic_shared: Box::new_uninit_slice(shared_blocks),
-            parked: std::iter::repeat_with(|| None).take(LANES).collect(),
+            fibers: Vec::new(),
             stacks: Stacks::new(stack_size)?,
             stack_size,
-            free_slots: Vec::new(),
-            slots_used: 0,
-            ready: VecDeque::new(),
+            ended: 0,
+            ready: Vec::new(),
             polling: Vec::new(),
             at_barrier: Vec::new(),
-            barrier_votes: 0,
+            offering: vec![Parked::default(); LANES],
             wave_width: wave_width as usize,
             waves: Vec::new(),
-            offers: vec![Offer::default(); LANES],
         })
     }
 
-    fn workgroup(&mut self) -> &mut Workgroup {
+    #[inline(always)]
+    fn context(&mut self) -> &mut Context {
         // SAFETY: no lane runs while the scheduler does.
-        unsafe { &mut (*self.context.get()).workgroup }
+        unsafe { &mut *self.context.get() }
+    }
+
+    #[inline(always)]
+    fn workgroup(&mut self) -> &mut Workgroup {
+        &mut self.context().workgroup
     }
 
     /// Runs the workgroup at `index` to its end, or until the job fails.
@@ -179,43 +213,44 @@ impl Scheduler {
         let outcome = self.run_lanes(job);
 
         self.workgroup().running = false;
-        if self.free_slots.len() < self.slots_used {
-            self.parked.fill_with(|| None);
-        }
+        self.fibers.clear();
         self.ready.clear();
         self.polling.clear();
         self.at_barrier.clear();
-        self.free_slots.clear();
-        (self.slots_used, self.barrier_votes) = (0, 0);
+        self.ended = 0;
+        self.context().barrier_votes = 0;
         outcome
     }
 
     fn run_lanes(&mut self, job: &Job) -> Result<()> {
-        let mut poller = Poller::default();
-        loop {
-            if let Some((lane, reply)) = self.ready.pop_front() {
-                let fiber = self.parked[lane].take().expect("a ready lane is parked");
-                self.resume(fiber, Some(lane), reply)?;
-            } else if self.workgroup().next_lane < self.workgroup().lanes {
-                let fiber = self.new_fiber(job);
-                self.resume(fiber, None, Reply::default())?;
-            } else if self.free_slots.len() == self.slots_used || job.has_failed() {
-                return Ok(());
-            } else {
-                self.complete_wave_operations();
-                // Pollers get a turn beside a busy wave too, or it would starve them.
-                if !self.polling.is_empty() {
-                    self.poll_again(job, &mut poller);
-                } else if self.ready.is_empty() {
-                    self.complete_barrier()?;
-                }
-            }
+        // Every lane starts before any goes on, so a fiber that is resumed has only its own to run.
+        while self.workgroup().next_lane < self.workgroup().lanes {
+            self.start_lanes(job)?;
         }
+        let mut poller = Poller::default();
+        while self.ended < self.fibers.len() && !job.has_failed() {
+            self.complete_wave_operations();
+            // Pollers get a turn beside a busy wave too, or it would starve them.
+            if !self.polling.is_empty() {
+                self.poll_again(job, &mut poller);
+            } else if self.ready.is_empty() {
+                self.complete_barrier()?;
+            }
+            let mut ready = take(&mut self.ready);
+            for parked in &ready {
+                self.workgroup().lane = parked.lane.into();
+                self.resume(parked.slot)?;
+            }
+            ready.clear();
+            self.ready = ready;
+        }
+        Ok(())
     }
 
     fn poll_again(&mut self, job: &Job, poller: &mut Poller) {
         let workgroup = self.workgroup();
-        let (progressed, restless) = (take(&mut workgroup.progressed), take(&mut workgroup.restless));
+        let (progressed, restless) =
+            (take(&mut workgroup.progressed), take(&mut workgroup.restless));
         job.note_polling();
         if progressed || restless {
             poller.reset();
@@ -224,80 +259,79 @@ impl Scheduler {
         if !restless {
             poller.pause();
         }
-        self.ready.extend(self.polling.drain(..).map(|lane| (lane, Reply::default())));
+        self.ready.append(&mut self.polling);
     }
 
-    fn new_fiber(&mut self, job: &Job) -> Fiber {
-        let slot = self.free_slots.pop().unwrap_or_else(|| {
-            self.slots_used += 1;
-            if self.slots_used.is_multiple_of(FIBERS_PER_HEARTBEAT) {
-                job.heartbeat();
-            }
-            self.slots_used - 1
-        });
+    /// Starts lanes on a new fiber, until one stops or none is left.
+    fn start_lanes(&mut self, job: &Job) -> Result<()> {
+        let slot = self.fibers.len();
+        if (slot + 1).is_multiple_of(FIBERS_PER_HEARTBEAT) {
+            job.heartbeat();
+        }
         let (context, (entry, args)) = (self.context.get(), job.launch.kernel.parts());
-        let body = move |yielder: &Yielder<Reply, Stopped>, _| {
+        let body = move |yielder: &Yielder<(), Stop>, ()| {
             // SAFETY: the context and the job outlive the fiber; the launcher answers for the kernel.
             unsafe {
                 (*context).yielder = yielder;
                 entry(context.cast(), args);
             }
         };
-        Fiber { coroutine: Coroutine::with_stack(self.stacks.get(slot), body), slot }
+        self.fibers.push(Fiber(Coroutine::with_stack(self.stacks.get(slot), body)));
+        let first = self.workgroup().next_lane as usize;
+        self.resume(slot as u16)?;
+        let last = self.workgroup().lane as usize;
+        self.halt(first..last);
+        self.workgroup().progressed = true;
+        Ok(())
     }
 
-    /// Runs `fiber`, which holds `resumed` or is new, until a lane stops or none is left to start.
-    fn resume(&mut self, mut fiber: Fiber, resumed: Option<usize>, reply: Reply) -> Result<()> {
-        let workgroup = self.workgroup();
-        let first_started = workgroup.next_lane as usize;
-        workgroup.lane = resumed.unwrap_or_default() as u32;
-        let outcome = fiber.coroutine.resume(reply);
-
-        let workgroup = self.workgroup();
-        let (lane, started) =
-            (workgroup.lane as usize, first_started..workgroup.next_lane as usize);
-        let stopped = match outcome {
-            CoroutineResult::Yield(stopped) => Some(stopped),
-            CoroutineResult::Return(()) => None,
-        };
-        workgroup.progressed |= stopped.is_none() || !started.is_empty();
-        if self.stacks.overflowed(fiber.slot, stopped.as_ref().map_or(usize::MAX, |stop| stop.1)) {
-            let size = Size(self.stack_size);
-            bail!(Device, "a lane overflowed its {size} stack: raise OXSHMEM_CPU_STACK_SIZE");
+    /// Runs a fiber until a lane stops or the fiber ends, and files its last lane accordingly.
+    #[inline(always)]
+    fn resume(&mut self, slot: u16) -> Result<()> {
+        self.context().depth = usize::MAX;
+        let outcome = self.fibers[usize::from(slot)].0.resume(());
+        let (lane, depth) = (self.workgroup().lane as usize, self.context().depth);
+        if self.stacks.overflowed(slot.into(), depth) {
+            return Err(self.overflow());
         }
-        self.halt(resumed.map_or(0..0, |lane| lane..lane + 1));
-        self.halt(started);
-        let Some((why, _)) = stopped else {
-            self.free_slots.push(fiber.slot);
-            return Ok(());
-        };
-
-        self.parked[lane] = Some(fiber);
+        let parked = Parked { lane: lane as u16, slot };
         let wave = &mut self.waves[lane >> self.wave_width.trailing_zeros()];
         let bit = 1 << (lane & (self.wave_width - 1));
-        match why {
-            Stop::Barrier(vote) => {
+        match outcome {
+            CoroutineResult::Yield(Stop::Barrier) => {
+                wave.moving &= !bit;
                 wave.at_barrier |= bit;
-                self.barrier_votes += u64::from(vote);
-                self.at_barrier.push(lane);
+                self.at_barrier.push(parked);
             }
-            Stop::Wave(offer) => {
+            CoroutineResult::Yield(Stop::Wave) => {
+                wave.moving &= !bit;
                 wave.offering |= bit;
-                self.offers[lane] = offer;
+                self.offering[lane] = parked;
             }
-            Stop::Poll => {
-                wave.moving |= bit;
-                self.polling.push(lane);
-            }
-            Stop::Fail(message) => {
-                // SAFETY: the lane passed a C string, and is parked with its stack intact.
-                bail!(Device, "{}", unsafe { CStr::from_ptr(message) }.to_string_lossy())
+            CoroutineResult::Yield(Stop::Poll) => self.polling.push(parked),
+            CoroutineResult::Yield(Stop::Fail) => return Err(self.failure()),
+            CoroutineResult::Return(()) => {
+                wave.moving &= !bit;
+                self.ended += 1;
+                self.workgroup().progressed = true;
             }
         }
         Ok(())
     }
 
-    /// Notes that these lanes have stopped or exited.
+    #[cold]
+    fn overflow(&self) -> Error {
+        let size = Size(self.stack_size);
+        error!(Device, "a lane overflowed its {size} stack: raise OXSHMEM_CPU_STACK_SIZE")
+    }
+
+    #[cold]
+    fn failure(&mut self) -> Error {
+        // SAFETY: the lane passed a C string, and is parked with its stack intact.
+        error!(Device, "{}", unsafe { CStr::from_ptr(self.context().failure) }.to_string_lossy())
+    }
+
+    /// Notes that these lanes have exited.
     fn halt(&mut self, mut lanes: std::ops::Range<usize>) {
         while !lanes.is_empty() {
             let first = lanes.start & (self.wave_width - 1);
@@ -309,13 +343,16 @@ impl Scheduler {
     }
 
     fn complete_wave_operations(&mut self) {
-        for (wave, first) in self.waves.iter_mut().zip((0..).step_by(self.wave_width)) {
-            let offers = &self.offers[first..];
-            while let Some(meeting) = wave.next_meeting(offers) {
+        let Context { offers, replies, .. } = self.context.get_mut();
+        let waves = self.waves.iter_mut().zip((0..).step_by(self.wave_width));
+        for (wave, first) in waves.filter(|(wave, _)| wave.offering != 0) {
+            while let Some(meeting) = wave.next_meeting(&offers[first..]) {
                 wave.offering &= !meeting;
                 wave.moving |= meeting;
-                let replies = wave::replies(meeting, offers);
-                self.ready.extend(replies.map(|(lane, reply)| (first + lane, reply)));
+                for (lane, reply) in wave::replies(meeting, &offers[first..]) {
+                    replies[first + lane] = reply;
+                    self.ready.push(self.offering[first + lane]);
+                }
             }
         }
         self.workgroup().restless |= !self.ready.is_empty();
@@ -338,9 +375,10 @@ impl Scheduler {
         for wave in &mut self.waves {
             wave.moving = take(&mut wave.at_barrier);
         }
-        let votes = take(&mut self.barrier_votes);
-        let reply = Reply { value: 0, votes, voters: self.at_barrier.len() as u64 };
-        self.ready.extend(self.at_barrier.drain(..).map(|lane| (lane, reply)));
+        let (votes, voters) =
+            (take(&mut self.context().barrier_votes), self.at_barrier.len() as u64);
+        self.context().barrier_reply = Reply { value: 0, votes, voters };
+        self.ready.append(&mut self.at_barrier);
         self.workgroup().progressed = true;
         Ok(())
     }

@@ -72,6 +72,7 @@ impl Stacks {
     }
 
     /// The canary under `slot`, which is just above the stack of the slot before.
+    #[inline(always)]
     fn canary(&self, slot: usize) -> *mut [u64; 8] {
         let above = GUARD + CUSHION + slot * self.stride - slot % STAGGER_STEPS * STAGGER;
         self.mapping.wrapping_add(above - size_of_val(&CANARY)).cast()
@@ -89,10 +90,12 @@ impl Stacks {
     }
 
     /// Whether the lane in `slot`, whose stack now reaches down to `depth`, has overflowed it.
+    #[inline(always)]
     pub fn overflowed(&mut self, slot: usize, depth: usize) -> bool {
         let canary = self.canary(slot);
         // SAFETY: `get` has written the canary.
-        let overflowed = depth <= canary as usize || unsafe { canary.read() } != CANARY;
+        let damage = unsafe { &*canary }.iter().fold(0, |damage, word| damage | word ^ CANARY[0]);
+        let overflowed = depth <= canary as usize || damage != 0;
         if overflowed {
             self.armed = 0;
         }
