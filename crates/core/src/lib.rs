@@ -14,6 +14,7 @@ mod heap;
 mod ids;
 pub mod layout;
 mod number;
+pub mod proxy;
 mod rma;
 mod runtime;
 pub mod settings;

@@ -18,6 +18,7 @@ mod sync;
 
 use std::sync::TryLockError;
 
+pub(crate) use reduce::Share;
 pub use sync::{Round, rounds};
 
 use crate::layout::{Flag, SYNC_RADIX, SYNC_ROUNDS};

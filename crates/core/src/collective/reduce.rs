@@ -4,7 +4,7 @@ use super::{Call, SMALL_BYTES};
 use crate::number::Fold;
 use crate::transport::Completion;
 use crate::{Number, NumberKind, Offset, ReduceOp, Result, Runtime, Team, TeamRank, Transport};
-use crate::{bail, shim};
+use crate::{Context, ContextId, Members, bail, shim};
 
 /// Two pieces of this size stay in the first-level cache.
 const MAPPED_PIECE: usize = 8 << 10;
@@ -86,7 +86,7 @@ impl<T: Transport> Runtime<T> {
         let first_stop = if to == from { own_block } else { to };
         let mut call = self.begin(team)?;
         call.sync()?;
-        call.reduce_share(first_stop, own_block, bytes, fold, [team.rank()].into_iter())?;
+        call.combine(Share { to: first_stop, from: own_block, bytes, fold, to_all: false })?;
         call.finish()?;
         if first_stop != to {
             // SAFETY: both ranges are checked.
@@ -146,40 +146,62 @@ impl<T: Transport> Call<'_, T> {
         let share = bytes.div_ceil(self.size()).next_multiple_of(SHARE_GRAIN);
         let start = bytes.min(share * self.team.rank().index());
         self.sync()?;
-        let everyone = self.team.members().ranks();
-        self.reduce_share(to + start, from + start, share.min(bytes - start), fold, everyone)?;
+        let (to, from, bytes) = (to + start, from + start, share.min(bytes - start));
+        self.combine(Share { to, from, bytes, fold, to_all: true })?;
         self.finish()
     }
 
-    /// Combines all members' `bytes` at `from`, and puts the result at `to` on `receivers`.
-    fn reduce_share(
-        &mut self,
-        to: Offset,
-        from: Offset,
-        bytes: usize,
-        fold: Fold,
-        receivers: impl Iterator<Item = TeamRank> + Clone,
+    fn combine(&mut self, share: Share) -> Result<()> {
+        let (transport, team) = (&self.runtime.transport, self.team);
+        share.combine(transport, team.members(), team.rank(), &mut self.progress.buffer)
+    }
+}
+
+/// One member's part of a reduction: `bytes` at `from` on all members, combined into `to`.
+pub(crate) struct Share {
+    pub to: Offset,
+    pub from: Offset,
+    pub bytes: usize,
+    pub fold: Fold,
+    /// The result goes to every member, not to this one alone.
+    pub to_all: bool,
+}
+
+impl Share {
+    /// Does the part of `me` through `buffer`, and leaves its puts to be completed. Both ranges lie
+    /// within a segment.
+    pub(crate) fn combine(
+        self,
+        transport: &impl Transport,
+        members: Members,
+        me: TeamRank,
+        buffer: &mut Vec<u64>,
     ) -> Result<()> {
-        let transport = &self.runtime.transport;
-        let next = self.remote(self.team.after(1), from)?;
-        let mapped = transport.mapping(next.pe, from.segment()).is_some_and(|it| it.on_host);
+        let Self { to, from, bytes, fold, to_all } = self;
+        let context = Context { id: ContextId::COLLECTIVE, members };
+        let next = members.pe(TeamRank((me.0 + 1) % members.size() as u32))?;
+        let mapped = transport.mapping(next, from.segment()).is_some_and(|it| it.on_host);
         let piece = if mapped { MAPPED_PIECE } else { FAR_PIECE };
-        self.with_buffer(2 * piece.min(bytes), |call, buffer| {
-            for done in (0..bytes).step_by(piece) {
-                let len = piece.min(bytes - done);
-                let (result, operand) = buffer[..2 * len].split_at_mut(len);
-                call.fetch(result, TeamRank(0), from + done)?;
-                for rank in call.team.members().ranks().skip(1) {
-                    call.fetch(operand, rank, from + done)?;
-                    fold(result, operand);
-                }
-                for rank in receivers.clone() {
-                    let to = call.remote(rank, to + done)?;
-                    // SAFETY: callers check the range, and the put is done with the result on return.
-                    unsafe { transport.put(to, result.as_ptr(), len, Completion::Blocking)? };
-                }
+        buffer.resize(buffer.len().max(piece.min(bytes).div_ceil(4)), 0);
+        for done in (0..bytes).step_by(piece) {
+            let len = piece.min(bytes - done);
+            let (result, operand) = bytemuck::cast_slice_mut(buffer)[..2 * len].split_at_mut(len);
+            let fetch = |into: &mut [u8], rank| {
+                let from = context.remote(rank, from + done)?;
+                // SAFETY: the slice is valid for the whole of a blocking get.
+                unsafe { transport.get(into.as_mut_ptr(), from, len, Completion::Blocking) }
+            };
+            fetch(result, TeamRank(0))?;
+            for rank in members.ranks().skip(1) {
+                fetch(operand, rank)?;
+                fold(result, operand);
             }
-            Ok(())
-        })
+            for rank in members.ranks().filter(|&rank| to_all || rank == me) {
+                let to = context.remote(rank, to + done)?;
+                // SAFETY: the put is done with the result on return.
+                unsafe { transport.put(to, result.as_ptr(), len, Completion::Blocking)? };
+            }
+        }
+        Ok(())
     }
 }

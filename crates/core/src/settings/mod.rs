@@ -69,6 +69,8 @@ settings! {
     "OXSHMEM_DEVICE" = "auto" => device: Option<DeviceKind>, automatic;
     /// Whether host calls are counted for `rocshmem_dump_stats`.
     "OXSHMEM_STATS" = "0" => stats: bool, switch;
+    /// Commands that kernels can have waiting for the proxy; it is rounded up to a power of two.
+    "OXSHMEM_RING_DEPTH" = "8192" => ring_depth: usize, count(2..=1 << 20);
     /// Lanes in a wave of the CPU device: 32 or 64.
     "OXSHMEM_CPU_WAVE_WIDTH" = "64" => cpu_wave_width: u32, wave_width;
     /// Bytes of stack for each lane of the CPU device.

@@ -1,0 +1,324 @@
+//! Carries out one batch of commands on a transport.
+//!
+//! The transport sees the commands in the order of their tickets. Unless the proxy is literal, puts
+//! to adjacent addresses become one, and waiting is put off until all else has been issued.
+
+use std::cell::Cell;
+use std::mem::offset_of;
+
+use bytemuck::Pod;
+
+use super::ring::{Command, Reader};
+use super::{Manner, Plan};
+use crate::collective::Share;
+use crate::layout::{
+    COMMAND_AWAITED, COMMAND_EVERY_PE, Origin, PARCEL_BYTES, Parcel, TeamShape, Verb,
+};
+use crate::transport::{Atomic, AtomicOp, Completion, Fetch, Remote, Signal, SignalOp, Width};
+use crate::{ContextId, Error, Members, NumberKind, Offset, Pe, ReduceOp, Result, Segment};
+use crate::{TeamRank, Transport, bail, error, shim};
+
+thread_local! {
+    static ORIGIN: Cell<Option<Origin>> = const { Cell::new(None) };
+}
+
+/// Within a transport's method, the lane for which a literal proxy on the CPU device calls it.
+pub fn origin() -> Option<Origin> {
+    ORIGIN.get()
+}
+
+/// A command whose answer waits for a quiet.
+#[derive(Clone, Copy)]
+struct Debt {
+    context: ContextId,
+    target: Option<Pe>,
+    ticket: u64,
+    /// The size of the value that the parcel then holds, if there is one.
+    fetched: usize,
+}
+
+/// Memory that is kept from one batch to the next.
+#[derive(Default)]
+pub(super) struct Workspace {
+    debts: Vec<Debt>,
+    buffer: Vec<u64>,
+}
+
+pub(super) struct Batch<'a, T> {
+    pub transport: &'a T,
+    pub plan: &'a Plan,
+    pub reader: &'a Reader,
+    pub workspace: &'a mut Workspace,
+}
+
+#[cold]
+fn garbled(command: &Command) -> Error {
+    let Command { head, offset, .. } = command;
+    error!(
+        BadAddress,
+        "a kernel's command is not valid ({head:?} at offset {offset}): build the kernel without \
+         OXSHMEM_UNCHECKED, and with this library's headers"
+    )
+}
+
+impl Command {
+    fn is(&self, verb: Verb) -> bool {
+        self.head.verb == verb as u8
+    }
+
+    /// The size of a put or get.
+    fn bytes(&self) -> usize {
+        if self.is(Verb::PutWord) { self.head.width.into() } else { self.second as usize }
+    }
+
+    /// Whether a put's source lies in the ring.
+    fn is_staged(&self) -> bool {
+        self.is(Verb::PutWord) || self.first == 0
+    }
+
+    /// Whether this is a put that nobody awaits, and `next` is one that goes on where it ends.
+    #[inline]
+    fn runs_into(&self, next: &Self) -> bool {
+        let is_posted = |it: &Self| (it.is(Verb::PutWord) || it.is(Verb::Put)) && !it.has(COMMAND_AWAITED);
+        let follows = |this: u64, next| this.wrapping_add(self.bytes() as u64) == next;
+        follows(self.offset, next.offset)
+            && (self.head.context, self.head.pe) == (next.head.context, next.head.pe)
+            && is_posted(self)
+            && is_posted(next)
+            && self.is_staged() == next.is_staged()
+            && (self.is_staged() || follows(self.first, next.first))
+    }
+}
+
+impl<T: Transport> Batch<'_, T> {
+    pub fn run(&mut self, commands: &[Command]) -> Result<()> {
+        if self.plan.manner == Manner::Literal {
+            return commands.iter().try_for_each(|command| {
+                let origin = || self.in_parcel(command, offset_of!(Parcel, origin));
+                ORIGIN.set(self.plan.on_cpu.then(origin));
+                let outcome = self.one(command, false);
+                ORIGIN.set(None);
+                outcome
+            });
+        }
+        // A lone fetch is quickest as a blocking call. Several share their round trip.
+        let defer = commands.iter().filter(|it| it.has(COMMAND_AWAITED)).nth(1).is_some();
+        let alike = |a: &Command, b: &Command| a.runs_into(b) || a.is(Verb::Fence) && a.head == b.head;
+        for run in commands.chunk_by(alike) {
+            match run {
+                [first, _, ..] if !first.is(Verb::Fence) => self.merged_put(run)?,
+                _ => self.one(&run[0], defer)?,
+            }
+        }
+        self.settle()
+    }
+
+    /// With `defer`, an awaited transfer is only begun.
+    #[inline]
+    fn one(&mut self, command: &Command, defer: bool) -> Result<()> {
+        let Command { head, first, second, .. } = *command;
+        let (transport, awaited) = (self.transport, command.has(COMMAND_AWAITED));
+        let context = ContextId(head.context.into());
+        let target = (!command.has(COMMAND_EVERY_PE)).then_some(Pe(head.pe.into()));
+        let verb = Verb::from_repr(head.verb).ok_or_else(|| garbled(command))?;
+        let parcel = self.reader.parcel(command.ticket).cast::<u8>();
+        let waits = if defer { Completion::NonBlocking } else { Completion::Blocking };
+        // A parcel is lent for as long as its command is unanswered, and no longer.
+        let completion = match (awaited, command.is_staged()) {
+            (true, _) => waits,
+            (false, true) => Completion::Blocking,
+            (false, false) => Completion::NonBlocking,
+        };
+        let (mut value, mut fetched, mut owed) = (0u64, 0, awaited && defer);
+        // SAFETY: the places are checked. A local buffer is in the command, in its parcel, or one
+        // that the kernel keeps valid for as long as the completion says.
+        unsafe {
+            match verb {
+                Verb::PutWord => {
+                    let (to, width) = self.word(command)?;
+                    transport.put(to, (&raw const first).cast(), width.bytes(), completion)?;
+                }
+                Verb::Put => {
+                    let (to, bytes) = (self.remote(command, command.bytes())?, command.bytes());
+                    transport.put(to, self.buffer_of(command)?, bytes, completion)?;
+                }
+                Verb::PutSignal => {
+                    let (to, bytes) = (self.remote(command, command.bytes())?, command.bytes());
+                    let signal = self.signal(command)?;
+                    transport.put_signal(to, self.buffer_of(command)?, bytes, signal, completion)?;
+                }
+                Verb::Get => {
+                    let (from, bytes) = (self.remote(command, command.bytes())?, command.bytes());
+                    transport.get(self.buffer_of(command)?, from, bytes, completion)?;
+                }
+                Verb::GetWord => {
+                    let (from, width) = self.word(command)?;
+                    fetched = width.bytes();
+                    let into = if owed { parcel } else { (&raw mut value).cast() };
+                    transport.get(into, from, fetched, completion)?;
+                }
+                Verb::Atomic => {
+                    let (at, width) = self.word(command)?;
+                    let op = AtomicOp::from_repr(head.op.into()).ok_or_else(|| garbled(command))?;
+                    let fetch = match (awaited, defer) {
+                        (false, _) => Fetch::No,
+                        (true, false) => Fetch::Now,
+                        (true, true) => Fetch::Later(parcel),
+                    };
+                    fetched = width.bytes();
+                    let atomic = Atomic { op, width, operand: first, expected: second };
+                    value = transport.atomic(at, atomic, fetch)?;
+                }
+                Verb::Load => {
+                    let (at, width) = self.word(command)?;
+                    value = transport.load(at.offset, width)?;
+                }
+                Verb::Fence => transport.fence(context, target)?,
+                Verb::Quiet if self.plan.manner == Manner::Literal => {
+                    transport.quiet(context, target)?
+                }
+                Verb::Quiet => owed = true,
+                Verb::Combine => self.combine(command)?,
+            }
+        }
+        if owed {
+            self.workspace.debts.push(Debt { context, target, ticket: command.ticket, fetched });
+        } else if awaited {
+            self.reader.answer(command.ticket, value);
+        }
+        Ok(())
+    }
+
+    fn merged_put(&mut self, run: &[Command]) -> Result<()> {
+        let bytes = run.iter().map(Command::bytes).fold(0, usize::saturating_add);
+        let to = self.remote(&run[0], bytes)?;
+        if !run[0].is_staged() {
+            let source = self.buffer_of(&run[0])?;
+            // SAFETY: the place is checked, and the kernel keeps each part until its quiet.
+            return unsafe { self.transport.put(to, source, bytes, Completion::NonBlocking) };
+        }
+        // The source is aligned as the destination is, so that words stay whole.
+        let skew = to.offset.bytes() % 8;
+        let buffer = &mut self.workspace.buffer;
+        buffer.resize(buffer.len().max((skew + bytes).div_ceil(8) + 1), 0);
+        let source = buffer.as_mut_ptr().cast::<u8>().wrapping_add(skew);
+        let mut end = source;
+        // SAFETY: the buffer holds all parts and a word more, and outlasts a blocking put.
+        unsafe {
+            for command in run {
+                if command.is(Verb::PutWord) {
+                    end.cast::<u64>().write_unaligned(command.first);
+                } else {
+                    shim::copy(end, self.buffer_of(command)?, command.bytes());
+                }
+                end = end.add(command.bytes());
+            }
+            self.transport.put(to, source, bytes, Completion::Blocking)
+        }
+    }
+
+    /// Makes one quiet for each context that has debts, and answers those at once.
+    fn settle(&mut self) -> Result<()> {
+        let mut debts = std::mem::take(&mut self.workspace.debts);
+        debts.sort_unstable_by_key(|debt| debt.context);
+        for debts in debts.chunk_by(|a, b| a.context == b.context) {
+            let Debt { context, target, .. } = debts[0];
+            let target = target.filter(|_| debts.iter().all(|debt| debt.target == target));
+            self.transport.quiet(context, target)?;
+            for debt in debts {
+                let (mut value, parcel) = (0u64, self.reader.parcel(debt.ticket));
+                // SAFETY: both hold a word, and the parcel is the proxy's until the answer.
+                unsafe { shim::copy((&raw mut value).cast(), parcel.cast(), debt.fetched) };
+                self.reader.answer(debt.ticket, value);
+            }
+        }
+        debts.clear();
+        self.workspace.debts = debts;
+        Ok(())
+    }
+
+    fn combine(&mut self, command: &Command) -> Result<()> {
+        let TeamShape { start, stride, size, rank } = self.in_parcel(command, 0);
+        let (Some(members), Some(kind), Some(op)) = (
+            Members::all(self.plan.n_pes).subset(start, stride, size),
+            NumberKind::from_repr(command.head.width.into()),
+            ReduceOp::from_repr(command.head.op.into()),
+        ) else {
+            return Err(garbled(command));
+        };
+        let bytes = command.bytes();
+        let share = Share {
+            to: self.range(command, command.offset, bytes)?,
+            from: self.range(command, command.first, bytes)?,
+            bytes,
+            fold: kind.fold(op)?,
+            to_all: command.has(COMMAND_EVERY_PE),
+        };
+        share.combine(self.transport, members, TeamRank(rank as u32), &mut self.workspace.buffer)
+    }
+
+    fn signal(&self, command: &Command) -> Result<Signal<Offset>> {
+        let at = self.in_parcel(command, offset_of!(Parcel, signal_at));
+        let adds = command.head.op == AtomicOp::Add as u8;
+        Ok(Signal {
+            at: aligned(self.range(command, at, 8)?, Width::Eight)?,
+            op: if adds { SignalOp::Add } else { SignalOp::Set },
+            value: self.in_parcel(command, offset_of!(Parcel, signal_value)),
+        })
+    }
+
+    /// The field of the command's parcel that lies `at` bytes into it.
+    fn in_parcel<V: Pod>(&self, command: &Command, at: usize) -> V {
+        let (mut value, parcel) = (V::zeroed(), self.reader.parcel(command.ticket).cast::<u8>());
+        // SAFETY: callers name a field, and the parcel is the proxy's until the command is done.
+        unsafe { shim::copy((&raw mut value).cast(), parcel.add(at), size_of::<V>()) };
+        value
+    }
+
+    /// The local side of a put or get.
+    #[inline]
+    fn buffer_of(&self, command: &Command) -> Result<*mut u8> {
+        let skew = command.offset as usize % 8;
+        if command.first != 0 {
+            Ok(std::ptr::with_exposed_provenance_mut(command.first as usize))
+        } else if command.bytes() <= PARCEL_BYTES - skew {
+            Ok(self.reader.parcel(command.ticket).cast::<u8>().wrapping_add(skew))
+        } else {
+            Err(garbled(command))
+        }
+    }
+
+    #[inline]
+    fn word(&self, command: &Command) -> Result<(Remote, Width)> {
+        let width = Width::from_bytes(command.head.width.into()).ok_or_else(|| garbled(command))?;
+        let at = self.remote(command, width.bytes())?;
+        aligned(at.offset, width)?;
+        Ok((at, width))
+    }
+
+    #[inline]
+    fn remote(&self, command: &Command, bytes: usize) -> Result<Remote> {
+        let (context, pe) = (ContextId(command.head.context.into()), Pe(command.head.pe.into()));
+        if pe.index() >= self.plan.n_pes {
+            return Err(garbled(command));
+        }
+        Ok(Remote { context, pe, offset: self.range(command, command.offset, bytes)? })
+    }
+
+    #[inline]
+    fn range(&self, command: &Command, offset: u64, bytes: usize) -> Result<Offset> {
+        match self.plan.heap_bytes.checked_sub(offset as usize) {
+            Some(room) if bytes <= room => Ok(Offset::new(Segment::HEAP, offset as usize)),
+            _ => Err(garbled(command)),
+        }
+    }
+}
+
+#[inline]
+fn aligned(at: Offset, width: Width) -> Result<Offset> {
+    let (offset, bytes) = (at.bytes(), width.bytes());
+    if offset & (bytes - 1) != 0 {
+        bail!(BadAddress, "a kernel's {bytes}-byte word at offset {offset} must be aligned to its size");
+    }
+    Ok(at)
+}

@@ -1,0 +1,321 @@
+//! How kernels reach PEs that they cannot map: they write commands to a ring, and the host's proxy
+//! carries those out on any [`Transport`].
+//!
+//! The proxy is a step, [`Proxied::drain`], which one thread takes at a time. A thread of its own
+//! repeats it. A host thread that waits for the ring takes it too, and so does a lane of the CPU
+//! device.
+
+mod batch;
+mod ring;
+
+use std::any::Any;
+use std::ffi::c_void;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+pub use batch::origin;
+use batch::{Batch, Workspace};
+use ring::{Command, Reader};
+
+use crate::layout::{PARCEL_BYTES, RingCounters, RingState};
+use crate::shim::{self, Mutex, lock};
+use crate::transport::{Atomic, Completion, Fetch, Mapping, Remote, Signal, Width};
+use crate::{Backoff, ContextId, Error, Offset, Pe, Result, Segment, Transport, bail, error};
+
+/// The most commands in a batch. It bounds how long an answer waits for later commands.
+const BATCH: usize = 512;
+/// A producer that has not filled its slot in this time never will.
+const ABANDONED_AFTER: Duration = Duration::from_secs(30);
+
+/// How faithfully the proxy passes commands on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Manner {
+    /// For speed: it may merge operations, and give more order than was asked for.
+    Batched,
+    /// Each of a kernel's calls becomes the same call of the transport. On the CPU device the lane
+    /// makes it before it goes on, so no thread's timing enters a run.
+    Literal,
+}
+
+/// What a proxy must know of its job.
+#[derive(Clone, Copy, Debug)]
+pub struct Plan {
+    /// How commands are passed on.
+    pub manner: Manner,
+    /// Whether kernels run on the CPU device.
+    pub on_cpu: bool,
+    /// How many PEs the job has.
+    pub n_pes: usize,
+    /// The size of the whole heap segment.
+    pub heap_bytes: usize,
+    /// How many slots the ring has: a power of two, and on a GPU no less than a wave's lanes.
+    pub depth: usize,
+}
+
+/// The memory of a ring. Its contents do not matter.
+pub struct RingMemory {
+    /// [`RingState::pinned_bytes`] bytes that the host and kernels address alike, aligned to 16.
+    pub pinned: *mut u8,
+    /// Memory of the device.
+    pub counters: *mut RingCounters,
+    /// Keeps both valid.
+    pub owner: Box<dyn Any + Send + Sync>,
+}
+
+/// Ends the job. The kernel that issued a failed command has no way to hear of it.
+pub type Fatal = Box<dyn Fn(Error) + Send + Sync>;
+
+struct Consumer {
+    reader: Reader,
+    commands: Vec<Command>,
+    workspace: Workspace,
+}
+
+struct Proxy<T> {
+    transport: T,
+    plan: Plan,
+    ring: RingState,
+    consumer: Mutex<Consumer>,
+    fatal: Fatal,
+    /// It orders nothing, so it stays outside the shim.
+    stopping: AtomicBool,
+    _memory: Box<dyn Any + Send + Sync>,
+}
+
+// SAFETY: the pointers are to the ring, which the value keeps valid and reaches through the shim.
+unsafe impl<T: Transport> Send for Proxy<T> {}
+// SAFETY: as for `Send`.
+unsafe impl<T: Transport> Sync for Proxy<T> {}
+
+impl<T: Transport> Proxy<T> {
+    fn step(&self, consumer: &mut Consumer) -> bool {
+        let Consumer { reader, commands, workspace } = consumer;
+        reader.take(commands, BATCH);
+        let mut batch = Batch { transport: &self.transport, plan: &self.plan, reader, workspace };
+        if !commands.is_empty() {
+            self.or_end(batch.run(commands));
+        }
+        reader.free() || !commands.is_empty()
+    }
+
+    fn drain(&self) -> bool {
+        // With no thread to come back for it, a command must not be left to whoever has the lock.
+        let consumer = match self.plan.manner {
+            Manner::Literal => Some(lock(&self.consumer)),
+            Manner::Batched => self.consumer.try_lock().ok(),
+        };
+        consumer.is_some_and(|mut consumer| self.step(&mut consumer))
+    }
+
+    /// # Safety
+    /// `proxy` is a live `Self`.
+    unsafe extern "C-unwind" fn drain_for_lane(proxy: *const c_void) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe { &*proxy.cast::<Self>() }.drain()
+    }
+
+    fn serve(&self) {
+        let mut backoff = Backoff::new();
+        while !self.stopping.load(Ordering::Relaxed) {
+            if self.drain() {
+                backoff = Backoff::new();
+            } else {
+                self.or_end(self.transport.pause(&mut backoff));
+            }
+        }
+    }
+
+    fn or_end(&self, outcome: Result<()>) {
+        if let Err(error) = outcome {
+            (self.fatal)(error);
+            std::process::abort();
+        }
+    }
+
+    /// Passes on every command whose ticket has been drawn, and so those of all finished kernels.
+    fn flush(&self) -> Result<()> {
+        let (mut drawn, tickets) = (0u64, self.ring.counters.cast::<u8>());
+        // SAFETY: the counters begin with that word, and only a GPU's are not host memory.
+        unsafe {
+            if self.plan.on_cpu {
+                drawn = shim::load(tickets, Width::Eight, Ordering::Relaxed);
+            } else {
+                self.transport.copy_local((&raw mut drawn).cast(), tickets, 8)?;
+            }
+        }
+        let mut stalled: Option<(Instant, Backoff)> = None;
+        loop {
+            let mut consumer = lock(&self.consumer);
+            if consumer.reader.has_reached(drawn) {
+                return Ok(());
+            }
+            if self.step(&mut consumer) {
+                stalled = None;
+                continue;
+            }
+            drop(consumer);
+            let (since, backoff) = stalled.get_or_insert_with(|| (Instant::now(), Backoff::new()));
+            if since.elapsed() > ABANDONED_AFTER {
+                bail!(Device, "a kernel was ended in the middle of a call: see its stream's error");
+            }
+            backoff.pause();
+        }
+    }
+}
+
+/// A transport that kernels reach too. Its fence and quiet cover what finished kernels issued.
+pub struct Proxied<T> {
+    proxy: Arc<Proxy<T>>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl<T: Transport + 'static> Proxied<T> {
+    /// Puts a ring in front of `transport`. Nothing drains it by itself until [`start`](Self::start).
+    ///
+    /// # Safety
+    /// `plan` is true of the transport's job, and `memory` is as its type describes.
+    pub unsafe fn new(transport: T, plan: Plan, memory: RingMemory, fatal: Fatal) -> Result<Self> {
+        let ring = RingState::lay_out(plan.depth, memory.pinned, memory.counters);
+        let mut counters: RingCounters = bytemuck::Zeroable::zeroed();
+        (counters.tickets.word, counters.freed.word) = (ring.first_ticket(), ring.first_ticket());
+        let (to, from) = (ring.counters.cast(), (&raw const counters).cast());
+        // SAFETY: the caller's promise.
+        let reader = unsafe {
+            if plan.on_cpu {
+                shim::copy(to, from, size_of_val(&counters));
+            } else {
+                transport.copy_local(to, from, size_of_val(&counters))?;
+            }
+            Reader::new(ring)
+        };
+        let consumer = Consumer { reader, commands: Vec::new(), workspace: Workspace::default() };
+        let (consumer, stopping) = (Mutex::new(consumer), AtomicBool::new(false));
+        let proxy = Proxy { transport, plan, ring, consumer, fatal, stopping, _memory: memory.owner };
+        Ok(Self { proxy: Arc::new(proxy), thread: None })
+    }
+
+    /// Starts the proxy's thread, unless lanes do all its work.
+    pub fn start(mut self) -> Result<Self> {
+        let Plan { manner, on_cpu, .. } = self.proxy.plan;
+        if !(on_cpu && manner == Manner::Literal) {
+            let (proxy, builder) = (self.proxy.clone(), std::thread::Builder::new());
+            let thread = builder.name("oxshmem-proxy".into()).spawn(move || proxy.serve());
+            self.thread = Some(thread.map_err(|cause| {
+                error!(StartUp, "cannot start the proxy's thread: {cause}; raise `ulimit -u`")
+            })?);
+        }
+        Ok(self)
+    }
+
+    /// What kernels must know of the ring. It is valid while `self` lives.
+    pub fn ring(&self) -> RingState {
+        let Plan { manner, on_cpu, .. } = self.proxy.plan;
+        RingState {
+            literal: manner == Manner::Literal,
+            staged_bytes: PARCEL_BYTES as u64,
+            proxy: Arc::as_ptr(&self.proxy).cast(),
+            drain: on_cpu.then_some(Proxy::<T>::drain_for_lane),
+            ..self.proxy.ring
+        }
+    }
+
+    /// Carries out one batch of commands, and says whether there was any work.
+    pub fn drain(&self) -> bool {
+        self.proxy.drain()
+    }
+}
+
+impl<T: Transport> Proxied<T> {
+    /// The transport behind the ring.
+    #[inline]
+    pub fn inner(&self) -> &T {
+        &self.proxy.transport
+    }
+
+    /// A kernel's collective leaves nothing for the host's to complete.
+    fn catch_up(&self, context: ContextId) -> Result<()> {
+        if context == ContextId::COLLECTIVE { Ok(()) } else { self.proxy.flush() }
+    }
+}
+
+impl<T> Drop for Proxied<T> {
+    fn drop(&mut self) {
+        self.proxy.stopping.store(true, Ordering::Relaxed);
+        if let Some(thread) = self.thread.take() {
+            _ = thread.join();
+        }
+    }
+}
+
+// SAFETY: every call reaches the inner transport as it was made.
+unsafe impl<T: Transport> Transport for Proxied<T> {
+    #[inline]
+    fn mapping(&self, pe: Pe, segment: Segment) -> Option<Mapping> {
+        self.inner().mapping(pe, segment)
+    }
+
+    #[inline]
+    unsafe fn put(&self, to: Remote, from: *const u8, bytes: usize, how: Completion) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.inner().put(to, from, bytes, how) }
+    }
+
+    #[inline]
+    unsafe fn put_signal(
+        &self,
+        to: Remote,
+        source: *const u8,
+        bytes: usize,
+        signal: Signal<Offset>,
+        completion: Completion,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.inner().put_signal(to, source, bytes, signal, completion) }
+    }
+
+    #[inline]
+    unsafe fn get(&self, to: *mut u8, from: Remote, bytes: usize, how: Completion) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.inner().get(to, from, bytes, how) }
+    }
+
+    #[inline]
+    unsafe fn atomic(&self, at: Remote, atomic: Atomic, fetch: Fetch) -> Result<u64> {
+        // SAFETY: the caller's promise.
+        unsafe { self.inner().atomic(at, atomic, fetch) }
+    }
+
+    fn fence(&self, context: ContextId, target: Option<Pe>) -> Result<()> {
+        self.catch_up(context)?;
+        self.inner().fence(context, target)
+    }
+
+    fn quiet(&self, context: ContextId, target: Option<Pe>) -> Result<()> {
+        self.catch_up(context)?;
+        self.inner().quiet(context, target)
+    }
+
+    #[inline]
+    unsafe fn load(&self, at: Offset, width: Width) -> Result<u64> {
+        // SAFETY: the caller's promise.
+        unsafe { self.inner().load(at, width) }
+    }
+
+    #[inline]
+    unsafe fn copy_local(&self, dest: *mut u8, source: *const u8, bytes: usize) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.inner().copy_local(dest, source, bytes) }
+    }
+
+    unsafe fn zero_local(&self, dest: *mut u8, bytes: usize) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.inner().zero_local(dest, bytes) }
+    }
+
+    #[inline]
+    fn pause(&self, backoff: &mut Backoff) -> Result<()> {
+        self.inner().pause(backoff)
+    }
+}

@@ -1,0 +1,196 @@
+//! The consumer's end of the command ring. `include/oxshmem/device/ring.hpp` is the producers'.
+//!
+//! A producer draws a ticket, which names a slot and a lap. The slot then goes through these states:
+//!
+//! | State | Begins when | Who may touch the slot and its parcel |
+//! |---|---|---|
+//! | Reserved | `freed` has passed the ticket of the lap before | the producer |
+//! | Published | all four words of the command carry the lap's bit | the consumer |
+//! | Answered, if the command is awaited | both words of the answer are set | the producer |
+//! | Spent | the command is done, and its answer is cleared | nobody |
+//!
+//! Each word vouches for itself, so a command that refers to no other memory needs no fence, and
+//! nobody clears a slot. Each word has one writer at a time, so the host does no atomic update.
+
+use std::collections::VecDeque;
+use std::ptr;
+
+use crate::layout::{
+    ANSWERED_BIT, COMMAND_AWAITED, COMMAND_FIRST_TOP, COMMAND_SECOND_TOP, CommandHead, Flag,
+    LAP_BIT, Parcel, RingCounters, RingState,
+};
+use crate::shim::{self, Ordering};
+use crate::transport::Width;
+
+/// The bytes of half a command, and of an answer.
+const PAIR: usize = 16;
+
+/// A command as it was published.
+#[derive(Clone, Copy)]
+pub(super) struct Command {
+    pub ticket: u64,
+    pub head: CommandHead,
+    pub offset: u64,
+    pub first: u64,
+    pub second: u64,
+}
+
+impl Command {
+    pub fn has(&self, flag: u8) -> bool {
+        self.head.flags & flag != 0
+    }
+}
+
+impl RingState {
+    /// The state of a job that has no ring.
+    pub const NONE: Self = Self {
+        depth: 0,
+        literal: false,
+        staged_bytes: 0,
+        fronts: ptr::null_mut(),
+        backs: ptr::null_mut(),
+        answers: ptr::null_mut(),
+        parcels: ptr::null_mut(),
+        freed: ptr::null_mut(),
+        counters: ptr::null_mut(),
+        proxy: ptr::null(),
+        drain: None,
+    };
+
+    /// How much pinned memory a ring of `depth` slots needs.
+    pub fn pinned_bytes(depth: usize) -> usize {
+        size_of::<Flag>() + depth * (3 * PAIR + size_of::<Parcel>())
+    }
+
+    pub(super) fn lay_out(depth: usize, pinned: *mut u8, counters: *mut RingCounters) -> Self {
+        let array = |index| pinned.wrapping_add(size_of::<Flag>() + index * depth * PAIR);
+        Self {
+            depth: depth as u32,
+            freed: pinned.cast(),
+            fronts: array(0).cast(),
+            backs: array(1).cast(),
+            answers: array(2).cast(),
+            parcels: array(3).cast(),
+            counters,
+            ..Self::NONE
+        }
+    }
+
+    /// Tickets begin two laps short of wrapping, so that every job shows that they can.
+    pub(super) fn first_ticket(&self) -> u64 {
+        (2 * u64::from(self.depth)).wrapping_neg()
+    }
+
+    fn slot(&self, ticket: u64) -> usize {
+        (ticket as u32 & (self.depth - 1)) as usize
+    }
+
+    fn pair(&self, array: *mut u64, ticket: u64) -> [*mut u8; 2] {
+        [0, 1].map(|word| array.wrapping_add(2 * self.slot(ticket) + word).cast())
+    }
+}
+
+/// Reads commands in the order of their tickets, and gives their slots back.
+pub(super) struct Reader {
+    ring: RingState,
+    /// The first ticket that has not been taken.
+    next: u64,
+    freed: u64,
+    /// Tickets that have been taken, and whose answers were last seen uncleared.
+    awaited: VecDeque<u64>,
+}
+
+impl Reader {
+    /// # Safety
+    /// The ring's pinned memory outlives the reader, and nothing else uses it yet.
+    pub unsafe fn new(ring: RingState) -> Self {
+        let first = ring.first_ticket();
+        // SAFETY: the commands and answers lie in a row, and `freed` is an aligned word.
+        unsafe {
+            shim::zero(ring.fronts.cast(), 3 * PAIR * ring.depth as usize);
+            shim::store(ring.freed.cast(), Width::Eight, first, Ordering::Relaxed);
+        }
+        Self { ring, next: first, freed: first, awaited: VecDeque::new() }
+    }
+
+    /// Whether every ticket before `ticket` has been taken.
+    pub fn has_reached(&self, ticket: u64) -> bool {
+        self.next.wrapping_sub(ticket) as i64 >= 0
+    }
+
+    /// Fills `batch` with up to `most` commands, as far as the first that is not yet published.
+    pub fn take(&mut self, batch: &mut Vec<Command>, most: usize) {
+        batch.clear();
+        while batch.len() < most
+            && let Some(command) = self.read(self.next)
+        {
+            if command.has(COMMAND_AWAITED) {
+                self.awaited.push_back(command.ticket);
+            }
+            batch.push(command);
+            self.next = self.next.wrapping_add(1);
+        }
+        if !batch.is_empty() {
+            // Pairs with the release of a producer whose command refers to other memory.
+            shim::fence(Ordering::Acquire);
+        }
+    }
+
+    #[inline]
+    fn read(&self, ticket: u64) -> Option<Command> {
+        let ring = &self.ring;
+        let lap = if ticket & u64::from(ring.depth) == 0 { LAP_BIT } else { 0 };
+        let word = |at| {
+            // SAFETY: it is a word of the ring.
+            let word = unsafe { shim::load(at, Width::Eight, Ordering::Relaxed) } ^ lap;
+            (word & LAP_BIT == 0).then_some(word)
+        };
+        let ([head, offset], [first, second]) =
+            (ring.pair(ring.fronts, ticket), ring.pair(ring.backs, ticket));
+        let head: CommandHead = bytemuck::cast(word(head)?);
+        let top = |flag| if head.flags & flag == 0 { 0 } else { LAP_BIT };
+        Some(Command {
+            ticket,
+            head,
+            offset: word(offset)?,
+            first: word(first)? | top(COMMAND_FIRST_TOP),
+            second: word(second)? | top(COMMAND_SECOND_TOP),
+        })
+    }
+
+    pub fn parcel(&self, ticket: u64) -> *mut Parcel {
+        self.ring.parcels.wrapping_add(self.ring.slot(ticket))
+    }
+
+    /// Ends the wait of an awaited command's producer.
+    pub fn answer(&self, ticket: u64, value: u64) {
+        // Pairs with the producer's acquire: it hands over the buffer, and what the value implies.
+        shim::fence(Ordering::Release);
+        for (at, half) in self.ring.pair(self.ring.answers, ticket).into_iter().zip([0, 32]) {
+            let word = ANSWERED_BIT | u64::from((value >> half) as u32);
+            // SAFETY: it is a word of the ring.
+            unsafe { shim::store(at, Width::Eight, word, Ordering::Relaxed) };
+        }
+    }
+
+    /// Gives back the slots that are spent, and says if there were any. All commands that have been
+    /// taken are done and answered.
+    pub fn free(&mut self) -> bool {
+        // Pairs with the release of a producer that has read its parcel.
+        // SAFETY: it is a word of the ring.
+        let is_clear = |at: *mut u8| unsafe { shim::load(at, Width::Eight, Ordering::Acquire) } == 0;
+        while let Some(&ticket) = self.awaited.front()
+            && self.ring.pair(self.ring.answers, ticket).into_iter().all(is_clear)
+        {
+            self.awaited.pop_front();
+        }
+        let freed = self.awaited.front().copied().unwrap_or(self.next);
+        if std::mem::replace(&mut self.freed, freed) == freed {
+            return false;
+        }
+        // Pairs with the acquire of the producer that has the slot next.
+        // SAFETY: it is a word of the ring.
+        unsafe { shim::store(self.ring.freed.cast(), Width::Eight, freed, Ordering::Release) };
+        true
+    }
+}
