@@ -2,8 +2,6 @@
 
 use std::ffi::c_void;
 
-use std::ffi::c_void;
-
 use bytemuck::{Pod, Zeroable};
 
 use crate::NumberKind;
@@ -195,6 +193,8 @@ pub enum Verb {
     Atomic,
     /// None. It reads a word of this PE's.
     Load,
+    /// None. A poll has failed.
+    Pause,
     /// None.
     Fence,
     /// None.

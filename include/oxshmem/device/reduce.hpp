@@ -43,9 +43,25 @@ OXSHMEM_DEVICE void combine_packs(Lanes lanes, const Team& team, Share share, Re
   }
 }
 
-// This thread's part of a share, straight from and to the members' mapped memory.
+OXSHMEM_DEVICE bool has_far_member(const Team& team) {
+  OXSHMEM_UNROLL(1)
+  for (int rank = 0; ring::exists() && rank < team.shape.size; ++rank) {
+    if (transport::is_far(team.on(rank, nullptr).pe)) return true;
+  }
+  return false;
+}
+
+// This thread's part of a share, straight from and to the members' memory if all of that is mapped.
+// Else the proxy stages the share on the host, in pieces far larger than a team's scratch.
 template <NumberKind kind>
 OXSHMEM_DEVICE void combine_share(Lanes lanes, const Team& team, Share share, ReduceOp op) {
+  if (has_far_member(team)) {
+    if (lanes.rank != 0 || share.bytes == 0) return;
+    const int receivers = share.to_all ? transport::ALL_PES : state().my_pe;
+    ring::combine(ring::head(Verb::Combine, COLLECTIVE_CONTEXT, receivers, 0, size_t(kind), unsigned(op)),
+                  team.shape, heap_offset(share.dest), heap_offset(share.source), share.bytes);
+    return;
+  }
   constexpr size_t wide = sizeof(Vector);
   const bool aligned = (uintptr_t(share.dest) | uintptr_t(share.source)) % wide == 0;
   const size_t body = aligned ? share.bytes / wide * wide : 0;

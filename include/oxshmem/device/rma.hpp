@@ -26,6 +26,7 @@ OXSHMEM_DEVICE transport::Remote locate(const char* call, ContextHandle context,
 // The address at which a kernel loads and stores `pe`'s copy of `address`, or null.
 OXSHMEM_DEVICE void* peer_pointer(const void* address, int pe) {
   const bool known = unsigned(pe) < unsigned(state().n_pes) && heap_offset(address) < state().heap_bytes;
+  if (known && pe == state().my_pe) return const_cast<void*>(address);
   if (!known || transport::distance(pe) == UNMAPPED) return nullptr;
   return transport::mapped({DEFAULT_CONTEXT, pe, address});
 }

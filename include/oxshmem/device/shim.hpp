@@ -15,6 +15,11 @@ enum class Order {
   SeqCst = 5,  // For fences alone: also keeps earlier stores before later loads.
 };
 
+// Two neighbouring words, aligned to 16 bytes. Each is accessed atomically, but not both at once.
+struct Pair {
+  uint64_t low, high;
+};
+
 // A payload's load and store. They order nothing.
 template <class T>
 OXSHMEM_DEVICE T read(const T* at) {
@@ -105,6 +110,19 @@ OXSHMEM_DEVICE uint64_t update(void* at, size_t width, AtomicOp op, uint64_t ope
 #undef OXSHMEM_PTX
 }
 
+template <Order order>
+OXSHMEM_DEVICE Pair load_pair(const uint64_t* at) {
+  Pair pair;
+  OXSHMEM_PTX_ORDERED(Acquire, ".acquire", "ld", ".v2.u64 {%0, %1}, [%2];", : "=l"(pair.low),
+                      "=l"(pair.high) : "l"(at) : "memory")
+  return pair;
+}
+
+// It is relaxed.
+OXSHMEM_DEVICE void store_pair(uint64_t* at, Pair pair) {
+  asm volatile("st.relaxed.sys.v2.u64 [%0], {%1, %2};" : : "l"(at), "l"(pair.low), "l"(pair.high) : "memory");
+}
+
 #undef OXSHMEM_PTX_WIDTHS
 #undef OXSHMEM_PTX_ORDERED
 
@@ -164,6 +182,17 @@ OXSHMEM_DEVICE uint64_t update(void* at, size_t width, AtomicOp op, uint64_t ope
     return update_word<order>(static_cast<uint32_t*>(at), op, uint32_t(operand), uint32_t(expected));
   }
   return update_word<order>(static_cast<uint64_t*>(at), op, operand, expected);
+}
+
+template <Order order>
+OXSHMEM_DEVICE Pair load_pair(const uint64_t* at) {
+  return {load<order>(at, 8), load<order>(at + 1, 8)};
+}
+
+// It is relaxed.
+OXSHMEM_DEVICE void store_pair(uint64_t* at, Pair pair) {
+  store<Order::Relaxed>(at, 8, pair.low);
+  store<Order::Relaxed>(at + 1, 8, pair.high);
 }
 
 // The caller polled in vain.

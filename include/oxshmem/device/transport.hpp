@@ -1,9 +1,12 @@
 // How a kernel's operations reach a PE. This is the kernel's side of the `Transport` trait, with
 // the same ordering contract: nothing here checks an argument, and nothing above knows the route.
+//
+// Puts and gets go straight to a mapped PE, and by the ring to any other. In a job that has a ring,
+// all atomics and signals go by it, since a network's atomics do not exclude a GPU's.
 #pragma once
 
 #include <oxshmem/device/copy.hpp>
-#include <oxshmem/device/state.hpp>
+#include <oxshmem/device/ring.hpp>
 
 namespace oxshmem::device::transport {
 
@@ -16,12 +19,29 @@ struct Remote {
   const void* own;
 };
 
-// Stands for every target in a fence or quiet.
-constexpr int ALL_PES = -1;
+using ring::ALL_PES;
 
 OXSHMEM_DEVICE int64_t distance(int pe) {
   return __builtin_expect(unsigned(pe) < INLINE_PES, 1) ? state().inline_distances[pe]
                                                         : state().distances[pe];
+}
+
+OXSHMEM_DEVICE bool is_far(int pe) { return ring::exists() && distance(pe) == UNMAPPED; }
+
+OXSHMEM_DEVICE uint8_t awaited_if(bool waits) { return waits ? COMMAND_AWAITED : 0; }
+
+OXSHMEM_DEVICE uint64_t transfer_head(Verb verb, Remote at, Completion completion,
+                                      AtomicOp op = AtomicOp::Fetch) {
+  return ring::head(verb, at.context, at.pe, awaited_if(completion == Completion::Blocking), 0,
+                    unsigned(op));
+}
+
+// Sends a command on one word by the ring.
+OXSHMEM_DEVICE uint64_t send_word(Verb verb, Remote at, size_t width, bool waits,
+                                  AtomicOp op = AtomicOp::Fetch, uint64_t first = 0,
+                                  uint64_t second = 0) {
+  return ring::send(ring::head(verb, at.context, at.pe, awaited_if(waits), width, unsigned(op)),
+                    heap_offset(at.own), first, second);
 }
 
 // The address of a place whose PE is mapped.
@@ -61,18 +81,27 @@ OXSHMEM_DEVICE void write_word(void* at, size_t width, uint64_t value) {
 
 // One word is an atomic access, because the target may be waiting on it.
 OXSHMEM_DEVICE void put_word(Remote to, size_t width, uint64_t value) {
-  shim::store<Order::Relaxed>(mapped(to), width, value);
+  if (is_far(to.pe)) {
+    send_word(Verb::PutWord, to, width, false, AtomicOp::Swap, value);
+  } else {
+    shim::store<Order::Relaxed>(mapped(to), width, value);
+  }
 }
 
 // Acquires, as every fetch does: it pairs with the fence before the update that it sees.
 OXSHMEM_DEVICE uint64_t get_word(Remote from, size_t width) {
   shim::may_be_polling(from.own);
+  if (is_far(from.pe)) return send_word(Verb::GetWord, from, width, true);
   return shim::load<Order::Acquire>(mapped(from), width);
 }
 
 // This thread's part of the group's put. The caller meets the group before and after.
-OXSHMEM_DEVICE void put(Scope scope, Remote to, const void* source, size_t bytes, Completion) {
-  if (!is_one_word(to.own, source, bytes)) {
+OXSHMEM_DEVICE void put(Scope scope, Remote to, const void* source, size_t bytes,
+                        Completion completion) {
+  const bool one_word = is_one_word(to.own, source, bytes);
+  if (is_far(to.pe) && (!one_word || (ring::ring().literal && completion != Completion::Blocking))) {
+    ring::put(lanes(scope), transfer_head(Verb::Put, to, completion), heap_offset(to.own), source, bytes);
+  } else if (!one_word) {
     copy(scope, mapped(to), source, bytes);
   } else if (leads(scope)) {
     put_word(to, bytes, read_word(source, bytes));
@@ -80,8 +109,11 @@ OXSHMEM_DEVICE void put(Scope scope, Remote to, const void* source, size_t bytes
 }
 
 // This thread's part of the group's get. The caller meets the group before and after.
-OXSHMEM_DEVICE void get(Scope scope, void* dest, Remote from, size_t bytes, Completion) {
-  if (!is_one_word(dest, from.own, bytes)) {
+OXSHMEM_DEVICE void get(Scope scope, void* dest, Remote from, size_t bytes, Completion completion) {
+  const bool one_word = is_one_word(dest, from.own, bytes);
+  if (is_far(from.pe) && (!one_word || completion != Completion::Blocking)) {
+    ring::get(lanes(scope), transfer_head(Verb::Get, from, completion), heap_offset(from.own), dest, bytes);
+  } else if (!one_word) {
     copy(scope, dest, mapped(from), bytes);
 #if defined(OXSHMEM_CPU)
     // Keeps the loads before a later acknowledgement. A GPU thread issues in order, and has had
@@ -96,46 +128,89 @@ OXSHMEM_DEVICE void get(Scope scope, void* dest, Remote from, size_t bytes, Comp
 OXSHMEM_DEVICE uint64_t fetch_atomic(Remote at, size_t width, AtomicOp op, uint64_t operand,
                                      uint64_t expected) {
   shim::may_be_polling(at.own);
+  if (ring::exists()) return send_word(Verb::Atomic, at, width, true, op, operand, expected);
   return shim::update<Order::Acquire>(mapped(at), width, op, operand, expected);
 }
 
 OXSHMEM_DEVICE void post_atomic(Remote at, size_t width, AtomicOp op, uint64_t operand) {
-  if (op == AtomicOp::Swap) {
+  if (ring::exists()) {
+    // One to a mapped PE is awaited, or a put after a fence would pass it by the other route.
+    // Collectives make no such put.
+    const bool waits = distance(at.pe) != UNMAPPED && at.context != COLLECTIVE_CONTEXT;
+    send_word(Verb::Atomic, at, width, waits, op, operand);
+  } else if (op == AtomicOp::Swap) {
     shim::store<Order::Relaxed>(mapped(at), width, operand);
   } else {
     shim::update<Order::Relaxed>(mapped(at), width, op, operand);
   }
 }
 
+// The release pairs with the acquire of whoever sees a later update, and with the proxy's.
+OXSHMEM_DEVICE void fence(uint32_t context, int pe) {
+  shim::fence<Order::Release>();
+  if (ring::exists() && context != INVALID_CONTEXT) ring::send(ring::head(Verb::Fence, context, pe));
+}
+
+// A release would let this thread's later loads pass its stores.
+OXSHMEM_DEVICE void quiet(uint32_t context, int pe) {
+  shim::fence<Order::SeqCst>();
+  if (ring::exists() && context != INVALID_CONTEXT) {
+    ring::send(ring::head(Verb::Quiet, context, pe, COMMAND_AWAITED));
+  }
+}
+
+// A quiet of `context` and a fence of the collectives' context, at the price of one.
+OXSHMEM_DEVICE void quiet_and_fence(uint32_t context) {
+  quiet(context, ALL_PES);
+  if (ring::exists()) ring::send(ring::head(Verb::Fence, COLLECTIVE_CONTEXT, ALL_PES));
+}
+
 // The group's whole put with signal. The caller meets the group before and after.
 OXSHMEM_DEVICE void put_signal(Scope scope, Remote to, const void* source, size_t bytes,
                                const uint64_t* signal, AtomicOp op, uint64_t value,
                                Completion completion) {
+  if (is_far(to.pe) && ring::put_signal(leads(scope), transfer_head(Verb::PutSignal, to, completion, op),
+                                        heap_offset(to.own), source, bytes, heap_offset(signal), value)) {
+    return;
+  }
   put(scope, to, source, bytes, completion);
   meet(scope);
   if (!leads(scope)) return;
-  // Both pair with the acquire in `load`.
+  // Both releases pair with the acquire in `load`.
   const Remote word{to.context, to.pe, signal};
-  if (op == AtomicOp::Swap) {
+  if (op == AtomicOp::Swap && !ring::exists()) {
     shim::store<Order::Release>(mapped(word), 8, value);
   } else {
-    shim::fence<Order::Release>();
+    transport::fence(to.context, to.pe);
     post_atomic(word, 8, op, value);
   }
 }
 
-// Pairs with the acquire of whoever sees a later update.
-OXSHMEM_DEVICE void fence(uint32_t /*context*/, int /*pe*/) { shim::fence<Order::Release>(); }
-
-// A release would let this thread's later loads pass its stores.
-OXSHMEM_DEVICE void quiet(uint32_t /*context*/, int /*pe*/) { shim::fence<Order::SeqCst>(); }
-
-// A quiet of `context` and a fence of the collectives' context, at the price of one.
-OXSHMEM_DEVICE void quiet_and_fence(uint32_t context) { quiet(context, ALL_PES); }
+// Whether the proxy's transport must hear of this PE's waits, as a simulator that steers them does.
+OXSHMEM_DEVICE bool waits_are_shown() {
+#if defined(OXSHMEM_CPU)
+  return ring::ring().literal;
+#else
+  return false;
+#endif
+}
 
 // Reads one of this PE's words that others update.
 OXSHMEM_DEVICE uint64_t load(const void* word, size_t width) {
+  if (waits_are_shown() && heap_offset(word) < state().heap_bytes + state().team_slots * sizeof(TeamArea)) {
+    return send_word(Verb::Load, {DEFAULT_CONTEXT, state().my_pe, word}, width, true);
+  }
   return shim::load<Order::Acquire>(word, width);
+}
+
+// Passes time after a poll that failed.
+OXSHMEM_DEVICE void pause() {
+  if (waits_are_shown()) {
+    ring::send(ring::head(Verb::Pause, DEFAULT_CONTEXT, ALL_PES));
+  } else {
+    ring::help();
+  }
+  shim::relax();
 }
 
 }  // namespace oxshmem::device::transport

@@ -14,7 +14,7 @@ OXSHMEM_DEVICE Compare comparison(const char* call, int compare) {
 
 // Gives the value that ended the wait.
 OXSHMEM_DEVICE uint64_t await(const void* word, NumberKind kind, Compare compare, uint64_t wanted) {
-  for (;; shim::relax()) {
+  for (;; transport::pause()) {
     const uint64_t seen = transport::load(word, width_of(kind));
     if (!holds(kind, seen, compare, wanted)) continue;
     shim::progress();
@@ -72,7 +72,7 @@ OXSHMEM_DEVICE size_t watch_words(const char* call, WatchedWords watch, Quorum q
     const size_t width = width_of(watch.kind);
     for (size_t left = watch.count; left > 0; --left) {
       watch.count = 1;
-      while (!look(watch, quorum, compare, result)) shim::relax();
+      while (!look(watch, quorum, compare, result)) transport::pause();
       watch.words = static_cast<const char*>(watch.words) + width;
       if (watch.values) watch.values = static_cast<const char*>(watch.values) + width;
       if (watch.skip) ++watch.skip;
@@ -81,7 +81,7 @@ OXSHMEM_DEVICE size_t watch_words(const char* call, WatchedWords watch, Quorum q
     return result;
   }
   while (!look(watch, quorum, compare, result)) {
-    shim::relax();
+    transport::pause();
     if (!wait) return result;
   }
   if (wait) shim::progress();

@@ -16,7 +16,7 @@ use crate::layout::{
 };
 use crate::transport::{Atomic, AtomicOp, Completion, Fetch, Remote, Signal, SignalOp, Width};
 use crate::{ContextId, Error, Members, NumberKind, Offset, Pe, ReduceOp, Result, Segment};
-use crate::{TeamRank, Transport, bail, error, shim};
+use crate::{Backoff, TeamRank, Transport, bail, error, shim};
 
 thread_local! {
     static ORIGIN: Cell<Option<Origin>> = const { Cell::new(None) };
@@ -173,6 +173,8 @@ impl<T: Transport> Batch<'_, T> {
                     let (at, width) = self.word(command)?;
                     value = transport.load(at.offset, width)?;
                 }
+                // Other lanes may have work, so this one must not sleep.
+                Verb::Pause => transport.pause(&mut Backoff::new())?,
                 Verb::Fence => transport.fence(context, target)?,
                 Verb::Quiet if self.plan.manner == Manner::Literal => {
                     transport.quiet(context, target)?
