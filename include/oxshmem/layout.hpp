@@ -37,6 +37,27 @@ constexpr static const int64_t UNMAPPED = 1;
 /// 8-byte words of scratch that each team has for the kernels' collectives.
 constexpr static const size_t SCRATCH_WORDS = 1024;
 
+/// The most bytes that travel with one command of the ring.
+constexpr static const size_t PARCEL_BYTES = 256;
+
+/// The bit of each of a command's words that changes with every lap of the ring.
+constexpr static const uint64_t LAP_BIT = 9223372036854775808ull;
+
+/// The bit that tells an answer's word, which carries 32 bits of value, from an empty one.
+constexpr static const uint64_t ANSWERED_BIT = 4294967296;
+
+/// The issuer waits for the command's answer, and then clears it.
+constexpr static const uint8_t COMMAND_AWAITED = 1;
+
+/// The command is for every PE, not for the one that it names.
+constexpr static const uint8_t COMMAND_EVERY_PE = 2;
+
+/// The bit of the first operand that the lap displaces.
+constexpr static const uint8_t COMMAND_FIRST_TOP = 4;
+
+/// The same for the second.
+constexpr static const uint8_t COMMAND_SECOND_TOP = 8;
+
 /// A [`Number`] type as a value, for callers that are not generic.
 enum class NumberKind : uint32_t {
   I8,
@@ -74,6 +95,32 @@ enum class Activity : uint32_t {
   Quiet,
   Sync,
   Collective,
+};
+
+/// What a command asks for, and what its two operands are.
+enum class Verb : uint8_t {
+  /// The value.
+  PutWord,
+  /// The source, or null for the parcel, and the size.
+  Put,
+  /// The same. The parcel names the signal.
+  PutSignal,
+  /// None.
+  GetWord,
+  /// The destination, or null for the parcel, and the size.
+  Get,
+  /// The operand and the expected value.
+  Atomic,
+  /// None. It reads a word of this PE's.
+  Load,
+  /// None. A poll has failed.
+  Pause,
+  /// None.
+  Fence,
+  /// None.
+  Quiet,
+  /// The sources' offset and size. It reduces one share for the team that the parcel holds.
+  Combine,
 };
 
 /// The updates that a word can take. They act on bits, so floats use them too.
@@ -185,6 +232,63 @@ struct Tally {
   uint64_t bytes;
 };
 
+/// Who issued a command on the CPU device.
+struct Origin {
+  /// The workgroup's number in its grid.
+  uint32_t workgroup;
+  /// The lane's number in its workgroup.
+  uint32_t lane;
+  /// The return address of the call into the ring. Debug information turns it into a line.
+  uint64_t code;
+};
+
+/// What a command has beside its words. It is the issuer's until the command is published, and
+/// again from the answer until that is cleared.
+struct Parcel {
+  /// The payload, which begins as far into a word as its place in the heap does.
+  uint8_t bytes[PARCEL_BYTES];
+  /// The offset of the signal word.
+  uint64_t signal_at;
+  /// The value to set or add.
+  uint64_t signal_value;
+  /// Filled in by lanes of the CPU device.
+  Origin origin;
+};
+
+/// The part of the ring that lies in device memory, where the kernels' atomics work.
+struct RingCounters {
+  /// The next ticket.
+  Flag tickets;
+  /// A recent value of the ring's `freed`.
+  Flag freed;
+};
+
+/// The command ring. Each array has an entry for each slot, and lies in pinned host memory.
+struct RingState {
+  /// How many slots there are, a power of two. It is zero if every PE is mapped.
+  uint32_t depth;
+  /// Whether each call must reach the transport as it was made, reads of own words too.
+  bool literal;
+  /// The largest transfer that goes by parcel though the proxy could address its buffer.
+  uint64_t staged_bytes;
+  /// The first two words of each command. Halves lie apart so that a wave's stores are dense.
+  uint64_t *fronts;
+  /// The last two.
+  uint64_t *backs;
+  /// Two words for each answer.
+  uint64_t *answers;
+  /// The parcels.
+  Parcel *parcels;
+  /// The first ticket whose slot is still in use.
+  uint64_t *freed;
+  /// The kernels' own counters.
+  RingCounters *counters;
+  /// The argument of `drain`.
+  const void *proxy;
+  /// On the CPU device, lets a lane do one step of the proxy's work. It says if there was any.
+  bool (*drain)(const void *proxy);
+};
+
 /// All that a kernel knows of the job. Each module has a copy in constant memory.
 struct KernelState {
   /// This PE's number.
@@ -211,6 +315,8 @@ struct KernelState {
   Tally *tallies;
   /// For each PE, the bytes from an address in this PE's heap to the same place in that PE's.
   const int64_t *distances;
+  /// The way to the PEs that are not mapped.
+  RingState ring;
   /// The first of `distances` again.
   int64_t inline_distances[INLINE_PES];
 };
@@ -243,6 +349,22 @@ struct Blocks {
   const size_t *counts;
   /// For each rank, how many elements into the buffer its block begins.
   const size_t *starts;
+};
+
+/// A command's first word. An offset in the heap and two operands follow it.
+struct CommandHead {
+  /// The ordering domain.
+  uint16_t context;
+  /// The target.
+  uint16_t pe;
+  /// A `Verb`.
+  uint8_t verb;
+  /// An `AtomicOp`, or a `ReduceOp`.
+  uint8_t op;
+  /// A word's size in bytes, or a `NumberKind`.
+  uint8_t width;
+  /// The `COMMAND_` bits.
+  uint8_t flags;
 };
 
 }  // namespace oxshmem
