@@ -44,8 +44,9 @@ OXSHMEM_DEVICE void combine_packs(Lanes lanes, const Team& team, Share share, Re
 }
 
 OXSHMEM_DEVICE bool has_far_member(const Team& team) {
+  if (!ring::exists()) return false;
   OXSHMEM_UNROLL(1)
-  for (int rank = 0; ring::exists() && rank < team.shape.size; ++rank) {
+  for (int rank = 0; rank < team.shape.size; ++rank) {
     if (transport::is_far(team.on(rank, nullptr).pe)) return true;
   }
   return false;

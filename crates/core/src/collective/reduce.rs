@@ -3,8 +3,8 @@
 use super::{Call, SMALL_BYTES};
 use crate::number::Fold;
 use crate::transport::Completion;
-use crate::{Number, NumberKind, Offset, ReduceOp, Result, Runtime, Team, TeamRank, Transport};
 use crate::{Context, ContextId, Members, bail, shim};
+use crate::{Number, NumberKind, Offset, ReduceOp, Result, Runtime, Team, TeamRank, Transport};
 
 /// Two pieces of this size stay in the first-level cache.
 const MAPPED_PIECE: usize = 8 << 10;

@@ -15,8 +15,8 @@ use crate::layout::{
     COMMAND_AWAITED, COMMAND_EVERY_PE, Origin, PARCEL_BYTES, Parcel, TeamShape, Verb,
 };
 use crate::transport::{Atomic, AtomicOp, Completion, Fetch, Remote, Signal, SignalOp, Width};
-use crate::{ContextId, Error, Members, NumberKind, Offset, Pe, ReduceOp, Result, Segment};
 use crate::{Backoff, TeamRank, Transport, bail, error, shim};
+use crate::{ContextId, Error, Members, NumberKind, Offset, Pe, ReduceOp, Result, Segment};
 
 thread_local! {
     static ORIGIN: Cell<Option<Origin>> = const { Cell::new(None) };
@@ -79,7 +79,8 @@ impl Command {
     /// Whether this is a put that nobody awaits, and `next` is one that goes on where it ends.
     #[inline]
     fn runs_into(&self, next: &Self) -> bool {
-        let is_posted = |it: &Self| (it.is(Verb::PutWord) || it.is(Verb::Put)) && !it.has(COMMAND_AWAITED);
+        let is_posted =
+            |it: &Self| (it.is(Verb::PutWord) || it.is(Verb::Put)) && !it.has(COMMAND_AWAITED);
         let follows = |this: u64, next| this.wrapping_add(self.bytes() as u64) == next;
         follows(self.offset, next.offset)
             && (self.head.context, self.head.pe) == (next.head.context, next.head.pe)
@@ -103,7 +104,8 @@ impl<T: Transport> Batch<'_, T> {
         }
         // A lone fetch is quickest as a blocking call. Several share their round trip.
         let defer = commands.iter().filter(|it| it.has(COMMAND_AWAITED)).nth(1).is_some();
-        let alike = |a: &Command, b: &Command| a.runs_into(b) || a.is(Verb::Fence) && a.head == b.head;
+        let alike =
+            |a: &Command, b: &Command| a.runs_into(b) || a.is(Verb::Fence) && a.head == b.head;
         for run in commands.chunk_by(alike) {
             match run {
                 [first, _, ..] if !first.is(Verb::Fence) => self.merged_put(run)?,
@@ -145,7 +147,13 @@ impl<T: Transport> Batch<'_, T> {
                 Verb::PutSignal => {
                     let (to, bytes) = (self.remote(command, command.bytes())?, command.bytes());
                     let signal = self.signal(command)?;
-                    transport.put_signal(to, self.buffer_of(command)?, bytes, signal, completion)?;
+                    transport.put_signal(
+                        to,
+                        self.buffer_of(command)?,
+                        bytes,
+                        signal,
+                        completion,
+                    )?;
                 }
                 Verb::Get => {
                     let (from, bytes) = (self.remote(command, command.bytes())?, command.bytes());
@@ -320,7 +328,10 @@ impl<T: Transport> Batch<'_, T> {
 fn aligned(at: Offset, width: Width) -> Result<Offset> {
     let (offset, bytes) = (at.bytes(), width.bytes());
     if offset & (bytes - 1) != 0 {
-        bail!(BadAddress, "a kernel's {bytes}-byte word at offset {offset} must be aligned to its size");
+        bail!(
+            BadAddress,
+            "a kernel's {bytes}-byte word at offset {offset} must be aligned to its size"
+        );
     }
     Ok(at)
 }

@@ -192,7 +192,8 @@ impl<T: Transport + 'static> Proxied<T> {
         };
         let consumer = Consumer { reader, commands: Vec::new(), workspace: Workspace::default() };
         let (consumer, stopping) = (Mutex::new(consumer), AtomicBool::new(false));
-        let proxy = Proxy { transport, plan, ring, consumer, fatal, stopping, _memory: memory.owner };
+        let proxy =
+            Proxy { transport, plan, ring, consumer, fatal, stopping, _memory: memory.owner };
         Ok(Self { proxy: Arc::new(proxy), thread: None })
     }
 

@@ -178,7 +178,8 @@ impl Reader {
     pub fn free(&mut self) -> bool {
         // Pairs with the release of a producer that has read its parcel.
         // SAFETY: it is a word of the ring.
-        let is_clear = |at: *mut u8| unsafe { shim::load(at, Width::Eight, Ordering::Acquire) } == 0;
+        let is_clear =
+            |at: *mut u8| unsafe { shim::load(at, Width::Eight, Ordering::Acquire) } == 0;
         while let Some(&ticket) = self.awaited.front()
             && self.ring.pair(self.ring.answers, ticket).into_iter().all(is_clear)
         {
