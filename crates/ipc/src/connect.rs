@@ -1,0 +1,103 @@
+//! Making this PE's segments, and mapping those of its near peers.
+
+use std::sync::Arc;
+use std::{io, ptr};
+
+use oxshmem_core::settings::{DeviceKind, Size};
+use oxshmem_core::{Bootstrap, Error, Pe, Result, Segment, SegmentSizes, error};
+use oxshmem_device::Device;
+
+use crate::shared_memory::{Backing, SharedMemory, Ticket};
+use crate::{Bases, GpuHeap, Ipc};
+
+const NOWHERE: Bases = [ptr::null_mut(); Segment::ALL.len()];
+
+impl Ipc {
+    /// Allocates zeroed segments, with the heap on `device`, and maps those of each PE for which
+    /// `is_near` holds. All PEs call it, with equal sizes and the same kind of device.
+    pub fn connect(
+        job: &dyn Bootstrap,
+        is_near: impl Fn(Pe) -> bool,
+        device: &Device,
+        sizes: SegmentSizes,
+    ) -> Result<Self> {
+        let me = job.my_pe();
+        let is_mapped = |pe| pe == me || is_near(pe);
+        let gpu_heap = (device.kind() != DeviceKind::Cpu)
+            .then(|| GpuHeap::connect(job, is_mapped, device, sizes.of(Segment::HEAP)))
+            .transpose()?;
+
+        let (mut peers, mut mappings) = (vec![NOWHERE; job.n_pes()], Vec::new());
+        let mut backings = Vec::new();
+        for segment in Segment::ALL {
+            if segment == Segment::HEAP && gpu_heap.is_some() {
+                continue;
+            }
+            let bytes = sizes.of(segment);
+            let backing = Backing::new(bytes).map_err(|cause| cannot_make(bytes, cause))?;
+            let ticket = backing.ticket().map_err(|cause| cannot_make(bytes, cause))?;
+            for (pe, ticket) in (0..).map(Pe).zip(job.gather_values::<Ticket>(ticket)?) {
+                let memory = if pe == me {
+                    backing.map()
+                } else if is_near(pe) {
+                    Backing::open(ticket).map_err(|cause| cannot_open(pe, cause))?.map()
+                } else {
+                    continue;
+                };
+                let memory = memory.map_err(|cause| cannot_make(bytes, cause))?;
+                peers[pe.index()][segment.index()] = memory.base();
+                mappings.push(memory);
+            }
+            backings.push(backing);
+        }
+        // The tickets must last until every peer has used them.
+        job.all_gather(&[])?;
+        Ok(Self {
+            own: peers[me.index()],
+            peers: peers.into(),
+            gpu_heap: gpu_heap.map(Arc::new),
+            _mappings: mappings.into(),
+        })
+    }
+
+    /// The views of `n_pes` PEs that are threads of this process, with their heaps on the host.
+    pub fn in_process(n_pes: usize, sizes: SegmentSizes) -> Result<Vec<Self>> {
+        let make = |bytes| Backing::new(bytes)?.map();
+        let mappings: Arc<[SharedMemory]> = (0..n_pes)
+            .flat_map(|_| Segment::ALL.map(|segment| sizes.of(segment)))
+            .map(|bytes| make(bytes).map_err(|cause| cannot_make(bytes, cause)))
+            .collect::<Result<_>>()?;
+        let of_each_pe = mappings.as_chunks().0.iter();
+        let peers: Arc<[Bases]> = of_each_pe.map(|it| it.each_ref().map(|it| it.base())).collect();
+        let view =
+            |&own| Self { own, peers: peers.clone(), gpu_heap: None, _mappings: mappings.clone() };
+        Ok(peers.iter().map(view).collect())
+    }
+
+    /// Lets go of the peers' GPU heaps, which a driver wants done before their owners free them.
+    /// All PEs call it, once none uses another's heap any more.
+    pub fn disconnect(&self, job: &dyn Bootstrap) -> Result<()> {
+        if let Some(heap) = &self.gpu_heap {
+            heap.close_peers();
+            job.all_gather(&[])?;
+        }
+        Ok(())
+    }
+}
+
+fn cannot_make(bytes: usize, cause: io::Error) -> Error {
+    error!(
+        OutOfMemory,
+        "cannot make or map {} of shared memory: {cause}; lower ROCSHMEM_HEAP_SIZE, or raise the \
+         limit that `ulimit -a` shows for it",
+        Size(bytes)
+    )
+}
+
+fn cannot_open(pe: Pe, cause: io::Error) -> Error {
+    error!(
+        Unavailable,
+        "cannot open the memory of {pe}: {cause}; PEs on one machine need the same user, the same \
+         PID namespace and a free file descriptor"
+    )
+}

@@ -1,0 +1,124 @@
+//! Heaps in a GPU's memory, which the host reaches only by copies and kernels.
+//!
+//! Every operation here is complete when it returns.
+
+use std::ptr;
+use std::sync::Mutex;
+
+use oxshmem_core::settings::Size;
+use oxshmem_core::transport::{Atomic, AtomicOp, Fetch, Remote};
+use oxshmem_core::{Bootstrap, Error, Pe, Result, error};
+use oxshmem_device::{Device, Grid, Kernel, Memory, Program, Stream};
+
+pub struct GpuHeap {
+    pub device: Device,
+    pub own: Memory,
+    /// Each PE's heap, or null.
+    bases: Vec<*mut u8>,
+    imports: Mutex<Vec<Memory>>,
+    /// A machine with no run-time compiler can do all but update a word from the host.
+    updater: Result<Mutex<Updater>>,
+}
+
+// SAFETY: `bases` are device addresses, which any thread may hand to the driver.
+unsafe impl Send for GpuHeap {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for GpuHeap {}
+
+/// Runs a host's atomic on the GPU, where it excludes the kernels' atomics.
+struct Updater {
+    kernel: Kernel,
+    stream: Stream,
+    old_value: Memory,
+}
+
+impl GpuHeap {
+    pub fn connect(
+        job: &dyn Bootstrap,
+        is_mapped: impl Fn(Pe) -> bool,
+        device: &Device,
+        bytes: usize,
+    ) -> Result<Self> {
+        let advise = |cure: &'static str| {
+            move |cause: Error| Error::new(cause.kind(), format!("{cause}; {cure}"))
+        };
+        let own = device.alloc_shareable(bytes).map_err(|cause| {
+            error!(OutOfMemory, "no heap of {}: {cause}; lower ROCSHMEM_HEAP_SIZE", Size(bytes))
+        })?;
+        // SAFETY: the allocation has that size.
+        unsafe { device.fill(own.ptr(), 0, bytes)? };
+
+        let (mut bases, mut imports) = (vec![ptr::null_mut(); job.n_pes()], Vec::new());
+        for (pe, handle) in (0..).map(Pe).zip(job.gather_values(own.export()?)?) {
+            if pe == job.my_pe() {
+                bases[pe.index()] = own.ptr();
+            } else if is_mapped(pe) {
+                let cure = "PEs on one machine must see each other's cards and have peer access";
+                let memory = device.import(&handle, bytes).map_err(advise(cure))?;
+                bases[pe.index()] = memory.ptr();
+                imports.push(memory);
+            }
+        }
+        // Loaded now, since loading code later could wait for a kernel that waits for the host.
+        let updater = Updater::new(device).map(Mutex::new);
+        Ok(Self { device: device.clone(), own, bases, imports: imports.into(), updater })
+    }
+
+    pub fn close_peers(&self) {
+        self.imports.lock().unwrap_or_else(|poisoned| poisoned.into_inner()).clear();
+    }
+
+    pub fn base(&self, pe: Pe) -> *mut u8 {
+        self.bases[pe.index()]
+    }
+
+    pub fn address(&self, at: Remote) -> *mut u8 {
+        self.base(at.pe).wrapping_add(at.offset.bytes())
+    }
+
+    /// # Safety
+    /// `word` is an aligned word of a heap, and [`Fetch::Later`] names a valid local word.
+    pub unsafe fn atomic(&self, word: *mut u8, atomic: Atomic, fetch: Fetch) -> Result<u64> {
+        let (bytes, mut old) = (atomic.width.bytes(), 0u64);
+        // SAFETY: the caller's promise; a `u64` is as wide as any word.
+        unsafe {
+            // A copy of one word is one access, and does not wait for its turn on a shared card.
+            match (atomic.op, fetch) {
+                (AtomicOp::Fetch, _) => self.device.copy((&raw mut old).cast(), word, bytes)?,
+                (AtomicOp::Swap, Fetch::No) => {
+                    self.device.copy(word, (&raw const atomic.operand).cast(), bytes)?
+                }
+                _ => old = self.update(word, atomic)?,
+            }
+            if let Fetch::Later(into) = fetch {
+                self.device.copy(into, (&raw const old).cast(), bytes)?;
+            }
+        }
+        Ok(old)
+    }
+
+    /// # Safety
+    /// `word` is an aligned word of a heap.
+    unsafe fn update(&self, word: *mut u8, atomic: Atomic) -> Result<u64> {
+        let updater = self.updater.as_ref().map_err(Error::clone)?;
+        let updater = updater.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let Updater { kernel, stream, old_value } = &*updater;
+        let Atomic { op, width, operand, expected } = atomic;
+        let args = (word, width.bytes(), op, operand, expected, old_value.ptr());
+        // SAFETY: these are the kernel's parameters, and it has written the pinned word once the
+        // stream is done.
+        unsafe {
+            stream.launch(kernel, Grid::new(1, 1), args)?;
+            stream.synchronize()?;
+            Ok(old_value.ptr().cast::<u64>().read_volatile())
+        }
+    }
+}
+
+impl Updater {
+    fn new(device: &Device) -> Result<Self> {
+        let program = Program::new("update_word.hip", include_str!("update_word.hip"));
+        let kernel = device.compile(&program.kernel("update_word"))?.kernel("update_word")?;
+        Ok(Self { kernel, stream: device.create_stream()?, old_value: device.alloc_pinned(8)? })
+    }
+}
