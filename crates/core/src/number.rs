@@ -121,6 +121,11 @@ impl NumberKind {
         with_number!(self, N => size_of::<N>())
     }
 
+    /// The same size, as a word's.
+    pub fn width(self) -> Width {
+        with_number!(self, N => N::WIDTH)
+    }
+
     /// Refuses an operator that this type does not have.
     pub fn check(self, op: ReduceOp) -> Result<()> {
         self.fold(op).map(drop)

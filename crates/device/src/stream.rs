@@ -90,6 +90,12 @@ impl Device {
         Stream(self.handle(Resource::Borrowed, raw))
     }
 
+    /// Refuses a stream of another device.
+    #[doc(hidden)]
+    pub fn check_stream(&self, stream: &Stream) -> Result<()> {
+        self.check_owns("stream", &stream.0)
+    }
+
     /// A new event, which counts as done until it is recorded.
     pub fn create_event(&self) -> Result<Event> {
         Ok(Event(self.handle(Resource::Event, self.driver.create_event()?)))

@@ -76,6 +76,26 @@ impl<T: Transport> Runtime<T> {
         self.distribute(team, dest, source, bytes, Blocks::Each)
     }
 
+    /// The places of this PE's block of an all-gather's `dest`, or with `each` of an all-to-all's,
+    /// and of the source. They are the same block or apart.
+    pub fn distribution_places(
+        &self,
+        team: &Team,
+        dest: *const u8,
+        source: *const u8,
+        bytes: usize,
+        each: bool,
+    ) -> Result<(Offset, Offset)> {
+        let all = bytes.saturating_mul(team.members().size());
+        let sent = if each { all } else { bytes };
+        let (to, from) = (self.offset(dest, all)?, self.offset(source, sent)?);
+        let own_block = to + team.rank().index() * bytes;
+        if (sent, from) != (bytes, own_block) && to < from + sent && from < to + all {
+            bail!(BadAddress, "the source at {source:p} overlaps the destination: use two buffers");
+        }
+        Ok((own_block, from))
+    }
+
     fn distribute(
         &self,
         team: &Team,
@@ -86,12 +106,9 @@ impl<T: Transport> Runtime<T> {
     ) -> Result<()> {
         let all = bytes.saturating_mul(team.members().size());
         let (sent, step) = if blocks == Blocks::Each { (all, bytes) } else { (bytes, 0) };
-        let own_block = self.offset(dest, all)? + team.rank().index() * bytes;
-        self.offset(source, sent)?;
-        let in_place = sent == bytes && std::ptr::eq(source, self.address(own_block));
-        if !in_place && dest.addr() < source.addr() + sent && source.addr() < dest.addr() + all {
-            bail!(BadAddress, "the source at {source:p} overlaps the destination: use two buffers");
-        }
+        let (own_block, from) =
+            self.distribution_places(team, dest, source, bytes, blocks == Blocks::Each)?;
+        let in_place = own_block == from;
 
         let mut call = self.begin(team)?;
         if call.fits_mailbox(bytes) {

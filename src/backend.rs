@@ -1,0 +1,124 @@
+//! The backends that are built, and the choice among them.
+
+use oxshmem_boot::Job;
+use oxshmem_core::settings::BackendKind;
+use oxshmem_core::transport::{Atomic, Completion, Fetch, Mapping, Remote, Signal, Width};
+use oxshmem_core::{
+    Backoff, Bootstrap, ContextId, Offset, Pe, Result, Segment, SegmentSizes, Settings, Transport,
+    bail,
+};
+use oxshmem_device::Device;
+use oxshmem_ipc::Ipc;
+
+/// The job's transport. A call costs one compare, and the mapped path inlines.
+pub enum Backend {
+    /// Every PE's segments are mapped.
+    #[cfg(feature = "ipc")]
+    Ipc(Ipc),
+}
+
+/// Evaluates `$body` with `$transport` bound to whichever backend `$backend` holds.
+macro_rules! dispatch {
+    ($backend:expr, $transport:ident => $body:expr) => {
+        match $backend {
+            #[cfg(feature = "ipc")]
+            Backend::Ipc($transport) => $body,
+        }
+    };
+}
+
+/// The backends that `auto` tries, in order.
+const AUTOMATIC: [BackendKind; 3] = [BackendKind::Ipc, BackendKind::Gda, BackendKind::Ro];
+
+/// Says why a backend cannot run here, whatever the job, and the cure.
+pub fn probe(kind: BackendKind, _settings: &Settings) -> Result<()> {
+    match kind {
+        #[cfg(feature = "ipc")]
+        BackendKind::Ipc => Ok(()),
+        _ => bail!(Unavailable, "the {kind} backend is not built: turn on the feature `{kind}`"),
+    }
+}
+
+impl Backend {
+    /// The backend that the settings name, or else the first that can join the job's PEs.
+    pub(crate) fn choose(job: &Job, settings: &Settings) -> Result<BackendKind> {
+        let suits = |kind| {
+            probe(kind, settings)?;
+            if kind == BackendKind::Ipc && job.local_size() < job.n_pes() {
+                bail!(Unavailable, "the ipc backend needs all PEs on one machine");
+            }
+            Ok(kind)
+        };
+        if let Some(kind) = settings.backend {
+            return suits(kind);
+        }
+        let mut reasons = Vec::new();
+        for kind in AUTOMATIC {
+            match suits(kind) {
+                Ok(kind) => return Ok(kind),
+                Err(reason) => reasons.push(reason.to_string()),
+            }
+        }
+        bail!(Unavailable, "no backend can run this job: {}", reasons.join("; "))
+    }
+
+    /// Makes this PE's segments and reaches the other PEs'. All PEs call it, with one `kind`.
+    pub(crate) fn connect(
+        kind: BackendKind,
+        job: &Job,
+        device: &Device,
+        settings: &Settings,
+    ) -> Result<Self> {
+        let sizes = SegmentSizes::new(settings);
+        match kind {
+            #[cfg(feature = "ipc")]
+            BackendKind::Ipc => Ipc::connect(job, |_| true, device, sizes).map(Self::Ipc),
+            _ => unreachable!("only a backend that is built is chosen"),
+        }
+    }
+
+    /// Ends what ties this PE to others. All PEs call it, after their last operation is complete.
+    /// This PE's own memory lasts until the value is dropped.
+    pub(crate) fn disconnect(&self, job: &Job) -> Result<()> {
+        match self {
+            #[cfg(feature = "ipc")]
+            Self::Ipc(ipc) => ipc.disconnect(job),
+        }
+    }
+
+    /// Which backend this is.
+    pub fn kind(&self) -> BackendKind {
+        match self {
+            #[cfg(feature = "ipc")]
+            Self::Ipc(_) => BackendKind::Ipc,
+        }
+    }
+}
+
+macro_rules! forward {
+    ($($($unsafe:ident)? { fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty })*) => {$(
+        #[inline(always)]
+        $($unsafe)? fn $name(&self, $($argument: $type),*) -> $result {
+            // SAFETY: the caller makes the same promise to whichever transport this is.
+            dispatch!(self, transport => $($unsafe)? { transport.$name($($argument),*) })
+        }
+    )*};
+}
+
+// SAFETY: each call goes to the one transport that the value holds.
+unsafe impl Transport for Backend {
+    forward! {
+        { fn mapping(pe: Pe, segment: Segment) -> Option<Mapping> }
+        unsafe { fn put(to: Remote, from: *const u8, bytes: usize, how: Completion) -> Result<()> }
+        unsafe { fn put_signal(to: Remote, from: *const u8, bytes: usize, signal: Signal<Offset>,
+            how: Completion) -> Result<()> }
+        unsafe { fn get(to: *mut u8, from: Remote, bytes: usize, how: Completion) -> Result<()> }
+        unsafe { fn atomic(at: Remote, atomic: Atomic, fetch: Fetch) -> Result<u64> }
+        { fn fence(context: ContextId, target: Option<Pe>) -> Result<()> }
+        { fn quiet(context: ContextId, target: Option<Pe>) -> Result<()> }
+        unsafe { fn load(at: Offset, width: Width) -> Result<u64> }
+        unsafe { fn copy_local(to: *mut u8, from: *const u8, bytes: usize) -> Result<()> }
+        unsafe { fn zero_local(to: *mut u8, bytes: usize) -> Result<()> }
+        { fn pause(backoff: &mut Backoff) -> Result<()> }
+    }
+}

@@ -1,0 +1,51 @@
+//! The local side of a put or get: the program's own memory, or this PE's symmetric memory.
+
+use crate::{Pod, Slice, Symmetric};
+
+/// What a put can read for `'a`: a borrowed slice, array, `Vec`, [`Slice`] or [`Symmetric`].
+pub trait Source<'a, T>: Borrowed<T> {}
+
+/// What a get can fill for `'a`: a mutably borrowed slice, array or `Vec`, or a borrowed [`Slice`]
+/// or [`Symmetric`].
+pub trait Sink<'a, T>: Borrowed<T> {}
+
+pub trait Borrowed<T> {
+    /// The first value and how many there are. They stay valid for as long as the borrow did.
+    fn into_raw(self) -> (*mut u8, usize);
+}
+
+macro_rules! private {
+    ($([$($parameter:tt)*] $type:ty),*) => {$(
+        impl<T: Pod, $($parameter)*> Borrowed<T> for &$type {
+            #[inline]
+            fn into_raw(self) -> (*mut u8, usize) {
+                (self.as_ptr().cast_mut().cast(), self.len())
+            }
+        }
+        impl<T: Pod, $($parameter)*> Borrowed<T> for &mut $type {
+            #[inline]
+            fn into_raw(self) -> (*mut u8, usize) {
+                (self.as_mut_ptr().cast(), self.len())
+            }
+        }
+        impl<'a, T: Pod, $($parameter)*> Source<'a, T> for &'a $type {}
+        impl<'a, T: Pod, $($parameter)*> Sink<'a, T> for &'a mut $type {}
+    )*};
+}
+
+private!([] [T], [const N: usize] [T; N], [] Vec<T>);
+
+macro_rules! symmetric {
+    ($($type:ident),*) => {$(
+        impl<T: Pod> Borrowed<T> for &$type<'_, T> {
+            #[inline]
+            fn into_raw(self) -> (*mut u8, usize) {
+                (self.address(), self.len())
+            }
+        }
+        impl<'a, T: Pod> Source<'a, T> for &'a $type<'_, T> {}
+        impl<'a, T: Pod> Sink<'a, T> for &'a $type<'_, T> {}
+    )*};
+}
+
+symmetric!(Slice, Symmetric);

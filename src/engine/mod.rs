@@ -1,0 +1,197 @@
+//! One PE, whole and byte-level: its job, device, backend and runtime. Every front stands on it.
+
+mod agreement;
+mod kernel_state;
+mod stream;
+
+use std::mem::ManuallyDrop;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use oxshmem_boot::Job;
+use oxshmem_core::settings::DebugLevel;
+use oxshmem_core::{
+    Bootstrap, ContextId, Members, Pe, Result, Runtime, Segment, Settings, Team, Transport,
+};
+use oxshmem_device::Device;
+
+use self::kernel_state::KernelSide;
+pub use self::stream::StreamCalls;
+use self::stream::StreamSide;
+use crate::backend::Backend;
+
+/// A PE that has started. Its errors carry no call name until [`name`](Self::name) adds one.
+///
+/// Dropping it before [`finish`](Self::finish) ends the other PEs, and keeps its memory for good,
+/// since kernels may still be running.
+pub struct Engine {
+    job: ManuallyDrop<Job>,
+    parts: ManuallyDrop<Parts>,
+    settings: Settings,
+    finished: AtomicBool,
+}
+
+/// Users of the heap stand before the runtime, so that they are dropped first.
+struct Parts {
+    streams: StreamSide,
+    kernels: KernelSide,
+    runtime: Runtime<Backend>,
+    device: Device,
+}
+
+impl Engine {
+    /// Opens the device and the backend that `settings` call for. All PEs of the job call it.
+    pub fn start(job: Job, settings: Settings) -> Result<Arc<Self>> {
+        let me = job.my_pe();
+        let connect = || {
+            let device = Device::open(&settings, job.local_rank())?;
+            let kind = Backend::choose(&job, &settings)?;
+            agreement::compare(&job, kind, &device, &settings)?;
+            let backend = Backend::connect(kind, &job, &device, &settings)?;
+            // SAFETY: the backend has just made the job's segments from these settings.
+            unsafe { Parts::new(backend, me, job.n_pes(), device, &settings) }
+        };
+        let parts = match connect() {
+            Ok(parts) => parts,
+            Err(error) => return Err(error.in_call("init", me)),
+        };
+        let engine = Self::assemble(job, parts, settings);
+        engine.introduce();
+        // No PE may write to a peer that is still preparing its team areas.
+        engine.name("init", engine.job.all_gather(&[]))?;
+        Ok(engine)
+    }
+
+    /// A PE that is a thread of this process, on the CPU device.
+    ///
+    /// # Safety
+    /// As for [`Runtime::new`].
+    pub unsafe fn in_process(
+        backend: Backend,
+        me: Pe,
+        n_pes: usize,
+        settings: Settings,
+    ) -> Result<Arc<Self>> {
+        // SAFETY: the caller's promise.
+        let parts = unsafe { Parts::new(backend, me, n_pes, Device::cpu(&settings), &settings)? };
+        Ok(Self::assemble(Job::solo(&settings), parts, settings))
+    }
+
+    fn assemble(job: Job, parts: Parts, settings: Settings) -> Arc<Self> {
+        let (job, parts) = (ManuallyDrop::new(job), ManuallyDrop::new(parts));
+        Arc::new(Self { job, parts, settings, finished: false.into() })
+    }
+
+    fn introduce(&self) {
+        let (level, me) = (self.settings.debug_level, self.runtime().my_pe());
+        if level >= DebugLevel::Env && me == Pe(0) {
+            eprintln!("oxshmem: {:#?}", self.settings);
+        }
+        if level >= DebugLevel::Version && me == Pe(0) {
+            eprintln!("oxshmem {}", env!("CARGO_PKG_VERSION"));
+        }
+        if level >= DebugLevel::Info {
+            let (n_pes, backend) = (self.runtime().n_pes(), self.runtime().transport().kind());
+            eprintln!("oxshmem: {me} of {n_pes} uses {backend} on {:?}", self.device());
+        }
+    }
+
+    /// Completes all work, waits for all PEs and leaves the job. A second call does nothing.
+    ///
+    /// No operation may follow. This PE's own heap stays readable until the engine is dropped.
+    pub fn finish(&self) -> Result<()> {
+        if self.finished.load(SeqCst) {
+            return Ok(());
+        }
+        let runtime = self.runtime();
+        self.device().synchronize()?;
+        runtime.quiet_all()?;
+        runtime.sync(runtime.world())?;
+        // Completes the sync's own reports, so that nothing is in flight when the backend stops.
+        runtime.transport().quiet(ContextId::COLLECTIVE, None)?;
+        self.job.all_gather(&[])?;
+        runtime.transport().disconnect(&self.job)?;
+        self.finished.store(true, SeqCst);
+        self.job.leave()
+    }
+
+    /// The checked operations of the host.
+    #[inline(always)]
+    pub fn runtime(&self) -> &Runtime<Backend> {
+        &self.parts.runtime
+    }
+
+    /// The device that holds the heap.
+    pub fn device(&self) -> &Device {
+        &self.parts.device
+    }
+
+    /// This PE's membership of the job.
+    pub fn job(&self) -> &Job {
+        &self.job
+    }
+
+    /// The settings with which it started.
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// Names `call` and this PE in an error.
+    #[inline(always)]
+    pub fn name<R>(&self, call: &'static str, result: Result<R>) -> Result<R> {
+        result.map_err(|error| error.in_call(call, self.runtime().my_pe()))
+    }
+
+    /// Frees a team's slot, once the work that streams were given on that team is done.
+    pub fn destroy_team(&self, team: Team) -> Result<()> {
+        if self.parts.streams.forget(&team) {
+            self.device().synchronize()?;
+        }
+        self.runtime().destroy_team(team);
+        Ok(())
+    }
+}
+
+impl Parts {
+    /// # Safety
+    /// As for [`Runtime::new`].
+    unsafe fn new(
+        backend: Backend,
+        me: Pe,
+        n_pes: usize,
+        device: Device,
+        settings: &Settings,
+    ) -> Result<Self> {
+        let shared = shared_team(&backend, me, n_pes);
+        // SAFETY: the caller's promise.
+        let runtime = unsafe { Runtime::new(backend, me, n_pes, shared, settings)? };
+        let kernels = KernelSide::new(&runtime, &device, settings)?;
+        let streams = StreamSide::new(&runtime, &device, &kernels);
+        Ok(Self { streams, kernels, runtime, device })
+    }
+}
+
+/// The PEs whose heaps are mapped if they are evenly spaced, as a team must be, and else this one.
+fn shared_team(backend: &Backend, me: Pe, n_pes: usize) -> Members {
+    let is_mapped = |&pe: &i32| backend.mapping(Pe(pe as u32), Segment::HEAP).is_some();
+    let mapped: Vec<i32> = (0..n_pes as i32).filter(is_mapped).collect();
+    let stride = mapped.get(1).map_or(1, |second| second - mapped[0]);
+    let (start, size) = if mapped.windows(2).all(|pair| pair[1] - pair[0] == stride) {
+        (mapped[0], mapped.len() as i32)
+    } else {
+        (me.0 as i32, 1)
+    };
+    Members::all(n_pes).subset(start, stride, size).expect("they are PEs of the job")
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        // SAFETY: neither field is used again.
+        unsafe {
+            ManuallyDrop::drop(&mut self.job);
+            if *self.finished.get_mut() {
+                ManuallyDrop::drop(&mut self.parts);
+            }
+        }
+    }
+}

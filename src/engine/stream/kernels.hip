@@ -1,0 +1,82 @@
+// The kernels behind stream calls. The host has checked their arguments.
+#include <oxshmem/device/reduce.hpp>
+
+using namespace oxshmem;
+using namespace oxshmem::device;
+
+#define CALL "a call on a stream"
+#define KERNEL __global__ __launch_bounds__(1024) void
+
+#if !REDUCTIONS
+
+// The library's own context, so that a stream call completes nothing of the program's by accident.
+__device__ inline ContextHandle own_context() { return {COLLECTIVE_CONTEXT, 0, 1, ~0u}; }
+
+__device__ inline void complete(int pe) {
+  if (leads(Scope::Workgroup)) quiet(CALL, own_context(), &pe);
+}
+
+KERNEL stream_put(void* dest, const void* source, size_t bytes, int pe, uint64_t* signal,
+                  uint64_t value, int op) {
+  if (signal) {
+    put_signal(CALL, Scope::Workgroup, own_context(), dest, source, bytes, signal, value, op, pe,
+               Completion::NonBlocking);
+  } else {
+    put(CALL, Scope::Workgroup, own_context(), dest, source, bytes, pe, Completion::NonBlocking);
+  }
+  complete(pe);
+}
+
+KERNEL stream_get(void* dest, const void* source, size_t bytes, int pe) {
+  get(CALL, Scope::Workgroup, own_context(), dest, source, bytes, pe, Completion::Blocking);
+}
+
+KERNEL stream_wait(const uint64_t* signal, int compare, uint64_t value) {
+  wait_until(CALL, signal, NumberKind::U64, compare, value);
+}
+
+// With no team, it only completes the context.
+KERNEL stream_sync(const void* team, uint32_t context) {
+  if (team) {
+    sync(CALL, Scope::Thread, team, context);
+  } else {
+    quiet(CALL, {context, 0, 1, ~0u}, nullptr);
+  }
+}
+
+KERNEL stream_broadcast(const void* team, void* dest, const void* source, size_t bytes, int root) {
+  broadcast(CALL, Scope::Workgroup, team, dest, source, bytes, root);
+}
+
+KERNEL stream_distribute(const void* team, void* dest, const void* source, size_t bytes, bool each) {
+  distribute(CALL, Scope::Workgroup, team, dest, source, bytes, each);
+}
+
+#else
+
+KERNEL stream_reduce(const void* team, void* dest, const void* source, size_t count, NumberKind kind,
+                     ReduceOp op) {
+  switch (kind) {
+#define CASE(KIND, T)    \
+  case NumberKind::KIND: \
+    return reduce<NumberKind::KIND>(CALL, Scope::Workgroup, team, dest, source, count, op, false);
+    OXSHMEM_NUMBER_KINDS(CASE)
+#undef CASE
+  }
+}
+
+// This PE's share of an all-reduce, by a whole grid, between two gates.
+KERNEL stream_reduce_share(const void* handle, void* dest, const void* source, size_t count,
+                           NumberKind kind, ReduceOp op) {
+  const Team team = team_of(CALL, handle);
+  const Share share = own_share(team, dest, source, count * width_of(kind));
+  const Lanes grid{blockIdx.x * blockDim.x + threadIdx.x, gridDim.x * blockDim.x};
+  switch (kind) {
+#define CASE(KIND, T) \
+  case NumberKind::KIND: return combine_share<NumberKind::KIND>(grid, team, share, op);
+    OXSHMEM_NUMBER_KINDS(CASE)
+#undef CASE
+  }
+}
+
+#endif

@@ -1,0 +1,62 @@
+//! Calls that a stream carries out in its own order. Each is complete once the stream has passed it.
+//!
+//! Where every heap is mapped they are the stream's own copies and word operations, so no kernel
+//! spins on a card that PEs may be sharing by turns. In any other job each is a small kernel that
+//! calls the device header. Nothing here counts on the host, so all of it can be replayed in a graph.
+
+mod collective;
+mod kernels;
+mod rma;
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use oxshmem_core::{Runtime, Team};
+use oxshmem_device::{Device, Stream};
+
+use self::kernels::Builtins;
+use super::{Engine, KernelSide};
+use crate::backend::Backend;
+
+pub struct StreamSide {
+    all_mapped: bool,
+    builtins: Builtins,
+    /// For each team slot, whether a stream has been given work on its team.
+    teams_in_use: Box<[AtomicBool]>,
+}
+
+impl StreamSide {
+    pub(super) fn new(runtime: &Runtime<Backend>, device: &Device, kernels: &KernelSide) -> Self {
+        Self {
+            all_mapped: runtime.shared().members().size() == runtime.n_pes(),
+            builtins: Builtins::new(device, kernels),
+            teams_in_use: (0..runtime.sizes().team_slots).map(|_| false.into()).collect(),
+        }
+    }
+
+    /// Says whether a stream may still have work on `team`, which is being destroyed.
+    pub(super) fn forget(&self, team: &Team) -> bool {
+        self.teams_in_use[team.slot() as usize].swap(false, SeqCst)
+    }
+}
+
+/// The calls on one stream. Each checks its arguments, queues its work and returns.
+///
+/// A team's collectives share its flags, so two of them must not run at once on different streams.
+#[derive(Clone, Copy)]
+pub struct StreamCalls<'a> {
+    engine: &'a Engine,
+    stream: &'a Stream,
+}
+
+impl Engine {
+    /// The calls on `stream`, which is one of this PE's device.
+    pub fn on<'a>(&'a self, stream: &'a Stream) -> StreamCalls<'a> {
+        StreamCalls { engine: self, stream }
+    }
+}
+
+impl StreamCalls<'_> {
+    fn side(&self) -> &StreamSide {
+        &self.engine.parts.streams
+    }
+}

@@ -1,0 +1,72 @@
+//! Single symmetric values, and waiting on them.
+
+use oxshmem_core::{Wanted, Watch};
+
+use crate::engine::Engine;
+use crate::{Compare, Number, Pod, Result, Slice};
+
+/// One value of a [`Slice`]: what atomics, signals and waits act on.
+///
+/// A load or a wait acquires: it brings with it all that the writer ordered before the value.
+pub struct Word<'a, T> {
+    engine: &'a Engine,
+    at: *mut T,
+}
+
+// SAFETY: as for `Slice`.
+unsafe impl<T: Pod> Send for Word<'_, T> {}
+// SAFETY: as for `Slice`.
+unsafe impl<T: Pod> Sync for Word<'_, T> {}
+
+impl<T> Clone for Word<'_, T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Word<'_, T> {}
+
+impl<'a, T> Word<'a, T> {
+    #[inline]
+    pub(crate) fn new(engine: &'a Engine, at: *mut T) -> Self {
+        Self { engine, at }
+    }
+
+    /// This PE's address of the value, for kernels. On a GPU the host cannot use it.
+    #[inline]
+    pub fn as_ptr(self) -> *mut T {
+        self.at
+    }
+}
+
+impl<T: Number> Word<'_, T> {
+    /// This PE's value.
+    #[inline]
+    pub fn load(self) -> Result<T> {
+        self.engine.name("load", self.engine.runtime().load(self.at))
+    }
+
+    /// Waits until this PE's value compares with `value` as asked, and gives the value that did.
+    #[inline]
+    pub fn wait_until(self, compare: Compare, value: T) -> Result<T> {
+        self.engine.name("wait_until", self.engine.runtime().wait_until(self.at, compare, value))
+    }
+}
+
+impl<T: Number> Slice<'_, T> {
+    /// Waits until each of this PE's values has compared with `value` as asked.
+    pub fn wait_all(&self, compare: Compare, value: T) -> Result<()> {
+        self.engine.name("wait_all", self.engine.runtime().wait_all(&self.watch(compare, value)))
+    }
+
+    /// Waits until one of this PE's values compares with `value` as asked, and gives its index. An
+    /// empty slice gives `None` at once.
+    pub fn wait_any(&self, compare: Compare, value: T) -> Result<Option<usize>> {
+        self.engine.name("wait_any", self.engine.runtime().wait_any(&self.watch(compare, value)))
+    }
+
+    fn watch(&self, compare: Compare, value: T) -> Watch<'_, T> {
+        let (words, count) = (self.as_ptr(), self.len());
+        Watch { words, count, skip: None, compare, wanted: Wanted::Same(value) }
+    }
+}
