@@ -53,6 +53,8 @@ impl KernelSide {
             context_array: upload(device, &array, &mut tables)?,
             tallies: upload(device, &[Tally::default(); Activity::VARIANTS.len()], &mut tables)?,
             distances: upload(device, &distances, &mut tables)?,
+            // SAFETY: its fields are numbers and nullable pointers, and a depth of zero means no ring.
+            ring: unsafe { std::mem::zeroed() },
             inline_distances: std::array::from_fn::<_, INLINE_PES, _>(|pe| {
                 distances.get(pe).copied().unwrap_or(UNMAPPED)
             }),

@@ -1,0 +1,37 @@
+//! The flags that pick a backend and a device, and how PEs are started with them.
+
+use std::ffi::OsStr;
+use std::str::FromStr;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use oxshmem::front::boot::Launcher;
+use oxshmem::{BackendKind, DeviceKind};
+use strum::VariantArray;
+
+/// Parses a word of `T`, in any case.
+pub fn word<T>() -> impl TypedValueParser<Value = T>
+where
+    T: VariantArray + FromStr<Err = strum::ParseError> + Copy + Into<&'static str> + Send + Sync,
+{
+    PossibleValuesParser::new(T::VARIANTS.iter().map(|&it| it.into())).try_map(|it| it.parse())
+}
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct Choice {
+    /// How PEs reach each other, in place of ROCSHMEM_BACKEND.
+    #[arg(long, ignore_case = true, value_parser = word::<BackendKind>())]
+    pub backend: Option<BackendKind>,
+    /// Where kernels run and the heap lives, in place of OXSHMEM_DEVICE.
+    #[arg(long, ignore_case = true, value_parser = word::<DeviceKind>())]
+    pub device: Option<DeviceKind>,
+}
+
+impl Choice {
+    /// A job of `n_pes` processes of `program`, which have this choice in their settings.
+    pub fn launcher(self, n_pes: usize, program: impl AsRef<OsStr>) -> Launcher {
+        let backend = self.backend.map(|kind| ("ROCSHMEM_BACKEND", kind.to_string()));
+        let device = self.device.map(|kind| ("OXSHMEM_DEVICE", kind.to_string()));
+        let settings = backend.into_iter().chain(device);
+        settings.fold(Launcher::new(n_pes, program), |job, (name, value)| job.env(name, value))
+    }
+}
