@@ -23,6 +23,7 @@ pub mod shim;
 mod split;
 mod team;
 pub mod transport;
+pub mod turns;
 mod wait;
 
 pub use backoff::Backoff;

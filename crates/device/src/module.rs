@@ -36,8 +36,10 @@ impl Device {
     pub fn compile(&self, program: &Program) -> Result<Module> {
         program.check()?;
         let folder = cache::folder(self.cache_dir.as_deref())?;
-        let key = program.fingerprint(&self.driver.compiler_identity()?);
-        let image = cache::get_or_build(&folder, key, || self.driver.compile(program))?;
+        let image = oxshmem_core::turns::while_busy(|| {
+            let key = program.fingerprint(&self.driver.compiler_identity()?);
+            cache::get_or_build(&folder, key, || self.driver.compile(program))
+        })?;
         let module = Module {
             handle: Arc::new(self.handle(Resource::Module, self.driver.load(&image.code)?)),
             symbols: Some(program.kernels.iter().cloned().zip(image.symbols).collect()),

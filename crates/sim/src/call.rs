@@ -55,6 +55,11 @@ impl Operation {
         !matches!(self, Self::Get { .. })
     }
 
+    /// Whether it reads its source when it is issued.
+    pub(crate) fn copies_its_source(&self) -> bool {
+        matches!(self, Self::Put { completion: Completion::Blocking, .. })
+    }
+
     /// Whether the call returns only when it has landed.
     pub(crate) fn is_awaited(&self) -> bool {
         matches!(

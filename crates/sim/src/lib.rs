@@ -7,6 +7,8 @@
 mod call;
 mod chosen;
 mod event;
+pub mod explore;
+mod job;
 mod memory;
 mod network;
 mod transport;

@@ -73,6 +73,17 @@ impl Memory {
         Segment::ALL.into_iter().find_map(within).map_or(Local::Private(address.addr()), Local::At)
     }
 
+    /// Makes all of it zero.
+    ///
+    /// # Safety
+    /// No PE is using it.
+    pub(crate) unsafe fn clear(&self) {
+        for (base, segment) in self.bases.iter().flat_map(|it| it.iter().zip(Segment::ALL)) {
+            // SAFETY: the segment has that size.
+            unsafe { shim::zero(*base, self.sizes.of(segment)) };
+        }
+    }
+
     /// Whether `at` is the program's memory, and not the library's.
     pub fn is_the_programs(&self, at: Offset) -> bool {
         at.segment() == Segment::HEAP && at.bytes() < self.sizes.heap_bytes

@@ -21,6 +21,9 @@ pub unsafe trait Driver: Send + Sync {
     /// Lets others go on after a poll of `pe` has failed.
     fn pause(&self, pe: Pe, backoff: &mut Backoff) -> Result<()>;
 
+    /// Start-up is over, and the calling thread goes on to the program.
+    fn begin(&self) {}
+
     /// Lands what `pe` has in flight. Others no longer wait for its turn.
     fn leave(&self, pe: Pe);
 }
@@ -36,6 +39,11 @@ impl Sim {
     /// The end that `me` has of the network that `driver` runs over `memory`.
     pub fn new(me: Pe, memory: Memory, driver: Arc<dyn Driver>) -> Self {
         Self { me, memory, driver }
+    }
+
+    /// Waits for this PE's first turn. From here on, it waits for others only through the transport.
+    pub fn begin(&self) {
+        self.driver.begin();
     }
 
     /// Delivers what this PE has in flight, after its last call. Dropping it does the same.

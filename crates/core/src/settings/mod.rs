@@ -71,6 +71,12 @@ settings! {
     "OXSHMEM_STATS" = "0" => stats: bool, switch;
     /// Commands that kernels can have waiting for the proxy; it is rounded up to a power of two.
     "OXSHMEM_RING_DEPTH" = "8192" => ring_depth: usize, count(2..=1 << 20);
+    /// Picks the simulator's schedule: one seed is one run, which repeats.
+    "OXSHMEM_SIM_SEED" = "0" => sim_seed: usize, count(0..=usize::MAX);
+    /// The file in which the simulator lists every step of the run.
+    "OXSHMEM_SIM_LOG" = "" => sim_log: Option<PathBuf>, optional;
+    /// How long the simulator waits for a PE's next call before it lets all PEs run at once.
+    "OXSHMEM_SIM_PATIENCE" = "1s" => sim_patience: Duration, seconds;
     /// Lanes in a wave of the CPU device: 32 or 64.
     "OXSHMEM_CPU_WAVE_WIDTH" = "64" => cpu_wave_width: u32, wave_width;
     /// Bytes of stack for each lane of the CPU device.

@@ -8,6 +8,7 @@ use std::cell::UnsafeCell;
 use std::ffi::{CStr, c_char};
 use std::mem::take;
 use std::ptr::null;
+use std::sync::Arc;
 
 use corosensei::{Coroutine, CoroutineResult, Yielder};
 use oxshmem_core::settings::Size;
@@ -196,7 +197,7 @@ impl Scheduler {
     }
 
     /// Runs the workgroup at `index` to its end, or until the job fails.
-    pub fn run(&mut self, job: &Job, index: Dim3) -> Result<()> {
+    pub fn run(&mut self, job: &Arc<Job>, index: Dim3) -> Result<()> {
         let (grid, shared) = (job.launch.grid, self.dynamic_shared.as_mut_ptr());
         let (lanes, width) = (grid.threads.count() as usize, self.wave_width);
         let workgroup = self.workgroup();
@@ -222,7 +223,7 @@ impl Scheduler {
         outcome
     }
 
-    fn run_lanes(&mut self, job: &Job) -> Result<()> {
+    fn run_lanes(&mut self, job: &Arc<Job>) -> Result<()> {
         // Every lane starts before any goes on, so a fiber that is resumed has only its own to run.
         while self.workgroup().next_lane < self.workgroup().lanes {
             self.start_lanes(job)?;
@@ -247,7 +248,7 @@ impl Scheduler {
         Ok(())
     }
 
-    fn poll_again(&mut self, job: &Job, poller: &mut Poller) {
+    fn poll_again(&mut self, job: &Arc<Job>, poller: &mut Poller) {
         let workgroup = self.workgroup();
         let (progressed, restless) =
             (take(&mut workgroup.progressed), take(&mut workgroup.restless));

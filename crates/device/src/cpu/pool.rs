@@ -2,7 +2,8 @@
 //!
 //! The stream's thread works through the grid itself. Pooled workers join it, up to the number of
 //! cores, if the grid is big or lasts. Workgroups may wait for ones that have not started, so a
-//! watcher doubles the workers of a grid that has stalled.
+//! watcher doubles the workers of a grid that has stalled. Where a run must repeat, the watcher
+//! sleeps, a grid starts with two workers, and a count of polls says when it has stalled.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -32,6 +33,9 @@ const IDLE_TICKS: u32 = 50;
 const SILENT_SPIN: Duration = Duration::from_millis(2);
 /// How long a worker, with the stack pages that it has touched, waits for another grid.
 const WORKER_LINGERS: Duration = Duration::from_secs(2);
+/// Where a run must repeat, a grid has stalled after this many polls for each worker with no sign
+/// of life.
+const POLLS_IN_VAIN: usize = 16;
 
 /// A kernel's entry point and the argument block that it owns.
 pub struct Trampoline {
@@ -65,10 +69,12 @@ pub struct Launch {
 /// One run of a grid. Its atomics only count; `outcome` orders the workgroups' writes.
 pub struct Job {
     pub launch: Arc<Launch>,
+    pool: Arc<Pool>,
     next: AtomicU64,
     workers: AtomicUsize,
     heartbeats: AtomicU64,
     polled: AtomicBool,
+    polls_in_vain: AtomicUsize,
     failed: AtomicBool,
     outcome: Lock<Outcome>,
     worker_left: Signal,
@@ -83,10 +89,16 @@ struct Outcome {
 impl Job {
     pub fn heartbeat(&self) {
         self.heartbeats.fetch_add(1, Relaxed);
+        self.polls_in_vain.store(0, Relaxed);
     }
 
-    pub fn note_polling(&self) {
-        if !self.polled.load(Relaxed) {
+    pub fn note_polling(self: &Arc<Self>) {
+        if threads::must_repeat() {
+            let workers = self.workers.load(Relaxed);
+            if self.polls_in_vain.fetch_add(1, Relaxed) > POLLS_IN_VAIN * workers {
+                self.pool.grow(&mut self.pool.state.lock(), self, workers * 2);
+            }
+        } else if !self.polled.load(Relaxed) {
             self.polled.store(true, Relaxed);
         }
     }
@@ -154,10 +166,12 @@ impl Pool {
     pub fn run(self: &Arc<Self>, launch: &Arc<Launch>) -> Result<()> {
         let job = Arc::new(Job {
             launch: launch.clone(),
+            pool: self.clone(),
             next: AtomicU64::new(0),
             workers: AtomicUsize::new(1),
             heartbeats: AtomicU64::new(0),
             polled: AtomicBool::new(false),
+            polls_in_vain: AtomicUsize::new(0),
             failed: AtomicBool::new(false),
             outcome: Lock::default(),
             worker_left: Signal::default(),
@@ -167,7 +181,9 @@ impl Pool {
             self.work_on(&job);
         } else {
             self.watch(&job)?;
-            if workgroups.count().saturating_mul(threads.count()) >= BIG_GRID {
+            if threads::must_repeat() {
+                self.grow(&mut self.state.lock(), &job, 2);
+            } else if workgroups.count().saturating_mul(threads.count()) >= BIG_GRID {
                 self.grow(&mut self.state.lock(), &job, self.cores);
             }
             self.work_on(&job);
@@ -177,7 +193,7 @@ impl Pool {
         outcome.error.take().map_or(Ok(()), Err)
     }
 
-    fn work_on(&self, job: &Job) {
+    fn work_on(&self, job: &Arc<Job>) {
         job.outcome.lock().working += 1;
         let worked = SCHEDULER.with_borrow_mut(|scheduler| {
             while let Some(index) = job.claim() {

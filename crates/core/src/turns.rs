@@ -1,0 +1,68 @@
+//! How a scheduler that runs one thread at a time learns of the threads that the library starts.
+//!
+//! The simulator gives a [`Seat`] to the thread that starts it. The CPU device passes seats on to
+//! its own threads, and blocks, wakes and polls through them. Other backends give none.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use crate::Backoff;
+
+/// One thread's place among threads that take turns.
+pub trait Seat: Send + Sync {
+    /// Whether turns are still taken. Once they are not, no method waits for one.
+    fn takes_turns(&self) -> bool;
+
+    /// A seat for a thread that is about to start.
+    fn add(&self) -> Arc<dyn Seat>;
+
+    /// Waits for a new thread's first turn.
+    fn sit(&self);
+
+    /// Ends the last turn.
+    fn rise(&self);
+
+    /// Takes no turn until [`wake`](Self::wake) is called.
+    fn block(&self);
+
+    /// Lets the blocked thread have turns again. Another thread calls this.
+    fn wake(&self);
+
+    /// May let others go on, because the thread may be polling.
+    fn offer_turn(&self);
+
+    /// Lets others go on after a poll that failed.
+    fn pause(&self, backoff: &mut Backoff);
+
+    /// Says whether the thread is at work that is slow, and sure to end with no other's help.
+    fn set_busy(&self, busy: bool);
+}
+
+thread_local! {
+    static SEAT: RefCell<Option<Arc<dyn Seat>>> = const { RefCell::new(None) };
+}
+
+/// The calling thread's seat.
+#[inline]
+pub fn seat() -> Option<Arc<dyn Seat>> {
+    SEAT.try_with(|seat| seat.borrow().clone()).ok().flatten()
+}
+
+/// The calling thread's seat, if it takes turns.
+pub fn active_seat() -> Option<Arc<dyn Seat>> {
+    seat().filter(|seat| seat.takes_turns())
+}
+
+/// Gives the calling thread a seat.
+pub fn set_seat(seat: Arc<dyn Seat>) {
+    SEAT.set(Some(seat));
+}
+
+/// Does `work`, such as compiling, for which others wait however long it takes.
+pub fn while_busy<R>(work: impl FnOnce() -> R) -> R {
+    let seat = seat();
+    seat.iter().for_each(|seat| seat.set_busy(true));
+    let result = work();
+    seat.iter().for_each(|seat| seat.set_busy(false));
+    result
+}

@@ -1,0 +1,212 @@
+//! Runs a small program over and over in one thread, under every schedule or under chosen ones.
+
+mod fiber;
+mod report;
+mod run;
+mod schedule;
+mod trace;
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashSet, btree_map};
+use std::ops::Range;
+
+use corosensei::stack::DefaultStack;
+use fastrand::Rng;
+use fiber::Fiber;
+use oxshmem_core::{Offset, Pe, error};
+pub use report::{Failure, FailureKind, Outcomes, Story};
+use run::Run;
+pub use schedule::Schedule;
+
+use crate::{Memory, Names, Sim};
+
+const STACK_BYTES: usize = 2 << 20;
+/// The most moves of a run.
+const LONGEST_RUN: usize = 1 << 20;
+
+/// Which runs are made.
+pub enum Search<'a> {
+    /// Enough to reach every state, if that is no more than `max_runs`.
+    #[allow(missing_docs)]
+    Exhaustive { max_runs: usize },
+    /// One for each seed.
+    Seeds(Range<u64>),
+    /// The one that is given.
+    Replay(&'a Schedule),
+}
+
+/// How the messages of the library's own collectives travel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Collectives {
+    /// At once. A late one only delays its receiver, which any schedule can do as well.
+    Trusted,
+    /// Like all others.
+    Tested,
+}
+
+/// Why a run stops before its end.
+enum Cause {
+    Fails(Pe, String),
+    Hangs,
+    TooLong,
+    /// The choices were made for another program.
+    Strays,
+}
+
+thread_local! {
+    static NAMES: RefCell<Names> = RefCell::default();
+}
+
+/// Has stories call the `count` elements of `element_bytes` at `start` by `name`.
+pub fn name(name: &str, start: Offset, element_bytes: usize, count: usize) {
+    NAMES.with_borrow_mut(|names| names.add(name, start, element_bytes, count));
+}
+
+/// Runs `program` as each PE of `memory`, and gathers the outcomes.
+///
+/// # Safety
+/// Nothing else uses the memory meanwhile.
+pub unsafe fn explore<R: Ord>(
+    memory: &Memory,
+    search: Search,
+    program: impl Fn(Sim) -> Result<R, String>,
+) -> Result<Outcomes<R>, Failure> {
+    let stacks = (0..memory.n_pes()).map(|_| DefaultStack::new(STACK_BYTES));
+    let stacks = stacks.collect::<Result<_, _>>();
+    let stacks = stacks.map_err(|why| error!(OutOfMemory, "no room for a PE's stack: {why}"))?;
+    let outcomes = Outcomes { stories: BTreeMap::new(), runs: 0 };
+    let mut runner = Runner { memory, stacks, program, outcomes };
+    match search {
+        Search::Exhaustive { max_runs } => runner.exhaust(max_runs)?,
+        Search::Seeds(mut seeds) => seeds.try_for_each(|seed| runner.wander(seed))?,
+        Search::Replay(schedule) => runner.replay(schedule)?,
+    }
+    Ok(runner.outcomes)
+}
+
+struct Runner<'a, P, R> {
+    memory: &'a Memory,
+    stacks: Vec<DefaultStack>,
+    program: P,
+    outcomes: Outcomes<R>,
+}
+
+impl<R: Ord, P: Fn(Sim) -> Result<R, String>> Runner<'_, P, R> {
+    /// Depth first. Past a state that it has seen, a run only goes on to its end.
+    fn exhaust(&mut self, max_runs: usize) -> Result<(), Failure> {
+        let mut seen = HashSet::new();
+        // For each choice of the run: the move taken, and how many there were.
+        let mut path: Vec<(usize, usize)> = Vec::new();
+        while self.outcomes.runs < max_runs {
+            let (mut depth, mut is_new) = (0, true);
+            self.run(Collectives::Trusted, |run, moves| {
+                if depth == path.len() {
+                    is_new = is_new && seen.insert(run.state());
+                    if !is_new {
+                        return Some(moves - 1);
+                    }
+                    path.push((0, moves));
+                }
+                depth += 1;
+                Some(path[depth - 1]).filter(|it| it.1 == moves).map(|it| it.0)
+            })?;
+            if depth < path.len() {
+                return Err(strays());
+            }
+            while path.pop_if(|(taken, moves)| *taken + 1 == *moves).is_some() {}
+            let Some((taken, _)) = path.last_mut() else { return Ok(()) };
+            *taken += 1;
+        }
+        let message = format!(
+            "{max_runs} runs do not exhaust the program: make it smaller, allow more runs, or \
+             explore it by seeds"
+        );
+        Err(Failure { kind: FailureKind::TooLarge, message, story: None })
+    }
+
+    /// The seed also says how much PEs are favoured over the network.
+    fn wander(&mut self, seed: u64) -> Result<(), Failure> {
+        let mut rng = Rng::with_seed(seed);
+        let laziness = 1 << rng.usize(1..5);
+        self.run(Collectives::Tested, |run, moves| {
+            let movers = run.movers().count();
+            let lands = movers == 0 || movers < moves && rng.usize(..laziness) == 0;
+            Some(rng.usize(if lands { movers..moves } else { 0..movers }))
+        })
+    }
+
+    fn replay(&mut self, schedule: &Schedule) -> Result<(), Failure> {
+        let (made_for, n_pes) = (schedule.n_pes, self.memory.n_pes());
+        if made_for != n_pes {
+            Err(error!(
+                BadArgument,
+                "the schedule is of {made_for} PEs: do not replay it on {n_pes}"
+            ))?;
+        }
+        let mut choices = schedule.choices.iter().copied();
+        self.run(schedule.collectives, |_, moves| choices.next().filter(|&it| it < moves))?;
+        choices.next().map_or(Ok(()), |_| Err(strays()))
+    }
+
+    /// Makes one run, and asks `choose` wherever there is more than one move.
+    fn run(
+        &mut self,
+        collectives: Collectives,
+        mut choose: impl FnMut(&Run<R>, usize) -> Option<usize>,
+    ) -> Result<(), Failure> {
+        let Self { memory, stacks, program, outcomes } = self;
+        // SAFETY: the last run's PEs have ended, and `explore`'s caller lends the memory.
+        unsafe { memory.clear() };
+        NAMES.take();
+        outcomes.runs += 1;
+        let fiber = |(pe, stack)| Fiber::new(stack, Pe(pe), memory, &*program);
+        let mut run = Run::new(memory, (0..).zip(stacks).map(fiber).collect(), collectives);
+        let mut schedule = Schedule { n_pes: memory.n_pes(), collectives, choices: Vec::new() };
+        let mut play = || {
+            for _ in 0..LONGEST_RUN {
+                match run.settle()? {
+                    0 => return Ok(()),
+                    1 => run.make_move(0),
+                    moves => {
+                        let choice = choose(&run, moves).ok_or(Cause::Strays)?;
+                        schedule.choices.push(choice);
+                        run.make_move(choice);
+                    }
+                }
+            }
+            Err(Cause::TooLong)
+        };
+        let ending = play();
+
+        let story = |run: &Run<R>, hangs| Story {
+            steps: NAMES.with_borrow(|names| run.story(names, hangs)),
+            schedule,
+        };
+        let (kind, message, story) = match ending {
+            Ok(()) => {
+                if let btree_map::Entry::Vacant(new) = outcomes.stories.entry(run.results()) {
+                    new.insert(story(&run, false));
+                }
+                return Ok(());
+            }
+            Err(Cause::Strays) => return Err(strays()),
+            Err(Cause::Fails(pe, what)) => {
+                (FailureKind::PeFails, format!("{pe} {what}"), Some(story(&run, false)))
+            }
+            Err(Cause::Hangs) => {
+                (FailureKind::Hang, "no PE can go on".into(), Some(story(&run, true)))
+            }
+            Err(Cause::TooLong) => {
+                let cure = "make it shorter, or run it with ROCSHMEM_BACKEND=sim";
+                (FailureKind::TooLarge, format!("a run passes {LONGEST_RUN} steps: {cure}"), None)
+            }
+        };
+        Err(Failure { kind, message, story })
+    }
+}
+
+fn strays() -> Failure {
+    let cure = "replay it on the closure that it came from, and let no closure depend on time, \
+                chance or earlier runs";
+    error!(Mismatch, "the run does not follow its schedule: {cure}").into()
+}

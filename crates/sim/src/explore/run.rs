@@ -1,0 +1,355 @@
+//! One run of a program, as a series of moves.
+//!
+//! A *move* is a step that another could be ordered against: a piece lands, or a PE touches its own
+//! symmetric memory. All else happens at once, which loses no outcome, since an operation that is
+//! issued early can still land late. A PE that polls in vain has no move until its memory changes.
+
+use std::ops::Range;
+
+use oxshmem_core::transport::{Fetch, Width};
+use oxshmem_core::{ContextId, Offset, Pe, shim};
+
+use super::fiber::{Fiber, Next, Request};
+use super::trace::{Past, Trace, digest};
+use super::{Cause, Collectives};
+use crate::{Awaited, Call, Limits, Local, Memory, Names, Network, Operation, Part, Piece};
+
+/// A PE that gets the same answer this often, and changes nothing, is taken to be polling.
+const SPINS: usize = 3;
+/// A run hangs if such PEs are let go on this often with nothing else to do.
+const HOPELESS_SPINS: usize = 1000;
+/// Operations of up to this many words tear at every word.
+const PIECES: usize = 8;
+
+#[derive(Clone, Copy)]
+struct Watch {
+    at: Offset,
+    width: Width,
+    seen: u64,
+}
+
+enum Status {
+    /// Its call has this answer.
+    Answered(u64),
+    /// Its call is a move.
+    AtMove(Call),
+    InCall(Awaited),
+    /// It waits for one of the words that it has read to change.
+    Polling(Vec<Watch>),
+    /// It polls by hand, and gets this answer when the heaps have another digest.
+    Spinning {
+        heaps: u64,
+        answer: u64,
+    },
+    Done,
+}
+
+struct Actor<'a, R> {
+    fiber: Fiber<'a, R>,
+    status: Status,
+    /// The loads since its last other call, and its past before the latest.
+    watches: Vec<Watch>,
+    before_load: Past,
+    /// The place that its call asks about, and the answers that it has had since the heaps changed.
+    question: Option<(Pe, Offset)>,
+    answers: Vec<(Pe, Offset, u64)>,
+    answers_since: u64,
+    result: Option<R>,
+}
+
+pub struct Run<'a, R> {
+    actors: Vec<Actor<'a, R>>,
+    network: Network<Trace>,
+    collectives: Collectives,
+    /// A digest of the program's memory on all PEs.
+    heaps: u64,
+    vain_spins: usize,
+}
+
+impl<'a, R> Run<'a, R> {
+    pub fn new(memory: &Memory, fibers: Vec<Fiber<'a, R>>, collectives: Collectives) -> Self {
+        let actor = |fiber| Actor {
+            fiber,
+            status: Status::Answered(0),
+            watches: Vec::new(),
+            before_load: Past::default(),
+            question: None,
+            answers: Vec::new(),
+            answers_since: 0,
+            result: None,
+        };
+        let limits = Limits { pieces: PIECES, ..Limits::default() };
+        Self {
+            actors: fibers.into_iter().map(actor).collect(),
+            network: Network::new(memory.clone(), limits, Trace::new(memory.clone())),
+            collectives,
+            heaps: 0,
+            vain_spins: 0,
+        }
+    }
+
+    /// The PEs that have a move. They are numbered first, and the ready pieces after them.
+    pub fn movers(&self) -> impl Iterator<Item = usize> {
+        (0..self.actors.len()).filter(|&pe| matches!(self.actors[pe].status, Status::AtMove(_)))
+    }
+
+    /// Does all that is no move, and counts the moves. There is none at the end.
+    pub fn settle(&mut self) -> Result<usize, Cause> {
+        loop {
+            let mut changed = false;
+            for pe in 0..self.actors.len() {
+                while self.step(pe)? {
+                    changed = true;
+                }
+            }
+            while let Some(index) = self.network.ready().iter().position(|it| self.is_prompt(it)) {
+                self.land(index);
+                changed = true;
+            }
+            let moves = self.movers().count() + self.network.ready().len();
+            if !changed && (moves > 0 || !self.spin_on()?) {
+                return Ok(moves);
+            }
+        }
+    }
+
+    pub fn make_move(&mut self, index: usize) {
+        let movers: Vec<_> = self.movers().collect();
+        match movers.get(index).map(|&pe| (pe, &self.actors[pe].status)) {
+            Some((pe, &Status::AtMove(call))) => self.begin(pe, call),
+            _ => self.land(index - movers.len()),
+        }
+    }
+
+    /// Equal for runs that have the same futures.
+    pub fn state(&self) -> u64 {
+        let kinds: Vec<_> =
+            self.actors.iter().map(|it| std::mem::discriminant(&it.status)).collect();
+        let ready = self.network.ready().iter().map(|it| digest((it.origin, it.serial, &it.part)));
+        digest((kinds, &self.network.observer.pasts, self.heaps, ready.fold(0, u64::wrapping_add)))
+    }
+
+    /// What each PE returned, once there is no move.
+    pub fn results(&mut self) -> Vec<R> {
+        self.actors.iter_mut().filter_map(|actor| actor.result.take()).collect()
+    }
+
+    /// The steps so far, and then who is stuck on what.
+    pub fn story(&self, names: &Names, hangs: bool) -> Vec<String> {
+        let mut story = self.network.observer.story(names);
+        for (pe, actor) in (0..).map(Pe).zip(&self.actors).filter(|_| hangs) {
+            let what = match &actor.status {
+                Status::Polling(watches) => match watches.last() {
+                    Some(&Watch { at, width, seen }) if self.memory().is_the_programs(at) => {
+                        format!(
+                            "waits for ever on {}, which is {seen}",
+                            names.of(at, width.bytes())
+                        )
+                    }
+                    _ => "waits for ever in a collective".into(),
+                },
+                Status::Done => "has returned".into(),
+                _ => "polls for ever".into(),
+            };
+            story.push(format!("{pe} {what}"));
+        }
+        story
+    }
+
+    fn memory(&self) -> &Memory {
+        self.network.memory()
+    }
+
+    fn is_prompt(&self, piece: &Piece) -> bool {
+        self.collectives == Collectives::Trusted && piece.remote.context == ContextId::COLLECTIVE
+    }
+
+    fn is_move(&self, pe: Pe, call: Call) -> bool {
+        let is_shared =
+            |at| self.collectives == Collectives::Tested || self.memory().is_the_programs(at);
+        let touches =
+            |address| matches!(self.memory().locate(pe, address), Local::At(at) if is_shared(at));
+        match call {
+            Call::Load { at, .. } => is_shared(at),
+            Call::Copy { dest, source, .. } => touches(dest.cast_const()) || touches(source),
+            Call::Zero { dest, .. } => touches(dest.cast_const()),
+            Call::Issue(put @ Operation::Put { source, .. }) => {
+                put.copies_its_source() && touches(source)
+            }
+            _ => false,
+        }
+    }
+
+    /// Takes one step of a PE that is no move, if it has one.
+    fn step(&mut self, pe: usize) -> Result<bool, Cause> {
+        let has_changed = |watch: &Watch| {
+            let word = self.network.memory().address(Pe(pe as u32), watch.at);
+            // SAFETY: the PE has loaded that word.
+            unsafe { shim::load(word, watch.width, shim::Ordering::Relaxed) != watch.seen }
+        };
+        match self.actors[pe].status {
+            Status::Answered(answer) => self.resume(pe, answer)?,
+            Status::Polling(ref watches) if watches.iter().any(has_changed) => {
+                self.resume(pe, 0)?
+            }
+            Status::Spinning { heaps, answer } if heaps != self.heaps => self.resume(pe, answer)?,
+            Status::InCall(awaited) => match self.network.finish(awaited) {
+                Some(answer) => self.answer(pe, answer),
+                None => return Ok(false),
+            },
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    fn resume(&mut self, pe: usize, answer: u64) -> Result<(), Cause> {
+        let actor = &mut self.actors[pe];
+        let mut next = actor.fiber.resume(Some(answer));
+        // Only this PE may run while it unwinds, since a panic marks the whole thread.
+        if std::thread::panicking() {
+            while let Next::Asks(_) = next {
+                next = actor.fiber.resume(None);
+            }
+            if let Next::Ends(Ok(_)) = next {
+                next = Next::Ends(Err("panics, and catches it".into()));
+            }
+        }
+        match next {
+            Next::Ends(Err(what)) => return Err(Cause::Fails(Pe(pe as u32), what)),
+            Next::Ends(Ok(result)) => (actor.status, actor.result) = (Status::Done, Some(result)),
+            Next::Asks(Request::Pause) if actor.watches.is_empty() => {
+                actor.status = Status::Spinning { heaps: self.heaps, answer: 0 };
+            }
+            Next::Asks(Request::Pause) => {
+                // A wait that has failed once is as one that has not begun.
+                self.network.observer.pasts[pe] = actor.before_load;
+                actor.answers.clear();
+                actor.status = Status::Polling(std::mem::take(&mut actor.watches));
+            }
+            Next::Asks(Request::Call(call)) if self.is_move(Pe(pe as u32), call) => {
+                self.actors[pe].status = Status::AtMove(call);
+            }
+            Next::Asks(Request::Call(call)) => self.begin(pe, call),
+        }
+        Ok(())
+    }
+
+    fn begin(&mut self, index: usize, call: Call) {
+        let pe = Pe(index as u32);
+        let place = |address| match self.memory().locate(pe, address) {
+            Local::At(at) => Some((pe, at)),
+            Local::Private(_) => None,
+        };
+        let (question, written) = match call {
+            Call::Load { at, .. } => (Some((pe, at)), None),
+            Call::Copy { dest, source, bytes } => {
+                (place(source), place(dest.cast_const()).zip(Some(bytes)))
+            }
+            Call::Zero { dest, bytes } => (None, place(dest.cast_const()).zip(Some(bytes))),
+            Call::Issue(it) => {
+                (it.is_awaited().then(|| (it.remote().pe, it.remote().offset)), None)
+            }
+            Call::Fence { .. } | Call::Quiet { .. } => (None, None),
+        };
+        let question = question.filter(|&(_, at)| self.memory().is_the_programs(at));
+        let before = self.network.observer.pasts[index];
+        // SAFETY: the PE's caller vouches for the call.
+        let awaited = self.writing(written, |network| unsafe { network.begin(pe, call) });
+        let actor = &mut self.actors[index];
+        match (call, awaited) {
+            (Call::Load { at, width }, Awaited::Nothing(seen)) => {
+                actor.watches.push(Watch { at, width, seen });
+                actor.before_load = before;
+            }
+            _ => actor.watches.clear(),
+        }
+        (actor.question, actor.status) = (question, Status::InCall(awaited));
+    }
+
+    /// Ends a PE's call, unless it has had that answer so often that it must be polling.
+    fn answer(&mut self, pe: usize, answer: u64) {
+        let (actor, heaps) = (&mut self.actors[pe], self.heaps);
+        actor.status = Status::Answered(answer);
+        let Some((target, at)) = actor.question else { return };
+        if std::mem::replace(&mut actor.answers_since, heaps) != heaps {
+            actor.answers.clear();
+        }
+        // Only the latest count, so that a long series of different reads stays cheap.
+        actor.answers.drain(..actor.answers.len().saturating_sub(16 * SPINS));
+        actor.answers.push((target, at, answer));
+        if actor.answers.iter().filter(|&&it| it == (target, at, answer)).count() >= SPINS {
+            actor.answers.clear();
+            actor.status = Status::Spinning { heaps, answer };
+        }
+    }
+
+    /// With no move left, lets those go on that seemed to poll. Says whether there were any.
+    fn spin_on(&mut self) -> Result<bool, Cause> {
+        if self.actors.iter().all(|actor| matches!(actor.status, Status::Done)) {
+            return Ok(false);
+        }
+        let is_spinning = |it: &Actor<R>| matches!(it.status, Status::Spinning { .. });
+        self.vain_spins += 1;
+        if self.vain_spins > HOPELESS_SPINS || !self.actors.iter().any(is_spinning) {
+            return Err(Cause::Hangs);
+        }
+        for actor in &mut self.actors {
+            if let Status::Spinning { answer, .. } = actor.status {
+                actor.status = Status::Answered(answer);
+            }
+        }
+        Ok(true)
+    }
+
+    fn land(&mut self, index: usize) {
+        let piece = &self.network.ready()[index];
+        let own = |address: *mut u8, range: Range<usize>| match self
+            .memory()
+            .locate(piece.origin, address.wrapping_add(range.start))
+        {
+            Local::At(at) => Some(((piece.origin, at), range.len())),
+            Local::Private(_) => None,
+        };
+        let there = |at, bytes| Some(((piece.remote.pe, at), bytes));
+        let written = match (*self.network.operation(piece), piece.part.clone()) {
+            (Operation::Get { dest, .. }, Part::Bytes(range)) => own(dest, range),
+            (_, Part::Bytes(range)) => there(piece.remote.offset + range.start, range.len()),
+            (Operation::Put { signal: Some(signal), .. }, _) => there(signal.at, 8),
+            (Operation::Atomic { atomic, fetch: Fetch::Later(dest), .. }, Part::Reply(_)) => {
+                own(dest, 0..atomic.width.bytes())
+            }
+            (Operation::Atomic { at, atomic, .. }, _) => there(at.offset, atomic.width.bytes()),
+            _ => None,
+        };
+        // SAFETY: the PEs' callers vouch for their buffers.
+        self.writing(written, |network| unsafe { network.land(index) });
+    }
+
+    /// Takes a step that writes a range, and keeps the heaps' digest up to date.
+    fn writing<T>(
+        &mut self,
+        range: Option<((Pe, Offset), usize)>,
+        step: impl FnOnce(&mut Network<Trace>) -> T,
+    ) -> T {
+        let range = range.filter(|&((_, at), _)| self.memory().is_the_programs(at));
+        let sum = |memory: &Memory| {
+            let Some(((pe, at), bytes)) = range else { return 0 };
+            let word = |index: usize| {
+                let word = memory.address(pe, Offset::new(at.segment(), 8 * index));
+                // SAFETY: the heap is whole aligned words, and the range lies within it.
+                digest((pe, index, unsafe {
+                    shim::load(word, Width::Eight, shim::Ordering::Relaxed)
+                }))
+            };
+            (at.bytes() / 8..(at.bytes() + bytes).div_ceil(8)).map(word).fold(0, u64::wrapping_add)
+        };
+        let before = sum(self.memory());
+        let result = step(&mut self.network);
+        let change = sum(self.memory()).wrapping_sub(before);
+        self.heaps = self.heaps.wrapping_add(change);
+        if change != 0 {
+            self.vain_spins = 0;
+        }
+        result
+    }
+}

@@ -1,0 +1,71 @@
+//! The moves of one run, as text that can be kept.
+
+use std::fmt;
+use std::str::FromStr;
+
+use oxshmem_core::{Error, Result, bail, error};
+
+use super::Collectives;
+
+const MAGIC: &str = "oxshmem-schedule";
+/// It changes with the numbering of moves.
+const VERSION: &str = "v1";
+
+/// All the choices of one run, with which that run can be made again.
+///
+/// Its text is one line, such as `oxshmem-schedule v1 2 exhaustive 0 2 1`: the version, the number
+/// of PEs, the kind of search and the choices. `to_string` writes it and `parse` reads it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Schedule {
+    pub(super) n_pes: usize,
+    pub(super) collectives: Collectives,
+    pub(super) choices: Vec<usize>,
+}
+
+impl Collectives {
+    fn word(self) -> &'static str {
+        match self {
+            Self::Trusted => "exhaustive",
+            Self::Tested => "seeded",
+        }
+    }
+}
+
+impl fmt::Display for Schedule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{MAGIC} {VERSION} {} {}", self.n_pes, self.collectives.word())?;
+        self.choices.iter().try_for_each(|choice| write!(f, " {choice}"))
+    }
+}
+
+impl FromStr for Schedule {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let text = text.trim_start_matches('\u{feff}').to_lowercase();
+        let mut words = text.trim().trim_matches(['"', '\'']).split_whitespace();
+        if words.next() != Some(MAGIC) {
+            bail!(BadArgument, "this is no schedule: give the line that begins with `{MAGIC}`");
+        }
+        let version = words.next().unwrap_or_default();
+        if version != VERSION {
+            bail!(
+                BadArgument,
+                "the schedule has version {version:?}, and this library reads {VERSION}: explore \
+                 the program again"
+            );
+        }
+        let damaged = |word: &str| {
+            error!(
+                BadArgument,
+                "the schedule is damaged at {word:?}: give the whole line, unchanged"
+            )
+        };
+        let number = |word: &str| word.parse().map_err(|_| damaged(word));
+        let n_pes = number(words.next().unwrap_or_default())?;
+        let kind = words.next().unwrap_or_default();
+        let mut kinds = [Collectives::Trusted, Collectives::Tested].into_iter();
+        let collectives = kinds.find(|it| it.word() == kind).ok_or_else(|| damaged(kind))?;
+        Ok(Self { n_pes, collectives, choices: words.map(number).collect::<Result<_>>()? })
+    }
+}
