@@ -1,6 +1,7 @@
 //! The backends that are built, and the choice among them.
 
 use oxshmem_boot::Job;
+use oxshmem_core::layout::RingState;
 use oxshmem_core::settings::BackendKind;
 use oxshmem_core::transport::{Atomic, Completion, Fetch, Mapping, Remote, Signal, Width};
 use oxshmem_core::{
@@ -9,12 +10,21 @@ use oxshmem_core::{
 };
 use oxshmem_device::Device;
 use oxshmem_ipc::Ipc;
+#[cfg(feature = "sim")]
+use {
+    crate::proxied::with_ring,
+    oxshmem_core::proxy::{Manner, Proxied},
+    oxshmem_sim::Sim,
+};
 
 /// The job's transport. A call costs one compare, and the mapped path inlines.
 pub enum Backend {
     /// Every PE's segments are mapped.
     #[cfg(feature = "ipc")]
     Ipc(Ipc),
+    /// No peer is mapped, and the network is as weak as the standard allows.
+    #[cfg(feature = "sim")]
+    Sim(Proxied<Sim>),
 }
 
 /// Evaluates `$body` with `$transport` bound to whichever backend `$backend` holds.
@@ -23,6 +33,8 @@ macro_rules! dispatch {
         match $backend {
             #[cfg(feature = "ipc")]
             Backend::Ipc($transport) => $body,
+            #[cfg(feature = "sim")]
+            Backend::Sim($transport) => $body,
         }
     };
 }
@@ -35,6 +47,8 @@ pub fn probe(kind: BackendKind, _settings: &Settings) -> Result<()> {
     match kind {
         #[cfg(feature = "ipc")]
         BackendKind::Ipc => Ok(()),
+        #[cfg(feature = "sim")]
+        BackendKind::Sim => Ok(()),
         _ => bail!(Unavailable, "the {kind} backend is not built: turn on the feature `{kind}`"),
     }
 }
@@ -44,8 +58,9 @@ impl Backend {
     pub(crate) fn choose(job: &Job, settings: &Settings) -> Result<BackendKind> {
         let suits = |kind| {
             probe(kind, settings)?;
-            if kind == BackendKind::Ipc && job.local_size() < job.n_pes() {
-                bail!(Unavailable, "the ipc backend needs all PEs on one machine");
+            let is_local = matches!(kind, BackendKind::Ipc | BackendKind::Sim);
+            if is_local && job.local_size() < job.n_pes() {
+                bail!(Unavailable, "the {kind} backend needs all PEs on one machine");
             }
             Ok(kind)
         };
@@ -73,7 +88,41 @@ impl Backend {
         match kind {
             #[cfg(feature = "ipc")]
             BackendKind::Ipc => Ipc::connect(job, |_| true, device, sizes).map(Self::Ipc),
+            // SAFETY: `Ipc` makes the segments that it is asked for.
+            #[cfg(feature = "sim")]
+            BackendKind::Sim => unsafe {
+                let sim = Sim::join(job, settings, |it| Ipc::connect(job, |_| true, device, it))?;
+                let place = (job.my_pe(), job.n_pes());
+                with_ring(sim, Manner::Literal, place, device, settings).map(Self::Sim)
+            },
             _ => unreachable!("only a backend that is built is chosen"),
+        }
+    }
+
+    /// The ring by which kernels reach the PEs that are not mapped, if there are any.
+    pub(crate) fn ring(&self) -> Option<RingState> {
+        match self {
+            #[cfg(feature = "ipc")]
+            Self::Ipc(_) => None,
+            #[cfg(feature = "sim")]
+            Self::Sim(sim) => Some(sim.ring()),
+        }
+    }
+
+    /// Start-up is over. Until [`end_program`](Self::end_program), this PE waits for others only
+    /// through the transport, which lets the simulator run one PE at a time.
+    pub(crate) fn begin_program(&self) {
+        #[cfg(feature = "sim")]
+        if let Self::Sim(sim) = self {
+            sim.inner().begin();
+        }
+    }
+
+    /// This PE has made its last operation.
+    pub(crate) fn end_program(&self) {
+        #[cfg(feature = "sim")]
+        if let Self::Sim(sim) = self {
+            sim.inner().leave();
         }
     }
 
@@ -83,6 +132,8 @@ impl Backend {
         match self {
             #[cfg(feature = "ipc")]
             Self::Ipc(ipc) => ipc.disconnect(job),
+            #[cfg(feature = "sim")]
+            Self::Sim(_) => Ok(()),
         }
     }
 
@@ -91,6 +142,8 @@ impl Backend {
         match self {
             #[cfg(feature = "ipc")]
             Self::Ipc(_) => BackendKind::Ipc,
+            #[cfg(feature = "sim")]
+            Self::Sim(_) => BackendKind::Sim,
         }
     }
 }

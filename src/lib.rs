@@ -25,6 +25,7 @@
 //! | Run collectives | [`Team`] |
 //! | Do the same in a stream's order | [`OnStream`] |
 //! | Do the same from a kernel | [`World::compile`], [`device`] |
+//! | See every outcome that the standard allows | [`sim`] |
 //!
 //! A peer may write symmetric memory at any time, so there is never a Rust reference to it: values
 //! are copied in and out. A race gives stale or mixed values, and nothing worse.
@@ -37,6 +38,10 @@ mod engine;
 mod launch;
 mod nbi;
 mod on_stream;
+#[cfg(feature = "sim")]
+mod proxied;
+#[cfg(feature = "sim")]
+pub mod sim;
 mod symmetric;
 mod team;
 mod word;

@@ -54,7 +54,7 @@ impl KernelSide {
             tallies: upload(device, &[Tally::default(); Activity::VARIANTS.len()], &mut tables)?,
             distances: upload(device, &distances, &mut tables)?,
             // SAFETY: its fields are numbers and nullable pointers, and a depth of zero means no ring.
-            ring: unsafe { std::mem::zeroed() },
+            ring: runtime.transport().ring().unwrap_or(unsafe { std::mem::zeroed() }),
             inline_distances: std::array::from_fn::<_, INLINE_PES, _>(|pe| {
                 distances.get(pe).copied().unwrap_or(UNMAPPED)
             }),

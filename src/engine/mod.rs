@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use oxshmem_boot::Job;
-use oxshmem_core::settings::DebugLevel;
+use oxshmem_core::settings::{BackendKind, DebugLevel, DeviceKind};
 use oxshmem_core::{
     Bootstrap, ContextId, Members, Pe, Result, Runtime, Segment, Settings, Team, Transport,
 };
@@ -41,7 +41,10 @@ struct Parts {
 
 impl Engine {
     /// Opens the device and the backend that `settings` call for. All PEs of the job call it.
-    pub fn start(job: Job, settings: Settings) -> Result<Arc<Self>> {
+    pub fn start(job: Job, mut settings: Settings) -> Result<Arc<Self>> {
+        if settings.backend == Some(BackendKind::Sim) {
+            settings.device.get_or_insert(DeviceKind::Cpu);
+        }
         let me = job.my_pe();
         let connect = || {
             let device = Device::open(&settings, job.local_rank())?;
@@ -59,6 +62,7 @@ impl Engine {
         engine.introduce();
         // No PE may write to a peer that is still preparing its team areas.
         engine.name("init", engine.job.all_gather(&[]))?;
+        engine.runtime().transport().begin_program();
         Ok(engine)
     }
 
@@ -109,6 +113,7 @@ impl Engine {
         runtime.sync(runtime.world())?;
         // Completes the sync's own reports, so that nothing is in flight when the backend stops.
         runtime.transport().quiet(ContextId::COLLECTIVE, None)?;
+        runtime.transport().end_program();
         self.job.all_gather(&[])?;
         runtime.transport().disconnect(&self.job)?;
         self.finished.store(true, SeqCst);

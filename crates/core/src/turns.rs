@@ -3,7 +3,7 @@
 //! The simulator gives a [`Seat`] to the thread that starts it. The CPU device passes seats on to
 //! its own threads, and blocks, wakes and polls through them. Other backends give none.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
 use crate::Backoff;
@@ -40,6 +40,7 @@ pub trait Seat: Send + Sync {
 
 thread_local! {
     static SEAT: RefCell<Option<Arc<dyn Seat>>> = const { RefCell::new(None) };
+    static HOLDS_A_LOCK: Cell<bool> = const { Cell::new(false) };
 }
 
 /// The calling thread's seat.
@@ -56,6 +57,20 @@ pub fn active_seat() -> Option<Arc<dyn Seat>> {
 /// Gives the calling thread a seat.
 pub fn set_seat(seat: Arc<dyn Seat>) {
     SEAT.set(Some(seat));
+}
+
+/// Does `work` under a lock that this PE's other threads may want, so none of them gets a turn.
+#[inline]
+pub fn under_a_lock<R>(work: impl FnOnce() -> R) -> R {
+    let before = HOLDS_A_LOCK.replace(true);
+    let result = work();
+    HOLDS_A_LOCK.set(before);
+    result
+}
+
+/// Whether the calling thread is [`under_a_lock`].
+pub fn holds_a_lock() -> bool {
+    HOLDS_A_LOCK.get()
 }
 
 /// Does `work`, such as compiling, for which others wait however long it takes.

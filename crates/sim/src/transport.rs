@@ -41,6 +41,11 @@ impl Sim {
         Self { me, memory, driver }
     }
 
+    /// Whose end this is.
+    pub fn my_pe(&self) -> Pe {
+        self.me
+    }
+
     /// Waits for this PE's first turn. From here on, it waits for others only through the transport.
     pub fn begin(&self) {
         self.driver.begin();

@@ -95,7 +95,7 @@ impl<T: Transport> Proxy<T> {
         reader.take(commands, BATCH);
         let mut batch = Batch { transport: &self.transport, plan: &self.plan, reader, workspace };
         if !commands.is_empty() {
-            self.or_end(batch.run(commands));
+            self.or_end(crate::turns::under_a_lock(|| batch.run(commands)));
         }
         reader.free() || !commands.is_empty()
     }

@@ -25,14 +25,15 @@ const STACK_BYTES: usize = 2 << 20;
 const LONGEST_RUN: usize = 1 << 20;
 
 /// Which runs are made.
-pub enum Search<'a> {
+#[derive(Clone, Debug)]
+pub enum Search {
     /// Enough to reach every state, if that is no more than `max_runs`.
     #[allow(missing_docs)]
     Exhaustive { max_runs: usize },
     /// One for each seed.
     Seeds(Range<u64>),
     /// The one that is given.
-    Replay(&'a Schedule),
+    Replay(Schedule),
 }
 
 /// How the messages of the library's own collectives travel.
@@ -54,12 +55,15 @@ enum Cause {
 }
 
 thread_local! {
-    static NAMES: RefCell<Names> = RefCell::default();
+    /// Those of the run that this thread is making.
+    static NAMES: RefCell<Option<Names>> = const { RefCell::new(None) };
 }
 
 /// Has stories call the `count` elements of `element_bytes` at `start` by `name`.
 pub fn name(name: &str, start: Offset, element_bytes: usize, count: usize) {
-    NAMES.with_borrow_mut(|names| names.add(name, start, element_bytes, count));
+    NAMES.with_borrow_mut(|names| {
+        names.iter_mut().for_each(|it| it.add(name, start, element_bytes, count))
+    });
 }
 
 /// Runs `program` as each PE of `memory`, and gathers the outcomes.
@@ -68,7 +72,7 @@ pub fn name(name: &str, start: Offset, element_bytes: usize, count: usize) {
 /// Nothing else uses the memory meanwhile.
 pub unsafe fn explore<R: Ord>(
     memory: &Memory,
-    search: Search,
+    search: &Search,
     program: impl Fn(Sim) -> Result<R, String>,
 ) -> Result<Outcomes<R>, Failure> {
     let stacks = (0..memory.n_pes()).map(|_| DefaultStack::new(STACK_BYTES));
@@ -77,8 +81,8 @@ pub unsafe fn explore<R: Ord>(
     let outcomes = Outcomes { stories: BTreeMap::new(), runs: 0 };
     let mut runner = Runner { memory, stacks, program, outcomes };
     match search {
-        Search::Exhaustive { max_runs } => runner.exhaust(max_runs)?,
-        Search::Seeds(mut seeds) => seeds.try_for_each(|seed| runner.wander(seed))?,
+        Search::Exhaustive { max_runs } => runner.exhaust(*max_runs)?,
+        Search::Seeds(seeds) => seeds.clone().try_for_each(|seed| runner.wander(seed))?,
         Search::Replay(schedule) => runner.replay(schedule)?,
     }
     Ok(runner.outcomes)
@@ -157,7 +161,7 @@ impl<R: Ord, P: Fn(Sim) -> Result<R, String>> Runner<'_, P, R> {
         let Self { memory, stacks, program, outcomes } = self;
         // SAFETY: the last run's PEs have ended, and `explore`'s caller lends the memory.
         unsafe { memory.clear() };
-        NAMES.take();
+        NAMES.set(Some(Names::default()));
         outcomes.runs += 1;
         let fiber = |(pe, stack)| Fiber::new(stack, Pe(pe), memory, &*program);
         let mut run = Run::new(memory, (0..).zip(stacks).map(fiber).collect(), collectives);
@@ -176,12 +180,9 @@ impl<R: Ord, P: Fn(Sim) -> Result<R, String>> Runner<'_, P, R> {
             }
             Err(Cause::TooLong)
         };
-        let ending = play();
+        let (ending, names) = (play(), NAMES.take().unwrap_or_default());
 
-        let story = |run: &Run<R>, hangs| Story {
-            steps: NAMES.with_borrow(|names| run.story(names, hangs)),
-            schedule,
-        };
+        let story = |run: &Run<R>, hangs| Story { steps: run.story(&names, hangs), schedule };
         let (kind, message, story) = match ending {
             Ok(()) => {
                 if let btree_map::Entry::Vacant(new) = outcomes.stories.entry(run.results()) {

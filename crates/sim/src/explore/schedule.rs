@@ -22,6 +22,13 @@ pub struct Schedule {
     pub(super) choices: Vec<usize>,
 }
 
+impl Schedule {
+    /// How many PEs the run has.
+    pub fn n_pes(&self) -> usize {
+        self.n_pes
+    }
+}
+
 impl Collectives {
     fn word(self) -> &'static str {
         match self {

@@ -21,7 +21,8 @@ use baton::Baton;
 use log::Log;
 use oxshmem_core::settings::DebugLevel;
 use oxshmem_core::{
-    Backoff, Bootstrap, Offset, Pe, Result, Segment, SegmentSizes, Settings, Transport, bail, error,
+    Backoff, Bootstrap, Offset, Pe, Result, Segment, SegmentSizes, Settings, Transport, bail,
+    error, turns,
 };
 use seats::Threads;
 use whims::Whims;
@@ -272,7 +273,10 @@ unsafe impl Driver for Scheduler {
     }
 
     fn pause(&self, _: Pe, backoff: &mut Backoff) -> Result<()> {
-        self.idle(backoff);
+        // A lane's poll comes by the proxy. Its workgroup pauses once all its lanes have polled.
+        if !turns::holds_a_lock() {
+            self.idle(backoff);
+        }
         Ok(())
     }
 

@@ -87,7 +87,7 @@ impl Scheduler {
 
     /// Lets this PE's waiting threads run until the turn comes back.
     pub(super) fn yield_to_thread<'a>(&'a self, mut state: Guard<'a>) -> Guard<'a> {
-        if state.threads.waiting.is_empty() || !self.takes_turns(&state) {
+        if state.threads.waiting.is_empty() || turns::holds_a_lock() || !self.takes_turns(&state) {
             return state;
         }
         let me = state.threads.holder.clone();
