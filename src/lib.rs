@@ -38,7 +38,6 @@ mod engine;
 mod launch;
 mod nbi;
 mod on_stream;
-#[cfg(feature = "sim")]
 mod proxied;
 #[cfg(feature = "sim")]
 pub mod sim;
@@ -79,4 +78,5 @@ pub mod front {
 
     pub use crate::backend::{Backend, probe};
     pub use crate::engine::{Engine, StreamCalls};
+    pub use crate::proxied::with_ring;
 }

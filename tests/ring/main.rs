@@ -1,0 +1,128 @@
+//! Kernels that reach their peers through the command ring, on whichever device there is.
+
+mod support;
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use oxshmem::device::{Args, Grid, Module, Program};
+use oxshmem::front::core::proxy::Manner;
+use oxshmem::front::core::{ContextId, Transport};
+use oxshmem::{Launch, Pe, PeResult, World};
+use rstest::rstest;
+
+fn program() -> Program {
+    let kernels = ["transfers", "words", "flood", "reductions", "misaligned"];
+    kernels.into_iter().fold(Program::new("ring.hip", include_str!("kernels.hip")), Program::kernel)
+}
+
+fn job(n_pes: usize, depth: usize) -> Launch {
+    let launch = Launch::in_test(n_pes).env("ROCSHMEM_BACKEND", "ipc");
+    let launch = launch.env("ROCSHMEM_HEAP_SIZE", "16MiB").env("OXSHMEM_RING_DEPTH", depth);
+    launch.time_limit(Duration::from_secs(120))
+}
+
+fn run(world: &World, module: &Module, name: &str, grid: Grid, args: impl Args) -> PeResult {
+    let stream = world.device().create_stream()?;
+    // SAFETY: each caller passes the kernel's parameters, with the sizes that it asks for.
+    unsafe { stream.launch(&module.kernel(name)?, grid, args)? };
+    Ok(stream.synchronize()?)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Route {
+    /// Only a PE's own heap is mapped.
+    Far,
+    /// The same, and no buffer that can be staged is used in place.
+    Staged,
+    /// PEs 0 and 1 map each other.
+    Mixed,
+    /// Not even a PE's own heap is mapped.
+    Literal,
+}
+
+#[rstest]
+fn every_operation_gives_the_right_bytes(
+    #[values(Route::Far, Route::Staged, Route::Mixed, Route::Literal)] route: Route,
+    #[values(2, 1024)] depth: usize,
+) -> oxshmem::Result<()> {
+    job(3, depth).run(|world| {
+        let manner = if route == Route::Literal { Manner::Literal } else { Manner::Batched };
+        let (ring, me) = (support::ring(world, manner, false)?, world.my_pe());
+        let mut state = support::state(world, &ring, |pe| match route {
+            Route::Far | Route::Staged => pe == me,
+            Route::Mixed => pe.0 / 2 == me.0 / 2,
+            Route::Literal => false,
+        });
+        if route == Route::Staged {
+            state.ring.staged_bytes = u64::MAX;
+        }
+        let module = support::compile(world, &program(), &state)?;
+        let (failed, counter) = (world.alloc::<i32>(1)?, world.alloc::<i32>(1)?);
+        let (heap, global) = (world.alloc::<u8>(8192)?, world.device().alloc(4096)?);
+        let (signal, words) = (world.alloc::<u64>(1)?, world.alloc::<u64>(8 * 140)?);
+        let numbers = world.alloc::<i32>(2 * 3 * 1001)?;
+
+        let args = (heap.as_ptr(), global.ptr(), signal.as_ptr(), failed.as_ptr());
+        run(world, &module, "transfers", Grid::new(1, 7), args)?;
+        let args = (words.as_ptr(), counter.as_ptr(), failed.as_ptr());
+        run(world, &module, "words", Grid::new(2, 70), args)?;
+        let args = (numbers.as_ptr(), 1001, failed.as_ptr());
+        run(world, &module, "reductions", Grid::new(1, 7), args)?;
+        ring.quiet(ContextId::DEFAULT, None)?;
+        world.barrier()?;
+        assert_eq!(failed.to_vec()?, [0], "the check at this line of kernels.hip failed");
+        assert_eq!(counter.to_vec()?, [if me == Pe(0) { 3 * 140 * 2 } else { 0 }]);
+        Ok(world.barrier()?)
+    })
+}
+
+#[rstest]
+#[case(Manner::Batched, 2)]
+#[case(Manner::Batched, 16)]
+#[case(Manner::Literal, 2)]
+fn a_full_ring_loses_nothing_and_a_hosts_quiet_completes_it(
+    #[case] manner: Manner,
+    #[case] depth: usize,
+) -> oxshmem::Result<()> {
+    const COUNT: i64 = 70_001;
+    job(1, depth).run(|world| {
+        let ring = support::ring(world, manner, false)?;
+        ring.quiet(ContextId::DEFAULT, None)?;
+        let module = support::compile(world, &program(), &support::state(world, &ring, |_| false))?;
+        let words = world.alloc::<i64>(COUNT as usize)?;
+        run(world, &module, "flood", Grid::new(2, 33), (words.as_ptr(), COUNT))?;
+        ring.quiet(ContextId::DEFAULT, None)?;
+        assert!(words.to_vec()?.into_iter().eq(1..=COUNT));
+        assert_eq!(ring.inner().bytes.load(Relaxed), 8 * COUNT as u64);
+        let merged = ring.inner().puts.load(Relaxed) < COUNT as u64;
+        assert_eq!(merged, manner == Manner::Batched);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_command_that_cannot_be_carried_out_ends_the_job() {
+    let outcome = job(1, 16).run(|world| {
+        let ring = support::ring(world, Manner::Batched, false)?;
+        let module = support::compile(world, &program(), &support::state(world, &ring, |_| false))?;
+        run(world, &module, "misaligned", Grid::new(1, 1), (world.alloc::<u64>(1)?.as_ptr(),))?;
+        Ok(ring.quiet(ContextId::DEFAULT, None)?)
+    });
+    assert_eq!(outcome.unwrap_err().kind(), oxshmem::ErrorKind::PeFailed);
+}
+
+#[test]
+fn an_idle_proxy_uses_under_two_percent_of_a_core() -> oxshmem::Result<()> {
+    use rustix::time::{ClockId, clock_gettime};
+    job(1, 16).run(|world| {
+        let _ring = support::ring(world, Manner::Batched, false)?;
+        let used = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime));
+        std::thread::sleep(Duration::from_millis(200));
+        let before = used()?;
+        std::thread::sleep(Duration::from_secs(2));
+        let used = used()? - before;
+        assert!(used < Duration::from_millis(40), "{used:?} in 2 s");
+        Ok(())
+    })
+}
