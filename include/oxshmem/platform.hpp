@@ -58,12 +58,12 @@
 
 // Unrolls the next loop, of at most `N` turns; 1 keeps it rolled.
 #define OXSHMEM_PRAGMA(TEXT) _Pragma(#TEXT)
-#if defined(OXSHMEM_CUDA) && !defined(__CUDA_ARCH__)
-#define OXSHMEM_UNROLL(N)
-#elif defined(OXSHMEM_CUDA) || defined(__clang__)
+#if defined(__CUDA_ARCH__) || (defined(__clang__) && !defined(OXSHMEM_CUDA))
 #define OXSHMEM_UNROLL(N) OXSHMEM_PRAGMA(unroll N)
-#else
+#elif defined(OXSHMEM_CPU) && defined(__OPTIMIZE__)  // Else GCC warns of some that it ignores.
 #define OXSHMEM_UNROLL(N) OXSHMEM_PRAGMA(GCC unroll N)
+#else
+#define OXSHMEM_UNROLL(N)
 #endif
 
 namespace oxshmem {

@@ -96,8 +96,8 @@ OXSHMEM_UNTYPED void* peer_pointer(const void* address, int pe) {
 }
 
 // On a host, the size and rank are -1 outside a job.
-OXSHMEM_UNTYPED TeamShape job_shape([[maybe_unused]] const char* call) {
-  return OXSHMEM_BY_SIDE(device::job_shape(call), oxshmem_job_shape());
+OXSHMEM_UNTYPED TeamShape job_shape(const char* call) {
+  return OXSHMEM_BY_SIDE(device::job_shape(call), oxshmem_job_shape(call));
 }
 
 OXSHMEM_UNTYPED TeamShape shape_of(const char* call, const void* team) {

@@ -15,6 +15,7 @@ mod data;
 mod mailbox;
 mod reduce;
 mod sync;
+mod uneven;
 
 use std::sync::TryLockError;
 

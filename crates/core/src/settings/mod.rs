@@ -57,6 +57,8 @@ settings! {
     "ROCSHMEM_MAX_NUM_TEAMS" = "64" => max_teams: usize, count(1..=4096);
     /// What the library says on standard error: none, error, warn, env, version, info, api or trace.
     "ROCSHMEM_DEBUG_LEVEL" = "error" => debug_level: DebugLevel, word;
+    /// PEs that a C or C++ program with no launcher starts, by running itself again.
+    "ROCSHMEM_SLR_NP" = "1" => local_pes: usize, count(1..=crate::MAX_PES);
     /// How long start-up waits for all PEs to arrive.
     "ROCSHMEM_BOOTSTRAP_TIMEOUT" = "60s" => bootstrap_timeout: Duration, seconds;
     /// The network interface on which a unique id listens.

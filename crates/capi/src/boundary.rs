@@ -1,0 +1,105 @@
+//! Where a C call enters Rust, and what becomes of its errors and panics.
+
+use std::ffi::{CStr, c_char};
+use std::io::Write;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use oxshmem_core::settings::DebugLevel;
+use oxshmem_core::{Error, Result, Settings, error};
+
+use crate::process::Process;
+use crate::unit;
+
+/// The name of the call that the program made.
+#[derive(Clone, Copy)]
+pub struct Call(*const c_char);
+
+impl Call {
+    /// # Safety
+    /// `name` is a C string that outlives the result, and no thread ends the job in that time.
+    #[inline(always)]
+    pub unsafe fn new(name: *const c_char) -> Self {
+        Self(name)
+    }
+
+    /// Runs `body`, in a job or not. An error or a panic ends the job.
+    #[inline(always)]
+    pub fn guard<R>(self, body: impl FnOnce() -> Result<R>) -> R {
+        match catch_unwind(AssertUnwindSafe(body)) {
+            Ok(Ok(value)) => value,
+            Ok(Err(error)) => self.fail(error),
+            Err(_) => {
+                self.fail(error!(PeFailed, "oxshmem has a bug, shown above: please report it"))
+            }
+        }
+    }
+
+    /// Runs `body` in the job, and adds only a load and a branch to it.
+    #[inline(always)]
+    pub fn quick<R>(self, body: impl FnOnce(&Process) -> Result<R>) -> R {
+        self.guard(|| body(self.process().ok_or_else(no_job)?))
+    }
+
+    /// Runs `body` in the job, once the kernels of newly loaded libraries are ready.
+    #[inline]
+    pub fn run<R>(self, body: impl FnOnce(&Process) -> Result<R>) -> R {
+        self.quick(|process| {
+            unit::catch_up()?;
+            body(process)
+        })
+    }
+
+    /// Runs `body` in the job, and gives 0, or 1 if it is refused.
+    pub fn status(self, body: impl FnOnce(&Process) -> Result<()>) -> i32 {
+        self.run(|process| Ok(self.status_anywhere(|| body(process))))
+    }
+
+    /// Runs `body`, in a job or not, and gives 0, or 1 if it is refused.
+    pub fn status_anywhere(self, body: impl FnOnce() -> Result<()>) -> i32 {
+        self.guard(|| Ok(self.excuse(body()).map_or(1, |()| 0)))
+    }
+
+    /// Drops an error that the call's result will show, and says why unless the settings ask not to.
+    pub fn excuse<R>(self, result: Result<R>) -> Option<R> {
+        let level = || match self.process() {
+            Some(process) => process.engine.settings().debug_level,
+            None => Settings::from_env().unwrap_or_default().debug_level,
+        };
+        result.inspect_err(|error| _ = (level() >= DebugLevel::Error).then(|| self.say(error))).ok()
+    }
+
+    #[inline(always)]
+    pub(crate) fn process(self) -> Option<&'static Process> {
+        // SAFETY: the promise made to `new`.
+        unsafe { Process::current() }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn fail(self, error: Error) -> ! {
+        if let Some(process) = self.process() {
+            process.engine.job().fail(&self.describe(&error));
+        }
+        self.say(&error);
+        std::process::exit(1)
+    }
+
+    /// One write, so that the lines of several PEs do not mix.
+    fn say(self, error: &Error) {
+        _ = std::io::stderr().write_all(format!("oxshmem: {}\n", self.describe(error)).as_bytes());
+    }
+
+    fn describe(self, error: &Error) -> String {
+        // SAFETY: the promise made to `new`.
+        let name = unsafe { CStr::from_ptr(self.0) }.to_string_lossy();
+        match self.process() {
+            Some(process) => format!("{name} on {}: {error}", process.engine.runtime().my_pe()),
+            None => format!("{name}: {error}"),
+        }
+    }
+}
+
+#[cold]
+fn no_job() -> Error {
+    error!(BadArgument, "this process is in no job: make the call between init and finalize")
+}

@@ -1,0 +1,158 @@
+//! The host's barriers and collectives. With the invalid team, each does nothing.
+
+use std::ffi::{c_char, c_void};
+use std::ops::Range;
+
+use oxshmem_core::layout::{Activity, Blocks, ContextHandle, INVALID_CONTEXT};
+use oxshmem_core::{NumberKind, ReduceOp, Result, Team, TeamRank, bail};
+
+use crate::boundary::Call;
+use crate::process::Process;
+
+impl Call {
+    /// Counts and runs a collective, unless `team` is the invalid one.
+    #[inline]
+    pub(crate) fn on_team(
+        self,
+        team: *const c_void,
+        (activity, bytes): (Activity, usize),
+        work: impl FnOnce(&Process, &Team) -> Result<()>,
+    ) {
+        self.run(|process| {
+            process.with_team(team, |team| {
+                process.statistics.count(activity, bytes);
+                work(process, team)
+            })
+        });
+    }
+}
+
+/// Completes the context with the id `complete`, unless that is the invalid one, and waits for
+/// the team.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn oxshmem_sync(call: *const c_char, team: *const c_void, complete: u32) {
+    // SAFETY: the crate's contract.
+    unsafe { Call::new(call) }.on_team(team, (Activity::Sync, 0), |process, team| {
+        let runtime = process.engine.runtime();
+        if complete == INVALID_CONTEXT {
+            return runtime.sync(team);
+        }
+        let handle = ContextHandle { id: complete, start: 0, stride: 1, size: u32::MAX };
+        runtime.barrier(process.context(handle)?.id, team)
+    });
+}
+
+/// Copies `root`'s `source` to every member's `dest`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn oxshmem_broadcast(
+    call: *const c_char,
+    team: *const c_void,
+    dest: *mut c_void,
+    source: *const c_void,
+    bytes: usize,
+    root: i32,
+) {
+    // SAFETY: the crate's contract.
+    unsafe { Call::new(call) }.on_team(team, (Activity::Collective, bytes), |process, team| {
+        let root = TeamRank(root as u32);
+        process.engine.runtime().broadcast(team, dest.cast(), source.cast(), bytes, root)
+    });
+}
+
+/// Fills this PE's block of every member's `dest`: with the one block of `source`, or if `each` is
+/// set, with that member's own block of it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn oxshmem_distribute(
+    call: *const c_char,
+    team: *const c_void,
+    dest: *mut c_void,
+    source: *const c_void,
+    bytes: usize,
+    each: bool,
+) {
+    // SAFETY: the crate's contract.
+    unsafe { Call::new(call) }.on_team(team, (Activity::Collective, bytes), |process, team| {
+        let (runtime, dest, source) = (process.engine.runtime(), dest.cast(), source.cast());
+        if each {
+            runtime.all_to_all(team, dest, source, bytes)
+        } else {
+            runtime.all_gather(team, dest, source, bytes)
+        }
+    });
+}
+
+/// Joins the members' sources, of any lengths, in rank order.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn oxshmem_collect(
+    call: *const c_char,
+    team: *const c_void,
+    dest: *mut c_void,
+    source: *const c_void,
+    bytes: usize,
+) {
+    // SAFETY: the crate's contract.
+    unsafe { Call::new(call) }.on_team(team, (Activity::Collective, bytes), |process, team| {
+        process.engine.runtime().collect(team, dest.cast(), source.cast(), bytes)
+    });
+}
+
+/// Sends each member a block of its own length, counted in elements of `element` bytes.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn oxshmem_all_to_all_uneven(
+    call: *const c_char,
+    team: *const c_void,
+    dest: Blocks,
+    source: Blocks,
+    element: usize,
+) {
+    // SAFETY: the crate's contract.
+    unsafe { Call::new(call) }.on_team(team, (Activity::Collective, 0), |process, team| {
+        // SAFETY: the crate's contract.
+        let (received, sent) =
+            unsafe { (ranges(dest, team, element)?, ranges(source, team, element)?) };
+        let (dest, source) = (dest.base.cast_mut().cast(), source.base.cast());
+        process.engine.runtime().all_to_all_uneven(team, dest, &received, source, &sent)
+    });
+}
+
+/// Each member's block, in bytes.
+///
+/// # Safety
+/// The arrays of `blocks` have an entry for each member.
+unsafe fn ranges(blocks: Blocks, team: &Team, element: usize) -> Result<Vec<Range<usize>>> {
+    let range = |rank: TeamRank| {
+        // SAFETY: the caller's promise.
+        let (start, count) =
+            unsafe { (*blocks.starts.add(rank.index()), *blocks.counts.add(rank.index())) };
+        match start.checked_add(count).and_then(|end| end.checked_mul(element)) {
+            Some(end) => Ok(start * element..end),
+            None => bail!(BadArgument, "{count} elements from {start} on pass the end of memory"),
+        }
+    };
+    team.members().ranks().map(range).collect()
+}
+
+/// An all-reduce of `count` numbers, or with `scatter`, of a block of that many for each member,
+/// of which each gets its own.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn oxshmem_reduce(
+    call: *const c_char,
+    team: *const c_void,
+    dest: *mut c_void,
+    source: *const c_void,
+    count: usize,
+    kind: NumberKind,
+    op: ReduceOp,
+    scatter: bool,
+) {
+    let counted = (Activity::Collective, count.saturating_mul(kind.bytes()));
+    // SAFETY: the crate's contract.
+    unsafe { Call::new(call) }.on_team(team, counted, |process, team| {
+        let (runtime, dest, source) = (process.engine.runtime(), dest.cast(), source.cast());
+        if scatter {
+            runtime.reduce_scatter(team, dest, source, count, kind, op)
+        } else {
+            runtime.all_reduce(team, dest, source, count, kind, op)
+        }
+    });
+}

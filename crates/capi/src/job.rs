@@ -1,0 +1,121 @@
+//! Starting and ending the job.
+
+use std::ffi::c_char;
+
+use oxshmem_boot::{Job, Launcher, UniqueId, launched};
+use oxshmem_core::layout::TeamShape;
+use oxshmem_core::settings::BackendKind;
+use oxshmem_core::{Result, Settings, bail, error};
+
+use crate::boundary::Call;
+use crate::process::Process;
+use crate::team::{NO_TEAM, shape};
+use crate::unit;
+
+/// Joins the launcher's job. With no launcher and `ROCSHMEM_SLR_NP` set, this process becomes one.
+pub fn join_launched(settings: &Settings) -> Result<Job> {
+    if settings.local_pes <= 1 || launched() {
+        return Job::from_env(settings);
+    }
+    let program = std::env::current_exe().map_err(|why| {
+        error!(StartUp, "this program cannot be found ({why}): use `oxshmem run`")
+    })?;
+    let launcher = Launcher::new(settings.local_pes, program).args(std::env::args_os().skip(1));
+    std::process::exit(launcher.run(settings)?.status())
+}
+
+/// Starts this PE in the job that it was launched in, or in a job of one.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn oxshmem_init(call: *const c_char) {
+    // SAFETY: the crate's contract.
+    unsafe { Call::new(call) }.guard(|| Process::start(join_launched));
+}
+
+/// Makes an id of 128 bytes, by which PEs find this process. It gives 0, or 1 on failure.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn oxshmem_make_unique_id(call: *const c_char, id: *mut u8) -> i32 {
+    let make = || {
+        // SAFETY: the crate's contract.
+        let Some(id) = (unsafe { id.cast::<[u8; UniqueId::BYTES]>().as_mut() }) else {
+            bail!(BadArgument, "the id is null: pass the address of one");
+        };
+        *id = UniqueId::new(&Settings::from_env()?)?.to_bytes();
+        Ok(())
+    };
+    // SAFETY: the crate's contract.
+    unsafe { Call::new(call) }.status_anywhere(make)
+}
+
+/// Starts this PE as `rank` of the `n_pes` that have the 128 bytes at `id`, which is null if the
+/// program asked for another way. It gives 0, or 1 on failure.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn oxshmem_init_by_unique_id(
+    call: *const c_char,
+    id: *const u8,
+    rank: i32,
+    n_pes: i32,
+) -> i32 {
+    // SAFETY: the crate's contract.
+    let call = unsafe { Call::new(call) };
+    call.status_anywhere(|| {
+        // SAFETY: the crate's contract.
+        let Some(id) = (unsafe { id.cast::<[u8; UniqueId::BYTES]>().as_ref() }) else {
+            bail!(
+                Unavailable,
+                "PEs cannot meet through an MPI communicator: broadcast a unique id over it, and \
+                 pass ROCSHMEM_INIT_WITH_UNIQUEID with attributes that hold the id"
+            );
+        };
+        if !(0..n_pes).contains(&rank) {
+            bail!(BadArgument, "there is no rank {rank} among {n_pes}: count from 0");
+        }
+        let now = call.process().map(|process| shape(process.engine.runtime().world()));
+        if let Some(now) = now.filter(|now| (now.rank, now.size) != (rank, n_pes)) {
+            bail!(BadArgument, "this process is in a job of {} PEs: finalize first", now.size);
+        }
+        let id = UniqueId::from_bytes(id)?;
+        Process::start(|settings| Job::join(&id, rank as usize, n_pes as usize, settings))
+    })
+}
+
+/// Matches an init. The last one waits for all PEs, and ends the job.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn oxshmem_finalize(call: *const c_char) {
+    // SAFETY: the crate's contract.
+    unsafe { Call::new(call).guard(|| Process::finish()) }
+}
+
+/// Makes every PE exit with `status`. It does not return.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn oxshmem_global_exit(status: i32) {
+    // SAFETY: the crate's contract.
+    match unsafe { Process::current() } {
+        Some(process) => process.engine.job().end_job(status),
+        None => std::process::exit(status),
+    }
+}
+
+/// The team of all PEs. Outside a job, its size and rank are -1.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn oxshmem_job_shape(call: *const c_char) -> TeamShape {
+    // SAFETY: the crate's contract.
+    let call = unsafe { Call::new(call) };
+    call.guard(|| {
+        unit::catch_up()?;
+        Ok(call.process().map_or(NO_TEAM, |process| shape(process.engine.runtime().world())))
+    })
+}
+
+/// The job's backend: 0 for GDA, 1 for reverse offload, 2 for IPC and 3 for the simulator.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn oxshmem_backend(call: *const c_char) -> i32 {
+    // SAFETY: the crate's contract.
+    unsafe { Call::new(call) }.run(|process| {
+        Ok(match process.engine.runtime().transport().kind() {
+            BackendKind::Gda => 0,
+            BackendKind::Ro => 1,
+            BackendKind::Ipc => 2,
+            _ => 3,
+        })
+    })
+}

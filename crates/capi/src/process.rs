@@ -1,0 +1,90 @@
+//! The job that this process is in. Every front with global calls shares it.
+//!
+//! Starts are counted, so that two libraries in one program may each start and finish.
+
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use oxshmem::front::Engine;
+use oxshmem_boot::Job;
+use oxshmem_core::{Result, Settings};
+
+use crate::context::Contexts;
+use crate::memory::Buffers;
+use crate::statistics::Statistics;
+use crate::team::Teams;
+use crate::unit;
+
+/// This PE's engine, and all that the handles of C stand for.
+pub struct Process {
+    /// The teams that handles name.
+    pub teams: Teams,
+    /// The host's calls so far.
+    pub statistics: Statistics,
+    pub(crate) contexts: Contexts,
+    pub(crate) buffers: Buffers,
+    /// The PE itself. It stands last, so it outlives the device's memory above.
+    pub engine: Arc<Engine>,
+}
+
+/// Null outside a job. It changes only under the lock of `STARTS`.
+static CURRENT: AtomicPtr<Process> = AtomicPtr::new(null_mut());
+/// How many starts no finish has yet matched.
+static STARTS: Mutex<usize> = Mutex::new(0);
+
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Process {
+    /// The job, between [`start`](Self::start) and the last [`finish`](Self::finish).
+    ///
+    /// # Safety
+    /// The result is not used during or after that finish.
+    #[inline(always)]
+    pub unsafe fn current() -> Option<&'static Self> {
+        // SAFETY: the pointer is null or a live box's. The load pairs with the store in `start`.
+        unsafe { CURRENT.load(Ordering::Acquire).as_ref() }
+    }
+
+    /// Starts this PE in the job that `join` gives. In a job already, it only counts the call.
+    pub fn start(join: impl FnOnce(&Settings) -> Result<Job>) -> Result<()> {
+        let mut starts = lock(&STARTS);
+        if *starts == 0 {
+            let mut settings = Settings::from_env()?;
+            settings.device = settings.device.or_else(unit::preferred_device);
+            let engine = Engine::start(join(&settings)?, settings)?;
+            let process = Box::new(Self {
+                teams: Teams::new(engine.runtime().sizes().team_slots),
+                statistics: Statistics::new(engine.settings().stats),
+                contexts: Contexts::new(&engine)?,
+                buffers: Buffers::default(),
+                engine,
+            });
+            unit::begin_job(process.engine.device().kind(), process.engine.kernel_state())?;
+            CURRENT.store(Box::into_raw(process), Ordering::Release);
+        }
+        *starts += 1;
+        Ok(())
+    }
+
+    /// Matches a start. The last ends the job, with its teams, contexts and heap, once all PEs have
+    /// called. Outside a job it does nothing.
+    ///
+    /// # Safety
+    /// No other thread is using [`current`](Self::current).
+    pub unsafe fn finish() -> Result<()> {
+        let mut starts = lock(&STARTS);
+        *starts = starts.saturating_sub(1);
+        // SAFETY: the lock keeps other finishes away.
+        let Some(process) = unsafe { Self::current() }.filter(|_| *starts == 0) else {
+            return Ok(());
+        };
+        process.engine.finish()?;
+        unit::end_job();
+        // SAFETY: `start` made the box, and the caller vouches that nothing uses it.
+        drop(unsafe { Box::from_raw(CURRENT.swap(null_mut(), Ordering::AcqRel)) });
+        Ok(())
+    }
+}

@@ -1,0 +1,79 @@
+//! Collectives whose members send blocks of different lengths.
+
+use std::ops::Range;
+
+use super::SMALL_BYTES;
+use crate::transport::Completion;
+use crate::{ReduceOp, Result, Runtime, Team, Transport, bail};
+
+impl<T: Transport> Runtime<T> {
+    /// Joins the members' `bytes` at `source`, in rank order, in every member's `dest`.
+    pub fn collect(
+        &self,
+        team: &Team,
+        dest: *mut u8,
+        source: *const u8,
+        bytes: usize,
+    ) -> Result<()> {
+        let source = self.address(self.offset(source, bytes)?);
+        let mut lengths = vec![0; team.members().size()];
+        lengths[team.rank().index()] = bytes;
+        self.all_reduce_values(team, &mut lengths, ReduceOp::Sum)?;
+        let before: usize = lengths[..team.rank().index()].iter().sum();
+        let own_block = self.offset(dest, lengths.iter().sum())? + before;
+        let in_place = std::ptr::eq(source, self.address(own_block));
+
+        let mut call = self.begin(team)?;
+        call.sync()?;
+        for rank in team.rotation().filter(|&rank| !(in_place && rank == team.rank())) {
+            let to = call.remote(rank, own_block)?;
+            // SAFETY: both ranges are checked, and the heap outlives the put.
+            unsafe { self.transport.put(to, source, bytes, Completion::NonBlocking)? };
+        }
+        call.finish()
+    }
+
+    /// Sends the bytes `sent[j]` of member `i`'s `source` to the start of the bytes `received[i]`
+    /// of member `j`'s `dest`. Both lists have an entry for each member.
+    ///
+    /// Only a receiver knows where a block goes, so it shows that to its senders, a window at a time.
+    pub fn all_to_all_uneven(
+        &self,
+        team: &Team,
+        dest: *mut u8,
+        received: &[Range<usize>],
+        source: *const u8,
+        sent: &[Range<usize>],
+    ) -> Result<()> {
+        const ENTRY: usize = size_of::<[usize; 2]>();
+        let size = team.members().size();
+        let mut call = self.begin(team)?;
+        for first in (0..size).step_by(SMALL_BYTES / ENTRY) {
+            let window = first..size.min(first + SMALL_BYTES / ENTRY);
+            let rooms = window.clone().map(|steps| &received[team.after(size - steps).index()]);
+            let rooms: Vec<_> = rooms.map(|room| [room.start, room.len()]).collect();
+            let shown = call.show(bytemuck::cast_slice(&rooms));
+            call.sync()?;
+            for (entry, rank) in window.map(|steps| team.after(steps)).enumerate() {
+                let mut room = [0usize; 2];
+                call.fetch(bytemuck::bytes_of_mut(&mut room), rank, shown + entry * ENTRY)?;
+                let block = &sent[rank.index()];
+                let bytes = block.len();
+                if bytes > room[1] {
+                    bail!(
+                        Mismatch,
+                        "{bytes} bytes go to PE {}, which expects {}: make the counts agree",
+                        rank.0,
+                        room[1]
+                    );
+                }
+                let to = call.remote(rank, self.offset(dest.wrapping_add(room[0]), bytes)?)?;
+                let from = self.address(self.offset(source.wrapping_add(block.start), bytes)?);
+                // SAFETY: both ranges are checked, and the heap outlives the put.
+                unsafe { self.transport.put(to, from, bytes, Completion::NonBlocking)? };
+            }
+            call.finish()?;
+        }
+        Ok(())
+    }
+}

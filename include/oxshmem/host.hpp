@@ -1,0 +1,312 @@
+// Generated from crates/capi/src/lib.rs. Do not edit.
+
+#pragma once
+
+#include <oxshmem/platform.hpp>
+
+namespace oxshmem {
+
+/// Copies a state to a unit's own. It gives null, or the driver's reason for failing.
+using FillUnit = const char*(*)(const KernelState *state);
+
+extern "C" {
+
+/// Completes the context with the id `complete`, unless that is the invalid one, and waits for
+/// the team.
+void oxshmem_sync(const char *call, const void *team, uint32_t complete);
+
+/// Copies `root`'s `source` to every member's `dest`.
+void oxshmem_broadcast(const char *call,
+                       const void *team,
+                       void *dest,
+                       const void *source,
+                       size_t bytes,
+                       int32_t root);
+
+/// Fills this PE's block of every member's `dest`: with the one block of `source`, or if `each` is
+/// set, with that member's own block of it.
+void oxshmem_distribute(const char *call,
+                        const void *team,
+                        void *dest,
+                        const void *source,
+                        size_t bytes,
+                        bool each);
+
+/// Joins the members' sources, of any lengths, in rank order.
+void oxshmem_collect(const char *call,
+                     const void *team,
+                     void *dest,
+                     const void *source,
+                     size_t bytes);
+
+/// Sends each member a block of its own length, counted in elements of `element` bytes.
+void oxshmem_all_to_all_uneven(const char *call,
+                               const void *team,
+                               Blocks dest,
+                               Blocks source,
+                               size_t element);
+
+/// An all-reduce of `count` numbers, or with `scatter`, of a block of that many for each member,
+/// of which each gets its own.
+void oxshmem_reduce(const char *call,
+                    const void *team,
+                    void *dest,
+                    const void *source,
+                    size_t count,
+                    NumberKind kind,
+                    ReduceOp op,
+                    bool scatter);
+
+/// Makes a context on `team`. It gives 0, or 1 and the invalid context.
+int32_t oxshmem_create_context(const char *call, const void *team, ContextHandle *context);
+
+/// Completes a context's operations and frees it. It ignores the default and the invalid one.
+void oxshmem_destroy_context(const char *call, ContextHandle context);
+
+/// The address in the device's memory of a handle of the default context.
+void *oxshmem_device_context(const char *call);
+
+/// An entry of the host's copy of the kernels' array of contexts.
+ContextHandle *oxshmem_array_context(const char *call, size_t index);
+
+/// Orders the context's updates to the PE at `rank`, or to each PE if that is null.
+void oxshmem_fence(const char *call, ContextHandle context, const int32_t *rank);
+
+/// Completes the context's operations to the PE at `rank`, or to all if that is null.
+void oxshmem_quiet(const char *call, ContextHandle context, const int32_t *rank);
+
+/// Starts this PE in the job that it was launched in, or in a job of one.
+void oxshmem_init(const char *call);
+
+/// Makes an id of 128 bytes, by which PEs find this process. It gives 0, or 1 on failure.
+int32_t oxshmem_make_unique_id(const char *call, uint8_t *id);
+
+/// Starts this PE as `rank` of the `n_pes` that have the 128 bytes at `id`, which is null if the
+/// program asked for another way. It gives 0, or 1 on failure.
+int32_t oxshmem_init_by_unique_id(const char *call, const uint8_t *id, int32_t rank, int32_t n_pes);
+
+/// Matches an init. The last one waits for all PEs, and ends the job.
+void oxshmem_finalize(const char *call);
+
+/// Makes every PE exit with `status`. It does not return.
+void oxshmem_global_exit(int32_t status);
+
+/// The team of all PEs. Outside a job, its size and rank are -1.
+TeamShape oxshmem_job_shape(const char *call);
+
+/// The job's backend: 0 for GDA, 1 for reverse offload, 2 for IPC and 3 for the simulator.
+int32_t oxshmem_backend(const char *call);
+
+/// Allocates on every PE. It gives null for no bytes, a full heap or a bad alignment.
+void *oxshmem_allocate(const char *call, size_t bytes, size_t align, bool zeroed);
+
+/// Frees a block on every PE. Null frees nothing.
+void oxshmem_free(const char *call, void *block);
+
+/// Where `pe`'s copy of `address` lies in this process, or null. On a GPU it is device memory.
+void *oxshmem_peer_pointer(const void *address, int32_t pe);
+
+/// Makes a buffer fit to be the local side of puts and gets. It gives 0, or 1 on failure.
+int32_t oxshmem_register_buffer(const char *call, void *buffer, size_t bytes);
+
+/// Undoes a registration. It gives 0, or 1 on failure.
+int32_t oxshmem_unregister_buffer(const char *call, void *buffer);
+
+/// Undoes every local registration.
+void oxshmem_unregister_buffers(const char *call);
+
+/// Gives, on every PE, a symmetric copy of a buffer, or null on failure.
+void *oxshmem_register_symmetric(const char *call, void *buffer, size_t bytes);
+
+/// Writes a symmetric copy back to its buffer and frees it, on every PE. It gives 0, or 1 on failure.
+int32_t oxshmem_unregister_symmetric(const char *call,
+                                     void *copy);
+
+/// Writes `bytes` from `source` to `rank`'s copy of `dest`.
+void oxshmem_put(const char *call,
+                 ContextHandle context,
+                 void *dest,
+                 const void *source,
+                 size_t bytes,
+                 int32_t rank,
+                 Completion completion);
+
+/// Reads `bytes` from `rank`'s copy of `source` into `dest`.
+void oxshmem_get(const char *call,
+                 ContextHandle context,
+                 void *dest,
+                 const void *source,
+                 size_t bytes,
+                 int32_t rank,
+                 Completion completion);
+
+/// Writes the low `width` bytes of `value` to `rank`'s copy of `dest`.
+void oxshmem_put_word(const char *call,
+                      ContextHandle context,
+                      void *dest,
+                      size_t width,
+                      uint64_t value,
+                      int32_t rank);
+
+/// Reads `width` bytes from `rank`'s copy of `source`.
+uint64_t oxshmem_get_word(const char *call,
+                          ContextHandle context,
+                          const void *source,
+                          size_t width,
+                          int32_t rank);
+
+/// Updates `rank`'s copy of a word of 4 or 8 bytes, and gives its old value.
+uint64_t oxshmem_fetch_atomic(const char *call,
+                              ContextHandle context,
+                              const void *word,
+                              size_t width,
+                              AtomicOp op,
+                              uint64_t operand,
+                              uint64_t expected,
+                              int32_t rank);
+
+/// Updates `rank`'s copy of a word of 4 or 8 bytes, by the context's next quiet.
+void oxshmem_post_atomic(const char *call,
+                         ContextHandle context,
+                         void *word,
+                         size_t width,
+                         AtomicOp op,
+                         uint64_t operand,
+                         int32_t rank);
+
+/// Puts, and then updates the same PE's copy of `signal`.
+void oxshmem_put_signal(const char *call,
+                        ContextHandle context,
+                        void *dest,
+                        const void *source,
+                        size_t bytes,
+                        uint64_t *signal,
+                        uint64_t value,
+                        int32_t op,
+                        int32_t rank,
+                        Completion completion);
+
+/// Prints a line on standard output for each kind of call that this PE has made.
+void oxshmem_dump_statistics(const char *call);
+
+/// Sets all counts to zero.
+void oxshmem_reset_statistics(const char *call);
+
+/// Writes `bytes` from `source` to `pe`'s copy of `dest`.
+void oxshmem_stream_put(const char *call,
+                        void *stream,
+                        void *dest,
+                        const void *source,
+                        size_t bytes,
+                        int32_t pe);
+
+/// Reads `bytes` from `pe`'s copy of `source` into `dest`.
+void oxshmem_stream_get(const char *call,
+                        void *stream,
+                        void *dest,
+                        const void *source,
+                        size_t bytes,
+                        int32_t pe);
+
+/// Puts, and then updates the same PE's copy of `signal`.
+void oxshmem_stream_put_signal(const char *call,
+                               void *stream,
+                               void *dest,
+                               const void *source,
+                               size_t bytes,
+                               uint64_t *signal,
+                               uint64_t value,
+                               int32_t op,
+                               int32_t pe);
+
+/// Holds the stream until a signal word compares as asked.
+void oxshmem_stream_wait_until(const char *call,
+                               void *stream,
+                               uint64_t *signal,
+                               int32_t compare,
+                               uint64_t value);
+
+/// Completes what the stream's earlier work issued on the default context.
+void oxshmem_stream_quiet(const char *call, void *stream);
+
+/// Holds the stream until every member's has come here; with `complete`, after a quiet.
+void oxshmem_stream_sync(const char *call, void *stream, const void *team, bool complete);
+
+/// Sends block `j` of member `i`'s `source` to block `i` of member `j`'s `dest`.
+void oxshmem_stream_all_to_all(const char *call,
+                               void *stream,
+                               const void *team,
+                               void *dest,
+                               const void *source,
+                               size_t bytes);
+
+/// Copies `root`'s `source` to every member's `dest`.
+void oxshmem_stream_broadcast(const char *call,
+                              void *stream,
+                              const void *team,
+                              void *dest,
+                              const void *source,
+                              size_t bytes,
+                              int32_t root);
+
+/// Combines the members' `count` numbers at `source` into every member's `dest`.
+void oxshmem_stream_reduce(const char *call,
+                           void *stream,
+                           const void *team,
+                           void *dest,
+                           const void *source,
+                           size_t count,
+                           NumberKind kind,
+                           ReduceOp op);
+
+/// Who is in `team`. The invalid team's size and rank are -1.
+TeamShape oxshmem_shape_of(const char *call, const void *team);
+
+/// Makes a team of some of the parent's ranks, and stores its handle on its members. It gives 0,
+/// or -1 on failure.
+int32_t oxshmem_split_strided(const char *call,
+                              const void *parent,
+                              int32_t start,
+                              int32_t stride,
+                              int32_t size,
+                              void **team);
+
+/// Lays the parent out in rows of `width`, and stores the handles of this PE's row and column. It
+/// gives 0, or -1 on failure.
+int32_t oxshmem_split_2d(const char *call,
+                         const void *parent,
+                         int32_t width,
+                         void **row,
+                         void **column);
+
+/// Frees a team. It ignores WORLD, SHARED and the invalid team.
+void oxshmem_destroy_team(const char *call, const void *team);
+
+/// Registers a unit that is built for the `device` of this name. During a job it is filled at
+/// once; if its GPU runtime does not know of it yet, by the host's next call that is no put, get,
+/// atomic or wait.
+void oxshmem_register_unit(const char *device, FillUnit fill);
+
+/// Forgets a unit that is being unloaded.
+void oxshmem_unregister_unit(FillUnit fill);
+
+/// Readies a module that was loaded at run time, in the order of `stream`.
+int32_t oxshmem_init_module(const char *call, void *module, void *stream);
+
+/// Waits until a word compares as asked, and gives the value that did.
+uint64_t oxshmem_wait_until(const char *call,
+                            const void *word,
+                            NumberKind kind,
+                            int32_t compare,
+                            uint64_t wanted);
+
+/// Reads a signal word.
+uint64_t oxshmem_signal_fetch(const char *call, const uint64_t *signal);
+
+/// Tests or waits on an array. For All it gives whether all hold; for Any, the index of one that
+/// does or SIZE_MAX; for Some, how many it has listed.
+size_t oxshmem_watch_words(const char *call, WatchedWords words, Quorum quorum, bool wait);
+
+}  // extern "C"
+
+}  // namespace oxshmem
