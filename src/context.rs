@@ -96,6 +96,11 @@ impl<R: Rank> Context<'_, R> {
         Ok(Self::wrap(raw, engine.clone()))
     }
 
+    #[doc(hidden)]
+    pub fn raw(&self) -> &oxshmem_core::Context {
+        &self.raw
+    }
+
     /// Writes `source` to `pe`'s copy of `dest`. On return the source is free; the values may not
     /// have landed.
     #[inline]

@@ -29,3 +29,51 @@ fn every_cell_equals_the_serial_solvers(#[values(1, 2, 3, 4, 5, 6, 7, 8)] pes: u
     });
     job.unwrap();
 }
+
+/// Whether any cell comes out wrong on the simulator, for each of 20 seeds.
+#[cfg(feature = "sim")]
+fn is_wrong_on_the_simulator(source: &str) -> Vec<bool> {
+    let run = |seed| {
+        let launch = Launch::in_test(3).env("ROCSHMEM_BACKEND", "sim");
+        let job = launch.env("OXSHMEM_SIM_SEED", seed).run(|world| {
+            let solution = solve(world, source, 12, 40)?;
+            if solution.is_some_and(|solution| solution.cells != serial(12, 40)) {
+                world.exit(WRONG);
+            }
+            Ok(world.barrier()?)
+        });
+        job.inspect_err(|error| {
+            assert!(error.to_string().contains(&format!("status {WRONG}")), "{error}")
+        })
+        .is_err()
+    };
+    const WRONG: i32 = 77;
+    (0..20).map(run).collect()
+}
+
+#[cfg(feature = "sim")]
+#[test]
+fn it_is_right_under_20_seeds_of_the_simulator() {
+    assert_eq!(is_wrong_on_the_simulator(SOURCE), [false; 20]);
+}
+
+#[cfg(feature = "sim")]
+#[rstest]
+#[case::wrong_with_no_fence("", true)]
+#[case::right_with_one("rocshmem_fence();", false)]
+fn with_a_flag_in_place_of_its_signal_it_is(#[case] fence: &str, #[case] wrong: bool) {
+    let (head, body) = SOURCE.split_once("using namespace rocshmem;").unwrap();
+    let source = format!(
+        "{head} using namespace rocshmem;
+        __device__ void put_then_flag(double* dest, const double* source, size_t count,
+                                      uint64_t* flag, uint64_t value, int, int pe) {{
+          rocshmem_double_put_wg(dest, source, count, pe);
+          if (threadIdx.x == 0) {{ {fence} rocshmem_uint64_p(flag, value, pe); }}
+        }}
+        {}",
+        body.replace("rocshmem_double_put_signal_wg", "put_then_flag")
+    );
+    let wrong_seeds = is_wrong_on_the_simulator(&source).into_iter().filter(|&it| it).count();
+    println!("{wrong_seeds} of 20 seeds give a wrong sum");
+    assert_eq!(wrong_seeds > 0, wrong);
+}

@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 use std::ops::Range;
 
 use oxshmem_core::transport::{AtomicOp, Completion, Fetch, SignalOp};
-use oxshmem_core::{ContextId, Offset, Pe};
+use oxshmem_core::{ContextId, Offset, Pe, Segment};
 
 use crate::{Operation, Part};
 
@@ -133,6 +133,8 @@ impl Step {
                     (Part::Bytes(range), _) => {
                         let does = if operation.is_fenced() { "lands" } else { "reads" };
                         let place = names.of(at.offset + range.start, range.len());
+                        // An allocation's messages tell how the heap happens to be aligned.
+                        let value = value.filter(|_| at.offset.segment() == Segment::HEAP);
                         write!(out, "{does} on {}: {place}{}", at.pe, equals(value))
                     }
                     (Part::Update, Operation::Put { signal: Some(signal), .. }) => {

@@ -14,7 +14,7 @@ use std::ops::Range;
 
 use oxshmem_core::shim::{self, Ordering};
 use oxshmem_core::transport::{Completion, Fetch, Remote};
-use oxshmem_core::{ContextId, Pe};
+use oxshmem_core::{ContextId, Offset, Pe};
 
 use crate::memory::transfer;
 use crate::{Call, Event, Local, Memory, Operation, Serial, Step, Transfer};
@@ -162,6 +162,17 @@ impl<O: Observer> Network<O> {
     /// The operation that a ready piece belongs to.
     pub fn operation(&self, piece: &Piece) -> &Operation {
         &self.in_flight[&(piece.origin, piece.serial)].operation
+    }
+
+    /// What a ready piece writes at its target.
+    pub fn written(&self, piece: &Piece) -> Option<Range<Offset>> {
+        let at = piece.remote.offset;
+        match (self.operation(piece), &piece.part) {
+            (Operation::Put { .. }, Part::Bytes(range)) => Some(at + range.start..at + range.end),
+            (Operation::Put { signal, .. }, _) => signal.map(|it| it.at..it.at + WORD),
+            (Operation::Atomic { atomic, .. }, Part::Update) => Some(at..at + atomic.width.bytes()),
+            _ => None,
+        }
     }
 
     /// Begins a call of `pe`. It may return once [`finish`](Self::finish) gives a value.

@@ -310,16 +310,14 @@ impl<'a, R> Run<'a, R> {
             Local::At(at) => Some(((piece.origin, at), range.len())),
             Local::Private(_) => None,
         };
-        let there = |at, bytes| Some(((piece.remote.pe, at), bytes));
         let written = match (*self.network.operation(piece), piece.part.clone()) {
             (Operation::Get { dest, .. }, Part::Bytes(range)) => own(dest, range),
-            (_, Part::Bytes(range)) => there(piece.remote.offset + range.start, range.len()),
-            (Operation::Put { signal: Some(signal), .. }, _) => there(signal.at, 8),
             (Operation::Atomic { atomic, fetch: Fetch::Later(dest), .. }, Part::Reply(_)) => {
                 own(dest, 0..atomic.width.bytes())
             }
-            (Operation::Atomic { at, atomic, .. }, _) => there(at.offset, atomic.width.bytes()),
-            _ => None,
+            _ => self.network.written(piece).map(|Range { start, end }| {
+                ((piece.remote.pe, start), end.bytes() - start.bytes())
+            }),
         };
         // SAFETY: the PEs' callers vouch for their buffers.
         self.writing(written, |network| unsafe { network.land(index) });

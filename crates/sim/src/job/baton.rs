@@ -3,11 +3,12 @@
 //! They lie past the runtime's part of each control segment. They are the simulator's own and no
 //! part of the memory that it models, so they stay outside the shim.
 
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::SeqCst;
+use std::ops::Range;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicUsize};
 use std::time::Duration;
 
-use oxshmem_core::{Offset, Pe};
+use oxshmem_core::{Offset, Pe, Segment};
 use rustix::thread::futex::{self, Flags};
 
 use crate::Memory;
@@ -22,6 +23,8 @@ struct Words {
     is_free: AtomicU32,
     /// How many polls the job has made since it last sent or landed anything.
     idle_polls: AtomicU32,
+    /// Where in the heap this PE last tested or waited.
+    polled: AtomicUsize,
 }
 
 pub struct Baton {
@@ -92,13 +95,25 @@ impl Baton {
         _ = futex::wait(&self.words(Pe(0)).is_free, Flags::empty(), 0, time.as_ref());
     }
 
+    pub fn note_load(&self, at: Offset) {
+        if at.segment() == Segment::HEAP {
+            self.words(self.me).polled.store(at.bytes() + 1, Relaxed);
+        }
+    }
+
+    /// Whether `pe` last tested or waited within `range`.
+    pub fn is_polled(&self, pe: Pe, range: Range<Offset>) -> bool {
+        let polled = self.words(pe).polled.load(Relaxed).checked_sub(1);
+        polled.is_some_and(|at| range.contains(&Offset::new(Segment::HEAP, at)))
+    }
+
     pub fn note_work(&self) {
-        self.words(Pe(0)).idle_polls.store(0, std::sync::atomic::Ordering::Relaxed);
+        self.words(Pe(0)).idle_polls.store(0, Relaxed);
     }
 
     /// Counts a poll, and gives how many there have been since the last work.
     pub fn note_poll(&self) -> u32 {
-        self.words(Pe(0)).idle_polls.fetch_add(1, std::sync::atomic::Ordering::Relaxed)
+        self.words(Pe(0)).idle_polls.fetch_add(1, Relaxed)
     }
 }
 

@@ -14,6 +14,7 @@ mod log;
 mod seats;
 mod whims;
 
+use std::ops::Range;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
@@ -21,13 +22,13 @@ use baton::Baton;
 use log::Log;
 use oxshmem_core::settings::DebugLevel;
 use oxshmem_core::{
-    Backoff, Bootstrap, Offset, Pe, Result, Segment, SegmentSizes, Settings, Transport, bail,
-    error, turns,
+    Backoff, Bootstrap, ContextId, Offset, Pe, Result, Segment, SegmentSizes, Settings, Transport,
+    bail, error, turns,
 };
 use seats::Threads;
 use whims::Whims;
 
-use crate::{Awaited, Call, Driver, Limits, Memory, Network, Sim};
+use crate::{Awaited, Call, Driver, Limits, Memory, Network, Serial, Sim};
 
 /// The patience is counted in this many sleeps, so that a job that is stopped does not use it up.
 const DOZES: u32 = 16;
@@ -119,18 +120,25 @@ impl Sim {
 }
 
 impl State {
-    /// Lands a piece that brings `awaited` nearer, or any piece, and gives the PE that it reached.
-    fn land(&mut self, awaited: Option<Awaited>) -> Option<Pe> {
+    /// Lands a piece that brings `awaited` nearer, or any piece, and says where it wrote what.
+    fn land(&mut self, awaited: Option<Awaited>) -> Option<(Pe, Option<Range<Offset>>)> {
         let ready = self.network.ready();
         let first = (!ready.is_empty()).then(|| self.whims.first_to_try(ready.len()))?;
         let index = (0..=first)
             .rev()
             .chain(first + 1..ready.len())
             .find(|&index| awaited.is_none_or(|it| self.network.advances(&ready[index], it)))?;
-        let target = ready[index].remote.pe;
+        let landed = (ready[index].remote.pe, self.network.written(&ready[index]));
         // SAFETY: each call's caller vouched for its buffers.
         unsafe { self.network.land(index) };
-        Some(target)
+        Some(landed)
+    }
+
+    /// Lands the messages of collectives, under a seed that has them prompt.
+    fn hurry(&mut self, origin: Pe) {
+        let (context, target, end) = (ContextId::COLLECTIVE, None, Serial(u64::MAX));
+        let all = Awaited::Quiet { origin, context, target, end };
+        while self.whims.hurries_collectives && self.land(Some(all)).is_some() {}
     }
 }
 
@@ -157,9 +165,10 @@ impl Scheduler {
 
     /// Lands a piece, and may let the PE that it reached see it before any other lands.
     fn land<'a>(&'a self, mut state: Guard<'a>, awaited: Option<Awaited>) -> Guard<'a> {
-        let Some(target) = state.land(awaited) else { return state };
+        let Some((target, written)) = state.land(awaited) else { return state };
         self.baton.note_work();
-        if !state.whims.yields_after_a_landing() {
+        let is_flag = written.is_some_and(|range| self.baton.is_polled(target, range));
+        if !state.whims.yields_after_a_landing(is_flag) {
             state
         } else if !self.takes_turns(&state) {
             drop(state);
@@ -194,6 +203,7 @@ impl Scheduler {
     fn idle(&self, backoff: &mut Backoff) {
         let mut state = self.enter();
         let ready = state.network.ready().len();
+        state.whims.refresh();
         for _ in 0..state.whims.landings_in_a_pause(ready) {
             state = self.land(state, None);
         }
@@ -259,6 +269,12 @@ unsafe impl Driver for Scheduler {
         let mut state = self.stir(self.enter());
         // SAFETY: the caller's promise.
         let awaited = unsafe { state.network.begin(pe, call) };
+        match call {
+            Call::Load { at, .. } => self.baton.note_load(at),
+            Call::Fence { context: ContextId::COLLECTIVE, .. } => state.whims.refresh(),
+            Call::Issue(it) if it.remote().context == ContextId::COLLECTIVE => state.hurry(pe),
+            _ => {}
+        }
         let value = loop {
             match state.network.finish(awaited) {
                 Some(value) => break value,

@@ -1,7 +1,8 @@
 //! The seeded choices of one PE. They lean toward what breaks programs.
 //!
 //! Operations linger, the newest tends to land first, and a PE that something has landed on tends
-//! to run next. A PE that has long been busy is interrupted less, since a turn costs microseconds.
+//! to run next, above all if it is the word that it polls. Under most seeds the library's own
+//! messages are prompt, since a PE that is held up in a barrier sees nothing too early.
 
 use fastrand::Rng;
 use oxshmem_core::Pe;
@@ -9,39 +10,62 @@ use oxshmem_core::Pe;
 /// No chance is worse than one in this many, so a program that polls by hand goes on.
 const RAREST: usize = 256;
 
+/// The odds that a PE hands on its turn. A turn costs microseconds, so they double each time that
+/// it does, until it next meets or waits for others.
+struct Odds {
+    in_a_call: usize,
+    after_a_landing: usize,
+    after_a_flag: usize,
+}
+
+const FRESH: Odds = Odds { in_a_call: 16, after_a_landing: 2, after_a_flag: 1 };
+
 pub struct Whims {
     rng: Rng,
     /// One call in this many lands something unasked. A seed gives all PEs the same.
     laziness: usize,
-    /// Calls and landings since this PE last had to wait.
-    streak: usize,
+    /// Whether the messages of collectives land as they are issued.
+    pub hurries_collectives: bool,
+    odds: Odds,
+}
+
+fn try_odds(rng: &mut Rng, odds: &mut usize) -> bool {
+    let wins = rng.usize(..*odds) == 0;
+    if wins {
+        *odds = RAREST.min(2 * *odds);
+    }
+    wins
 }
 
 impl Whims {
     pub fn new(seed: u64, me: Pe) -> Self {
         let mut shared = Rng::with_seed(seed);
-        let laziness = [3, 8, 8, 32][shared.usize(..4)];
-        Self { rng: Rng::with_seed(shared.u64(..) ^ u64::from(me.0) << 32), laziness, streak: 0 }
+        Self {
+            laziness: [4, 16, 16, 64][shared.usize(..4)],
+            hurries_collectives: shared.usize(..4) > 0,
+            rng: Rng::with_seed(shared.u64(..) ^ u64::from(me.0) << 32),
+            odds: FRESH,
+        }
     }
 
     pub fn below(&mut self, end: usize) -> usize {
         self.rng.usize(..end)
     }
 
-    fn one_in(&mut self, odds: usize) -> bool {
-        self.below(odds.min(RAREST)) == 0
+    /// The PE meets or waits for others, so what it does next is worth interrupting.
+    pub fn refresh(&mut self) {
+        self.odds = FRESH;
     }
 
     pub fn lands_in_a_call(&mut self) -> bool {
-        self.one_in(self.laziness)
+        self.below(self.laziness) == 0
     }
 
     /// How many of `ready` pieces land when this PE has polled in vain.
     pub fn landings_in_a_pause(&mut self, ready: usize) -> usize {
-        self.streak = 0;
         match ready {
             0 => 0,
-            1..=8 => usize::from(!self.one_in(4)),
+            1..=8 => usize::from(self.below(4) > 0),
             _ => 1 + self.below(ready),
         }
     }
@@ -52,13 +76,12 @@ impl Whims {
     }
 
     pub fn yields_in_a_call(&mut self) -> bool {
-        self.streak += 1;
-        self.one_in(8 + self.streak / 2)
+        try_odds(&mut self.rng, &mut self.odds.in_a_call)
     }
 
-    pub fn yields_after_a_landing(&mut self) -> bool {
-        self.streak += 1;
-        let odds = 1 + self.streak / 8;
-        self.one_in(odds) && !self.one_in(4)
+    /// `is_flag` says that the target has been polling what landed.
+    pub fn yields_after_a_landing(&mut self, is_flag: bool) -> bool {
+        let Odds { after_a_flag, after_a_landing, .. } = &mut self.odds;
+        try_odds(&mut self.rng, if is_flag { after_a_flag } else { after_a_landing })
     }
 }

@@ -1,0 +1,59 @@
+//! The one list of backends on which the suites run.
+
+use std::time::Duration;
+
+use oxshmem::{Launch, PeResult, World};
+use rstest_reuse::template;
+
+/// Runs a test on each backend that is built. A new backend joins every suite with a line here.
+#[template]
+#[rstest::rstest]
+#[cfg_attr(feature = "ipc", case::ipc(crate::backends::Backend::named("ipc")))]
+#[cfg_attr(feature = "sim", case::sim(crate::backends::Backend::named("sim")))]
+#[cfg_attr(feature = "sim", case::sim_free(crate::backends::Backend::named("sim").set_free()))]
+pub fn every_backend(#[case] backend: crate::backends::Backend) {}
+
+/// How a test's PEs are started.
+#[derive(Clone)]
+pub struct Backend {
+    name: &'static str,
+    env: Vec<(&'static str, String)>,
+    is_set_free: bool,
+}
+
+impl Backend {
+    pub fn named(name: &'static str) -> Self {
+        Self { name, env: Vec::new(), is_set_free: false }
+            .env("ROCSHMEM_BACKEND", name)
+            .env("ROCSHMEM_HEAP_SIZE", "64MiB")
+    }
+
+    pub fn env(mut self, name: &'static str, value: impl ToString) -> Self {
+        self.env.push((name, value.to_string()));
+        self
+    }
+
+    /// The simulator with all PEs running at once, as it is after a second thread has called it.
+    pub fn set_free(self) -> Self {
+        Self { is_set_free: true, ..self }
+    }
+
+    /// Whether this is the simulator, whose PEs take seeded turns.
+    pub fn takes_turns(&self) -> bool {
+        self.name == "sim" && !self.is_set_free
+    }
+
+    /// Runs `pe` on `n_pes` processes, and panics if any fails.
+    pub fn run(&self, n_pes: usize, pe: impl FnOnce(&World) -> PeResult) {
+        let launch = Launch::in_test(n_pes).time_limit(Duration::from_secs(300));
+        let launch = self.env.iter().fold(launch, |launch, (name, value)| launch.env(*name, value));
+        let outcome = launch.run(|world| {
+            assert_eq!(world.backend().to_string(), self.name);
+            if self.is_set_free {
+                std::thread::scope(|scope| scope.spawn(|| world.quiet()).join().unwrap())?;
+            }
+            pe(world)
+        });
+        outcome.unwrap();
+    }
+}

@@ -1,0 +1,187 @@
+//! What `oxshmem::sim` promises to those who test their own protocols with it.
+
+use std::cell::Cell;
+
+use oxshmem::sim::{Explorer, FailureKind, Schedule, name};
+use oxshmem::{Compare, Pe, PeResult, World};
+use rstest::rstest;
+
+/// Sends x and then a flag. PE 1 insists that x has come.
+fn message(world: &World, fenced: bool) -> PeResult {
+    let (x, flag) = (world.alloc::<u64>(1)?, world.alloc::<u64>(1)?);
+    name(&x, "x");
+    name(&flag, "flag");
+    if world.my_pe() == Pe(0) {
+        world.put(&x, &[42], Pe(1))?;
+        if fenced {
+            world.fence()?;
+        }
+        world.put(&flag, &[1], Pe(1))?;
+    } else {
+        flag.at(0).wait_until(Compare::Eq, 1)?;
+        assert!(x.at(0).load()? == 42, "x is stale");
+    }
+    Ok(())
+}
+
+#[rstest]
+fn a_failure_is_a_numbered_story_that_replays_from_a_file(#[values(false, true)] seeded: bool) {
+    let explorer = if seeded { Explorer::new(2).seeds(0..50) } else { Explorer::new(2) };
+    let failure = explorer.run(|world| message(world, false)).unwrap_err();
+    println!("{failure}");
+    assert_eq!(failure.kind(), FailureKind::PeFails);
+    assert!(failure.to_string().starts_with("PE 1 panics: x is stale\n   1. PE "), "{failure}");
+    let story = failure.story().unwrap();
+    let mut steps = story.steps().iter();
+    for told in ["x on PE 1", "flag on PE 1", "lands on PE 1: flag = 1", "PE 1 reads x = 0"] {
+        assert!(steps.any(|step| step.ends_with(told)), "{told} is not told in turn: {story}");
+    }
+
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, format!("{}\r\n", story.schedule())).unwrap();
+    let schedule: Schedule = std::fs::read_to_string(&file).unwrap().parse().unwrap();
+    let again = Explorer::replay(&schedule).run(|world| message(world, false)).unwrap_err();
+    assert_eq!(again.story(), Some(story));
+
+    assert_eq!(explorer.run(|world| message(world, true)).unwrap().iter().len(), 1);
+}
+
+#[rstest]
+#[case("", "no schedule")]
+#[case("oxshmem-schedule v2 2 exhaustive 0", "version \"v2\"")]
+#[case("oxshmem-schedule v1 2 exhaustive 0 -1", "damaged at \"-1\"")]
+#[case("oxshmem-schedule v1 2", "damaged at \"\"")]
+#[case("oxshmem-schedule v1 9999999 seeded", "give 1 to 64")]
+#[case("oxshmem-schedule v1 2 exhaustive 77", "does not follow its schedule")]
+#[case("oxshmem-schedule v1 2 exhaustive", "does not follow its schedule")]
+fn a_schedule_that_does_not_fit_is_refused_with_the_reason(
+    #[case] text: &str,
+    #[case] reason: &str,
+) {
+    let replay = || Explorer::replay(&text.parse()?).run(|world| message(world, true));
+    let failure = replay().unwrap_err();
+    assert!(
+        failure.kind() == FailureKind::Refused && failure.to_string().contains(reason),
+        "{failure}"
+    );
+}
+
+#[test]
+fn a_hang_says_who_waits_on_what() {
+    let failure = Explorer::new(3).run(|world| {
+        let counts = world.alloc::<u32>(4)?;
+        name(&counts, "counts");
+        // Two sets where adds were meant.
+        match world.my_pe() {
+            Pe(2) => world.nbi(|_| counts.at(3).wait_until(Compare::Eq, 2).map(drop))?,
+            _ => world.atomic_set(counts.at(3), 1, Pe(2))?,
+        }
+        Ok(())
+    });
+    let failure = failure.unwrap_err();
+    assert_eq!(failure.kind(), FailureKind::Hang);
+    let ending = [
+        "PE 0 waits for ever in a collective",
+        "PE 1 waits for ever in a collective",
+        "PE 2 waits for ever on counts[3], which is 1",
+    ];
+    assert!(failure.story().unwrap().steps().ends_with(&ending.map(String::from)), "{failure}");
+}
+
+#[test]
+fn a_loop_that_polls_for_ever_is_a_hang() {
+    let failure = Explorer::new(2).run(|world| {
+        let flag = world.alloc::<u32>(1)?;
+        while world.atomic_fetch(flag.at(0), Pe(0))? == 0 {}
+        Ok(())
+    });
+    assert_eq!(failure.unwrap_err().kind(), FailureKind::Hang);
+}
+
+#[test]
+fn an_error_or_a_panic_within_a_scope_is_reported_with_its_pe() {
+    let failure =
+        Explorer::new(2).run(|world| Ok(world.atomic_fetch(world.alloc::<u32>(1)?.at(0), Pe(2))?));
+    assert!(failure.unwrap_err().to_string().contains("fails: atomic_fetch on PE"));
+
+    let failure = Explorer::new(2).run(|world| {
+        let x = world.alloc::<u32>(1)?;
+        Ok(world.nbi(|nbi| {
+            nbi.put(&x, &x, Pe(0))?;
+            assert!(world.my_pe() == Pe(0), "too soon");
+            world.barrier()
+        })?)
+    });
+    assert!(failure.unwrap_err().to_string().starts_with("PE 1 panics: too soon"));
+}
+
+/// The counter's end values, when PEs add to it under a lock that they poll for by hand.
+#[rstest]
+#[case::sound(2, true, &[2])]
+#[case::sound_for_three(3, true, &[3])]
+#[case::released_too_early(2, false, &[1, 2])]
+fn a_spin_lock_is_explored_to_the_end(
+    #[case] n_pes: usize,
+    #[case] quiets: bool,
+    #[case] ends: &[u32],
+) {
+    let outcomes = Explorer::new(n_pes).run(|world| {
+        let (lock, counter) = (world.alloc::<u32>(1)?, world.alloc::<u32>(1)?);
+        while world.atomic_compare_swap(lock.at(0), 0, 1, Pe(0))? != 0 {}
+        let mut value = [0];
+        world.get(&mut value, &counter, Pe(1))?;
+        world.put(&counter, &[value[0] + 1], Pe(1))?;
+        if quiets { world.quiet() } else { world.fence() }?;
+        world.atomic_set(lock.at(0), 0, Pe(0))?;
+        world.barrier()?;
+        Ok(counter.at(0).load()?)
+    });
+    let outcomes = outcomes.unwrap();
+    println!("{} runs", outcomes.runs());
+    assert_eq!(Vec::from_iter(outcomes.iter().map(|outcome| outcome[1])), ends);
+}
+
+#[test]
+fn four_pes_draw_tickets_in_all_24_orders() {
+    let outcomes = Explorer::new(4).run(|world| {
+        let counter = world.alloc::<u32>(1)?;
+        Ok(world.atomic_fetch_add(counter.at(0), 1, Pe(0))?)
+    });
+    assert_eq!(outcomes.unwrap().iter().len(), 24);
+}
+
+#[test]
+fn a_put_is_seen_torn_in_every_way() {
+    let outcomes = Explorer::new(2).run(|world| {
+        let x = world.alloc::<u64>(5)?;
+        if world.my_pe() == Pe(0) {
+            world.put(&x, &[1; 5], Pe(1))?;
+        }
+        Ok(x.to_vec()?)
+    });
+    assert_eq!(outcomes.unwrap().iter().len(), 32);
+}
+
+#[test]
+fn an_exploration_that_stops_at_its_limit_fails() {
+    let failure = Explorer::new(2).max_runs(2).run(|world| message(world, true)).unwrap_err();
+    assert_eq!(failure.kind(), FailureKind::TooLarge);
+}
+
+#[test]
+fn a_closure_that_differs_from_run_to_run_is_refused() {
+    let calls = Cell::new(0);
+    let failure = Explorer::new(2).run(|world| {
+        let is_first_run = calls.replace(calls.get() + 1) < 2;
+        if is_first_run { message(world, true) } else { Ok(()) }
+    });
+    assert_eq!(failure.unwrap_err().kind(), FailureKind::Refused);
+}
+
+#[test]
+fn a_call_from_another_thread_names_the_backend_to_use() {
+    let failure = Explorer::new(2).run(|world| {
+        Ok(std::thread::scope(|scope| scope.spawn(|| world.quiet()).join().unwrap())?)
+    });
+    assert!(failure.unwrap_err().to_string().contains("ROCSHMEM_BACKEND=sim"));
+}

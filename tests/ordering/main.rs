@@ -1,0 +1,13 @@
+//! What every backend owes in delivery and order, and the simulator that is exactly that weak.
+
+mod backends;
+
+mod collectives;
+mod conformance;
+#[cfg(feature = "sim")]
+mod explorer;
+mod litmus;
+mod random_programs;
+mod script;
+#[cfg(feature = "sim")]
+mod simulated_jobs;
