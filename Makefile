@@ -5,7 +5,7 @@ CARGO ?= cargo
 export PATH := $(CURDIR)/build/tools/bin:$(PATH)
 
 .NOTPARALLEL:
-.PHONY: test test-long tools lint test-rust
+.PHONY: test test-long tools lint test-rust bitcode
 
 test: tools lint test-rust
 
@@ -22,3 +22,21 @@ lint:
 
 test-rust:
 	$(CARGO) test --locked --workspace
+
+# The kernels' calls as LLVM bitcode with C names, for compilers such as Triton.
+CLANG ?= $(firstword $(shell which clang-19) clang)
+GPUS ?= gfx90a gfx942 sm_90
+BITCODE_DIR ?= build/bitcode
+BITCODE = $(CLANG) -std=c++17 -O2 -Wall -Wextra -Werror -Iinclude --cuda-device-only -nogpuinc \
+	-nogpulib -fgpu-rdc -emit-llvm -c -o $@
+BITCODE_INPUTS = crates/capi/bitcode.cpp $(shell find include -type f)
+
+bitcode: $(GPUS:%=$(BITCODE_DIR)/liboxshmem_%.bc)
+
+$(BITCODE_DIR)/liboxshmem_gfx%.bc: $(BITCODE_INPUTS)
+	mkdir -p $(@D)
+	$(BITCODE) -x hip --offload-arch=gfx$* $<
+
+$(BITCODE_DIR)/liboxshmem_sm_%.bc: $(BITCODE_INPUTS)
+	mkdir -p $(@D)
+	$(BITCODE) -x cuda --offload-arch=sm_$* --cuda-feature=+ptx80 -Wno-unknown-cuda-version $<

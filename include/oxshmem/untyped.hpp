@@ -12,11 +12,13 @@
 #include <oxshmem/unit.hpp>
 #endif
 
-// With C names, thousands of typed functions are emitted, and they share one copy of each call.
-#if defined(OXSHMEM_C_NAMES)
-#define OXSHMEM_UNTYPED __device__ inline __attribute__((noinline))
-#else
+// A unit that emits hundreds of typed functions compiles far sooner if they share these.
+#if !defined(OXSHMEM_KERNEL_SIDE) || !(defined(OXSHMEM_C_NAMES) || defined(OXSHMEM_NO_INLINE))
 #define OXSHMEM_UNTYPED OXSHMEM_ANYWHERE
+#elif defined(OXSHMEM_HOST_SIDE)
+#define OXSHMEM_UNTYPED __host__ __device__ inline __attribute__((noinline))
+#else
+#define OXSHMEM_UNTYPED __device__ inline __attribute__((noinline))
 #endif
 
 #define OXSHMEM_FORWARD(NAME, ...) \

@@ -14,7 +14,7 @@ struct Lanes {
 OXSHMEM_DEVICE unsigned wave_width() {
 #if defined(OXSHMEM_CUDA)
   return 32;
-#elif defined(OXSHMEM_HIP)
+#elif defined(OXSHMEM_HIP_BARE)
   return __builtin_amdgcn_wavefrontsize();
 #else
   return unsigned(warpSize);

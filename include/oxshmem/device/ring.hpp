@@ -184,23 +184,24 @@ struct Transfer {
   }
 };
 
+template <class Unit>
+OXSHMEM_DEVICE void copy_units(char* dest, const char* source, unsigned bytes) {
+  OXSHMEM_UNROLL(1)
+  for (unsigned at = 0; at < bytes; at += sizeof(Unit)) {
+    shim::write(reinterpret_cast<Unit*>(dest + at), shim::read(reinterpret_cast<const Unit*>(source + at)));
+  }
+}
+
 // A copy of at most a parcel, which unlike `copy` needs few registers.
 OXSHMEM_DEVICE void copy_parcel(char* dest, const char* source, unsigned bytes) {
   const unsigned all = unsigned(uintptr_t(dest) | uintptr_t(source)) | bytes;
-  const auto in_units_of = [=](auto unit) {
-    using Unit = decltype(unit);
-    OXSHMEM_UNROLL(1)
-    for (unsigned at = 0; at < bytes; at += sizeof(Unit)) {
-      shim::write(reinterpret_cast<Unit*>(dest + at), shim::read(reinterpret_cast<const Unit*>(source + at)));
-    }
-  };
   shim::compiler_barrier();
   if (all % sizeof(Vector) == 0) {
-    in_units_of(Vector());
+    copy_units<Vector>(dest, source, bytes);
   } else if (all % 4 == 0) {
-    in_units_of(uint32_t());
+    copy_units<uint32_t>(dest, source, bytes);
   } else {
-    in_units_of(uint8_t());
+    copy_units<uint8_t>(dest, source, bytes);
   }
   shim::compiler_barrier();
 }

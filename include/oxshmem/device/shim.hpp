@@ -134,8 +134,24 @@ OXSHMEM_DEVICE void relax() {}
 static_assert(int(Order::Acquire) == __ATOMIC_ACQUIRE && int(Order::Release) == __ATOMIC_RELEASE &&
               int(Order::SeqCst) == __ATOMIC_SEQ_CST && int(Order::Relaxed) == __ATOMIC_RELAXED);
 
+// On these GPUs a release starts a write-back of the L2 cache, and must await it. LLVM drops that
+// wait where it sees no access of this wave's in flight, though other waves' stores may be cached.
+#if defined(__gfx90a__) || defined(__gfx940__) || defined(__gfx941__) || defined(__gfx942__) || \
+    defined(__gfx950__)
+#define OXSHMEM_AWAITS_WRITE_BACK
+#endif
+
 template <Order order>
 OXSHMEM_DEVICE void fence() {
+#if defined(OXSHMEM_AWAITS_WRITE_BACK)
+  if constexpr (order == Order::Release || order == Order::SeqCst) {
+    __atomic_thread_fence(__ATOMIC_RELEASE);
+    asm volatile("s_waitcnt vmcnt(0)" ::: "memory");
+    if constexpr (order == Order::Release) return;
+    // A sequentially consistent fence is these two halves and nothing more.
+    return __atomic_thread_fence(__ATOMIC_ACQUIRE);
+  }
+#endif
   __atomic_thread_fence(int(order));
 }
 
@@ -151,6 +167,12 @@ OXSHMEM_DEVICE uint64_t load(const void* at, size_t width) {
 
 template <Order order>
 OXSHMEM_DEVICE void store(void* at, size_t width, uint64_t value) {
+#if defined(OXSHMEM_AWAITS_WRITE_BACK)
+  if constexpr (order == Order::Release) {
+    fence<order>();
+    return store<Order::Relaxed>(at, width, value);
+  }
+#endif
   switch (width) {
     case 1: return __atomic_store_n(static_cast<uint8_t*>(at), uint8_t(value), int(order));
     case 2: return __atomic_store_n(static_cast<uint16_t*>(at), uint16_t(value), int(order));

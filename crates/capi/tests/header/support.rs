@@ -58,7 +58,56 @@ pub fn link(command: &mut Command, name: &str) -> PathBuf {
     output
 }
 
-/// Runs a job on the CPU device, and gives its status and all that it printed.
+/// The CUDA toolkit that `scripts/install-test-tools` installs.
+pub fn cuda(path: &str) -> PathBuf {
+    let pythons = fs::read_dir(root().join("build/tools/lib")).into_iter().flatten().flatten();
+    let mut toolkits = pythons.map(|python| python.path().join("site-packages/nvidia/cu13"));
+    let toolkit = toolkits.find(|toolkit| toolkit.is_dir());
+    toolkit.expect("CUDA's compilers are missing: run scripts/install-test-tools").join(path)
+}
+
+/// nvcc, for a whole program.
+pub fn nvcc() -> Command {
+    let mut nvcc = compiler(cuda("bin/nvcc"));
+    nvcc.args(["-x", "cu", "-std=c++17", "-arch=sm_90", "-Werror=all-warnings"]);
+    nvcc.arg("-Xcompiler=-Wall,-Wextra,-Werror").arg("-L").arg(cuda("lib"));
+    nvcc
+}
+
+/// hipcc, for a whole program.
+pub fn hipcc() -> Command {
+    let mut hipcc = compiler("hipcc");
+    hipcc.env("HIP_PLATFORM", "amd").args(STRICT).arg("--offload-arch=gfx90a");
+    hipcc.arg("-Wno-unused-command-line-argument");
+    hipcc
+}
+
+/// Compiles a module's source for `gpu` as the library would at run time, and gives the assembly.
+/// A warning is an error. For sm_90 that is PTX, and the machine code is left in `cubin`.
+pub fn assembly(gpu: &str, source: &Path, options: &[&str], cubin: &Path) -> String {
+    static NVRTC: LazyLock<PathBuf> = LazyLock::new(|| {
+        let mut build = compiler("c++");
+        build.args(STRICT).arg(program("nvrtc.cpp")).arg("-isystem").arg(cuda("include"));
+        // An RPATH, unlike a RUNPATH, also finds the library that NVRTC loads.
+        let path = format!("-Wl,--disable-new-dtags,-rpath={}", cuda("lib").display());
+        link(build.arg(cuda("lib/libnvrtc.so.13")).arg(path), "nvrtc")
+    });
+    let mut compile;
+    if gpu == "sm_90" {
+        compile = Command::new(&*NVRTC);
+        compile.args([source, cubin]).args(["-std=c++17", "-arch=sm_90"]);
+        let folders = [root().join("include"), cuda("include"), source.with_file_name("")];
+        compile.args(folders.map(|folder| format!("-I{}", folder.display())));
+    } else {
+        compile = compiler("clang-19");
+        compile.args(STRICT).args(["-x", "hip", "--cuda-device-only", "-nogpulib"]);
+        compile.arg(format!("--offload-arch={gpu}")).args(["-O2", "-S", "-o-"]).arg(source);
+        compile.args(["-include", "oxshmem/kernel_language.hpp"]);
+    }
+    succeed(compile.arg("-DOXSHMEM_RUNTIME_COMPILE").args(options))
+}
+
+/// Runs a job, and gives its status and all that it printed.
 pub fn job(n_pes: usize, path: &Path, args: &[&str], env: &[(&str, &str)]) -> (i32, String) {
     let log = tempfile::NamedTempFile::new().unwrap();
     let launcher = Launcher::new(n_pes, path).args(args).output(log.reopen().unwrap());

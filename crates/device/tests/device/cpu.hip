@@ -1,4 +1,4 @@
-// Kernels for what only the CPU device does.
+// Not for GPUs: kernels for what only the CPU device does.
 __global__ void give_up(uint64_t* out, uint64_t) {
   if (blockIdx.x == 5 && threadIdx.x == 3) oxshmem::cpu::fail("the reason");
   while (*out == 0) oxshmem::cpu::relax();

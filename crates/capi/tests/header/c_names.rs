@@ -1,0 +1,37 @@
+//! The kernels' calls as bitcode with C names.
+
+use std::collections::BTreeSet;
+use std::process::Command;
+
+use rstest::rstest;
+
+use crate::names::functions;
+use crate::support::{root, scratch, succeed};
+
+/// Tiles are templates, which C cannot name.
+#[rstest]
+fn the_bitcode_defines_each_kernel_call_and_no_other_name(#[values("gfx942", "sm_90")] gpu: &str) {
+    let folder = format!("BITCODE_DIR={}", scratch("").display());
+    succeed(Command::new("make").current_dir(root()).args([
+        "bitcode",
+        &folder,
+        &format!("GPUS={gpu}"),
+    ]));
+    let bitcode = scratch(&format!("liboxshmem_{gpu}.bc"));
+    let symbols = |which| succeed(Command::new("llvm-nm-19").args(["-j", which]).arg(&bitcode));
+
+    let defined = symbols("--defined-only");
+    let found: BTreeSet<_> = defined.lines().filter(|name| name.starts_with("rocshmem_")).collect();
+    let functions = functions("");
+    let wanted = functions.iter().filter(|function| function.in_kernel).map(|it| &*it.name);
+    let wanted = wanted.filter(|name| !name.contains("tile_") || name.ends_with("_wait")).collect();
+    assert_eq!(found.symmetric_difference(&wanted).collect::<Vec<_>>(), [] as [&&str; 0]);
+    assert!(defined.lines().any(|name| name == "oxshmem_state"));
+
+    // The driver supplies these two.
+    let undefined = symbols("--undefined-only");
+    assert!(
+        undefined.lines().all(|name| ["vprintf", "__assertfail"].contains(&name)),
+        "{undefined}"
+    );
+}
