@@ -1,4 +1,4 @@
-//! What PEs tell each other before they allocate: settings that must be equal, and their cores.
+//! What PEs tell each other before they allocate: settings that must be equal, cores and cards.
 
 use std::collections::BTreeSet;
 
@@ -37,4 +37,12 @@ pub fn compare(
     let cores: BTreeSet<_> = near.flat_map(|(_, cores)| cores.chunks(2)).collect();
     Backoff::set_crowded(job.local_size() > cores.len());
     Ok(())
+}
+
+/// Whether the kernels of all PEs on this machine run at once, so that one may spin on another.
+pub fn kernels_overlap(job: &Job, device: &Device) -> Result<bool> {
+    let card = device.card_id();
+    let cards = job.all_gather(if device.shares_at_once() { &[] } else { &card })?;
+    let exclusive: Vec<_> = cards.iter().filter(|id| !id.is_empty()).collect();
+    Ok(exclusive.iter().collect::<BTreeSet<_>>().len() == exclusive.len())
 }

@@ -50,9 +50,10 @@ impl Engine {
             let device = Device::open(&settings, job.local_rank())?;
             let kind = Backend::choose(&job, &settings)?;
             agreement::compare(&job, kind, &device, &settings)?;
+            let overlap = agreement::kernels_overlap(&job, &device)?;
             let backend = Backend::connect(kind, &job, &device, &settings)?;
             // SAFETY: the backend has just made the job's segments from these settings.
-            unsafe { Parts::new(backend, me, job.n_pes(), device, &settings) }
+            unsafe { Parts::new(backend, me, job.n_pes(), device, overlap, &settings) }
         };
         let parts = match connect() {
             Ok(parts) => parts,
@@ -77,7 +78,8 @@ impl Engine {
         settings: Settings,
     ) -> Result<Arc<Self>> {
         // SAFETY: the caller's promise.
-        let parts = unsafe { Parts::new(backend, me, n_pes, Device::cpu(&settings), &settings)? };
+        let parts =
+            unsafe { Parts::new(backend, me, n_pes, Device::cpu(&settings), false, &settings)? };
         Ok(Self::assemble(Job::solo(&settings), parts, settings))
     }
 
@@ -165,13 +167,14 @@ impl Parts {
         me: Pe,
         n_pes: usize,
         device: Device,
+        kernels_overlap: bool,
         settings: &Settings,
     ) -> Result<Self> {
         let shared = shared_team(&backend, me, n_pes);
         // SAFETY: the caller's promise.
         let runtime = unsafe { Runtime::new(backend, me, n_pes, shared, settings)? };
         let kernels = KernelSide::new(&runtime, &device, settings)?;
-        let streams = StreamSide::new(&runtime, &device, &kernels);
+        let streams = StreamSide::new(&runtime, &device, &kernels, kernels_overlap);
         Ok(Self { streams, kernels, runtime, device })
     }
 }

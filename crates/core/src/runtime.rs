@@ -147,13 +147,20 @@ impl<T: Transport> Runtime<T> {
     #[inline]
     pub fn offset(&self, address: *const u8, bytes: usize) -> Result<Offset> {
         let offset = address.addr().wrapping_sub(self.bases[Segment::HEAP.index()].addr());
-        if self.sizes.heap_bytes.checked_sub(offset).is_some_and(|room| bytes <= room) {
+        if self.is_symmetric(address, bytes) {
             Ok(Offset::new(Segment::HEAP, offset))
         } else if bytes == 0 {
             Ok(Offset::new(Segment::HEAP, 0))
         } else {
             Err(self.not_symmetric(address, offset, bytes))
         }
+    }
+
+    /// Whether `bytes` bytes at `address` are symmetric.
+    #[inline]
+    pub fn is_symmetric(&self, address: *const u8, bytes: usize) -> bool {
+        let offset = address.addr().wrapping_sub(self.bases[Segment::HEAP.index()].addr());
+        self.sizes.heap_bytes.checked_sub(offset).is_some_and(|room| bytes <= room)
     }
 
     /// The place of `count` words at `address`, which must be symmetric and aligned.

@@ -81,6 +81,12 @@ impl Device {
         self.driver.card().id
     }
 
+    /// Whether the kernels of processes that share the card are known to run at once, as under
+    /// NVIDIA's MPS, and not by turns.
+    pub fn shares_at_once(&self) -> bool {
+        self.driver.card().shares_at_once
+    }
+
     /// Waits for the work of all streams, and reports a failure of any.
     pub fn synchronize(&self) -> Result<()> {
         self.driver.synchronize()

@@ -32,6 +32,8 @@ pub(crate) struct Card {
     pub wave_width: u32,
     pub compute_units: u32,
     pub max_shared_bytes: u32,
+    pub shares_at_once: bool,
+    pub starts_early: bool,
 }
 
 /// Where an allocation lives.

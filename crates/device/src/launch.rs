@@ -58,12 +58,18 @@ pub struct Grid {
     pub(crate) workgroups: Dim3,
     pub(crate) threads: Dim3,
     pub(crate) shared_bytes: usize,
+    pub(crate) early: bool,
 }
 
 impl Grid {
     /// A grid with no dynamic shared memory.
     pub fn new(workgroups: impl Into<Dim3>, threads: impl Into<Dim3>) -> Self {
-        Self { workgroups: workgroups.into(), threads: threads.into(), shared_bytes: 0 }
+        Self {
+            workgroups: workgroups.into(),
+            threads: threads.into(),
+            shared_bytes: 0,
+            early: false,
+        }
     }
 
     /// Gives each workgroup this much dynamic shared memory.
@@ -72,8 +78,16 @@ impl Grid {
         Self { shared_bytes, ..self }
     }
 
+    /// Lets the kernel start before the stream's last one has ended, if `device` can do that. The
+    /// kernel must begin with PTX's `griddepcontrol.wait` wherever that exists.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn early(self, device: &crate::Device) -> Self {
+        Self { early: device.driver.card().starts_early, ..self }
+    }
+
     pub(crate) fn check(&self, kernel: &str, max_threads: u32, max_shared: u32) -> Result<()> {
-        let Self { workgroups, threads, shared_bytes } = *self;
+        let Self { workgroups, threads, shared_bytes, .. } = *self;
         let most = MAX_WORKGROUPS;
         let too_many = workgroups.x > most.x || workgroups.y > most.y || workgroups.z > most.z;
         if workgroups.count() == 0 || too_many {

@@ -53,7 +53,7 @@ impl StreamCalls<'_> {
         let (to, from) = (runtime.offset(dest, bytes)?, runtime.offset(source, bytes)?);
         team.members().pe(root)?;
         let handle = self.enlist(team);
-        if !self.side().all_mapped {
+        if self.is_one_kernel(bytes) {
             // SAFETY: both ranges are checked.
             return unsafe {
                 self.launch(Builtin::Broadcast, 1, bytes, (handle, dest, source, bytes, root))
@@ -95,7 +95,7 @@ impl StreamCalls<'_> {
         let runtime = self.engine.runtime();
         let (own_block, from) = runtime.distribution_places(team, dest, source, bytes, each)?;
         let handle = self.enlist(team);
-        if !self.side().all_mapped {
+        if self.is_one_kernel(bytes * team.members().size()) {
             // SAFETY: both ranges are checked.
             return unsafe {
                 self.launch(Builtin::Distribute, 1, bytes, (handle, dest, source, bytes, each))
@@ -126,7 +126,7 @@ impl StreamCalls<'_> {
         runtime.word_offset(source, kind.width(), count)?;
         runtime.reduction_places(dest, bytes, source, bytes)?;
         let args = (self.enlist(team), dest, source, count, kind, op);
-        if !self.side().all_mapped {
+        if self.is_one_kernel(bytes) {
             // SAFETY: both ranges are checked.
             return unsafe { self.launch(Builtin::Reduce, 1, bytes, args) };
         }

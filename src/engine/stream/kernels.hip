@@ -9,17 +9,26 @@ using namespace oxshmem::device;
 #define CALL "a call on a stream"
 #define KERNEL __global__ __launch_bounds__(1024) void
 
+// A kernel may start while its stream's last one is running, which hides most of its launch.
+__device__ inline void take_turn() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
 #if !REDUCTIONS
 
 // The library's own context, so that a stream call completes nothing of the program's by accident.
 __device__ inline ContextHandle own_context() { return {COLLECTIVE_CONTEXT, 0, 1, ~0u}; }
 
+// Stores to mapped memory are complete when the kernel ends.
 __device__ inline void complete(int pe) {
-  if (leads(Scope::Workgroup)) quiet(CALL, own_context(), &pe);
+  if (ring::exists() && leads(Scope::Workgroup)) quiet(CALL, own_context(), &pe);
 }
 
 KERNEL stream_put(void* dest, const void* source, size_t bytes, int pe, uint64_t* signal,
                   uint64_t value, int op) {
+  take_turn();
   if (signal) {
     put_signal(CALL, Scope::Workgroup, own_context(), dest, source, bytes, signal, value, op, pe,
                Completion::NonBlocking);
@@ -30,15 +39,18 @@ KERNEL stream_put(void* dest, const void* source, size_t bytes, int pe, uint64_t
 }
 
 KERNEL stream_get(void* dest, const void* source, size_t bytes, int pe) {
+  take_turn();
   get(CALL, Scope::Workgroup, own_context(), dest, source, bytes, pe, Completion::Blocking);
 }
 
 KERNEL stream_wait(const uint64_t* signal, int compare, uint64_t value) {
+  take_turn();
   wait_until(CALL, signal, NumberKind::U64, compare, value);
 }
 
 // With no team, it only completes the context.
 KERNEL stream_sync(const void* team, uint32_t context) {
+  take_turn();
   if (team) {
     sync(CALL, Scope::Thread, team, context);
   } else {
@@ -47,10 +59,12 @@ KERNEL stream_sync(const void* team, uint32_t context) {
 }
 
 KERNEL stream_broadcast(const void* team, void* dest, const void* source, size_t bytes, int root) {
+  take_turn();
   broadcast(CALL, Scope::Workgroup, team, dest, source, bytes, root);
 }
 
 KERNEL stream_distribute(const void* team, void* dest, const void* source, size_t bytes, bool each) {
+  take_turn();
   distribute(CALL, Scope::Workgroup, team, dest, source, bytes, each);
 }
 
@@ -58,6 +72,7 @@ KERNEL stream_distribute(const void* team, void* dest, const void* source, size_
 
 KERNEL stream_reduce(const void* team, void* dest, const void* source, size_t count, NumberKind kind,
                      ReduceOp op) {
+  take_turn();
   switch (kind) {
 #define CASE(KIND, T)    \
   case NumberKind::KIND: \
@@ -70,6 +85,7 @@ KERNEL stream_reduce(const void* team, void* dest, const void* source, size_t co
 // This PE's share of an all-reduce, by a whole grid, between two gates.
 KERNEL stream_reduce_share(const void* handle, void* dest, const void* source, size_t count,
                            NumberKind kind, ReduceOp op) {
+  take_turn();
   const Team team = team_of(CALL, handle);
   const Share share = own_share(team, dest, source, count * width_of(kind));
   const Lanes grid{blockIdx.x * blockDim.x + threadIdx.x, gridDim.x * blockDim.x};

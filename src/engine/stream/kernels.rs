@@ -82,7 +82,8 @@ impl StreamCalls<'_> {
         };
         let threads = wanted.next_power_of_two().min(MAX_THREADS);
         let workgroups = wanted.div_ceil(threads).min(workgroups as usize);
-        // SAFETY: the caller's promise.
-        unsafe { self.stream.launch(kernel, Grid::new(workgroups as u32, threads as u32), args) }
+        let grid = Grid::new(workgroups as u32, threads as u32).early(device);
+        // SAFETY: the caller's promise, and each kernel begins with `take_turn`.
+        unsafe { self.stream.launch(kernel, grid, args) }
     }
 }

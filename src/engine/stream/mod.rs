@@ -2,7 +2,8 @@
 //!
 //! Where every heap is mapped they are the stream's own copies and word operations, so no kernel
 //! spins on a card that PEs may be sharing by turns. In any other job each is a small kernel that
-//! calls the device header. Nothing here counts on the host, so all of it can be replayed in a graph.
+//! calls the device header; so are small ones on a GPU, where one launch is the cheapest thing a
+//! stream can do. Nothing here counts on the host, so all of it can be replayed in a graph.
 
 mod collective;
 mod kernels;
@@ -10,6 +11,7 @@ mod rma;
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
+use oxshmem_core::settings::DeviceKind;
 use oxshmem_core::{Runtime, Team};
 use oxshmem_device::{Device, Stream};
 
@@ -17,16 +19,26 @@ use self::kernels::Builtins;
 use super::{Engine, KernelSide};
 use crate::backend::Backend;
 
+/// What one workgroup moves in less time than a stream takes to start a copy of its own.
+const SMALL_BYTES: usize = 32 << 10;
+
 pub struct StreamSide {
     all_mapped: bool,
+    kernels_overlap: bool,
     builtins: Builtins,
     /// For each team slot, whether a stream has been given work on its team.
     teams_in_use: Box<[AtomicBool]>,
 }
 
 impl StreamSide {
-    pub(super) fn new(runtime: &Runtime<Backend>, device: &Device, kernels: &KernelSide) -> Self {
+    pub(super) fn new(
+        runtime: &Runtime<Backend>,
+        device: &Device,
+        kernels: &KernelSide,
+        kernels_overlap: bool,
+    ) -> Self {
         Self {
+            kernels_overlap,
             all_mapped: runtime.shared().members().size() == runtime.n_pes(),
             builtins: Builtins::new(device, kernels),
             teams_in_use: (0..runtime.sizes().team_slots).map(|_| false.into()).collect(),
@@ -58,5 +70,16 @@ impl Engine {
 impl StreamCalls<'_> {
     fn side(&self) -> &StreamSide {
         &self.engine.parts.streams
+    }
+
+    /// Whether moving `bytes` is best left to a kernel, though every heap may be mapped. All PEs of
+    /// a job give the same answer.
+    fn is_small(&self, bytes: usize) -> bool {
+        bytes <= SMALL_BYTES && self.engine.device().kind() != DeviceKind::Cpu
+    }
+
+    /// Whether a collective that moves `bytes` is one kernel, which waits for its peers' by itself.
+    fn is_one_kernel(&self, bytes: usize) -> bool {
+        !self.side().all_mapped || self.side().kernels_overlap && self.is_small(bytes)
     }
 }

@@ -18,6 +18,19 @@ impl StreamCalls<'_> {
         Ok(runtime.peer_address(offset, pe).filter(|_| self.side().all_mapped))
     }
 
+    /// As [`reach`](Self::reach), but `None` too where a kernel is quicker. Only the stream's own
+    /// copy can take a `local` buffer that kernels cannot address, such as pageable host memory.
+    fn reach_by_copy(
+        &self,
+        own: *const u8,
+        local: *const u8,
+        bytes: usize,
+        pe: Pe,
+    ) -> Result<Option<*mut u8>> {
+        let suits_kernel = self.is_small(bytes) && self.engine.runtime().is_symmetric(local, bytes);
+        Ok(self.reach(own, bytes, pe)?.filter(|_| !suits_kernel))
+    }
+
     /// Writes `bytes` from local `source` to `pe`'s copy of `dest`.
     ///
     /// # Safety
@@ -25,7 +38,7 @@ impl StreamCalls<'_> {
     pub unsafe fn put(&self, dest: *mut u8, source: *const u8, bytes: usize, pe: Pe) -> Result<()> {
         // SAFETY: the target is checked, and the caller vouches for the source.
         unsafe {
-            match self.reach(dest, bytes, pe)? {
+            match self.reach_by_copy(dest, source, bytes, pe)? {
                 Some(there) => self.stream.copy(there, source, bytes),
                 None => {
                     let no_signal = ptr::null_mut::<u64>();
@@ -50,7 +63,8 @@ impl StreamCalls<'_> {
     ) -> Result<()> {
         let Signal { at, op, value } = signal;
         self.engine.runtime().word_offset(at.cast(), Width::Eight, 1)?;
-        let (payload, word) = (self.reach(dest, bytes, pe)?, self.reach(at.cast(), 8, pe)?);
+        let (payload, word) =
+            (self.reach_by_copy(dest, source, bytes, pe)?, self.reach(at.cast(), 8, pe)?);
         // SAFETY: the target and the word are checked, and the caller vouches for the source.
         unsafe {
             let left = match payload.zip(word) {
@@ -75,7 +89,7 @@ impl StreamCalls<'_> {
     pub unsafe fn get(&self, dest: *mut u8, source: *const u8, bytes: usize, pe: Pe) -> Result<()> {
         // SAFETY: the target is checked, and the caller vouches for the destination.
         unsafe {
-            match self.reach(source, bytes, pe)? {
+            match self.reach_by_copy(source, dest, bytes, pe)? {
                 Some(there) => self.stream.copy(dest, there, bytes),
                 None => self.launch(Builtin::Get, 1, bytes, (dest, source, bytes, pe)),
             }

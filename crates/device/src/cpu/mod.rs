@@ -80,6 +80,8 @@ impl Cpu {
             wave_width,
             compute_units: pool.cores as u32,
             max_shared_bytes: MAX_SHARED_BYTES,
+            shares_at_once: false,
+            starts_early: false,
         };
         let mut command = settings.cxx.clone().unwrap_or_else(|| "c++".into());
         if command.components().count() > 1 {

@@ -76,10 +76,7 @@ pub static API: Api = unsafe {
         destroy_stream: |stream| cuStreamDestroy_v2(stream.cast()) as _,
         query_stream: |stream| cuStreamQuery(stream.cast()) as _,
         await_stream: |stream| cuStreamSynchronize(stream.cast()) as _,
-        launch: |stream, function, Grid { workgroups: g, threads: t, shared_bytes }, args| {
-            let (f, stream, shared) = (function.cast(), stream.cast(), shared_bytes as u32);
-            cuLaunchKernel(f, g.x, g.y, g.z, t.x, t.y, t.z, shared, stream, args, null_mut()) as _
-        },
+        launch,
         copy: |stream, dst, src, len| cuMemcpyAsync(dst as _, src as _, len, stream.cast()) as _,
         fill: |stream, dst, byte, len| cuMemsetD8Async(dst as _, byte, len, stream.cast()) as _,
         words,
@@ -192,6 +189,8 @@ fn card(ordinal: i32) -> Result<Card> {
         id: API
             .get(what, |out: *mut [u8; 16]| unsafe { cuDeviceGetUuid_v2(out.cast(), ordinal) }
                 as _)?,
+        shares_at_once: attribute(ordinal, CU_DEVICE_ATTRIBUTE_MPS_ENABLED)? != 0,
+        starts_early: attribute(ordinal, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)? >= 9,
         wave_width: attribute(ordinal, CU_DEVICE_ATTRIBUTE_WARP_SIZE)?,
         compute_units: attribute(ordinal, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
         max_shared_bytes: attribute(
@@ -199,6 +198,29 @@ fn card(ordinal: i32) -> Result<Card> {
             CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
         )?,
     })
+}
+
+unsafe fn launch(stream: Raw, function: Raw, grid: Grid, args: *mut Raw) -> Status {
+    let Grid { workgroups, threads, shared_bytes, early } = grid;
+    let mut overlap = CUlaunchAttribute {
+        id: CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+        pad: [0; _],
+        value: CUlaunchAttributeValue { programmaticStreamSerializationAllowed: 1 },
+    };
+    let config = CUlaunchConfig {
+        gridDimX: workgroups.x,
+        gridDimY: workgroups.y,
+        gridDimZ: workgroups.z,
+        blockDimX: threads.x,
+        blockDimY: threads.y,
+        blockDimZ: threads.z,
+        sharedMemBytes: shared_bytes as u32,
+        hStream: stream.cast(),
+        attrs: &mut overlap,
+        numAttrs: early.into(),
+    };
+    // SAFETY: the table's contract.
+    unsafe { cuLaunchKernelEx(&config, function.cast(), args, null_mut()) as _ }
 }
 
 /// A write with no flags has a fence of system scope before it.
@@ -283,7 +305,9 @@ fn nvrtc(target: String, driver_major: i32) -> Result<Toolchain> {
         (OLDEST_DRIVER / 1000..=driver_major).rev().map(|major| format!("libnvrtc.so.{major}"));
     let libraries: Vec<_> =
         names.flat_map(|name| folders.each_ref().map(|folder| folder.join(&name))).collect();
-    let options = vec![format!("--gpu-architecture={target}"), "-default-device".into()];
+    // As under HIP, a kernel with no launch bounds keeps to the registers that 1024 threads allow.
+    let fixed = ["-default-device", "--ptxas-options=--maxntid=1024,1,1"].map(String::from);
+    let options = [format!("--gpu-architecture={target}")].into_iter().chain(fixed).collect();
     let nvrtc = Toolchain::new(&NVRTC, &libraries, target, options)?;
     // NVRTC asks the loader for its other half by name, which finds a library that is loaded.
     let builtins = format!("libnvrtc-builtins.so.{}", nvrtc.version()?);

@@ -98,7 +98,7 @@ pub static API: Api = unsafe {
         destroy_stream: |stream| hipStreamDestroy(stream.cast()) as _,
         query_stream: |stream| hipStreamQuery(stream.cast()) as _,
         await_stream: |stream| hipStreamSynchronize(stream.cast()) as _,
-        launch: |stream, function, Grid { workgroups: g, threads: t, shared_bytes }, args| {
+        launch: |stream, function, Grid { workgroups: g, threads: t, shared_bytes, .. }, args| {
             let (f, stream, shared) = (function.cast(), stream.cast(), shared_bytes as u32);
             hipModuleLaunchKernel(f, g.x, g.y, g.z, t.x, t.y, t.z, shared, stream, args, null_mut())
                 as _
@@ -191,6 +191,8 @@ fn card(ordinal: i32) -> Result<Card> {
         id: API.get(what, |out: *mut [u8; 16]| unsafe {
             hipDeviceGetPCIBusId(out.cast(), 16, ordinal)
         } as _)?,
+        shares_at_once: false,
+        starts_early: false,
         wave_width: attribute(hipDeviceAttributeWarpSize)?,
         compute_units: attribute(hipDeviceAttributeMultiprocessorCount)?,
         max_shared_bytes: attribute(hipDeviceAttributeMaxSharedMemoryPerBlock)?,
