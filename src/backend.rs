@@ -137,6 +137,11 @@ impl Backend {
         }
     }
 
+    /// What stands in for a network, if something does.
+    pub fn imitation(&self) -> Option<&'static str> {
+        (self.kind() == BackendKind::Sim).then_some("the simulator")
+    }
+
     /// Which backend this is.
     pub fn kind(&self) -> BackendKind {
         match self {

@@ -1,5 +1,6 @@
 //! The `oxshmem` command.
 
+mod bench;
 mod choice;
 mod info;
 mod run;
@@ -27,12 +28,14 @@ enum Command {
     /// Shows the backends, devices and settings, and why each missing one is missing.
     Info,
     Run(run::Run),
+    Bench(bench::Bench),
 }
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Info => info::show(),
         Command::Run(command) => command.run(),
+        Command::Bench(command) => command.run(),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("oxshmem: {error}");
