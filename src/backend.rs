@@ -11,17 +11,23 @@ use oxshmem_core::{
 use oxshmem_device::Device;
 use oxshmem_ipc::Ipc;
 #[cfg(feature = "sim")]
+use oxshmem_sim::Sim;
+#[cfg(any(feature = "ro", feature = "sim"))]
 use {
     crate::proxied::with_ring,
     oxshmem_core::proxy::{Manner, Proxied},
-    oxshmem_sim::Sim,
 };
+#[cfg(feature = "ro")]
+use {oxshmem_core::Mixed, oxshmem_ro::Ro};
 
 /// The job's transport. A call costs one compare, and the mapped path inlines.
 pub enum Backend {
     /// Every PE's segments are mapped.
     #[cfg(feature = "ipc")]
     Ipc(Ipc),
+    /// Near peers are mapped, and far ones are reached through MPI.
+    #[cfg(feature = "ro")]
+    Ro(Proxied<Mixed<Ipc, Ro<Ipc>>>),
     /// No peer is mapped, and the network is as weak as the standard allows.
     #[cfg(feature = "sim")]
     Sim(Proxied<Sim>),
@@ -33,6 +39,8 @@ macro_rules! dispatch {
         match $backend {
             #[cfg(feature = "ipc")]
             Backend::Ipc($transport) => $body,
+            #[cfg(feature = "ro")]
+            Backend::Ro($transport) => $body,
             #[cfg(feature = "sim")]
             Backend::Sim($transport) => $body,
         }
@@ -47,6 +55,8 @@ pub fn probe(kind: BackendKind, _settings: &Settings) -> Result<()> {
     match kind {
         #[cfg(feature = "ipc")]
         BackendKind::Ipc => Ok(()),
+        #[cfg(feature = "ro")]
+        BackendKind::Ro => Ok(()),
         #[cfg(feature = "sim")]
         BackendKind::Sim => Ok(()),
         _ => bail!(Unavailable, "the {kind} backend is not built: turn on the feature `{kind}`"),
@@ -89,6 +99,16 @@ impl Backend {
             #[cfg(feature = "ipc")]
             BackendKind::Ipc => Ipc::connect(job, |_| true, device, sizes).map(Self::Ipc),
             // SAFETY: `Ipc` makes the segments that it is asked for.
+            #[cfg(feature = "ro")]
+            BackendKind::Ro => unsafe {
+                let is_near = |pe| !settings.disable_mixed_ipc && job.is_near(pe);
+                let near = Ipc::connect(job, is_near, device, sizes)?;
+                let far = Ro::connect(job, near.clone(), device, settings)?;
+                let place = (job.my_pe(), job.n_pes());
+                with_ring(Mixed { far, near }, Manner::Batched, place, device, settings)
+                    .map(Self::Ro)
+            },
+            // SAFETY: `Ipc` makes the segments that it is asked for.
             #[cfg(feature = "sim")]
             BackendKind::Sim => unsafe {
                 let sim = Sim::join(job, settings, |it| Ipc::connect(job, |_| true, device, it))?;
@@ -104,6 +124,8 @@ impl Backend {
         match self {
             #[cfg(feature = "ipc")]
             Self::Ipc(_) => None,
+            #[cfg(feature = "ro")]
+            Self::Ro(ro) => Some(ro.ring()),
             #[cfg(feature = "sim")]
             Self::Sim(sim) => Some(sim.ring()),
         }
@@ -129,9 +151,17 @@ impl Backend {
     /// Ends what ties this PE to others. All PEs call it, after their last operation is complete.
     /// This PE's own memory lasts until the value is dropped.
     pub(crate) fn disconnect(&self, job: &Job) -> Result<()> {
+        // Any backend's PEs may have met through MPI.
+        #[cfg(feature = "ro")]
+        oxshmem_ro::job_has_ended();
         match self {
             #[cfg(feature = "ipc")]
             Self::Ipc(ipc) => ipc.disconnect(job),
+            #[cfg(feature = "ro")]
+            Self::Ro(ro) => {
+                let Mixed { far, near } = ro.inner();
+                far.disconnect(job).and_then(|()| near.disconnect(job))
+            }
             #[cfg(feature = "sim")]
             Self::Sim(_) => Ok(()),
         }
@@ -147,6 +177,8 @@ impl Backend {
         match self {
             #[cfg(feature = "ipc")]
             Self::Ipc(_) => BackendKind::Ipc,
+            #[cfg(feature = "ro")]
+            Self::Ro(_) => BackendKind::Ro,
             #[cfg(feature = "sim")]
             Self::Sim(_) => BackendKind::Sim,
         }

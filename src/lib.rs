@@ -35,6 +35,7 @@ mod backend;
 mod buffer;
 mod context;
 mod engine;
+mod join;
 mod launch;
 mod nbi;
 mod on_stream;
@@ -59,6 +60,9 @@ pub use oxshmem_core::settings::{BackendKind, DeviceKind};
 pub use oxshmem_core::{
     Compare, Error, ErrorKind, Number, Pe, ReduceOp, Result, Settings, TeamRank,
 };
+/// The `mpi` crate, whose communicators [`World::init_on`] takes.
+#[cfg(feature = "ro")]
+pub use oxshmem_ro::mpi;
 pub use symmetric::{Slice, Symmetric};
 pub use team::Team;
 pub use word::Word;
@@ -78,5 +82,8 @@ pub mod front {
 
     pub use crate::backend::{Backend, probe};
     pub use crate::engine::{Engine, StreamCalls};
+    pub use crate::join::{join_launched, launcher};
     pub use crate::proxied::with_ring;
+    #[cfg(feature = "ro")]
+    pub use {crate::join::join_communicator, oxshmem_ro as ro};
 }

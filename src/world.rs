@@ -35,13 +35,29 @@ impl World {
 
     /// As [`init`](Self::init), with the given settings.
     pub fn init_with(settings: Settings) -> Result<Self> {
-        Engine::start(Job::from_env(&settings)?, settings).map(Self::from_engine)
+        Engine::start(crate::join::join_launched(&settings)?, settings).map(Self::from_engine)
     }
 
     /// Joins, as PE `pe`, the `n_pes` processes that have `id`. One of them, or their parent, makes
     /// the id and hands it to the rest by any means.
     pub fn join(id: &UniqueId, pe: Pe, n_pes: usize, settings: Settings) -> Result<Self> {
         Engine::start(Job::join(id, pe.index(), n_pes, &settings)?, settings).map(Self::from_engine)
+    }
+
+    /// Makes a job of the ranks of one of the program's MPI communicators, which all call. A PE's
+    /// number is its rank there.
+    ///
+    /// The program finalizes MPI itself, after the job. The `ro` backend needs it to have been
+    /// started with [`Threading::Multiple`](crate::mpi::Threading::Multiple).
+    #[cfg(feature = "ro")]
+    pub fn init_on(
+        ranks: &impl crate::mpi::traits::Communicator,
+        settings: Settings,
+    ) -> Result<Self> {
+        // SAFETY: the communicator is borrowed for as long as its handle is used.
+        let ranks = unsafe { oxshmem_ro::Communicator::from_raw(ranks.as_raw())? };
+        Engine::start(crate::join::join_communicator(ranks, &settings)?, settings)
+            .map(Self::from_engine)
     }
 
     #[doc(hidden)]

@@ -85,6 +85,10 @@ int32_t oxshmem_make_unique_id(const char *call, uint8_t *id);
 /// program asked for another way. It gives 0, or 1 on failure.
 int32_t oxshmem_init_by_unique_id(const char *call, const uint8_t *id, int32_t rank, int32_t n_pes);
 
+/// Starts this PE among the ranks of the `MPI_Comm` at `comm`, or of `MPI_COMM_WORLD` if that is
+/// null. It gives 0, or 1 on failure.
+int32_t oxshmem_init_by_mpi(const char *call, const void *comm);
+
 /// Matches an init. The last one waits for all PEs, and ends the job.
 void oxshmem_finalize(const char *call);
 

@@ -42,7 +42,11 @@ inline int rocshmem_set_attr_uniqueid_args(int rank, int nranks, rocshmem_unique
   return ROCSHMEM_SUCCESS;
 }
 
+// With ROCSHMEM_INIT_WITH_MPI_COMM, `mpi_comm` is the address of an MPI_Comm, whose ranks all call.
 inline int rocshmem_init_attr(unsigned int flags, rocshmem_init_attr_t* attr) {
+  if (flags == ROCSHMEM_INIT_WITH_MPI_COMM && attr) {
+    return oxshmem::oxshmem_init_by_mpi(__func__, attr->mpi_comm);
+  }
   if (flags != ROCSHMEM_INIT_WITH_UNIQUEID || !attr) {
     return oxshmem::oxshmem_init_by_unique_id(__func__, nullptr, 0, 0);
   }

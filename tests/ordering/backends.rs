@@ -9,6 +9,8 @@ use rstest_reuse::template;
 #[template]
 #[rstest::rstest]
 #[cfg_attr(feature = "ipc", case::ipc(crate::backends::Backend::named("ipc")))]
+#[cfg_attr(feature = "ro", case::ro(crate::backends::Backend::named("ro").env("ROCSHMEM_DISABLE_MIXED_IPC", 1)))]
+#[cfg_attr(feature = "ro", case::ro_mixed(crate::backends::Backend::named("ro")))]
 #[cfg_attr(feature = "sim", case::sim(crate::backends::Backend::named("sim")))]
 #[cfg_attr(feature = "sim", case::sim_free(crate::backends::Backend::named("sim").set_free()))]
 pub fn every_backend(#[case] backend: crate::backends::Backend) {}

@@ -1,5 +1,6 @@
 //! What launchers tell a process through its environment.
 
+use std::ffi::OsString;
 use std::{env, fs};
 
 use oxshmem_core::{Result, bail, error};
@@ -11,6 +12,7 @@ use crate::wire::Token;
 const JOB: &str = "OXSHMEM_LAUNCH_JOB";
 const RANK: &str = "OXSHMEM_LAUNCH_RANK";
 const SIZE: &str = "OXSHMEM_LAUNCH_SIZE";
+const WORD: &str = "OXSHMEM_LAUNCH_WORD_";
 
 /// The variables that [`Launcher`](crate::Launcher) sets for its PEs. They are not settings.
 pub const LAUNCH_VARIABLES: &[&str] = &[JOB, RANK, SIZE];
@@ -139,6 +141,16 @@ pub fn local_rank_from_env() -> Option<usize> {
     kind().map(|kind| kind.local_rank).into_iter().chain(others).find_map(number)
 }
 
+/// How many ranks `mpirun` or `srun` has started, if they are on several machines.
+pub fn spread_mpi_ranks() -> Option<usize> {
+    let kind = kind().filter(|kind| kind.name != "torchrun")?;
+    number(kind.size).filter(|&n_pes| match kind.extent {
+        Extent::Local => false,
+        Extent::RanksHere(name) => number(name).is_some_and(|here| here < n_pes),
+        Extent::Machines(name) => number(name).is_some_and(|machines| machines > 1),
+    })
+}
+
 pub fn find() -> Result<Option<Launch>> {
     let Some(kind) = kind() else { return Ok(None) };
     let required = |name| {
@@ -189,6 +201,19 @@ pub fn offer(secret: Token, n_pes: usize) -> (Door, impl Fn(u32) -> [(&'static s
     let job = hex::encode(secret);
     let door = door(&KINDS[0], &job, false);
     (door, move |rank| [(JOB, job.clone()), (RANK, rank.to_string()), (SIZE, n_pes.to_string())])
+}
+
+/// The script by which a rank of `mpirun` becomes that PE of our launcher's job, and the variables
+/// that hold its command. As arguments, `mpirun` would read words such as `:` as its own.
+pub fn handover<'a>(
+    command: impl Iterator<Item = &'a OsString>,
+) -> (String, Vec<(String, &'a OsString)>) {
+    let words: Vec<_> =
+        command.enumerate().map(|(at, word)| (format!("{WORD}{at}"), word)).collect();
+    let values: String = words.iter().map(|(name, _)| format!(" \"${name}\"")).collect();
+    let names: String = words.iter().map(|(name, _)| format!(" {name}")).collect();
+    let rank = "${OMPI_COMM_WORLD_RANK:-$PMI_RANK}";
+    (format!("set --{values}; unset{names}; export {RANK}={rank}; exec \"$@\""), words)
 }
 
 /// The process that set `variable` for its children, past any wrapper script between.

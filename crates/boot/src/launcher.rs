@@ -22,6 +22,8 @@ use crate::{cannot, check_size, environment};
 
 /// How long PEs have to end by themselves once the job is over.
 const GRACE: Duration = Duration::from_secs(1);
+/// The same under `mpirun`, which then clears up its files.
+const MPIRUN_GRACE: Duration = Duration::from_secs(3);
 /// The status with which `timeout` reports its limit.
 const TIMED_OUT: i32 = 124;
 
@@ -44,6 +46,8 @@ pub struct Launcher {
     env: Vec<(OsString, OsString)>,
     time_limit: Option<Duration>,
     output: Option<File>,
+    /// `mpirun` and its arguments, or nothing.
+    mpirun: Vec<OsString>,
 }
 
 /// How a launched job ended.
@@ -92,7 +96,14 @@ impl Launcher {
     /// A job of `n_pes` processes of `program`, which is looked for in `PATH`.
     pub fn new(n_pes: usize, program: impl AsRef<OsStr>) -> Self {
         let program = program.as_ref().into();
-        Self { n_pes, program, args: vec![], env: vec![], time_limit: None, output: None }
+        let (args, env, mpirun) = Default::default();
+        Self { n_pes, program, args, env, time_limit: None, output: None, mpirun }
+    }
+
+    /// Has `mpirun` start the PEs, so that they are the ranks of an MPI job too. The words are the
+    /// command that starts as many ranks on this machine, up to the program's name.
+    pub fn through(self, mpirun: Vec<OsString>) -> Self {
+        Self { mpirun, ..self }
     }
 
     /// Adds arguments for every PE.
@@ -135,18 +146,22 @@ impl Launcher {
             Coordinator::start(listener, Meeting::new(door.token, me.clone()), service)?;
 
         let mut children = Children(Vec::new());
-        for rank in 0..self.n_pes {
+        // `mpirun` is one child for all PEs, and exits as the first to fail does.
+        let (n_children, grace) =
+            if self.mpirun.is_empty() { (self.n_pes, GRACE) } else { (1, MPIRUN_GRACE) };
+        for rank in 0..n_children {
             self.command(rank)
                 .and_then(|mut command| command.envs(variables(rank as u32)).spawn())
                 .and_then(|child| children.watch(child, sender.clone()))
-                .map_err(|cause| {
-                    cannot(&format!("start {:?} as PE {rank}", self.program), cause)
+                .map_err(|cause| match self.mpirun.first() {
+                    None => cannot(&format!("start {:?} as PE {rank}", self.program), cause),
+                    Some(name) => cannot(&format!("start {name:?} (see OXSHMEM_MPIRUN)"), cause),
                 })?;
         }
 
         let mut statuses = vec![None; self.n_pes];
         let (mut verdict, mut timed_out) = (None, false);
-        let mut running = self.n_pes;
+        let mut running = n_children;
         while running > 0 {
             let wait = deadline.map(|at| at.saturating_duration_since(Instant::now()));
             match events.recv_timeout(wait.unwrap_or(Duration::MAX)) {
@@ -154,13 +169,17 @@ impl Launcher {
                     let (pid, status) = children.reap(rank);
                     let who = Who { pe: Some(rank as u32), pid, ..me.clone() };
                     let success = status.is_some_and(|status| status.success());
-                    coordinator.tell(Command::Exited { who, success });
-                    statuses[rank] = status;
+                    if self.mpirun.is_empty() {
+                        coordinator.tell(Command::Exited { who, success });
+                        statuses[rank] = status;
+                    } else {
+                        statuses.fill(status);
+                    }
                     running -= 1;
                 }
                 Ok(Event::Over(over)) => {
                     verdict = Some(over);
-                    deadline = Some(Instant::now() + GRACE);
+                    deadline = Some(Instant::now() + grace);
                 }
                 Err(_) if verdict.is_some() || timed_out => break,
                 Err(_) => {
@@ -179,12 +198,28 @@ impl Launcher {
             Event::Over(over) => Some(over),
             Event::Exited(_) => None,
         });
-        Ok(judge(verdict.or(late), &statuses, timed_out))
+        Ok(match (verdict.or(late), self.mpirun.first(), statuses[0]) {
+            (None, Some(name), Some(status)) if !status.success() => {
+                let failure = Some(format!("{} {}", name.display(), describe(Some(status))));
+                Outcome { status: status.code().unwrap_or(FAILURE), failure, timed_out }
+            }
+            (verdict, ..) => judge(verdict, &statuses, timed_out),
+        })
     }
 
     fn command(&self, rank: usize) -> io::Result<process::Command> {
-        let mut command = process::Command::new(&self.program);
-        command.args(&self.args).envs(self.env.iter().map(|(name, value)| (name, value)));
+        let mut command = process::Command::new(self.mpirun.first().unwrap_or(&self.program));
+        command.envs(self.env.iter().map(|(name, value)| (name, value)));
+        // `mpirun` must live to end its ranks.
+        let last_signal = if let [_, flags @ ..] = &self.mpirun[..] {
+            let (script, words) =
+                environment::handover([&self.program].into_iter().chain(&self.args));
+            command.args(flags).args(["sh", "-c", &script]).envs(words);
+            Signal::SIGTERM
+        } else {
+            command.args(&self.args);
+            Signal::SIGKILL
+        };
         if rank > 0 {
             command.stdin(Stdio::null());
         }
@@ -194,7 +229,7 @@ impl Launcher {
         // The signal comes when the spawning thread ends, and that stays in `run` to the last.
         let launcher = getpid();
         let die_with_launcher = move || {
-            nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
+            nix::sys::prctl::set_pdeathsig(last_signal)?;
             if getppid() == launcher { Ok(()) } else { Err(Errno::ESRCH.into()) }
         };
         // SAFETY: the closure makes two system calls, and neither allocates nor locks.

@@ -24,7 +24,7 @@ mod socket;
 mod unique_id;
 mod wire;
 
-pub use environment::{LAUNCH_VARIABLES, launched, local_rank_from_env};
+pub use environment::{LAUNCH_VARIABLES, launched, local_rank_from_env, spread_mpi_ranks};
 pub use job::Job;
 pub use launcher::{Launcher, Outcome};
 pub use unique_id::UniqueId;

@@ -1,8 +1,8 @@
 //! Starting and ending the job.
 
-use std::ffi::c_char;
+use std::ffi::{c_char, c_void};
 
-use oxshmem_boot::{Job, Launcher, UniqueId, launched};
+use oxshmem_boot::{Job, UniqueId, launched};
 use oxshmem_core::layout::TeamShape;
 use oxshmem_core::settings::BackendKind;
 use oxshmem_core::{Result, Settings, bail, error};
@@ -15,12 +15,13 @@ use crate::unit;
 /// Joins the launcher's job. With no launcher and `ROCSHMEM_SLR_NP` set, this process becomes one.
 pub fn join_launched(settings: &Settings) -> Result<Job> {
     if settings.local_pes <= 1 || launched() {
-        return Job::from_env(settings);
+        return oxshmem::front::join_launched(settings);
     }
     let program = std::env::current_exe().map_err(|why| {
         error!(StartUp, "this program cannot be found ({why}): use `oxshmem run`")
     })?;
-    let launcher = Launcher::new(settings.local_pes, program).args(std::env::args_os().skip(1));
+    let launcher = oxshmem::front::launcher(settings.local_pes, program, settings);
+    let launcher = launcher.args(std::env::args_os().skip(1));
     std::process::exit(launcher.run(settings)?.status())
 }
 
@@ -61,9 +62,9 @@ pub unsafe extern "C" fn oxshmem_init_by_unique_id(
         // SAFETY: the crate's contract.
         let Some(id) = (unsafe { id.cast::<[u8; UniqueId::BYTES]>().as_ref() }) else {
             bail!(
-                Unavailable,
-                "PEs cannot meet through an MPI communicator: broadcast a unique id over it, and \
-                 pass ROCSHMEM_INIT_WITH_UNIQUEID with attributes that hold the id"
+                BadArgument,
+                "no way to meet is given: pass attributes, and ROCSHMEM_INIT_WITH_UNIQUEID or \
+                 ROCSHMEM_INIT_WITH_MPI_COMM"
             );
         };
         if !(0..n_pes).contains(&rank) {
@@ -76,6 +77,33 @@ pub unsafe extern "C" fn oxshmem_init_by_unique_id(
         let id = UniqueId::from_bytes(id)?;
         Process::start(|settings| Job::join(&id, rank as usize, n_pes as usize, settings))
     })
+}
+
+/// Starts this PE among the ranks of the `MPI_Comm` at `comm`, or of `MPI_COMM_WORLD` if that is
+/// null. It gives 0, or 1 on failure.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn oxshmem_init_by_mpi(call: *const c_char, comm: *const c_void) -> i32 {
+    // SAFETY: the crate's contract.
+    unsafe { Call::new(call).status_anywhere(|| Process::start(|it| join_by_mpi(comm, it))) }
+}
+
+/// # Safety
+/// `comm` is null, or the address of a communicator of the MPI that is linked.
+#[cfg(feature = "ro")]
+unsafe fn join_by_mpi(comm: *const c_void, settings: &Settings) -> Result<Job> {
+    use oxshmem::front::{join_communicator, ro::Communicator};
+    // SAFETY: the caller's promise.
+    let own = (!comm.is_null()).then(|| unsafe { Communicator::from_raw(*comm.cast()) });
+    join_communicator(own.unwrap_or_else(Communicator::world)?, settings)
+}
+
+#[cfg(not(feature = "ro"))]
+unsafe fn join_by_mpi(_: *const c_void, _: &Settings) -> Result<Job> {
+    bail!(
+        Unavailable,
+        "PEs cannot meet through an MPI communicator without the feature `ro`: turn it on, or \
+         broadcast a unique id and pass ROCSHMEM_INIT_WITH_UNIQUEID"
+    )
 }
 
 /// Matches an init. The last one waits for all PEs, and ends the job.

@@ -5,7 +5,8 @@ use std::str::FromStr;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use oxshmem::front::boot::Launcher;
-use oxshmem::{BackendKind, DeviceKind};
+use oxshmem::front::launcher;
+use oxshmem::{BackendKind, DeviceKind, Settings};
 use strum::VariantArray;
 
 /// Parses a word of `T`, in any case.
@@ -32,6 +33,9 @@ impl Choice {
         let backend = self.backend.map(|kind| ("ROCSHMEM_BACKEND", kind.to_string()));
         let device = self.device.map(|kind| ("OXSHMEM_DEVICE", kind.to_string()));
         let settings = backend.into_iter().chain(device);
-        settings.fold(Launcher::new(n_pes, program), |job, (name, value)| job.env(name, value))
+        // A bad setting is refused when the job is run.
+        let mut theirs = Settings::from_env().unwrap_or_default();
+        theirs.backend = self.backend.or(theirs.backend);
+        settings.fold(launcher(n_pes, program, &theirs), |job, (name, value)| job.env(name, value))
     }
 }

@@ -17,7 +17,8 @@ pub fn show() -> Outcome {
     let mut out = io::stdout().lock();
     writeln!(out, "oxshmem {}\n\nBackends", env!("CARGO_PKG_VERSION"))?;
     for &kind in BackendKind::VARIANTS {
-        let state = probe(kind, &settings).map_or_else(missing, |()| "ready".into());
+        let state =
+            probe(kind, &settings).and_then(|()| ready(kind, &settings)).unwrap_or_else(missing);
         writeln!(out, "  {kind:<5} {state}")?;
     }
     writeln!(out, "\nDevices")?;
@@ -35,6 +36,19 @@ pub fn show() -> Outcome {
     }
     given?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn ready(kind: BackendKind, _settings: &Settings) -> oxshmem::Result<String> {
+    match kind {
+        #[cfg(feature = "ro")]
+        BackendKind::Ro => {
+            let present = device::probe(_settings).into_iter().find(|(_, cards)| cards.is_ok());
+            let device = _settings.device.or(present.map(|(kind, _)| kind));
+            let device = device.unwrap_or(oxshmem::DeviceKind::Cpu);
+            Ok(format!("ready: {}", oxshmem::front::ro::describe(device, _settings)?))
+        }
+        _ => Ok("ready".into()),
+    }
 }
 
 fn missing(why: oxshmem::Error) -> String {

@@ -90,10 +90,16 @@ pub(crate) trait Driver: Send + Sync {
     fn import(&self, handle: &IpcHandle) -> Result<(Raw, usize)>;
     /// Gives the address at which kernels see the memory.
     unsafe fn pin(&self, host: Raw, len: usize) -> Result<Raw>;
+    fn is_on_host(&self, _address: Raw) -> bool {
+        true
+    }
     /// Does a copy or fill, apart from all streams, and waits for it.
     unsafe fn transfer(&self, op: Op) -> Result<()>;
 
     fn create_stream(&self, blocking: bool) -> Result<Raw>;
+    fn create_urgent_stream(&self) -> Result<Raw> {
+        self.create_stream(false)
+    }
     unsafe fn enqueue(&self, stream: Raw, op: Op) -> Result<()>;
     /// Says whether the stream is idle; with `wait`, once it is.
     unsafe fn stream_done(&self, stream: Raw, wait: bool) -> Result<bool>;

@@ -103,6 +103,13 @@ impl Device {
         })
     }
 
+    /// Whether the host is known to be able to load and store at a valid `address`. It costs far
+    /// less than a [`copy`](Self::copy).
+    #[doc(hidden)]
+    pub fn is_on_host(&self, address: *const u8) -> bool {
+        self.driver.is_on_host(address.cast_mut().cast())
+    }
+
     /// Copies between any two of host and device memory, and is complete on return. It waits for no
     /// stream's work, and may be called while a stream is capturing.
     ///

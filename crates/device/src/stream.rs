@@ -70,6 +70,12 @@ impl Device {
         Ok(Stream(self.handle(Resource::Stream, self.driver.create_stream(false)?)))
     }
 
+    /// A new stream that is not ordered with stream 0, and whose work goes before other streams'.
+    #[doc(hidden)]
+    pub fn create_urgent_stream(&self) -> Result<Stream> {
+        Ok(Stream(self.handle(Resource::Stream, self.driver.create_urgent_stream()?)))
+    }
+
     /// A new stream whose work waits for earlier work on stream 0, and holds up later work there.
     pub fn create_blocking_stream(&self) -> Result<Stream> {
         Ok(Stream(self.handle(Resource::Stream, self.driver.create_stream(true)?)))

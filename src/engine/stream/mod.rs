@@ -39,7 +39,8 @@ impl StreamSide {
     ) -> Self {
         Self {
             kernels_overlap,
-            all_mapped: runtime.shared().members().size() == runtime.n_pes(),
+            // Where there is a ring, the proxy makes all updates of signal words.
+            all_mapped: runtime.transport().ring().is_none(),
             builtins: Builtins::new(device, kernels),
             teams_in_use: (0..runtime.sizes().team_slots).map(|_| false.into()).collect(),
         }

@@ -5,7 +5,7 @@ mod values;
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use values::{BackendKind, DebugLevel, DeviceKind, Size, SocketFamily};
+pub use values::{BackendKind, DebugLevel, DeviceKind, Size, SocketFamily, Windows};
 use values::{automatic, count, optional, seconds, size, switch, wave_width, word};
 
 use crate::{Result, error};
@@ -59,6 +59,8 @@ settings! {
     "ROCSHMEM_DEBUG_LEVEL" = "error" => debug_level: DebugLevel, word;
     /// PEs that a C or C++ program with no launcher starts, by running itself again.
     "ROCSHMEM_SLR_NP" = "1" => local_pes: usize, count(1..=crate::MAX_PES);
+    /// Whether PEs on one machine use the network backend too, in place of mapping each other.
+    "ROCSHMEM_DISABLE_MIXED_IPC" = "0" => disable_mixed_ipc: bool, switch;
     /// How long start-up waits for all PEs to arrive.
     "ROCSHMEM_BOOTSTRAP_TIMEOUT" = "60s" => bootstrap_timeout: Duration, seconds;
     /// The network interface on which a unique id listens.
@@ -73,6 +75,12 @@ settings! {
     "OXSHMEM_STATS" = "0" => stats: bool, switch;
     /// Commands that kernels can have waiting for the proxy; it is rounded up to a power of two.
     "OXSHMEM_RING_DEPTH" = "8192" => ring_depth: usize, count(2..=1 << 20);
+    /// Whether `ro` moves large transfers by one-sided calls: always or never; `auto` does if MPI can.
+    "OXSHMEM_RO_WINDOWS" = "auto" => ro_windows: Option<Windows>, automatic;
+    /// The size from which a transfer of `ro` is large.
+    "OXSHMEM_RO_WINDOW_THRESHOLD" = "64KiB" => ro_window_threshold: usize, size(16..=1 << 44);
+    /// The launcher through which local PEs of `ro` start; unset, it is that of the MPI of the build.
+    "OXSHMEM_MPIRUN" = "" => mpirun: Option<PathBuf>, optional;
     /// Picks the simulator's schedule: one seed is one run, which repeats.
     "OXSHMEM_SIM_SEED" = "0" => sim_seed: usize, count(0..=usize::MAX);
     /// The file in which the simulator lists every step of the run.

@@ -60,6 +60,19 @@ pub enum DebugLevel {
     Trace,
 }
 
+/// Whether the reverse offload backend opens an MPI window on the heap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, VariantArray)]
+#[strum(ascii_case_insensitive)]
+#[non_exhaustive]
+pub enum Windows {
+    /// It does, even on a GPU of which MPI says nothing, and a refusal is an error.
+    #[strum(to_string = "always", serialize = "1", serialize = "on")]
+    Always,
+    /// All goes in messages.
+    #[strum(to_string = "never", serialize = "0", serialize = "off")]
+    Never,
+}
+
 /// An IP address family.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, VariantArray)]
 #[strum(ascii_case_insensitive)]

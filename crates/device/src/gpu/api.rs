@@ -48,6 +48,7 @@ pub struct Api {
     pub import: unsafe fn(*mut Raw, &IpcHandle) -> Status,
     pub close_import: unsafe fn(Raw) -> Status,
     pub address_range: unsafe fn(*mut Raw, *mut usize, Raw) -> Status,
+    pub is_on_host: unsafe fn(Raw) -> bool,
     pub register: unsafe fn(Raw, usize, u32) -> Status,
     pub unregister: unsafe fn(Raw) -> Status,
     pub device_address: unsafe fn(*mut Raw, Raw) -> Status,

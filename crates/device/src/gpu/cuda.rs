@@ -66,6 +66,13 @@ pub static API: Api = unsafe {
         },
         close_import: |memory| cuIpcCloseMemHandle(memory as _) as _,
         address_range: |base, len, at| cuMemGetAddressRange_v2(base.cast(), len, at as _) as _,
+        is_on_host: |at| {
+            // Memory that the driver does not know has the type 0.
+            let (mut asked, mut kind) = (CUpointer_attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 0);
+            let status =
+                cuPointerGetAttributes(1, &mut asked, &mut (&raw mut kind).cast(), at as _);
+            status as Status == SUCCESS && kind <= CUmemorytype::CU_MEMORYTYPE_HOST as u32
+        },
         register: |host, len, flags| cuMemHostRegister_v2(host, len, flags) as _,
         unregister: |host| cuMemHostUnregister(host) as _,
         device_address: |out, host| cuMemHostGetDevicePointer_v2(out.cast(), host, 0) as _,

@@ -88,6 +88,8 @@ pub static API: Api = unsafe {
         },
         close_import: |memory| hipIpcCloseMemHandle(memory) as _,
         address_range: |base, len, at| hipMemGetAddressRange(base, len, at) as _,
+        // HIP's versions number the kinds of memory differently, and asking sets its last error.
+        is_on_host: |_| false,
         register: |host, len, flags| hipHostRegister(host, len, flags) as _,
         unregister: |host| hipHostUnregister(host) as _,
         device_address: |out, host| hipHostGetDevicePointer(out, host, 0) as _,

@@ -252,6 +252,15 @@ impl Driver for Gpu {
         })
     }
 
+    fn is_on_host(&self, address: Raw) -> bool {
+        // SAFETY: the card is current.
+        self.on_card(|api| Ok(unsafe { (api.is_on_host)(address) })).unwrap_or(false)
+    }
+
+    fn create_urgent_stream(&self) -> Result<Raw> {
+        self.stream(NON_BLOCKING, URGENT)
+    }
+
     fn create_stream(&self, blocking: bool) -> Result<Raw> {
         self.stream(if blocking { 0 } else { NON_BLOCKING }, 0)
     }

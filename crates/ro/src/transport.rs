@@ -1,0 +1,387 @@
+//! The operations: which route each takes, and how its caller waits.
+
+use std::mem::ManuallyDrop;
+use std::ptr;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard};
+
+use oxshmem_core::settings::{DebugLevel, DeviceKind, Windows};
+use oxshmem_core::shim::lock;
+use oxshmem_core::transport::{Atomic, Completion, Fetch, Mapping, Remote, Signal, Width};
+use oxshmem_core::{
+    Backoff, Bootstrap, ContextId, Error, Offset, Pe, Result, Segment, SegmentSizes, Settings,
+    Transport, bail,
+};
+use oxshmem_device::Device;
+
+use crate::channel::{Channel, Traffic, Transfer};
+use crate::library;
+use crate::memory::Memory;
+use crate::network::Network;
+use crate::packet::{LARGEST, Operation, Verb};
+
+/// The size of a one-sided piece. Some MPIs copy it within the call, while the lock is held.
+const PIECE: usize = 4 << 20;
+/// A thread that makes only calls that send nothing serves its peers after this many.
+const CALLS_PER_POLL: u32 = 64;
+
+/// One PE's way to all PEs through MPI. `L` holds this PE's segments, and may map near peers'.
+///
+/// Peers' operations land only while some thread calls it, so one must always be in
+/// [`pause`](Transport::pause) or at work here. The ring's proxy is that thread.
+pub struct Ro<L> {
+    local: L,
+    me: Pe,
+    /// The size from which a put or get of the heap is one-sided.
+    one_sided_from: usize,
+    /// These three order nothing by themselves, so they stay outside the shim.
+    fences: AtomicU64,
+    calls: AtomicU32,
+    /// How many callers wait for the lock. A thread that only polls gives way to them.
+    queuing: AtomicU32,
+    state: Mutex<State<L>>,
+}
+
+struct State<L> {
+    /// MPI may use its buffers until it has been closed.
+    network: ManuallyDrop<Network<L>>,
+    life: Life,
+}
+
+enum Life {
+    Open,
+    Failed(Error),
+    Closed,
+}
+
+// SAFETY: MPI's handles, and callers' buffers, are used only under the lock, and MPI has been
+// started at a level that lets any thread call it.
+unsafe impl<L: Transport> Send for Ro<L> {}
+// SAFETY: as for `Send`.
+unsafe impl<L: Transport> Sync for Ro<L> {}
+
+impl<L: Transport> State<L> {
+    /// After a failure nothing is done again, so no buffer of a caller that has left is touched.
+    #[inline]
+    fn with<R>(&mut self, work: impl FnOnce(&mut Network<L>) -> Result<R>) -> Result<R> {
+        match &self.life {
+            Life::Open => {
+                work(&mut self.network).inspect_err(|it| self.life = Life::Failed(it.clone()))
+            }
+            Life::Failed(error) => Err(error.clone()),
+            Life::Closed => bail!(BadArgument, "the job has ended: make no call after finalize"),
+        }
+    }
+}
+
+impl<L> Drop for State<L> {
+    fn drop(&mut self) {
+        if matches!(self.life, Life::Closed) {
+            // SAFETY: it is not used again.
+            unsafe { ManuallyDrop::drop(&mut self.network) }
+        }
+    }
+}
+
+impl<L: Transport + Clone> Ro<L> {
+    /// Starts MPI unless the program has, and joins the job's PEs. All PEs call it.
+    ///
+    /// # Safety
+    /// `local` has this PE's segments, with the heap on `device` and the sizes of `settings`.
+    pub unsafe fn connect(
+        job: &dyn Bootstrap,
+        local: L,
+        device: &Device,
+        settings: &Settings,
+    ) -> Result<Self> {
+        let (me, sizes) = (job.my_pe(), SegmentSizes::new(settings));
+        let heap = local.mapping(me, Segment::HEAP).expect("own memory is mapped");
+        let mut channel = Channel::open(job)?;
+        let wanted = u8::from(library::wants_window(device.kind(), settings)?);
+        if !job.gather_values(wanted)?.contains(&0)
+            && let Some(reason) = channel.open_window(job, heap, sizes.of(Segment::HEAP))?
+        {
+            if settings.ro_windows == Some(Windows::Always) {
+                bail!(
+                    Unavailable,
+                    "the heap can have no window: {reason}, or unset OXSHMEM_RO_WINDOWS"
+                );
+            }
+            if settings.debug_level >= DebugLevel::Warn && me == Pe(0) {
+                eprintln!("oxshmem: all transfers go in messages, for want of a window: {reason}");
+            }
+        }
+        let one_sided_from =
+            if channel.has_window() { settings.ro_window_threshold } else { usize::MAX };
+        let memory = Memory::new(local.clone(), me, sizes, device)?;
+        let gpu = Some(device).filter(|it| it.kind() != DeviceKind::Cpu);
+        let mut network = ManuallyDrop::new(Network::new((me, job.n_pes()), channel, memory, gpu)?);
+        network.listen()?;
+        let (fences, calls, queuing) = Default::default();
+        let state = Mutex::new(State { network, life: Life::Open });
+        Ok(Self { local, me, one_sided_from, fences, calls, queuing, state })
+    }
+}
+
+impl<L: Transport> Ro<L> {
+    /// Completes all that is left, and gives back what it has of MPI. All PEs call it.
+    pub fn disconnect(&self, job: &dyn Bootstrap) -> Result<()> {
+        drop(self.until(|network| network.is_idle())?);
+        job.all_gather(&[])?;
+        let mut state = self.lock();
+        state.with(|network| network.channel.close())?;
+        state.life = Life::Closed;
+        Ok(())
+    }
+
+    /// What this PE has handed to MPI so far.
+    pub fn traffic(&self) -> Traffic {
+        self.lock().network.channel.traffic
+    }
+
+    #[inline]
+    fn lock(&self) -> MutexGuard<'_, State<L>> {
+        self.state.try_lock().unwrap_or_else(|_| {
+            self.queuing.fetch_add(1, Relaxed);
+            let state = lock(&self.state);
+            self.queuing.fetch_sub(1, Relaxed);
+            state
+        })
+    }
+
+    /// Polls until `holds`, and gives the lock under which it did. Others have the lock between polls.
+    #[inline]
+    fn until(
+        &self,
+        mut holds: impl FnMut(&mut Network<L>) -> bool,
+    ) -> Result<MutexGuard<'_, State<L>>> {
+        let mut backoff = Backoff::new();
+        loop {
+            let mut state = self.lock();
+            let mut happened = false;
+            let found = state.with(|network| {
+                Ok(holds(network) || {
+                    happened = network.poll()?;
+                    happened && holds(network)
+                })
+            })?;
+            if found {
+                return Ok(state);
+            }
+            drop(state);
+            pass_time(&mut backoff, happened);
+        }
+    }
+
+    /// Polls unless another thread is at work, and says whether anything happened.
+    fn serve(&self) -> Result<bool> {
+        let free = (self.queuing.load(Relaxed) == 0).then(|| self.state.try_lock().ok());
+        match free.flatten() {
+            Some(mut state) if !matches!(state.life, Life::Closed) => state.with(Network::poll),
+            _ => Ok(false),
+        }
+    }
+
+    /// Keeps a loop of calls that send nothing from starving the peers that it waits for.
+    #[inline]
+    fn serve_now_and_then(&self) -> Result<()> {
+        let calls = self.calls.load(Relaxed).wrapping_add(1);
+        self.calls.store(calls, Relaxed);
+        if calls.is_multiple_of(CALLS_PER_POLL) { self.serve().map(drop) } else { Ok(()) }
+    }
+
+    /// Queues one operation of a packet, and gives its number.
+    #[inline]
+    unsafe fn send(&self, to: Remote, verb: Verb, buffer: *mut u8, bytes: usize) -> Result<u64> {
+        let operation = Operation { verb, at: to.offset, bytes };
+        self.until(|network| network.has_room_for(to.pe, &operation))?.with(|network| {
+            // SAFETY: the caller's promise to the transport.
+            unsafe { network.add(to, self.fences.load(Relaxed), &operation, buffer)? };
+            network.release(to.pe).map(|()| network.mark)
+        })
+    }
+
+    fn is_one_sided(&self, at: Remote, bytes: usize) -> bool {
+        bytes >= self.one_sided_from && at.offset.segment() == Segment::HEAP
+    }
+
+    /// Begins a put or get. If that goes on using `buffer`, it gives the number of its last step.
+    #[inline]
+    unsafe fn begin(
+        &self,
+        at: Remote,
+        is_put: bool,
+        buffer: *mut u8,
+        bytes: usize,
+    ) -> Result<Option<u64>> {
+        if self.is_one_sided(at, bytes) {
+            return self.lock().with(|network| {
+                for done in (0..bytes).step_by(PIECE) {
+                    let (buffer, offset) = (buffer.wrapping_add(done), at.offset.bytes() + done);
+                    let piece = Transfer { is_put, buffer, offset, bytes: PIECE.min(bytes - done) };
+                    // SAFETY: the caller's promise to the transport.
+                    unsafe { network.add_piece(at, self.fences.load(Relaxed), piece) };
+                }
+                network.release(at.pe).map(|()| Some(network.mark))
+            });
+        }
+        let (verb, mut done, mut mark) = (if is_put { Verb::Put } else { Verb::Get }, 0, None);
+        while done < bytes {
+            // Chunks are cut at the target's words, so that none of those tears.
+            let at = Remote { offset: at.offset + done, ..at };
+            let chunk = (LARGEST - at.offset.bytes() % 8).min(bytes - done);
+            // SAFETY: the caller's promise to the transport.
+            mark = Some(unsafe { self.send(at, verb, buffer.add(done), chunk)? });
+            done += chunk;
+        }
+        Ok(mark.filter(|_| !is_put))
+    }
+
+    #[inline]
+    fn finish(&self, at: Remote, mark: Option<u64>, completion: Completion) -> Result<()> {
+        match mark.filter(|_| completion == Completion::Blocking) {
+            Some(mark) => self.until(|network| network.has_released(at, mark)).map(drop),
+            None => Ok(()),
+        }
+    }
+}
+
+fn pass_time(backoff: &mut Backoff, happened: bool) {
+    if happened { *backoff = Backoff::new() } else { backoff.pause() }
+}
+
+// SAFETY: `local` keeps the segments. A buffer is used only by its own steps, which a blocking call
+// and a quiet wait for.
+unsafe impl<L: Transport> Transport for Ro<L> {
+    fn mapping(&self, pe: Pe, segment: Segment) -> Option<Mapping> {
+        self.local.mapping(pe, segment).filter(|_| pe == self.me)
+    }
+
+    #[inline]
+    unsafe fn put(&self, to: Remote, from: *const u8, bytes: usize, how: Completion) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if to.pe == self.me {
+                return self.local.put(to, from, bytes, how);
+            }
+            self.finish(to, self.begin(to, true, from.cast_mut(), bytes)?, how)
+        }
+    }
+
+    unsafe fn put_signal(
+        &self,
+        to: Remote,
+        source: *const u8,
+        bytes: usize,
+        signal: Signal<Offset>,
+        completion: Completion,
+    ) -> Result<()> {
+        let (word, atomic) = (Remote { offset: signal.at, ..to }, signal.atomic());
+        let is_mapped = self.local.mapping(to.pe, to.offset.segment()).is_some();
+        // SAFETY: the caller's promise.
+        unsafe {
+            if is_mapped {
+                self.local.put(to, source, bytes, Completion::Blocking)?;
+                self.local.quiet(to.context, Some(to.pe))?;
+                return self.atomic(word, atomic, Fetch::No).map(drop);
+            }
+            let verb = Verb::Atomic { atomic, fetches: false };
+            if self.is_one_sided(to, bytes) || bytes > LARGEST / 2 {
+                let mark = self.begin(to, true, source.cast_mut(), bytes)?;
+                self.fences.fetch_add(1, Relaxed);
+                self.send(word, verb, ptr::null_mut(), 8)?;
+                return self.finish(to, mark, completion);
+            }
+            // Both are queued before either leaves, so that they share a packet.
+            let put = Operation { verb: Verb::Put, at: to.offset, bytes };
+            self.until(|network| network.has_room_for(to.pe, &put))?.with(|network| {
+                let fences = self.fences.load(Relaxed);
+                network.add(to, fences, &put, source.cast_mut())?;
+                network.add(
+                    to,
+                    fences,
+                    &Operation { verb, at: signal.at, bytes: 8 },
+                    ptr::null_mut(),
+                )?;
+                network.release(to.pe)
+            })
+        }
+    }
+
+    #[inline]
+    unsafe fn get(&self, to: *mut u8, from: Remote, bytes: usize, how: Completion) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if from.pe == self.me {
+                return self.local.get(to, from, bytes, how);
+            }
+            self.finish(from, self.begin(from, false, to, bytes)?, how)
+        }
+    }
+
+    unsafe fn atomic(&self, at: Remote, atomic: Atomic, fetch: Fetch) -> Result<u64> {
+        let (bytes, mut old) = (atomic.width.bytes(), 0u64);
+        // SAFETY: the caller's promise. A fetch into `old` is awaited.
+        unsafe {
+            // Far PEs' atomics on the host are the processor's too.
+            if self.local.mapping(at.pe, at.offset.segment()).is_some_and(|it| it.on_host) {
+                self.serve_now_and_then()?;
+                return self.local.atomic(at, atomic, fetch);
+            }
+            if at.pe == self.me {
+                return self.lock().with(|network| {
+                    network.poll()?;
+                    old = network.memory.update(at.offset, atomic)?;
+                    if let Fetch::Later(into) = fetch {
+                        network.memory.scatter(into, (&raw const old).cast(), bytes)?;
+                    }
+                    network.memory.settle().map(|()| old)
+                });
+            }
+            let into = if let Fetch::Later(into) = fetch { into } else { (&raw mut old).cast() };
+            let mark =
+                self.send(at, Verb::Atomic { atomic, fetches: fetch != Fetch::No }, into, bytes)?;
+            self.finish(at, Some(mark).filter(|_| fetch == Fetch::Now), Completion::Blocking)?;
+        }
+        Ok(old)
+    }
+
+    #[inline]
+    fn fence(&self, context: ContextId, target: Option<Pe>) -> Result<()> {
+        self.fences.fetch_add(1, Relaxed);
+        self.serve_now_and_then()?;
+        self.local.fence(context, target)
+    }
+
+    fn quiet(&self, context: ContextId, target: Option<Pe>) -> Result<()> {
+        let mut mark = None;
+        drop(self.until(|network| {
+            let mark = *mark.get_or_insert(network.mark);
+            network.has_completed(context, target, mark)
+        })?);
+        self.serve_now_and_then()?;
+        self.local.quiet(context, target)
+    }
+
+    #[inline]
+    unsafe fn load(&self, at: Offset, width: Width) -> Result<u64> {
+        self.serve_now_and_then()?;
+        // SAFETY: the caller's promise.
+        unsafe { self.local.load(at, width) }
+    }
+
+    unsafe fn copy_local(&self, dest: *mut u8, source: *const u8, bytes: usize) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.local.copy_local(dest, source, bytes) }
+    }
+
+    unsafe fn zero_local(&self, dest: *mut u8, bytes: usize) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.local.zero_local(dest, bytes) }
+    }
+
+    fn pause(&self, backoff: &mut Backoff) -> Result<()> {
+        pass_time(backoff, self.serve()?);
+        Ok(())
+    }
+}
