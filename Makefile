@@ -1,15 +1,17 @@
+# `make install PREFIX=DIR [FEATURES="ro gda hip"]` builds and installs oxshmem.
 # `make test` runs every kind of test that needs no GPU, sampled to fit 30 minutes on two cores.
 # `make test-long` runs the rest. Each part below is a target of its own.
 
 CARGO ?= cargo
+PREFIX ?= /usr/local
 export PATH := $(CURDIR)/build/tools/bin:$(PATH)
 
 .NOTPARALLEL:
-.PHONY: test test-long tools lint test-rust bitcode
+.PHONY: install test test-long tools lint test-rust test-vendors test-install bitcode
 
-test: tools lint test-rust
+test: tools lint test-rust test-vendors
 
-test-long: tools
+test-long: tools test-install
 
 tools:
 	scripts/install-test-tools
@@ -22,6 +24,18 @@ lint:
 
 test-rust:
 	$(CARGO) test --locked --workspace
+
+# Compiles with NVIDIA's and AMD's compilers, which need no GPU.
+test-vendors:
+	CUDA_HOME='$(CURDIR)/build/cuda' $(CARGO) test --locked --workspace --tests -- --ignored vendor_
+
+test-install:
+	$(CARGO) test --locked --workspace --test install -- --ignored make_install
+
+install: BUILT = $(or $(CARGO_TARGET_DIR),target)/release
+install:
+	$(CARGO) build --locked --release -p oxshmem-cli -p oxshmem-capi --features '$(FEATURES:%=oxshmem/%)'
+	scripts/install "$(DESTDIR)$(PREFIX:~/%=$(HOME)/%)" '$(BUILT)/oxshmem' '$(BUILT)'
 
 # The kernels' calls as LLVM bitcode with C names, for compilers such as Triton.
 CLANG ?= $(firstword $(shell which clang-19) clang)

@@ -10,7 +10,8 @@
 #include <hip/hip_fp16.h>
 #define OXSHMEM_HALF __half
 #endif
-#if __has_include(<hip/hip_bf16.h>) && defined(OXSHMEM_HIP)
+#if defined(OXSHMEM_HIP) && HIP_VERSION_MAJOR * 100 + HIP_VERSION_MINOR >= 507 && \
+    __has_include(<hip/hip_bf16.h>)
 #include <hip/hip_bf16.h>
 #define OXSHMEM_BFLOAT16 __hip_bfloat16
 #endif

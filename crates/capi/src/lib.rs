@@ -14,6 +14,9 @@
 pub mod boundary;
 pub mod collective;
 pub mod context;
+// It has a header of its own.
+/// cbindgen:ignore
+pub mod cpu_runtime;
 pub mod job;
 pub mod memory;
 pub mod process;

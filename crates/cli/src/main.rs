@@ -1,10 +1,12 @@
-//! The `oxshmem` command.
+//! The `oxshmem` command. Through links of those names, it is `oshc++` and `oshrun` too.
 
 mod bench;
 mod choice;
 mod info;
 mod run;
+mod wrapper;
 
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -31,14 +33,24 @@ enum Command {
     Bench(bench::Bench),
 }
 
-fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
+fn command() -> Outcome {
+    match Cli::parse().command {
         Command::Info => info::show(),
         Command::Run(command) => command.run(),
         Command::Bench(command) => command.run(),
+    }
+}
+
+fn main() -> ExitCode {
+    let mut words = std::env::args_os();
+    let called = words.next().unwrap_or_default();
+    let (name, outcome) = match Path::new(&called).file_name().and_then(|name| name.to_str()) {
+        Some(name @ "oshc++") => (name, wrapper::run(words)),
+        Some(name @ "oshrun") => (name, run::oshrun(words)),
+        _ => ("oxshmem", command()),
     };
     outcome.unwrap_or_else(|error| {
-        eprintln!("oxshmem: {error}");
+        eprintln!("{name}: {error}");
         ExitCode::from(MISUSE)
     })
 }

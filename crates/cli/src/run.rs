@@ -1,8 +1,9 @@
-//! `oxshmem run`.
+//! `oxshmem run`, and `oshrun`.
 
 use std::ffi::OsString;
 use std::process::ExitCode;
 
+use clap::Parser;
 use oxshmem::Settings;
 
 use crate::Outcome;
@@ -11,8 +12,8 @@ use crate::choice::Choice;
 /// Starts a program as the PEs of one job on this machine.
 ///
 /// It exits with the status of the first PE to fail. Only PE 0 reads standard input.
-#[derive(clap::Args)]
-#[command(after_help = "Example:\n  oxshmem run -n 4 --device cpu ./solver --size 1000")]
+#[derive(Parser)]
+#[command(version, after_help = "Example:\n  oxshmem run -n 4 --device cpu ./solver --size 1000")]
 pub struct Run {
     /// How many PEs to start.
     #[arg(short, long = "np", visible_alias = "pes", value_name = "N")]
@@ -33,4 +34,20 @@ impl Run {
         }
         Ok(ExitCode::from(outcome.status() as u8))
     }
+}
+
+/// Takes `-np N` too, as launchers of MPI do.
+pub fn oshrun(words: impl Iterator<Item = OsString>) -> Outcome {
+    let mut words: Vec<_> = [OsString::from("oshrun")].into_iter().chain(words).collect();
+    // Each option has one value, and the first other word is the program.
+    let mut at = 1;
+    while let Some(word) = words.get_mut(at).filter(|it| it.as_encoded_bytes().starts_with(b"-")) {
+        if word == "-np" {
+            *word = "-n".into();
+        }
+        let is_joined =
+            |it: &str| it.contains('=') || it.ends_with(|last: char| last.is_ascii_digit());
+        at += if word.to_str().is_some_and(is_joined) { 1 } else { 2 };
+    }
+    Run::parse_from(words).run()
 }

@@ -26,6 +26,12 @@ pub fn probe(settings: &Settings) -> Vec<(DeviceKind, Result<Vec<String>>)> {
     KINDS.into_iter().map(|kind| (kind, cards(kind, settings))).collect()
 }
 
+/// The kind that [`Device::open`] takes.
+pub fn choose(settings: &Settings) -> DeviceKind {
+    let first_present = || KINDS.into_iter().find(|&kind| cards(kind, settings).is_ok());
+    settings.device.or_else(first_present).unwrap_or(DeviceKind::Cpu)
+}
+
 fn cards(kind: DeviceKind, settings: &Settings) -> Result<Vec<String>> {
     match kind {
         DeviceKind::Cpu => Ok(vec![Device::cpu(settings).name().to_owned()]),
@@ -40,8 +46,7 @@ impl Device {
     /// The card is the one that the program has made current in this thread, if it has chosen one;
     /// otherwise it is `local_rank` modulo the number of cards, and becomes current in this thread.
     pub fn open(settings: &Settings, local_rank: usize) -> Result<Self> {
-        let first_present = || KINDS.into_iter().find(|&kind| cards(kind, settings).is_ok());
-        match settings.device.or_else(first_present).unwrap_or(DeviceKind::Cpu) {
+        match choose(settings) {
             DeviceKind::Cpu => Ok(Self::cpu(settings)),
             kind => Ok(Self::new(Gpu::open(kind, local_rank)?, settings)),
         }

@@ -34,8 +34,8 @@ mod program;
 mod stream;
 
 #[doc(hidden)]
-pub use cpu::{Trampoline, Workgroup};
-pub use device::{Device, probe};
+pub use cpu::{Entry, Trampoline, Workgroup};
+pub use device::{Device, choose, probe};
 pub use launch::{Args, Dim3, Grid};
 pub use memory::{Memory, Pinned};
 pub use module::{Kernel, Module};

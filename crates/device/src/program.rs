@@ -122,9 +122,16 @@ impl Program {
         fixed.into_iter().chain(defines).chain(folders)
     }
 
-    /// oxshmem's headers and the program's own, by name.
-    pub(crate) fn all_headers(&self) -> BTreeMap<&str, &str> {
+    /// oxshmem's headers and the program's own, by name. A compiler without `<hip/...>` gets ours.
+    pub(crate) fn all_headers(&self, has_hip_headers: bool) -> BTreeMap<&str, &str> {
         let mut all: BTreeMap<&str, &str> = headers().collect();
+        let portable =
+            |(name, text): (&'static str, _)| Some((name.strip_prefix("oxshmem/portable/")?, text));
+        all.extend(
+            headers()
+                .filter_map(portable)
+                .filter(|it| !has_hip_headers && it.0.starts_with("hip/")),
+        );
         all.extend(self.headers.iter().map(|(name, text)| (&**name, &**text)));
         all
     }
@@ -132,7 +139,7 @@ impl Program {
     /// A hash of all that decides the compiled code; none, if the included files cannot be told.
     pub(crate) fn fingerprint(&self, compiler: &str) -> Option<u128> {
         let mut hasher = Xxh3::new();
-        (env!("CARGO_PKG_VERSION"), compiler, self, self.all_headers()).hash(&mut hasher);
+        (env!("CARGO_PKG_VERSION"), compiler, self, self.all_headers(true)).hash(&mut hasher);
         self.units().chain(self.options()).for_each(|text| text.hash(&mut hasher));
         self.files_on_disk()?.hash(&mut hasher);
         Some(hasher.digest128())

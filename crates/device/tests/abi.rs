@@ -7,8 +7,8 @@ use cbindgen::{Builder, Config, ItemType};
 /// Compares `include/oxshmem/{header}` with what `sources`, under `crates/`, give.
 fn check(header: &str, sources: &[&str], namespaces: &[&str], adjust: impl FnOnce(&mut Config)) {
     let crates = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
-    let mut config = Config::default();
-    config.header = Some(format!("// Generated from crates/{}. Do not edit.", sources[0]));
+    let notice = format!("// Generated from crates/{}. Do not edit.", sources[0]);
+    let mut config = Config { header: Some(notice), ..Config::default() };
     config.namespaces = Some(namespaces.iter().map(|&name| name.into()).collect());
     (config.pragma_once, config.no_includes, config.usize_is_size_t) = (true, true, true);
     adjust(&mut config);
@@ -56,5 +56,13 @@ fn the_header_of_the_librarys_functions_is_current() {
     check("host.hpp", &["capi/src/lib.rs"], &["oxshmem"], |config| {
         config.sys_includes = names("oxshmem/platform.hpp");
         config.export.item_types = vec![ItemType::Functions, ItemType::Typedefs];
+    });
+}
+
+#[test]
+fn the_header_of_hips_calls_on_the_cpu_is_current() {
+    let sources = ["capi/src/cpu_runtime/mod.rs"];
+    check("portable/cpu_calls.hpp", &sources, &["oxshmem", "cpu"], |config| {
+        config.sys_includes = names("oxshmem/cpu/abi.hpp");
     });
 }

@@ -15,7 +15,10 @@
 #define __device__
 #define __host__
 #define __constant__
+// oshc++ defines this as a mark, to find and rewrite `extern __shared__`.
+#ifndef __shared__
 #define __shared__ thread_local
+#endif
 #define __forceinline__ inline __attribute__((always_inline))
 // Empty, because the standard library writes __attribute__((__noinline__)).
 #define __noinline__
@@ -46,6 +49,14 @@ constexpr bool in_kernel() { return true; }
 #else
 inline bool in_kernel() { return current != nullptr && current->running; }
 #endif
+
+// Binds a reference to an array of any type. The address is the same for all of a thread's kernels.
+struct DynamicShared {
+  template <class Array>
+  operator Array&() const {
+    return *static_cast<Array*>(current ? current->dynamic_shared : &current);
+  }
+};
 
 // Keeps the calling lane's index while other lanes run.
 struct KeepIndex {

@@ -67,7 +67,7 @@ impl Compiler {
         if is_plain_path(&program.name) && program.name.contains('.') {
             _ = write(&program.name, program.source());
         }
-        for (name, text) in program.all_headers() {
+        for (name, text) in program.all_headers(false) {
             write(name, text).map_err(no_scratch)?;
         }
 

@@ -19,7 +19,7 @@ use std::mem::MaybeUninit;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-pub use abi::Workgroup;
+pub use abi::{Entry, Workgroup};
 use abi::{KernelInfo, MAX_SHARED_BYTES};
 use compiler::Compiler;
 use graph::Graph;

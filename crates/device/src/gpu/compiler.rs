@@ -13,10 +13,13 @@ use crate::Program;
 use crate::cache::Image;
 use crate::driver::Raw;
 
+type Code = Vec<u8>;
+
 /// What sets one vendor's compiler apart.
 pub struct Dialect {
     /// Begins the name of each call.
     pub prefix: &'static str,
+    pub has_hip_headers: bool,
     /// How to get the compiler.
     pub cure: &'static str,
     /// What the calls that fetch a card's own code call it.
@@ -25,7 +28,7 @@ pub struct Dialect {
     pub linkable: &'static str,
     /// Asks for code that can be linked.
     pub relocatable: &'static str,
-    pub link: fn(&Toolchain, &mut [Vec<u8>]) -> Result<Vec<u8>>,
+    pub link: fn(&Toolchain, &mut [Code]) -> Result<Code>,
 }
 
 /// A vendor's compiler, set up for one card.
@@ -144,7 +147,7 @@ impl Toolchain {
         kernels: &[String],
         linked: bool,
     ) -> Result<Image> {
-        let (headers, dialect) = (program.all_headers(), self.dialect);
+        let (headers, dialect) = (program.all_headers(self.dialect.has_hip_headers), self.dialect);
         let relocatable = linked.then(|| dialect.relocatable.to_owned());
         let options =
             Strings::new(program.options().chain(self.options.clone()).chain(relocatable))?;

@@ -188,14 +188,13 @@ fn attribute(ordinal: i32, attribute: CUdevice_attribute) -> Result<u32> {
 
 fn card(ordinal: i32) -> Result<Card> {
     let what = "describe a card";
+    // SAFETY: a UUID is 16 bytes.
+    let id = |out: *mut [u8; 16]| unsafe { cuDeviceGetUuid_v2(out.cast(), ordinal) } as _;
     Ok(Card {
         kind: DeviceKind::Cuda,
         // SAFETY: the buffer has this length.
         name: API.text(what, |out, len| unsafe { cuDeviceGetName(out, len, ordinal) } as _)?,
-        // SAFETY: a UUID is 16 bytes.
-        id: API
-            .get(what, |out: *mut [u8; 16]| unsafe { cuDeviceGetUuid_v2(out.cast(), ordinal) }
-                as _)?,
+        id: API.get(what, id)?,
         shares_at_once: attribute(ordinal, CU_DEVICE_ATTRIBUTE_MPS_ENABLED)? != 0,
         starts_early: attribute(ordinal, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)? >= 9,
         wave_width: attribute(ordinal, CU_DEVICE_ATTRIBUTE_WARP_SIZE)?,
@@ -291,6 +290,7 @@ unsafe fn tie_to_capture(stream: Raw, callback: Callback, data: Raw) -> Result<(
 
 static NVRTC: Dialect = Dialect {
     prefix: "nvrtc",
+    has_hip_headers: false,
     cure: "install the CUDA toolkit or PyPI's nvidia-cuda-nvrtc, and set CUDA_HOME or LD_LIBRARY_PATH",
     code: "CUBIN",
     linkable: "PTX",
@@ -356,17 +356,19 @@ mod tests {
     use crate::Program;
 
     #[test]
-    #[ignore = "needs NVRTC, but no GPU"]
-    fn nvrtc_compiles_the_test_kernels_and_names_a_bad_line() {
+    #[ignore = "needs NVRTC: `make test-vendors` runs it"]
+    fn vendor_nvrtc_compiles_the_test_kernels_and_names_a_bad_line() {
         let nvrtc = nvrtc("sm_90".into(), 13).unwrap();
         let program = Program::new("kernels.hip", include_str!("../../tests/device/kernels.hip"));
         let image = nvrtc.compile(&program.kernel("meet<true>").kernel("scale")).unwrap();
         assert_eq!(image.symbols, ["_Z4meetILb1EEvPyy", "scale"]);
         assert!(image.code.starts_with(b"\x7fELF"));
 
-        let bad =
-            Program::new("bad.hip", "#include <cuda_fp16.h>\n__global__ void k(__half) { oops; }");
+        let bad = Program::new(
+            "bad.hip",
+            "#include <hip/hip_fp16.h>\n__global__ void k(__half) { oops; }",
+        );
         let log = nvrtc.compile(&bad).err().unwrap().to_string();
-        assert!(log.contains("bad.hip(2)") && log.contains("oops"), "{log}");
+        assert!(log.contains("bad.hip(2)") && log.contains("1 error"), "{log}");
     }
 }

@@ -248,6 +248,7 @@ unsafe fn tie_to_capture(stream: Raw, callback: Callback, data: Raw) -> Result<(
 
 static HIPRTC: Dialect = Dialect {
     prefix: "hiprtc",
+    has_hip_headers: true,
     cure: "install ROCm 5.4 or later, and set ROCM_PATH or LD_LIBRARY_PATH",
     code: "Code",
     linkable: "Bitcode",

@@ -305,8 +305,8 @@ impl Driver for Gpu {
         if stream.is_null() {
             return Ok(false);
         }
-        // SAFETY: the trait's contract.
         let status = |api: &Api| {
+            // SAFETY: the trait's contract.
             api.get("query a stream", |out| unsafe { (api.capture_status)(stream, out) })
         };
         Ok(self.on_card(status)? != 0)
@@ -323,8 +323,8 @@ impl Driver for Gpu {
     }
 
     fn create_event(&self) -> Result<Raw> {
-        // SAFETY: the card is current.
         self.beside_captures(|api| {
+            // SAFETY: the card is current.
             api.get("create an event", |out| unsafe { (api.create_event)(out) })
         })
     }
@@ -337,8 +337,8 @@ impl Driver for Gpu {
 
     unsafe fn elapsed(&self, start: Raw, end: Raw) -> Result<Duration> {
         let mut milliseconds = 0.0;
-        // SAFETY: the trait's contract.
         self.beside_captures(|api| {
+            // SAFETY: the trait's contract.
             match unsafe { (api.milliseconds)(&mut milliseconds, start, end) } {
                 INVALID_HANDLE | NOT_READY => {
                     bail!(BadArgument, "an event has no time yet: record it and wait for it first")

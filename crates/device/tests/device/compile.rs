@@ -45,7 +45,7 @@ fn bad_names_are_refused(rig: Rig) {
 
 #[rstest]
 fn defines_headers_and_linked_units_are_used(rig: Rig) {
-    let preamble = "#include \"my/tens.hpp\"\nextern \"C\" __device__ int hundreds(int);";
+    let preamble = "#include <hip/hip_runtime.h>\n#include \"my/tens.hpp\"\nextern \"C\" __device__ int hundreds(int);";
     let program = storing(preamble, "ONES + tens + hundreds(3) + OXSHMEM_RUNTIME_COMPILE * 4000")
         .define("ONES", 1)
         .header("my/tens.hpp", "constexpr int tens = 20;")

@@ -1,0 +1,162 @@
+//! The CPU device under `<hip/hip_runtime.h>`. `include/oxshmem/portable/cpu_calls.hpp` is generated
+//! from this module. These calls need no job, and give a status where others end the job.
+
+pub mod memory;
+pub mod streams;
+
+use std::collections::BTreeMap;
+use std::ffi::{CString, c_char, c_void};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, LazyLock, Mutex};
+
+use oxshmem_core::{Error, ErrorKind, Settings};
+use oxshmem_device::{Device, Event, Graph, Stream};
+
+use crate::process::lock;
+
+/// HIP's errors, with HIP's numbers.
+#[derive(Clone, Copy)]
+#[repr(i32)]
+#[allow(missing_docs, reason = "HIP documents them")]
+pub enum Status {
+    Success = 0,
+    InvalidValue = 1,
+    OutOfMemory = 2,
+    InvalidConfiguration = 9,
+    NoDevice = 100,
+    InvalidDevice = 101,
+    InvalidHandle = 400,
+    NotReady = 600,
+    LaunchFailure = 719,
+    NotSupported = 801,
+    Unknown = 999,
+}
+
+impl Status {
+    /// A status is only a number, so the reason goes to standard error.
+    fn because(self, why: impl std::fmt::Display) -> Self {
+        eprintln!("oxshmem: {why}");
+        self
+    }
+}
+
+impl From<Error> for Status {
+    fn from(error: Error) -> Self {
+        match error.kind() {
+            // Programs probe for how much they can have.
+            ErrorKind::OutOfMemory => Self::OutOfMemory,
+            ErrorKind::Device => Self::LaunchFailure.because(error),
+            ErrorKind::Unavailable => Self::NotSupported.because(error),
+            _ => Self::InvalidValue.because(error),
+        }
+    }
+}
+
+type Outcome<T = ()> = Result<T, Status>;
+
+/// The live handles of one kind. A stale one is refused, where using it would corrupt memory.
+struct Handles<T>(Mutex<BTreeMap<usize, Arc<T>>>);
+
+impl<T> Handles<T> {
+    fn add(&self, handle: *mut c_void, value: Arc<T>) -> *mut c_void {
+        lock(&self.0).insert(handle.addr(), value);
+        handle
+    }
+
+    fn add_new(&self, value: T) -> *mut c_void {
+        let value = Arc::new(value);
+        self.add(Arc::as_ptr(&value).cast_mut().cast(), value)
+    }
+
+    fn get(&self, handle: *mut c_void) -> Outcome<Arc<T>> {
+        lock(&self.0).get(&handle.addr()).cloned().ok_or_else(|| stale(handle))
+    }
+
+    fn remove(&self, handle: *mut c_void) -> Outcome {
+        let removed = lock(&self.0).remove(&handle.addr());
+        removed.map(drop).ok_or_else(|| stale(handle))
+    }
+}
+
+impl<T> Default for Handles<T> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+fn stale(handle: *mut c_void) -> Status {
+    let cure = "create it first, and do not use it once it is destroyed";
+    Status::InvalidHandle
+        .because(format_args!("{handle:p} is no live stream, event or graph: {cure}"))
+}
+
+struct Cpu {
+    device: Device,
+    name: CString,
+    stream_zero: Arc<Stream>,
+    /// Each is known by [`Stream::raw`], which the calls on streams take too.
+    streams: Handles<Stream>,
+    events: Handles<Event>,
+    graphs: Handles<Arc<Graph>>,
+    ranges: memory::Ranges,
+}
+
+impl Cpu {
+    fn stream(&self, handle: *mut c_void) -> Outcome<Arc<Stream>> {
+        if handle.is_null() { Ok(self.stream_zero.clone()) } else { self.streams.get(handle) }
+    }
+}
+
+fn enter(body: impl FnOnce(&Cpu) -> Outcome) -> Status {
+    static CPU: LazyLock<Result<Cpu, Error>> = LazyLock::new(|| {
+        let device = Device::cpu(&Settings::from_env()?);
+        let name = CString::new(device.name()).unwrap_or_default();
+        let (streams, events, graphs, ranges) = Default::default();
+        Ok(Cpu {
+            stream_zero: Arc::new(device.default_stream()),
+            device,
+            name,
+            streams,
+            events,
+            graphs,
+            ranges,
+        })
+    });
+    let run = || body(CPU.as_ref().map_err(|why| Status::NoDevice.because(why))?);
+    catch_unwind(AssertUnwindSafe(run))
+        .map_or(Status::Unknown, |it| it.err().unwrap_or(Status::Success))
+}
+
+/// Stores what `body` gives.
+fn produce<T>(out: Option<&mut T>, body: impl FnOnce(&Cpu) -> Outcome<T>) -> Status {
+    enter(|cpu| {
+        let out = out.ok_or_else(|| {
+            Status::InvalidValue.because("the pointer for a HIP call's result is null")
+        })?;
+        *out = body(cpu)?;
+        Ok(())
+    })
+}
+
+/// What `hipGetDeviceProperties` cannot know without the library.
+#[repr(C)]
+pub struct Facts {
+    name: *const c_char,
+    wave_width: i32,
+    cores: i32,
+}
+
+/// Describes the CPU device.
+#[unsafe(no_mangle)]
+pub extern "C" fn oxshmem_cpu_describe(out: Option<&mut Facts>) -> Status {
+    produce(out, |Cpu { device, name, .. }| {
+        let (wave_width, cores) = (device.wave_width() as i32, device.compute_units() as i32);
+        Ok(Facts { name: name.as_ptr(), wave_width, cores })
+    })
+}
+
+/// Waits for all streams.
+#[unsafe(no_mangle)]
+pub extern "C" fn oxshmem_cpu_synchronize() -> Status {
+    enter(|cpu| Ok(cpu.device.synchronize()?))
+}

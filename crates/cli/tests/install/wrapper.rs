@@ -1,0 +1,95 @@
+//! `oshc++`, and the HIP programs that it builds.
+
+use std::fs;
+
+use rstest::rstest;
+
+use crate::{GREETINGS, Site, site};
+
+const STRICT: &str = "-Wall -Wextra -Werror";
+
+#[rstest]
+fn the_example_runs_alone_and_on_four_pes(site: Site) {
+    site.run(&format!("oshc++ {STRICT} ring.hip -o ring"));
+    assert_eq!(site.run("env -i ./ring"), "PE 0 got 2096128 from PE 0: right\n");
+    assert_eq!(site.run("oshrun -n 4 ./ring").matches("right").count(), 4);
+}
+
+#[rstest]
+fn hip_programs_run_on_the_cpu(
+    site: Site,
+    #[values("language", "runtime")] program: &str,
+    #[values("g++", "clang++-19")] compiler: &str,
+) {
+    site.run(&format!("OXSHMEM_CXX={compiler} oshc++ --device CPU {STRICT} {program}.hip"));
+    assert_eq!(site.run("./a.out; OXSHMEM_CPU_WAVE_WIDTH=32 ./a.out"), "passed\npassed\n");
+}
+
+#[rstest]
+#[case::cuda("--device cuda --offload-arch=sm_90")]
+#[case::hip("--device=hip --offload-arch=gfx90a")]
+#[ignore = "needs nvcc and hipcc: `make test-vendors` runs it"]
+fn vendor_compilers_build_the_same_programs(site: Site, #[case] device: &str) {
+    let build = format!("oshc++ {device} {STRICT} -std=gnu++17");
+    site.run(&format!("{build} -c runtime.hip; {build} runtime.o -Wl,-z,now -o runtime"));
+    site.run(&format!("ar q empty.a; {build} language.hip empty.a -o language"));
+    site.run(&format!("{build} ring.hip -o ring"));
+    assert_eq!(site.run("objdump -h runtime language ring").matches("_fatbin").count(), 3);
+}
+
+#[rstest]
+fn files_are_built_apart_and_together(site: Site) {
+    fs::write(site.path("options"), "-DCHEVRONS\r\n'--offload-arch=gfx942' -fgpu-rdc\r\n").unwrap();
+    let build = "mkdir 'my objects'
+        oshc++ @options -MMD -c project/greet.hip -o 'my objects/greet.o'
+        oshc++ project/main.cpp 'my objects/greet.o' -lamdhip64 -o greetings
+        oshrun -np 3 --device cpu ./greetings -np";
+    assert_eq!(site.run(build), GREETINGS);
+    assert!(
+        fs::read_to_string(site.path("my objects/greet.d")).unwrap().contains("project/greet.hpp")
+    );
+}
+
+#[rstest]
+fn a_source_may_come_from_standard_input_or_have_any_name(site: Site) {
+    let source = "#include <hip/hip_runtime.h>\n__global__ void k() { puts(WORD); }\n\
+        int main() { k<<<1, 2>>>(); return hipDeviceSynchronize(); }";
+    fs::write(site.path("text"), source).unwrap();
+    let build = r#"oshc++ -D 'WORD="a"' -x hip text -o a; oshc++ '-DWORD="b"' -xc++ - <text -o b"#;
+    assert_eq!(site.run(&format!("{build}; ./a; ./b")), "a\na\nb\nb\n");
+    assert!(site.run("oshc++ -E -DWORD=c -x hip text").contains("puts(c);"));
+}
+
+#[rstest]
+fn showme_prints_and_builds_nothing(site: Site) {
+    let prefix = site.prefix.canonicalize().unwrap();
+    let link = format!("-L{0}/lib -Wl,-rpath,{0}/lib -loxshmem\n", prefix.display());
+    assert_eq!(site.run("oshc++ --showme:link"), link);
+    assert!(
+        site.run("oshc++ --showme:compile")
+            .starts_with(&format!("-I{}/include ", prefix.display()))
+    );
+    let command = site.run("oshc++ --showme 'a b.hip' -o out");
+    assert!(command.starts_with("c++ ") && command.ends_with(&format!("'a b.hip' -o out {link}")));
+    let command = site.run("oshc++ --showme --device cuda -c a.hip");
+    assert!(command.contains("nvcc ") && command.ends_with("-c -x cu a.hip\n"), "{command}");
+    assert!(site.run("oshc++ --version").contains("Free Software") && !site.path("out").exists());
+}
+
+#[rstest]
+#[case("oshc++", 2, "no files")]
+#[case("oshc++ --device tpu ring.hip", 2, "give hip, cuda or cpu")]
+#[case("oshc++ ring.hip -o", 2, "-o needs a value")]
+#[case("oshc++ absent.hip", 1, "absent.hip")]
+#[case("OXSHMEM_CXX=absent oshc++ ring.hip", 2, "set OXSHMEM_CXX")]
+#[case("rm -r $PREFIX/lib; oshc++ ring.hip", 2, "make install")]
+#[case(r"printf '\n\nvoid f() { k<<<1, 1>>(); }' >a.hip; oshc++ a.hip", 2, "a.hip:3: this launch")]
+#[case(
+    r"echo 'void g() { oops; }' >>language.hip; oshc++ -c language.hip",
+    1,
+    "void g() { oops; }"
+)]
+fn a_mistake_is_named(site: Site, #[case] script: &str, #[case] status: i32, #[case] phrase: &str) {
+    let (got, why) = site.fail(script);
+    assert!(got == status && why.contains(phrase), "status {got}: {why}");
+}
