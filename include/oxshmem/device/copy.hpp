@@ -1,8 +1,9 @@
 // The copy that every put and get to mapped memory runs.
 //
-// A copy is bound by latency, so each thread issues several 16-byte loads before its first store.
-// Stores are always aligned. A source that is not aligned like them is read in aligned pairs and
-// shifted in registers. No byte outside either range is touched.
+// A long copy is bound by latency, so each thread issues several 16-byte loads before its first
+// store. Stores are always aligned. A source that is not aligned like them is read in aligned pairs
+// and shifted in registers. A short copy is bound by its own instructions, so it is sorted out first
+// and done in one turn. No byte outside either range is touched.
 #pragma once
 
 #include <oxshmem/device/group.hpp>
@@ -14,26 +15,37 @@ struct alignas(16) Vector {
   uint32_t word[4];
 };
 
-// Runs `store(i, load(i))` for each i below `count`, with `depth` loads in flight.
-//
-// A thread's accesses lie `step` apart, which is a constant, so they share one address register.
-// With a step of 32, neighbouring threads touch neighbouring elements.
-template <int depth, unsigned step, class Load, class Store>
-OXSHMEM_DEVICE void pipeline(Lanes lanes, size_t count, Load load, Store store) {
+// Runs `store(i, load(i))` for `depth` values of i from `first`, all loads before the first store.
+// They lie `step` apart, which is a constant, so they share one address register.
+template <unsigned depth, unsigned step, class Index, class Load, class Store>
+OXSHMEM_DEVICE void one_turn(Index first, unsigned left, Load load, Store store) {
+  decltype(load(first)) held[depth] = {};
+  OXSHMEM_UNROLL(8)
+  for (unsigned k = 0; k < depth; ++k) {
+    if (k * step < left) held[k] = load(first + k * step);
+  }
+  OXSHMEM_UNROLL(8)
+  for (unsigned k = 0; k < depth; ++k) {
+    if (k * step < left) store(first + k * step, held[k]);
+  }
+}
+
+// Runs `store(i, load(i))` for each i below `count`, with `depth` loads in flight. With a step of
+// 32, neighbouring threads touch neighbouring elements. `long_run` gives whole turns code of their own.
+template <unsigned depth, unsigned step, bool long_run, class Index, class Load, class Store>
+OXSHMEM_DEVICE void pipeline(Lanes lanes, Index count, Load load, Store store) {
+  constexpr unsigned turn = depth * step;
+  Index unit = lanes.rank;
+  if constexpr (long_run) {
+    OXSHMEM_UNROLL(1)
+    for (; unit < count / turn * step; unit += lanes.size) {
+      one_turn<depth, step>(unit / step * turn + unit % step, turn, load, store);
+    }
+  }
   OXSHMEM_UNROLL(1)
-  for (size_t unit = lanes.rank; unit / step * (step * depth) < count; unit += lanes.size) {
-    const size_t first = unit / step * (step * depth) + unit % step;
-    if (first >= count) continue;
-    const unsigned left = count - first < step * depth ? unsigned(count - first) : step * depth;
-    decltype(load(0)) held[depth] = {};
-    OXSHMEM_UNROLL(8)
-    for (unsigned k = 0; k < depth; ++k) {
-      if (k * step < left) held[k] = load(first + k * step);
-    }
-    OXSHMEM_UNROLL(8)
-    for (unsigned k = 0; k < depth; ++k) {
-      if (k * step < left) store(first + k * step, held[k]);
-    }
+  for (; unit / step * turn + unit % step < count; unit += lanes.size) {
+    const Index first = unit / step * turn + unit % step;
+    one_turn<depth, step>(first, count - first < turn ? unsigned(count - first) : turn, load, store);
   }
 }
 
@@ -58,58 +70,111 @@ struct VectorPair {
   }
 };
 
+// `dest` is aligned. The depths leave a kernel of 1024 threads registers for its own work.
 template <unsigned step>
-OXSHMEM_DEVICE void copy_body(Lanes lanes, char* dest, const char* source, size_t vectors) {
+OXSHMEM_DEVICE void copy_vectors(Lanes lanes, char* dest, const char* source, size_t count) {
   const unsigned shift = uintptr_t(source) % sizeof(Vector);
   Vector* const to = reinterpret_cast<Vector*>(dest);
   const Vector* const from = reinterpret_cast<const Vector*>(source - shift);
   if (shift == 0) {
-    pipeline<8, step>(
-        lanes, vectors, [=](size_t i) { return shim::read(from + i); },
+    pipeline<step == 1 ? 8 : 6, step, true>(
+        lanes, count, [=](size_t i) { return shim::read(from + i); },
         [=](size_t i, Vector value) { shim::write(to + i, value); });
   } else {
-    pipeline<4, step>(
-        lanes, vectors,
+    pipeline<3, step, false>(
+        lanes, count,
         [=](size_t i) { return VectorPair{shim::read(from + i), shim::read(from + i + 1)}; },
         [=](size_t i, VectorPair pair) { shim::write(to + i, pair.from_byte(shift)); });
   }
 }
 
-// Copies the `edges` bytes around the body, of which the first `head` stand before it.
+// A range with a hole: `head` bytes, a `body` that is left out, and the rest of `bytes`.
+struct Edges {
+  unsigned head;
+  size_t body;
+  unsigned bytes;
+
+  OXSHMEM_DEVICE size_t place(unsigned at) const { return at < head ? at : at + body; }
+};
+
+constexpr unsigned EDGE_DEPTH = 4;
+
+template <class Word>
+OXSHMEM_DEVICE Word read_at(const char* at) {
+  return shim::read(reinterpret_cast<const Word*>(at));
+}
+
+template <class Word>
+OXSHMEM_DEVICE void write_at(char* at, Word value) {
+  shim::write(reinterpret_cast<Word*>(at), value);
+}
+
+// Both sides, and the head's length, are aligned to a `Word`. The leader takes what is left over.
 template <class Word, unsigned step>
-OXSHMEM_DEVICE void copy_edges(Lanes lanes, char* dest, const char* source, unsigned head,
-                               size_t body, unsigned edges) {
-  const auto place = [=](size_t i) { return i * sizeof(Word) + (i * sizeof(Word) < head ? 0 : body); };
-  pipeline<step == 1 ? 4 : 2, step>(
-      lanes, edges / sizeof(Word),
-      [=](size_t i) { return shim::read(reinterpret_cast<const Word*>(source + place(i))); },
-      [=](size_t i, Word value) { shim::write(reinterpret_cast<Word*>(dest + place(i)), value); });
+OXSHMEM_DEVICE void copy_words(Lanes lanes, char* dest, const char* source, Edges edges) {
+  const unsigned rest = lanes.rank == 0 ? edges.bytes % sizeof(Word) : 0;
+  const size_t end = edges.body + edges.bytes;
+  const uint32_t four = rest & 4 ? read_at<uint32_t>(source + end - rest) : 0;
+  const uint16_t two = rest & 2 ? read_at<uint16_t>(source + end - rest % 4) : 0;
+  const uint8_t one = rest & 1 ? read_at<uint8_t>(source + end - 1) : 0;
+  const auto place = [=](unsigned i) { return edges.place(i * unsigned(sizeof(Word))); };
+  pipeline<EDGE_DEPTH, step, false>(
+      lanes, unsigned(edges.bytes / sizeof(Word)),
+      [=](unsigned i) { return read_at<Word>(source + place(i)); },
+      [=](unsigned i, Word value) { write_at(dest + place(i), value); });
+  if (rest & 4) write_at(dest + end - rest, four);
+  if (rest & 2) write_at(dest + end - rest % 4, two);
+  if (rest & 1) write_at(dest + end - 1, one);
+}
+
+// Uses the widest word that both sides allow, so that no aligned word of an array tears.
+template <unsigned step>
+OXSHMEM_DEVICE void copy_edges(Lanes lanes, char* dest, const char* source, Edges edges) {
+  const unsigned both = unsigned(uintptr_t(dest) | uintptr_t(source));
+  if (both % 8 == 0) {
+    copy_words<uint64_t, step>(lanes, dest, source, edges);
+  } else if (both % 4 == 0) {
+    copy_words<uint32_t, step>(lanes, dest, source, edges);
+  } else if (both % 2 == 0) {
+    copy_words<uint16_t, step>(lanes, dest, source, edges);
+  } else {
+    copy_words<uint8_t, step>(lanes, dest, source, edges);
+  }
 }
 
 template <unsigned step>
-OXSHMEM_DEVICE void copy_in_steps(Lanes lanes, char* dest, const char* source, size_t bytes) {
+OXSHMEM_DEVICE void copy_bytes(Lanes lanes, char* dest, const char* source, size_t bytes) {
+#if defined(OXSHMEM_CUDA)
+  // A zero that the compiler cannot see through. Without it, all that follows would be hoisted out
+  // of a caller's loop, into more registers than 1024 threads have.
+  unsigned zero = 0;
+  asm volatile("" : "+r"(zero));
+  dest += zero, source += zero;
+  if (step > 1) lanes.rank += zero;
+#endif
   constexpr unsigned wide = sizeof(Vector);
+  const unsigned both = unsigned(uintptr_t(dest) | uintptr_t(source));
+  const bool whole_vectors = (both | unsigned(bytes)) % wide == 0;
+  // Around a body there would be up to three vectors of edges, so fewer than that go without one.
+  const unsigned word = (both | 8) & (0 - (both | 8));
+  if (!whole_vectors && (bytes <= EDGE_DEPTH * word * lanes.size || bytes < 3 * wide)) {
+    return copy_edges<step>(lanes, dest, source, {0, 0, unsigned(bytes)});
+  }
   // The body's pairs reach `shift` bytes before it and the rest of a vector after it.
   const unsigned shift = (uintptr_t(source) - uintptr_t(dest)) % wide;
   unsigned head = (0 - uintptr_t(dest)) % wide;
   if (head < shift) head += wide;
-  const unsigned reserved = head + (wide - shift) % wide;
-  const size_t body = bytes > reserved ? (bytes - reserved) / wide * wide : 0;
-  if (body > 0) copy_body<step>(lanes, dest + head, source + head, body / wide);
-
-  const unsigned edges = unsigned(bytes - body);
-  if (edges == 0) return;
-  // The widest unit that fits everywhere, so that no aligned word of an array tears.
-  const size_t all = uintptr_t(dest) | uintptr_t(source) | bytes;
-  if (all % 8 == 0) {
-    copy_edges<uint64_t, step>(lanes, dest, source, head, body, edges);
-  } else if (all % 4 == 0) {
-    copy_edges<uint32_t, step>(lanes, dest, source, head, body, edges);
-  } else if (all % 2 == 0) {
-    copy_edges<uint16_t, step>(lanes, dest, source, head, body, edges);
-  } else {
-    copy_edges<uint8_t, step>(lanes, dest, source, head, body, edges);
+  const size_t vectors = (bytes - head - (wide - shift) % wide) / wide;
+  if (!whole_vectors) {
+    copy_edges<step>(lanes, dest, source, {head, vectors * wide, unsigned(bytes - vectors * wide)});
   }
+  copy_vectors<step>(lanes, dest + head, source + head, vectors);
+}
+
+template <class Word>
+OXSHMEM_DEVICE void copy_one_each(Lanes lanes, char* dest, const char* source, unsigned bytes) {
+  const unsigned at = lanes.rank * unsigned(sizeof(Word));
+  if (at < bytes) write_at(dest + at, read_at<Word>(source + at));
 }
 
 // Does this thread's part of a copy between ranges that lie apart. It does not wait for the group.
@@ -125,10 +190,16 @@ OXSHMEM_DEVICE void copy(Scope scope, void* dest, const void* source, size_t byt
     return shim::compiler_barrier();
   }
 #endif
-  if (scope == Scope::Thread) {
-    copy_in_steps<1>(lanes(scope), to, from, bytes);
+  const Lanes group = lanes(scope);
+  const unsigned all = unsigned(uintptr_t(to) | uintptr_t(from) | bytes);
+  if (all % sizeof(Vector) == 0 && bytes <= sizeof(Vector) * group.size) {
+    copy_one_each<Vector>(group, to, from, unsigned(bytes));
+  } else if (scope == Scope::Thread) {
+    copy_bytes<1>(group, to, from, bytes);
+  } else if (all % 8 == 0 && bytes <= 8 * group.size) {
+    copy_one_each<uint64_t>(group, to, from, unsigned(bytes));
   } else {
-    copy_in_steps<32>(lanes(scope), to, from, bytes);
+    copy_bytes<32>(group, to, from, bytes);
   }
   shim::compiler_barrier();
 }

@@ -35,10 +35,6 @@ OXSHMEM_DEVICE Lanes lanes(Scope scope) {
 // The thread that acts for the group where one is enough.
 OXSHMEM_DEVICE bool leads(Scope scope) { return lanes(scope).rank == 0; }
 
-#if defined(OXSHMEM_CUDA)
-OXSHMEM_DEVICE unsigned wave_mask() { return 0xffffffffu >> (32 - lanes(Scope::Wave).size); }
-#endif
-
 // Waits for the group. Each thread's earlier accesses then count as every other's, so one thread's
 // fence or signal covers them all.
 OXSHMEM_DEVICE void meet(Scope scope) {
@@ -46,7 +42,8 @@ OXSHMEM_DEVICE void meet(Scope scope) {
     __syncthreads();
   } else if (scope == Scope::Wave) {
 #if defined(OXSHMEM_CUDA)
-    __syncwarp(wave_mask());
+    // The lanes that a partial warp lacks count as having exited. A computed mask is far slower.
+    __syncwarp();
 #elif defined(OXSHMEM_HIP)
     __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
     __builtin_amdgcn_wave_barrier();
@@ -66,7 +63,7 @@ OXSHMEM_DEVICE uint64_t from_leader(Scope scope, uint64_t value) {
     value = shown;
   } else if (scope == Scope::Wave) {
 #if defined(OXSHMEM_CUDA)
-    value = __shfl_sync(wave_mask(), value, 0);
+    value = __shfl_sync(~0u, value, 0);
 #elif defined(OXSHMEM_HIP)
     value = uint64_t(uint32_t(__builtin_amdgcn_readfirstlane(int(value >> 32)))) << 32 |
             uint32_t(__builtin_amdgcn_readfirstlane(int(value)));

@@ -31,10 +31,26 @@ OXSHMEM_DEVICE void* peer_pointer(const void* address, int pe) {
   return transport::mapped({DEFAULT_CONTEXT, pe, address});
 }
 
+OXSHMEM_DEVICE void put_word(const char* call, ContextHandle context, void* dest, size_t width,
+                             uint64_t value, int rank) {
+  tally(Scope::Thread, Activity::Put, width);
+  transport::put_word(locate(call, context, dest, width, rank), width, value);
+}
+
+OXSHMEM_DEVICE uint64_t get_word(const char* call, ContextHandle context, const void* source,
+                                 size_t width, int rank) {
+  tally(Scope::Thread, Activity::Get, width);
+  return transport::get_word(locate(call, context, source, width, rank), width);
+}
+
 // A group meets first, so that the source may be what its threads have just written, and last, so
-// that any one of them may fence, signal or reuse the buffer.
+// that any one of them may fence, signal or reuse the buffer. A thread that puts one word loads it
+// before the checks, which then take no time of their own.
 OXSHMEM_DEVICE void put(const char* call, Scope scope, ContextHandle context, void* dest,
                         const void* source, size_t bytes, int rank, Completion completion) {
+  if (scope == Scope::Thread && transport::goes_as_word(dest, source, bytes, completion)) {
+    return put_word(call, context, dest, bytes, transport::read_word(source, bytes), rank);
+  }
   const transport::Remote to = locate(call, context, dest, bytes, rank);
   tally(scope, Activity::Put, bytes);
   meet(scope);
@@ -49,18 +65,6 @@ OXSHMEM_DEVICE void get(const char* call, Scope scope, ContextHandle context, vo
   meet(scope);
   transport::get(scope, dest, from, bytes, completion);
   meet(scope);
-}
-
-OXSHMEM_DEVICE void put_word(const char* call, ContextHandle context, void* dest, size_t width,
-                             uint64_t value, int rank) {
-  tally(Scope::Thread, Activity::Put, width);
-  transport::put_word(locate(call, context, dest, width, rank), width, value);
-}
-
-OXSHMEM_DEVICE uint64_t get_word(const char* call, ContextHandle context, const void* source,
-                                 size_t width, int rank) {
-  tally(Scope::Thread, Activity::Get, width);
-  return transport::get_word(locate(call, context, source, width, rank), width);
 }
 
 OXSHMEM_DEVICE uint64_t fetch_atomic(const char* call, ContextHandle context, const void* word,
@@ -80,12 +84,15 @@ OXSHMEM_DEVICE void post_atomic(const char* call, ContextHandle context, void* w
 OXSHMEM_DEVICE void put_signal(const char* call, Scope scope, ContextHandle context, void* dest,
                                const void* source, size_t bytes, uint64_t* signal, uint64_t value,
                                int signal_op, int rank, Completion completion) {
+  const AtomicOp op = SignalOp(signal_op) == SignalOp::Set ? AtomicOp::Swap : AtomicOp::Add;
+  const bool direct = scope == Scope::Thread && transport::is_one_word(dest, source, bytes) && !ring::exists();
+  const uint64_t word = direct ? transport::read_word(source, bytes) : 0;
   const transport::Remote to = locate(call, context, dest, bytes, rank);
   require_symmetric(call, signal, 8);
   require(unsigned(signal_op) <= unsigned(SignalOp::Add), call, "there is no signal operator",
           signal_op, ": give ROCSHMEM_SIGNAL_SET or ROCSHMEM_SIGNAL_ADD");
-  const AtomicOp op = SignalOp(signal_op) == SignalOp::Set ? AtomicOp::Swap : AtomicOp::Add;
   tally(scope, Activity::Signal, bytes);
+  if (direct) return transport::put_word_signal_directly(to, bytes, word, signal, op, value);
   meet(scope);
   transport::put_signal(scope, to, source, bytes, signal, op, value, completion);
   meet(scope);

@@ -40,6 +40,11 @@ template <Order order>
 OXSHMEM_DEVICE void fence() {
   if constexpr (order == Order::SeqCst) {
     asm volatile("fence.sc.sys;" ::: "memory");
+#if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ >= 13
+  } else if constexpr (order == Order::Release) {
+    // Unlike the fence below, it leaves the multiprocessor's cache as it is.
+    asm volatile("fence.release.sys;" ::: "memory");
+#endif
   } else if constexpr (order != Order::Relaxed) {
     asm volatile("fence.acq_rel.sys;" ::: "memory");
   }
@@ -80,14 +85,11 @@ OXSHMEM_DEVICE void store(void* at, size_t width, uint64_t value) {
 #undef OXSHMEM_PTX
 }
 
-// Updates a 4- or 8-byte word of global memory and gives its old value. `order` is Relaxed or
-// Acquire. Where the value goes unused, the assembler emits a reduction that does not wait for it.
 template <Order order>
-OXSHMEM_DEVICE uint64_t update(void* at, size_t width, AtomicOp op, uint64_t operand,
-                               uint64_t expected = 0) {
+OXSHMEM_DEVICE uint64_t update_global(size_t global, size_t width, AtomicOp op, uint64_t operand,
+                                      uint64_t expected) {
   uint64_t wide;
   uint32_t narrow;
-  const size_t global = __cvta_generic_to_global(at);
 #define OXSHMEM_PTX(OP, OPERANDS)                                                                 \
   if (width == 4) {                                                                               \
     OXSHMEM_PTX_ORDERED(Acquire, ".acquire", "atom", ".global" OP "32 %0, [%1], " OPERANDS ";", : \
@@ -105,9 +107,27 @@ OXSHMEM_DEVICE uint64_t update(void* at, size_t width, AtomicOp op, uint64_t ope
     case AtomicOp::And: OXSHMEM_PTX(".and.b", "%2")
     case AtomicOp::Or: OXSHMEM_PTX(".or.b", "%2")
     case AtomicOp::Xor: OXSHMEM_PTX(".xor.b", "%2")
-    default: return load<order>(at, width);
+    default: return load<order>(__cvta_global_to_generic(global), width);
   }
 #undef OXSHMEM_PTX
+}
+
+// Updates a 4- or 8-byte word of global memory and gives its old value. `order` is Relaxed or
+// Acquire. Where the value goes unused, the assembler emits a reduction that does not wait for it.
+template <Order order>
+OXSHMEM_DEVICE uint64_t update(void* at, size_t width, AtomicOp op, uint64_t operand,
+                               uint64_t expected = 0) {
+  const size_t global = __cvta_generic_to_global(at);
+  if (order == Order::Acquire && op == AtomicOp::Add) {
+    // The assembler merges a warp's adds to one word, which only delays a lane that is alone. It
+    // cannot tell that such a lane has no others below it, and so leaves this add as it is.
+    unsigned lower;
+    asm("mov.u32 %0, %%lanemask_lt;" : "=r"(lower));
+    if (const unsigned here = __activemask(); here == lower + 1) {
+      return update_global<order>(global + (here & lower), width, op, operand, expected);
+    }
+  }
+  return update_global<order>(global, width, op, operand, expected);
 }
 
 template <Order order>

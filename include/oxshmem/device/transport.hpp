@@ -95,16 +95,21 @@ OXSHMEM_DEVICE uint64_t get_word(Remote from, size_t width) {
   return shim::load<Order::Acquire>(mapped(from), width);
 }
 
+// Whether a put may read its source now and send it as one word. The simulator reads it late.
+OXSHMEM_DEVICE bool goes_as_word(const void* dest, const void* source, size_t bytes,
+                                 Completion completion) {
+  return is_one_word(dest, source, bytes) && (completion == Completion::Blocking || !ring::ring().literal);
+}
+
 // This thread's part of the group's put. The caller meets the group before and after.
 OXSHMEM_DEVICE void put(Scope scope, Remote to, const void* source, size_t bytes,
                         Completion completion) {
-  const bool one_word = is_one_word(to.own, source, bytes);
-  if (is_far(to.pe) && (!one_word || (ring::ring().literal && completion != Completion::Blocking))) {
+  if (goes_as_word(to.own, source, bytes, completion)) {
+    if (leads(scope)) put_word(to, bytes, read_word(source, bytes));
+  } else if (is_far(to.pe)) {
     ring::put(lanes(scope), transfer_head(Verb::Put, to, completion), heap_offset(to.own), source, bytes);
-  } else if (!one_word) {
+  } else {
     copy(scope, mapped(to), source, bytes);
-  } else if (leads(scope)) {
-    put_word(to, bytes, read_word(source, bytes));
   }
 }
 
@@ -165,6 +170,23 @@ OXSHMEM_DEVICE void quiet_and_fence(uint32_t context) {
   if (ring::exists()) ring::send(ring::head(Verb::Fence, COLLECTIVE_CONTEXT, ALL_PES));
 }
 
+// Updates a signal word, in a job with no ring. Both releases pair with the acquire in `load`.
+OXSHMEM_DEVICE void signal_directly(Remote word, AtomicOp op, uint64_t value) {
+  if (op == AtomicOp::Swap) {
+    shim::store<Order::Release>(mapped(word), 8, value);
+  } else {
+    shim::fence<Order::Release>();
+    shim::update<Order::Relaxed>(mapped(word), 8, op, value);
+  }
+}
+
+// A put with signal of one word, in a job with no ring.
+OXSHMEM_DEVICE void put_word_signal_directly(Remote to, size_t width, uint64_t word,
+                                             const uint64_t* signal, AtomicOp op, uint64_t value) {
+  shim::store<Order::Relaxed>(mapped(to), width, word);
+  signal_directly({to.context, to.pe, signal}, op, value);
+}
+
 // The group's whole put with signal. The caller meets the group before and after.
 OXSHMEM_DEVICE void put_signal(Scope scope, Remote to, const void* source, size_t bytes,
                                const uint64_t* signal, AtomicOp op, uint64_t value,
@@ -176,14 +198,10 @@ OXSHMEM_DEVICE void put_signal(Scope scope, Remote to, const void* source, size_
   put(scope, to, source, bytes, completion);
   meet(scope);
   if (!leads(scope)) return;
-  // Both releases pair with the acquire in `load`.
   const Remote word{to.context, to.pe, signal};
-  if (op == AtomicOp::Swap && !ring::exists()) {
-    shim::store<Order::Release>(mapped(word), 8, value);
-  } else {
-    transport::fence(to.context, to.pe);
-    post_atomic(word, 8, op, value);
-  }
+  if (!ring::exists()) return signal_directly(word, op, value);
+  transport::fence(to.context, to.pe);
+  post_atomic(word, 8, op, value);
 }
 
 // Whether the proxy's transport must hear of this PE's waits, as a simulator that steers them does.

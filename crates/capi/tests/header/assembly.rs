@@ -98,7 +98,7 @@ fn gfx942_marks_each_step_with_system_scope() {
 #[test]
 fn sm_90_orders_at_system_scope_in_ptx_and_in_machine_code() {
     let ptx = Model {
-        release: &["fence.acq_rel.sys"],
+        release: &["fence.release.sys"],
         full_fence: &["fence.sc.sys"],
         store: &["st.relaxed.sys"],
         release_store: &["st.release.sys 64"],
