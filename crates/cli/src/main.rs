@@ -4,6 +4,7 @@ mod bench;
 mod choice;
 mod info;
 mod run;
+mod verify;
 mod wrapper;
 
 use std::path::Path;
@@ -30,13 +31,15 @@ enum Command {
     /// Shows the backends, devices and settings, and why each missing one is missing.
     Info,
     Run(run::Run),
+    Verify(verify::Verify),
     Bench(bench::Bench),
 }
 
 fn command() -> Outcome {
-    match Cli::parse().command {
+    match Cli::parse_from(verify::respell(std::env::args_os().collect())).command {
         Command::Info => info::show(),
         Command::Run(command) => command.run(),
+        Command::Verify(command) => command.run(),
         Command::Bench(command) => command.run(),
     }
 }

@@ -1,0 +1,227 @@
+//! A PE's part: run rows one after another, and end the job at the first failure.
+
+use std::ffi::{CStr, CString, c_char};
+use std::path::PathBuf;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use std::{process, ptr, thread};
+
+use oxshmem::front::Engine;
+use oxshmem::front::boot::Job;
+use oxshmem::front::core::Bootstrap;
+use oxshmem::{DeviceKind, Settings, UniqueId};
+use oxshmem_capi::process::Process;
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, IntoStaticStr, VariantArray};
+
+use crate::rig::Rig;
+use crate::{Result, Row, Verdict};
+
+/// Where the local side of puts and gets lies.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+#[repr(u32)]
+pub enum Local {
+    /// In the symmetric heap.
+    #[default]
+    Heap,
+    /// In registered host memory.
+    Host,
+    /// In registered device memory.
+    Device,
+}
+
+/// What all rows of a run share.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Options {
+    /// How long each row may take, with the compiling of its kernels.
+    pub time_limit: Duration,
+    /// The most bytes that a PE's threads move together at one size.
+    pub max_volume: Option<usize>,
+    /// Where the local side of puts and gets lies.
+    pub local: Local,
+    /// A folder of headers with which kernels are compiled, in place of the shipped ones.
+    pub headers: Option<PathBuf>,
+}
+
+/// The work of one job.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Plan {
+    /// They run in this order.
+    pub rows: Vec<Row>,
+    /// What they share.
+    pub options: Options,
+}
+
+/// What PE 0 tells as the job goes on.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum News {
+    /// The job has started, on the backend and device that the text names.
+    Started(String),
+    /// All PEs have ended the next row.
+    Ended(Verdict),
+}
+
+/// `verify::Row` of `kinds/rig.hpp`.
+#[repr(C)]
+struct RawRow {
+    kind: *const c_char,
+    max_bytes: usize,
+    max_volume: usize,
+    workgroups: u32,
+    threads: u32,
+    local: Local,
+    wave_width: u32,
+    max_contexts: u32,
+    max_host_contexts: u32,
+    max_teams: u32,
+    fits: bool,
+}
+
+unsafe extern "C" {
+    fn verify_run(row: &RawRow) -> *const c_char;
+    fn verify_make_unique_id(id: &mut [u8; UniqueId::BYTES]);
+    fn verify_init(id: *const u8, rank: i32, n_pes: i32);
+    fn verify_finalize();
+    safe fn verify_barrier();
+}
+
+/// The name of the row that is running.
+static RUNNING: Mutex<String> = Mutex::new(String::new());
+
+/// Ends the job, with a message that names the row and this PE.
+pub(crate) fn fail(what: &str) -> ! {
+    let row = RUNNING.lock().map(|row| row.clone()).unwrap_or_default();
+    // SAFETY: rows, and the watch over them, end before the job does.
+    let Some(Process { engine, .. }) = (unsafe { Process::current() }) else {
+        eprintln!("oxshmem: {what}");
+        process::exit(1)
+    };
+    engine.job().fail(&format!("{row} on {}: {what}", engine.runtime().my_pe()))
+}
+
+/// This process as a PE of the job that it was launched in.
+pub struct Member {
+    engine: Arc<Engine>,
+    /// If the job started by a unique id, the launcher's own, which carried that id.
+    carrier: Option<Job>,
+}
+
+impl Member {
+    /// Joins the job, as a program of the header does. A failure may end the process.
+    pub fn join(by_unique_id: bool) -> Result<Self> {
+        let carrier = by_unique_id.then(|| Job::from_env(&Settings::from_env()?)).transpose()?;
+        // SAFETY: each id is whole, or null for none. Only the engine's count is kept.
+        let process = unsafe {
+            if let Some(job) = &carrier {
+                let mut id = [0; UniqueId::BYTES];
+                if job.my_pe().0 == 0 {
+                    verify_make_unique_id(&mut id);
+                }
+                let ids = job.all_gather(&id)?;
+                verify_init(ids[0].as_ptr(), job.my_pe().0 as i32, job.n_pes() as i32);
+            } else {
+                verify_init(ptr::null(), 0, 0);
+            }
+            Process::current().ok_or("the job has not started")?
+        };
+        Ok(Self { engine: process.engine.clone(), carrier })
+    }
+
+    /// Whether this is PE 0, which speaks for the job.
+    pub fn speaks(&self) -> bool {
+        self.engine.runtime().my_pe().0 == 0
+    }
+
+    /// How many PEs the job has.
+    pub fn n_pes(&self) -> usize {
+        self.engine.runtime().n_pes()
+    }
+
+    /// Runs the plan and leaves the job. On PE 0 it calls `tell`. A row that fails ends the process.
+    pub fn serve(self, plan: &Plan, mut tell: impl FnMut(News) -> Result<()>) -> Result<()> {
+        let (engine, device) = (&self.engine, self.engine.device());
+        let mut tell = |news| if self.speaks() { tell(news) } else { Ok(()) };
+        let (room, backend) = (room_on_card(engine)?, engine.runtime().transport().kind());
+        Rig::install(engine.clone(), plan.options.headers.clone())?;
+        tell(News::Started(format!("{backend} on {device:?}, waves of {}", device.wave_width())))?;
+        for row in &plan.rows {
+            *RUNNING.lock()? = row.to_string();
+            within(plan.options.time_limit, || {
+                // No PE starts a row until the last is told, so a failure is laid at the right one.
+                verify_barrier();
+                let verdict = run(engine, row, &plan.options, room)?;
+                verify_barrier();
+                Rig::end_row();
+                tell(News::Ended(verdict))
+            })?;
+        }
+        Rig::remove();
+        // SAFETY: nothing uses the process any more.
+        unsafe { verify_finalize() };
+        Ok(self.carrier.map_or(Ok(()), |job| job.leave())?)
+    }
+}
+
+/// The compute units that each PE has to itself, on the most crowded card. The CPU has no limit.
+fn room_on_card(engine: &Engine) -> Result<u32> {
+    let device = engine.device();
+    if device.kind() == DeviceKind::Cpu {
+        return Ok(u32::MAX);
+    }
+    let cards = engine.job().all_gather(&device.card_id())?;
+    let sharers = cards.iter().filter(|card| **card == device.card_id()).count() as u32;
+    let rooms = engine.job().all_gather(&(device.compute_units() / sharers).to_le_bytes())?;
+    let rooms = rooms.iter().filter_map(|room| room.first_chunk().copied());
+    Ok(rooms.map(u32::from_le_bytes).min().unwrap_or_default())
+}
+
+fn run(engine: &Engine, row: &Row, options: &Options, room: u32) -> Result<Verdict> {
+    // A compute unit holds 1024 of the kernels' threads, in at least 8 workgroups if they are small.
+    let resident = room.saturating_mul((1024 / row.threads).clamp(1, 8));
+    let (kind, settings) = (CString::new(&*row.kind)?, engine.settings());
+    let raw = RawRow {
+        kind: kind.as_ptr(),
+        max_bytes: row.max_bytes.unwrap_or(0),
+        max_volume: options.max_volume.unwrap_or(usize::MAX),
+        workgroups: row.workgroups,
+        threads: row.threads,
+        local: options.local,
+        wave_width: engine.device().wave_width(),
+        max_contexts: settings.max_contexts as u32,
+        max_host_contexts: settings.max_host_contexts as u32,
+        max_teams: settings.max_teams as u32,
+        fits: row.workgroups <= resident,
+    };
+    // SAFETY: the rig is installed, and the result is null or a constant C string.
+    let why_not = unsafe { verify_run(&raw).as_ref().map(|why| CStr::from_ptr(why)) };
+    Ok(why_not.map_or(Verdict::Passed, |why| Verdict::Skipped(why.to_string_lossy().into())))
+}
+
+/// Ends the job if `work` takes longer than `limit`.
+fn within<R>(limit: Duration, work: impl FnOnce() -> R) -> R {
+    let (working, watched) = mpsc::channel::<()>();
+    thread::scope(|scope| {
+        scope.spawn(move || {
+            if watched.recv_timeout(limit) == Err(RecvTimeoutError::Timeout) {
+                fail(&format!("it passed its time limit of {limit:?}"));
+            }
+        });
+        let _working = working;
+        work()
+    })
+}
