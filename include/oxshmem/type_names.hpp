@@ -51,13 +51,19 @@ OXSHMEM_KIND_OF(OXSHMEM_BFLOAT16, Bf16)
 
 #define OXSHMEM_WIDE_FLOAT_TYPES(X) X(float_, float) X(double_, double)
 
+// A unit that defines C names emits every call, so it may shorten these two lists beforehand.
+#if !defined(OXSHMEM_INTEGER_TYPES)
 #define OXSHMEM_INTEGER_TYPES(X)                                                         \
   OXSHMEM_INTEGER_ATOMIC_TYPES(X) X(char_, char) X(schar_, signed char) X(short_, short) \
   X(uchar_, unsigned char) X(ushort_, unsigned short) X(int8_, int8_t) X(int16_, int16_t) \
   X(uint8_, uint8_t) X(uint16_, uint16_t)
+#endif
+#if !defined(OXSHMEM_FLOAT_TYPES)
+#define OXSHMEM_FLOAT_TYPES(X) \
+  OXSHMEM_WIDE_FLOAT_TYPES(X) OXSHMEM_HALF_TYPE(X) OXSHMEM_BFLOAT16_TYPE(X)
+#endif
 
-#define OXSHMEM_TYPES(X) \
-  OXSHMEM_INTEGER_TYPES(X) OXSHMEM_WIDE_FLOAT_TYPES(X) OXSHMEM_HALF_TYPE(X) OXSHMEM_BFLOAT16_TYPE(X)
+#define OXSHMEM_TYPES(X) OXSHMEM_INTEGER_TYPES(X) OXSHMEM_FLOAT_TYPES(X)
 
 // Calls OXSHMEM_REDUCTION(int_sum_reduce, int, Sum) and so on, for each type's operators.
 #define OXSHMEM_REDUCTIONS \

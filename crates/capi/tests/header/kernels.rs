@@ -119,7 +119,10 @@ fn a_kernel_without_the_header_links_against_the_c_names() {
     passes(2, |engine| {
         let program =
             Program::new("without_header.cu", include_str!("../programs/without_header.cu"));
-        let calls = "#define OXSHMEM_C_NAMES\n#include <rocshmem/rocshmem.hpp>";
+        let calls = "#define OXSHMEM_C_NAMES
+                     #define OXSHMEM_INTEGER_TYPES(X) X(int_, int)
+                     #define OXSHMEM_FLOAT_TYPES(X)
+                     #include <rocshmem/rocshmem.hpp>";
         let module = engine.device().compile(&program.kernel("pass_on").link(calls))?;
         assert_eq!(init(&module), 0);
         let (runtime, data) = (engine.runtime(), zeros(engine)?.cast::<i32>());
