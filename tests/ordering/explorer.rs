@@ -6,6 +6,8 @@ use oxshmem::sim::{Explorer, FailureKind, Schedule, name};
 use oxshmem::{Compare, Pe, PeResult, World};
 use rstest::rstest;
 
+use crate::script::{Op, Verb, on_host};
+
 /// Sends x and then a flag. PE 1 insists that x has come.
 fn message(world: &World, fenced: bool) -> PeResult {
     let (x, flag) = (world.alloc::<u64>(1)?, world.alloc::<u64>(1)?);
@@ -48,12 +50,12 @@ fn a_failure_is_a_numbered_story_that_replays_from_a_file(#[values(false, true)]
 
 #[rstest]
 #[case("", "no schedule")]
-#[case("oxshmem-schedule v2 2 exhaustive 0", "version \"v2\"")]
-#[case("oxshmem-schedule v1 2 exhaustive 0 -1", "damaged at \"-1\"")]
+#[case("oxshmem-schedule v2 2 exhaustive/2 0", "version \"v2\"")]
+#[case("oxshmem-schedule v1 2 exhaustive/2 0 -1", "damaged at \"-1\"")]
 #[case("oxshmem-schedule v1 2", "damaged at \"\"")]
-#[case("oxshmem-schedule v1 9999999 seeded", "give 1 to 64")]
-#[case("oxshmem-schedule v1 2 exhaustive 77", "does not follow its schedule")]
-#[case("oxshmem-schedule v1 2 exhaustive", "does not follow its schedule")]
+#[case("oxshmem-schedule v1 9999999 seeded/2", "give 1 to 64")]
+#[case("oxshmem-schedule v1 2 exhaustive/2 77", "does not follow its schedule")]
+#[case("oxshmem-schedule v1 2 exhaustive/2", "does not follow its schedule")]
 fn a_schedule_that_does_not_fit_is_refused_with_the_reason(
     #[case] text: &str,
     #[case] reason: &str,
@@ -139,6 +141,54 @@ fn a_spin_lock_is_explored_to_the_end(
     let outcomes = outcomes.unwrap();
     println!("{} runs", outcomes.runs());
     assert_eq!(Vec::from_iter(outcomes.iter().map(|outcome| outcome[1])), ends);
+}
+
+#[test]
+fn code_that_reads_a_word_many_times_is_not_taken_for_polling() {
+    let outcomes = Explorer::new(2).run(|world| {
+        let (idle, flag) = (world.alloc::<u32>(1)?, world.alloc::<u32>(1)?);
+        if world.my_pe() == Pe(0) {
+            (0..20).try_for_each(|_| idle.at(0).load().map(drop))?;
+            world.atomic_set(flag.at(0), 1, Pe(1))?;
+        }
+        Ok(flag.at(0).load()?)
+    });
+    assert!(outcomes.unwrap().iter().eq([[0, 0], [0, 1]]));
+}
+
+/// Seeded runs skip nothing, so they check what the exhaustive search takes for the same state.
+#[test]
+fn no_seeded_run_of_a_random_racy_program_has_an_outcome_that_exhausting_misses() {
+    use Verb::*;
+    let verbs = [
+        Put, PutFrom, PutNbi, SignalAdd, Get, GetNbi, Set, Add, Fetch, FetchAdd, Load, Store,
+        Fence, Quiet,
+    ];
+    let (mut sampled, mut all) = (0, 0);
+    for seed in 0..60 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut op = |pe| {
+            let verb = verbs[rng.usize(..verbs.len())];
+            let len = if matches!(verb, Put | Get | Load) { rng.u32(1..3) } else { 1 };
+            let (at, local) = (rng.u32(..2), rng.u32(1..3));
+            Op { verb, context: 0, pe, at, local, len, value: rng.u64(1..100) }
+        };
+        let scripts = [[1, 1, 0, 1].map(&mut op), [0, 1, 1, 0].map(&mut op)];
+        let program = |world: &World| {
+            let (memory, mut seen) = (world.alloc(4)?, Vec::new());
+            on_host(world, &scripts[world.my_pe().index()], &memory, &mut seen)?;
+            world.barrier()?;
+            Ok([seen, memory.to_vec()?])
+        };
+        let exhausted = Explorer::new(2).run(program).unwrap();
+        let seeded = Explorer::new(2).seeds(0..200).run(program).unwrap();
+        for outcome in seeded.iter() {
+            assert!(exhausted.story(outcome).is_some(), "{:?}", seeded.story(outcome));
+        }
+        (sampled, all) = (sampled + seeded.iter().len(), all + exhausted.iter().len());
+    }
+    println!("seeds find {sampled} of {all} outcomes");
+    assert!(all > 300 && 2 * sampled > all);
 }
 
 #[test]

@@ -62,6 +62,7 @@ fn scramble(world: &World, with_kernels: bool) -> PeResult {
     if with_kernels {
         world.on(&streams[0]).barrier(&world.team())?;
     }
+    while !streams[1].is_idle()? {}
     world.device().synchronize()?;
     world.barrier()?;
     Ok(world.team().all_reduce(&words, &words, ReduceOp::Sum)?)

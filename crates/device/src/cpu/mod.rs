@@ -196,6 +196,7 @@ impl Driver for Cpu {
     }
 
     unsafe fn stream_done(&self, stream: Raw, wait: bool) -> Result<bool> {
+        threads::may_be_polling();
         // SAFETY: the trait's contract.
         self.streams.is_done(unsafe { self.stream(stream) }, wait)
     }
@@ -220,6 +221,7 @@ impl Driver for Cpu {
     }
 
     unsafe fn event_done(&self, event: Raw, wait: bool) -> Result<bool> {
+        threads::may_be_polling();
         // SAFETY: the trait's contract.
         let event: &Event = unsafe { &*event.cast() };
         Ok(event_time(event, wait)?.is_some() || matches!(*event.lock(), Recorded::Never))

@@ -37,6 +37,11 @@ pub fn must_repeat() -> bool {
     turns::active_seat().is_some()
 }
 
+/// The caller asks whether work is done, which where threads take turns needs it to give up some.
+pub fn may_be_polling() {
+    turns::active_seat().inspect(|seat| seat.offer_turn());
+}
+
 /// How long work that may be polling runs before it offers its core to others.
 const TURN: Duration = Duration::from_micros(20);
 

@@ -4,6 +4,7 @@ mod fiber;
 mod report;
 mod run;
 mod schedule;
+mod spin;
 mod trace;
 
 use std::cell::RefCell;
@@ -43,6 +44,14 @@ enum Collectives {
     Trusted,
     /// Like all others.
     Tested,
+}
+
+/// What counts as a move.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Rules {
+    collectives: Collectives,
+    /// How often a PE gets one answer before it is taken to be polling.
+    spins: usize,
 }
 
 /// Why a run stops before its end.
@@ -98,12 +107,13 @@ struct Runner<'a, P, R> {
 impl<R: Ord, P: Fn(Sim) -> Result<R, String>> Runner<'_, P, R> {
     /// Depth first. Past a state that it has seen, a run only goes on to its end.
     fn exhaust(&mut self, max_runs: usize) -> Result<(), Failure> {
+        let mut rules = Rules { collectives: Collectives::Trusted, spins: 2 };
         let mut seen = HashSet::new();
         // For each choice of the run: the move taken, and how many there were.
         let mut path: Vec<(usize, usize)> = Vec::new();
         while self.outcomes.runs < max_runs {
             let (mut depth, mut is_new) = (0, true);
-            self.run(Collectives::Trusted, |run, moves| {
+            let has_misjudged = self.run(rules, |run, moves| {
                 if depth == path.len() {
                     is_new = is_new && seen.insert(run.state());
                     if !is_new {
@@ -116,6 +126,10 @@ impl<R: Ord, P: Fn(Sim) -> Result<R, String>> Runner<'_, P, R> {
             })?;
             if depth < path.len() {
                 return Err(strays());
+            }
+            if has_misjudged {
+                (seen, path, rules.spins) = (HashSet::new(), Vec::new(), 2 * rules.spins);
+                continue;
             }
             while path.pop_if(|(taken, moves)| *taken + 1 == *moves).is_some() {}
             let Some((taken, _)) = path.last_mut() else { return Ok(()) };
@@ -132,11 +146,13 @@ impl<R: Ord, P: Fn(Sim) -> Result<R, String>> Runner<'_, P, R> {
     fn wander(&mut self, seed: u64) -> Result<(), Failure> {
         let mut rng = Rng::with_seed(seed);
         let laziness = 1 << rng.usize(1..5);
-        self.run(Collectives::Tested, |run, moves| {
+        let rules = Rules { collectives: Collectives::Tested, spins: 64 };
+        self.run(rules, |run, moves| {
             let movers = run.movers().count();
             let lands = movers == 0 || movers < moves && rng.usize(..laziness) == 0;
             Some(rng.usize(if lands { movers..moves } else { 0..movers }))
-        })
+        })?;
+        Ok(())
     }
 
     fn replay(&mut self, schedule: &Schedule) -> Result<(), Failure> {
@@ -148,24 +164,25 @@ impl<R: Ord, P: Fn(Sim) -> Result<R, String>> Runner<'_, P, R> {
             ))?;
         }
         let mut choices = schedule.choices.iter().copied();
-        self.run(schedule.collectives, |_, moves| choices.next().filter(|&it| it < moves))?;
+        self.run(schedule.rules, |_, moves| choices.next().filter(|&it| it < moves))?;
         choices.next().map_or(Ok(()), |_| Err(strays()))
     }
 
-    /// Makes one run, and asks `choose` wherever there is more than one move.
+    /// Makes one run, and asks `choose` wherever there is more than one move. It says whether a PE
+    /// was wrongly taken to be polling.
     fn run(
         &mut self,
-        collectives: Collectives,
+        rules: Rules,
         mut choose: impl FnMut(&Run<R>, usize) -> Option<usize>,
-    ) -> Result<(), Failure> {
+    ) -> Result<bool, Failure> {
         let Self { memory, stacks, program, outcomes } = self;
         // SAFETY: the last run's PEs have ended, and `explore`'s caller lends the memory.
         unsafe { memory.clear() };
         NAMES.set(Some(Names::default()));
         outcomes.runs += 1;
         let fiber = |(pe, stack)| Fiber::new(stack, Pe(pe), memory, &*program);
-        let mut run = Run::new(memory, (0..).zip(stacks).map(fiber).collect(), collectives);
-        let mut schedule = Schedule { n_pes: memory.n_pes(), collectives, choices: Vec::new() };
+        let mut run = Run::new(memory, (0..).zip(stacks).map(fiber).collect(), rules);
+        let mut schedule = Schedule { n_pes: memory.n_pes(), rules, choices: Vec::new() };
         let mut play = || {
             for _ in 0..LONGEST_RUN {
                 match run.settle()? {
@@ -188,7 +205,7 @@ impl<R: Ord, P: Fn(Sim) -> Result<R, String>> Runner<'_, P, R> {
                 if let btree_map::Entry::Vacant(new) = outcomes.stories.entry(run.results()) {
                     new.insert(story(&run, false));
                 }
-                return Ok(());
+                return Ok(run.has_misjudged());
             }
             Err(Cause::Strays) => return Err(strays()),
             Err(Cause::Fails(pe, what)) => {

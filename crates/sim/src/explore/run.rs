@@ -10,13 +10,12 @@ use oxshmem_core::transport::{Fetch, Width};
 use oxshmem_core::{ContextId, Offset, Pe, shim};
 
 use super::fiber::{Fiber, Next, Request};
+use super::spin::{Question, SpinWatch};
 use super::trace::{Past, Trace, digest};
-use super::{Cause, Collectives};
+use super::{Cause, Collectives, Rules};
 use crate::{Awaited, Call, Limits, Local, Memory, Names, Network, Operation, Part, Piece};
 
-/// A PE that gets the same answer this often, and changes nothing, is taken to be polling.
-const SPINS: usize = 3;
-/// A run hangs if such PEs are let go on this often with nothing else to do.
+/// A run hangs if PEs that poll by hand are let go on this often with nothing else to do.
 const HOPELESS_SPINS: usize = 1000;
 /// Operations of up to this many words tear at every word.
 const PIECES: usize = 8;
@@ -50,39 +49,37 @@ struct Actor<'a, R> {
     /// The loads since its last other call, and its past before the latest.
     watches: Vec<Watch>,
     before_load: Past,
-    /// The place that its call asks about, and the answers that it has had since the heaps changed.
-    question: Option<(Pe, Offset)>,
-    answers: Vec<(Pe, Offset, u64)>,
-    answers_since: u64,
+    /// What its call reads of the program's memory.
+    question: Option<Question>,
+    spin_watch: SpinWatch,
     result: Option<R>,
 }
 
 pub struct Run<'a, R> {
     actors: Vec<Actor<'a, R>>,
     network: Network<Trace>,
-    collectives: Collectives,
+    rules: Rules,
     /// A digest of the program's memory on all PEs.
     heaps: u64,
     vain_spins: usize,
 }
 
 impl<'a, R> Run<'a, R> {
-    pub fn new(memory: &Memory, fibers: Vec<Fiber<'a, R>>, collectives: Collectives) -> Self {
+    pub fn new(memory: &Memory, fibers: Vec<Fiber<'a, R>>, rules: Rules) -> Self {
         let actor = |fiber| Actor {
             fiber,
             status: Status::Answered(0),
             watches: Vec::new(),
             before_load: Past::default(),
             question: None,
-            answers: Vec::new(),
-            answers_since: 0,
+            spin_watch: SpinWatch::default(),
             result: None,
         };
         let limits = Limits { pieces: PIECES, ..Limits::default() };
         Self {
             actors: fibers.into_iter().map(actor).collect(),
             network: Network::new(memory.clone(), limits, Trace::new(memory.clone())),
-            collectives,
+            rules,
             heaps: 0,
             vain_spins: 0,
         }
@@ -129,6 +126,11 @@ impl<'a, R> Run<'a, R> {
         digest((kinds, &self.network.observer.pasts, self.heaps, ready.fold(0, u64::wrapping_add)))
     }
 
+    /// Whether a PE that was taken to be polling has ended, though nothing that it read changed.
+    pub fn has_misjudged(&self) -> bool {
+        self.actors.iter().any(|actor| actor.spin_watch.has_misjudged())
+    }
+
     /// What each PE returned, once there is no move.
     pub fn results(&mut self) -> Vec<R> {
         self.actors.iter_mut().filter_map(|actor| actor.result.take()).collect()
@@ -161,12 +163,13 @@ impl<'a, R> Run<'a, R> {
     }
 
     fn is_prompt(&self, piece: &Piece) -> bool {
-        self.collectives == Collectives::Trusted && piece.remote.context == ContextId::COLLECTIVE
+        self.rules.collectives == Collectives::Trusted
+            && piece.remote.context == ContextId::COLLECTIVE
     }
 
     fn is_move(&self, pe: Pe, call: Call) -> bool {
         let is_shared =
-            |at| self.collectives == Collectives::Tested || self.memory().is_the_programs(at);
+            |at| self.rules.collectives == Collectives::Tested || self.memory().is_the_programs(at);
         let touches =
             |address| matches!(self.memory().locate(pe, address), Local::At(at) if is_shared(at));
         match call {
@@ -223,7 +226,7 @@ impl<'a, R> Run<'a, R> {
             Next::Asks(Request::Pause) => {
                 // A wait that has failed once is as one that has not begun.
                 self.network.observer.pasts[pe] = actor.before_load;
-                actor.answers.clear();
+                actor.spin_watch.forget();
                 actor.status = Status::Polling(std::mem::take(&mut actor.watches));
             }
             Next::Asks(Request::Call(call)) if self.is_move(Pe(pe as u32), call) => {
@@ -240,18 +243,24 @@ impl<'a, R> Run<'a, R> {
             Local::At(at) => Some((pe, at)),
             Local::Private(_) => None,
         };
-        let (question, written) = match call {
-            Call::Load { at, .. } => (Some((pe, at)), None),
+        let (read, written) = match call {
+            Call::Load { at, width } => (Some(((pe, at), width.bytes())), None),
             Call::Copy { dest, source, bytes } => {
-                (place(source), place(dest.cast_const()).zip(Some(bytes)))
+                (place(source).zip(Some(bytes)), place(dest.cast_const()).zip(Some(bytes)))
             }
             Call::Zero { dest, bytes } => (None, place(dest.cast_const()).zip(Some(bytes))),
-            Call::Issue(it) => {
-                (it.is_awaited().then(|| (it.remote().pe, it.remote().offset)), None)
+            Call::Issue(Operation::Get { from, bytes, .. }) => {
+                (Some(((from.pe, from.offset), bytes)), None)
             }
-            Call::Fence { .. } | Call::Quiet { .. } => (None, None),
+            Call::Issue(Operation::Atomic { at, atomic, fetch: Fetch::Now }) => {
+                (Some(((at.pe, at.offset), atomic.width.bytes())), None)
+            }
+            _ => (None, None),
         };
-        let question = question.filter(|&(_, at)| self.memory().is_the_programs(at));
+        let is_collective =
+            matches!(call, Call::Issue(it) if it.remote().context == ContextId::COLLECTIVE);
+        let read = read.filter(|&((_, at), _)| self.memory().is_the_programs(at) && !is_collective);
+        let question = read.map(|((pe, at), bytes)| (pe, at, bytes));
         let before = self.network.observer.pasts[index];
         // SAFETY: the PE's caller vouches for the call.
         let awaited = self.writing(written, |network| unsafe { network.begin(pe, call) });
@@ -270,15 +279,9 @@ impl<'a, R> Run<'a, R> {
     fn answer(&mut self, pe: usize, answer: u64) {
         let (actor, heaps) = (&mut self.actors[pe], self.heaps);
         actor.status = Status::Answered(answer);
-        let Some((target, at)) = actor.question else { return };
-        if std::mem::replace(&mut actor.answers_since, heaps) != heaps {
-            actor.answers.clear();
-        }
-        // Only the latest count, so that a long series of different reads stays cheap.
-        actor.answers.drain(..actor.answers.len().saturating_sub(16 * SPINS));
-        actor.answers.push((target, at, answer));
-        if actor.answers.iter().filter(|&&it| it == (target, at, answer)).count() >= SPINS {
-            actor.answers.clear();
+        let Some(question @ (target, at, bytes)) = actor.question else { return };
+        let seen = digest((answer, self.network.observer.bytes(target, at, bytes)));
+        if actor.spin_watch.note(question, seen, heaps, self.rules.spins) {
             actor.status = Status::Spinning { heaps, answer };
         }
     }

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use oxshmem_core::{Error, Result, bail, error};
 
-use super::Collectives;
+use super::{Collectives, Rules};
 
 const MAGIC: &str = "oxshmem-schedule";
 /// It changes with the numbering of moves.
@@ -13,12 +13,12 @@ const VERSION: &str = "v1";
 
 /// All the choices of one run, with which that run can be made again.
 ///
-/// Its text is one line, such as `oxshmem-schedule v1 2 exhaustive 0 2 1`: the version, the number
+/// Its text is one line, such as `oxshmem-schedule v1 2 exhaustive/2 0 2 1`: the version, the number
 /// of PEs, the kind of search and the choices. `to_string` writes it and `parse` reads it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Schedule {
     pub(super) n_pes: usize,
-    pub(super) collectives: Collectives,
+    pub(super) rules: Rules,
     pub(super) choices: Vec<usize>,
 }
 
@@ -40,7 +40,8 @@ impl Collectives {
 
 impl fmt::Display for Schedule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{MAGIC} {VERSION} {} {}", self.n_pes, self.collectives.word())?;
+        let Rules { collectives, spins } = self.rules;
+        write!(f, "{MAGIC} {VERSION} {} {}/{spins}", self.n_pes, collectives.word())?;
         self.choices.iter().try_for_each(|choice| write!(f, " {choice}"))
     }
 }
@@ -70,9 +71,11 @@ impl FromStr for Schedule {
         };
         let number = |word: &str| word.parse().map_err(|_| damaged(word));
         let n_pes = number(words.next().unwrap_or_default())?;
-        let kind = words.next().unwrap_or_default();
+        let search = words.next().unwrap_or_default();
+        let (kind, spins) = search.split_once('/').ok_or_else(|| damaged(search))?;
         let mut kinds = [Collectives::Trusted, Collectives::Tested].into_iter();
         let collectives = kinds.find(|it| it.word() == kind).ok_or_else(|| damaged(kind))?;
-        Ok(Self { n_pes, collectives, choices: words.map(number).collect::<Result<_>>()? })
+        let rules = Rules { collectives, spins: number(spins)? };
+        Ok(Self { n_pes, rules, choices: words.map(number).collect::<Result<_>>()? })
     }
 }

@@ -41,7 +41,7 @@ impl Trace {
     }
 
     /// A digest of bytes that a step has just touched.
-    fn bytes(&self, pe: Pe, at: Offset, bytes: usize) -> u64 {
+    pub fn bytes(&self, pe: Pe, at: Offset, bytes: usize) -> u64 {
         // SAFETY: the step touched that range, and only the exploring thread runs.
         digest(unsafe { std::slice::from_raw_parts(self.memory.address(pe, at), bytes) })
     }
