@@ -216,6 +216,12 @@ fn a_put_is_seen_torn_in_every_way() {
 fn an_exploration_that_stops_at_its_limit_fails() {
     let failure = Explorer::new(2).max_runs(2).run(|world| message(world, true)).unwrap_err();
     assert_eq!(failure.kind(), FailureKind::TooLarge);
+
+    let failure = Explorer::new(1).run(|world| {
+        let idle = world.alloc::<u32>(1)?;
+        Ok((0..500).try_for_each(|_| idle.at(0).load().map(drop))?)
+    });
+    assert_eq!(failure.unwrap_err().kind(), FailureKind::TooLarge);
 }
 
 #[test]

@@ -24,6 +24,8 @@ use crate::{Memory, Names, Sim};
 const STACK_BYTES: usize = 2 << 20;
 /// The most moves of a run.
 const LONGEST_RUN: usize = 1 << 20;
+/// The most times that a PE gets one answer before it is taken to be polling.
+const MOST_SPINS: usize = 64;
 
 /// Which runs are made.
 #[derive(Clone, Debug)]
@@ -127,7 +129,13 @@ impl<R: Ord, P: Fn(Sim) -> Result<R, String>> Runner<'_, P, R> {
             if depth < path.len() {
                 return Err(strays());
             }
-            if has_misjudged {
+            if has_misjudged && rules.spins == MOST_SPINS {
+                let message = format!(
+                    "a PE reads one value {MOST_SPINS} times or more, and then gives up: have it wait \
+                     instead, or explore it by seeds"
+                );
+                return Err(Failure { kind: FailureKind::TooLarge, message, story: None });
+            } else if has_misjudged {
                 (seen, path, rules.spins) = (HashSet::new(), Vec::new(), 2 * rules.spins);
                 continue;
             }
@@ -146,7 +154,7 @@ impl<R: Ord, P: Fn(Sim) -> Result<R, String>> Runner<'_, P, R> {
     fn wander(&mut self, seed: u64) -> Result<(), Failure> {
         let mut rng = Rng::with_seed(seed);
         let laziness = 1 << rng.usize(1..5);
-        let rules = Rules { collectives: Collectives::Tested, spins: 64 };
+        let rules = Rules { collectives: Collectives::Tested, spins: MOST_SPINS };
         self.run(rules, |run, moves| {
             let movers = run.movers().count();
             let lands = movers == 0 || movers < moves && rng.usize(..laziness) == 0;

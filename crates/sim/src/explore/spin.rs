@@ -30,7 +30,7 @@ impl SpinWatch {
             self.answers.clear();
         }
         let (latest, times) = self.answers.entry(question).or_default();
-        (*latest, *times) = (answer, *times + 1);
+        (*latest, *times) = (answer, if *latest == answer { *times + 1 } else { 1 });
         let is_polling = *times >= spins;
         if is_polling {
             self.held_on = std::mem::take(&mut self.answers);
