@@ -7,11 +7,11 @@ PREFIX ?= /usr/local
 export PATH := $(CURDIR)/build/tools/bin:$(PATH)
 
 .NOTPARALLEL:
-.PHONY: install test test-long tools lint test-rust test-vendors test-install bitcode
+.PHONY: install test test-long tools lint test-rust test-vendors test-install test-ordering bitcode
 
 test: tools lint test-rust test-vendors
 
-test-long: tools test-install
+test-long: tools test-install test-ordering
 
 tools:
 	scripts/install-test-tools
@@ -31,6 +31,9 @@ test-vendors:
 
 test-install:
 	$(CARGO) test --locked --workspace --test install -- --ignored make_install
+
+test-ordering:
+	LITMUS_ROUNDS=50000 SEEDS_TIMES=20 $(CARGO) test --locked --workspace --test ordering
 
 install: BUILT = $(or $(CARGO_TARGET_DIR),target)/release
 install:

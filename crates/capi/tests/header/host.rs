@@ -51,6 +51,25 @@ cases! {
     the_first_calls_wait_for_a_slow_pe on [4];
 }
 
+#[rstest]
+fn on_the_simulator_a_seed_repeats_a_run(
+    #[values("puts_gets_and_signals_reach_the_named_pe", "stream_calls_run_in_order")] case: &str,
+) {
+    let log = |seed| {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let env = [
+            ("ROCSHMEM_BACKEND", "sim"),
+            ("OXSHMEM_SIM_SEED", seed),
+            ("OXSHMEM_SIM_PATIENCE", "60s"),
+            ("OXSHMEM_SIM_LOG", file.path().to_str().unwrap()),
+        ];
+        passes(3, &[case], &env);
+        std::fs::read_to_string(&file).unwrap().split_once('\n').unwrap().1.to_owned()
+    };
+    let first = log("1");
+    assert!((0..3).all(|_| log("1") == first) && log("2") != first);
+}
+
 #[test]
 fn a_library_that_is_loaded_later_knows_the_job() {
     let mut build = compiler("c++");
