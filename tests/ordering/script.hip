@@ -1,7 +1,14 @@
-// The kernel's reading of a script. `script.rs` defines the verbs and the limit, and says what
-// each verb does.
+// The kernel's reading of a script. `script.rs` says what each verb does, and asserts that its
+// numbers are these.
 #include <rocshmem/rocshmem.hpp>
 using namespace rocshmem;
+
+constexpr int MAX_WORDS = 24, CONTEXTS = 3;
+
+enum Verb {
+  Put, PutFrom, PutNbi, SignalSet, SignalAdd, Get, GetNbi, Set, Add, Fetch, FetchAdd,
+  Wait, Load, Store, Fence, FenceTo, Quiet, QuietTo, Sync, Barrier,
+};
 
 struct Op {
   uint32_t verb, context, pe, at, local, len;

@@ -85,12 +85,9 @@ pub struct Performer<'w> {
 impl<'w> Performer<'w> {
     pub fn new(world: &'w World, side: Side) -> Result<Self> {
         let compile = || {
-            let verbs: Vec<_> = Verb::VARIANTS.iter().map(|verb| format!("{verb:?}")).collect();
-            let source = format!(
-                "enum {{ {}, MAX_WORDS = {MAX_WORDS}, CONTEXTS = {CONTEXTS} }};\n{}",
-                verbs.join(", "),
-                include_str!("script.hip")
-            );
+            let mut alike = format!("MAX_WORDS == {MAX_WORDS} && CONTEXTS == {CONTEXTS}");
+            alike.extend(Verb::VARIANTS.iter().map(|&it| format!(" && {it:?} == {}", it as u32)));
+            let source = format!("{}static_assert({alike});", include_str!("script.hip"));
             let program = Program::new("script.hip", source).kernel("perform_rounds");
             world.compile(&program)?.kernel("perform_rounds")
         };
