@@ -42,7 +42,9 @@ pub fn oshrun(words: impl Iterator<Item = OsString>) -> Outcome {
     // Each option has one value, and the first other word is the program.
     let mut at = 1;
     while let Some(word) = words.get_mut(at).filter(|it| it.as_encoded_bytes().starts_with(b"-")) {
-        if word == "-np" {
+        if word == "--" {
+            break;
+        } else if word == "-np" {
             *word = "-n".into();
         }
         let is_joined =

@@ -16,6 +16,12 @@ fn the_example_runs_alone_and_on_four_pes(site: Site) {
 }
 
 #[rstest]
+fn hips_streams_and_graphs_take_the_calls_on_streams(site: Site) {
+    site.run(&format!("oshc++ {STRICT} on_stream.hip"));
+    assert_eq!(site.run("oshrun -n 3 ./a.out"), "passed\n".repeat(3));
+}
+
+#[rstest]
 fn hip_programs_run_on_the_cpu(
     site: Site,
     #[values("language", "runtime")] program: &str,
