@@ -145,10 +145,10 @@ OXSHMEM_UNTYPED void all_to_all_uneven(const char* call, Scope scope, const void
 }
 
 // It gives 0, or 1 for the invalid team.
-template <NumberKind kind>
 OXSHMEM_UNTYPED int reduce(const char* call, [[maybe_unused]] Scope scope, const void* team,
-                           void* dest, const void* source, int count, ReduceOp op, bool scatter) {
-  OXSHMEM_BY_SIDE(device::reduce<kind>(call, scope, team, dest, source, size_t(count), op, scatter),
+                           void* dest, const void* source, int count, NumberKind kind, ReduceOp op,
+                           bool scatter) {
+  OXSHMEM_BY_SIDE(device::reduce(call, scope, team, dest, source, size_t(count), kind, op, scatter),
                   oxshmem_reduce(call, team, dest, source, size_t(count), kind, op, scatter));
   return team == nullptr;
 }

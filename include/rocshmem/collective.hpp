@@ -71,8 +71,8 @@ OXSHMEM_SYNC(OXSHMEM_API, barrier, (rocshmem_team_t team), Scope::Thread, team,
 #define OXSHMEM_REDUCE_AS(API, NAME, SCOPE, T, OP, SCATTER)                                       \
   API int rocshmem_ctx_##NAME(rocshmem_ctx_t, rocshmem_team_t team, T* dest, const T* source,     \
                               int nreduce) {                                                      \
-    return oxshmem::untyped::reduce<oxshmem::KindOf<T>::value>(                                   \
-        __func__, oxshmem::SCOPE, team, dest, source, nreduce, oxshmem::ReduceOp::OP, SCATTER);   \
+    return oxshmem::untyped::reduce(__func__, oxshmem::SCOPE, team, dest, source, nreduce,        \
+                                    oxshmem::KindOf<T>::value, oxshmem::ReduceOp::OP, SCATTER);   \
   }
 
 #define OXSHMEM_REDUCE_IN(API, SUFFIX, SCOPE, NAME, T, OP)   \

@@ -171,10 +171,13 @@ OXSHMEM_DEVICE void copy_bytes(Lanes lanes, char* dest, const char* source, size
   copy_vectors<step>(lanes, dest + head, source + head, vectors);
 }
 
-template <class Word>
-OXSHMEM_DEVICE void copy_one_each(Lanes lanes, char* dest, const char* source, unsigned bytes) {
-  const unsigned at = lanes.rank * unsigned(sizeof(Word));
-  if (at < bytes) write_at(dest + at, read_at<Word>(source + at));
+// The widths are tested apart, not as a chain, so that a GPU needs no branch for them.
+OXSHMEM_DEVICE void copy_unit(char* dest, const char* source, unsigned width) {
+  if (width & 16) write_at(dest, read_at<Vector>(source));
+  if (width & 8) write_at(dest, read_at<uint64_t>(source));
+  if (width & 4) write_at(dest, read_at<uint32_t>(source));
+  if (width & 2) write_at(dest, read_at<uint16_t>(source));
+  if (width & 1) write_at(dest, read_at<uint8_t>(source));
 }
 
 // Does this thread's part of a copy between ranges that lie apart. It does not wait for the group.
@@ -191,15 +194,16 @@ OXSHMEM_DEVICE void copy(Scope scope, void* dest, const void* source, size_t byt
   }
 #endif
   const Lanes group = lanes(scope);
-  const unsigned all = unsigned(uintptr_t(to) | uintptr_t(from) | bytes);
-  if (all % sizeof(Vector) == 0 && bytes <= sizeof(Vector) * group.size) {
-    copy_one_each<Vector>(group, to, from, unsigned(bytes));
-  } else if (scope == Scope::Thread) {
-    copy_bytes<1>(group, to, from, bytes);
-  } else if (all % 8 == 0 && bytes <= 8 * group.size) {
-    copy_one_each<uint64_t>(group, to, from, unsigned(bytes));
-  } else {
-    copy_bytes<32>(group, to, from, bytes);
+  const unsigned all = unsigned(uintptr_t(to) | uintptr_t(from) | bytes) | unsigned(sizeof(Vector));
+  const unsigned width = all & (0 - all);
+  if (bytes > width * group.size) {
+    if (scope == Scope::Thread) {
+      copy_bytes<1>(group, to, from, bytes);
+    } else {
+      copy_bytes<32>(group, to, from, bytes);
+    }
+  } else if (const unsigned at = group.rank * width; at < unsigned(bytes)) {
+    copy_unit(to + at, from + at, width);
   }
   shim::compiler_barrier();
 }

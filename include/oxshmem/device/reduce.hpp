@@ -14,31 +14,69 @@ struct Share {
   bool to_all;  // The result goes to every member, not to this PE alone.
 };
 
-template <NumberKind kind, size_t count>
-struct alignas(count * width_of(kind)) Pack {
-  Number<kind> number[count];
-};
+template <NumberKind kind, ReduceOp op>
+OXSHMEM_DEVICE Vector combine_each(Vector a, Vector b) {
+  constexpr size_t count = sizeof(Vector) / width_of(kind);
+  Number<kind> into[count], from[count];
+  OXSHMEM_MEMCPY(into, &a, sizeof a);
+  OXSHMEM_MEMCPY(from, &b, sizeof b);
+  OXSHMEM_UNROLL(16)
+  for (size_t i = 0; i < count; ++i) into[i] = combine<kind>(into[i], op, from[i]);
+  OXSHMEM_MEMCPY(&a, into, sizeof a);
+  return a;
+}
 
-// Combines the bytes from `begin` to `end` of a share, `count` numbers an access.
-template <NumberKind kind, size_t count>
-OXSHMEM_DEVICE void combine_packs(Lanes lanes, const Team& team, Share share, ReduceOp op,
-                                  size_t begin, size_t end) {
-  using Packed = Pack<kind, count>;
-  const auto on = [&](int rank, const char* own) {
-    return static_cast<Packed*>(transport::mapped(team.on(rank, own)));
-  };
-  const size_t step = size_t(lanes.size) * sizeof(Packed);
-  for (size_t at = begin + lanes.rank * sizeof(Packed); at < end; at += step) {
-    Packed result = shim::read(on(0, share.source + at));
+// Combines two vectors of numbers, place by place. A typed call folds to its one case.
+OXSHMEM_DEVICE Vector combine_vectors(NumberKind kind, ReduceOp op, Vector a, Vector b) {
+  if (op == ReduceOp::And) return combine_each<NumberKind::U32, ReduceOp::And>(a, b);
+  if (op == ReduceOp::Or) return combine_each<NumberKind::U32, ReduceOp::Or>(a, b);
+  if (op == ReduceOp::Xor) return combine_each<NumberKind::U32, ReduceOp::Xor>(a, b);
+  switch (kind) {
+#define OXSHMEM_CASE(KIND, T)                                                            \
+  case NumberKind::KIND:                                                                 \
+    if (op == ReduceOp::Sum) return combine_each<NumberKind::KIND, ReduceOp::Sum>(a, b); \
+    if (op == ReduceOp::Max) return combine_each<NumberKind::KIND, ReduceOp::Max>(a, b); \
+    if (op == ReduceOp::Min) return combine_each<NumberKind::KIND, ReduceOp::Min>(a, b); \
+    return combine_each<NumberKind::KIND, ReduceOp::Prod>(a, b);
+    OXSHMEM_NUMBER_KINDS(OXSHMEM_CASE)
+#undef OXSHMEM_CASE
+  }
+  return a;
+}
+
+// Combines a share whose members are all mapped: a vector an access as far as its alignment
+// allows, and then a number an access.
+OXSHMEM_DEVICE void combine_mapped(Lanes lanes, const Team& team, Share share, NumberKind kind,
+                                   ReduceOp op) {
+  const size_t width = width_of(kind);
+  const bool aligned = (uintptr_t(share.dest) | uintptr_t(share.source)) % sizeof(Vector) == 0;
+  const size_t vectors = aligned ? share.bytes / sizeof(Vector) : 0;
+  OXSHMEM_UNROLL(1)
+  for (size_t unit = lanes.rank;; unit += lanes.size) {
+    const bool whole = unit < vectors;
+    const size_t at = whole ? unit * sizeof(Vector) : vectors * sizeof(Vector) + (unit - vectors) * width;
+    if (at >= share.bytes) return;
+    const auto read = [&](int rank) {
+      const void* const from = transport::mapped(team.on(rank, share.source + at));
+      if (whole) return shim::read(static_cast<const Vector*>(from));
+      const uint64_t number = transport::read_word(from, width);
+      return Vector{{uint32_t(number), uint32_t(number >> 32), 0, 0}};
+    };
+    Vector result = read(0), next = team.shape.size > 1 ? read(1) : result;
+    OXSHMEM_UNROLL(1)
     for (int rank = 1; rank < team.shape.size; ++rank) {
-      const Packed operand = shim::read(on(rank, share.source + at));
-      OXSHMEM_UNROLL(16)
-      for (size_t i = 0; i < count; ++i) {
-        result.number[i] = combine<kind>(result.number[i], op, operand.number[i]);
-      }
+      const Vector operand = next;
+      if (rank + 1 < team.shape.size) next = read(rank + 1);
+      result = combine_vectors(kind, op, result, operand);
     }
+    OXSHMEM_UNROLL(1)
     for (int steps = share.to_all ? 1 : team.shape.size; steps <= team.shape.size; ++steps) {
-      shim::write(on(team.after(steps), share.dest + at), result);
+      void* const to = transport::mapped(team.on(team.after(steps), share.dest + at));
+      if (whole) {
+        shim::write(static_cast<Vector*>(to), result);
+      } else {
+        transport::write_word(to, width, uint64_t(result.word[1]) << 32 | result.word[0]);
+      }
     }
   }
 }
@@ -54,8 +92,8 @@ OXSHMEM_DEVICE bool has_far_member(const Team& team) {
 
 // This thread's part of a share, straight from and to the members' memory if all of that is mapped.
 // Else the proxy stages the share on the host, in pieces far larger than a team's scratch.
-template <NumberKind kind>
-OXSHMEM_DEVICE void combine_share(Lanes lanes, const Team& team, Share share, ReduceOp op) {
+OXSHMEM_DEVICE void combine_share(Lanes lanes, const Team& team, Share share, NumberKind kind,
+                                  ReduceOp op) {
   if (has_far_member(team)) {
     if (lanes.rank != 0 || share.bytes == 0) return;
     const int receivers = share.to_all ? transport::ALL_PES : state().my_pe;
@@ -63,11 +101,10 @@ OXSHMEM_DEVICE void combine_share(Lanes lanes, const Team& team, Share share, Re
                   team.shape, heap_offset(share.dest), heap_offset(share.source), share.bytes);
     return;
   }
-  constexpr size_t wide = sizeof(Vector);
-  const bool aligned = (uintptr_t(share.dest) | uintptr_t(share.source)) % wide == 0;
-  const size_t body = aligned ? share.bytes / wide * wide : 0;
-  combine_packs<kind, wide / width_of(kind)>(lanes, team, share, op, 0, body);
-  combine_packs<kind, 1>(lanes, team, share, op, body, share.bytes);
+  // A vector is not the program's type, and the compiler must not reorder on that ground.
+  shim::compiler_barrier();
+  combine_mapped(lanes, team, share, kind, op);
+  shim::compiler_barrier();
 }
 
 // This PE's share of an all-reduce. Shares meet at cache lines.
@@ -81,9 +118,9 @@ OXSHMEM_DEVICE Share own_share(const Team& team, void* dest, const void* source,
 
 // An all-reduce of `count` numbers, or with `scatter`, of a block of that many for each member, of
 // which each gets its own.
-template <NumberKind kind>
 OXSHMEM_DEVICE void reduce(const char* call, Scope scope, const void* handle, void* dest,
-                           const void* source, size_t count, ReduceOp op, bool scatter) {
+                           const void* source, size_t count, NumberKind kind, ReduceOp op,
+                           bool scatter) {
   if (!handle) return;
   const Team team = team_of(call, handle);
   const size_t bytes = times(count, width_of(kind));
@@ -101,7 +138,7 @@ OXSHMEM_DEVICE void reduce(const char* call, Scope scope, const void* handle, vo
     share = {first_stop, advance(source, own_block), bytes, false};
   }
   sync(scope, team);
-  combine_share<kind>(lanes(scope), team, share, op);
+  combine_share(lanes(scope), team, share, kind, op);
   finish(scope, team);
   if (scatter && share.dest != dest) {
     copy(scope, dest, share.dest, bytes);

@@ -85,14 +85,23 @@ OXSHMEM_DEVICE void put_signal(const char* call, Scope scope, ContextHandle cont
                                const void* source, size_t bytes, uint64_t* signal, uint64_t value,
                                int signal_op, int rank, Completion completion) {
   const AtomicOp op = SignalOp(signal_op) == SignalOp::Set ? AtomicOp::Swap : AtomicOp::Add;
-  const bool direct = scope == Scope::Thread && transport::is_one_word(dest, source, bytes) && !ring::exists();
-  const uint64_t word = direct ? transport::read_word(source, bytes) : 0;
+  const bool known_op = unsigned(signal_op) <= unsigned(SignalOp::Add);
+  tally(scope, Activity::Signal, bytes);
+  if (scope == Scope::Thread) {
+    const bool one_word = transport::is_one_word(dest, source, bytes) && !ring::exists();
+    const uint64_t word = one_word ? transport::read_word(source, bytes) : 0;
+    // The checks below, as one branch.
+    const bool known_pe = unsigned(rank) < n_pes(context);
+    const bool known_places = int(is_symmetric(dest, bytes)) & int(is_symmetric(signal, 8));
+    if (one_word & known_op & known_pe & known_places) {
+      const transport::Remote to{context.id, context.start + rank * context.stride, dest};
+      return transport::put_word_signal_directly(to, bytes, word, signal, op, value);
+    }
+  }
   const transport::Remote to = locate(call, context, dest, bytes, rank);
   require_symmetric(call, signal, 8);
-  require(unsigned(signal_op) <= unsigned(SignalOp::Add), call, "there is no signal operator",
-          signal_op, ": give ROCSHMEM_SIGNAL_SET or ROCSHMEM_SIGNAL_ADD");
-  tally(scope, Activity::Signal, bytes);
-  if (direct) return transport::put_word_signal_directly(to, bytes, word, signal, op, value);
+  require(known_op, call, "there is no signal operator", signal_op,
+          ": give ROCSHMEM_SIGNAL_SET or ROCSHMEM_SIGNAL_ADD");
   meet(scope);
   transport::put_signal(scope, to, source, bytes, signal, op, value, completion);
   meet(scope);

@@ -80,10 +80,13 @@ OXSHMEM_DEVICE uint64_t heap_offset(const void* address) {
 }
 
 // An empty range may have any address.
+OXSHMEM_DEVICE bool is_symmetric(const void* address, size_t bytes) {
+  const uint64_t size = state().heap_bytes;
+  return bytes == 0 || (bytes <= size && heap_offset(address) <= size - bytes);
+}
+
 OXSHMEM_DEVICE void require_symmetric(const char* call, const void* address, size_t bytes) {
-  const uint64_t offset = heap_offset(address), size = state().heap_bytes;
-  require(bytes == 0 || (bytes <= size && offset <= size - bytes), call, "the range at offset",
-          (long long)offset,
+  require(is_symmetric(address, bytes), call, "the range at offset", (long long)heap_offset(address),
           " is not within the symmetric heap: pass this PE's own address of a symmetric allocation");
 }
 

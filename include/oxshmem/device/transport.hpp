@@ -158,10 +158,10 @@ OXSHMEM_DEVICE void fence(uint32_t context, int pe) {
 
 // A release would let this thread's later loads pass its stores.
 OXSHMEM_DEVICE void quiet(uint32_t context, int pe) {
+  // Asked first, while earlier stores are still on their way.
+  const bool by_ring = ring::exists() && context != INVALID_CONTEXT;
   shim::fence<Order::SeqCst>();
-  if (ring::exists() && context != INVALID_CONTEXT) {
-    ring::send(ring::head(Verb::Quiet, context, pe, COMMAND_AWAITED));
-  }
+  if (by_ring) ring::send(ring::head(Verb::Quiet, context, pe, COMMAND_AWAITED));
 }
 
 // A quiet of `context` and a fence of the collectives' context, at the price of one.

@@ -16,8 +16,6 @@ __device__ inline void take_turn() {
 #endif
 }
 
-#if !REDUCTIONS
-
 // The library's own context, so that a stream call completes nothing of the program's by accident.
 __device__ inline ContextHandle own_context() { return {COLLECTIVE_CONTEXT, 0, 1, ~0u}; }
 
@@ -68,18 +66,10 @@ KERNEL stream_distribute(const void* team, void* dest, const void* source, size_
   distribute(CALL, Scope::Workgroup, team, dest, source, bytes, each);
 }
 
-#else
-
 KERNEL stream_reduce(const void* team, void* dest, const void* source, size_t count, NumberKind kind,
                      ReduceOp op) {
   take_turn();
-  switch (kind) {
-#define CASE(KIND, T)    \
-  case NumberKind::KIND: \
-    return reduce<NumberKind::KIND>(CALL, Scope::Workgroup, team, dest, source, count, op, false);
-    OXSHMEM_NUMBER_KINDS(CASE)
-#undef CASE
-  }
+  reduce(CALL, Scope::Workgroup, team, dest, source, count, kind, op, false);
 }
 
 // This PE's share of an all-reduce, by a whole grid, between two gates.
@@ -87,14 +77,6 @@ KERNEL stream_reduce_share(const void* handle, void* dest, const void* source, s
                            NumberKind kind, ReduceOp op) {
   take_turn();
   const Team team = team_of(CALL, handle);
-  const Share share = own_share(team, dest, source, count * width_of(kind));
   const Lanes grid{blockIdx.x * blockDim.x + threadIdx.x, gridDim.x * blockDim.x};
-  switch (kind) {
-#define CASE(KIND, T) \
-  case NumberKind::KIND: return combine_share<NumberKind::KIND>(grid, team, share, op);
-    OXSHMEM_NUMBER_KINDS(CASE)
-#undef CASE
-  }
+  combine_mapped(grid, team, own_share(team, dest, source, count * width_of(kind)), kind, op);
 }
-
-#endif

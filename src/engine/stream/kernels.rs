@@ -23,15 +23,8 @@ pub enum Builtin {
     ReduceShare,
 }
 
-impl Builtin {
-    /// Reductions take long to compile, so they are a program of their own.
-    fn program(self) -> usize {
-        usize::from(matches!(self, Self::Reduce | Self::ReduceShare))
-    }
-}
-
-/// For each program, each [`Builtin`] that it has; or why it could not be compiled.
-pub struct Builtins([OnceLock<Result<Vec<Option<Kernel>>>>; 2]);
+/// Each [`Builtin`], or why they could not be compiled.
+pub struct Builtins(OnceLock<Result<Vec<Kernel>>>);
 
 impl Builtins {
     /// The CPU device compiles on first use. A GPU loads now, because loading code later could wait
@@ -39,23 +32,19 @@ impl Builtins {
     pub fn new(device: &Device, state: &KernelSide) -> Self {
         let builtins = Self(Default::default());
         if device.kind() != DeviceKind::Cpu {
-            Builtin::VARIANTS.iter().for_each(|&which| _ = builtins.get(which, device, state));
+            _ = builtins.get(Builtin::Put, device, state);
         }
         builtins
     }
 
     fn get(&self, which: Builtin, device: &Device, state: &KernelSide) -> Result<&Kernel> {
         let compile = || {
-            let names = Builtin::VARIANTS.iter();
-            let names = names.map(|it| (it.program() == which.program()).then(|| <&str>::from(it)));
+            let names = Builtin::VARIANTS.iter().map(<&str>::from);
             let program = Program::new("kernels.hip", include_str!("kernels.hip"));
-            let program = names.clone().flatten().fold(program, Program::kernel);
-            let module = state.compile(device, &program.define("REDUCTIONS", which.program()))?;
-            names.map(|name| name.map(|name| module.kernel(name)).transpose()).collect()
+            let module = state.compile(device, &names.clone().fold(program, Program::kernel))?;
+            names.map(|name| module.kernel(name)).collect()
         };
-        let kernels =
-            self.0[which.program()].get_or_init(compile).as_ref().map_err(Clone::clone)?;
-        Ok(kernels[which as usize].as_ref().expect("a kernel is in its own program"))
+        Ok(&self.0.get_or_init(compile).as_ref().map_err(Clone::clone)?[which as usize])
     }
 }
 

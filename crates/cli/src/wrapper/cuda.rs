@@ -5,9 +5,14 @@ use std::ffi::OsString;
 use super::arguments::{Argument, Role};
 use super::{Build, Result, Scratch};
 
-/// The first two allow what HIP does.
-pub const OPTIONS: &[&str] =
-    &["--expt-relaxed-constexpr", "--extended-lambda", "--forward-unknown-to-host-compiler"];
+/// The first three allow what HIP does. By the third, a kernel with no launch bounds keeps to the
+/// registers that 1024 threads have.
+pub const OPTIONS: &[&str] = &[
+    "--expt-relaxed-constexpr",
+    "--extended-lambda",
+    "-Xptxas=--maxntid=1024",
+    "--forward-unknown-to-host-compiler",
+];
 
 pub fn spell(argument: &Argument) -> Vec<OsString> {
     let name = argument.name();
