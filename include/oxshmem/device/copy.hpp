@@ -196,12 +196,14 @@ OXSHMEM_DEVICE void copy(Scope scope, void* dest, const void* source, size_t byt
   const Lanes group = lanes(scope);
   const unsigned all = unsigned(uintptr_t(to) | uintptr_t(from) | bytes) | unsigned(sizeof(Vector));
   const unsigned width = all & (0 - all);
-  if (bytes > width * group.size) {
-    if (scope == Scope::Thread) {
-      copy_bytes<1>(group, to, from, bytes);
+  if (scope == Scope::Thread) {
+    if (width == sizeof(Vector) && bytes == width) {
+      copy_unit(to, from, sizeof(Vector));
     } else {
-      copy_bytes<32>(group, to, from, bytes);
+      copy_bytes<1>(group, to, from, bytes);
     }
+  } else if (bytes > width * group.size) {
+    copy_bytes<32>(group, to, from, bytes);
   } else if (const unsigned at = group.rank * width; at < unsigned(bytes)) {
     copy_unit(to + at, from + at, width);
   }

@@ -51,11 +51,11 @@ OXSHMEM_DEVICE void combine_mapped(Lanes lanes, const Team& team, Share share, N
   const size_t width = width_of(kind);
   const bool aligned = (uintptr_t(share.dest) | uintptr_t(share.source)) % sizeof(Vector) == 0;
   const size_t vectors = aligned ? share.bytes / sizeof(Vector) : 0;
+  const size_t units = vectors + (share.bytes - vectors * sizeof(Vector)) / width;
   OXSHMEM_UNROLL(1)
-  for (size_t unit = lanes.rank;; unit += lanes.size) {
+  for (size_t unit = lanes.rank; unit < units; unit += lanes.size) {
     const bool whole = unit < vectors;
     const size_t at = whole ? unit * sizeof(Vector) : vectors * sizeof(Vector) + (unit - vectors) * width;
-    if (at >= share.bytes) return;
     const auto read = [&](int rank) {
       const void* const from = transport::mapped(team.on(rank, share.source + at));
       if (whole) return shim::read(static_cast<const Vector*>(from));
