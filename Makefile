@@ -7,11 +7,11 @@ PREFIX ?= /usr/local
 export PATH := $(CURDIR)/build/tools/bin:$(PATH)
 
 .NOTPARALLEL:
-.PHONY: install test test-long tools lint test-rust test-vendors test-install test-ordering bitcode
+.PHONY: install test test-long tools lint test-rust test-vendors test-install test-ordering test-matrix bitcode
 
 test: tools lint test-rust test-vendors
 
-test-long: tools test-install test-ordering
+test-long: tools test-install test-ordering test-matrix
 
 tools:
 	scripts/install-test-tools
@@ -34,6 +34,9 @@ test-install:
 
 test-ordering:
 	LITMUS_ROUNDS=50000 SEEDS_TIMES=20 $(CARGO) test --locked --workspace --test ordering
+
+test-matrix:
+	$(CARGO) test --locked --workspace --test command -- --ignored --test-threads 1 the_whole_matrix
 
 install: BUILT = $(or $(CARGO_TARGET_DIR),target)/release
 install:

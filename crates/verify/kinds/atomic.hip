@@ -2,7 +2,8 @@
 //
 // Where the order of updates shows in the fetched values, all threads share one word on each PE,
 // and each value must be fetched once. Else each has a word of its own, whose history is known.
-#pragma once
+//
+// Compile with: -DOXSHMEM_NO_INLINE -DOXSHMEM_NO_FLOAT16
 
 #include "common.hpp"
 

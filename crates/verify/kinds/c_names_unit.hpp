@@ -1,11 +1,7 @@
 // The unit that defines the device calls under their C names, for c_names.hip to link against.
 // Of the thousands of typed names it keeps those for int, which makes it quick to compile.
 #define OXSHMEM_C_NAMES
-#include <oxshmem/type_names.hpp>
-
-#undef OXSHMEM_TYPES
-#undef OXSHMEM_INTEGER_TYPES
-#define OXSHMEM_TYPES(X) X(int_, int)
-#define OXSHMEM_INTEGER_TYPES(X)
+#define OXSHMEM_INTEGER_TYPES(X) X(int_, int)
+#define OXSHMEM_FLOAT_TYPES(X)
 
 #include <rocshmem/rocshmem.hpp>

@@ -2,7 +2,8 @@
 //
 // Each count runs apart and, where that is allowed, in place. Teams, roots, types and alignments
 // change from run to run, and all bytes in and around both buffers are compared.
-#pragma once
+//
+// Compile with: -DOXSHMEM_NO_INLINE -DOXSHMEM_NO_FLOAT16
 
 #include "common.hpp"
 

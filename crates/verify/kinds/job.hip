@@ -1,5 +1,6 @@
 // Start-up, allocation, versions, and modules that are loaded at run time.
-#pragma once
+//
+// Compile with: -DOXSHMEM_NO_INLINE -DOXSHMEM_NO_FLOAT16
 
 #include "common.hpp"
 

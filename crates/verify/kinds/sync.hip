@@ -1,6 +1,7 @@
 // Syncs and barriers. In each round every member leaves a word for the others, which they read as
 // soon as the call returns: a put before a barrier, and a store of its own before a sync.
-#pragma once
+//
+// Compile with: -DOXSHMEM_NO_INLINE -DOXSHMEM_NO_FLOAT16
 
 #include "common.hpp"
 

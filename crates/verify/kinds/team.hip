@@ -1,5 +1,6 @@
 // Teams and contexts: their numbering on the host and in a kernel, and their pools.
-#pragma once
+//
+// Compile with: -DOXSHMEM_NO_INLINE -DOXSHMEM_NO_FLOAT16
 
 #include "common.hpp"
 

@@ -1,5 +1,6 @@
 // Tiles. Each group has a pair of tensors, of which every element is compared.
-#pragma once
+//
+// Compile with: -DOXSHMEM_NO_INLINE -DOXSHMEM_NO_FLOAT16
 
 #include "common.hpp"
 

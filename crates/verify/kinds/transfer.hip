@@ -2,7 +2,8 @@
 //
 // Each group has slots of its own in the destination, with untouched bytes between them. Every
 // second slot is out of alignment on both sides.
-#pragma once
+//
+// Compile with: -DOXSHMEM_NO_INLINE -DOXSHMEM_NO_FLOAT16
 
 #include "common.hpp"
 

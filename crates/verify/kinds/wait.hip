@@ -1,5 +1,6 @@
 // Waits, tests and polls. Each PE updates the next one's words, and watches its own.
-#pragma once
+//
+// Compile with: -DOXSHMEM_NO_INLINE -DOXSHMEM_NO_FLOAT16
 
 #include "common.hpp"
 

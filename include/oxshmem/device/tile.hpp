@@ -39,10 +39,16 @@ OXSHMEM_DEVICE Tile<Dest::ndim> tile_of(Dest dest, Source source, Tuple start, T
 
 enum class Direction { Put, Get };
 
+#if defined(OXSHMEM_NO_INLINE)
+#define OXSHMEM_TILE_MOVER __device__ inline __attribute__((noinline))
+#else
+#define OXSHMEM_TILE_MOVER OXSHMEM_DEVICE
+#endif
+
 // This thread's part of moving a tile to or from `pe`, as the longest runs that both sides allow.
 template <int dimensions>
-OXSHMEM_DEVICE void move_tile(const char* call, Scope scope, Direction direction, uint32_t context,
-                              int pe, Tile<dimensions> tile) {
+OXSHMEM_TILE_MOVER void move_tile(const char* call, Scope scope, Direction direction,
+                                  uint32_t context, int pe, Tile<dimensions> tile) {
   size_t run = tile.element;
   for (int pass = 0; pass < dimensions; ++pass) {
     for (int i = 0; i < dimensions; ++i) {
@@ -120,3 +126,5 @@ OXSHMEM_DEVICE void tile_broadcast(const char* call, Scope scope, const void* ha
 }
 
 }  // namespace oxshmem::device
+
+#undef OXSHMEM_TILE_MOVER

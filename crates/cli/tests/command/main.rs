@@ -2,6 +2,7 @@
 
 mod bench;
 mod info_and_run;
+mod verify;
 
 use std::process::Command;
 
