@@ -10,7 +10,7 @@ use rstest_reuse::template;
 #[rstest::rstest]
 #[cfg_attr(feature = "ipc", case::ipc(crate::backends::Backend::named("ipc")))]
 #[cfg_attr(feature = "ro", case::ro(crate::backends::Backend::named("ro").env("ROCSHMEM_DISABLE_MIXED_IPC", 1)))]
-#[cfg_attr(feature = "ro", case::ro_mixed(crate::backends::Backend::named("ro")))]
+#[cfg_attr(feature = "ro", case::ro_mixed(crate::backends::Backend::named("ro").in_pairs()))]
 #[cfg_attr(feature = "sim", case::sim(crate::backends::Backend::named("sim")))]
 #[cfg_attr(feature = "sim", case::sim_free(crate::backends::Backend::named("sim").set_free()))]
 pub fn every_backend(#[case] backend: crate::backends::Backend) {}
@@ -33,6 +33,15 @@ impl Backend {
     pub fn env(mut self, name: &'static str, value: impl ToString) -> Self {
         self.env.push((name, value.to_string()));
         self
+    }
+
+    /// Only PEs 0 and 1, 2 and 3, … are near, unless a launcher of the tester's has placed them.
+    #[cfg(feature = "ro")]
+    pub fn in_pairs(self) -> Self {
+        match (std::env::var_os("OXSHMEM_MPIRUN"), oxshmem::front::boot::local_rank_from_env()) {
+            (None, Some(rank)) => self.env("ROCSHMEM_BOOTSTRAP_HOSTID", rank / 2),
+            _ => self,
+        }
     }
 
     /// The simulator with all PEs running at once, as it is after a second thread has called it.

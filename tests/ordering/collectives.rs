@@ -108,7 +108,7 @@ fn thousands_of_barriers_each_complete_the_put_before(
 #[apply(every_backend)]
 fn every_collective_is_right_from_no_bytes_up(
     backend: Backend,
-    #[values(1, 2, 3, 9)] n_pes: usize,
+    #[values(1, 2, 3, 4, 9)] n_pes: usize,
 ) {
     backend.run(n_pes, |world| {
         every_collective(world, Some(&world.team()), &LENGTHS)?;

@@ -1,6 +1,6 @@
 //! The one place that tells a mapped peer from a network peer.
 
-use crate::transport::{Atomic, Completion, Fetch, Mapping, Remote, Signal, Width};
+use crate::transport::{Atomic, Completion, Fetch, Mapping, Mark, Remote, Signal, Width};
 use crate::{Backoff, ContextId, Offset, Pe, Result, Segment, Transport};
 
 /// Puts and gets go by `near` where it maps the target, and else by `far`.
@@ -98,6 +98,15 @@ unsafe impl<Near: Transport, Far: Transport> Transport for Mixed<Near, Far> {
     fn quiet(&self, context: ContextId, target: Option<Pe>) -> Result<()> {
         self.near.quiet(context, target)?;
         self.far.quiet(context, target)
+    }
+
+    fn mark(&self) -> Option<Mark> {
+        self.far.mark()
+    }
+
+    fn is_quiet(&self, context: ContextId, target: Option<Pe>, mark: Mark) -> Result<bool> {
+        self.near.quiet(context, target)?;
+        self.far.is_quiet(context, target, mark)
     }
 
     #[inline]

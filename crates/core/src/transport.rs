@@ -87,6 +87,18 @@ pub unsafe trait Transport: Send + Sync {
     /// Completes the context's operations to `target`, or to all PEs if there is none.
     fn quiet(&self, context: ContextId, target: Option<Pe>) -> Result<()>;
 
+    /// Names all operations so far, if [`is_quiet`](Self::is_quiet) can ask after them. One thread
+    /// can then await many targets, and none that is slow holds up the rest.
+    fn mark(&self) -> Option<Mark> {
+        None
+    }
+
+    /// Works towards a [`quiet`](Self::quiet) of the operations that `mark` names, and says whether
+    /// it holds. It waits only in a transport that gives no marks.
+    fn is_quiet(&self, context: ContextId, target: Option<Pe>, _mark: Mark) -> Result<bool> {
+        self.quiet(context, target).map(|()| true)
+    }
+
     /// Reads a word of this PE's own memory that others update, and acquires.
     ///
     /// # Safety
@@ -121,6 +133,10 @@ pub unsafe trait Transport: Send + Sync {
         Ok(())
     }
 }
+
+/// A point in the row of a PE's operations. Only its transport knows what the number means.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Mark(pub u64);
 
 /// Where a segment lies in this process.
 #[derive(Clone, Copy, Debug)]

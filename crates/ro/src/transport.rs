@@ -7,7 +7,7 @@ use std::sync::{Mutex, MutexGuard};
 
 use oxshmem_core::settings::{DebugLevel, DeviceKind, Windows};
 use oxshmem_core::shim::lock;
-use oxshmem_core::transport::{Atomic, Completion, Fetch, Mapping, Remote, Signal, Width};
+use oxshmem_core::transport::{Atomic, Completion, Fetch, Mapping, Mark, Remote, Signal, Width};
 use oxshmem_core::{
     Backoff, Bootstrap, ContextId, Error, Offset, Pe, Result, Segment, SegmentSizes, Settings,
     Transport, bail,
@@ -361,6 +361,19 @@ unsafe impl<L: Transport> Transport for Ro<L> {
         })?);
         self.serve_now_and_then()?;
         self.local.quiet(context, target)
+    }
+
+    fn mark(&self) -> Option<Mark> {
+        Some(Mark(self.lock().network.mark))
+    }
+
+    fn is_quiet(&self, context: ContextId, target: Option<Pe>, Mark(mark): Mark) -> Result<bool> {
+        let holds = self.lock().with(|network| {
+            let holds = |network: &mut Network<L>| network.has_completed(context, target, mark);
+            Ok(holds(network) || network.poll()? && holds(network))
+        })?;
+        self.serve_now_and_then()?;
+        self.local.quiet(context, target).map(|()| holds)
     }
 
     #[inline]

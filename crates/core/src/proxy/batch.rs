@@ -14,7 +14,9 @@ use crate::collective::Share;
 use crate::layout::{
     COMMAND_AWAITED, COMMAND_EVERY_PE, Origin, PARCEL_BYTES, Parcel, TeamShape, Verb,
 };
-use crate::transport::{Atomic, AtomicOp, Completion, Fetch, Remote, Signal, SignalOp, Width};
+use crate::transport::{
+    Atomic, AtomicOp, Completion, Fetch, Mark, Remote, Signal, SignalOp, Width,
+};
 use crate::{Backoff, TeamRank, Transport, bail, error, shim};
 use crate::{ContextId, Error, Members, NumberKind, Offset, Pe, ReduceOp, Result, Segment};
 
@@ -32,6 +34,7 @@ pub fn origin() -> Option<Origin> {
 struct Debt {
     context: ContextId,
     target: Option<Pe>,
+    mark: Mark,
     ticket: u64,
     /// The size of the value that the parcel then holds, if there is one.
     fetched: usize,
@@ -42,6 +45,13 @@ struct Debt {
 pub(super) struct Workspace {
     debts: Vec<Debt>,
     buffer: Vec<u64>,
+}
+
+impl Workspace {
+    /// The tickets that have been taken and not yet answered.
+    pub fn owed(&self) -> impl Iterator<Item = u64> {
+        self.debts.iter().map(|debt| debt.ticket)
+    }
 }
 
 pub(super) struct Batch<'a, T> {
@@ -102,8 +112,11 @@ impl<T: Transport> Batch<'_, T> {
                 outcome
             });
         }
-        // A lone fetch is quickest as a blocking call. Several share their round trip.
-        let defer = commands.iter().filter(|it| it.has(COMMAND_AWAITED)).nth(1).is_some();
+        // Where the proxy must wait anyway, a lone fetch is quickest as a blocking call.
+        let mut awaited = commands.iter().filter(|it| it.has(COMMAND_AWAITED));
+        let defer = awaited.next().is_some()
+            && (awaited.next().is_some() || self.transport.mark().is_some());
+        let older = self.workspace.debts.len();
         let alike =
             |a: &Command, b: &Command| a.runs_into(b) || a.is(Verb::Fence) && a.head == b.head;
         for run in commands.chunk_by(alike) {
@@ -112,7 +125,12 @@ impl<T: Transport> Batch<'_, T> {
                 _ => self.one(&run[0], defer)?,
             }
         }
-        self.settle()
+        if let debts @ [_, ..] = &mut self.workspace.debts[older..] {
+            let mark = self.transport.mark().unwrap_or_default();
+            debts.iter_mut().for_each(|debt| debt.mark = mark);
+            debts.sort_unstable_by_key(|debt| (debt.context, debt.target));
+        }
+        Ok(())
     }
 
     /// With `defer`, an awaited transfer is only begun.
@@ -192,7 +210,8 @@ impl<T: Transport> Batch<'_, T> {
             }
         }
         if owed {
-            self.workspace.debts.push(Debt { context, target, ticket: command.ticket, fetched });
+            let (mark, ticket) = (Mark::default(), command.ticket);
+            self.workspace.debts.push(Debt { context, target, mark, ticket, fetched });
         } else if awaited {
             self.reader.answer(command.ticket, value);
         }
@@ -227,24 +246,29 @@ impl<T: Transport> Batch<'_, T> {
         }
     }
 
-    /// Makes one quiet for each context that has debts, and answers those at once.
-    fn settle(&mut self) -> Result<()> {
-        let mut debts = std::mem::take(&mut self.workspace.debts);
-        debts.sort_unstable_by_key(|debt| debt.context);
-        for debts in debts.chunk_by(|a, b| a.context == b.context) {
-            let Debt { context, target, .. } = debts[0];
-            let target = target.filter(|_| debts.iter().all(|debt| debt.target == target));
-            self.transport.quiet(context, target)?;
-            for debt in debts {
+    /// Answers the debts whose quiet holds, and says whether there were any. The others stay, so a
+    /// slow target keeps only its own callers waiting.
+    pub fn settle(&mut self) -> Result<bool> {
+        let debts = &mut self.workspace.debts;
+        let (mut start, mut kept) = (0, 0);
+        while let Some(&Debt { context, target, mark, .. }) = debts.get(start) {
+            let alike = |it: &&Debt| (it.context, it.target, it.mark) == (context, target, mark);
+            let run = start..start + debts[start..].iter().take_while(alike).count();
+            start = run.end;
+            if !self.transport.is_quiet(context, target, mark)? {
+                debts.copy_within(run.clone(), kept);
+                kept += run.len();
+                continue;
+            }
+            for debt in &debts[run] {
                 let (mut value, parcel) = (0u64, self.reader.parcel(debt.ticket));
                 // SAFETY: both hold a word, and the parcel is the proxy's until the answer.
                 unsafe { shim::copy((&raw mut value).cast(), parcel.cast(), debt.fetched) };
                 self.reader.answer(debt.ticket, value);
             }
         }
-        debts.clear();
-        self.workspace.debts = debts;
-        Ok(())
+        debts.truncate(kept);
+        Ok(kept < start)
     }
 
     fn combine(&mut self, command: &Command) -> Result<()> {

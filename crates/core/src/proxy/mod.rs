@@ -93,11 +93,16 @@ impl<T: Transport> Proxy<T> {
     fn step(&self, consumer: &mut Consumer) -> bool {
         let Consumer { reader, commands, workspace } = consumer;
         reader.take(commands, BATCH);
-        let mut batch = Batch { transport: &self.transport, plan: &self.plan, reader, workspace };
-        if !commands.is_empty() {
-            self.or_end(crate::turns::under_a_lock(|| batch.run(commands)));
+        let mut worked = !commands.is_empty();
+        if worked || workspace.owed().next().is_some() {
+            let (transport, plan) = (&self.transport, &self.plan);
+            let mut batch = Batch { transport, plan, reader, workspace };
+            self.or_end(crate::turns::under_a_lock(|| {
+                batch.run(commands)?;
+                batch.settle().map(|answered| worked |= answered)
+            }));
         }
-        reader.free() || !commands.is_empty()
+        reader.free(workspace.owed()) || worked
     }
 
     fn drain(&self) -> bool {

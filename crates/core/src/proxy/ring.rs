@@ -174,13 +174,15 @@ impl Reader {
     }
 
     /// Gives back the slots that are spent, and says if there were any. All commands that have been
-    /// taken are done and answered.
-    pub fn free(&mut self) -> bool {
+    /// taken are done, and all but the `owed` are answered.
+    pub fn free(&mut self, owed: impl Iterator<Item = u64>) -> bool {
+        let first_owed = owed.min_by_key(|ticket| ticket.wrapping_sub(self.freed));
         // Pairs with the release of a producer that has read its parcel.
         // SAFETY: it is a word of the ring.
         let is_clear =
             |at: *mut u8| unsafe { shim::load(at, Width::Eight, Ordering::Acquire) } == 0;
         while let Some(&ticket) = self.awaited.front()
+            && Some(ticket) != first_owed
             && self.ring.pair(self.ring.answers, ticket).into_iter().all(is_clear)
         {
             self.awaited.pop_front();

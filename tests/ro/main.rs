@@ -1,0 +1,7 @@
+//! What is particular to reverse offload. The `ordering` suites run on it too.
+
+mod failures;
+mod progress;
+mod routes;
+mod start_up;
+mod support;

@@ -1,0 +1,102 @@
+//! Whose MPI it is, and which of its ranks make the job.
+
+use oxshmem::front::boot::Launcher;
+use oxshmem::mpi::collective::SystemOperation;
+use oxshmem::mpi::environment::{is_finalized, threading_support};
+use oxshmem::mpi::topology::Color;
+use oxshmem::mpi::traits::*;
+use oxshmem::mpi::{self, Threading};
+use oxshmem::{Settings, World};
+
+use crate::support::{mpirun, pass_round, ranks, traffic};
+
+fn passes(job: impl FnOnce() -> Launcher, rank: impl FnOnce() -> oxshmem::PeResult) {
+    let (outcome, output) = ranks(job, rank);
+    assert_eq!(outcome.status(), 0, "{outcome:?}\n{output}");
+}
+
+/// Without oxshmem's launcher, `mpirun` itself judges the job, and wants MPI to be finalized.
+fn bare_mpirun(n_pes: usize) -> Launcher {
+    let strict = mpirun(n_pes).env("OMPI_MCA_orte_allowed_exit_without_sync", "0");
+    strict.env("OMPI_MCA_orte_execute_quiet", "0")
+}
+
+#[test]
+fn our_own_mpi_is_serialized_lasts_from_job_to_job_and_is_finalized_at_exit() {
+    passes(
+        || bare_mpirun(3),
+        || {
+            for _ in 0..3 {
+                let world = World::init()?;
+                assert_eq!(threading_support(), Threading::Serialized);
+                pass_round(&world)?;
+                world.finalize()?;
+            }
+            Ok(())
+        },
+    );
+}
+
+#[test]
+fn the_programs_mpi_works_during_a_job_and_after_it() {
+    passes(
+        || bare_mpirun(3),
+        || {
+            let (universe, _) = mpi::initialize_with_threading(Threading::Multiple).unwrap();
+            let count_ranks = || {
+                let mut sum = 0;
+                universe.world().all_reduce_into(&1, &mut sum, SystemOperation::sum());
+                assert_eq!(sum, 3);
+            };
+            let world = World::init()?;
+            let (block, peer) = (world.alloc::<u64>(1 << 15)?, world.pe_after(1));
+            for round in 1..=20 {
+                let values = vec![round; block.len()];
+                world.nbi(|nbi| nbi.put(&block, &values[..], peer).map(|()| count_ranks()))?;
+                world.barrier()?;
+                assert!(block.to_vec()? == values);
+                world.barrier()?;
+            }
+            drop(block);
+            world.finalize()?;
+            assert!(!is_finalized());
+            count_ranks();
+            Ok(())
+        },
+    );
+}
+
+#[test]
+fn each_sub_communicator_is_a_job_in_its_own_order_and_all_ranks_can_follow() {
+    passes(
+        || bare_mpirun(5),
+        || {
+            let (universe, _) = mpi::initialize_with_threading(Threading::Multiple).unwrap();
+            let (all, rank) = (universe.world(), universe.world().rank());
+            let half = all.split_by_color_with_key(Color::with_value(rank % 2), -rank).unwrap();
+            for ranks in [&half, &all] {
+                let world = World::init_on(ranks, Settings::from_env()?)?;
+                assert_eq!(
+                    (world.my_pe().0 as i32, world.n_pes() as i32),
+                    (ranks.rank(), ranks.size())
+                );
+                pass_round(&world)?;
+                assert!(traffic(&world).messages > 0);
+                world.finalize()?;
+            }
+            Ok(())
+        },
+    );
+}
+
+#[test]
+fn a_programs_arguments_reach_it_as_they_are() {
+    let words = [":", "--mca", "-n", "$HOME `x` \"y\"", ""];
+    let mut settings = Settings::from_env().unwrap();
+    settings.backend = Some(oxshmem::BackendKind::Ro);
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let job = oxshmem::front::launcher(1, "printf", &settings).args(["<%s>"]).args(words);
+    job.output(log.reopen().unwrap()).run(&settings).unwrap().into_result().unwrap();
+    let output = std::fs::read_to_string(log.path()).unwrap();
+    assert_eq!(output, words.map(|word| format!("<{word}>")).concat());
+}
