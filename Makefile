@@ -8,10 +8,11 @@ export PATH := $(CURDIR)/build/tools/bin:$(PATH)
 
 .NOTPARALLEL:
 .PHONY: install test test-long tools lint test-rust test-vendors test-install test-ordering test-matrix bitcode
+.PHONY: test-ro test-ro-long bench-ro
 
-test: tools lint test-rust test-vendors
+test: tools lint test-rust test-ro test-vendors
 
-test-long: tools test-install test-ordering test-matrix
+test-long: tools test-install test-ordering test-matrix test-ro-long
 
 tools:
 	scripts/install-test-tools
@@ -38,9 +39,21 @@ test-ordering:
 test-matrix:
 	$(CARGO) test --locked --workspace --test command -- --ignored --test-threads 1 the_whole_matrix
 
+test-ro:
+	tests/ro/run short
+
+test-ro-long:
+	tests/ro/run long
+
+# Reverse offload beside bare MPI: over shared memory, and then Open MPI's TCP.
+bench-ro:
+	OMPI_MCA_osc=rdma,pt2pt $(CARGO) bench --locked --features ro --bench ro
+	OMPI_MCA_btl=tcp,self OMPI_MCA_btl_tcp_if_include=lo OMPI_MCA_osc=pt2pt \
+		$(CARGO) bench --locked --features ro --bench ro
+
 install: BUILT = $(or $(CARGO_TARGET_DIR),target)/release
 install:
-	$(CARGO) build --locked --release -p oxshmem-cli -p oxshmem-capi --features '$(FEATURES:%=oxshmem/%)'
+	$(CARGO) build --locked --release -p oxshmem-cli -p oxshmem-capi --features '$(FEATURES)'
 	scripts/install "$(DESTDIR)$(PREFIX:~/%=$(HOME)/%)" '$(BUILT)/oxshmem' '$(BUILT)'
 
 # The kernels' calls as LLVM bitcode with C names, for compilers such as Triton.

@@ -131,6 +131,16 @@ impl Backend {
         }
     }
 
+    /// What this PE has handed to MPI: messages and their bytes, one-sided calls and theirs.
+    pub fn mpi_traffic(&self) -> Option<[u64; 4]> {
+        #[cfg(feature = "ro")]
+        if let Self::Ro(ro) = self {
+            let sent = ro.inner().far.traffic();
+            return Some([sent.messages, sent.message_bytes, sent.one_sided, sent.one_sided_bytes]);
+        }
+        None
+    }
+
     /// Start-up is over. Until [`end_program`](Self::end_program), this PE waits for others only
     /// through the transport, which lets the simulator run one PE at a time.
     pub(crate) fn begin_program(&self) {

@@ -30,6 +30,18 @@ fn every_cell_equals_the_serial_solvers(#[values(1, 2, 3, 4, 5, 6, 7, 8)] pes: u
     job.unwrap();
 }
 
+#[cfg(feature = "ro")]
+#[rstest]
+fn it_is_right_on_ro(#[values(0, 1)] disable_mixed_ipc: u8) {
+    let launch = Launch::in_test(4).env("ROCSHMEM_BACKEND", "ro");
+    let job = launch.env("ROCSHMEM_DISABLE_MIXED_IPC", disable_mixed_ipc).run(|world| {
+        let solution = solve(world, SOURCE, 67, 81)?;
+        assert!(solution.is_none_or(|solution| solution.cells == serial(67, 81)));
+        Ok(())
+    });
+    job.unwrap();
+}
+
 /// Whether any cell comes out wrong on the simulator, for each of 20 seeds.
 #[cfg(feature = "sim")]
 fn is_wrong_on_the_simulator(source: &str) -> Vec<bool> {

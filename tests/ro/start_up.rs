@@ -15,16 +15,15 @@ fn passes(job: impl FnOnce() -> Launcher, rank: impl FnOnce() -> oxshmem::PeResu
     assert_eq!(outcome.status(), 0, "{outcome:?}\n{output}");
 }
 
-/// Without oxshmem's launcher, `mpirun` itself judges the job, and wants MPI to be finalized.
-fn bare_mpirun(n_pes: usize) -> Launcher {
-    let strict = mpirun(n_pes).env("OMPI_MCA_orte_allowed_exit_without_sync", "0");
-    strict.env("OMPI_MCA_orte_execute_quiet", "0")
+/// With these settings `mpirun` fails a job whose MPI is not finalized.
+fn strict_mpirun(n_pes: usize) -> Launcher {
+    mpirun(n_pes).env("OMPI_MCA_orte_allowed_exit_without_sync", "0")
 }
 
 #[test]
 fn our_own_mpi_is_serialized_lasts_from_job_to_job_and_is_finalized_at_exit() {
     passes(
-        || bare_mpirun(3),
+        || strict_mpirun(3),
         || {
             for _ in 0..3 {
                 let world = World::init()?;
@@ -40,7 +39,7 @@ fn our_own_mpi_is_serialized_lasts_from_job_to_job_and_is_finalized_at_exit() {
 #[test]
 fn the_programs_mpi_works_during_a_job_and_after_it() {
     passes(
-        || bare_mpirun(3),
+        || strict_mpirun(3),
         || {
             let (universe, _) = mpi::initialize_with_threading(Threading::Multiple).unwrap();
             let count_ranks = || {
@@ -69,7 +68,7 @@ fn the_programs_mpi_works_during_a_job_and_after_it() {
 #[test]
 fn each_sub_communicator_is_a_job_in_its_own_order_and_all_ranks_can_follow() {
     passes(
-        || bare_mpirun(5),
+        || strict_mpirun(5),
         || {
             let (universe, _) = mpi::initialize_with_threading(Threading::Multiple).unwrap();
             let (all, rank) = (universe.world(), universe.world().rank());
@@ -87,16 +86,4 @@ fn each_sub_communicator_is_a_job_in_its_own_order_and_all_ranks_can_follow() {
             Ok(())
         },
     );
-}
-
-#[test]
-fn a_programs_arguments_reach_it_as_they_are() {
-    let words = [":", "--mca", "-n", "$HOME `x` \"y\"", ""];
-    let mut settings = Settings::from_env().unwrap();
-    settings.backend = Some(oxshmem::BackendKind::Ro);
-    let log = tempfile::NamedTempFile::new().unwrap();
-    let job = oxshmem::front::launcher(1, "printf", &settings).args(["<%s>"]).args(words);
-    job.output(log.reopen().unwrap()).run(&settings).unwrap().into_result().unwrap();
-    let output = std::fs::read_to_string(log.path()).unwrap();
-    assert_eq!(output, words.map(|word| format!("<{word}>")).concat());
 }

@@ -11,9 +11,9 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::value_parser;
-use oxshmem::Settings;
 use oxshmem::front::core::settings::Size;
 use oxshmem::front::{boot, probe};
+use oxshmem::{BackendKind, Settings};
 use oxshmem_verify::{Local, Member, News, Options, Plan, Report, Row, Tier};
 
 use crate::Outcome;
@@ -116,6 +116,7 @@ impl Verify {
             Member::join(plan.rows.iter().all(Row::starts_by_unique_id))?.serve(&plan, tell)?;
             return Ok(ExitCode::SUCCESS);
         }
+        self.send_all_over_the_network()?;
         let mut rows = self.rows()?;
         let member = (boot::launched() && !self.list).then(|| self.join()).transpose()?;
         if let Some(pes) = member.as_ref().map(Member::n_pes).or(self.pes.map(usize::from)) {
@@ -151,6 +152,10 @@ impl Verify {
             let mut rows = plan.rows.iter();
             member.serve(&plan, |news| match news {
                 News::Started(machine) => report.begin_job(machine),
+                News::Carried(sent) => {
+                    report.count_traffic(sent);
+                    Ok(())
+                }
                 News::Ended(verdict) => {
                     report.add(rows.next().ok_or("no row is left")?, verdict, String::new())
                 }
@@ -169,6 +174,20 @@ impl Verify {
             (_, 0) => 0,
             _ => 1,
         }))
+    }
+
+    /// Keeps near PEs from mapping each other, which would leave a network backend untested.
+    fn send_all_over_the_network(&self) -> oxshmem::Result<()> {
+        const SETTING: &str = "ROCSHMEM_DISABLE_MIXED_IPC";
+        let may_be_network = match self.choice.backend.or(Settings::from_env()?.backend) {
+            Some(kind) => matches!(kind, BackendKind::Ro | BackendKind::Gda),
+            None => boot::launched(),
+        };
+        if may_be_network && env::var_os(SETTING).is_none() {
+            // SAFETY: the process has no other thread yet.
+            unsafe { env::set_var(SETTING, "1") };
+        }
+        Ok(())
     }
 
     fn rows(&self) -> Result<Vec<Row>, Box<dyn Error>> {

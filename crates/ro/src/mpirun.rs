@@ -8,10 +8,9 @@ use oxshmem_core::Settings;
 use crate::library;
 
 /// What makes Open MPI work and end promptly on one machine. The user's own values stand.
-const OPEN_MPI_DEFAULTS: [(&str, &str); 5] = [
-    // The launcher judges how the job ends, and says so itself.
+const OPEN_MPI_DEFAULTS: [(&str, &str); 4] = [
+    // The launcher judges how the job ends.
     ("OMPI_MCA_orte_allowed_exit_without_sync", "1"),
-    ("OMPI_MCA_orte_execute_quiet", "1"),
     ("OMPI_MCA_odls_base_sigkill_timeout", "0"),
     // It would yield in every poll, with the transport's lock held.
     ("OMPI_MCA_mpi_yield_when_idle", "0"),

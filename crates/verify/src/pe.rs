@@ -74,6 +74,8 @@ pub enum News {
     Started(String),
     /// All PEs have ended the next row.
     Ended(Verdict),
+    /// The job's rows are over, and one of its PEs has handed this to MPI.
+    Carried([u64; 4]),
 }
 
 /// `verify::Row` of `kinds/rig.hpp`.
@@ -169,6 +171,10 @@ impl Member {
                 Rig::end_row();
                 tell(News::Ended(verdict))
             })?;
+        }
+        if let Some(sent) = engine.runtime().transport().mpi_traffic() {
+            let job: &dyn Bootstrap = engine.job();
+            job.gather_values(sent)?.into_iter().map(News::Carried).try_for_each(&mut tell)?;
         }
         Rig::remove();
         // SAFETY: nothing uses the process any more.

@@ -25,6 +25,7 @@ pub struct Report<'a> {
     rows: usize,
     command_for: &'a dyn Fn(&Row) -> String,
     machine: String,
+    traffic: Option<[u64; 4]>,
     since: Instant,
     suite: TestSuite,
 }
@@ -33,7 +34,14 @@ impl<'a> Report<'a> {
     /// For a run of so many rows. `command_for` gives the command that repeats one.
     pub fn new(rows: usize, command_for: &'a dyn Fn(&Row) -> String) -> Self {
         let suite = TestSuite::new("oxshmem verify");
-        Self { rows, command_for, machine: String::new(), since: Instant::now(), suite }
+        Self {
+            rows,
+            command_for,
+            machine: String::new(),
+            traffic: None,
+            since: Instant::now(),
+            suite,
+        }
     }
 
     /// Notes that a job has started, and says on what if that is new.
@@ -72,6 +80,12 @@ impl<'a> Report<'a> {
         Ok(())
     }
 
+    /// Adds what a PE has handed to MPI, which shows that the rows took that way.
+    pub fn count_traffic(&mut self, sent: [u64; 4]) {
+        let sums = self.traffic.get_or_insert_default();
+        sums.iter_mut().zip(sent).for_each(|(sum, count)| *sum += count);
+    }
+
     /// How many rows passed, failed and were skipped.
     pub fn counts(&self) -> [usize; 3] {
         let TestSuite { tests, failures, disabled, .. } = self.suite;
@@ -81,6 +95,13 @@ impl<'a> Report<'a> {
     /// Shows the counts, and writes the results to `junit`.
     pub fn finish(self, junit: Option<impl Write>) -> Result<()> {
         let [passed, failed, skipped] = self.counts();
+        if let Some([messages, message_bytes, calls, call_bytes]) = self.traffic {
+            writeln!(
+                io::stdout(),
+                "MPI carried {message_bytes} bytes in {messages} messages, and {call_bytes} bytes \
+                 in {calls} one-sided calls"
+            )?;
+        }
         writeln!(io::stdout(), "{passed} passed, {failed} failed, {skipped} skipped")?;
         let mut xml = quick_junit::Report::new("oxshmem verify");
         xml.add_test_suite(self.suite);

@@ -69,6 +69,7 @@ fn follow(job: Launcher, settings: &Settings, rows: &[Row], report: &mut Report)
                 started = true;
                 report.begin_job(machine)?;
             }
+            Some(News::Carried(sent)) => report.count_traffic(sent),
             // The last row answers for the job's end too.
             Some(News::Ended(verdict)) if done + 1 == rows.len() => last = Some(verdict),
             Some(News::Ended(verdict)) => {

@@ -1,0 +1,63 @@
+//! The command, where it starts `mpirun` itself.
+
+use std::process::{Command, Output};
+
+fn oxshmem(args: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_oxshmem"));
+    command.args(args).env("OXSHMEM_DEVICE", "cpu");
+    command
+}
+
+fn printed(output: &Output) -> String {
+    String::from_utf8_lossy(&[&output.stdout[..], &output.stderr].concat()).into_owned()
+}
+
+#[test]
+fn a_programs_arguments_reach_it_as_they_are() {
+    let words = [":", "--mca", "-n", "$HOME `x` \"y\"", ""];
+    let mut run = oxshmem(&["run", "--backend", "ro", "-n", "1", "printf", "<%s>"]);
+    let output = run.args(words).output().unwrap();
+    assert_eq!(printed(&output), words.map(|word| format!("<{word}>")).concat());
+}
+
+#[test]
+fn run_exits_as_its_failing_program_does() {
+    let output = oxshmem(&["run", "--backend", "ro", "-n", "3", "sh", "-c", "exit 3"]).output();
+    assert_eq!(output.unwrap().status.code(), Some(3));
+}
+
+#[test]
+fn a_missing_mpirun_is_named() {
+    let mut run = oxshmem(&["run", "--backend", "ro", "-n", "2", "true"]);
+    let output = run.env("OXSHMEM_MPIRUN", "no-such-mpirun").output().unwrap();
+    assert!(printed(&output).contains("\"no-such-mpirun\" (see OXSHMEM_MPIRUN)"));
+}
+
+#[test]
+fn info_says_how_mpi_is_used() {
+    let with =
+        |windows| printed(&oxshmem(&["info"]).env("OXSHMEM_RO_WINDOWS", windows).output().unwrap());
+    assert!(with("auto").contains("transfers from 64 KiB are one-sided"));
+    assert!(with("never").contains("all transfers go in messages"));
+}
+
+/// The counts of `MPI carried …`, in its order.
+fn verify(args: &[&str], disable_mixed_ipc: Option<&str>) -> Vec<u64> {
+    let mut verify = oxshmem(&["verify", "--backend", "ro"]);
+    let setting = disable_mixed_ipc.map(|value| ("ROCSHMEM_DISABLE_MIXED_IPC", value));
+    let text = printed(&verify.args(args).envs(setting).output().unwrap());
+    assert!(text.ends_with(" passed, 0 failed, 0 skipped\n"), "{text}");
+    let line = text.lines().find(|line| line.starts_with("MPI carried")).unwrap();
+    line.split(' ').flat_map(str::parse).collect()
+}
+
+#[test]
+fn the_quick_tier_passes_and_its_bytes_go_through_mpi() {
+    let counts = verify(&["--tier", "quick"], None);
+    assert!(counts[0] > 1 << 16 && counts[2] > 1 << 20, "{counts:?}");
+}
+
+#[test]
+fn verify_leaves_near_pes_mapped_when_it_is_told_to() {
+    assert_eq!(verify(&["-a", "put"], Some("0")), [0; 4]);
+}
