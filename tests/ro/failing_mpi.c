@@ -14,7 +14,7 @@ int MPI_Isend(const void *buffer, int count, MPI_Datatype type, int to, int tag,
 }
 
 int MPI_Win_flush(int rank, MPI_Win window) {
-  return PMPI_Win_flush(is("flush") ? 1000 : rank, window);
+  return is("flush") ? MPI_ERR_OTHER : PMPI_Win_flush(rank, window);
 }
 
 int MPI_Win_create(void *base, MPI_Aint bytes, int unit, MPI_Info info, MPI_Comm comm,
