@@ -47,6 +47,11 @@ OXSHMEM_DEVICE void await_proxy() {
   if (!help()) shim::relax();
 }
 
+// A wait for the proxy has ended. A literal proxy carries a lane's own polls too, which are no progress.
+OXSHMEM_DEVICE void note_progress() {
+  if (!ring().literal) shim::progress();
+}
+
 // Lanes that arrive together draw with one atomic, and get neighbouring slots.
 OXSHMEM_DEVICE uint64_t draw_ticket() {
   const auto draw = [](unsigned count) {
@@ -91,7 +96,9 @@ struct Slot {
     for (;; await_proxy()) {
       // Pairs with the release in the consumer's `answer`.
       const shim::Pair seen = shim::load_pair<Order::Acquire>(ring().answers + 2 * index());
-      if (seen.low & seen.high & ANSWERED_BIT) return seen.high << 32 | uint32_t(seen.low);
+      if (!(seen.low & seen.high & ANSWERED_BIT)) continue;
+      note_progress();
+      return seen.high << 32 | uint32_t(seen.low);
     }
   }
 
@@ -119,6 +126,7 @@ OXSHMEM_DEVICE Slot reserve([[maybe_unused]] const void* caller) {
     const uint64_t now = slot.ticket - freed == ring().depth ? shim::load<Order::Acquire>(ring().freed, 8) : freed;
     if (now != freed) {
       shim::store<Order::Release>(known, 8, now);
+      note_progress();
     } else {
       await_proxy();
     }
