@@ -61,15 +61,22 @@ CLANG ?= $(firstword $(shell which clang-19) clang)
 GPUS ?= gfx90a gfx942 sm_90
 BITCODE_DIR ?= build/bitcode
 BITCODE = $(CLANG) -std=c++17 -O2 -Wall -Wextra -Werror -Iinclude --cuda-device-only -nogpuinc \
-	-nogpulib -fgpu-rdc -emit-llvm -c -o $@
+	-nogpulib -fgpu-rdc -emit-llvm
 BITCODE_INPUTS = crates/capi/bitcode.cpp $(shell find include -type f)
 
 bitcode: $(GPUS:%=$(BITCODE_DIR)/liboxshmem_%.bc)
 
 $(BITCODE_DIR)/liboxshmem_gfx%.bc: $(BITCODE_INPUTS)
 	mkdir -p $(@D)
-	$(BITCODE) -x hip --offload-arch=gfx$* $<
+	$(BITCODE) -x hip --offload-arch=gfx$* -c $< -o $@
 
+# clang records a setting for denormals that the code never reads. Triton records the opposite, and
+# LLVM refuses to link modules that disagree, so the record is renamed.
 $(BITCODE_DIR)/liboxshmem_sm_%.bc: $(BITCODE_INPUTS)
 	mkdir -p $(@D)
-	$(BITCODE) -x cuda --offload-arch=sm_$* --cuda-feature=+ptx80 -Wno-unknown-cuda-version $<
+	$(BITCODE) -x cuda --offload-arch=sm_$* --cuda-feature=+ptx80 -Wno-unknown-cuda-version \
+		-S $< -o $@.ll
+	sed -i 's/!"nvvm-reflect-ftz"/!"oxshmem-unused-ftz"/' $@.ll
+	$(CLANG) --target=nvptx64-nvidia-cuda -march=sm_$* -nogpulib -Wno-unknown-cuda-version \
+		-Xclang -disable-llvm-passes -emit-llvm -c $@.ll -o $@
+	rm $@.ll

@@ -15,7 +15,6 @@
 #include <__clang_cuda_builtin_vars.h>
 #include <stdint.h>
 
-#define __syncwarp __nvvm_bar_warp_sync
 #define __activemask __nvvm_activemask
 #define __isGlobal __nvvm_isspacep_global
 #define __popc __builtin_popcount
@@ -23,6 +22,8 @@
 #define memcpy __builtin_memcpy
 
 extern "C" __device__ int printf(const char*, ...);
+
+static __device__ __forceinline__ void __syncwarp(unsigned mask = ~0u) { __nvvm_bar_warp_sync(mask); }
 
 static __device__ __forceinline__ unsigned atomicExch(unsigned* at, unsigned value) {
   return __atomic_exchange_n(at, value, __ATOMIC_RELAXED);
@@ -34,6 +35,10 @@ static __device__ __forceinline__ void __nanosleep(unsigned time) {
 
 static __device__ __forceinline__ size_t __cvta_generic_to_global(const void* at) {
   return size_t((const __attribute__((address_space(1))) void*)at);
+}
+
+static __device__ __forceinline__ void* __cvta_global_to_generic(size_t at) {
+  return (void*)(__attribute__((address_space(1))) void*)at;
 }
 
 static __device__ __forceinline__ uint64_t __shfl_sync(unsigned mask, uint64_t value, int lane) {

@@ -1,6 +1,7 @@
 // A kernel that knows the device calls only by their C names, as another compiler's code would.
 // It is linked against the unit that defines them, and includes no header of the library.
 
+// Linked with c_names_unit.hpp.
 #if !defined(OXSHMEM_HOST_ONLY)
 
 extern "C" {

@@ -23,7 +23,8 @@ fn kernel_sources(folder: &Path, found: &mut Vec<PathBuf>) {
 }
 
 /// A source says `// Compile with: OPTIONS` for each way in which it is built, or says
-/// `// Not for GPUs`. One with a `main` is a whole program, which is `oshc++`'s to build.
+/// `// Not for GPUs`. One that includes HIP's runtime is part of a program for `oshc++`.
+/// One that calls into another unit says `// Linked with`.
 #[rstest]
 fn every_kernel_source_compiles_without_a_warning(
     #[values("gfx90a", "gfx942", "sm_90")] gpu: &str,
@@ -33,15 +34,19 @@ fn every_kernel_source_compiles_without_a_warning(
     assert!(sources.iter().any(|source| source.ends_with("jacobi.hip")));
     for source in sources {
         let text = fs::read_to_string(&source).unwrap();
-        if text.contains("// Not for GPUs") || text.contains("int main(") {
+        if text.contains("// Not for GPUs") || text.contains("int main(") || text.contains("<hip/")
+        {
             continue;
         }
         let listed = text.lines().filter_map(|line| line.strip_prefix("// Compile with:"));
         let ways: Vec<_> = listed.collect();
-        for options in if ways.is_empty() { &[""] } else { &ways[..] } {
-            // The library passes this too. The header does without it, as `assembly.rs` shows.
-            let lenient = (gpu == "sm_90").then_some("-default-device");
-            let options: Vec<_> = options.split_whitespace().chain(lenient).collect();
+        for options in if ways.is_empty() { &["-DOXSHMEM_NO_INLINE"] } else { &ways[..] } {
+            let mut options: Vec<_> = options.split_whitespace().collect();
+            if gpu == "sm_90" {
+                // The library passes this too. The header does without it, as `assembly.rs` shows.
+                options.push("-default-device");
+                options.extend(text.contains("// Linked with").then_some("-rdc=true"));
+            }
             assembly(gpu, &source, &options, &scratch("any.cubin"));
         }
     }
