@@ -1,6 +1,8 @@
 //! The backends that are built, and the choice among them.
 
 use oxshmem_boot::Job;
+#[cfg(any(feature = "gda", feature = "ro"))]
+use oxshmem_core::Mixed;
 use oxshmem_core::layout::RingState;
 use oxshmem_core::settings::BackendKind;
 use oxshmem_core::transport::{Atomic, Completion, Fetch, Mapping, Remote, Signal, Width};
@@ -9,22 +11,27 @@ use oxshmem_core::{
     bail,
 };
 use oxshmem_device::Device;
+#[cfg(feature = "gda")]
+use oxshmem_gda::{Gda, Neighbours};
 use oxshmem_ipc::Ipc;
+#[cfg(feature = "ro")]
+use oxshmem_ro::Ro;
 #[cfg(feature = "sim")]
 use oxshmem_sim::Sim;
-#[cfg(any(feature = "ro", feature = "sim"))]
+#[cfg(any(feature = "gda", feature = "ro", feature = "sim"))]
 use {
     crate::proxied::with_ring,
     oxshmem_core::proxy::{Manner, Proxied},
 };
-#[cfg(feature = "ro")]
-use {oxshmem_core::Mixed, oxshmem_ro::Ro};
 
 /// The job's transport. A call costs one compare, and the mapped path inlines.
 pub enum Backend {
     /// Every PE's segments are mapped.
     #[cfg(feature = "ipc")]
     Ipc(Ipc),
+    /// Near peers are mapped, and far ones are reached through an RDMA NIC.
+    #[cfg(feature = "gda")]
+    Gda(Proxied<Mixed<Ipc, Gda<Ipc>>>),
     /// Near peers are mapped, and far ones are reached through MPI.
     #[cfg(feature = "ro")]
     Ro(Proxied<Mixed<Ipc, Ro<Ipc>>>),
@@ -39,6 +46,8 @@ macro_rules! dispatch {
         match $backend {
             #[cfg(feature = "ipc")]
             Backend::Ipc($transport) => $body,
+            #[cfg(feature = "gda")]
+            Backend::Gda($transport) => $body,
             #[cfg(feature = "ro")]
             Backend::Ro($transport) => $body,
             #[cfg(feature = "sim")]
@@ -55,6 +64,8 @@ pub fn probe(kind: BackendKind, _settings: &Settings) -> Result<()> {
     match kind {
         #[cfg(feature = "ipc")]
         BackendKind::Ipc => Ok(()),
+        #[cfg(feature = "gda")]
+        BackendKind::Gda => oxshmem_gda::probe(_settings),
         #[cfg(feature = "ro")]
         BackendKind::Ro => Ok(()),
         #[cfg(feature = "sim")]
@@ -99,6 +110,18 @@ impl Backend {
             #[cfg(feature = "ipc")]
             BackendKind::Ipc => Ipc::connect(job, |_| true, device, sizes).map(Self::Ipc),
             // SAFETY: `Ipc` makes the segments that it is asked for.
+            #[cfg(feature = "gda")]
+            BackendKind::Gda => unsafe {
+                let is_near =
+                    |pe| pe == job.my_pe() || !settings.disable_mixed_ipc && job.is_near(pe);
+                let make = |all, sizes| Ipc::connect(job, |pe| all || is_near(pe), device, sizes);
+                let neighbours = Neighbours { rank: job.local_rank(), count: job.local_size() };
+                let far = Gda::connect(job, neighbours, (device, settings), sizes, make)?;
+                let (near, place) = (far.local().only(is_near), (job.my_pe(), job.n_pes()));
+                with_ring(Mixed { far, near }, Manner::Batched, place, device, settings)
+                    .map(Self::Gda)
+            },
+            // SAFETY: `Ipc` makes the segments that it is asked for.
             #[cfg(feature = "ro")]
             BackendKind::Ro => unsafe {
                 let is_near = |pe| !settings.disable_mixed_ipc && job.is_near(pe);
@@ -124,6 +147,8 @@ impl Backend {
         match self {
             #[cfg(feature = "ipc")]
             Self::Ipc(_) => None,
+            #[cfg(feature = "gda")]
+            Self::Gda(gda) => Some(gda.ring()),
             #[cfg(feature = "ro")]
             Self::Ro(ro) => Some(ro.ring()),
             #[cfg(feature = "sim")]
@@ -139,6 +164,39 @@ impl Backend {
             return Some([sent.messages, sent.message_bytes, sent.one_sided, sent.one_sided_bytes]);
         }
         None
+    }
+
+    /// The RDMA transport, if this is that backend.
+    #[cfg(feature = "gda")]
+    pub fn gda(&self) -> Option<&Gda<Ipc>> {
+        if let Self::Gda(gda) = self { Some(&gda.inner().far) } else { None }
+    }
+
+    /// What kernels that post to the NIC themselves know of it, or null.
+    pub(crate) fn nic(&self) -> *const std::ffi::c_void {
+        #[cfg(feature = "gda")]
+        if let Some(gda) = self.gda() {
+            return gda.kernel_state();
+        }
+        std::ptr::null()
+    }
+
+    /// Lets the network use a local buffer in place until the result is dropped, if it would
+    /// otherwise copy it.
+    ///
+    /// # Safety
+    /// The buffer outlives the result, and the result outlives the buffer's operations.
+    pub unsafe fn register(
+        &self,
+        _buffer: *mut u8,
+        _bytes: usize,
+    ) -> Result<Option<Box<dyn Send + Sync>>> {
+        #[cfg(feature = "gda")]
+        if let Some(gda) = self.gda() {
+            // SAFETY: the caller's promise.
+            return Ok(Some(Box::new(unsafe { gda.register(_buffer, _bytes)? })));
+        }
+        Ok(None)
     }
 
     /// Start-up is over. Until [`end_program`](Self::end_program), this PE waits for others only
@@ -167,6 +225,11 @@ impl Backend {
         match self {
             #[cfg(feature = "ipc")]
             Self::Ipc(ipc) => ipc.disconnect(job),
+            #[cfg(feature = "gda")]
+            Self::Gda(gda) => {
+                let Mixed { far, near } = gda.inner();
+                far.disconnect(job).and_then(|()| near.disconnect(job))
+            }
             #[cfg(feature = "ro")]
             Self::Ro(ro) => {
                 let Mixed { far, near } = ro.inner();
@@ -179,6 +242,10 @@ impl Backend {
 
     /// What stands in for a network, if something does.
     pub fn imitation(&self) -> Option<&'static str> {
+        #[cfg(feature = "gda")]
+        if let Some(gda) = self.gda() {
+            return gda.imitation();
+        }
         (self.kind() == BackendKind::Sim).then_some("the simulator")
     }
 
@@ -187,6 +254,8 @@ impl Backend {
         match self {
             #[cfg(feature = "ipc")]
             Self::Ipc(_) => BackendKind::Ipc,
+            #[cfg(feature = "gda")]
+            Self::Gda(_) => BackendKind::Gda,
             #[cfg(feature = "ro")]
             Self::Ro(_) => BackendKind::Ro,
             #[cfg(feature = "sim")]

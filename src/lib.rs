@@ -84,6 +84,8 @@ pub mod front {
     pub use crate::engine::{Engine, StreamCalls};
     pub use crate::join::{join_launched, launcher};
     pub use crate::proxied::with_ring;
+    #[cfg(feature = "gda")]
+    pub use oxshmem_gda as gda;
     #[cfg(feature = "ro")]
     pub use {crate::join::join_communicator, oxshmem_ro as ro};
 }

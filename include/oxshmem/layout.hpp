@@ -317,6 +317,8 @@ struct KernelState {
   const int64_t *distances;
   /// The way to the PEs that are not mapped.
   RingState ring;
+  /// The `NicState` of a job whose kernels may post to the NIC themselves, or null.
+  const void *nic;
   /// The first of `distances` again.
   int64_t inline_distances[INLINE_PES];
 };

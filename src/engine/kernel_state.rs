@@ -55,6 +55,7 @@ impl KernelSide {
             distances: upload(device, &distances, &mut tables)?,
             // SAFETY: its fields are numbers and nullable pointers, and a depth of zero means no ring.
             ring: runtime.transport().ring().unwrap_or(unsafe { std::mem::zeroed() }),
+            nic: runtime.transport().nic(),
             inline_distances: std::array::from_fn::<_, INLINE_PES, _>(|pe| {
                 distances.get(pe).copied().unwrap_or(UNMAPPED)
             }),
@@ -84,7 +85,11 @@ impl KernelSide {
     }
 
     pub fn compile(&self, device: &Device, program: &Program) -> Result<Module> {
-        let module = device.compile(program)?;
+        // Only a job that has send queues pays for the header's code for them.
+        let module = match self.state.nic.is_null() {
+            true => device.compile(program)?,
+            false => device.compile(&program.clone().define("OXSHMEM_GDA", 1))?,
+        };
         self.init(device, &module, None)?;
         Ok(module)
     }

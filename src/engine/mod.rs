@@ -99,6 +99,10 @@ impl Engine {
         if level >= DebugLevel::Info {
             let (n_pes, backend) = (self.runtime().n_pes(), self.runtime().transport().kind());
             eprintln!("oxshmem: {me} of {n_pes} uses {backend} on {:?}", self.device());
+            #[cfg(feature = "gda")]
+            if let Some(gda) = self.runtime().transport().gda() {
+                eprintln!("oxshmem: {me}: {}", gda.path());
+            }
         }
     }
 

@@ -9,6 +9,21 @@ use rstest_reuse::template;
 #[template]
 #[rstest::rstest]
 #[cfg_attr(feature = "ipc", case::ipc(crate::backends::Backend::named("ipc")))]
+#[cfg_attr(feature = "gda", case::gda_model(crate::backends::Backend::gda("mlx5-model", false)))]
+#[cfg_attr(
+    feature = "gda",
+    case::gda_model_mixed(crate::backends::Backend::gda("mlx5-model", true))
+)]
+#[cfg_attr(
+    feature = "gda",
+    ignore = "needs an RDMA device: `make test-verbs` runs it",
+    case::gda_nic(crate::backends::Backend::gda("auto", false))
+)]
+#[cfg_attr(
+    feature = "gda",
+    ignore = "needs an RDMA device: `make test-verbs` runs it",
+    case::gda_nic_mixed(crate::backends::Backend::gda("auto", true))
+)]
 #[cfg_attr(feature = "ro", case::ro(crate::backends::Backend::named("ro").env("ROCSHMEM_DISABLE_MIXED_IPC", 1)))]
 #[cfg_attr(feature = "ro", case::ro_mixed(crate::backends::Backend::named("ro").in_pairs()))]
 #[cfg_attr(feature = "sim", case::sim(crate::backends::Backend::named("sim")))]
@@ -28,6 +43,16 @@ impl Backend {
         Self { name, env: Vec::new(), is_set_free: false }
             .env("ROCSHMEM_BACKEND", name)
             .env("ROCSHMEM_HEAP_SIZE", "64MiB")
+    }
+
+    /// With `mixed`, PEs map each other and only atomics go by the NIC.
+    #[cfg(feature = "gda")]
+    pub fn gda(provider: &str, mixed: bool) -> Self {
+        Self::named("gda")
+            .env("ROCSHMEM_GDA_PROVIDER", provider)
+            .env("ROCSHMEM_DISABLE_MIXED_IPC", !mixed)
+            .env("ROCSHMEM_HEAP_SIZE", "16MiB")
+            .env("OXSHMEM_GDA_QUEUES", 3)
     }
 
     pub fn env(mut self, name: &'static str, value: impl ToString) -> Self {

@@ -14,11 +14,14 @@ use crate::process::{Process, lock};
 /// The least alignment that a program may ask for.
 const MIN_ALIGN: usize = 8;
 
+/// What lets the network use a buffer in place, and kernels address one that they otherwise could not.
+type Holds = (Option<Box<dyn Send + Sync>>, Option<Pinned>);
+
 /// Registered buffers.
 #[derive(Default)]
 pub(crate) struct Buffers {
-    /// By start: the end, and what lets kernels address a buffer that they otherwise could not.
-    local: Mutex<BTreeMap<usize, (usize, Option<Pinned>)>>,
+    /// By start: the end, and the holds on the buffer.
+    local: Mutex<BTreeMap<usize, (usize, Holds)>>,
     /// By the address of its stand-in in the heap: a buffer's own address and size.
     symmetric: Mutex<BTreeMap<usize, (usize, usize)>>,
 }
@@ -87,7 +90,10 @@ pub unsafe extern "C" fn oxshmem_register_buffer(
         // The driver refuses memory that kernels can address already.
         // SAFETY: a buffer stays mapped for as long as it is registered.
         let pinned = unsafe { process.engine.device().pin(buffer.cast(), bytes) }.ok();
-        local.insert(start, (end, pinned));
+        // SAFETY: as above, and the program completes a buffer's operations before it unregisters it.
+        let in_place =
+            unsafe { process.engine.runtime().transport().register(buffer.cast(), bytes)? };
+        local.insert(start, (end, (in_place, pinned)));
         Ok(())
     };
     // SAFETY: the crate's contract.

@@ -40,6 +40,8 @@ pub fn show() -> Outcome {
 
 fn ready(kind: BackendKind, _settings: &Settings) -> oxshmem::Result<String> {
     match kind {
+        #[cfg(feature = "gda")]
+        BackendKind::Gda => Ok(format!("ready: {}", oxshmem::front::gda::describe(_settings)?)),
         #[cfg(feature = "ro")]
         BackendKind::Ro => {
             let present = device::probe(_settings).into_iter().find(|(_, cards)| cards.is_ok());

@@ -316,6 +316,8 @@ pub struct KernelState {
     pub distances: *const i64,
     /// The way to the PEs that are not mapped.
     pub ring: RingState,
+    /// The `NicState` of a job whose kernels may post to the NIC themselves, or null.
+    pub nic: *const c_void,
     /// The first of `distances` again.
     pub inline_distances: [i64; INLINE_PES],
 }

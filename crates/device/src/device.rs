@@ -92,6 +92,12 @@ impl Device {
         self.driver.card().shares_at_once
     }
 
+    /// The card's place on the PCI bus, such as `0000:1b:00.0`.
+    #[doc(hidden)]
+    pub fn pci_address(&self) -> Option<&str> {
+        self.driver.card().bus.as_deref()
+    }
+
     /// Waits for the work of all streams, and reports a failure of any.
     pub fn synchronize(&self) -> Result<()> {
         self.driver.synchronize()

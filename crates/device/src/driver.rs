@@ -6,6 +6,7 @@
 //! that stay valid until the work that uses them is done. A null stream is stream 0.
 
 use std::ffi::{CStr, c_void};
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -29,6 +30,8 @@ pub(crate) struct Card {
     pub kind: DeviceKind,
     pub name: String,
     pub id: [u8; 16],
+    /// Its place on the PCI bus, as sysfs spells it.
+    pub bus: Option<String>,
     pub wave_width: u32,
     pub compute_units: u32,
     pub max_shared_bytes: u32,
@@ -89,7 +92,11 @@ pub(crate) trait Driver: Send + Sync {
     /// Gives the mapping's address and length.
     fn import(&self, handle: &IpcHandle) -> Result<(Raw, usize)>;
     /// Gives the address at which kernels see the memory.
-    unsafe fn pin(&self, host: Raw, len: usize) -> Result<Raw>;
+    unsafe fn pin(&self, host: Raw, len: usize, is_io: bool) -> Result<Raw>;
+    /// Gives a dmabuf that holds the range, and how far into it that begins.
+    unsafe fn export_dmabuf(&self, _start: Raw, _len: usize) -> Result<(OwnedFd, u64)> {
+        oxshmem_core::bail!(Unavailable, "only a GPU's memory has a dmabuf")
+    }
     fn is_on_host(&self, _address: Raw) -> bool {
         true
     }

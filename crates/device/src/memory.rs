@@ -1,5 +1,7 @@
 //! Allocating, sharing and copying memory.
 
+use std::os::fd::OwnedFd;
+
 use oxshmem_core::{Result, bail};
 
 use crate::Device;
@@ -92,11 +94,39 @@ impl Device {
     ///
     /// The `len` bytes at `ptr` stay mapped until the result is dropped.
     pub unsafe fn pin(&self, ptr: *mut u8, len: usize) -> Result<Pinned> {
+        // SAFETY: the caller's promise.
+        unsafe { self.pin_as(ptr, len, false) }
+    }
+
+    /// Lets kernels address the registers of another device.
+    ///
+    /// # Safety
+    ///
+    /// As for [`pin`](Self::pin).
+    #[doc(hidden)]
+    pub unsafe fn pin_registers(&self, ptr: *mut u8, len: usize) -> Result<Pinned> {
+        // SAFETY: the caller's promise.
+        unsafe { self.pin_as(ptr, len, true) }
+    }
+
+    /// A dmabuf through which another device reaches a range of this one's memory, and how far into
+    /// it the range begins.
+    ///
+    /// # Safety
+    ///
+    /// The range lies in one allocation.
+    #[doc(hidden)]
+    pub unsafe fn export_dmabuf(&self, ptr: *mut u8, len: usize) -> Result<(OwnedFd, u64)> {
+        // SAFETY: the caller's promise.
+        unsafe { self.driver.export_dmabuf(ptr.cast(), len) }
+    }
+
+    unsafe fn pin_as(&self, ptr: *mut u8, len: usize, is_io: bool) -> Result<Pinned> {
         if ptr.is_null() || len == 0 {
             bail!(BadArgument, "{len} bytes at {ptr:p} cannot be pinned: give at least one byte");
         }
         // SAFETY: the caller's promise.
-        let on_device = unsafe { self.driver.pin(ptr.cast(), len) }?;
+        let on_device = unsafe { self.driver.pin(ptr.cast(), len, is_io) }?;
         Ok(Pinned {
             _registration: self.handle(Resource::Registration, ptr.cast()),
             on_device: self.handle(Resource::Borrowed, on_device),

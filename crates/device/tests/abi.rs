@@ -38,6 +38,13 @@ fn the_cpu_devices_header_is_current() {
     });
 }
 
+#[test]
+fn the_nics_layout_header_is_current() {
+    check("nic/layout.hpp", &["gda/src/layout.rs"], &["oxshmem"], |config| {
+        config.export.include = names("NicState");
+    });
+}
+
 /// It includes nothing, because run-time compilers have no system headers.
 #[test]
 fn the_layout_header_is_current() {

@@ -74,6 +74,12 @@ impl Ipc {
         Ok(peers.iter().map(view).collect())
     }
 
+    /// A view that has mappings only of the PEs for which `is_near` holds, this one among them.
+    pub fn only(&self, is_near: impl Fn(Pe) -> bool) -> Self {
+        let row = |(pe, &bases)| if is_near(Pe(pe)) { bases } else { NOWHERE };
+        Self { peers: (0..).zip(&*self.peers).map(row).collect(), ..self.clone() }
+    }
+
     /// Lets go of the peers' GPU heaps, which a driver wants done before their owners free them.
     /// All PEs call it, once none uses another's heap any more.
     pub fn disconnect(&self, job: &dyn Bootstrap) -> Result<()> {

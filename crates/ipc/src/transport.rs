@@ -39,6 +39,8 @@ unsafe impl Transport for Ipc {
     fn mapping(&self, pe: Pe, segment: Segment) -> Option<Mapping> {
         let mapping = match &self.gpu_heap {
             Some(heap) if segment == Segment::HEAP => {
+                // A view has all of a PE's segments or none.
+                self.mapping(pe, Segment::CONTROL)?;
                 Mapping { base: heap.base(pe), on_host: false }
             }
             _ => Mapping { base: self.peers[pe.index()][segment.index()], on_host: true },

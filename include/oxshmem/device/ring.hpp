@@ -290,5 +290,3 @@ OXSHMEM_OUT_OF_LINE void combine(uint64_t head, TeamShape team, uint64_t to, uin
 #undef OXSHMEM_CALLER
 
 }  // namespace oxshmem::device::ring
-
-#undef OXSHMEM_OUT_OF_LINE

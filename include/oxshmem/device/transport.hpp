@@ -7,10 +7,20 @@
 
 #include <oxshmem/device/copy.hpp>
 #include <oxshmem/device/ring.hpp>
+#if defined(OXSHMEM_GDA)
+#include <oxshmem/nic/calls.hpp>
+#endif
 
 namespace oxshmem::device::transport {
 
 using shim::Order;
+
+// A NIC's send queues take the ring's place in a job that has them.
+#if defined(OXSHMEM_GDA)
+namespace far = nic;
+#else
+namespace far = ring;
+#endif
 
 // A place on some PE, named by this PE's own address of it.
 struct Remote {
@@ -40,7 +50,7 @@ OXSHMEM_DEVICE uint64_t transfer_head(Verb verb, Remote at, Completion completio
 OXSHMEM_DEVICE uint64_t send_word(Verb verb, Remote at, size_t width, bool waits,
                                   AtomicOp op = AtomicOp::Fetch, uint64_t first = 0,
                                   uint64_t second = 0) {
-  return ring::send(ring::head(verb, at.context, at.pe, awaited_if(waits), width, unsigned(op)),
+  return far::send(ring::head(verb, at.context, at.pe, awaited_if(waits), width, unsigned(op)),
                     heap_offset(at.own), first, second);
 }
 
@@ -107,7 +117,7 @@ OXSHMEM_DEVICE void put(Scope scope, Remote to, const void* source, size_t bytes
   if (goes_as_word(to.own, source, bytes, completion)) {
     if (leads(scope)) put_word(to, bytes, read_word(source, bytes));
   } else if (is_far(to.pe)) {
-    ring::put(lanes(scope), transfer_head(Verb::Put, to, completion), heap_offset(to.own), source, bytes);
+    far::put(lanes(scope), transfer_head(Verb::Put, to, completion), heap_offset(to.own), source, bytes);
   } else {
     copy(scope, mapped(to), source, bytes);
   }
@@ -117,7 +127,7 @@ OXSHMEM_DEVICE void put(Scope scope, Remote to, const void* source, size_t bytes
 OXSHMEM_DEVICE void get(Scope scope, void* dest, Remote from, size_t bytes, Completion completion) {
   const bool one_word = is_one_word(dest, from.own, bytes);
   if (is_far(from.pe) && (!one_word || completion != Completion::Blocking)) {
-    ring::get(lanes(scope), transfer_head(Verb::Get, from, completion), heap_offset(from.own), dest, bytes);
+    far::get(lanes(scope), transfer_head(Verb::Get, from, completion), heap_offset(from.own), dest, bytes);
   } else if (!one_word) {
     copy(scope, dest, mapped(from), bytes);
 #if defined(OXSHMEM_CPU)
@@ -153,7 +163,7 @@ OXSHMEM_DEVICE void post_atomic(Remote at, size_t width, AtomicOp op, uint64_t o
 // The release pairs with the acquire of whoever sees a later update, and with the proxy's.
 OXSHMEM_DEVICE void fence(uint32_t context, int pe) {
   shim::fence<Order::Release>();
-  if (ring::exists() && context != INVALID_CONTEXT) ring::send(ring::head(Verb::Fence, context, pe));
+  if (ring::exists() && context != INVALID_CONTEXT) far::send(ring::head(Verb::Fence, context, pe));
 }
 
 // A release would let this thread's later loads pass its stores.
@@ -161,13 +171,13 @@ OXSHMEM_DEVICE void quiet(uint32_t context, int pe) {
   // Asked first, while earlier stores are still on their way.
   const bool by_ring = ring::exists() && context != INVALID_CONTEXT;
   shim::fence<Order::SeqCst>();
-  if (by_ring) ring::send(ring::head(Verb::Quiet, context, pe, COMMAND_AWAITED));
+  if (by_ring) far::send(ring::head(Verb::Quiet, context, pe, COMMAND_AWAITED));
 }
 
 // A quiet of `context` and a fence of the collectives' context, at the price of one.
 OXSHMEM_DEVICE void quiet_and_fence(uint32_t context) {
   quiet(context, ALL_PES);
-  if (ring::exists()) ring::send(ring::head(Verb::Fence, COLLECTIVE_CONTEXT, ALL_PES));
+  if (ring::exists()) far::send(ring::head(Verb::Fence, COLLECTIVE_CONTEXT, ALL_PES));
 }
 
 // Updates a signal word, in a job with no ring. Both releases pair with the acquire in `load`.
@@ -191,7 +201,7 @@ OXSHMEM_DEVICE void put_word_signal_directly(Remote to, size_t width, uint64_t w
 OXSHMEM_DEVICE void put_signal(Scope scope, Remote to, const void* source, size_t bytes,
                                const uint64_t* signal, AtomicOp op, uint64_t value,
                                Completion completion) {
-  if (is_far(to.pe) && ring::put_signal(leads(scope), transfer_head(Verb::PutSignal, to, completion, op),
+  if (is_far(to.pe) && far::put_signal(leads(scope), transfer_head(Verb::PutSignal, to, completion, op),
                                         heap_offset(to.own), source, bytes, heap_offset(signal), value)) {
     return;
   }
@@ -226,7 +236,7 @@ OXSHMEM_DEVICE void pause() {
   if (waits_are_shown()) {
     ring::send(ring::head(Verb::Pause, DEFAULT_CONTEXT, ALL_PES));
   } else {
-    ring::help();
+    far::help();
   }
   shim::relax();
 }

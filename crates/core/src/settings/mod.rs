@@ -5,8 +5,10 @@ mod values;
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use values::{BackendKind, DebugLevel, DeviceKind, Size, SocketFamily, Windows};
-use values::{automatic, count, optional, seconds, size, switch, wave_width, word};
+pub use values::{BackendKind, DebugLevel, DeviceKind, GdaProvider, Size, SocketFamily, Windows};
+use values::{
+    automatic, automatic_index, count, optional, seconds, size, switch, wave_width, word,
+};
 
 use crate::{Result, error};
 
@@ -75,6 +77,22 @@ settings! {
     "OXSHMEM_STATS" = "0" => stats: bool, switch;
     /// Commands that kernels can have waiting for the proxy; it is rounded up to a power of two.
     "OXSHMEM_RING_DEPTH" = "8192" => ring_depth: usize, count(2..=1 << 20);
+    /// The one RDMA device of `gda`, as `name` or `name:port`; unset, it is one nearest the GPU.
+    "ROCSHMEM_USE_IB_HCA" = "" => gda_hca: Option<String>, optional;
+    /// The RDMA devices among which `gda` chooses, with commas; a leading `^` lists those to avoid.
+    "ROCSHMEM_HCA_LIST" = "" => gda_hca_list: Option<String>, optional;
+    /// How `gda` drives the NIC: verbs, mlx5 or mlx5-model; `auto` takes mlx5 if all PEs have one.
+    "ROCSHMEM_GDA_PROVIDER" = "auto" => gda_provider: Option<GdaProvider>, automatic;
+    /// Requests that one of `gda`'s send queues holds; it is rounded up to a power of two.
+    "ROCSHMEM_GDA_SQ_SIZE" = "1024" => gda_queue_depth: usize, count(2..=8192);
+    /// The traffic class of `gda`'s packets.
+    "ROCSHMEM_GDA_TRAFFIC_CLASS" = "0" => gda_traffic_class: usize, count(0..=255);
+    /// Whether `gda` tries to register a GPU's memory by dmabuf before it tries peer memory.
+    "ROCSHMEM_GDA_ENABLE_DMABUF" = "0" => gda_dmabuf: bool, switch;
+    /// Connections that `gda` makes to each PE, which contexts share; a small NIC gets fewer.
+    "OXSHMEM_GDA_QUEUES" = "8" => gda_queues: usize, count(1..=256);
+    /// Which of its port's addresses `gda` uses; `auto` prefers RoCE v2 over IPv4.
+    "OXSHMEM_GDA_GID_INDEX" = "auto" => gda_gid_index: Option<usize>, automatic_index;
     /// Whether `ro` moves large transfers by one-sided calls: always or never; `auto` does if MPI can.
     "OXSHMEM_RO_WINDOWS" = "auto" => ro_windows: Option<Windows>, automatic;
     /// The size from which a transfer of `ro` is large.

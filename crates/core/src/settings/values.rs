@@ -73,6 +73,22 @@ pub enum Windows {
     Never,
 }
 
+/// How the `gda` backend drives its NIC.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, VariantArray)]
+#[strum(ascii_case_insensitive)]
+#[non_exhaustive]
+pub enum GdaProvider {
+    /// Any NIC, through libibverbs. Kernels go through the ring.
+    #[strum(to_string = "verbs", serialize = "bnxt", serialize = "ionic")]
+    Verbs,
+    /// A ConnectX NIC, whose send queues kernels post to.
+    #[strum(to_string = "mlx5")]
+    Mlx5,
+    /// The same on a NIC made of software, for tests on one machine.
+    #[strum(to_string = "mlx5-model", serialize = "mlx5_model")]
+    Mlx5Model,
+}
+
 /// An IP address family.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, VariantArray)]
 #[strum(ascii_case_insensitive)]
@@ -162,6 +178,13 @@ pub(super) fn automatic<T: FromStr + VariantArray + fmt::Display>(
         return Ok(None);
     }
     word(text).map(Some).map_err(|words| format!("{words}, or auto"))
+}
+
+pub(super) fn automatic_index(text: &str) -> Result<Option<usize>, String> {
+    if text.eq_ignore_ascii_case("auto") {
+        return Ok(None);
+    }
+    count(0..=255)(text).map(Some).map_err(|numbers| format!("{numbers}, or auto"))
 }
 
 pub(super) fn optional<T: for<'a> From<&'a str>>(text: &str) -> Result<Option<T>, String> {

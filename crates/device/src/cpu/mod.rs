@@ -77,6 +77,7 @@ impl Cpu {
             kind: DeviceKind::Cpu,
             name: format!("{}-core {}", pool.cores, std::env::consts::ARCH),
             id: [0; 16],
+            bus: None,
             wave_width,
             compute_units: pool.cores as u32,
             max_shared_bytes: MAX_SHARED_BYTES,
@@ -169,7 +170,7 @@ impl Driver for Cpu {
         Err(no_handles())
     }
 
-    unsafe fn pin(&self, host: Raw, _: usize) -> Result<Raw> {
+    unsafe fn pin(&self, host: Raw, _: usize, _: bool) -> Result<Raw> {
         Ok(host)
     }
 

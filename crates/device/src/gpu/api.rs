@@ -45,6 +45,8 @@ pub struct Api {
     pub free: unsafe fn(Raw) -> Status,
     pub free_host: unsafe fn(Raw) -> Status,
     pub export: unsafe fn(*mut IpcHandle, Raw) -> Status,
+    /// Gives a file, and how far into it a range begins.
+    pub export_dmabuf: unsafe fn(*mut i32, *mut u64, Raw, usize) -> Status,
     pub import: unsafe fn(*mut Raw, &IpcHandle) -> Status,
     pub close_import: unsafe fn(Raw) -> Status,
     pub address_range: unsafe fn(*mut Raw, *mut usize, Raw) -> Status,

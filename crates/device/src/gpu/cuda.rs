@@ -60,6 +60,14 @@ pub static API: Api = unsafe {
         free: |memory| cuMemFree_v2(memory as _) as _,
         free_host: |memory| cuMemFreeHost(memory) as _,
         export: |out, memory| cuIpcGetMemHandle(out.cast(), memory as _) as _,
+        export_dmabuf: |file, offset, start, len| {
+            let page = rustix::param::page_size();
+            let skew = start.addr() % page;
+            *offset = skew as u64;
+            let (start, len) = ((start.addr() - skew) as _, (skew + len).next_multiple_of(page));
+            let kind = CUmemRangeHandleType::CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD;
+            cuMemGetHandleForAddressRange(file.cast(), start, len, kind, 0) as _
+        },
         import: |out, handle| {
             let handle = CUipcMemHandle { reserved: handle.map(|byte| byte as _) };
             cuIpcOpenMemHandle_v2(out.cast(), handle, LAZY_PEER_ACCESS) as _
@@ -195,6 +203,8 @@ fn card(ordinal: i32) -> Result<Card> {
         // SAFETY: the buffer has this length.
         name: API.text(what, |out, len| unsafe { cuDeviceGetName(out, len, ordinal) } as _)?,
         id: API.get(what, id)?,
+        // SAFETY: the buffer has this length.
+        bus: API.text(what, |out, len| unsafe { cuDeviceGetPCIBusId(out, len, ordinal) } as _).ok().map(|it| it.to_lowercase()),
         shares_at_once: attribute(ordinal, CU_DEVICE_ATTRIBUTE_MPS_ENABLED)? != 0,
         starts_early: attribute(ordinal, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)? >= 9,
         wave_width: attribute(ordinal, CU_DEVICE_ATTRIBUTE_WARP_SIZE)?,

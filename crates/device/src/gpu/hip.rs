@@ -81,6 +81,12 @@ pub static API: Api = unsafe {
         free: |memory| hipFree(memory) as _,
         free_host: |memory| hipHostFree(memory) as _,
         export: |out, memory| hipIpcGetMemHandle(out.cast(), memory) as _,
+        // The call is of the runtime below HIP, whose errors have other numbers.
+        export_dmabuf: |file, offset, start, len| match newer!("hsa_amd_portable_export_dmabuf", start => Raw, len => usize, file => *mut i32, offset => *mut u64)
+        {
+            SUCCESS => SUCCESS,
+            _ => NOT_SUPPORTED,
+        },
         // `hipIpcMemLazyEnablePeerAccess` is 1 in newer versions and 0 in older ones.
         import: |out, handle| {
             let handle = hipIpcMemHandle_t { reserved: handle.map(|byte| byte as _) };
@@ -193,6 +199,11 @@ fn card(ordinal: i32) -> Result<Card> {
         id: API.get(what, |out: *mut [u8; 16]| unsafe {
             hipDeviceGetPCIBusId(out.cast(), 16, ordinal)
         } as _)?,
+        // SAFETY: the buffer has this length.
+        bus: API
+            .text(what, |out, len| unsafe { hipDeviceGetPCIBusId(out, len, ordinal) } as _)
+            .ok()
+            .map(|it| it.to_lowercase()),
         shares_at_once: false,
         starts_early: false,
         wave_width: attribute(hipDeviceAttributeWarpSize)?,

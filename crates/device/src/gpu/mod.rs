@@ -10,6 +10,7 @@ mod cuda;
 mod hip;
 
 use std::ffi::{CStr, c_void};
+use std::os::fd::{FromRawFd, OwnedFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
@@ -28,6 +29,7 @@ use crate::driver::{Card, Driver, Function, HostFunction, IpcHandle, Op, Place, 
 const NON_BLOCKING: u32 = 1;
 const RELAXED_CAPTURE: u32 = 2;
 const PORTABLE_AND_MAPPED: u32 = 1 | 2;
+const IO_MEMORY: u32 = 4;
 /// Beyond the highest priority of any card, to which it is clamped.
 const URGENT: i32 = -100;
 /// A smaller allocation shares its block with others, which a handle would export with it.
@@ -234,13 +236,23 @@ impl Driver for Gpu {
         })
     }
 
-    unsafe fn pin(&self, host: Raw, len: usize) -> Result<Raw> {
+    unsafe fn pin(&self, host: Raw, len: usize, is_io: bool) -> Result<Raw> {
+        let flags = PORTABLE_AND_MAPPED | if is_io { IO_MEMORY } else { 0 };
         let what = format!("pin {len} bytes at {host:p}");
         // SAFETY: the trait's contract.
         self.beside_captures(|api| unsafe {
-            api.check(&what, (api.register)(host, len, PORTABLE_AND_MAPPED))?;
+            api.check(&what, (api.register)(host, len, flags))?;
             api.get(&what, |out| (api.device_address)(out, host))
                 .inspect_err(|_| _ = (api.unregister)(host))
+        })
+    }
+
+    unsafe fn export_dmabuf(&self, start: Raw, len: usize) -> Result<(OwnedFd, u64)> {
+        let (mut file, mut offset) = (-1, 0);
+        // SAFETY: the trait's contract, and the call opens a file that nothing else owns.
+        self.beside_captures(|api| unsafe {
+            api.check("export a dmabuf", (api.export_dmabuf)(&mut file, &mut offset, start, len))?;
+            Ok((OwnedFd::from_raw_fd(file), offset))
         })
     }
 

@@ -1,0 +1,226 @@
+//! Handing send queues to kernels, and following their progress from the host.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::ffi::c_void;
+use std::mem::offset_of;
+use std::ptr;
+use std::sync::Arc;
+
+use oxshmem_core::layout::{Flag, PARCEL_BYTES};
+use oxshmem_core::settings::DeviceKind;
+use oxshmem_core::shim::{self, Mutex, Ordering, lock};
+use oxshmem_core::transport::Width;
+use oxshmem_core::{Pe, Result, Segment};
+use oxshmem_device::{Device, Memory};
+
+use crate::lane::{Rules, await_nic};
+use crate::layout::{NIC_BUFFERS, NIC_PARCELS, NicBuffer, NicLane, NicQueue, NicState};
+use crate::memory::{Bases, Pinned};
+use crate::mlx5::{BLOCK, COMPLETIONS, Progress, SendQueue};
+use crate::model::Model;
+use crate::nic::{Nic, Region};
+
+/// A count that the ring never reaches.
+const NO_TICKET: u64 = 1 << 62;
+
+/// The queues that kernels post to: for each lane, one to every PE.
+pub struct KernelQueues {
+    _pages: Pages,
+    queues: Vec<SendQueue>,
+    n_pes: usize,
+    state: Memory,
+    _tables: [Memory; 2],
+    /// The sink, each lane's `host_is_busy`, and then the parcels.
+    pinned: Pinned,
+    /// The starts of the entries of the state's `buffers`. Zero marks a free one.
+    buffers: Mutex<Vec<usize>>,
+    device: Device,
+}
+
+/// Host pages that kernels can address. Queues share pages, which a driver pins only once.
+#[derive(Default)]
+struct Pages(BTreeMap<usize, oxshmem_device::Pinned>);
+
+impl Pages {
+    /// The address at which kernels see `bytes` at `at`.
+    ///
+    /// # Safety
+    /// The range outlives `self`. Two that share a page lie within that page.
+    unsafe fn map<T>(
+        &mut self,
+        device: &Device,
+        at: *mut u8,
+        bytes: usize,
+        is_io: bool,
+    ) -> Result<*mut T> {
+        let page = rustix::param::page_size();
+        let skew = at.addr() % page;
+        let (start, len) = (at.wrapping_sub(skew), (skew + bytes).next_multiple_of(page));
+        // SAFETY: the caller's promise.
+        let pinned = match self.0.entry(start.addr()) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) if is_io => new.insert(unsafe { device.pin_registers(start, len)? }),
+            Entry::Vacant(new) => new.insert(unsafe { device.pin(start, len)? }),
+        };
+        Ok(pinned.device_ptr().wrapping_add(skew).cast())
+    }
+}
+
+impl KernelQueues {
+    pub fn new(
+        queues: Vec<SendQueue>,
+        (nic, device): (&Nic, &Device),
+        (heap, peers): (&Region, &[Bases]),
+        rules: Rules,
+    ) -> Result<Self> {
+        let (lane_count, window) = (queues.len() / peers.len(), 2 * rules.depth);
+        let parcel_count = window.min(NIC_PARCELS);
+        let parcels_at = |queue| flag_at(lane_count) + queue * parcel_count * PARCEL_BYTES;
+        let pinned = Pinned::new(nic, device, parcels_at(queues.len()), false)?;
+        let (model, mut pages) =
+            (if let Nic::Model(it) = nic { Some(it) } else { None }, Pages::default());
+        let describe = |(at, queue): (usize, &SendQueue)| {
+            let remote = peers[queue.pe.index()][Segment::HEAP.index()];
+            // SAFETY: the queues are dropped after the pages, and each array has pages of its own.
+            unsafe {
+                Ok(NicQueue {
+                    entries: pages.map(device, queue.entries, queue.blocks * BLOCK, false)?,
+                    record: pages.map(device, queue.record, 4, false)?,
+                    doorbell: pages.map(device, queue.doorbell, 8, model.is_none())?,
+                    completions: pages.map(
+                        device,
+                        queue.completions,
+                        COMPLETIONS * BLOCK,
+                        false,
+                    )?,
+                    parcels: (pinned.local() + parcels_at(at)).ptr(),
+                    remote_heap: remote.address,
+                    remote_key: remote.key as u32,
+                    number: queue.number,
+                    block_mask: queue.blocks as u32 - 1,
+                    pe: queue.pe.0 as i32,
+                    ..std::mem::zeroed()
+                })
+            }
+        };
+        let described = queues.iter().enumerate().map(describe).collect::<Result<Vec<_>>>()?;
+        let lane = |at| NicLane {
+            fences: 0,
+            ring_freed: NO_TICKET,
+            host_is_busy: (pinned.local() + flag_at(at)).ptr().cast(),
+        };
+        let lanes: Vec<_> = (0..lane_count).map(lane).collect();
+        let tables = [upload(device, &described)?, upload(device, &lanes)?];
+        let helped = model.filter(|_| device.kind() == DeviceKind::Cpu);
+        let state = NicState {
+            queues: tables[0].ptr().cast(),
+            lanes: tables[1].ptr().cast(),
+            lane_count: lane_count as u32,
+            window: window as u32,
+            parcel_count: parcel_count as u32,
+            parcel_key: pinned.local().key as u32,
+            sink: pinned.local().address,
+            heap_bytes: heap.bytes as u64,
+            heap_key: heap.local.key as u32,
+            most_bytes: rules.message_bytes as u32,
+            model: helped.map_or(ptr::null(), |model| Arc::as_ptr(model).cast()),
+            help: helped.and(Some(help)),
+            buffer_count: 0,
+            buffers: [NicBuffer::default(); NIC_BUFFERS],
+        };
+        Ok(Self {
+            _pages: pages,
+            queues,
+            n_pes: peers.len(),
+            state: upload(device, &[state])?,
+            _tables: tables,
+            pinned,
+            buffers: Mutex::default(),
+            device: device.clone(),
+        })
+    }
+
+    /// The [`NicState`].
+    pub fn state(&self) -> *const c_void {
+        self.state.ptr().cast()
+    }
+
+    /// Tells kernels whether their fences and quiets on `lane` must cover work of the host's.
+    pub fn set_host_is_busy(&self, lane: usize, is_busy: bool) {
+        let flag = (self.pinned.local() + flag_at(lane)).ptr();
+        // SAFETY: it is the lane's flag. The release pairs with the acquire of a kernel's quiet.
+        unsafe { shim::store(flag, Width::Eight, is_busy.into(), Ordering::Release) };
+    }
+
+    /// Waits until what kernels have posted to `pe` on `lane` is complete.
+    pub fn catch_up(&self, nic: &Nic, lane: usize, pe: Pe) -> Result<Progress> {
+        let queue = &self.queues[lane * self.n_pes + pe.index()];
+        let (posted, mut progress) = (queue.posted(), Progress::Behind);
+        await_nic(nic, pe, || {
+            progress = queue.progress(posted)?;
+            // The counts have 16 bits, and running kernels may have taken them round.
+            if progress == Progress::Behind {
+                progress = queue.progress(queue.posted())?;
+            }
+            Ok(progress != Progress::Behind)
+        })?;
+        Ok(progress)
+    }
+
+    /// Reports a failure of work that no kernel is waiting for.
+    pub fn check(&self) -> Result<()> {
+        self.queues.iter().try_for_each(|queue| queue.progress(0).map(drop))
+    }
+
+    /// Lets kernels use a buffer in place, if the table has room. Else they go on staging it.
+    pub fn add_buffer(&self, region: &Region) -> Result<()> {
+        let mut starts = lock(&self.buffers);
+        let at = starts.iter().position(|&start| start == 0).unwrap_or(starts.len());
+        if at == NIC_BUFFERS {
+            return Ok(());
+        }
+        let count = starts.len().max(at + 1);
+        starts.resize(count, 0);
+        starts[at] = region.local.address as usize;
+        // Kernels may be running, so the size, which makes the entry count, comes last.
+        self.set(buffer_at(at) + offset_of!(NicBuffer, start), region.local.address)?;
+        self.set(buffer_at(at) + offset_of!(NicBuffer, key), region.local.key)?;
+        self.set(buffer_at(at) + offset_of!(NicBuffer, bytes), region.bytes as u64)?;
+        self.set(offset_of!(NicState, buffer_count), count as u64)
+    }
+
+    pub fn remove_buffer(&self, start: usize) -> Result<()> {
+        let mut starts = lock(&self.buffers);
+        let Some(at) = starts.iter().position(|&it| it == start) else { return Ok(()) };
+        starts[at] = 0;
+        self.set(buffer_at(at) + offset_of!(NicBuffer, bytes), 0)
+    }
+
+    fn set(&self, offset: usize, word: u64) -> Result<()> {
+        // SAFETY: callers name a word of the state.
+        unsafe { self.device.copy(self.state.ptr().add(offset), (&raw const word).cast(), 8) }
+    }
+}
+
+fn flag_at(lane: usize) -> usize {
+    (1 + lane) * size_of::<Flag>()
+}
+
+fn buffer_at(index: usize) -> usize {
+    offset_of!(NicState, buffers) + index * size_of::<NicBuffer>()
+}
+
+fn upload<V: Copy>(device: &Device, values: &[V]) -> Result<Memory> {
+    let memory = device.alloc(size_of_val(values))?;
+    // SAFETY: both sides have that size.
+    unsafe { device.copy(memory.ptr(), values.as_ptr().cast(), memory.len())? };
+    Ok(memory)
+}
+
+/// # Safety
+/// `model` is a live [`Model`].
+unsafe extern "C" fn help(model: *const c_void) -> bool {
+    // SAFETY: the caller's promise.
+    unsafe { &*model.cast::<Model>() }.step()
+}

@@ -1,0 +1,150 @@
+//! One connection's flow control, signalling and fences.
+
+use std::time::{Duration, Instant};
+
+use oxshmem_core::shim::{self, Ordering};
+use oxshmem_core::{Backoff, Error, Pe, Result, Segment, bail};
+
+use crate::memory::Memory;
+use crate::nic::{Nic, Queue};
+use crate::work::{Action, Flags, Place, Work};
+
+/// A NIC reports a peer that does not answer well within this time, so it has stopped itself.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// A queue, and counts of the requests that it has had.
+pub struct Link {
+    pub queue: Queue,
+    pe: Pe,
+    depth: u64,
+    /// A registered word for values that nobody wants.
+    sink: Place,
+    posted: u64,
+    signalled: u64,
+    completed: u64,
+    /// The NIC reports a failure once, and the queue never recovers.
+    failure: Option<Error>,
+    /// Whether the next request must wait for earlier reads and atomics.
+    pub fenced: bool,
+    /// For each segment, whether the latest request to it was a write.
+    unplaced: [bool; Segment::ALL.len()],
+    /// Messages that the target's agent has yet to answer.
+    pub messages: usize,
+    /// Whether its lane lists it as having work that no quiet has completed.
+    pub listed: bool,
+}
+
+impl Link {
+    pub fn new(queue: Queue, pe: Pe, depth: usize, sink: Place) -> Self {
+        Self {
+            queue,
+            pe,
+            depth: depth as u64,
+            sink,
+            posted: 0,
+            signalled: 0,
+            completed: 0,
+            failure: None,
+            fenced: false,
+            unplaced: Default::default(),
+            messages: 0,
+            listed: false,
+        }
+    }
+
+    /// Posts once there is room, and gives the request's sequence number.
+    ///
+    /// # Safety
+    /// The local side stays valid until the request is complete.
+    pub unsafe fn post(
+        &mut self,
+        nic: &Nic,
+        work: &Work,
+        segment: Segment,
+        awaited: bool,
+    ) -> Result<u64> {
+        let sequence = self.posted + 1;
+        self.await_signalled(nic, sequence.saturating_sub(self.depth))?;
+        let is_write = matches!(work.action, Action::Inline | Action::Write);
+        // A full queue always holds a signalled request, whose completion makes room.
+        let signalled = awaited || !is_write || 2 * (sequence - self.signalled) >= self.depth;
+        let flags = Flags { signalled, fenced: std::mem::take(&mut self.fenced) };
+        // SAFETY: the caller's promise, and there is room.
+        unsafe { self.queue.post(work, flags, sequence)? };
+        self.posted = sequence;
+        self.unplaced[segment.index()] = is_write;
+        if signalled {
+            self.signalled = sequence;
+        }
+        Ok(sequence)
+    }
+
+    /// Takes on writes to `segment` that another connection has had acknowledged.
+    pub fn adopt_writes(&mut self, segment: Segment) {
+        self.unplaced[segment.index()] = true;
+    }
+
+    /// Posts the reads whose completion shows that all earlier writes are in the target's memory.
+    pub fn flush(&mut self, memory: &Memory) -> Result<()> {
+        for segment in Segment::ALL {
+            if self.unplaced[segment.index()] {
+                let remote = memory.peers[self.pe.index()][segment.index()];
+                let read = Work { action: Action::Read, local: self.sink, remote, bytes: 1 };
+                // SAFETY: the sink outlives the queue.
+                unsafe { self.post(&memory.nic, &read, segment, true)? };
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits until the request `sequence` is complete.
+    pub fn complete(&mut self, memory: &Memory, sequence: u64) -> Result<()> {
+        // Only a write goes unsignalled, so there is one to flush.
+        if sequence > self.signalled {
+            self.flush(memory)?;
+        }
+        self.await_signalled(&memory.nic, sequence)
+    }
+
+    /// Waits until all requests are complete.
+    pub fn drain(&mut self, memory: &Memory) -> Result<()> {
+        self.complete(memory, self.posted)
+    }
+
+    /// Takes in completions, and reports a failure.
+    pub fn poll(&mut self) -> Result<()> {
+        self.failure.clone().map_or(Ok(()), Err)?;
+        if let Some(sequence) = self.queue.poll().inspect_err(|it| self.failure = Some(it.clone()))? {
+            self.completed = sequence;
+            // Shows this thread what the requests fetched.
+            shim::fence(Ordering::Acquire);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn await_signalled(&mut self, nic: &Nic, sequence: u64) -> Result<()> {
+        if self.completed >= sequence {
+            return Ok(());
+        }
+        await_nic(nic, self.pe, || self.poll().map(|()| self.completed >= sequence))
+    }
+}
+
+/// Polls until the NIC has done some work for `pe`.
+pub fn await_nic(nic: &Nic, pe: Pe, mut is_done: impl FnMut() -> Result<bool>) -> Result<()> {
+    let (mut backoff, mut since) = (Backoff::new(), None);
+    while !is_done()? {
+        if since.get_or_insert_with(Instant::now).elapsed() > PATIENCE && !is_done()? {
+            bail!(
+                Device,
+                "the NIC has finished no work for {pe} in {PATIENCE:?}: see `dmesg`, and try \
+                 ROCSHMEM_GDA_PROVIDER=verbs"
+            );
+        }
+        if !nic.help() {
+            backoff.pause();
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,106 @@
+//! What kernels know of the NIC. `include/oxshmem/nic/layout.hpp` is generated from this file.
+
+use std::ffi::c_void;
+
+/// The most parcels that a queue has: pinned room for buffers that the NIC cannot reach.
+pub const NIC_PARCELS: usize = 256;
+/// The most registered buffers that kernels use in place.
+pub const NIC_BUFFERS: usize = 64;
+
+/// A send queue that only kernels post to. It lies in device memory, where their atomics work.
+///
+/// Counts are of 64-byte blocks since the queue was made.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct NicQueue {
+    /// The blocks.
+    pub entries: *mut u64,
+    /// Where the NIC learns how many blocks have been posted.
+    pub record: *mut u32,
+    /// The register that wakes it.
+    pub doorbell: *mut u64,
+    /// Its two latest completions.
+    pub completions: *const u64,
+    /// The parcels, at the address that the NIC knows too.
+    pub parcels: *mut u8,
+    /// The target's heap segment.
+    pub remote_heap: u64,
+    /// Its key.
+    pub remote_key: u32,
+    /// The queue's number.
+    pub number: u32,
+    /// One less than the number of blocks.
+    pub block_mask: u32,
+    /// The target.
+    pub pe: i32,
+    /// Blocks that have been reserved.
+    pub reserved: u64,
+    /// Blocks that the NIC has been told of.
+    pub published: u64,
+    /// Blocks that it is known to have done with.
+    pub completed: u64,
+    /// The end of the latest read that a quiet posted.
+    pub flushed: u64,
+    /// A count of the lane's fences that some reserved entry has answered.
+    pub fenced: u64,
+    /// For each parcel, whether it holds, or awaits, a value that has yet to be read.
+    pub held: [u64; NIC_PARCELS],
+}
+
+/// What the queues of one lane, which is one queue to each PE, have in common.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct NicLane {
+    /// How many fences kernels have made.
+    pub fences: u64,
+    /// A recent value of the ring's `freed`.
+    pub ring_freed: u64,
+    /// A pinned word that is not zero while the host has unfinished work on this lane.
+    pub host_is_busy: *const u64,
+}
+
+/// A buffer that the program has registered. One of no bytes is a free entry.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct NicBuffer {
+    /// Its first byte.
+    pub start: u64,
+    /// Its size.
+    pub bytes: u64,
+    /// Its key.
+    pub key: u64,
+}
+
+/// The kernels' way to the NIC. It lies in device memory.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct NicState {
+    /// For each lane, a queue to each PE.
+    pub queues: *mut NicQueue,
+    /// The lanes.
+    pub lanes: *mut NicLane,
+    /// How many there are. Contexts share them by their ids' remainders.
+    pub lane_count: u32,
+    /// How many of a queue's blocks may be in use: a power of two, from 4.
+    pub window: u32,
+    /// How many parcels a queue has: a power of two, up to `window`.
+    pub parcel_count: u32,
+    /// The key of the parcels, and of `sink`.
+    pub parcel_key: u32,
+    /// Where values go that nobody wants.
+    pub sink: u64,
+    /// The size of this PE's whole heap segment.
+    pub heap_bytes: u64,
+    /// Its key.
+    pub heap_key: u32,
+    /// The largest read or write.
+    pub most_bytes: u32,
+    /// The argument of `help`.
+    pub model: *const c_void,
+    /// On the CPU device, lets a lane do a step of the software NIC's work. It says if there was any.
+    pub help: Option<unsafe extern "C" fn(model: *const c_void) -> bool>,
+    /// How many of `buffers` have ever been used.
+    pub buffer_count: u64,
+    /// Registered buffers.
+    pub buffers: [NicBuffer; NIC_BUFFERS],
+}

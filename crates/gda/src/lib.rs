@@ -1,0 +1,34 @@
+//! oxshmem's RDMA backend. Whoever makes a call posts its work to a reliable connection.
+//!
+//! | Provider | The host posts | Kernels post | Atomics are done by |
+//! |---|---|---|---|
+//! | `verbs` | through libibverbs | through the ring | the NIC if 8 bytes wide, else the target's agent |
+//! | `mlx5` | into the send queue | into send queues of their own | the NIC |
+//! | `mlx5-model` | as for `mlx5` | as for `mlx5` | a thread that stands in for the NIC |
+//!
+//! # Order
+//!
+//! Within one connection the InfiniBand specification promises this much, and no more is assumed:
+//!
+//! - Whatever follows a write or a send takes effect after it.
+//! - A write, a send or an atomic may pass an earlier read or atomic, unless it is fenced.
+//! - A write completes when the target's NIC has it, which may be before its memory has. A later
+//!   read, atomic or send shows that it is in place, so a quiet ends with a read.
+
+mod agent;
+mod connect;
+mod kernels;
+mod lane;
+pub mod layout;
+mod memory;
+pub mod mlx5;
+mod model;
+mod nic;
+mod transport;
+mod verbs;
+pub mod work;
+
+pub use connect::Neighbours;
+pub use memory::Registration;
+pub use nic::{describe, probe};
+pub use transport::Gda;

@@ -1,0 +1,177 @@
+//! How the software NIC reaches memory.
+//!
+//! A GPU's memory costs it a call of the driver, so neighbouring accesses are joined until
+//! [`Bus::finish`]. Every caller of an unsafe method passes spans that hold that many bytes.
+
+use oxshmem_core::shim::{self, Ordering};
+use oxshmem_device::Device;
+
+use super::decode::{MALFORMED, Sides, Syndrome, Update};
+
+/// How much is read from a GPU at once.
+const READ_AHEAD: usize = 4096;
+/// The most bytes of host memory that are gathered into one write to a GPU.
+const GATHER: usize = 256 << 10;
+
+/// Memory, as this process addresses it.
+#[derive(Clone, Copy)]
+pub struct Span {
+    pub at: *mut u8,
+    pub bytes: usize,
+    pub on_host: bool,
+}
+
+// SAFETY: it is an address, which any thread may hand to the shim or the driver.
+unsafe impl Send for Span {}
+
+/// Some of a GPU's memory, in the host's.
+#[derive(Default)]
+struct Image {
+    start: usize,
+    bytes: Vec<u8>,
+}
+
+impl Image {
+    fn part(&mut self, at: *const u8, bytes: usize) -> Option<&mut [u8]> {
+        self.bytes.get_mut(at.addr().checked_sub(self.start)?..)?.get_mut(..bytes)
+    }
+
+    fn ptr(&self) -> *mut u8 {
+        std::ptr::with_exposed_provenance_mut(self.start)
+    }
+}
+
+pub struct Bus {
+    device: Device,
+    /// What has been read.
+    seen: Image,
+    /// What has yet to be written. Only one of the two is pending at a time.
+    gathered: Image,
+    /// A copy that has yet to be made: its destination, and its source with its size.
+    copying: Option<(Span, Span)>,
+}
+
+impl Bus {
+    pub fn new(device: Device) -> Self {
+        Self { device, seen: Image::default(), gathered: Image::default(), copying: None }
+    }
+
+    /// Makes all accesses so far take effect, before any later one.
+    pub fn finish(&mut self) -> Result<(), Syndrome> {
+        self.seen.bytes.clear();
+        self.flush()?;
+        shim::fence(Ordering::SeqCst);
+        Ok(())
+    }
+
+    fn flush(&mut self) -> Result<(), Syndrome> {
+        let (dest, source, bytes) = match self.copying.take() {
+            Some((dest, source)) => (dest.at, source.at, source.bytes),
+            None => {
+                (self.gathered.ptr(), self.gathered.bytes.as_mut_ptr(), self.gathered.bytes.len())
+            }
+        };
+        // SAFETY: each is a row of accesses that callers have vouched for.
+        let outcome = unsafe { self.device.copy(dest, source, bytes) };
+        self.gathered.bytes.clear();
+        outcome.map_err(|_| MALFORMED)
+    }
+
+    /// A source on the host is done with when this returns, unless it is large.
+    ///
+    /// # Safety
+    /// See the module.
+    pub unsafe fn copy(&mut self, dest: Span, source: Span, bytes: usize) -> Result<(), Syndrome> {
+        if dest.on_host && source.on_host {
+            self.flush()?;
+            // Keeps writes in their order.
+            shim::fence(Ordering::Release);
+            // SAFETY: the caller's promise.
+            unsafe { shim::copy(dest.at, source.at, bytes) };
+        } else if source.on_host && bytes <= GATHER {
+            let room = self.gather(dest.at, bytes)?;
+            // SAFETY: the caller's promise.
+            unsafe { shim::copy(room.as_mut_ptr(), source.at, bytes) };
+        } else if let Some((to, from)) = &mut self.copying
+            && [(to.at, dest.at), (from.at, source.at)]
+                .iter()
+                .all(|it| it.0.wrapping_add(from.bytes) == it.1)
+            && (to.on_host, from.on_host) == (dest.on_host, source.on_host)
+            && to.bytes > from.bytes
+        {
+            from.bytes += bytes;
+        } else {
+            self.flush()?;
+            self.copying = Some((dest, Span { bytes, ..source }));
+        }
+        Ok(())
+    }
+
+    /// Room for what is to be written to a GPU at `dest`.
+    fn gather(&mut self, dest: *mut u8, bytes: usize) -> Result<&mut [u8], Syndrome> {
+        let (offset, len) =
+            (dest.addr().wrapping_sub(self.gathered.start), self.gathered.bytes.len());
+        if len == 0 || offset > len || offset + bytes > GATHER {
+            self.flush()?;
+            self.gathered.start = dest.expose_provenance();
+        }
+        let end = dest.addr() - self.gathered.start + bytes;
+        self.gathered.bytes.resize(end.max(self.gathered.bytes.len()), 0);
+        Ok(self.gathered.part(dest, bytes).expect("it has just been made room for"))
+    }
+
+    /// The image of a few bytes of a GPU's.
+    fn look(&mut self, source: Span, bytes: usize) -> Result<&mut [u8], Syndrome> {
+        if self.seen.part(source.at, bytes).is_none() {
+            self.flush()?;
+            self.seen.start = source.at.addr();
+            self.seen.bytes.resize(source.bytes.min(READ_AHEAD), 0);
+            let image = &mut self.seen.bytes;
+            // SAFETY: the span runs that far.
+            unsafe { self.device.copy(image.as_mut_ptr(), source.at, image.len()) }
+                .map_err(|_| MALFORMED)?;
+        }
+        Ok(self.seen.part(source.at, bytes).expect("it has just been read"))
+    }
+
+    /// Carries out a read.
+    ///
+    /// # Safety
+    /// See the module.
+    pub unsafe fn fetch(&mut self, Sides { local, remote, bytes }: Sides) -> Result<(), Syndrome> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if remote.on_host || !local.on_host || bytes > READ_AHEAD {
+                return self.copy(local, remote, bytes);
+            }
+            shim::copy(local.at, self.look(remote, bytes)?.as_ptr(), bytes);
+        }
+        Ok(())
+    }
+
+    /// Carries out an atomic, as a read and then a write.
+    ///
+    /// # Safety
+    /// See the module.
+    pub unsafe fn update(&mut self, sides: Sides, update: Update) -> Result<(), Syndrome> {
+        let (Sides { local, remote, bytes }, mut old) = (sides, 0u64);
+        let word = |at: *mut u64| Span { at: at.cast(), bytes, on_host: true };
+        // SAFETY: the caller's promise, and a narrow word lies in the low bytes.
+        unsafe {
+            self.fetch(Sides { local: word(&raw mut old), ..sides })?;
+            let mut new = update.of(old);
+            if new != old {
+                self.copy(remote, word(&raw mut new), bytes)?;
+                if let Some(image) = self.seen.part(remote.at, bytes) {
+                    image.copy_from_slice(&new.to_le_bytes()[..bytes]);
+                }
+            }
+            let mut reply = if bytes == 4 { (old as u32).to_be().into() } else { old };
+            if !local.on_host {
+                return self.copy(local, word(&raw mut reply), bytes);
+            }
+            shim::copy(local.at, (&raw const reply).cast(), bytes);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,204 @@
+//! Making queue pairs, and connecting them to the other PEs'.
+
+use std::sync::Arc;
+use std::{io, ptr};
+
+use bytemuck::{Pod, Zeroable};
+use oxshmem_core::{Bootstrap, Pe, Result, bail};
+use rdma_mummy_sys::*;
+
+use super::{Owned, Port, blank, check, same_network};
+
+/// A request is given up after eight tries of 4.096 µs × 2 to this power, about a second each.
+const TIMEOUT: u8 = 18;
+const RETRIES: u8 = 7;
+/// The sizes of inline write to ask for. Verbs has no way to learn the limit but to try.
+const INLINE_BYTES: [u32; 3] = [128, 32, 0];
+
+/// What all the queue pairs of one call look like.
+#[derive(Clone, Copy)]
+pub struct Shape<'a> {
+    /// How many there are for each PE.
+    pub rows: usize,
+    /// How many requests each holds.
+    pub depth: usize,
+    /// The completion queue of messages that arrive, and how many each pair expects at most.
+    pub receives: Option<(&'a Arc<Owned<ibv_cq>>, usize)>,
+}
+
+/// One end of a reliable connection.
+pub struct Pair {
+    pub queue: Owned<ibv_qp>,
+    /// The completions of its requests.
+    pub completions: Owned<ibv_cq>,
+    pub inline_bytes: usize,
+    pub pe: Pe,
+    _receives: Option<Arc<Owned<ibv_cq>>>,
+    pub port: Arc<Port>,
+}
+
+/// What a PE's peers must know of its port.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Address {
+    gid: [u8; 16],
+    lid: u16,
+    mtu: u8,
+    is_ethernet: u8,
+    /// How many reads and atomics it answers at once.
+    reads: u32,
+}
+
+impl Port {
+    /// Makes rows of connections, each with one to every PE. All PEs call it with equal `rows`.
+    pub fn connect(
+        self: &Arc<Self>,
+        job: &dyn Bootstrap,
+        shape: Shape,
+        completions: impl Fn() -> io::Result<Owned<ibv_cq>>,
+    ) -> Result<Vec<Arc<Pair>>> {
+        let (me, n_pes) = (job.my_pe().index(), job.n_pes());
+        let pairs = (0..shape.rows * n_pes)
+            .map(|at| self.make_pair(Pe((at % n_pes) as u32), shape, completions()?).map(Arc::new))
+            .collect::<io::Result<Vec<_>>>()
+            .map_err(|cause| self.cannot("make a queue pair", cause))?;
+        // SAFETY: the pairs are live.
+        let numbers: Vec<u32> = pairs.iter().map(|it| unsafe { (*it.queue.raw).qp_num }).collect();
+        let addresses = job.gather_values(self.address())?;
+        let numbers = job.all_gather(bytemuck::cast_slice(&numbers))?;
+        for (at, pair) in pairs.iter().enumerate() {
+            let (row, pe) = (at / n_pes, at % n_pes);
+            same_network(self, addresses[pe].is_ethernet != 0, pe)?;
+            let Some(&number) = numbers[pe].as_chunks().0.get(row * n_pes + me) else {
+                bail!(Mismatch, "PE {pe} has fewer queues than this one: run one build on all");
+            };
+            self.join(pair, u32::from_ne_bytes(number), addresses[pe]).map_err(|cause| {
+                let cure = "choose a network that joins them with ROCSHMEM_USE_IB_HCA";
+                self.cannot(
+                    &format!("connect to PE {pe}"),
+                    io::Error::other(format!("{cause}; {cure}")),
+                )
+            })?;
+        }
+        // Nothing may be sent to an end that is not ready.
+        job.all_gather(&[])?;
+        Ok(pairs)
+    }
+
+    /// A completion queue that holds `entries`, and tells `channel` of them if that is not null.
+    pub fn make_completions(
+        &self,
+        entries: usize,
+        channel: *mut ibv_comp_channel,
+    ) -> io::Result<Owned<ibv_cq>> {
+        let (context, entries) = (self.context.raw, entries as i32);
+        // SAFETY: the context is open, and a channel is one of its own.
+        Owned::new(
+            unsafe { ibv_create_cq(context, entries, ptr::null_mut(), channel, 0) },
+            ibv_destroy_cq,
+        )
+    }
+
+    fn make_pair(
+        self: &Arc<Self>,
+        pe: Pe,
+        shape: Shape,
+        completions: Owned<ibv_cq>,
+    ) -> io::Result<Pair> {
+        let make = |max_inline_data| {
+            let mut wanted = ibv_qp_init_attr {
+                qp_context: ptr::null_mut(),
+                send_cq: completions.raw,
+                recv_cq: shape.receives.map_or(completions.raw, |(queue, _)| queue.raw),
+                srq: ptr::null_mut(),
+                cap: ibv_qp_cap {
+                    max_send_wr: shape.depth as u32,
+                    max_recv_wr: shape.receives.map_or(0, |(_, count)| count as u32),
+                    max_send_sge: 1,
+                    max_recv_sge: 1,
+                    max_inline_data,
+                },
+                qp_type: ibv_qp_type::IBV_QPT_RC,
+                // This also keeps an mlx5 from putting small replies in its completions.
+                sq_sig_all: 0,
+            };
+            // SAFETY: the domain and the completion queues are live.
+            let queue = unsafe { ibv_create_qp(self.domain.raw, &mut wanted) };
+            Ok((Owned::new(queue, ibv_destroy_qp)?, max_inline_data as usize))
+        };
+        let [most, less, none] = INLINE_BYTES;
+        let made: io::Result<_> = make(most).or_else(|_| make(less)).or_else(|_| make(none));
+        let (queue, inline_bytes) = made?;
+        let _receives = shape.receives.map(|(queue, _)| queue.clone());
+        Ok(Pair { queue, completions, inline_bytes, pe, _receives, port: self.clone() })
+    }
+
+    fn address(&self) -> Address {
+        Address {
+            // SAFETY: both forms of a GID are plain bytes.
+            gid: unsafe { self.gid.gid.raw },
+            lid: self.attributes.lid,
+            mtu: self.attributes.active_mtu as u8,
+            is_ethernet: self.is_ethernet().into(),
+            reads: self.device.max_qp_rd_atom.min(u8::MAX.into()) as u32,
+        }
+    }
+
+    /// Takes a pair through its states until it can send to the pair `number` at `there`.
+    fn join(&self, pair: &Pair, number: u32, there: Address) -> io::Result<()> {
+        use ibv_qp_attr_mask as Mask;
+        let here = self.address();
+        // SAFETY: it is plain data.
+        let mut all: ibv_qp_attr = unsafe { blank() };
+        all.port_num = self.number;
+        all.qp_access_flags = self.remote_access().0;
+        all.path_mtu = here.mtu.min(there.mtu).into();
+        all.dest_qp_num = number;
+        all.max_dest_rd_atomic = here.reads as u8;
+        all.max_rd_atomic = there.reads.min(self.device.max_qp_init_rd_atom as u32) as u8;
+        (all.min_rnr_timer, all.timeout, all.retry_cnt, all.rnr_retry) =
+            (12, TIMEOUT, RETRIES, RETRIES);
+        (all.ah_attr.port_num, all.ah_attr.dlid) = (self.number, there.lid);
+        // RoCE always has a global header. InfiniBand needs one between subnets, or if the port says so.
+        let wants_header = self.attributes.flags & 1 != 0;
+        all.ah_attr.is_global =
+            (self.is_ethernet() || wants_header || here.gid[..8] != there.gid[..8]).into();
+        all.ah_attr.grh = ibv_global_route {
+            dgid: ibv_gid { raw: there.gid },
+            flow_label: 0,
+            sgid_index: self.gid.gid_index as u8,
+            hop_limit: u8::MAX,
+            traffic_class: self.traffic_class,
+        };
+        let steps = [
+            (
+                ibv_qp_state::IBV_QPS_INIT,
+                Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | Mask::IBV_QP_ACCESS_FLAGS,
+            ),
+            (
+                ibv_qp_state::IBV_QPS_RTR,
+                Mask::IBV_QP_AV
+                    | Mask::IBV_QP_PATH_MTU
+                    | Mask::IBV_QP_DEST_QPN
+                    | Mask::IBV_QP_RQ_PSN
+                    | Mask::IBV_QP_MAX_DEST_RD_ATOMIC
+                    | Mask::IBV_QP_MIN_RNR_TIMER,
+            ),
+            (
+                ibv_qp_state::IBV_QPS_RTS,
+                Mask::IBV_QP_SQ_PSN
+                    | Mask::IBV_QP_TIMEOUT
+                    | Mask::IBV_QP_RETRY_CNT
+                    | Mask::IBV_QP_RNR_RETRY
+                    | Mask::IBV_QP_MAX_QP_RD_ATOMIC,
+            ),
+        ];
+        steps.into_iter().try_for_each(|(state, fields)| {
+            all.qp_state = state;
+            // SAFETY: the pair is live.
+            check(unsafe {
+                ibv_modify_qp(pair.queue.raw, &mut all, (fields | Mask::IBV_QP_STATE).0 as i32)
+            })
+        })
+    }
+}

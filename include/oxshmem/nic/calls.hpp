@@ -1,0 +1,150 @@
+// The ring's calls, made on a NIC's send queues where the job has them. Only a unit that is built
+// with OXSHMEM_GDA has this code; any other reaches the same NIC through the ring.
+#pragma once
+
+#include <oxshmem/nic/queue.hpp>
+
+namespace oxshmem::device::nic {
+
+OXSHMEM_DEVICE CommandHead unpack(uint64_t head) { return from_word<CommandHead>(head); }
+
+// The lane of a command's context, once the proxy has dealt with all that has gone by the ring.
+OXSHMEM_DEVICE uint32_t enter(CommandHead head) {
+  const uint32_t lane = head.context % nic().lane_count;
+  uint64_t* const known = &nic().lanes[lane].ring_freed;
+  const uint64_t drawn = shim::load<Order::Relaxed>(&ring::ring().counters->tickets.word, 8);
+  // Both acquires pair with the release in the consumer's `free`; the first through the store.
+  if (shim::load<Order::Acquire>(known, 8) != drawn) {
+    while (!reaches(shim::load<Order::Acquire>(ring::ring().freed, 8), drawn)) ring::await_proxy();
+    shim::store<Order::Release>(known, 8, drawn);
+  }
+  return lane;
+}
+
+// A fence or a quiet. The host posts on connections of its own, so the proxy completes its work.
+OXSHMEM_OUT_OF_LINE void order(uint64_t word) {
+  const CommandHead head = unpack(word);
+  const bool is_all = head.flags & COMMAND_EVERY_PE, is_fence = Verb(head.verb) == Verb::Fence;
+  in_crews(uint32_t(head.context) << 16 | head.pe, 64, [&](Crew crew) {
+    // A fence and a quiet of one context may come together, and one PE's number stands for all.
+    const bool alike = crew.from_leader(word) == word;
+    crew.meet();
+    if (crew.rank == 0 || !alike) {
+      const uint32_t lane = enter(head);
+      // Pairs with the host's release at the end of its own quiet.
+      if (!(is_fence && head.context == COLLECTIVE_CONTEXT) &&
+          shim::load<Order::Acquire>(nic().lanes[lane].host_is_busy, 8) != 0) {
+        ring::send(ring::head(Verb::Quiet, head.context, is_all ? ring::ALL_PES : head.pe, COMMAND_AWAITED));
+      }
+      if (is_fence) {
+        shim::update<Order::Relaxed>(&nic().lanes[lane].fences, 8, AtomicOp::Add, 1);
+      } else {
+        drain(lane, is_all ? 0 : head.pe, is_all ? state().n_pes : head.pe + 1);
+      }
+    }
+    crew.meet();
+  });
+}
+
+OXSHMEM_OUT_OF_LINE uint64_t on_word(uint64_t word, uint64_t offset, uint64_t first, uint64_t second) {
+  const CommandHead head = unpack(word);
+  const Verb verb = Verb(head.verb);
+  const Action action = verb == Verb::PutWord ? Action::Inline : verb == Verb::GetWord ? Action::Read : Action::Atomic;
+  const uint64_t local = head.flags & COMMAND_AWAITED ? 0 : nic().sink;
+  return post(enter(head), head.pe, {action, head.op, head.width, offset, local, nic().parcel_key, first, second}, nullptr);
+}
+
+// Finds the key of a buffer that lies in one registration.
+OXSHMEM_DEVICE bool is_registered(const void* buffer, size_t bytes, uint32_t& key) {
+  const auto holds = [=](uint64_t start, uint64_t size) {
+    return bytes <= size && uintptr_t(buffer) - start <= size - bytes;
+  };
+  key = nic().heap_key;
+  if (holds(uintptr_t(state().heap), nic().heap_bytes)) return true;
+  const NicBuffer* const end = nic().buffers + shim::load<Order::Relaxed>(&nic().buffer_count, 8);
+  OXSHMEM_UNROLL(1)
+  for (const NicBuffer* entry = nic().buffers; entry < end; ++entry) {
+    // The host writes the size last.
+    const uint64_t size = shim::load<Order::Acquire>(&entry->bytes, 8);
+    key = uint32_t(entry->key);
+    if (holds(entry->start, size)) return true;
+  }
+  return false;
+}
+
+// Up to 8 bytes at any address, as a word.
+OXSHMEM_DEVICE uint64_t gather(const char* source, size_t bytes) {
+  shim::compiler_barrier();
+  if (bytes >= 8 && uintptr_t(source) % 8 == 0) return shim::read(reinterpret_cast<const uint64_t*>(source));
+  uint64_t word = 0;
+  OXSHMEM_UNROLL(1)
+  for (unsigned at = 0; at < bytes && at < 8; ++at) word |= uint64_t(uint8_t(shim::read(source + at))) << 8 * at;
+  return word;
+}
+
+// This thread's part of a group's put or get, with the signal at `signal_at` if the verb has one.
+// A put with signal is made only if the leader can make all of it, and the result says whether it is.
+OXSHMEM_OUT_OF_LINE bool transfer(Lanes lanes, uint64_t word, uint64_t offset, char* local, size_t bytes,
+                                  uint64_t signal_at = 0, uint64_t value = 0) {
+  const CommandHead head = unpack(word);
+  const bool is_put = Verb(head.verb) != Verb::Get, blocks = head.flags & COMMAND_AWAITED;
+  const bool is_inline = is_put && bytes <= INLINE_BYTES, signals = Verb(head.verb) == Verb::PutSignal;
+  const size_t skew = offset % 8;
+  // A small put that blocks is copied, which spares it the wait.
+  const bool is_small = is_inline || skew + bytes <= PARCEL_BYTES;
+  uint32_t key = 0;
+  const bool in_place = !is_inline && !(is_put && blocks && is_small) && is_registered(local, bytes, key);
+  const bool is_shared_out = !in_place && !is_small;
+  if (signals && is_shared_out) return false;
+  if (lanes.rank != 0 && !is_shared_out) return true;
+
+  // Pieces are cut at the heap's words, so that none of those tears.
+  const size_t piece = in_place ? nic().most_bytes : PARCEL_BYTES, end = bytes == 0 ? 0 : skew + bytes;
+  const uint32_t lane = enter(head);
+  uint64_t done = 0;
+  OXSHMEM_UNROLL(1)
+  for (size_t at = lanes.rank * piece; at < end; at += piece * (is_shared_out ? lanes.size : 1)) {
+    const size_t begin = at == 0 ? 0 : at - skew, stop = (at + piece < end ? at + piece : end) - skew;
+    Work work{is_inline ? Action::Inline : is_put ? Action::Write : Action::Read, 0, uint32_t(stop - begin),
+              offset + begin, in_place ? uintptr_t(local + begin) : 0, key, 0, 0};
+    if (is_inline) work.operand = gather(local, bytes);
+    if (is_inline && bytes > 8) work.expected = gather(local + 8, bytes - 8);
+    done = post(lane, head.pe, work, local + begin);
+  }
+  // An atomic follows the writes before it with no fence.
+  if (signals) post(lane, head.pe, {Action::Atomic, head.op, 8, signal_at, nic().sink, nic().parcel_key, value, 0}, nullptr);
+  if (in_place && blocks) await(nic().queues[lane * uint32_t(state().n_pes) + head.pe], done);
+  return true;
+}
+
+OXSHMEM_DEVICE bool exists() { return state().nic != nullptr; }
+
+OXSHMEM_DEVICE bool help() { return (exists() && help_nic()) || ring::help(); }
+
+OXSHMEM_DEVICE char* as_local(const void* buffer) { return static_cast<char*>(const_cast<void*>(buffer)); }
+
+OXSHMEM_DEVICE uint64_t send(uint64_t head, uint64_t offset = 0, uint64_t first = 0, uint64_t second = 0) {
+  if (!exists()) return ring::send(head, offset, first, second);
+  const Verb verb = Verb(unpack(head).verb);
+  if (verb != Verb::Fence && verb != Verb::Quiet) return on_word(head, offset, first, second);
+  order(head);
+  return 0;
+}
+
+OXSHMEM_DEVICE void put(Lanes lanes, uint64_t head, uint64_t offset, const void* source, size_t bytes) {
+  if (!exists()) return ring::put(lanes, head, offset, source, bytes);
+  transfer(lanes, head, offset, as_local(source), bytes);
+}
+
+OXSHMEM_DEVICE void get(Lanes lanes, uint64_t head, uint64_t offset, void* dest, size_t bytes) {
+  if (!exists()) return ring::get(lanes, head, offset, dest, bytes);
+  transfer(lanes, head, offset, as_local(dest), bytes);
+}
+
+OXSHMEM_DEVICE bool put_signal(bool leads, uint64_t head, uint64_t offset, const void* source, size_t bytes,
+                               uint64_t signal_at, uint64_t value) {
+  if (!exists()) return ring::put_signal(leads, head, offset, source, bytes, signal_at, value);
+  return transfer({leads ? 0u : 1u, 2}, head, offset, as_local(source), bytes, signal_at, value);
+}
+
+}  // namespace oxshmem::device::nic

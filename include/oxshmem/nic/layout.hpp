@@ -1,0 +1,103 @@
+// Generated from crates/gda/src/layout.rs. Do not edit.
+
+#pragma once
+
+namespace oxshmem {
+
+/// The most parcels that a queue has: pinned room for buffers that the NIC cannot reach.
+constexpr static const size_t NIC_PARCELS = 256;
+
+/// The most registered buffers that kernels use in place.
+constexpr static const size_t NIC_BUFFERS = 64;
+
+/// A send queue that only kernels post to. It lies in device memory, where their atomics work.
+///
+/// Counts are of 64-byte blocks since the queue was made.
+struct NicQueue {
+  /// The blocks.
+  uint64_t *entries;
+  /// Where the NIC learns how many blocks have been posted.
+  uint32_t *record;
+  /// The register that wakes it.
+  uint64_t *doorbell;
+  /// Its two latest completions.
+  const uint64_t *completions;
+  /// The parcels, at the address that the NIC knows too.
+  uint8_t *parcels;
+  /// The target's heap segment.
+  uint64_t remote_heap;
+  /// Its key.
+  uint32_t remote_key;
+  /// The queue's number.
+  uint32_t number;
+  /// One less than the number of blocks.
+  uint32_t block_mask;
+  /// The target.
+  int32_t pe;
+  /// Blocks that have been reserved.
+  uint64_t reserved;
+  /// Blocks that the NIC has been told of.
+  uint64_t published;
+  /// Blocks that it is known to have done with.
+  uint64_t completed;
+  /// The end of the latest read that a quiet posted.
+  uint64_t flushed;
+  /// A count of the lane's fences that some reserved entry has answered.
+  uint64_t fenced;
+  /// For each parcel, whether it holds, or awaits, a value that has yet to be read.
+  uint64_t held[NIC_PARCELS];
+};
+
+/// What the queues of one lane, which is one queue to each PE, have in common.
+struct NicLane {
+  /// How many fences kernels have made.
+  uint64_t fences;
+  /// A recent value of the ring's `freed`.
+  uint64_t ring_freed;
+  /// A pinned word that is not zero while the host has unfinished work on this lane.
+  const uint64_t *host_is_busy;
+};
+
+/// A buffer that the program has registered. One of no bytes is a free entry.
+struct NicBuffer {
+  /// Its first byte.
+  uint64_t start;
+  /// Its size.
+  uint64_t bytes;
+  /// Its key.
+  uint64_t key;
+};
+
+/// The kernels' way to the NIC. It lies in device memory.
+struct NicState {
+  /// For each lane, a queue to each PE.
+  NicQueue *queues;
+  /// The lanes.
+  NicLane *lanes;
+  /// How many there are. Contexts share them by their ids' remainders.
+  uint32_t lane_count;
+  /// How many of a queue's blocks may be in use: a power of two, from 4.
+  uint32_t window;
+  /// How many parcels a queue has: a power of two, up to `window`.
+  uint32_t parcel_count;
+  /// The key of the parcels, and of `sink`.
+  uint32_t parcel_key;
+  /// Where values go that nobody wants.
+  uint64_t sink;
+  /// The size of this PE's whole heap segment.
+  uint64_t heap_bytes;
+  /// Its key.
+  uint32_t heap_key;
+  /// The largest read or write.
+  uint32_t most_bytes;
+  /// The argument of `help`.
+  const void *model;
+  /// On the CPU device, lets a lane do a step of the software NIC's work. It says if there was any.
+  bool (*help)(const void *model);
+  /// How many of `buffers` have ever been used.
+  uint64_t buffer_count;
+  /// Registered buffers.
+  NicBuffer buffers[NIC_BUFFERS];
+};
+
+}  // namespace oxshmem

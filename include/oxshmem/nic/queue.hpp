@@ -1,0 +1,159 @@
+// Posting to a NIC's send queue from any number of waves at once. A crew's blocks go through:
+//
+// | State     | Begins when                                   | Who may touch the blocks and parcels |
+// |-----------|-----------------------------------------------|--------------------------------------|
+// | Reserved  | the crew has added to `reserved`              | nobody: they may be a lap's earlier  |
+// | Open      | `completed` is within a window of their end   | the crew                             |
+// | Published | the crew, in its turn, has rung the doorbell  | the NIC                              |
+// | Complete  | `completed` has passed the crew's last entry  | the crew, only parcels that it holds |
+//
+// A crew waits only for the NIC and for crews that reserved before it.
+#pragma once
+
+#include <oxshmem/device/ring.hpp>
+#include <oxshmem/nic/crew.hpp>
+#include <oxshmem/nic/mlx5.hpp>
+
+namespace oxshmem::device::nic {
+
+using shim::Order;
+
+// The family of NIC. Another needs a file with the same five functions.
+namespace provider = mlx5;
+
+OXSHMEM_DEVICE const NicState& nic() { return *static_cast<const NicState*>(state().nic); }
+
+// On the CPU device, does a step of the software NIC's work. It says whether there was any.
+OXSHMEM_DEVICE bool help_nic() {
+#if defined(OXSHMEM_CPU)
+  return nic().help && nic().help(nic().model);
+#else
+  return false;
+#endif
+}
+
+OXSHMEM_DEVICE bool reaches(uint64_t count, uint64_t goal) { return int64_t(count - goal) >= 0; }
+
+// Waits until `completed` has reached `goal`. If `turn` is given, the thread reads completions only
+// once its blocks are the next to be published, which keeps a full grid off the bus.
+OXSHMEM_DEVICE void await(NicQueue& queue, uint64_t goal, const uint64_t* turn = nullptr) {
+  for (;;) {
+    // Pairs with the release below, which passes on what the completion showed.
+    const uint64_t known = shim::load<Order::Acquire>(&queue.completed, 8);
+    if (reaches(known, goal)) return;
+    const bool looks = !turn || shim::load<Order::Relaxed>(&queue.published, 8) == *turn;
+    const uint64_t now = looks ? provider::completed(queue, known) : known;
+    if (now != known) {
+      shim::fence<Order::Release>();
+      // The NIC is at most a window past `known` only while that is current, so this may fail.
+      shim::update<Order::Relaxed>(&queue.completed, 8, AtomicOp::CompareSwap, now, known);
+    } else if (!help_nic()) {
+      shim::relax();
+    }
+  }
+}
+
+// A crew's row of blocks.
+struct Claim {
+  uint64_t first;
+  // Whether the row is the first, as far as is known, since a fence of the lane.
+  bool fenced;
+};
+
+// The leader's part: reserves `count` blocks, and waits until they are within `window` of the NIC.
+OXSHMEM_DEVICE Claim reserve(NicLane& lane, NicQueue& queue, unsigned count, unsigned window) {
+  // Pairs with a fence's release, so these blocks come after all that the fence follows.
+  const uint64_t fences = shim::load<Order::Acquire>(&lane.fences, 8);
+  // Pairs with the release below, so these blocks come after the entry that answered the fence.
+  const bool fenced = shim::load<Order::Acquire>(&queue.fenced, 8) != fences;
+  const uint64_t first = shim::update<Order::Relaxed>(&queue.reserved, 8, AtomicOp::Add, count);
+  if (fenced) shim::store<Order::Release>(&queue.fenced, 8, fences);
+  await(queue, first + count - window, &first);
+  return {first, fenced};
+}
+
+// Hands the blocks from `first` to `end` to the NIC, after all that were reserved before them.
+OXSHMEM_DEVICE void publish(NicQueue& queue, uint64_t first, uint64_t end, uint64_t head) {
+  // Pairs with the release below: this doorbell vouches for earlier entries too.
+  while (shim::load<Order::Acquire>(&queue.published, 8) != first) shim::relax();
+  provider::ring_doorbell(queue, end, head);
+  shim::store<Order::Release>(&queue.published, 8, end);
+}
+
+// Posts one request for each lane that calls.
+//
+// Work with no local side goes by parcel. A write copies `staged` into that, and does not wait. A
+// read or an atomic waits, and copies to `staged` or, if that is null, gives the word that came.
+// For other work it gives the count that `completed` reaches when the work is done.
+OXSHMEM_OUT_OF_LINE uint64_t post(uint32_t lane, int pe, Work work, char* staged) {
+  const uint32_t index = lane * uint32_t(state().n_pes) + uint32_t(pe);
+  NicQueue& queue = nic().queues[index];
+  const bool by_parcel = work.action != Action::Inline && work.local == 0;
+  const bool fetches = by_parcel && work.action != Action::Write;
+  const unsigned blocks = provider::blocks(work), window = by_parcel ? nic().parcel_count : nic().window;
+  uint64_t result = 0;
+  // `completed` leaves out an entry's second block, so a crew takes less than the whole window.
+  in_crews(index << 2 | (blocks - 1) << 1 | by_parcel, (window - 1) / blocks, [&](Crew crew) {
+    const unsigned count = crew.size * blocks;
+    Claim claim{};
+    crew.meet();
+    if (crew.rank == 0) claim = reserve(nic().lanes[lane], queue, count, window);
+    const uint64_t first = crew.from_leader(claim.first), mine = first + crew.rank * blocks;
+    crew.meet();
+
+    const unsigned slot = unsigned(mine) & (nic().parcel_count - 1);
+    uint8_t* const parcel = queue.parcels + slot * PARCEL_BYTES;
+    const unsigned skew = work.action == Action::Atomic ? 0 : work.offset % 8;
+    char* const payload = reinterpret_cast<char*>(parcel) + skew;
+    if (by_parcel) {
+      // Pairs with the release of the lane that had the parcel a lap earlier.
+      while (shim::load<Order::Acquire>(&queue.held[slot], 8) != 0) shim::relax();
+      if (fetches) shim::store<Order::Relaxed>(&queue.held[slot], 8, 1);
+      if (!fetches) ring::copy_parcel(payload, staged, work.bytes);
+      work.local = uintptr_t(payload);
+      work.key = nic().parcel_key;
+    }
+    const bool is_last = crew.rank == crew.size - 1;
+    const uint64_t head = provider::write_entry(queue, mine, work, is_last, claim.fenced);
+    crew.meet();
+    if (is_last) publish(queue, first, first + count, head);
+    crew.meet();
+
+    result = mine + 1;
+    if (!fetches) return;
+    await(queue, result);
+    if (staged) {
+      ring::copy_parcel(staged, payload, work.bytes);
+    } else {
+      shim::compiler_barrier();
+      result = shim::read(reinterpret_cast<const uint64_t*>(parcel)) >> 8 * skew;
+      result &= ~uint64_t(0) >> (64 - 8 * work.bytes);
+      if (work.action == Action::Atomic) result = provider::old_value(result, work.bytes);
+    }
+    shim::store<Order::Release>(&queue.held[slot], 8, 0);
+  });
+  return result;
+}
+
+// Makes sure that a read follows all that is reserved, since only that shows a write to be in the
+// target's memory.
+OXSHMEM_DEVICE void flush(uint32_t lane, NicQueue& queue) {
+  uint64_t known = shim::load<Order::Relaxed>(&queue.flushed, 8);
+  if (reaches(known, shim::load<Order::Relaxed>(&queue.reserved, 8))) return;
+  const uint64_t end = post(lane, queue.pe, {Action::Read, 0, 1, 0, nic().sink, nic().parcel_key, 0, 0}, nullptr);
+  while (!reaches(known, end)) {
+    const uint64_t found = shim::update<Order::Relaxed>(&queue.flushed, 8, AtomicOp::CompareSwap, end, known);
+    known = found == known ? end : found;
+  }
+}
+
+// Completes what has been posted on a lane to the PEs from `first` to `end`.
+OXSHMEM_DEVICE void drain(uint32_t lane, int first, int end) {
+  NicQueue* const queues = nic().queues + lane * uint32_t(state().n_pes);
+  OXSHMEM_UNROLL(1)
+  for (int pe = first; pe < end; ++pe) flush(lane, queues[pe]);
+  OXSHMEM_UNROLL(1)
+  for (int pe = first; pe < end; ++pe) await(queues[pe], shim::load<Order::Relaxed>(&queues[pe].flushed, 8));
+}
+
+}  // namespace oxshmem::device::nic

@@ -1,0 +1,94 @@
+//! Each failure ends the job with a message that names it.
+
+use std::process::Command;
+use std::{env, thread};
+
+use oxshmem::device::Grid;
+use oxshmem::front::core::transport::{Completion, Remote};
+use oxshmem::front::core::{ContextId, Offset, Segment, Transport};
+use oxshmem::{Compare, Launch, Pe, PeResult, World};
+use rstest::rstest;
+use rstest_reuse::apply;
+
+use crate::{every_provider, job, program, run};
+
+/// Runs this test again after `wrapper`, where the job must fail, and looks for one of `messages`.
+fn fails(wrapper: &[&str], launch: Launch, pe: impl FnOnce(&World) -> PeResult, messages: &[&str]) {
+    const INNER: &str = "GDA_TEST_IS_INNER";
+    if env::var_os(INNER).is_some() {
+        return launch.run(pe).unwrap();
+    }
+    let mut command = Command::new("env");
+    command.env(INNER, "1").args(wrapper).arg(env::current_exe().unwrap());
+    command.args([thread::current().name().unwrap(), "--exact", "--include-ignored", "--nocapture"]);
+    let output = command.output().unwrap();
+    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(!output.status.success() && messages.iter().any(|it| text.contains(it)), "{text}");
+}
+
+#[test]
+fn no_device_is_refused_and_the_software_one_is_no_fallback() {
+    let launch = job(2, "auto").env("ROCSHMEM_USE_IB_HCA", "nosuch0");
+    let messages = ["there is no RDMA device", "ROCSHMEM_USE_IB_HCA=\"nosuch0\" leaves no RDMA port"];
+    fails(&[], launch, |_| Ok(()), &messages);
+}
+
+#[apply(every_provider)]
+fn an_error_completion_of_the_hosts_is_reported(provider: &str, #[values(false, true)] quiets: bool) {
+    let pe = |world: &World| {
+        let word = world.alloc::<u64>(1)?;
+        if world.my_pe() == Pe(0) {
+            let offset = Offset::new(Segment::HEAP, 1 << 33);
+            let (to, transport) = (Remote { context: ContextId::DEFAULT, pe: Pe(1), offset }, world.engine().runtime().transport());
+            // SAFETY: it is the NIC that reaches the target, and that checks the range.
+            unsafe { transport.put(to, [1].as_ptr(), 1, Completion::Blocking)? };
+            if quiets {
+                world.quiet()?;
+            }
+        }
+        Ok(word.at(0).wait_until(Compare::Eq, 1).map(drop)?)
+    };
+    fails(&[], job(2, provider), pe, &["the NIC refused work for PE 1"]);
+}
+
+#[rstest]
+fn an_error_completion_of_a_kernels_is_reported(#[values(false, true)] quiets: bool) {
+    let pe = |world: &World| {
+        let args = (world.alloc::<u64>(1)?.as_ptr(), quiets);
+        run(world, &world.compile(&program())?, "astray", Grid::new(1, 1), args)
+    };
+    fails(&[], job(2, "mlx5-model"), pe, &["mlx5 syndrome 19"]);
+}
+
+#[apply(every_provider)]
+fn a_peer_that_dies_in_the_midst_of_traffic_ends_the_job(provider: &str) {
+    let pe = |world: &World| {
+        let count = world.alloc::<u32>(1)?;
+        if world.my_pe() == Pe(1) {
+            count.at(0).wait_until(Compare::Ge, 20)?;
+            std::process::abort();
+        }
+        for _ in 0..u32::MAX {
+            world.atomic_fetch_add(count.at(0), 1, Pe(1))?;
+        }
+        Ok(())
+    };
+    fails(&[], job(2, provider), pe, &["PE 1 ("]);
+}
+
+#[test]
+#[ignore = "needs an RDMA device: `make test-verbs` runs it"]
+fn nic_too_low_a_limit_on_locked_memory_is_named() {
+    // The limit does not bind a process that has the capability.
+    let unprivileged = ["setpriv", "--bounding-set=-ipc_lock"];
+    let is_root = rustix::process::geteuid().is_root();
+    let wrapper = [&["prlimit", "--memlock=65536"], &unprivileged[..2 * usize::from(is_root)]].concat();
+    fails(&wrapper, job(2, "auto"), |_| Ok(()), &["the limit on locked memory is 64 KiB"]);
+}
+
+#[test]
+#[ignore = "needs the port that scripts/test-verbs makes in its virtual machine"]
+fn vm_a_port_that_is_down_is_named() {
+    let launch = job(2, "auto").env("ROCSHMEM_USE_IB_HCA", "rxe_down");
+    fails(&[], launch, |_| Ok(()), &["no RDMA port is up (port rxe_down:1 is down)"]);
+}
