@@ -12,13 +12,15 @@ const RUNS: i64 = 5;
 
 fn main() -> oxshmem::Result<()> {
     let provider = std::env::var("ROCSHMEM_GDA_PROVIDER").unwrap_or("mlx5-model".into());
-    let launch = Launch::new(2).env("ROCSHMEM_BACKEND", "gda").env("ROCSHMEM_GDA_PROVIDER", provider);
+    let launch =
+        Launch::new(2).env("ROCSHMEM_BACKEND", "gda").env("ROCSHMEM_GDA_PROVIDER", provider);
     let launch = launch.env("ROCSHMEM_DISABLE_MIXED_IPC", 1).env("ROCSHMEM_HEAP_SIZE", "16MiB");
     launch.env("ROCSHMEM_GDA_SQ_SIZE", BURST).env("OXSHMEM_GDA_QUEUES", 32).run(|world| {
         let program = Program::new("posting.hip", include_str!("kernels.hip"));
         let module = world.compile(&program.kernel("post").kernel("complete"))?;
         let (device, posts) = (world.device(), world.my_pe() == Pe(0));
-        let (stream, start, end) = (device.create_stream()?, device.create_event()?, device.create_event()?);
+        let (stream, start, end) =
+            (device.create_stream()?, device.create_event()?, device.create_event()?);
         for (queues, threads) in [(1, 1), (1, 32), (1, 256), (8, 256), (32, 256)] {
             let (words, mut times) = (world.alloc::<i64>((queues * BURST) as usize)?, Vec::new());
             for run in (1..=RUNS).filter(|_| posts) {
@@ -38,7 +40,10 @@ fn main() -> oxshmem::Result<()> {
             times.sort();
             if let Some(median) = times.get(times.len() / 2) {
                 let rate = f64::from(queues * BURST) / median.as_secs_f64() / 1e6;
-                println!("{}: {queues} queues, {threads} threads on each: {rate:.2} M posts/s", device.name());
+                println!(
+                    "{}: {queues} queues, {threads} threads on each: {rate:.2} M posts/s",
+                    device.name()
+                );
             }
         }
         Ok(())

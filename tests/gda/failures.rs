@@ -20,7 +20,12 @@ fn fails(wrapper: &[&str], launch: Launch, pe: impl FnOnce(&World) -> PeResult, 
     }
     let mut command = Command::new("env");
     command.env(INNER, "1").args(wrapper).arg(env::current_exe().unwrap());
-    command.args([thread::current().name().unwrap(), "--exact", "--include-ignored", "--nocapture"]);
+    command.args([
+        thread::current().name().unwrap(),
+        "--exact",
+        "--include-ignored",
+        "--nocapture",
+    ]);
     let output = command.output().unwrap();
     let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     assert!(!output.status.success() && messages.iter().any(|it| text.contains(it)), "{text}");
@@ -29,17 +34,24 @@ fn fails(wrapper: &[&str], launch: Launch, pe: impl FnOnce(&World) -> PeResult, 
 #[test]
 fn no_device_is_refused_and_the_software_one_is_no_fallback() {
     let launch = job(2, "auto").env("ROCSHMEM_USE_IB_HCA", "nosuch0");
-    let messages = ["there is no RDMA device", "ROCSHMEM_USE_IB_HCA=\"nosuch0\" leaves no RDMA port"];
+    let messages =
+        ["there is no RDMA device", "ROCSHMEM_USE_IB_HCA=\"nosuch0\" leaves no RDMA port"];
     fails(&[], launch, |_| Ok(()), &messages);
 }
 
 #[apply(every_provider)]
-fn an_error_completion_of_the_hosts_is_reported(provider: &str, #[values(false, true)] quiets: bool) {
+fn an_error_completion_of_the_hosts_is_reported(
+    provider: &str,
+    #[values(false, true)] quiets: bool,
+) {
     let pe = |world: &World| {
         let word = world.alloc::<u64>(1)?;
         if world.my_pe() == Pe(0) {
             let offset = Offset::new(Segment::HEAP, 1 << 33);
-            let (to, transport) = (Remote { context: ContextId::DEFAULT, pe: Pe(1), offset }, world.engine().runtime().transport());
+            let (to, transport) = (
+                Remote { context: ContextId::DEFAULT, pe: Pe(1), offset },
+                world.engine().runtime().transport(),
+            );
             // SAFETY: it is the NIC that reaches the target, and that checks the range.
             unsafe { transport.put(to, [1].as_ptr(), 1, Completion::Blocking)? };
             if quiets {
@@ -82,7 +94,8 @@ fn nic_too_low_a_limit_on_locked_memory_is_named() {
     // The limit does not bind a process that has the capability.
     let unprivileged = ["setpriv", "--bounding-set=-ipc_lock"];
     let is_root = rustix::process::geteuid().is_root();
-    let wrapper = [&["prlimit", "--memlock=65536"], &unprivileged[..2 * usize::from(is_root)]].concat();
+    let wrapper =
+        [&["prlimit", "--memlock=65536"], &unprivileged[..2 * usize::from(is_root)]].concat();
     fails(&wrapper, job(2, "auto"), |_| Ok(()), &["the limit on locked memory is 64 KiB"]);
 }
 

@@ -15,24 +15,42 @@ fn every_operation_of_a_kernel_gives_the_right_bytes(
 ) -> oxshmem::Result<()> {
     let (depth, mixed) = shape;
     // PEs 0 and 1 are on one machine, and PE 2 is on another.
-    let launch = job(3, provider).env("ROCSHMEM_BOOTSTRAP_HOSTID", local_rank_from_env().unwrap_or(0) / 2);
-    launch.env("ROCSHMEM_GDA_SQ_SIZE", depth).env("ROCSHMEM_DISABLE_MIXED_IPC", !mixed).run(|world| {
-        let (module, me) = (world.compile(&program())?, world.my_pe());
-        assert_eq!(world.engine().runtime().shared().members().size(), if mixed && me.0 < 2 { 2 } else { 1 });
-        let (failed, counter) = (world.alloc::<i32>(1)?, world.alloc::<i32>(1)?);
-        let (heap, global) = (world.alloc::<u8>(8192)?, world.device().alloc(4096)?);
-        let (signal, words) = (world.alloc::<u64>(1)?, world.alloc::<u64>(8 * 140)?);
-        let numbers = world.alloc::<i32>(2 * 3 * 1001)?;
+    let launch =
+        job(3, provider).env("ROCSHMEM_BOOTSTRAP_HOSTID", local_rank_from_env().unwrap_or(0) / 2);
+    launch.env("ROCSHMEM_GDA_SQ_SIZE", depth).env("ROCSHMEM_DISABLE_MIXED_IPC", !mixed).run(
+        |world| {
+            let (module, me) = (world.compile(&program())?, world.my_pe());
+            assert_eq!(
+                world.engine().runtime().shared().members().size(),
+                if mixed && me.0 < 2 { 2 } else { 1 }
+            );
+            let (failed, counter) = (world.alloc::<i32>(1)?, world.alloc::<i32>(1)?);
+            let (heap, global) = (world.alloc::<u8>(8192)?, world.device().alloc(4096)?);
+            let (signal, words) = (world.alloc::<u64>(1)?, world.alloc::<u64>(8 * 140)?);
+            let numbers = world.alloc::<i32>(2 * 3 * 1001)?;
 
-        let args = (heap.as_ptr(), global.ptr(), signal.as_ptr(), failed.as_ptr());
-        run(world, &module, "transfers", Grid::new(1, 7), args)?;
-        run(world, &module, "words", Grid::new(2, 70), (words.as_ptr(), counter.as_ptr(), failed.as_ptr()))?;
-        run(world, &module, "reductions", Grid::new(1, 7), (numbers.as_ptr(), 1001, failed.as_ptr()))?;
-        world.barrier()?;
-        assert_eq!(failed.to_vec()?, [0], "the check at this line of ring/kernels.hip failed");
-        assert_eq!(counter.to_vec()?, [if me == Pe(0) { 3 * 140 * 2 } else { 0 }]);
-        Ok(world.barrier()?)
-    })
+            let args = (heap.as_ptr(), global.ptr(), signal.as_ptr(), failed.as_ptr());
+            run(world, &module, "transfers", Grid::new(1, 7), args)?;
+            run(
+                world,
+                &module,
+                "words",
+                Grid::new(2, 70),
+                (words.as_ptr(), counter.as_ptr(), failed.as_ptr()),
+            )?;
+            run(
+                world,
+                &module,
+                "reductions",
+                Grid::new(1, 7),
+                (numbers.as_ptr(), 1001, failed.as_ptr()),
+            )?;
+            world.barrier()?;
+            assert_eq!(failed.to_vec()?, [0], "the check at this line of ring/kernels.hip failed");
+            assert_eq!(counter.to_vec()?, [if me == Pe(0) { 3 * 140 * 2 } else { 0 }]);
+            Ok(world.barrier()?)
+        },
+    )
 }
 
 /// The count passes the 16 bits by which an mlx5 numbers its blocks.
@@ -77,7 +95,13 @@ fn a_flood_of_puts_that_no_kernel_completes_is_completed_by_the_host(
     const COUNT: i64 = 70_001;
     job(2, provider).env("ROCSHMEM_GDA_SQ_SIZE", depth).run(|world| {
         let words = world.alloc::<i64>(COUNT as usize)?;
-        run(world, &world.compile(&program())?, "flood", Grid::new(2, 33), (words.as_ptr(), COUNT))?;
+        run(
+            world,
+            &world.compile(&program())?,
+            "flood",
+            Grid::new(2, 33),
+            (words.as_ptr(), COUNT),
+        )?;
         world.barrier()?;
         assert!(words.to_vec()?.into_iter().eq(1..=COUNT));
         Ok(())
@@ -98,7 +122,9 @@ fn a_large_buffer_arrives_whole_registered_or_not(
         let (mut sent, mut back) = (vec![0; HALF], vec![0; HALF]);
         // SAFETY: all ranges lie in their allocations, and the registration ends first.
         unsafe {
-            let _held = registers.then(|| runtime.transport().register(local.ptr(), 2 * HALF)).transpose()?;
+            let _held = registers
+                .then(|| runtime.transport().register(local.ptr(), 2 * HALF))
+                .transpose()?;
             for (seed, by_kernel) in [(1, false), (2, true)] {
                 fastrand::Rng::with_seed(2 * seed + u64::from(peer.0)).fill(&mut sent);
                 device.copy(local.ptr(), sent.as_ptr(), HALF)?;
@@ -107,7 +133,14 @@ fn a_large_buffer_arrives_whole_registered_or_not(
                     let args = (there, local.ptr(), HALF);
                     run(world, &world.compile(&program())?, "copies", Grid::new(1, 64), args)?;
                 } else {
-                    runtime.put(world.raw(), there, local.ptr(), HALF, peer, Completion::Blocking)?;
+                    runtime.put(
+                        world.raw(),
+                        there,
+                        local.ptr(),
+                        HALF,
+                        peer,
+                        Completion::Blocking,
+                    )?;
                     world.quiet()?;
                     runtime.get(world.raw(), second, there, HALF, peer, Completion::Blocking)?;
                 }
@@ -131,7 +164,10 @@ fn a_fence_orders_the_host_and_kernels_built_with_and_without_send_queues(
             let mut last = 0;
             while last < STEPS {
                 let seen = word.at(0).wait_until(Compare::Ne, last)?;
-                assert!(seen > std::mem::replace(&mut last, seen), "a step was passed by a later one");
+                assert!(
+                    seen > std::mem::replace(&mut last, seen),
+                    "a step was passed by a later one"
+                );
             }
         } else {
             let modules = [world.compile(&program())?, world.device().compile(&program())?];
@@ -140,7 +176,9 @@ fn a_fence_orders_the_host_and_kernels_built_with_and_without_send_queues(
             let mut random = fastrand::Rng::with_seed(1);
             for value in 1..=STEPS {
                 match modules.get(random.usize(..3)) {
-                    Some(module) => run(world, module, "step", Grid::new(1, 1), (word.as_ptr(), value))?,
+                    Some(module) => {
+                        run(world, module, "step", Grid::new(1, 1), (word.as_ptr(), value))?
+                    }
                     None => world.put(&word, &[value], peer).and_then(|()| world.fence())?,
                 }
             }

@@ -3,9 +3,10 @@
 use std::ffi::OsString;
 use std::{env, fs};
 
-use oxshmem_core::{Result, bail, error};
+use oxshmem_core::{Result, Settings, bail, error};
 
 use crate::link::Door;
+use crate::rendezvous::{Rendezvous, first_host};
 use crate::socket::Address;
 use crate::wire::Token;
 
@@ -43,6 +44,10 @@ struct Kind {
     local_rank: &'static str,
     extent: Extent,
     identity: Identity,
+    /// The variables that name a job alike on all its machines.
+    everywhere: &'static [&'static str],
+    /// The variable that names rank 0's machine.
+    first_machine: Option<&'static str>,
 }
 
 /// One that is often run under another comes before it, since the outer one's variables remain.
@@ -55,6 +60,8 @@ const KINDS: &[Kind] = &[
         local_rank: RANK,
         extent: Extent::Local,
         identity: Identity::Variables(&[JOB]),
+        everywhere: &[],
+        first_machine: None,
     },
     Kind {
         name: "torchrun",
@@ -69,6 +76,8 @@ const KINDS: &[Kind] = &[
             "MASTER_ADDR",
             "MASTER_PORT",
         ]),
+        everywhere: &["TORCHELASTIC_RUN_ID", "MASTER_PORT"],
+        first_machine: Some("MASTER_ADDR"),
     },
     Kind {
         name: "Open MPI's mpirun",
@@ -79,6 +88,8 @@ const KINDS: &[Kind] = &[
         extent: Extent::RanksHere("OMPI_COMM_WORLD_LOCAL_SIZE"),
         // Before version 5 the namespace has only 16 bits that differ between jobs.
         identity: Identity::Variables(&["PMIX_NAMESPACE", "PMIX_SERVER_URI2", "PMIX_SERVER_URI21"]),
+        everywhere: &["PMIX_NAMESPACE"],
+        first_machine: None,
     },
     Kind {
         name: "MPICH's mpirun",
@@ -88,6 +99,8 @@ const KINDS: &[Kind] = &[
         local_rank: "MPI_LOCALRANKID",
         extent: Extent::RanksHere("MPI_LOCALNRANKS"),
         identity: Identity::Process,
+        everywhere: &[],
+        first_machine: None,
     },
     // A batch script has SLURM_PROCID and SLURM_NTASKS too, but it is no step.
     Kind {
@@ -98,12 +111,16 @@ const KINDS: &[Kind] = &[
         local_rank: "SLURM_LOCALID",
         extent: Extent::Machines("SLURM_STEP_NUM_NODES"),
         identity: Identity::Variables(&["SLURM_CLUSTER_NAME", "SLURM_JOB_ID", "SLURM_STEP_ID"]),
+        everywhere: &["SLURM_CLUSTER_NAME", "SLURM_JOB_ID", "SLURM_STEP_ID"],
+        first_machine: Some("SLURM_STEP_NODELIST"),
     },
 ];
 
 /// This process's place in a launched job.
 pub struct Launch {
     pub door: Door,
+    /// Where PE 0 listens, if it opens the door.
+    pub listen: Address,
     pub rank: usize,
     pub n_pes: usize,
 }
@@ -151,7 +168,7 @@ pub fn spread_mpi_ranks() -> Option<usize> {
     })
 }
 
-pub fn find() -> Result<Option<Launch>> {
+pub fn find(settings: &Settings) -> Result<Option<Launch>> {
     let Some(kind) = kind() else { return Ok(None) };
     let required = |name| {
         number(name).ok_or_else(|| {
@@ -172,12 +189,8 @@ pub fn find() -> Result<Option<Launch>> {
         Extent::Machines(name) => (false, required(name)? > 1),
     };
     if spread {
-        bail!(
-            StartUp,
-            "{} put the {n_pes} ranks on several machines, where they cannot find each other by \
-             themselves: start by unique id",
-            kind.name
-        );
+        let (door, listen) = far_door(kind, settings)?;
+        return Ok(Some(Launch { door, listen, rank, n_pes }));
     }
     let identity = match kind.identity {
         Identity::Variables(names) => {
@@ -185,7 +198,32 @@ pub fn find() -> Result<Option<Launch>> {
         }
         Identity::Process => nearest_ancestor_without(kind.marker).to_string(),
     };
-    Ok(Some(Launch { door: door(kind, &identity, !ours), rank, n_pes }))
+    let door = door(kind, &identity, !ours);
+    Ok(Some(Launch { listen: door.address.clone(), door, rank, n_pes }))
+}
+
+/// The door of a job on several machines, and where PE 0 opens it.
+fn far_door(kind: &Kind, settings: &Settings) -> Result<(Door, Address)> {
+    let told = kind.first_machine.and_then(|name| Some((name, text(name)?)));
+    let (source, place) = match (&settings.bootstrap_address, told) {
+        (Some(place), _) => ("OXSHMEM_BOOTSTRAP_ADDRESS", place.clone()),
+        (None, Some((name, list))) if kind.name == "srun" => (name, first_host(&list)),
+        (None, Some(told)) => told,
+        (None, None) => bail!(
+            StartUp,
+            "{} put ranks on several machines, and does not say which has rank 0: give every rank \
+             its name in OXSHMEM_BOOTSTRAP_ADDRESS",
+            kind.name
+        ),
+    };
+    let names = kind.everywhere.iter().map(|name| text(name).unwrap_or_default());
+    let hash = blake3::hash(
+        format!("{}\0{}", kind.marker, names.collect::<Vec<_>>().join("\0")).as_bytes(),
+    );
+    let (seed, token) = hash.as_bytes().split_last_chunk().expect("a hash has 32 bytes");
+    let at = Rendezvous::at(&place, source, u16::from_le_bytes([seed[0], seed[1]]))?;
+    let door = Door { address: Address::Tcp(at.call), token: *token, opened_by_pe_0: true };
+    Ok((door, Address::Tcp(at.listen)))
 }
 
 /// Any user can list the names of abstract sockets, and a name tells nothing of its token.

@@ -8,6 +8,7 @@ use oxshmem_core::{Bootstrap, Pe, Result, Settings, bail};
 use crate::coordinator::{self, Coordinator, Service};
 use crate::link::{Door, ECHO_LIMIT, Link};
 use crate::meeting::Meeting;
+use crate::socket::Address;
 use crate::wire::{Hello, MAX_GATHER, MAX_PIECE, Reply, Request, Who};
 use crate::{UniqueId, cannot, environment, exit};
 
@@ -31,14 +32,19 @@ impl Job {
     /// Joins the job that this process was launched in, or makes a job of one PE if there is none.
     ///
     /// It knows [`Launcher`](crate::Launcher), and `torchrun`, Open MPI's and MPICH's `mpirun` and
-    /// `srun` with all ranks on one machine.
+    /// `srun`. Under `mpirun` on several machines it needs `OXSHMEM_BOOTSTRAP_ADDRESS`.
     pub fn from_env(settings: &Settings) -> Result<Self> {
-        let Some(launch) = environment::find()? else { return Ok(Self::solo(settings)) };
+        let Some(launch) = environment::find(settings)? else { return Ok(Self::solo(settings)) };
         let door = &launch.door;
         let mut own = None;
         if door.opened_by_pe_0 && launch.rank == 0 {
-            let what = format!("listen on {}, as only one process of rank 0 may", door.address);
-            let listener = door.address.listen().map_err(|cause| cannot(&what, cause))?;
+            let what = match &launch.listen {
+                Address::Tcp(at) => {
+                    format!("listen on {at} (OXSHMEM_BOOTSTRAP_ADDRESS can name another port)")
+                }
+                local => format!("listen on {local}, as only one process of rank 0 may"),
+            };
+            let listener = launch.listen.listen().map_err(|cause| cannot(&what, cause))?;
             let meeting = Meeting::new(door.token, Who::this_process(Some(0), settings)?);
             own = Some(Coordinator::start(listener, meeting, Service::Once)?);
         }

@@ -6,6 +6,7 @@
 //! |---|---|---|---|
 //! | [`Launcher`] | the launcher | an abstract unix socket | the same user, with a random token |
 //! | `mpirun`, `srun`, `torchrun` | PE 0 | an abstract unix socket named after the job | the same user |
+//! | the same, on several machines | PE 0 | TCP, at a port named after the job | whoever knows the job's name |
 //! | [`UniqueId`] | whoever made the id | TCP, on the bootstrap interface | the id's random token |
 //!
 //! The kernel closes a dead process's sockets, so a death needs no heartbeat: the coordinator
@@ -20,6 +21,7 @@ mod job;
 mod launcher;
 mod link;
 mod meeting;
+mod rendezvous;
 mod socket;
 mod unique_id;
 mod wire;

@@ -118,6 +118,9 @@ fn meet(door: &Door, hello: &Hello, pe: Pe) -> Result<(Private, Who, Vec<u32>)> 
             door.address,
             match door.address {
                 Address::Local(_) => "started the job must be running, as this user",
+                Address::Tcp(_) if door.opened_by_pe_0 =>
+                    "is PE 0 must be running at an address that this machine reaches: see \
+                     OXSHMEM_BOOTSTRAP_ADDRESS",
                 Address::Tcp(_) =>
                     "made the unique id must be running, and ROCSHMEM_BOOTSTRAP_SOCKET_IFNAME \
                      there must name an interface that this machine reaches",
@@ -126,7 +129,13 @@ fn meet(door: &Door, hello: &Hello, pe: Pe) -> Result<(Private, Who, Vec<u32>)> 
     };
     let (socket, mut reply) = match dial(door, hello) {
         Err(cause) if door.opened_by_pe_0 && cause.kind() == ErrorKind::ConnectionRefused => {
-            bail!(StartUp, "{}", did_not_arrive("PE 0", hello.timeout))
+            let late = did_not_arrive("PE 0", hello.timeout);
+            match door.address {
+                Address::Local(_) => bail!(StartUp, "{late}"),
+                Address::Tcp(at) => {
+                    bail!(StartUp, "{late}, or is not at {at}: see OXSHMEM_BOOTSTRAP_ADDRESS")
+                }
+            }
         }
         dialled => dialled.map_err(unreachable)?,
     };

@@ -34,6 +34,8 @@ impl Address {
     /// A listener that does not block.
     pub fn listen(&self) -> io::Result<Private> {
         let (socket, address) = self.open()?;
+        // The connections of an earlier job may linger on the port.
+        socket.set_reuse_address(true)?;
         socket.bind(&address)?;
         socket.listen(SOMAXCONN)?;
         socket.set_nonblocking(true)?;

@@ -48,6 +48,28 @@ fn two_jobs_of_one_launcher_do_not_meet(
     }
 }
 
+#[rstest]
+#[case(TORCHRUN, "LOCAL_WORLD_SIZE=1 MASTER_ADDR=127.0.0.1")]
+#[case(SRUN, "SLURM_STEP_NUM_NODES=2 SLURM_STEP_NODELIST=127.0.0.[1-2]")]
+#[case(
+    OPEN_MPI,
+    "OMPI_COMM_WORLD_LOCAL_SIZE=1 PMIX_SERVER_URI2=# OXSHMEM_BOOTSTRAP_ADDRESS=127.0.0.1"
+)]
+fn ranks_on_several_machines_meet_at_the_first(#[case] launcher: &str, #[case] change: &str) {
+    let program = Program::new(|| {
+        let job = join().unwrap();
+        assert_eq!((job.my_pe().index(), job.n_pes(), job.local_size()), (rank(), 2, 1));
+        work_and_leave(job);
+    });
+    let text = format!("{launcher} {change} ROCSHMEM_BOOTSTRAP_HOSTID=machine#");
+    // The second job has the first one's port.
+    for _ in 0..2 {
+        for pe in [1, 0].map(|rank| program.spawn(variables(&text, 5, rank))) {
+            pe.succeed();
+        }
+    }
+}
+
 #[test]
 fn mpich_ranks_meet_by_the_process_that_started_them() {
     let program = Program::new(|| {
@@ -81,8 +103,9 @@ fn with_no_launcher_a_program_is_a_job_of_one(#[case] text: &str) {
 }
 
 #[rstest]
-#[case(SRUN, "SLURM_STEP_NUM_NODES=2", 0, "start by unique id")]
-#[case(OPEN_MPI, "OMPI_COMM_WORLD_LOCAL_SIZE=1", 0, "start by unique id")]
+#[case(SRUN, "SLURM_STEP_NUM_NODES=2", 0, "its name in OXSHMEM_BOOTSTRAP_ADDRESS")]
+#[case(OPEN_MPI, "OMPI_COMM_WORLD_LOCAL_SIZE=1", 0, "its name in OXSHMEM_BOOTSTRAP_ADDRESS")]
+#[case(TORCHRUN, "LOCAL_WORLD_SIZE=1 MASTER_ADDR=127.0.0.1:x", 0, r#"gives "127.0.0.1:x""#)]
 #[case(TORCHRUN, "RANK=one", 0, r#"RANK="one" is no number"#)]
 #[case(SRUN, "ROCSHMEM_BOOTSTRAP_TIMEOUT=1", 0, "PE 1 did not arrive within 1s")]
 #[case(TORCHRUN, "ROCSHMEM_BOOTSTRAP_TIMEOUT=1", 1, "PE 0 did not arrive within 1s")]

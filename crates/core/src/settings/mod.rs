@@ -65,6 +65,8 @@ settings! {
     "ROCSHMEM_DISABLE_MIXED_IPC" = "0" => disable_mixed_ipc: bool, switch;
     /// How long start-up waits for all PEs to arrive.
     "ROCSHMEM_BOOTSTRAP_TIMEOUT" = "60s" => bootstrap_timeout: Duration, seconds;
+    /// PE 0's machine, as `host` or `host:port`, where a launcher has put PEs on several.
+    "OXSHMEM_BOOTSTRAP_ADDRESS" = "" => bootstrap_address: Option<String>, optional;
     /// The network interface on which a unique id listens.
     "ROCSHMEM_BOOTSTRAP_SOCKET_IFNAME" = "" => bootstrap_interface: Option<String>, optional;
     /// The address family on which a unique id listens: unspec, inet or inet6.

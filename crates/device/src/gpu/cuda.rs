@@ -204,7 +204,10 @@ fn card(ordinal: i32) -> Result<Card> {
         name: API.text(what, |out, len| unsafe { cuDeviceGetName(out, len, ordinal) } as _)?,
         id: API.get(what, id)?,
         // SAFETY: the buffer has this length.
-        bus: API.text(what, |out, len| unsafe { cuDeviceGetPCIBusId(out, len, ordinal) } as _).ok().map(|it| it.to_lowercase()),
+        bus: API
+            .text(what, |out, len| unsafe { cuDeviceGetPCIBusId(out, len, ordinal) } as _)
+            .ok()
+            .map(|it| it.to_lowercase()),
         shares_at_once: attribute(ordinal, CU_DEVICE_ATTRIBUTE_MPS_ENABLED)? != 0,
         starts_early: attribute(ordinal, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)? >= 9,
         wave_width: attribute(ordinal, CU_DEVICE_ATTRIBUTE_WARP_SIZE)?,

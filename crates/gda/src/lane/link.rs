@@ -114,7 +114,9 @@ impl Link {
     /// Takes in completions, and reports a failure.
     pub fn poll(&mut self) -> Result<()> {
         self.failure.clone().map_or(Ok(()), Err)?;
-        if let Some(sequence) = self.queue.poll().inspect_err(|it| self.failure = Some(it.clone()))? {
+        if let Some(sequence) =
+            self.queue.poll().inspect_err(|it| self.failure = Some(it.clone()))?
+        {
             self.completed = sequence;
             // Shows this thread what the requests fetched.
             shim::fence(Ordering::Acquire);
