@@ -8,11 +8,11 @@ export PATH := $(CURDIR)/build/tools/bin:$(PATH)
 
 .NOTPARALLEL:
 .PHONY: install test test-long tools lint test-rust test-vendors test-install test-ordering test-matrix bitcode
-.PHONY: test-ro test-ro-long bench-ro
+.PHONY: test-ro test-ro-long bench-ro test-gda test-gda-long test-verbs
 
-test: tools lint test-rust test-ro test-vendors
+test: tools lint test-rust test-ro test-gda test-vendors
 
-test-long: tools test-install test-ordering test-matrix test-ro-long
+test-long: tools test-install test-ordering test-matrix test-ro-long test-gda-long test-verbs
 
 tools:
 	scripts/install-test-tools
@@ -50,6 +50,23 @@ bench-ro:
 	OMPI_MCA_osc=rdma,pt2pt $(CARGO) bench --locked --features ro --bench ro
 	OMPI_MCA_btl=tcp,self OMPI_MCA_btl_tcp_if_include=lo OMPI_MCA_osc=pt2pt \
 		$(CARGO) bench --locked --features ro --bench ro
+
+# The RDMA backend: on the software mlx5, and through the real libibverbs on Soft-RoCE.
+WITH_GDA = --locked --features oxshmem/gda -p oxshmem -p oxshmem-cli
+ON_MODEL = ROCSHMEM_GDA_PROVIDER=mlx5-model ROCSHMEM_DISABLE_MIXED_IPC=1
+
+test-gda:
+	$(CARGO) test $(WITH_GDA) --test gda
+	$(CARGO) test $(WITH_GDA) --test ordering -- gda_model --skip mixed
+	$(ON_MODEL) $(CARGO) run $(WITH_GDA) --bin oxshmem -- verify --backend gda --tier quick
+	scripts/test-verbs quick
+
+test-gda-long:
+	$(CARGO) test $(WITH_GDA) --test ordering gda_model
+	$(ON_MODEL) $(CARGO) run $(WITH_GDA) --bin oxshmem -- verify --backend gda --tier extended
+
+test-verbs: tools
+	scripts/test-verbs all
 
 install: BUILT = $(or $(CARGO_TARGET_DIR),target)/release
 install:

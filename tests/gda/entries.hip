@@ -73,7 +73,8 @@ static void build_ours(Case& it) {
   queue.block_mask = 1;
   const Work work{Action(it.action), uint8_t(it.op), uint32_t(it.bytes), 4096, it.local, uint32_t(it.local_key),
                   it.words[0], it.words[1]};
-  mlx5::write_entry(queue, it.index, work, it.signalled, it.fenced);
+  mlx5::write_entry(queue, it.index, work, it.signalled);
+  if (it.fenced) mlx5::fence_entry(queue, it.index, it.signalled);
   for (unsigned block = 0; block < mlx5::blocks(work); ++block) {
     memcpy(it.ours + 64 * block, blocks[(it.index + block) % 2], 64);
   }

@@ -41,7 +41,7 @@ pub struct NicQueue {
     pub completed: u64,
     /// The end of the latest read that a quiet posted.
     pub flushed: u64,
-    /// A count of the lane's fences that some reserved entry has answered.
+    /// The lane's count of fences when blocks were last published.
     pub fenced: u64,
     /// For each parcel, whether it holds, or awaits, a value that has yet to be read.
     pub held: [u64; NIC_PARCELS],

@@ -42,7 +42,7 @@ struct NicQueue {
   uint64_t completed;
   /// The end of the latest read that a quiet posted.
   uint64_t flushed;
-  /// A count of the lane's fences that some reserved entry has answered.
+  /// The lane's count of fences when blocks were last published.
   uint64_t fenced;
   /// For each parcel, whether it holds, or awaits, a value that has yet to be read.
   uint64_t held[NIC_PARCELS];

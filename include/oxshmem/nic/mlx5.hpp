@@ -22,6 +22,8 @@ enum Opcode : uint32_t {
   MASKED_FETCH_ADD = 0x15,
 };
 
+constexpr uint32_t INLINE = 1u << 31, SIGNALLED = 2 << 2, FENCED = 4 << 5;
+
 OXSHMEM_DEVICE uint32_t swapped(uint32_t field) {
 #if defined(OXSHMEM_CUDA)
   return __byte_perm(field, 0, 0x0123);
@@ -82,8 +84,7 @@ struct Entry {
 
 // Writes the entry that begins at block `first`, and gives what the doorbell takes for it.
 OXSHMEM_DEVICE uint64_t write_entry(const NicQueue& queue, uint64_t first, const Work& work,
-                                    bool signalled, bool fenced) {
-  constexpr uint32_t INLINE = 1u << 31, SIGNALLED = 2 << 2, FENCED = 4 << 5;
+                                    bool signalled) {
   Entry entry{queue, first, 2};
   uint32_t opcode = work.action == Action::Read ? READ : WRITE;
   if (work.action == Action::Atomic) opcode = entry.push_operands(work);
@@ -95,8 +96,14 @@ OXSHMEM_DEVICE uint64_t write_entry(const NicQueue& queue, uint64_t first, const
   }
   entry.set(1, {field(queue.remote_heap + work.offset), fields(queue.remote_key, 0)});
   const uint64_t head = fields(opcode | uint32_t(uint16_t(first)) << 8, queue.number << 8 | entry.segments);
-  entry.set(0, {head, fields((signalled ? SIGNALLED : 0) | (fenced ? FENCED : 0), 0)});
+  entry.set(0, {head, fields(signalled ? SIGNALLED : 0, 0)});
   return head;
+}
+
+// Has an entry that is written wait for the reads and atomics before it.
+OXSHMEM_DEVICE void fence_entry(const NicQueue& queue, uint64_t first, bool signalled) {
+  shim::compiler_barrier();
+  shim::write(queue.entries + 8 * (first & queue.block_mask) + 1, fields((signalled ? SIGNALLED : 0) | FENCED, 0));
 }
 
 // Tells the NIC of the blocks before `end`, of which the last entry gave `head`.

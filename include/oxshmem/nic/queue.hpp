@@ -18,7 +18,7 @@ namespace oxshmem::device::nic {
 
 using shim::Order;
 
-// The family of NIC. Another needs a file with the same five functions.
+// The family of NIC. Another needs a file with the same six functions.
 namespace provider = mlx5;
 
 OXSHMEM_DEVICE const NicState& nic() { return *static_cast<const NicState*>(state().nic); }
@@ -53,29 +53,24 @@ OXSHMEM_DEVICE void await(NicQueue& queue, uint64_t goal, const uint64_t* turn =
   }
 }
 
-// A crew's row of blocks.
-struct Claim {
-  uint64_t first;
-  // Whether the row is the first, as far as is known, since a fence of the lane.
-  bool fenced;
-};
-
-// The leader's part: reserves `count` blocks, and waits until they are within `window` of the NIC.
-OXSHMEM_DEVICE Claim reserve(NicLane& lane, NicQueue& queue, unsigned count, unsigned window) {
-  // Pairs with a fence's release, so these blocks come after all that the fence follows.
-  const uint64_t fences = shim::load<Order::Acquire>(&lane.fences, 8);
-  // Pairs with the release below, so these blocks come after the entry that answered the fence.
-  const bool fenced = shim::load<Order::Acquire>(&queue.fenced, 8) != fences;
+// Reserves `count` blocks, and gives the first once they are within `window` of the NIC.
+OXSHMEM_DEVICE uint64_t reserve(NicQueue& queue, unsigned count, unsigned window) {
   const uint64_t first = shim::update<Order::Relaxed>(&queue.reserved, 8, AtomicOp::Add, count);
-  if (fenced) shim::store<Order::Release>(&queue.fenced, 8, fences);
   await(queue, first + count - window, &first);
-  return {first, fenced};
+  return first;
 }
 
 // Hands the blocks from `first` to `end` to the NIC, after all that were reserved before them.
-OXSHMEM_DEVICE void publish(NicQueue& queue, uint64_t first, uint64_t end, uint64_t head) {
+OXSHMEM_DEVICE void publish(NicLane& lane, NicQueue& queue, uint64_t first, uint64_t end,
+                            bool is_one_entry, uint64_t head) {
   // Pairs with the release below: this doorbell vouches for earlier entries too.
   while (shim::load<Order::Acquire>(&queue.published, 8) != first) shim::relax();
+  // All that a fence follows was published before it was counted, and so before these blocks.
+  const uint64_t fences = shim::load<Order::Relaxed>(&lane.fences, 8);
+  if (shim::read(&queue.fenced) != fences) {
+    shim::write(&queue.fenced, fences);
+    provider::fence_entry(queue, first, is_one_entry);
+  }
   provider::ring_doorbell(queue, end, head);
   shim::store<Order::Release>(&queue.published, 8, end);
 }
@@ -95,10 +90,8 @@ OXSHMEM_OUT_OF_LINE uint64_t post(uint32_t lane, int pe, Work work, char* staged
   // `completed` leaves out an entry's second block, so a crew takes less than the whole window.
   in_crews(index << 2 | (blocks - 1) << 1 | by_parcel, (window - 1) / blocks, [&](Crew crew) {
     const unsigned count = crew.size * blocks;
-    Claim claim{};
-    crew.meet();
-    if (crew.rank == 0) claim = reserve(nic().lanes[lane], queue, count, window);
-    const uint64_t first = crew.from_leader(claim.first), mine = first + crew.rank * blocks;
+    const uint64_t first = crew.from_leader(crew.rank == 0 ? reserve(queue, count, window) : 0);
+    const uint64_t mine = first + crew.rank * blocks;
     crew.meet();
 
     const unsigned slot = unsigned(mine) & (nic().parcel_count - 1);
@@ -114,9 +107,9 @@ OXSHMEM_OUT_OF_LINE uint64_t post(uint32_t lane, int pe, Work work, char* staged
       work.key = nic().parcel_key;
     }
     const bool is_last = crew.rank == crew.size - 1;
-    const uint64_t head = provider::write_entry(queue, mine, work, is_last, claim.fenced);
+    const uint64_t head = provider::write_entry(queue, mine, work, is_last);
     crew.meet();
-    if (is_last) publish(queue, first, first + count, head);
+    if (is_last) publish(nic().lanes[lane], queue, first, first + count, crew.size == 1, head);
     crew.meet();
 
     result = mine + 1;
