@@ -179,7 +179,11 @@ fn a_fence_orders_the_host_and_kernels_built_with_and_without_send_queues(
                     Some(module) => {
                         run(world, module, "step", Grid::new(1, 1), (word.as_ptr(), value))?
                     }
-                    None => world.put(&word, &[value], peer).and_then(|()| world.fence())?,
+                    None => {
+                        world.fence()?;
+                        world.put(&word, &[value], peer)?;
+                        world.fence()?;
+                    }
                 }
             }
         }
