@@ -6,6 +6,10 @@
 
 #include <oxshmem/platform.hpp>
 
+#if defined(OXSHMEM_CPU)
+#include <sched.h>
+#endif
+
 namespace oxshmem::shim {
 
 enum class Order {
@@ -247,6 +251,16 @@ OXSHMEM_DEVICE void relax() {
 }
 
 #endif
+
+// The caller polled in vain for something that no other lane of its workgroup can bring about. On
+// the CPU it keeps its turn, or those lanes would all line up behind it.
+OXSHMEM_DEVICE void stall() {
+#if defined(OXSHMEM_CPU)
+  sched_yield();
+#else
+  relax();
+#endif
+}
 
 // The caller's wait is over, so the CPU device does not take its workgroup for idle.
 OXSHMEM_DEVICE void progress() {

@@ -48,7 +48,7 @@ OXSHMEM_DEVICE void await(NicQueue& queue, uint64_t goal, const uint64_t* turn =
       // The NIC is at most a window past `known` only while that is current, so this may fail.
       shim::update<Order::Relaxed>(&queue.completed, 8, AtomicOp::CompareSwap, now, known);
     } else if (!help_nic()) {
-      shim::relax();
+      shim::stall();
     }
   }
 }
@@ -64,7 +64,7 @@ OXSHMEM_DEVICE uint64_t reserve(NicQueue& queue, unsigned count, unsigned window
 OXSHMEM_DEVICE void publish(NicLane& lane, NicQueue& queue, uint64_t first, uint64_t end,
                             bool is_one_entry, uint64_t head) {
   // Pairs with the release below: this doorbell vouches for earlier entries too.
-  while (shim::load<Order::Acquire>(&queue.published, 8) != first) shim::relax();
+  while (shim::load<Order::Acquire>(&queue.published, 8) != first) shim::stall();
   // All that a fence follows was published before it was counted, and so before these blocks.
   const uint64_t fences = shim::load<Order::Relaxed>(&lane.fences, 8);
   if (shim::read(&queue.fenced) != fences) {
@@ -100,7 +100,7 @@ OXSHMEM_OUT_OF_LINE uint64_t post(uint32_t lane, int pe, Work work, char* staged
     char* const payload = reinterpret_cast<char*>(parcel) + skew;
     if (by_parcel) {
       // Pairs with the release of the lane that had the parcel a lap earlier.
-      while (shim::load<Order::Acquire>(&queue.held[slot], 8) != 0) shim::relax();
+      while (shim::load<Order::Acquire>(&queue.held[slot], 8) != 0) shim::stall();
       if (fetches) shim::store<Order::Relaxed>(&queue.held[slot], 8, 1);
       if (!fetches) ring::copy_parcel(payload, staged, work.bytes);
       work.local = uintptr_t(payload);
