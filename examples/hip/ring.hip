@@ -1,4 +1,4 @@
-// A rocSHMEM program: each PE's kernel sends a buffer to the next PE, and sums the one that it gets.
+// A rocSHMEM program: each PE sends a buffer to the next, and sums the one that it gets.
 //
 //   oshc++ ring.hip -o ring && oshrun -n 4 ./ring
 #include <hip/hip_runtime.h>
@@ -23,7 +23,8 @@ __global__ void send(int* outbox, int* inbox, uint64_t* arrived) {
   const int first = blockIdx.x * THREADS, next = (rocshmem_my_pe() + 1) % rocshmem_n_pes();
   outbox[first + threadIdx.x] = rocshmem_my_pe() + first + threadIdx.x;
   __syncthreads();
-  rocshmem_int_put_signal_wg(inbox + first, outbox + first, THREADS, arrived, 1, ROCSHMEM_SIGNAL_ADD, next);
+  rocshmem_int_put_signal_wg(inbox + first, outbox + first, THREADS, arrived, 1,
+                             ROCSHMEM_SIGNAL_ADD, next);
 }
 
 __global__ void receive(const int* inbox, uint64_t* arrived, int* sum) {

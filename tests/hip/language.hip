@@ -94,7 +94,8 @@ __global__ void reverse(T* out) {
   reinterpret_cast<T*>(bytes)[hipThreadIdx_x] = T(hipBlockIdx_x * hipBlockDim_x + hipThreadIdx_x);
   __syncthreads();
   const unsigned other = blockDim.x - 1 - threadIdx.x;
-  out[blockIdx.x * blockDim.x + threadIdx.x] = at_file_scope[other] + rows[other / 2][other % 2] + fixed[1];
+  out[blockIdx.x * blockDim.x + threadIdx.x] =
+      at_file_scope[other] + rows[other / 2][other % 2] + fixed[1];
 }
 
 __global__ void waves(int* out) {
@@ -102,14 +103,17 @@ __global__ void waves(int* out) {
   for (int step = 1; step < warpSize; step *= 2) sum += __shfl_xor(sum, step);
   const bool right = sum == warpSize * (warpSize - 1) / 2 && __shfl(int(__lane_id()), 3) == 3 &&
                      __shfl_up(int(threadIdx.x % 8), 1, 8) == max(int(threadIdx.x % 8) - 1, 0) &&
-                     __ballot(__lane_id() < 3) == 7 && __any(__lane_id() == 1) && !__all(__lane_id() == 1);
+                     __ballot(__lane_id() < 3) == 7 && __any(__lane_id() == 1) &&
+                     !__all(__lane_id() == 1);
   atomicAdd(out, right);
 }
 
 __global__ void narrow_floats(int* out) {
   const half three = __hadd(__float2half(1.f), __float2half(2.f));
-  const __half2 pair = __hfma2(__floats2half2_rn(1.f, 2.f), __floats2half2_rn(3.f, 4.f), __floats2half2_rn(1.f, 1.f));
-  out[0] = int(__half2float(__hmul(three, three)) + 10 * __low2float(pair) + 100 * __half22float2(pair).y);
+  const __half2 pair = __hfma2(__floats2half2_rn(1.f, 2.f), __floats2half2_rn(3.f, 4.f),
+                               __floats2half2_rn(1.f, 1.f));
+  out[0] = int(__half2float(__hmul(three, three)) + 10 * __low2float(pair) +
+               100 * __half22float2(pair).y);
   out[1] = int(float(hip_bfloat16(257.f)));
 #ifdef HAS_BF16
   out[1] += int(__bfloat1622float2(__float22bfloat162_rn(make_float2(0.f, 1.f))).x);

@@ -45,7 +45,8 @@ void errors() {
   void* memory;
   EXPECT(hipMalloc(&memory, size_t(1) << 60) == hipErrorOutOfMemory);
   EXPECT(hipPeekAtLastError() == hipErrorOutOfMemory && hipGetLastError() == hipErrorOutOfMemory);
-  EXPECT(std::strstr(hipGetErrorString(hipErrorOutOfMemory), "emory") && *hipGetErrorName(hipSuccess));
+  EXPECT(std::strstr(hipGetErrorString(hipErrorOutOfMemory), "emory") &&
+         *hipGetErrorName(hipSuccess));
   EXPECT(hipSetDevice(-1) == hipErrorInvalidDevice && hipGetLastError() == hipErrorInvalidDevice);
   add<<<1, 2048>>>(nullptr, 0);
   EXPECT(hipGetLastError() != hipSuccess);
@@ -162,7 +163,8 @@ void misuse() {
   EXPECT(hipStreamSynchronize(stream) == hipErrorInvalidHandle);
   EXPECT(hipStreamCreate(nullptr) == hipErrorInvalidValue);
   give_up<<<1, 1>>>();
-  EXPECT(hipDeviceSynchronize() == hipErrorLaunchFailure && hipGetLastError() == hipErrorLaunchFailure);
+  EXPECT(hipDeviceSynchronize() == hipErrorLaunchFailure &&
+         hipGetLastError() == hipErrorLaunchFailure);
 }
 #endif
 

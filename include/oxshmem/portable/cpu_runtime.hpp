@@ -6,7 +6,8 @@
 
 #include <oxshmem/portable/launch.hpp>
 
-#define OXSHMEM_CALL(name, ...) ::oxshmem::cpu::note(::oxshmem::cpu::oxshmem_cpu_##name(__VA_ARGS__))
+#define OXSHMEM_CALL(name, ...) \
+  ::oxshmem::cpu::note(::oxshmem::cpu::oxshmem_cpu_##name(__VA_ARGS__))
 #define OXSHMEM_OUT(pointer) reinterpret_cast<void**>(pointer)
 
 namespace oxshmem::cpu {
@@ -52,8 +53,12 @@ enum hipDeviceAttribute_t {
 };
 
 inline hipError_t hipGetDeviceCount(int* count) { return oxshmem::cpu::give(count, 1); }
-inline hipError_t hipGetDevice(int* device) { return oxshmem::cpu::give(device, oxshmem::cpu::ordinal); }
-inline hipError_t hipDeviceSynchronize() { return oxshmem::cpu::note(oxshmem::cpu::oxshmem_cpu_synchronize()); }
+inline hipError_t hipGetDevice(int* device) {
+  return oxshmem::cpu::give(device, oxshmem::cpu::ordinal);
+}
+inline hipError_t hipDeviceSynchronize() {
+  return oxshmem::cpu::note(oxshmem::cpu::oxshmem_cpu_synchronize());
+}
 
 inline hipError_t hipSetDevice(int device) {
   using namespace oxshmem::cpu;
@@ -63,7 +68,8 @@ inline hipError_t hipSetDevice(int device) {
 inline hipError_t hipGetDeviceProperties(hipDeviceProp_t* out, int device) {
   using namespace oxshmem::cpu;
   Facts facts{"", 0, 0};
-  const hipError_t error = device < 0 ? note(Status::InvalidDevice) : OXSHMEM_CALL(describe, &facts);
+  const hipError_t error =
+      device < 0 ? note(Status::InvalidDevice) : OXSHMEM_CALL(describe, &facts);
   const int most = 1024, nanoseconds_in_khz = 1000000;
   hipDeviceProp_t it{"", "cpu", memory(_SC_PHYS_PAGES), MAX_SHARED_BYTES,
                      facts.wave_width, facts.cores, nanoseconds_in_khz, 1, 0, 0,
@@ -106,7 +112,8 @@ hipError_t hipOccupancyMaxActiveBlocksPerMultiprocessor(int* workgroups, Kernel,
 enum { hipDeviceMallocDefault = 0, hipDeviceMallocFinegrained = 1, hipDeviceMallocUncached = 3 };
 constexpr unsigned hipHostMallocDefault = 0, hipHostMallocPortable = 1, hipHostMallocMapped = 2;
 constexpr unsigned hipHostMallocCoherent = 1u << 30, hipHostMallocNonCoherent = 1u << 31;
-constexpr unsigned hipHostRegisterDefault = 0, hipHostRegisterPortable = 1, hipHostRegisterMapped = 2;
+constexpr unsigned hipHostRegisterDefault = 0, hipHostRegisterPortable = 1,
+                   hipHostRegisterMapped = 2;
 
 template <class T>
 hipError_t hipMalloc(T** out, size_t bytes) { return OXSHMEM_CALL(alloc, (void**)out, bytes); }
@@ -116,7 +123,9 @@ template <class T>
 hipError_t hipMallocManaged(T** out, size_t bytes, unsigned = 0) { return hipMalloc(out, bytes); }
 template <class T>
 hipError_t hipMallocAsync(T** out, size_t bytes, hipStream_t) { return hipMalloc(out, bytes); }
-inline hipError_t hipExtMallocWithFlags(void** out, size_t bytes, unsigned) { return hipMalloc(out, bytes); }
+inline hipError_t hipExtMallocWithFlags(void** out, size_t bytes, unsigned) {
+  return hipMalloc(out, bytes);
+}
 
 inline hipError_t hipFree(void* memory) { return OXSHMEM_CALL(free, memory, nullptr, true); }
 inline hipError_t hipHostFree(void* memory) { return hipFree(memory); }
@@ -162,7 +171,8 @@ inline hipError_t hipMemcpyAsync(void* to, const void* from, size_t bytes, hipMe
 inline hipError_t hipMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_t from_pitch,
                                    size_t width, size_t height, hipMemcpyKind kind,
                                    hipStream_t stream = nullptr) {
-  if (width > to_pitch || width > from_pitch) return oxshmem::cpu::note(oxshmem::cpu::Status::InvalidValue);
+  if (width > to_pitch || width > from_pitch)
+    return oxshmem::cpu::note(oxshmem::cpu::Status::InvalidValue);
   hipError_t error = hipSuccess;
   for (size_t row = 0; row < height && !error; ++row) {
     error = hipMemcpyAsync(static_cast<char*>(to) + row * to_pitch,
@@ -218,9 +228,15 @@ inline hipError_t hipDeviceGetStreamPriorityRange(int* least, int* greatest) {
   if (greatest) *greatest = 0;
   return hipSuccess;
 }
-inline hipError_t hipStreamDestroy(hipStream_t stream) { return OXSHMEM_CALL(stream_destroy, stream); }
-inline hipError_t hipStreamQuery(hipStream_t stream) { return OXSHMEM_CALL(stream_done, stream, false); }
-inline hipError_t hipStreamSynchronize(hipStream_t stream) { return OXSHMEM_CALL(stream_done, stream, true); }
+inline hipError_t hipStreamDestroy(hipStream_t stream) {
+  return OXSHMEM_CALL(stream_destroy, stream);
+}
+inline hipError_t hipStreamQuery(hipStream_t stream) {
+  return OXSHMEM_CALL(stream_done, stream, false);
+}
+inline hipError_t hipStreamSynchronize(hipStream_t stream) {
+  return OXSHMEM_CALL(stream_done, stream, true);
+}
 inline hipError_t hipStreamWaitEvent(hipStream_t stream, hipEvent_t event, unsigned = 0) {
   return OXSHMEM_CALL(stream_wait, stream, event);
 }
@@ -232,14 +248,18 @@ inline hipError_t hipLaunchHostFunc(hipStream_t stream, hipHostFn_t function, vo
 
 constexpr unsigned hipEventDefault = 0, hipEventBlockingSync = 1, hipEventDisableTiming = 2;
 
-inline hipError_t hipEventCreate(hipEvent_t* out) { return OXSHMEM_CALL(event_create, OXSHMEM_OUT(out)); }
+inline hipError_t hipEventCreate(hipEvent_t* out) {
+  return OXSHMEM_CALL(event_create, OXSHMEM_OUT(out));
+}
 inline hipError_t hipEventCreateWithFlags(hipEvent_t* out, unsigned) { return hipEventCreate(out); }
 inline hipError_t hipEventDestroy(hipEvent_t event) { return OXSHMEM_CALL(event_destroy, event); }
 inline hipError_t hipEventRecord(hipEvent_t event, hipStream_t stream = nullptr) {
   return OXSHMEM_CALL(event_record, event, stream);
 }
 inline hipError_t hipEventQuery(hipEvent_t event) { return OXSHMEM_CALL(event_done, event, false); }
-inline hipError_t hipEventSynchronize(hipEvent_t event) { return OXSHMEM_CALL(event_done, event, true); }
+inline hipError_t hipEventSynchronize(hipEvent_t event) {
+  return OXSHMEM_CALL(event_done, event, true);
+}
 inline hipError_t hipEventElapsedTime(float* milliseconds, hipEvent_t start, hipEvent_t end) {
   return OXSHMEM_CALL(event_elapsed, milliseconds, start, end);
 }
@@ -264,17 +284,21 @@ inline hipError_t hipStreamIsCapturing(hipStream_t stream, hipStreamCaptureStatu
 inline hipError_t hipStreamEndCapture(hipStream_t stream, hipGraph_t* out) {
   return OXSHMEM_CALL(capture_end, OXSHMEM_OUT(out), stream);
 }
-inline hipError_t hipGraphInstantiateWithFlags(hipGraphExec_t* out, hipGraph_t graph, unsigned long long = 0) {
+inline hipError_t hipGraphInstantiateWithFlags(hipGraphExec_t* out, hipGraph_t graph,
+                                               unsigned long long = 0) {
   return OXSHMEM_CALL(graph_share, OXSHMEM_OUT(out), graph);
 }
-inline hipError_t hipGraphInstantiate(hipGraphExec_t* out, hipGraph_t graph, hipGraphNode_t*, char*, size_t) {
+inline hipError_t hipGraphInstantiate(hipGraphExec_t* out, hipGraph_t graph, hipGraphNode_t*, char*,
+                                      size_t) {
   return hipGraphInstantiateWithFlags(out, graph);
 }
 inline hipError_t hipGraphLaunch(hipGraphExec_t graph, hipStream_t stream) {
   return OXSHMEM_CALL(graph_launch, graph, stream);
 }
 inline hipError_t hipGraphDestroy(hipGraph_t graph) { return OXSHMEM_CALL(graph_destroy, graph); }
-inline hipError_t hipGraphExecDestroy(hipGraphExec_t graph) { return OXSHMEM_CALL(graph_destroy, graph); }
+inline hipError_t hipGraphExecDestroy(hipGraphExec_t graph) {
+  return OXSHMEM_CALL(graph_destroy, graph);
+}
 
 #undef OXSHMEM_CALL
 #undef OXSHMEM_OUT

@@ -32,11 +32,15 @@ enum hipError_t {
 #undef OXSHMEM_ERROR
 
 #define OXSHMEM_ERROR(name, text) error == hipError##name ? "hipError" #name:
-inline const char* hipGetErrorName(hipError_t error) { return OXSHMEM_ERRORS(OXSHMEM_ERROR) "hipSuccess"; }
+inline const char* hipGetErrorName(hipError_t error) {
+  return OXSHMEM_ERRORS(OXSHMEM_ERROR) "hipSuccess";
+}
 #undef OXSHMEM_ERROR
 
 #define OXSHMEM_ERROR(name, text) error == hipError##name ? text:
-inline const char* hipGetErrorString(hipError_t error) { return OXSHMEM_ERRORS(OXSHMEM_ERROR) "no error"; }
+inline const char* hipGetErrorString(hipError_t error) {
+  return OXSHMEM_ERRORS(OXSHMEM_ERROR) "no error";
+}
 #undef OXSHMEM_ERROR
 #undef OXSHMEM_ERRORS
 

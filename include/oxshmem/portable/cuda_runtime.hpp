@@ -162,8 +162,8 @@ hipError_t hipMemcpyToSymbol(const T& symbol, const void* from, size_t bytes, si
   return oxshmem::cuda::complete(cudaMemcpyToSymbol(symbol, from, bytes, offset, kind));
 }
 
-inline hipError_t hipGraphInstantiate(hipGraphExec_t* ready, hipGraph_t graph, hipGraphNode_t*, char*,
-                                      size_t) {
+inline hipError_t hipGraphInstantiate(hipGraphExec_t* ready, hipGraph_t graph, hipGraphNode_t*,
+                                      char*, size_t) {
   return cudaGraphInstantiateWithFlags(ready, graph, 0);
 }
 
@@ -171,7 +171,8 @@ inline hipError_t hipGraphInstantiate(hipGraphExec_t* ready, hipGraph_t graph, h
 constexpr hipDeviceAttribute_t hipDeviceAttributeWallClockRate{};
 
 inline hipError_t hipDeviceGetAttribute(int* value, hipDeviceAttribute_t attribute, int device) {
-  if (attribute != hipDeviceAttributeWallClockRate) return cudaDeviceGetAttribute(value, attribute, device);
+  if (attribute != hipDeviceAttributeWallClockRate)
+    return cudaDeviceGetAttribute(value, attribute, device);
   *value = 1000000;
   return cudaSuccess;
 }

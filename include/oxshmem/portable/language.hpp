@@ -62,9 +62,11 @@ __device__ __forceinline__ long long wall_clock64() {
 
 #elif defined(OXSHMEM_HIP_IS_CPU)
 // oshc++ turns <<<...>>> into the same call, which launch.hpp explains.
-#define hipLaunchKernelGGL(kernel, workgroups, threads, shared_bytes, stream, ...)                 \
-  ::oxshmem::cpu::launcher(                                                                        \
-      [&](auto oxshmem_probe) -> decltype(oxshmem_probe(kernel)) { return oxshmem_probe(kernel); }, \
-      [&](auto&... oxshmem_args) { kernel(oxshmem_args...); }, workgroups, threads, shared_bytes,  \
-      stream)(__VA_ARGS__)
+#define hipLaunchKernelGGL(kernel, workgroups, threads, shared_bytes, stream, ...) \
+  ::oxshmem::cpu::launcher(                                                        \
+      [&](auto oxshmem_probe) -> decltype(oxshmem_probe(kernel)) {                 \
+        return oxshmem_probe(kernel);                                              \
+      },                                                                           \
+      [&](auto&... oxshmem_args) { kernel(oxshmem_args...); },                     \
+      workgroups, threads, shared_bytes, stream)(__VA_ARGS__)
 #endif

@@ -6,7 +6,9 @@
 
 using namespace rocshmem;
 
-__global__ void greet(int* greetings) { rocshmem_int_atomic_add(greetings, rocshmem_my_pe() + 1, int(threadIdx.x)); }
+__global__ void greet(int* greetings) {
+  rocshmem_int_atomic_add(greetings, rocshmem_my_pe() + 1, int(threadIdx.x));
+}
 
 void greet_all(int* greetings) {
 #if defined(CHEVRONS)

@@ -16,7 +16,8 @@ __global__ void finish(const int* greetings, int* result) {
 
 int main() {
   int* result;
-  if (hipSetDevice(0) != hipSuccess || hipHostMalloc(&result, sizeof *result) != hipSuccess) return 1;
+  if (hipSetDevice(0) != hipSuccess || hipHostMalloc(&result, sizeof *result) != hipSuccess)
+    return 1;
   rocshmem_init();
   int* greetings = static_cast<int*>(rocshmem_malloc(sizeof *greetings));
   if (hipMemset(greetings, 0, sizeof *greetings) != hipSuccess) return 1;

@@ -55,8 +55,8 @@ pub(crate) struct Gpu {
     ordinal: i32,
     card: Card,
     context: Context,
-    /// The stream of blocking copies. It is not ordered with stream 0, and its priority keeps it
-    /// out of the hardware queues in which other streams may be waiting.
+    /// The stream of blocking copies. It is not ordered with stream 0. HIP gives each priority
+    /// hardware queues of its own, so there no stream that is waiting can be ahead of it.
     transfers: Raw,
     toolchain: OnceLock<Result<Toolchain>>,
 }

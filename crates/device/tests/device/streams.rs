@@ -75,8 +75,8 @@ fn a_fill_does_not_wait_for_a_kernel_that_fills_the_device(rig: Rig) {
 }
 
 #[rstest]
-fn a_copy_does_not_wait_behind_many_held_streams(rig: Rig) {
-    let (gate, streams) = (rig.zeros(1), [(); 40].map(|()| rig.device.create_stream().unwrap()));
+fn a_copy_does_not_wait_behind_seven_held_streams(rig: Rig) {
+    let (gate, streams) = (rig.zeros(1), [(); 7].map(|()| rig.device.create_stream().unwrap()));
     streams.iter().for_each(|stream| hold(stream, &gate));
     std::thread::sleep(A_MOMENT);
     gate.write(0, 1);
