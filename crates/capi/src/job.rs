@@ -47,6 +47,18 @@ pub unsafe extern "C" fn oxshmem_make_unique_id(call: *const c_char, id: *mut u8
     unsafe { Call::new(call) }.status_anywhere(make)
 }
 
+/// Refuses a rank that `n_pes` PEs do not have, or a place unlike the one that `process` has.
+pub fn check_place(process: Option<&Process>, rank: i32, n_pes: i32) -> Result<()> {
+    if !(0..n_pes).contains(&rank) {
+        bail!(BadArgument, "there is no rank {rank} among {n_pes}: count from 0");
+    }
+    let now = process.map(|process| shape(process.engine.runtime().world()));
+    if let Some(now) = now.filter(|now| (now.rank, now.size) != (rank, n_pes)) {
+        bail!(BadArgument, "this process is in a job of {} PEs: finalize first", now.size);
+    }
+    Ok(())
+}
+
 /// Starts this PE as `rank` of the `n_pes` that have the 128 bytes at `id`, which is null if the
 /// program asked for another way. It gives 0, or 1 on failure.
 #[unsafe(no_mangle)]
@@ -67,13 +79,7 @@ pub unsafe extern "C" fn oxshmem_init_by_unique_id(
                  ROCSHMEM_INIT_WITH_MPI_COMM"
             );
         };
-        if !(0..n_pes).contains(&rank) {
-            bail!(BadArgument, "there is no rank {rank} among {n_pes}: count from 0");
-        }
-        let now = call.process().map(|process| shape(process.engine.runtime().world()));
-        if let Some(now) = now.filter(|now| (now.rank, now.size) != (rank, n_pes)) {
-            bail!(BadArgument, "this process is in a job of {} PEs: finalize first", now.size);
-        }
+        check_place(call.process(), rank, n_pes)?;
         let id = UniqueId::from_bytes(id)?;
         Process::start(|settings| Job::join(&id, rank as usize, n_pes as usize, settings))
     })

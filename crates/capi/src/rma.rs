@@ -11,7 +11,7 @@ use crate::process::Process;
 
 /// The update of a signal word, from the operator as the program gave it.
 #[inline(always)]
-pub(crate) fn signal_update(at: *mut u64, op: i32, value: u64) -> Result<Signal<*mut u64>> {
+pub fn signal_update(at: *mut u64, op: i32, value: u64) -> Result<Signal<*mut u64>> {
     let op = SignalOp::from_repr(op as u32).ok_or_else(|| {
         error!(
             BadArgument,

@@ -5,10 +5,12 @@ use std::fmt::Write as _;
 use std::io::Write as _;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use oxshmem_core::Result;
 use oxshmem_core::layout::{Activity, Tally};
 use strum::VariantArray;
 
 use crate::boundary::Call;
+use crate::process::Process;
 
 const ACTIVITIES: usize = Activity::VARIANTS.len();
 
@@ -35,19 +37,16 @@ impl Statistics {
     }
 }
 
-/// Prints a line on standard output for each kind of call that this PE has made.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn oxshmem_dump_statistics(call: *const c_char) {
-    // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }.run(|process| {
-        let host = process
+impl Process {
+    /// A line for each kind of call that this PE has made.
+    pub fn statistics_report(&self) -> Result<String> {
+        let host = self
             .statistics
             .tallies
             .each_ref()
             .map(|[calls, bytes]| Tally { calls: calls.load(Relaxed), bytes: bytes.load(Relaxed) });
-        let (me, mut text) = (process.engine.runtime().my_pe(), String::new());
-        for (side, tallies) in [("host", &host[..]), ("kernel", &process.engine.kernel_tallies()?)]
-        {
+        let (me, mut text) = (self.engine.runtime().my_pe(), String::new());
+        for (side, tallies) in [("host", &host[..]), ("kernel", &self.engine.kernel_tallies()?)] {
             for (activity, Tally { calls, bytes }) in Activity::VARIANTS.iter().zip(tallies) {
                 if *calls > 0 {
                     _ = writeln!(text, "{me} {side} {activity}: {calls} calls, {bytes} bytes");
@@ -60,6 +59,22 @@ pub unsafe extern "C" fn oxshmem_dump_statistics(call: *const c_char) {
                  with -DOXSHMEM_STATS\n"
             );
         }
+        Ok(text)
+    }
+
+    /// Sets all counts to zero.
+    pub fn reset_statistics(&self) -> Result<()> {
+        self.statistics.tallies.iter().flatten().for_each(|count| count.store(0, Relaxed));
+        self.engine.reset_kernel_tallies()
+    }
+}
+
+/// Prints a line on standard output for each kind of call that this PE has made.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn oxshmem_dump_statistics(call: *const c_char) {
+    // SAFETY: the crate's contract.
+    unsafe { Call::new(call) }.run(|process| {
+        let text = process.statistics_report()?;
         _ = std::io::stdout().write_all(text.as_bytes());
         Ok(())
     });
@@ -69,8 +84,5 @@ pub unsafe extern "C" fn oxshmem_dump_statistics(call: *const c_char) {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn oxshmem_reset_statistics(call: *const c_char) {
     // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }.run(|process| {
-        process.statistics.tallies.iter().flatten().for_each(|count| count.store(0, Relaxed));
-        process.engine.reset_kernel_tallies()
-    });
+    unsafe { Call::new(call) }.run(|process| process.reset_statistics());
 }

@@ -73,6 +73,17 @@ impl Process {
         work(team).map(Some)
     }
 
+    /// Frees the team of `handle`, unless that is WORLD, SHARED or the invalid team.
+    pub fn destroy_team(&self, handle: *const c_void) -> Result<()> {
+        let handle = handle.addr();
+        if matches!(handle, 0 | WORLD | SHARED) {
+            return Ok(());
+        }
+        let mut entry = self.teams.entry(handle)?.write().unwrap_or_else(PoisonError::into_inner);
+        let (_, team) = entry.take_if(|(its, _)| *its == handle).ok_or_else(|| no_team(handle))?;
+        self.engine.destroy_team(team)
+    }
+
     /// Runs a split of `parent`, and gives 0, or -1 if it is refused.
     fn split(
         &self,
@@ -145,15 +156,5 @@ pub unsafe extern "C" fn oxshmem_split_2d(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn oxshmem_destroy_team(call: *const c_char, team: *const c_void) {
     // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }.run(|process| {
-        let handle = team.addr();
-        if !matches!(handle, 0 | WORLD | SHARED) {
-            let entry = process.teams.entry(handle)?;
-            let mut entry = entry.write().unwrap_or_else(PoisonError::into_inner);
-            let (_, team) =
-                entry.take_if(|(its, _)| *its == handle).ok_or_else(|| no_team(handle))?;
-            process.engine.destroy_team(team)?;
-        }
-        Ok(())
-    });
+    unsafe { Call::new(call) }.run(|process| process.destroy_team(team));
 }

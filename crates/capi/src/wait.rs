@@ -11,7 +11,7 @@ use crate::boundary::Call;
 
 /// The comparison that the program gave.
 #[inline]
-pub(crate) fn comparison(compare: i32) -> Result<Compare> {
+pub fn comparison(compare: i32) -> Result<Compare> {
     Compare::from_repr(compare as u32).ok_or_else(|| {
         error!(
             BadArgument,

@@ -139,7 +139,7 @@ impl Verify {
         let settings = Settings::from_env()?;
         self.choice.backend.or(settings.backend).map_or(Ok(()), |kind| probe(kind, &settings))?;
 
-        let (options, program) = (self.options()?, env::current_exe()?);
+        let (options, program) = (self.options()?, crate::this_program()?);
         let speaks = member.as_ref().is_none_or(Member::speaks);
         let create = |path: &PathBuf| {
             File::create(path).map_err(|why| format!("cannot write {}: {why}", path.display()))
@@ -234,7 +234,8 @@ impl Verify {
             Some(format!("{}={}", setting.name, quoted(&env::var(setting.name).ok()?)))
         });
         let mut words: Vec<_> = settings.collect();
-        let program = env::args_os().next().unwrap_or_default();
+        let program =
+            crate::SCRIPT.get().map(Into::into).or(env::args_os().next()).unwrap_or_default();
         words.extend([quoted(&program.to_string_lossy()), "verify".into()]);
         let listed = self.by_hand.kind.is_none() && self.pes.is_none();
         let Row { kind, pes, workgroups, threads, .. } = row;

@@ -1,7 +1,10 @@
 //! How a thread passes the time while it polls memory that another process will write.
 
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
+
+use crate::Result;
 
 /// Polls before the first yield: a few hops between cores, and less than a context switch.
 const SPINS: u32 = 128;
@@ -11,6 +14,10 @@ const YIELD_FOR: Duration = Duration::from_millis(2);
 const SLEEP_DIVISOR: u32 = 16;
 /// The longest sleep. It keeps an idle PE under 2% of a core.
 const LONGEST_SLEEP: Duration = Duration::from_millis(2);
+/// Polls between two questions to the interrupter: a twentieth of a second of the longest sleeps.
+const POLLS_PER_QUESTION: u32 = 32;
+
+static INTERRUPTER: OnceLock<fn() -> Result<()>> = OnceLock::new();
 
 /// A hint that orders nothing, so it stays outside the shim.
 static CROWDED: AtomicBool = AtomicBool::new(false);
@@ -19,6 +26,7 @@ static CROWDED: AtomicBool = AtomicBool::new(false);
 #[derive(Debug, Default)]
 pub struct Backoff {
     spins: u32,
+    polls: u32,
     yielding_since: Option<Instant>,
 }
 
@@ -33,6 +41,19 @@ impl Backoff {
     /// core, and waits yield at once.
     pub fn set_crowded(crowded: bool) {
         CROWDED.store(crowded, Ordering::Relaxed);
+    }
+
+    /// Has the program's waits call `interrupter` now and then, and end with any error that it gives.
+    /// The first one stands.
+    pub fn set_interrupter(interrupter: fn() -> Result<()>) {
+        _ = INTERRUPTER.set(interrupter);
+    }
+
+    /// Counts a poll that failed, in a wait that the interrupter may end.
+    #[inline]
+    pub fn allow_interruption(&mut self) -> Result<()> {
+        self.polls = (self.polls + 1) % POLLS_PER_QUESTION;
+        if self.polls == 0 { INTERRUPTER.get().map_or(Ok(()), |ask| ask()) } else { Ok(()) }
     }
 
     /// Lets a little time pass after a poll that failed.

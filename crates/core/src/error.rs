@@ -35,6 +35,8 @@ pub enum ErrorKind {
     Compile,
     /// The device or its driver reported a failure.
     Device,
+    /// A signal, such as that of Ctrl-C, ended a wait.
+    Interrupted,
 }
 
 /// A refusal or failure. Its text names the call, the PE, the value and the cure.

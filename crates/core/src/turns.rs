@@ -59,6 +59,18 @@ pub fn set_seat(seat: Arc<dyn Seat>) {
     SEAT.set(Some(seat));
 }
 
+/// Makes the `body` of a thread that is about to start take turns, if the calling thread does.
+pub fn seated(body: impl FnOnce() + Send) -> impl FnOnce() + Send {
+    let seat = seat().map(|seat| seat.add());
+    move || {
+        let Some(seat) = seat else { return body() };
+        set_seat(seat.clone());
+        seat.sit();
+        body();
+        seat.rise();
+    }
+}
+
 /// Does `work` under a lock that this PE's other threads may want, so none of them gets a turn.
 #[inline]
 pub fn under_a_lock<R>(work: impl FnOnce() -> R) -> R {

@@ -71,6 +71,11 @@ impl Device {
         &self.driver.card().name
     }
 
+    /// The number that CUDA or HIP gives the card in this process. Zero on the CPU.
+    pub fn ordinal(&self) -> i32 {
+        self.driver.ordinal()
+    }
+
     /// Lanes in a wave (a warp): 32 or 64.
     pub fn wave_width(&self) -> u32 {
         self.driver.card().wave_width

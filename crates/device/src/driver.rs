@@ -84,6 +84,9 @@ pub(crate) struct Function {
 
 pub(crate) trait Driver: Send + Sync {
     fn card(&self) -> &Card;
+    fn ordinal(&self) -> i32 {
+        0
+    }
     unsafe fn release(&self, resource: Resource, raw: Raw);
     fn synchronize(&self) -> Result<()>;
 

@@ -122,7 +122,7 @@ impl Bench {
                 let orders = tempfile::NamedTempFile::new()?;
                 fs::write(&orders, serde_json::to_vec(cases)?)?;
                 let job = Choice { backend, device: self.device }
-                    .launcher(cases[0].pes, env::current_exe()?);
+                    .launcher(cases[0].pes, crate::this_program()?);
                 job.args(["bench"]).env(ORDERS, orders.path()).run(&settings)?.into_result()?;
                 report.results.extend(Report::read(orders.path())?.results);
             }

@@ -12,14 +12,8 @@ use oxshmem_core::turns::{self, Seat};
 use oxshmem_core::{Backoff, Result, error};
 
 pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<()> {
-    let seat = turns::seat().map(|seat| seat.add());
-    let thread = std::thread::Builder::new().name(format!("oxshmem-{name}")).spawn(move || {
-        let Some(seat) = seat else { return body() };
-        turns::set_seat(seat.clone());
-        seat.sit();
-        body();
-        seat.rise();
-    });
+    let thread =
+        std::thread::Builder::new().name(format!("oxshmem-{name}")).spawn(turns::seated(body));
     thread.map(drop).map_err(|why| {
         error!(Device, "the CPU device cannot start a thread: {why}; raise `ulimit -u`")
     })

@@ -188,6 +188,10 @@ impl Driver for Gpu {
         &self.card
     }
 
+    fn ordinal(&self) -> i32 {
+        self.ordinal
+    }
+
     unsafe fn release(&self, resource: Resource, raw: Raw) {
         let release = match resource {
             Resource::Memory(Place::Host) => self.api.free_host,

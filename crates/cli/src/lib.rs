@@ -1,0 +1,71 @@
+//! The `oxshmem` command. Through links of those names, it is `oshc++` and `oshrun` too.
+
+mod bench;
+mod choice;
+mod info;
+mod run;
+mod verify;
+mod wrapper;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::OnceLock;
+
+use clap::{Parser, Subcommand};
+
+/// A command's exit status, or why it could not do its work.
+type Outcome = Result<ExitCode, Box<dyn std::error::Error>>;
+
+/// The status for a command that could not start its work, as for a bad flag.
+const MISUSE: u8 = 2;
+
+/// GPU-centric OpenSHMEM: start PEs, and inspect, verify and measure a machine.
+#[derive(Parser)]
+#[command(name = "oxshmem", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Shows the backends, devices and settings, and why each missing one is missing.
+    Info,
+    Run(run::Run),
+    Verify(verify::Verify),
+    Bench(bench::Bench),
+}
+
+/// The script that stands for this command, where an interpreter runs it.
+static SCRIPT: OnceLock<PathBuf> = OnceLock::new();
+
+/// The file that runs this command again.
+fn this_program() -> std::io::Result<PathBuf> {
+    SCRIPT.get().cloned().map_or_else(std::env::current_exe, Ok)
+}
+
+fn command(words: Vec<OsString>) -> Outcome {
+    match Cli::parse_from(verify::respell(words)).command {
+        Command::Info => info::show(),
+        Command::Run(command) => command.run(),
+        Command::Verify(command) => command.run(),
+        Command::Bench(command) => command.run(),
+    }
+}
+
+/// Runs the command line `words`. An interpreter gives the `script` through which it was called.
+pub fn main(words: Vec<OsString>, script: Option<PathBuf>) -> ExitCode {
+    _ = script.map(|script| SCRIPT.set(script));
+    let (called, rest) =
+        (words.first().cloned().unwrap_or_default(), words.iter().skip(1).cloned());
+    let (name, outcome) = match Path::new(&called).file_name().and_then(|name| name.to_str()) {
+        Some(name @ "oshc++") => (name, wrapper::run(rest)),
+        Some(name @ "oshrun") => (name, run::oshrun(rest)),
+        _ => ("oxshmem", command(words)),
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("{name}: {error}");
+        ExitCode::from(MISUSE)
+    })
+}

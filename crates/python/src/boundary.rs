@@ -1,0 +1,150 @@
+//! Where a Python call enters the job, lets go of the GIL, and turns errors into exceptions.
+
+use std::ptr::with_exposed_provenance_mut;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, PoisonError, RwLock, TryLockError, TryLockResult};
+
+use oxshmem_capi::process::Process;
+use oxshmem_core::settings::{BackendKind, DeviceKind};
+use oxshmem_core::{Error, ErrorKind, Result, bail, error};
+use pyo3::exceptions::PyRuntimeError;
+use pyo3::prelude::*;
+
+use crate::waiting;
+
+/// The most that a call copies with the GIL held. It takes about as long as letting go of the GIL.
+const BRIEF_BYTES: usize = 4096;
+/// No process maps the first page.
+const FIRST_ADDRESS: usize = 4096;
+
+/// Read for the whole of each call, and written to end the job. Nothing ever waits for it.
+static IN_USE: RwLock<()> = RwLock::new(());
+/// Whether this PE has left a collective half done, so that it counts them unlike its peers.
+static OUT_OF_STEP: AtomicBool = AtomicBool::new(false);
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// An address that the runtime or the driver will check.
+pub fn pointer<T>(address: usize) -> *mut T {
+    with_exposed_provenance_mut(address)
+}
+
+/// The local side of a transfer, of which only this much can be checked.
+#[inline]
+pub fn local(address: usize, bytes: usize) -> Result<*mut u8> {
+    if address < FIRST_ADDRESS && bytes > 0 {
+        bail!(BadAddress, "the local address is {address:#x}: pass that of {bytes} bytes");
+    }
+    Ok(pointer(address))
+}
+
+pub fn is_out_of_step() -> bool {
+    OUT_OF_STEP.load(Relaxed)
+}
+
+/// Runs work in which other PEs take part.
+pub fn in_step<R>(work: impl FnOnce() -> Result<R>) -> Result<R> {
+    if is_out_of_step() {
+        bail!(Mismatch, "an interrupt left this PE out of step with the others: end the process");
+    }
+    work().inspect_err(|error| {
+        _ = OUT_OF_STEP.fetch_or(error.kind() == ErrorKind::Interrupted, Relaxed)
+    })
+}
+
+fn unless_held<G>(attempt: TryLockResult<G>) -> Option<G> {
+    match attempt {
+        Ok(guard) => Some(guard),
+        Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+        Err(TryLockError::WouldBlock) => None,
+    }
+}
+
+/// Lends the job, if there is one, and keeps it from ending in that time.
+#[inline]
+pub fn with_job<R>(work: impl FnOnce(Option<&Process>) -> Result<R>) -> Result<R> {
+    let Some(_held) = unless_held(IN_USE.try_read()) else {
+        bail!(BadArgument, "another thread is finalizing: make all calls before that");
+    };
+    // SAFETY: only `finish` ends the job, and the lock keeps it out.
+    work(unsafe { Process::current() })
+}
+
+/// Matches a start.
+pub fn finish() -> Result<()> {
+    let Some(_held) = unless_held(IN_USE.try_write()) else {
+        bail!(BadArgument, "another thread is in a call: join it first");
+    };
+    // SAFETY: every use of the job holds the lock.
+    in_step(|| unsafe { Process::finish() })
+}
+
+#[inline]
+fn in_job<R>(work: impl FnOnce(&Process) -> Result<R>) -> Result<R> {
+    with_job(|process| {
+        work(process.ok_or_else(|| {
+            error!(
+                BadArgument,
+                "this process is in no job: make the call between init and finalize"
+            )
+        })?)
+    })
+}
+
+/// A call from Python, and its name there.
+#[derive(Clone, Copy)]
+pub struct Call<'py>(pub Python<'py>, pub &'static str);
+
+impl Call<'_> {
+    /// Runs `work`, which waits for nothing, with the GIL held.
+    #[inline]
+    pub fn quick<R>(self, work: impl FnOnce(&Process) -> Result<R>) -> PyResult<R> {
+        in_job(work).map_err(|error| self.raise(error))
+    }
+
+    /// Runs `work`, in a job or not, without the GIL. A signal whose handler raises ends its waits.
+    pub fn anywhere<R: Send>(self, work: impl FnOnce() -> Result<R> + Send) -> PyResult<R> {
+        waiting::detached(self.0, work)?.map_err(|error| self.raise(error))
+    }
+
+    /// Runs `work` in the job, without the GIL.
+    pub fn blocking<R: Send>(self, work: impl FnOnce(&Process) -> Result<R> + Send) -> PyResult<R> {
+        self.anywhere(|| in_job(work))
+    }
+
+    /// As [`blocking`](Self::blocking), for work in which other PEs take part.
+    pub fn collective<R: Send>(
+        self,
+        work: impl FnOnce(&Process) -> Result<R> + Send,
+    ) -> PyResult<R> {
+        self.blocking(|process| in_step(|| work(process)))
+    }
+
+    /// Runs an operation on `bytes` bytes. It keeps the GIL if they are a few loads and stores.
+    #[inline]
+    pub fn transfer<R: Send>(
+        self,
+        bytes: usize,
+        work: impl Fn(&Process) -> Result<R> + Send,
+    ) -> PyResult<R> {
+        let done = self.quick(|process| {
+            let is_brief = bytes <= BRIEF_BYTES
+                && process.engine.runtime().transport().kind() == BackendKind::Ipc
+                && process.engine.device().kind() == DeviceKind::Cpu;
+            is_brief.then(|| work(process)).transpose()
+        })?;
+        done.map_or_else(|| self.blocking(work), Ok)
+    }
+
+    #[cold]
+    pub fn raise(self, error: Error) -> PyErr {
+        let pe = in_job(|process| Ok(process.engine.runtime().my_pe()));
+        // Start-up names itself, since only it knows the PE.
+        PyRuntimeError::new_err(match pe {
+            Ok(pe) => error.in_call(self.1, pe).to_string(),
+            Err(_) => format!("{}: {error}", self.1),
+        })
+    }
+}

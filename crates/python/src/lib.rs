@@ -1,0 +1,83 @@
+//! `_rocshmem4py`: rocSHMEM's host calls for Python, on the process-wide job of `oxshmem-capi`.
+//!
+//! Pointers, streams and teams are plain ints. `python/_rocshmem4py/__init__.pyi` types every name.
+//!
+//! # Safety
+//!
+//! A local address, and a GPU's stream or module, is taken on trust as in C: the Python caller
+//! keeps it valid for as long as the call's documentation says. All else is checked.
+#![allow(clippy::too_many_arguments, reason = "the lists are those of the public calls")]
+
+mod atomic;
+mod boundary;
+mod dlpack;
+mod job;
+mod memory;
+mod on_stream;
+mod rma;
+mod stream;
+mod team;
+mod waiting;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use oxshmem_core::transport::SignalOp;
+use oxshmem_core::{Compare, ReduceOp};
+use pyo3::prelude::*;
+
+/// Adds functions to a module.
+macro_rules! add_functions {
+    ($module:ident: $($name:ident),* $(,)?) => {
+        $($module.add_function(pyo3::wrap_pyfunction!($name, $module)?)?;)*
+    };
+}
+use add_functions;
+
+const CONSTANTS: &[(&str, i64)] = &[
+    ("SUCCESS", 0),
+    ("TEAM_WORLD", team::WORLD),
+    ("TEAM_INVALID", team::INVALID),
+    ("SIGNAL_SET", SignalOp::Set as i64),
+    ("SIGNAL_ADD", SignalOp::Add as i64),
+    ("CMP_EQ", Compare::Eq as i64),
+    ("CMP_NE", Compare::Ne as i64),
+    ("CMP_GT", Compare::Gt as i64),
+    ("CMP_GE", Compare::Ge as i64),
+    ("CMP_LT", Compare::Lt as i64),
+    ("CMP_LE", Compare::Le as i64),
+    ("SUM", ReduceOp::Sum as i64),
+    ("MAX", ReduceOp::Max as i64),
+    ("MIN", ReduceOp::Min as i64),
+    ("PROD", ReduceOp::Prod as i64),
+    ("AND", ReduceOp::And as i64),
+    ("OR", ReduceOp::Or as i64),
+    ("XOR", ReduceOp::Xor as i64),
+];
+
+/// Runs the `oxshmem` command for the script at `script`, and gives its exit status.
+#[pyfunction]
+fn _run_command(words: Vec<OsString>, script: PathBuf) -> Option<u8> {
+    let status = oxshmem_cli::main(words, Some(script));
+    (0..=u8::MAX).find(|&number| ExitCode::from(number) == status)
+}
+
+/// rocSHMEM's host calls. Pointers, streams and teams are plain ints.
+#[pymodule]
+fn _rocshmem4py(module: &Bound<PyModule>) -> PyResult<()> {
+    waiting::heed_signals();
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    for (name, value) in CONSTANTS {
+        module.add(format!("ROCSHMEM_{name}"), value)?;
+    }
+    add_functions!(module: _run_command);
+    atomic::add_to(module)?;
+    dlpack::add_to(module)?;
+    job::add_to(module)?;
+    memory::add_to(module)?;
+    on_stream::add_to(module)?;
+    rma::add_to(module)?;
+    stream::add_to(module)?;
+    team::add_to(module)
+}

@@ -1,0 +1,107 @@
+//! The host's puts and gets, and the calls that order and complete them.
+
+use oxshmem_core::TeamRank;
+use oxshmem_core::layout::Activity;
+use oxshmem_core::transport::Completion::{self, Blocking, NonBlocking};
+use pyo3::prelude::*;
+
+use crate::add_functions;
+use crate::boundary::{Call, local, pointer};
+
+pub fn add_to(module: &Bound<PyModule>) -> PyResult<()> {
+    add_functions!(module: rocshmem_putmem, rocshmem_putmem_nbi, rocshmem_getmem,
+        rocshmem_getmem_nbi, rocshmem_fence, rocshmem_quiet);
+    Ok(())
+}
+
+#[inline]
+fn put(
+    call: Call,
+    dest: usize,
+    source: usize,
+    bytes: usize,
+    pe: i32,
+    how: Completion,
+) -> PyResult<()> {
+    call.transfer(bytes, |process| {
+        process.statistics.count(Activity::Put, bytes);
+        let (runtime, source) = (process.engine.runtime(), local(source, bytes)?);
+        let (context, rank) = (runtime.default_context(), TeamRank(pe as u32));
+        // SAFETY: the crate's contract.
+        unsafe { runtime.put(&context, pointer(dest), source, bytes, rank, how) }
+    })
+}
+
+#[inline]
+fn get(
+    call: Call,
+    dest: usize,
+    source: usize,
+    bytes: usize,
+    pe: i32,
+    how: Completion,
+) -> PyResult<()> {
+    call.transfer(bytes, |process| {
+        process.statistics.count(Activity::Get, bytes);
+        let (runtime, dest) = (process.engine.runtime(), local(dest, bytes)?);
+        let (context, rank) = (runtime.default_context(), TeamRank(pe as u32));
+        // SAFETY: the crate's contract.
+        unsafe { runtime.get(&context, dest, pointer(source), bytes, rank, how) }
+    })
+}
+
+/// Writes `nelems` bytes from `source` to `pe`'s copy of `dest`. They arrive by the next quiet.
+#[pyfunction]
+fn rocshmem_putmem(py: Python, dest: usize, source: usize, nelems: usize, pe: i32) -> PyResult<()> {
+    put(Call(py, "rocshmem_putmem"), dest, source, nelems, pe, Blocking)
+}
+
+/// As `rocshmem_putmem`, but `source` is in use until the next quiet.
+#[pyfunction]
+fn rocshmem_putmem_nbi(
+    py: Python,
+    dest: usize,
+    source: usize,
+    nelems: usize,
+    pe: i32,
+) -> PyResult<()> {
+    put(Call(py, "rocshmem_putmem_nbi"), dest, source, nelems, pe, NonBlocking)
+}
+
+/// Reads `nelems` bytes from `pe`'s copy of `source` into `dest`.
+#[pyfunction]
+fn rocshmem_getmem(py: Python, dest: usize, source: usize, nelems: usize, pe: i32) -> PyResult<()> {
+    get(Call(py, "rocshmem_getmem"), dest, source, nelems, pe, Blocking)
+}
+
+/// As `rocshmem_getmem`, but `dest` is filled by the next quiet.
+#[pyfunction]
+fn rocshmem_getmem_nbi(
+    py: Python,
+    dest: usize,
+    source: usize,
+    nelems: usize,
+    pe: i32,
+) -> PyResult<()> {
+    get(Call(py, "rocshmem_getmem_nbi"), dest, source, nelems, pe, NonBlocking)
+}
+
+/// Has the host's earlier updates of each PE arrive before its later ones.
+#[pyfunction]
+fn rocshmem_fence(py: Python) -> PyResult<()> {
+    Call(py, "rocshmem_fence").transfer(0, |process| {
+        process.statistics.count(Activity::Fence, 0);
+        let runtime = process.engine.runtime();
+        runtime.fence(&runtime.default_context(), None)
+    })
+}
+
+/// Completes the host's earlier operations.
+#[pyfunction]
+fn rocshmem_quiet(py: Python) -> PyResult<()> {
+    Call(py, "rocshmem_quiet").transfer(0, |process| {
+        process.statistics.count(Activity::Quiet, 0);
+        let runtime = process.engine.runtime();
+        runtime.quiet(&runtime.default_context(), None)
+    })
+}

@@ -1,0 +1,109 @@
+//! Waits that Ctrl-C can end.
+//!
+//! Python runs a signal's handler only when asked. The runtime's polling loop asks through
+//! [`interrupter`]; work that blocks in a driver or on a socket goes [`aside`], and is polled for.
+
+use std::cell::Cell;
+use std::sync::mpsc::{self, TryRecvError};
+use std::time::{Duration, Instant};
+
+use oxshmem_capi::process::Process;
+use oxshmem_core::{Backoff, Result, bail, error, turns};
+use pyo3::prelude::*;
+
+/// How often a wait takes the GIL to run handlers. With a busy thread beside it, that costs 5 ms.
+const ASK_EVERY: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Copy)]
+enum State {
+    /// The thread is in no call from Python.
+    Outside,
+    /// It is in one, which has not yet waited for long.
+    Called,
+    /// It last ran handlers at this time.
+    Waiting(Instant),
+}
+
+thread_local! {
+    static STATE: Cell<State> = const { Cell::new(State::Outside) };
+    static RAISED: Cell<Option<PyErr>> = const { Cell::new(None) };
+}
+
+pub fn heed_signals() {
+    Backoff::set_interrupter(interrupter);
+}
+
+fn interrupter() -> Result<()> {
+    match STATE.get() {
+        State::Called => STATE.set(State::Waiting(Instant::now())),
+        State::Waiting(since) if since.elapsed() >= ASK_EVERY => {
+            if let Some(Err(raised)) = Python::try_attach(|py| py.check_signals()) {
+                RAISED.set(Some(raised));
+                bail!(Interrupted, "a signal ended the wait");
+            }
+            STATE.set(State::Waiting(Instant::now()));
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+/// Leaves the call, even by a panic.
+struct Leave;
+
+impl Drop for Leave {
+    fn drop(&mut self) {
+        STATE.set(State::Outside);
+    }
+}
+
+/// Runs `work` without the GIL. The outer error is what a signal's handler raised in that time.
+pub fn detached<R: Send>(
+    py: Python,
+    work: impl FnOnce() -> Result<R> + Send,
+) -> PyResult<Result<R>> {
+    // The wait that a handler has interrupted may hold a team's lock.
+    if !matches!(STATE.get(), State::Outside) {
+        let cure = "raise an exception there, and make the call where that is caught";
+        return Ok(Err(error!(
+            BadArgument,
+            "a signal's handler cannot call during a wait: {cure}"
+        )));
+    }
+    STATE.set(State::Called);
+    let _leave = Leave;
+    let result = py.detach(work);
+    RAISED.take().map_or(Ok(result), Err)
+}
+
+/// Repeats `test` until it gives a value. In a job, the network moves on in that time.
+pub fn poll<R>(job: Option<&Process>, mut test: impl FnMut() -> Result<Option<R>>) -> Result<R> {
+    if let Some(process) = job {
+        return process.engine.runtime().poll(test);
+    }
+    let mut backoff = Backoff::new();
+    loop {
+        if let Some(found) = test()? {
+            return Ok(found);
+        }
+        backoff.pause();
+        backoff.allow_interruption()?;
+    }
+}
+
+/// Does `work` on a thread of its own, which goes on by itself if the wait for it is interrupted.
+pub fn aside<R: Send + 'static>(
+    job: Option<&Process>,
+    work: impl FnOnce() -> Result<R> + Send + 'static,
+) -> Result<R> {
+    let (sender, outcome) = mpsc::sync_channel(1);
+    let thread = std::thread::Builder::new().name("oxshmem-wait".into());
+    thread
+        .spawn(turns::seated(move || _ = sender.send(work())))
+        .map_err(|why| error!(Exhausted, "no thread can be started: {why}; raise `ulimit -u`"))?;
+    poll(job, || match outcome.try_recv() {
+        Ok(result) => result.map(Some),
+        Err(TryRecvError::Empty) => Ok(None),
+        Err(_) => bail!(PeFailed, "oxshmem has a bug, shown above: please report it"),
+    })
+}

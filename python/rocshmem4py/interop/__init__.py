@@ -1,0 +1,1 @@
+"""Symmetric memory as the tensors of other libraries. Importing a module imports its library."""

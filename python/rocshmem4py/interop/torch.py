@@ -1,0 +1,200 @@
+"""Symmetric tensors, and transfers between them, with no copy.
+
+Tensors are on the heap's device. A call is queued on `stream`: a torch stream, a
+rocshmem4py.Stream or a handle. By default that is torch's current stream. Torch's work on CPU
+tensors is done when it returns, and so is a call on them that names no stream.
+"""
+
+from __future__ import annotations
+
+import operator
+import weakref
+from collections.abc import Callable, Sequence
+from typing import SupportsIndex, TypeAlias
+
+import torch
+
+import _rocshmem4py as native
+
+from .._buffer import SymmetricBuffer, rocshmem_get_heap_bases, view_on_peer
+
+__all__ = [
+    "all_reduce",
+    "alltoall",
+    "barrier_all",
+    "broadcast",
+    "create_tensor",
+    "free_tensor",
+    "get",
+    "get_heap_bases",
+    "get_peer_tensor",
+    "put",
+]
+
+_Stream: TypeAlias = torch.cuda.Stream | SupportsIndex | None
+
+_MARK = "__symm_tensor__"
+_OPERATORS = {
+    "sum": native.ROCSHMEM_SUM,
+    "max": native.ROCSHMEM_MAX,
+    "min": native.ROCSHMEM_MIN,
+    "prod": native.ROCSHMEM_PROD,
+    "and": native.ROCSHMEM_AND,
+    "or": native.ROCSHMEM_OR,
+    "xor": native.ROCSHMEM_XOR,
+}
+
+# The buffer under each storage that create_tensor made. The storage keeps it alive.
+_buffers: weakref.WeakValueDictionary[int, SymmetricBuffer] = weakref.WeakValueDictionary()
+
+
+def _heap_device() -> torch.device:
+    kind, card = native._Lease(None).device
+    return torch.device("cpu") if kind == 1 else torch.device("cuda", card)
+
+
+def _as_bytes(buffer: SymmetricBuffer) -> torch.Tensor:
+    if _heap_device().type == "cuda" and not torch.cuda.is_available():
+        raise RuntimeError(
+            "the heap is on a GPU that this torch cannot use: install torch for that GPU, or set "
+            "OXSHMEM_DEVICE=cpu"
+        )
+    return torch.from_dlpack(buffer)
+
+
+def _storage_address(tensor: torch.Tensor, name: str) -> int:
+    """Where the storage of a symmetric tensor, or of a view of one, begins."""
+    address = tensor.untyped_storage().data_ptr()
+    buffer = _buffers.get(address)
+    was_freed = not getattr(tensor, _MARK, True) or buffer is not None and buffer._freed
+    if was_freed or native.rocshmem_ptr(address, native.rocshmem_my_pe()) == 0:
+        raise ValueError(f"{name} is not a symmetric tensor: pass a live one from create_tensor")
+    return address
+
+
+def _check_pair(dst: torch.Tensor, src: torch.Tensor, *symmetric: str) -> None:
+    if dst.nbytes != src.nbytes:
+        raise ValueError(
+            f"dst.nbytes is {dst.nbytes} and src.nbytes is {src.nbytes}: make them equal"
+        )
+    for name, tensor in ("dst", dst), ("src", src):
+        if name in symmetric:
+            _storage_address(tensor, name)
+        if not tensor.is_contiguous() or tensor.is_conj() or tensor.is_neg():
+            raise ValueError(f"{name} is not contiguous in memory: transfer a copy that is")
+    if dst.device != src.device:
+        raise ValueError(f"dst is on {dst.device} and src on {src.device}: use the heap's device")
+
+
+def _queue(
+    device: torch.device, stream: _Stream, call: Callable[[int], None], *used: torch.Tensor
+) -> None:
+    if stream is None and device.type != "cpu":
+        stream = torch.cuda.current_stream(device)
+    if isinstance(stream, torch.cuda.Stream):
+        handle = stream.cuda_stream
+    else:
+        handle = 0 if stream is None else operator.index(stream)
+    call(handle)
+    if device.type == "cpu":
+        # Torch frees a CPU tensor as soon as Python drops it, whatever a stream has yet to do.
+        native._keep_until_passed(handle, used)
+        if stream is None:
+            native._drain_stream(handle)
+
+
+def create_tensor(shape: int | Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+    """Allocate a tensor on every PE, as a barrier. Its contents are undefined."""
+    nbytes = torch.empty(shape, dtype=dtype, device="meta").nbytes  # type: ignore[arg-type]
+    buffer = SymmetricBuffer(max(nbytes, dtype.itemsize))
+    tensor = _as_bytes(buffer).view(dtype)[: nbytes // dtype.itemsize].view(shape).detach()
+    _buffers[buffer.ptr] = buffer
+    setattr(tensor, _MARK, True)
+    return tensor
+
+
+def free_tensor(tensor: torch.Tensor) -> None:
+    """Free a tensor from create_tensor on every PE, once all streams are done.
+
+    A second call, or one after the job's end, does nothing.
+    """
+    buffer = _buffers.get(tensor.untyped_storage().data_ptr())
+    mark = getattr(tensor, _MARK, None)
+    if mark is False:
+        return
+    if mark is None or buffer is None:
+        raise ValueError("this is not a symmetric tensor: pass the one that create_tensor gave")
+    if buffer._is_live():
+        native.hip_device_synchronize()
+    buffer.free()
+    setattr(tensor, _MARK, False)
+
+
+def get_peer_tensor(tensor: torch.Tensor, peer: int) -> torch.Tensor:
+    """A view of `peer`'s copy of a symmetric tensor, for loads and stores."""
+    address, nbytes = _storage_address(tensor, "this"), tensor.untyped_storage().nbytes()
+    storage = _as_bytes(view_on_peer(tensor, address, nbytes, peer)).untyped_storage()
+    view = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
+    return view.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
+
+
+def get_heap_bases(tensor: torch.Tensor) -> torch.Tensor:
+    """For each PE, the address of its copy of `tensor`, or 0; as int64 on the heap's device."""
+    _storage_address(tensor, "this")
+    bases = rocshmem_get_heap_bases(tensor.data_ptr())
+    return torch.tensor(bases, dtype=torch.int64, device=tensor.device)
+
+
+def put(dst: torch.Tensor, src: torch.Tensor, peer: int, stream: _Stream = None) -> None:
+    """Write `src` to `peer`'s copy of the symmetric `dst`."""
+    _check_pair(dst, src, "dst")
+    args = dst.data_ptr(), src.data_ptr(), src.nbytes, peer
+    _queue(dst.device, stream, lambda on: native.rocshmem_putmem_on_stream(*args, on), src)
+
+
+def get(dst: torch.Tensor, src: torch.Tensor, peer: int, stream: _Stream = None) -> None:
+    """Read `peer`'s copy of the symmetric `src` into `dst`."""
+    _check_pair(dst, src, "src")
+    args = dst.data_ptr(), src.data_ptr(), src.nbytes, peer
+    _queue(dst.device, stream, lambda on: native.rocshmem_getmem_on_stream(*args, on), dst)
+
+
+def barrier_all(stream: _Stream = None) -> None:
+    """Complete the stream's transfers, and hold it until every PE's has come here."""
+    _queue(_heap_device(), stream, native.rocshmem_barrier_all_on_stream)
+
+
+def alltoall(team: int, dst: torch.Tensor, src: torch.Tensor, stream: _Stream = None) -> None:
+    """Cut `src` into a block for each member, and send block j to block i of member j's `dst`."""
+    _check_pair(dst, src, "dst", "src")
+    members = max(native.rocshmem_team_n_pes(team), 1)
+    if src.nbytes % members:
+        raise ValueError(f"src.nbytes is {src.nbytes}: give a multiple of the team's {members} PEs")
+    args = team, dst.data_ptr(), src.data_ptr(), src.nbytes // members
+    _queue(dst.device, stream, lambda on: native.rocshmem_alltoallmem_on_stream(*args, on))
+
+
+def broadcast(
+    team: int, dst: torch.Tensor, src: torch.Tensor, pe_root: int, stream: _Stream = None
+) -> None:
+    """Copy the `src` of the team's rank `pe_root` to every member's `dst`."""
+    _check_pair(dst, src, "dst", "src")
+    args = team, dst.data_ptr(), src.data_ptr(), src.nbytes, pe_root
+    _queue(dst.device, stream, lambda on: native.rocshmem_broadcastmem_on_stream(*args, on))
+
+
+def all_reduce(
+    team: int, dst: torch.Tensor, src: torch.Tensor, op: str = "sum", stream: _Stream = None
+) -> None:
+    """Combine the members' `src` into every member's `dst`, which may be `src` itself.
+
+    `op` is sum, max, min or prod; for integers also and, or, or xor.
+    """
+    _check_pair(dst, src, "dst", "src")
+    if dst.dtype != src.dtype:
+        raise ValueError(f"dst is {dst.dtype} and src is {src.dtype}: give one dtype")
+    combine = _OPERATORS.get(str(op).lower())
+    if combine is None:
+        raise ValueError(f"there is no operator {op!r}: give one of {', '.join(_OPERATORS)}")
+    args = team, dst.data_ptr(), src.data_ptr(), src.numel(), src.dtype, combine
+    _queue(dst.device, stream, lambda on: native.rocshmem_reduce_on_stream(*args, on))
