@@ -4,15 +4,17 @@
 
 CARGO ?= cargo
 PREFIX ?= /usr/local
+PYTHON = build/python/bin/python
 export PATH := $(CURDIR)/build/tools/bin:$(PATH)
 
 .NOTPARALLEL:
 .PHONY: install test test-long tools lint test-rust test-vendors test-install test-ordering test-matrix bitcode
 .PHONY: test-ro test-ro-long bench-ro test-gda test-gda-long test-verbs
+.PHONY: test-python test-python-long
 
-test: tools lint test-rust test-ro test-gda test-vendors
+test: tools lint test-rust test-ro test-gda test-vendors test-python
 
-test-long: tools test-install test-ordering test-matrix test-ro-long test-gda-long test-verbs
+test-long: tools test-python-long test-install test-ordering test-matrix test-ro-long test-gda-long test-verbs
 
 tools:
 	scripts/install-test-tools
@@ -22,6 +24,7 @@ lint:
 	$(CARGO) clippy --locked --workspace --all-targets --all-features -- -D warnings
 	RUSTDOCFLAGS='-D warnings' $(CARGO) doc --locked --workspace --no-deps
 	ruff check .
+	$(PYTHON) -m mypy
 
 test-rust:
 	$(CARGO) test --locked --workspace
@@ -29,6 +32,17 @@ test-rust:
 # Compiles with NVIDIA's and AMD's compilers, which need no GPU.
 test-vendors:
 	CUDA_HOME='$(CURDIR)/build/cuda' $(CARGO) test --locked --workspace --tests -- --ignored vendor_
+
+INSTALL_PYTHON = MATURIN_PEP517_ARGS='--profile dev --features ro' \
+	$(PYTHON) -m pip install -q --force-reinstall --root-user-action ignore .
+
+test-python:
+	$(INSTALL_PYTHON)
+	$(PYTHON) -m pytest
+
+test-python-long:
+	$(INSTALL_PYTHON)
+	$(PYTHON) -m pytest -s -m long
 
 test-install:
 	$(CARGO) test --locked --workspace --test install -- --ignored make_install

@@ -69,6 +69,11 @@ impl Process {
         Ok(())
     }
 
+    /// How many starts no finish has yet matched.
+    pub fn starts() -> usize {
+        *lock(&STARTS)
+    }
+
     /// Matches a start. The last ends the job, with its teams, contexts and heap, once all PEs have
     /// called. Outside a job it does nothing.
     ///

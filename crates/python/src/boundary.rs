@@ -141,7 +141,6 @@ impl Call<'_> {
     #[cold]
     pub fn raise(self, error: Error) -> PyErr {
         let pe = in_job(|process| Ok(process.engine.runtime().my_pe()));
-        // Start-up names itself, since only it knows the PE.
         PyRuntimeError::new_err(match pe {
             Ok(pe) => error.in_call(self.1, pe).to_string(),
             Err(_) => format!("{}: {error}", self.1),

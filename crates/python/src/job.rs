@@ -73,7 +73,10 @@ fn rocshmem_finalize(py: Python) -> PyResult<()> {
         return Ok(());
     }
     Call(py, "rocshmem_finalize").anywhere(|| {
-        with_job(|process| process.map_or(Ok(()), |_| drain_device(process)))?;
+        // The engine waits for the device too, but in a way that no signal ends.
+        if Process::starts() == 1 {
+            with_job(drain_device)?;
+        }
         finish()
     })
 }

@@ -96,11 +96,11 @@ def _queue(
     else:
         handle = 0 if stream is None else operator.index(stream)
     call(handle)
-    if device.type == "cpu":
+    if device.type == "cpu" and used:
         # Torch frees a CPU tensor as soon as Python drops it, whatever a stream has yet to do.
         native._keep_until_passed(handle, used)
-        if stream is None:
-            native._drain_stream(handle)
+    if stream is None:
+        native._drain_stream(handle)
 
 
 def create_tensor(shape: int | Sequence[int], dtype: torch.dtype) -> torch.Tensor:
