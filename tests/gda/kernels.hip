@@ -1,4 +1,5 @@
-#include "ring.hip"
+// Compile with: -DOXSHMEM_GDA
+#include "../ring/kernels.hip"
 
 // Puts the first half of `local` to the next PE's `heap`, and gets that back into the second.
 __global__ void copies(char* heap, char* local, size_t half) {

@@ -31,8 +31,8 @@ fn job(n_pes: usize, provider: &str) -> Launch {
 }
 
 fn program() -> Program {
-    let program = Program::new("gda.hip", include_str!("kernels.hip"));
-    let program = program.header("ring.hip", include_str!("../ring/kernels.hip"));
+    let program = Program::new("gda.hip", include_str!("kernels.hip").replace("../ring/", "ring/"));
+    let program = program.header("ring/kernels.hip", include_str!("../ring/kernels.hip"));
     let kernels = ["transfers", "words", "flood", "reductions", "copies", "mix", "step", "astray"];
     kernels.into_iter().fold(program, Program::kernel)
 }

@@ -1,5 +1,8 @@
 //! Work that succeeds.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
 use oxshmem::device::Grid;
 use oxshmem::front::boot::local_rank_from_env;
 use oxshmem::front::core::transport::Completion;
@@ -147,6 +150,30 @@ fn a_large_buffer_arrives_whole_registered_or_not(
                 device.copy(back.as_mut_ptr(), second, HALF)?;
                 assert!(back == sent, "by a kernel: {by_kernel}");
             }
+        }
+        Ok(world.barrier()?)
+    })
+}
+
+/// A get into any other buffer is copied there only by the next quiet.
+#[apply(every_provider)]
+fn the_nic_fills_a_registered_buffer_itself(provider: &str) -> oxshmem::Result<()> {
+    job(2, provider).run(|world| {
+        let (runtime, word) = (world.engine().runtime(), world.alloc::<u64>(1)?);
+        let (local, peer) = (AtomicU64::new(0), TeamRank(world.pe_after(1).0));
+        let (dest, source) = (local.as_ptr().cast(), word.as_ptr().cast());
+        word.write(&[7])?;
+        world.barrier()?;
+        // SAFETY: both are words, and the quiet ends the use of the local one.
+        unsafe {
+            let _held = runtime.transport().register(dest, 8)?;
+            runtime.get(world.raw(), dest, source, 8, peer, Completion::NonBlocking)?;
+            let has_come = |_| {
+                std::thread::sleep(Duration::from_millis(10));
+                local.load(Relaxed) == 7
+            };
+            assert!((0..3000).any(has_come));
+            world.quiet()?;
         }
         Ok(world.barrier()?)
     })

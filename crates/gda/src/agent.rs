@@ -77,7 +77,9 @@ pub struct Agent<L> {
 impl<L: Transport> Agent<L> {
     /// Answers messages until `stop` can be read.
     pub fn serve(&mut self, memory: &Memory, stop: BorrowedFd) -> Result<()> {
-        self.inbox.serve(stop, |pe, message| {
+        self.inbox.serve(stop, |arrival| {
+            // A peer waits for ever for an answer that has failed.
+            let Some((pe, message)) = arrival else { return self.answers.check() };
             let (offset, atomic) = message.open(self.sizes).ok_or_else(|| {
                 error!(BadAddress, "{pe} asks for an atomic that is not within symmetric memory")
             })?;

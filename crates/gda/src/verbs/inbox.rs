@@ -8,15 +8,16 @@ use bytemuck::Pod;
 use oxshmem_core::{Bootstrap, Pe, Result, error, shim};
 use oxshmem_device::Device;
 use rdma_mummy_sys::*;
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
 
-use super::{Owned, Pair, Port, Shape, check, queue};
+use super::{Arrivals, Owned, Pair, Port, Shape, check, queue};
 use crate::memory::Pinned;
 use crate::nic::Nic;
 
 /// The most messages that a connection has in flight.
 const MOST_SLOTS: usize = 64;
+const IDLE: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 
 /// Connections whose messages, of type `M`, all arrive here.
 pub struct Inbox<M> {
@@ -24,8 +25,7 @@ pub struct Inbox<M> {
     pub pairs: Vec<Arc<Pair>>,
     /// How many unanswered messages a peer may have on one connection.
     pub slots: usize,
-    arrivals: Arc<Owned<ibv_cq>>,
-    channel: Owned<ibv_comp_channel>,
+    arrivals: Arc<Arrivals>,
     room: Pinned,
     _message: std::marker::PhantomData<M>,
 }
@@ -46,12 +46,13 @@ impl<M: Pod> Inbox<M> {
         // SAFETY: the context is open.
         let channel = unsafe { ibv_create_comp_channel(port.context.raw) };
         let channel = Owned::new(channel, ibv_destroy_comp_channel).map_err(cannot)?;
-        let arrivals = Arc::new(port.make_completions(count * slots, channel.raw).map_err(cannot)?);
+        let queue = port.make_completions(count * slots, channel.raw).map_err(cannot)?;
+        let arrivals = Arc::new(Arrivals { queue, channel });
         let room =
             Pinned::new(&Nic::Verbs(port.clone()), device, count * slots * size_of::<M>(), false)?;
         let shape = Shape { rows, depth, receives: Some((&arrivals, slots)) };
         let pairs = port.connect(job, shape, || port.make_completions(depth, ptr::null_mut()))?;
-        let inbox = Self { pairs, slots, arrivals, channel, room, _message: Default::default() };
+        let inbox = Self { pairs, slots, arrivals, room, _message: Default::default() };
         (0..count * slots).try_for_each(|slot| inbox.expect(slot))?;
         Ok(inbox)
     }
@@ -73,33 +74,43 @@ impl<M: Pod> Inbox<M> {
     }
 
     /// Hands each message to `each` with its sender, in the order of its connection, until `stop`
-    /// can be read. A message's slot is open again before `each` can answer it.
-    pub fn serve(&self, stop: BorrowedFd, mut each: impl FnMut(Pe, M) -> Result<()>) -> Result<()> {
+    /// can be read. A message's slot is open again before `each` can answer it. After a second
+    /// with no message, `each` is given none.
+    pub fn serve(
+        &self,
+        stop: BorrowedFd,
+        mut each: impl FnMut(Option<(Pe, M)>) -> Result<()>,
+    ) -> Result<()> {
         let sender = |slot: u64| self.pairs[slot as usize / self.slots].pe;
-        let mut open = |slot: u64| {
+        let open = |slot: u64| {
             let (mut message, bytes) = (M::zeroed(), size_of::<M>());
             let place = self.room.local() + slot as usize * bytes;
             // SAFETY: the slot holds a message.
             unsafe { shim::copy((&raw mut message).cast(), place.ptr(), bytes) };
             self.expect(slot as usize)?;
-            each(sender(slot), message)
+            Ok((sender(slot), message))
         };
         let broken = |cause| error!(Device, "cannot wait for the NIC's messages: {cause}");
         loop {
             // SAFETY: the queue is live. One that arrives from here on wakes the channel.
-            check(unsafe { ibv_req_notify_cq(self.arrivals.raw, 0) }).map_err(broken)?;
-            while queue::take(&self.arrivals, sender, &mut open)? {}
+            check(unsafe { ibv_req_notify_cq(self.arrivals.queue.raw, 0) }).map_err(broken)?;
+            while queue::take(&self.arrivals.queue, sender, |slot| each(Some(open(slot)?)))? {}
             // SAFETY: the channel is live.
-            let channel = unsafe { BorrowedFd::borrow_raw((*self.channel.raw).fd) };
+            let channel = unsafe { BorrowedFd::borrow_raw((*self.arrivals.channel.raw).fd) };
             let mut ready = [stop, channel].map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN));
-            retry_on_intr(|| poll(&mut ready, None)).map_err(|cause| broken(cause.into()))?;
+            retry_on_intr(|| poll(&mut ready, Some(&IDLE)))
+                .map_err(|cause| broken(cause.into()))?;
             if !ready[0].revents().is_empty() {
                 return Ok(());
+            }
+            if ready[1].revents().is_empty() {
+                each(None)?;
+                continue;
             }
             let (mut queue, mut unused) = (ptr::null_mut(), ptr::null_mut());
             // SAFETY: the channel has an event, which names the queue.
             unsafe {
-                if ibv_get_cq_event(self.channel.raw, &mut queue, &mut unused) != 0 {
+                if ibv_get_cq_event(self.arrivals.channel.raw, &mut queue, &mut unused) != 0 {
                     return Err(broken(std::io::Error::last_os_error()));
                 }
                 ibv_ack_cq_events(queue, 1);

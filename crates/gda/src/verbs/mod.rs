@@ -15,6 +15,7 @@ use oxshmem_core::settings::Size;
 use oxshmem_core::transport::Width;
 use oxshmem_core::{Error, Result, Settings, bail, error};
 use oxshmem_device::Device;
+use pair::Arrivals;
 pub use pair::{Pair, Shape};
 pub use queue::Queue;
 use rdma_mummy_sys::*;

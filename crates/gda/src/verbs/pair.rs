@@ -15,6 +15,12 @@ const RETRIES: u8 = 7;
 /// The sizes of inline write to ask for. Verbs has no way to learn the limit but to try.
 const INLINE_BYTES: [u32; 3] = [128, 32, 0];
 
+/// The completions of messages that arrive, and what wakes a thread for them.
+pub struct Arrivals {
+    pub queue: Owned<ibv_cq>,
+    pub channel: Owned<ibv_comp_channel>,
+}
+
 /// What all the queue pairs of one call look like.
 #[derive(Clone, Copy)]
 pub struct Shape<'a> {
@@ -23,7 +29,7 @@ pub struct Shape<'a> {
     /// How many requests each holds.
     pub depth: usize,
     /// The completion queue of messages that arrive, and how many each pair expects at most.
-    pub receives: Option<(&'a Arc<Owned<ibv_cq>>, usize)>,
+    pub receives: Option<(&'a Arc<Arrivals>, usize)>,
 }
 
 /// One end of a reliable connection.
@@ -33,7 +39,7 @@ pub struct Pair {
     pub completions: Owned<ibv_cq>,
     pub inline_bytes: usize,
     pub pe: Pe,
-    _receives: Option<Arc<Owned<ibv_cq>>>,
+    _receives: Option<Arc<Arrivals>>,
     pub port: Arc<Port>,
 }
 
@@ -109,7 +115,7 @@ impl Port {
             let mut wanted = ibv_qp_init_attr {
                 qp_context: ptr::null_mut(),
                 send_cq: completions.raw,
-                recv_cq: shape.receives.map_or(completions.raw, |(queue, _)| queue.raw),
+                recv_cq: shape.receives.map_or(completions.raw, |(it, _)| it.queue.raw),
                 srq: ptr::null_mut(),
                 cap: ibv_qp_cap {
                     max_send_wr: shape.depth as u32,
