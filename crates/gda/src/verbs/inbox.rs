@@ -82,7 +82,7 @@ impl<M: Pod> Inbox<M> {
         mut each: impl FnMut(Option<(Pe, M)>) -> Result<()>,
     ) -> Result<()> {
         let sender = |slot: u64| self.pairs[slot as usize / self.slots].pe;
-        let open = |slot: u64| {
+        let open = |slot: u64| -> Result<(Pe, M)> {
             let (mut message, bytes) = (M::zeroed(), size_of::<M>());
             let place = self.room.local() + slot as usize * bytes;
             // SAFETY: the slot holds a message.
