@@ -58,7 +58,10 @@ impl Backoff {
 
     /// Lets a little time pass after a poll that failed.
     #[inline]
+    #[cfg_attr(loom, allow(unreachable_code))]
     pub fn pause(&mut self) {
+        #[cfg(loom)]
+        return crate::shim::model::pause();
         if self.spins < SPINS && !CROWDED.load(Ordering::Relaxed) {
             self.spins += 1;
             std::hint::spin_loop();

@@ -52,24 +52,29 @@ OXSHMEM_DEVICE void note_progress() {
   if (!ring().literal) shim::progress();
 }
 
-// Lanes that arrive together draw with one atomic, and get neighbouring slots.
-OXSHMEM_DEVICE uint64_t draw_ticket() {
-  const auto draw = [](unsigned count) {
-    return shim::update<Order::Relaxed>(&ring().counters->tickets.word, 8, AtomicOp::Add, count);
+// Lanes that arrive together draw with one atomic, and get neighbouring slots. They do `meanwhile`
+// while it is on its way.
+template <class Work>
+OXSHMEM_DEVICE uint64_t draw_ticket(Work meanwhile) {
+  const auto draw = [=](unsigned rank, unsigned count) {
+    uint64_t* const tickets = &ring().counters->tickets.word;
+    const uint64_t first = rank == 0 ? shim::update<Order::Relaxed>(tickets, 8, AtomicOp::Add, count) : 0;
+    meanwhile();
+    return first;
   };
 #if defined(OXSHMEM_CUDA)
   const unsigned here = __activemask();
   unsigned lower;
   asm("mov.u32 %0, %%lanemask_lt;" : "=r"(lower));
   const unsigned rank = __popc(here & lower);
-  return __shfl_sync(here, rank == 0 ? draw(__popc(here)) : 0, __ffs(int(here)) - 1) + rank;
+  return __shfl_sync(here, draw(rank, __popc(here)), __ffs(int(here)) - 1) + rank;
 #elif defined(OXSHMEM_HIP)
   const uint64_t here = __builtin_amdgcn_read_exec();
   const unsigned rank = __builtin_amdgcn_mbcnt_hi(unsigned(here >> 32),
                                                   __builtin_amdgcn_mbcnt_lo(unsigned(here), 0));
-  return from_leader(Scope::Wave, rank == 0 ? draw(unsigned(__builtin_popcountll(here))) : 0) + rank;
+  return from_leader(Scope::Wave, draw(rank, unsigned(__builtin_popcountll(here)))) + rank;
 #else
-  return draw(1);
+  return draw(0, 1);
 #endif
 }
 
@@ -117,13 +122,14 @@ struct Slot {
 // Waits for a slot. Only the first ticket that lacks room reads the host's count, which keeps the
 // bus free and gives the device's copy one writer at a time.
 OXSHMEM_DEVICE Slot reserve([[maybe_unused]] const void* caller) {
-  const Slot slot{draw_ticket()};
   uint64_t* const known = &ring().counters->freed.word;
-  for (;;) {
-    // Both acquires pair with the release in the consumer's `free`; the first through the store.
-    const uint64_t freed = shim::load<Order::Acquire>(known, 8);
-    if (slot.ticket - freed < ring().depth) break;
-    const uint64_t now = slot.ticket - freed == ring().depth ? shim::load<Order::Acquire>(ring().freed, 8) : freed;
+  uint64_t freed;
+  // Both acquires pair with the release in the consumer's `free`; this one through the store below.
+  const auto look = [&] { freed = shim::load<Order::Acquire>(known, 8); };
+  const Slot slot{draw_ticket(look)};
+  for (; slot.ticket - freed >= ring().depth; look()) {
+    uint64_t now = freed;
+    if (slot.ticket - freed == ring().depth) now = shim::load<Order::Acquire>(ring().freed, 8);
     if (now != freed) {
       shim::store<Order::Release>(known, 8, now);
       note_progress();
@@ -135,6 +141,8 @@ OXSHMEM_DEVICE Slot reserve([[maybe_unused]] const void* caller) {
   if (ring().literal) {
     const unsigned workgroup = blockIdx.x + gridDim.x * (blockIdx.y + gridDim.y * blockIdx.z);
     shim::write(&slot.parcel()->origin, {workgroup, lanes(Scope::Workgroup).rank, uintptr_t(caller)});
+    // Another lane may be the one that drains the command.
+    shim::fence<Order::Release>();
   }
 #endif
   return slot;

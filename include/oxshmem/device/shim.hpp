@@ -16,6 +16,7 @@ enum class Order {
   Relaxed = 0,
   Acquire = 2,
   Release = 3,
+  AcqRel = 4,  // For fences alone.
   SeqCst = 5,  // For fences alone: also keeps earlier stores before later loads.
 };
 
@@ -156,7 +157,8 @@ OXSHMEM_DEVICE void relax() {}
 #else  // The compiler's own atomics, whose scope on AMD GPUs is the system.
 
 static_assert(int(Order::Acquire) == __ATOMIC_ACQUIRE && int(Order::Release) == __ATOMIC_RELEASE &&
-              int(Order::SeqCst) == __ATOMIC_SEQ_CST && int(Order::Relaxed) == __ATOMIC_RELAXED);
+              int(Order::AcqRel) == __ATOMIC_ACQ_REL && int(Order::SeqCst) == __ATOMIC_SEQ_CST &&
+              int(Order::Relaxed) == __ATOMIC_RELAXED);
 
 // On these GPUs a release starts a write-back of the L2 cache, and must await it. LLVM drops that
 // wait where it sees no access of this wave's in flight, though other waves' stores may be cached.

@@ -131,9 +131,9 @@ OXSHMEM_DEVICE void get(Scope scope, void* dest, Remote from, size_t bytes, Comp
   } else if (!one_word) {
     copy(scope, dest, mapped(from), bytes);
 #if defined(OXSHMEM_CPU)
-    // Keeps the loads before a later acknowledgement. A GPU thread issues in order, and has had
-    // each value by the time it has issued that value's store.
-    shim::fence<Order::Acquire>();
+    // Acquires, and keeps the loads before a later acknowledgement, which is relaxed. A GPU thread
+    // issues in order, and has had each value by the time it has issued that value's store.
+    shim::fence<Order::AcqRel>();
 #endif
   } else if (leads(scope)) {
     write_word(dest, bytes, get_word(from, bytes));
@@ -175,10 +175,7 @@ OXSHMEM_DEVICE void quiet(uint32_t context, int pe) {
 }
 
 // A quiet of `context` and a fence of the collectives' context, at the price of one.
-OXSHMEM_DEVICE void quiet_and_fence(uint32_t context) {
-  quiet(context, ALL_PES);
-  if (ring::exists()) far::send(ring::head(Verb::Fence, COLLECTIVE_CONTEXT, ALL_PES));
-}
+OXSHMEM_DEVICE void quiet_and_fence(uint32_t context) { transport::quiet(context, ALL_PES); }
 
 // Updates a signal word, in a job with no ring. Both releases pair with the acquire in `load`.
 OXSHMEM_DEVICE void signal_directly(Remote word, AtomicOp op, uint64_t value) {

@@ -24,9 +24,13 @@ pub struct Round {
 /// The rounds after which each of `size` PEs has heard, at some remove, from all.
 #[inline]
 pub fn rounds(size: usize) -> impl Iterator<Item = Round> {
-    let distances = (0..).map(|index| (index, SYNC_RADIX.pow(index as u32)));
+    let radix = cfg_select! {
+        loom => { crate::shim::model::sync_radix().min(SYNC_RADIX) }
+        _ => { SYNC_RADIX }
+    };
+    let distances = (0..).map(move |index| (index, radix.pow(index as u32)));
     distances.take_while(move |&(_, distance)| distance < size).map(move |(index, distance)| {
-        Round { index, distance, peers: ((size - 1) / distance).min(SYNC_RADIX - 1) }
+        Round { index, distance, peers: ((size - 1) / distance).min(radix - 1) }
     })
 }
 

@@ -17,7 +17,7 @@ use crate::layout::{
 use crate::transport::{
     Atomic, AtomicOp, Completion, Fetch, Mark, Remote, Signal, SignalOp, Width,
 };
-use crate::{Backoff, TeamRank, Transport, bail, error, shim};
+use crate::{Backoff, TeamRank, Transport, error, shim};
 use crate::{ContextId, Error, Members, NumberKind, Offset, Pe, ReduceOp, Result, Segment};
 
 thread_local! {
@@ -72,22 +72,25 @@ fn garbled(command: &Command) -> Error {
 }
 
 impl Command {
+    #[inline]
     fn is(&self, verb: Verb) -> bool {
         self.head.verb == verb as u8
     }
 
     /// The size of a put or get.
+    #[inline]
     fn bytes(&self) -> usize {
         if self.is(Verb::PutWord) { self.head.width.into() } else { self.second as usize }
     }
 
     /// Whether a put's source lies in the ring.
+    #[inline]
     fn is_staged(&self) -> bool {
         self.is(Verb::PutWord) || self.first == 0
     }
 
     /// Whether this is a put that nobody awaits, and `next` is one that goes on where it ends.
-    #[inline]
+    #[inline(always)]
     fn runs_into(&self, next: &Self) -> bool {
         let is_posted =
             |it: &Self| (it.is(Verb::PutWord) || it.is(Verb::Put)) && !it.has(COMMAND_AWAITED);
@@ -113,15 +116,15 @@ impl<T: Transport> Batch<'_, T> {
             });
         }
         // Where the proxy must wait anyway, a lone fetch is quickest as a blocking call.
-        let mut awaited = commands.iter().filter(|it| it.has(COMMAND_AWAITED));
-        let defer = awaited.next().is_some()
-            && (awaited.next().is_some() || self.transport.mark().is_some());
+        let awaited = self.reader.awaited_in_batch();
+        let defer = awaited > 1 || awaited == 1 && self.transport.mark().is_some();
         let older = self.workspace.debts.len();
         let alike =
             |a: &Command, b: &Command| a.runs_into(b) || a.is(Verb::Fence) && a.head == b.head;
         for run in commands.chunk_by(alike) {
             match run {
                 [first, _, ..] if !first.is(Verb::Fence) => self.merged_put(run)?,
+                [only] if only.is(Verb::PutWord) => self.put_word(only)?,
                 _ => self.one(&run[0], defer)?,
             }
         }
@@ -133,8 +136,16 @@ impl<T: Transport> Batch<'_, T> {
         Ok(())
     }
 
+    /// The commonest command, which must not pay for the others.
+    #[inline(always)]
+    fn put_word(&self, command: &Command) -> Result<()> {
+        let ((to, width), source) = (self.word(command)?, (&raw const command.first).cast());
+        // SAFETY: the place is checked, and the command outlasts a blocking put.
+        unsafe { self.transport.put(to, source, width.bytes(), Completion::Blocking) }
+    }
+
     /// With `defer`, an awaited transfer is only begun.
-    #[inline]
+    #[inline(never)]
     fn one(&mut self, command: &Command, defer: bool) -> Result<()> {
         let Command { head, first, second, .. } = *command;
         let (transport, awaited) = (self.transport, command.has(COMMAND_AWAITED));
@@ -154,10 +165,7 @@ impl<T: Transport> Batch<'_, T> {
         // that the kernel keeps valid for as long as the completion says.
         unsafe {
             match verb {
-                Verb::PutWord => {
-                    let (to, width) = self.word(command)?;
-                    transport.put(to, (&raw const first).cast(), width.bytes(), completion)?;
-                }
+                Verb::PutWord => self.put_word(command)?,
                 Verb::Put => {
                     let (to, bytes) = (self.remote(command, command.bytes())?, command.bytes());
                     transport.put(to, self.buffer_of(command)?, bytes, completion)?;
@@ -322,7 +330,7 @@ impl<T: Transport> Batch<'_, T> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn word(&self, command: &Command) -> Result<(Remote, Width)> {
         let width = Width::from_bytes(command.head.width.into()).ok_or_else(|| garbled(command))?;
         let at = self.remote(command, width.bytes())?;
@@ -330,7 +338,7 @@ impl<T: Transport> Batch<'_, T> {
         Ok((at, width))
     }
 
-    #[inline]
+    #[inline(always)]
     fn remote(&self, command: &Command, bytes: usize) -> Result<Remote> {
         let (context, pe) = (ContextId(command.head.context.into()), Pe(command.head.pe.into()));
         if pe.index() >= self.plan.n_pes {
@@ -339,7 +347,7 @@ impl<T: Transport> Batch<'_, T> {
         Ok(Remote { context, pe, offset: self.range(command, command.offset, bytes)? })
     }
 
-    #[inline]
+    #[inline(always)]
     fn range(&self, command: &Command, offset: u64, bytes: usize) -> Result<Offset> {
         match self.plan.heap_bytes.checked_sub(offset as usize) {
             Some(room) if bytes <= room => Ok(Offset::new(Segment::HEAP, offset as usize)),
@@ -348,14 +356,16 @@ impl<T: Transport> Batch<'_, T> {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn aligned(at: Offset, width: Width) -> Result<Offset> {
     let (offset, bytes) = (at.bytes(), width.bytes());
-    if offset & (bytes - 1) != 0 {
-        bail!(
-            BadAddress,
-            "a kernel's {bytes}-byte word at offset {offset} must be aligned to its size"
-        );
-    }
-    Ok(at)
+    if offset & (bytes - 1) == 0 { Ok(at) } else { Err(misaligned(offset, bytes)) }
+}
+
+#[cold]
+fn misaligned(offset: usize, bytes: usize) -> Error {
+    error!(
+        BadAddress,
+        "a kernel's {bytes}-byte word at offset {offset} must be aligned to its size"
+    )
 }

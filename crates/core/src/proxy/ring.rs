@@ -36,6 +36,7 @@ pub(super) struct Command {
 }
 
 impl Command {
+    #[inline]
     pub fn has(&self, flag: u8) -> bool {
         self.head.flags & flag != 0
     }
@@ -88,6 +89,28 @@ impl RingState {
     fn pair(&self, array: *mut u64, ticket: u64) -> [*mut u8; 2] {
         [0, 1].map(|word| array.wrapping_add(2 * self.slot(ticket) + word).cast())
     }
+
+    /// The command of `ticket`, if it is published.
+    #[inline(always)]
+    fn read(&self, ticket: u64) -> Option<Command> {
+        let lap = if ticket & u64::from(self.depth) == 0 { LAP_BIT } else { 0 };
+        let word = |at| {
+            // SAFETY: it is a word of the ring.
+            let word = unsafe { shim::load(at, Width::Eight, Ordering::Relaxed) } ^ lap;
+            (word & LAP_BIT == 0).then_some(word)
+        };
+        let ([head, offset], [first, second]) =
+            (self.pair(self.fronts, ticket), self.pair(self.backs, ticket));
+        let head: CommandHead = bytemuck::cast(word(head)?);
+        let top = |flag| if head.flags & flag == 0 { 0 } else { LAP_BIT };
+        Some(Command {
+            ticket,
+            head,
+            offset: word(offset)?,
+            first: word(first)? | top(COMMAND_FIRST_TOP),
+            second: word(second)? | top(COMMAND_SECOND_TOP),
+        })
+    }
 }
 
 /// Reads commands in the order of their tickets, and gives their slots back.
@@ -98,6 +121,7 @@ pub(super) struct Reader {
     freed: u64,
     /// Tickets that have been taken, and whose answers were last seen uncleared.
     awaited: VecDeque<u64>,
+    awaited_in_batch: usize,
 }
 
 impl Reader {
@@ -110,7 +134,7 @@ impl Reader {
             shim::zero(ring.fronts.cast(), 3 * PAIR * ring.depth as usize);
             shim::store(ring.freed.cast(), Width::Eight, first, Ordering::Relaxed);
         }
-        Self { ring, next: first, freed: first, awaited: VecDeque::new() }
+        Self { ring, next: first, freed: first, awaited: VecDeque::new(), awaited_in_batch: 0 }
     }
 
     /// Whether every ticket before `ticket` has been taken.
@@ -121,41 +145,22 @@ impl Reader {
     /// Fills `batch` with up to `most` commands, as far as the first that is not yet published.
     pub fn take(&mut self, batch: &mut Vec<Command>, most: usize) {
         batch.clear();
-        while batch.len() < most
-            && let Some(command) = self.read(self.next)
-        {
-            if command.has(COMMAND_AWAITED) {
-                self.awaited.push_back(command.ticket);
-            }
-            batch.push(command);
-            self.next = self.next.wrapping_add(1);
-        }
+        // Copies of the ring and the ticket stay in registers across the atomic loads.
+        let (ring, next) = (self.ring, self.next);
+        batch.extend((0..most as u64).map_while(|index| ring.read(next.wrapping_add(index))));
+        self.next = next.wrapping_add(batch.len() as u64);
+        let before = self.awaited.len();
+        self.awaited.extend(batch.iter().filter(|it| it.has(COMMAND_AWAITED)).map(|it| it.ticket));
+        self.awaited_in_batch = self.awaited.len() - before;
         if !batch.is_empty() {
             // Pairs with the release of a producer whose command refers to other memory.
             shim::fence(Ordering::Acquire);
         }
     }
 
-    #[inline]
-    fn read(&self, ticket: u64) -> Option<Command> {
-        let ring = &self.ring;
-        let lap = if ticket & u64::from(ring.depth) == 0 { LAP_BIT } else { 0 };
-        let word = |at| {
-            // SAFETY: it is a word of the ring.
-            let word = unsafe { shim::load(at, Width::Eight, Ordering::Relaxed) } ^ lap;
-            (word & LAP_BIT == 0).then_some(word)
-        };
-        let ([head, offset], [first, second]) =
-            (ring.pair(ring.fronts, ticket), ring.pair(ring.backs, ticket));
-        let head: CommandHead = bytemuck::cast(word(head)?);
-        let top = |flag| if head.flags & flag == 0 { 0 } else { LAP_BIT };
-        Some(Command {
-            ticket,
-            head,
-            offset: word(offset)?,
-            first: word(first)? | top(COMMAND_FIRST_TOP),
-            second: word(second)? | top(COMMAND_SECOND_TOP),
-        })
+    /// How many commands of the last batch are awaited.
+    pub fn awaited_in_batch(&self) -> usize {
+        self.awaited_in_batch
     }
 
     pub fn parcel(&self, ticket: u64) -> *mut Parcel {

@@ -1,14 +1,6 @@
-//! The one door to shared memory: every atomic, fence, load, store and copy passes through here.
-//!
-//! Callers choose each ordering, so that it stands beside the protocol that needs it. Memory is
-//! named by address, which lets a model checker put its own cells behind these functions.
-//!
-//! Every function's caller passes host memory that is valid for the access, and words that are
-//! aligned to their width.
+//! The shim as it ships: the processor's own accesses.
 
-use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
-pub use std::sync::atomic::{Ordering, fence};
-pub use std::sync::{Mutex, MutexGuard};
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering};
 
 use crate::transport::{Atomic, AtomicOp, Width};
 
@@ -31,7 +23,7 @@ macro_rules! with_word {
 /// Reads a word.
 ///
 /// # Safety
-/// See the module.
+/// See the shim.
 #[inline(always)]
 pub unsafe fn load(at: *const u8, width: Width, order: Ordering) -> u64 {
     with_word!(at.cast_mut(), width, |word| word.load(order) as _)
@@ -40,24 +32,30 @@ pub unsafe fn load(at: *const u8, width: Width, order: Ordering) -> u64 {
 /// Writes a word.
 ///
 /// # Safety
-/// See the module.
+/// See the shim.
 #[inline(always)]
 pub unsafe fn store(at: *mut u8, width: Width, value: u64, order: Ordering) {
     with_word!(at, width, |word| word.store(value as _, order))
 }
 
-/// Updates a word and gives its old value. Where nothing is written, only `order`'s acquire holds.
-///
-/// # Safety
-/// See the module.
+/// What is left of `order` where nothing is written.
 #[inline(always)]
-pub unsafe fn update(at: *mut u8, atomic: Atomic, order: Ordering) -> u64 {
-    let Atomic { op, width, operand, expected } = atomic;
-    let reading = match order {
+pub fn reading(order: Ordering) -> Ordering {
+    match order {
         Ordering::AcqRel => Ordering::Acquire,
         Ordering::Release => Ordering::Relaxed,
         other => other,
-    };
+    }
+}
+
+/// Updates a word and gives its old value. Where nothing is written, only `order`'s acquire holds.
+///
+/// # Safety
+/// See the shim.
+#[inline(always)]
+pub unsafe fn update(at: *mut u8, atomic: Atomic, order: Ordering) -> u64 {
+    let Atomic { op, width, operand, expected } = atomic;
+    let reading = reading(order);
     with_word!(at, width, |word| (match op {
         AtomicOp::Fetch => word.load(reading),
         AtomicOp::Swap => word.swap(operand as _, order),
@@ -71,19 +69,13 @@ pub unsafe fn update(at: *mut u8, atomic: Atomic, order: Ordering) -> u64 {
     }) as _)
 }
 
-/// The width at which `bytes` bytes at both addresses are one aligned word, if they are.
-#[inline(always)]
-pub fn one_word(dest: *const u8, source: *const u8, bytes: usize) -> Option<Width> {
-    Width::from_bytes(bytes).filter(|_| (dest.addr() | source.addr()) & (bytes - 1) == 0)
-}
-
 /// Copies bytes that others may be reading or writing, in no order. The ranges may overlap.
 ///
 /// The compiler is kept from seeing that this is `memmove`, whose data races it may assume away.
 /// What is left is a run of the processor's own accesses, which behave as relaxed atomics.
 ///
 /// # Safety
-/// See the module.
+/// See the shim.
 #[inline(always)]
 pub unsafe fn copy(dest: *mut u8, source: *const u8, bytes: usize) {
     static MEMMOVE: unsafe extern "C" fn(*mut u8, *const u8, usize) -> *mut u8 = memmove;
@@ -94,7 +86,7 @@ pub unsafe fn copy(dest: *mut u8, source: *const u8, bytes: usize) {
 /// Clears bytes that others may be reading or writing, in the manner of [`copy`].
 ///
 /// # Safety
-/// See the module.
+/// See the shim.
 pub unsafe fn zero(dest: *mut u8, bytes: usize) {
     static MEMSET: unsafe extern "C" fn(*mut u8, i32, usize) -> *mut u8 = memset;
     // SAFETY: the static is initialised, and the caller passes a valid range.
@@ -104,9 +96,4 @@ pub unsafe fn zero(dest: *mut u8, bytes: usize) {
 unsafe extern "C" {
     fn memmove(dest: *mut u8, source: *const u8, bytes: usize) -> *mut u8;
     fn memset(dest: *mut u8, byte: i32, bytes: usize) -> *mut u8;
-}
-
-/// Locks a mutex whose data no panic leaves half changed.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

@@ -1,0 +1,38 @@
+//! Compiles the device headers against `kernel/oxshmem/device/shim.hpp`, which leads to loom.
+
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+/// Lets a mutant weaken the fences and quiets that are calls, and not orderings of the shim.
+const SWITCHES: [(&str, &str); 5] = [
+    ("transport::fence(", "if (!WEAKENED) transport::fence("),
+    ("transport::quiet(", "(WEAKENED ? transport::fence : transport::quiet)("),
+    ("transport::quiet_and_fence(", "(WEAKENED ? fence_instead : transport::quiet_and_fence)("),
+    ("ring::send(ring::head(Verb::Fence", "WEAKENED || ring::send(ring::head(Verb::Fence"),
+    ("Verb::Quiet", "(WEAKENED ? Verb::Fence : Verb::Quiet)"),
+];
+
+fn main() -> std::io::Result<()> {
+    println!("cargo::rerun-if-changed=kernel");
+    if env::var_os("CARGO_CFG_LOOM").is_none() {
+        return Ok(());
+    }
+    println!("cargo::rerun-if-changed=../../include");
+    let (include, folder) = (Path::new("../../include"), "oxshmem/device");
+    let switched = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it"));
+    fs::create_dir_all(switched.join(folder))?;
+    for header in fs::read_dir(include.join(folder))? {
+        let path = Path::new(folder).join(header?.file_name());
+        let text = fs::read_to_string(include.join(&path))?;
+        let text = SWITCHES.iter().fold(text, |text, (call, switch)| text.replace(call, switch));
+        fs::write(switched.join(&path), format!("#line 1 \"include/{}\"\n{text}", path.display()))?;
+    }
+    cc::Build::new()
+        .cpp(true)
+        .std("c++17")
+        .warnings_into_errors(true)
+        .includes([Path::new("kernel"), &switched, include])
+        .file("kernel/calls.cpp")
+        .compile("calls");
+    Ok(())
+}

@@ -1,0 +1,320 @@
+//! The calls that a model's thread makes, through the host's runtime or the device headers.
+//!
+//! A place is the index of an 8-byte word in the heap.
+#![expect(
+    clippy::undocumented_unsafe_blocks,
+    reason = "every buffer is in the heap, or is a local of a blocking call"
+)]
+
+use std::cell::Cell;
+use std::ops::Range;
+use std::rc::Rc;
+
+use oxshmem_core::layout::{INVALID_CONTEXT, KernelState, WORLD_SLOT};
+use oxshmem_core::shim::model::{self, exact};
+use oxshmem_core::shim::{self, Ordering};
+use oxshmem_core::transport::Completion::{self, Blocking};
+use oxshmem_core::transport::{Atomic, AtomicOp, Fetch, Signal, SignalOp, Width};
+use oxshmem_core::{Compare, Context, ContextId, NumberKind, Offset, ReduceOp, Runtime, Segment};
+use oxshmem_core::{TeamRank, Transport, Wanted, Watch};
+
+use super::ffi::*;
+use super::transports::Mutable;
+use super::{Node, Route};
+
+/// The word at which a workgroup's lanes meet.
+const MEETING: usize = 2047;
+
+/// A lane's place in its workgroup.
+#[derive(Clone, Copy)]
+pub struct Seat {
+    pub lane: u32,
+    pub lanes: u32,
+}
+
+/// One host thread, or one lane of a kernel.
+pub struct Lane {
+    node: Rc<Node>,
+    route: Route,
+    shared_ring: bool,
+    meetings: Cell<u64>,
+    pub seat: Seat,
+    /// The context of its calls.
+    pub context: Cell<ContextId>,
+}
+
+loom::thread_local!(static CURRENT: Cell<*const Lane> = Cell::new(std::ptr::null()));
+
+fn update(op: AtomicOp, operand: u64) -> Atomic {
+    Atomic { op, width: Width::Eight, operand, expected: 0 }
+}
+
+impl Lane {
+    pub(super) fn new(node: Rc<Node>, route: Route, shared_ring: bool, seat: Seat) -> Self {
+        let (meetings, context) = (0.into(), ContextId::DEFAULT.into());
+        Self { node, route, shared_ring, meetings, seat, context }
+    }
+
+    /// Runs the thread's code, and then does what the threads of a proxy and a network would.
+    pub(super) fn run<R>(&self, body: impl FnOnce() -> R) -> R {
+        CURRENT.with(|current| current.set(self));
+        let result = body();
+        if let (Route::Batched(_), Some(proxy)) = (self.route, &self.node.proxy) {
+            while proxy.drain() {}
+        }
+        self.node.sims.iter().for_each(|sim| sim.leave());
+        result
+    }
+
+    pub(super) fn current<R>(work: impl FnOnce(&Self) -> R) -> R {
+        work(unsafe { &*CURRENT.with(Cell::get) })
+    }
+
+    pub(super) fn state(&self) -> *const KernelState {
+        &self.node.state
+    }
+
+    pub(super) fn relax(&self) {
+        match self.route {
+            // The ring has carried the pause to the transport.
+            Route::Literal(_) if !self.shared_ring => {}
+            // The proxy's thread would pause here.
+            Route::Batched(_) => self.host().transport().pause(&mut Default::default()).unwrap(),
+            _ => model::pause(),
+        }
+    }
+
+    /// `__syncthreads`.
+    pub fn meet(&self) {
+        if self.seat.lanes > 1 {
+            self.meetings.set(self.meetings.get() + u64::from(self.seat.lanes));
+            let at = self.at(MEETING);
+            unsafe { exact::update(at, update(AtomicOp::Add, 1), Ordering::Release) };
+            while unsafe { exact::load(at, Width::Eight, Ordering::Acquire) } < self.meetings.get()
+            {
+                model::pause();
+            }
+        }
+    }
+
+    /// This PE's runtime, which a kernel's thread may use once the kernel has ended.
+    pub fn host(&self) -> &Runtime<Mutable> {
+        &self.node.runtime
+    }
+
+    pub fn pe(&self) -> u64 {
+        self.host().my_pe().0.into()
+    }
+
+    fn in_kernel(&self) -> bool {
+        !matches!(self.route, Route::Host(_))
+    }
+
+    fn at(&self, word: usize) -> *mut u8 {
+        self.host().address(Offset::new(Segment::HEAP, 8 * word))
+    }
+
+    fn context(&self) -> (u32, Context) {
+        let id = self.context.get();
+        (id.0, Context { id, ..self.host().default_context() })
+    }
+
+    /// Plain stores to this PE's words.
+    pub fn store(&self, first: usize, values: &[u64]) {
+        unsafe { shim::copy(self.at(first), values.as_ptr().cast(), size_of_val(values)) }
+    }
+
+    /// Plain loads of this PE's words.
+    pub fn load(&self, words: Range<usize>) -> Vec<u64> {
+        let mut values = vec![0u64; words.len()];
+        unsafe { shim::copy(values.as_mut_ptr().cast(), self.at(words.start), 8 * words.len()) };
+        values
+    }
+
+    fn put_bytes(&self, dest: usize, source: *const u8, bytes: usize, pe: u64, how: Completion) {
+        let ((id, context), to, pe) = (self.context(), self.at(dest), pe as u32);
+        match self.in_kernel() {
+            true => unsafe { kernel_put(id, to, source, bytes, pe, how) },
+            false => {
+                unsafe { self.host().put(&context, to, source, bytes, TeamRank(pe), how) }.unwrap()
+            }
+        }
+    }
+
+    pub fn put(&self, dest: usize, source: Range<usize>, pe: u64, how: Completion) {
+        self.put_bytes(dest, self.at(source.start), 8 * source.len(), pe, how)
+    }
+
+    /// A blocking put from private memory.
+    pub fn put_values(&self, dest: usize, values: &[u64], pe: u64) {
+        self.put_bytes(dest, values.as_ptr().cast(), size_of_val(values), pe, Blocking)
+    }
+
+    /// The signal's value is 1.
+    pub fn put_signal(
+        &self,
+        dest: usize,
+        source: Range<usize>,
+        (word, op): (usize, SignalOp),
+        pe: u64,
+        how: Completion,
+    ) {
+        let ((id, context), pe) = (self.context(), pe as u32);
+        let (to, from, bytes) = (self.at(dest), self.at(source.start), 8 * source.len());
+        let signal = Signal { at: self.at(word).cast(), op, value: 1 };
+        match self.in_kernel() {
+            true => unsafe { kernel_put_signal(id, to, from, bytes, signal.at, op, pe, how) },
+            false => unsafe {
+                self.host().put_signal(&context, to, from, bytes, signal, TeamRank(pe), how)
+            }
+            .unwrap(),
+        }
+    }
+
+    fn get_bytes(&self, dest: *mut u8, source: Range<usize>, pe: u64, how: Completion) {
+        let ((id, context), pe) = (self.context(), pe as u32);
+        let (from, bytes) = (self.at(source.start), 8 * source.len());
+        match self.in_kernel() {
+            true => unsafe { kernel_get(id, dest, from, bytes, pe, how) },
+            false => {
+                unsafe { self.host().get(&context, dest, from, bytes, TeamRank(pe), how) }.unwrap()
+            }
+        }
+    }
+
+    pub fn get(&self, dest: usize, source: Range<usize>, pe: u64, how: Completion) {
+        self.get_bytes(self.at(dest), source, pe, how)
+    }
+
+    /// A blocking get into private memory.
+    pub fn get_values(&self, source: Range<usize>, pe: u64) -> Vec<u64> {
+        let mut values = vec![0u64; source.len()];
+        self.get_bytes(values.as_mut_ptr().cast(), source, pe, Blocking);
+        values
+    }
+
+    fn atomic(&self, word: usize, atomic: Atomic, pe: u64, fetch: Fetch) -> u64 {
+        let ((id, context), at, pe) = (self.context(), self.at(word), pe as u32);
+        match self.in_kernel() {
+            true => unsafe {
+                kernel_atomic(id, at, atomic.op, atomic.operand, pe, fetch == Fetch::Now)
+            },
+            false => {
+                unsafe { self.host().atomic(&context, at, atomic, TeamRank(pe), fetch) }.unwrap()
+            }
+        }
+    }
+
+    pub fn set(&self, word: usize, value: u64, pe: u64) {
+        self.atomic(word, update(AtomicOp::Swap, value), pe, Fetch::No);
+    }
+
+    pub fn fetch(&self, word: usize, pe: u64) -> u64 {
+        self.atomic(word, update(AtomicOp::Fetch, 0), pe, Fetch::Now)
+    }
+
+    pub fn fetch_add(&self, word: usize, value: u64, pe: u64) -> u64 {
+        self.atomic(word, update(AtomicOp::Add, value), pe, Fetch::Now)
+    }
+
+    pub fn fence(&self) {
+        match self.in_kernel() {
+            true => kernel_fence(self.context().0),
+            false => self.host().fence(&self.context().1, None).unwrap(),
+        }
+    }
+
+    pub fn quiet(&self) {
+        match self.in_kernel() {
+            true => kernel_quiet(self.context().0),
+            false => self.host().quiet(&self.context().1, None).unwrap(),
+        }
+    }
+
+    pub fn wait(&self, word: usize, value: u64) {
+        match self.in_kernel() {
+            true => unsafe { kernel_wait(self.at(word), value) },
+            false => _ = self.host().wait_until(self.at(word).cast(), Compare::Eq, value).unwrap(),
+        }
+    }
+
+    /// Gives the index, within `words`, of one that has `value`.
+    pub fn wait_any(&self, words: Range<usize>, value: u64) -> usize {
+        let (first, count) = (self.at(words.start), words.len());
+        if self.in_kernel() {
+            return unsafe { kernel_wait_any(first, count, value) };
+        }
+        let (compare, wanted) = (Compare::Eq, Wanted::Same(value));
+        let watch = Watch { words: first.cast(), count, skip: None, compare, wanted };
+        self.host().wait_any(&watch).unwrap().expect("no word is left out")
+    }
+
+    /// Both predefined teams hold every PE.
+    pub fn sync(&self, slot: u32) {
+        let host = self.host();
+        match self.in_kernel() {
+            true => kernel_sync(slot, INVALID_CONTEXT),
+            false => {
+                host.sync(if slot == WORLD_SLOT { host.world() } else { host.shared() }).unwrap()
+            }
+        }
+    }
+
+    pub fn barrier(&self) {
+        match self.in_kernel() {
+            true => kernel_sync(WORLD_SLOT, self.context().0),
+            false => self.host().barrier(self.context.get(), self.host().world()).unwrap(),
+        }
+    }
+
+    pub fn broadcast(&self, dest: usize, source: Range<usize>, root: u64) {
+        let (host, to, from, bytes) =
+            (self.host(), self.at(dest), self.at(source.start), 8 * source.len());
+        match self.in_kernel() {
+            true => unsafe { kernel_broadcast(to, from, bytes, root as u32) },
+            false => host.broadcast(host.world(), to, from, bytes, TeamRank(root as u32)).unwrap(),
+        }
+    }
+
+    /// Each PE gets `block` words from each.
+    pub fn all_to_all(&self, dest: usize, source: usize, block: usize) {
+        let (host, to, from) = (self.host(), self.at(dest), self.at(source));
+        match self.in_kernel() {
+            true => unsafe { kernel_all_to_all(to, from, 8 * block) },
+            false => host.all_to_all(host.world(), to, from, 8 * block).unwrap(),
+        }
+    }
+
+    /// Only kernels have it.
+    pub fn collect(&self, dest: usize, source: Range<usize>) {
+        unsafe { kernel_collect(self.at(dest), self.at(source.start), 8 * source.len()) }
+    }
+
+    pub fn sum(&self, dest: usize, source: Range<usize>) {
+        let (host, to, from, count) =
+            (self.host(), self.at(dest), self.at(source.start), source.len());
+        match self.in_kernel() {
+            true => unsafe { kernel_sum(to, from, count) },
+            false => host
+                .all_reduce(host.world(), to, from, count, NumberKind::U64, ReduceOp::Sum)
+                .unwrap(),
+        }
+    }
+
+    /// Takes the pool's one context for its later calls, if that is free.
+    pub fn take_context(&self) -> bool {
+        let taken = match self.in_kernel() {
+            true => Some(kernel_take_context()).filter(|&id| id != INVALID_CONTEXT).map(ContextId),
+            false => self.host().create_context(self.context().1.members).ok().map(|it| it.id),
+        };
+        taken.inspect(|&id| self.context.set(id)).is_some()
+    }
+
+    pub fn release_context(&self) {
+        let id = self.context.replace(ContextId::DEFAULT);
+        match self.in_kernel() {
+            true => kernel_release_context(id.0),
+            false => self.host().destroy_context(id).unwrap(),
+        }
+    }
+}

@@ -1,0 +1,404 @@
+//! Builds a job out of production parts for each of loom's executions, and gathers the outcomes.
+
+mod dice;
+mod ffi;
+mod lane;
+mod transports;
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::sync::{Arc, Mutex, Once};
+
+pub use lane::Lane;
+use lane::Seat;
+use oxshmem_core::layout::{INLINE_PES, KernelState, RingCounters, RingState, UNMAPPED};
+use oxshmem_core::proxy::{Manner, Plan, Proxied, RingMemory};
+use oxshmem_core::shim::model::{self, Setup};
+use oxshmem_core::{
+    Members, Mixed, Offset, Pe, Runtime, Segment, SegmentSizes, Settings, Transport,
+};
+use oxshmem_ipc::Ipc;
+use oxshmem_sim::{Limits, Memory, Sim};
+use transports::{Bare, Mutable};
+
+/// So that a few commands fill the ring and wrap its counters.
+const RING_DEPTH: usize = 2;
+
+/// What carries operations.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Net {
+    /// The `ipc` backend.
+    Ipc,
+    /// Mapped memory with no more order than `Transport` owes.
+    Bare,
+    /// The `sim` backend.
+    Sim,
+    /// The router, with every PE near. Each of its routes is a simulated network.
+    Near,
+    /// The router, with every peer far.
+    Far,
+}
+
+/// Whose code makes the calls.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Route {
+    /// The host's runtime.
+    Host(Net),
+    /// The device headers, with every PE mapped.
+    Mapped,
+    /// The device headers, whose lanes drain their ring into a literal proxy.
+    Literal(Net),
+    /// The same, into a batching proxy, and only when they wait.
+    Batched(Net),
+    /// The device headers, with the ring in loom's cells and the proxy on a thread, as on a GPU.
+    Proxy(Net),
+}
+
+impl Route {
+    fn net(self) -> Net {
+        match self {
+            Self::Mapped => Net::Ipc,
+            Self::Host(net) | Self::Literal(net) | Self::Batched(net) | Self::Proxy(net) => net,
+        }
+    }
+
+    pub fn is_simulated(self) -> bool {
+        !matches!(self.net(), Net::Ipc | Net::Bare)
+    }
+}
+
+type Body = Arc<dyn Fn(&Lane) -> Vec<u64> + Send + Sync>;
+
+/// A program for up to four threads, and how it is explored.
+#[derive(Clone)]
+pub struct Model {
+    route: Route,
+    n_pes: usize,
+    /// Each thread's PE, lane and code.
+    threads: Vec<(usize, Seat, Body)>,
+    /// The most preemptions in an execution.
+    pub bound: usize,
+    /// The most times that a simulated network lands a piece early, or out of turn.
+    pub whims: usize,
+    /// The lanes of the next workgroup that is added.
+    pub lanes: u32,
+    /// The PEs whose proxies have a thread.
+    pub served: Vec<usize>,
+    /// The ring is in loom's cells.
+    pub shared_ring: bool,
+    /// No buffer goes by parcel.
+    pub unstaged: bool,
+    /// The PE and word of each value that ends an outcome.
+    pub finals: Vec<(usize, usize)>,
+    pub setup: Setup,
+}
+
+/// One PE in one execution.
+struct Node {
+    runtime: Runtime<Mutable>,
+    proxy: Option<Arc<Proxied<Mutable>>>,
+    sims: Vec<Arc<Sim>>,
+    state: KernelState,
+}
+
+/// The memory of one PE, which all executions share since none changes it.
+#[derive(Clone)]
+struct Place {
+    ipc: Ipc,
+    /// The addresses of the ring's pinned part, of its counters, and of the context pool's flag.
+    extras: [usize; 3],
+}
+
+impl Model {
+    pub fn new(route: Route, n_pes: usize) -> Self {
+        let has_thread = matches!(route, Route::Proxy(_));
+        Self {
+            route,
+            n_pes,
+            threads: Vec::new(),
+            bound: if route.is_simulated() { 2 } else { 3 },
+            whims: 2,
+            lanes: 1,
+            served: if has_thread { vec![0] } else { Vec::new() },
+            shared_ring: has_thread,
+            unstaged: false,
+            finals: Vec::new(),
+            setup: Setup {
+                regions: Vec::new(),
+                words: 48,
+                racy: false,
+                stale_reads: usize::MAX,
+                radix: 8,
+            },
+        }
+    }
+
+    pub fn with(mut self, change: impl FnOnce(&mut Self)) -> Self {
+        change(&mut self);
+        self
+    }
+
+    /// Allows an execution this many preemptions, and this many stale reads.
+    pub fn within(self, preemptions: usize, stale_reads: usize) -> Self {
+        self.with(|it| (it.bound, it.setup.stale_reads) = (preemptions, stale_reads))
+    }
+
+    /// Adds a host thread or workgroup to `pe`. What it gives becomes part of the outcome.
+    pub fn on<R: Outcome>(
+        mut self,
+        pe: usize,
+        body: impl Fn(&Lane) -> R + Send + Sync + 'static,
+    ) -> Self {
+        let body: Body = Arc::new(move |lane| body(lane).words());
+        let lanes = std::mem::replace(&mut self.lanes, 1);
+        self.threads.extend((0..lanes).map(|lane| (pe, Seat { lane, lanes }, body.clone())));
+        self
+    }
+
+    /// Adds one to every PE.
+    pub fn on_each<R: Outcome>(
+        self,
+        body: impl Fn(&Lane) -> R + Clone + Send + Sync + 'static,
+    ) -> Self {
+        (0..self.n_pes).fold(self, |model, pe| model.on(pe, body.clone()))
+    }
+
+    /// Explores all executions within the bound, and asserts that these are their outcomes.
+    pub fn gives<O: AsRef<[u64]>>(self, expected: impl IntoIterator<Item = O>) {
+        exit_on_panic();
+        let expected: BTreeSet<_> = expected.into_iter().map(|it| it.as_ref().to_vec()).collect();
+        let bound = self.bound;
+        let mut builder = loom::model::Builder::new();
+        // Loom stops at these two limits without failing. It panics at the others.
+        (builder.max_duration, builder.max_permutations) = (None, None);
+        (builder.preemption_bound, builder.max_branches) = (Some(bound), 2000);
+        builder.expect_explicit_explore = true;
+
+        let seen = Arc::new(Mutex::new((BTreeSet::new(), 0)));
+        let (job, tally, allowed) = (Job::new(self), seen.clone(), expected.clone());
+        builder.check(move || {
+            let outcome = job.execute();
+            assert!(allowed.contains(&outcome), "the outcome {outcome:?} is not among {allowed:?}");
+            let (outcomes, executions) = &mut *tally.lock().unwrap();
+            outcomes.insert(outcome);
+            *executions += 1;
+        });
+        let (outcomes, executions) = &*seen.lock().unwrap();
+        assert_eq!(*outcomes, expected, "an outcome is never seen");
+
+        if let Some(folder) = std::env::var_os("OXSHMEM_MODEL_REPORTS") {
+            let name = std::thread::current().name().expect("tests have names").to_owned();
+            let mut report = format!("{executions}\n");
+            report.extend(model::reached().iter().map(|(file, line)| format!("{file}:{line}\n")));
+            std::fs::write(std::path::Path::new(&folder).join(name), report).unwrap();
+        }
+    }
+
+    /// Asserts that every execution ends with no race and no failed assertion.
+    pub fn holds(self) {
+        self.gives([[]]);
+    }
+}
+
+/// Unwinding through loom's other threads would panic again, and hide the first message.
+fn exit_on_panic() {
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        std::panic::set_hook(Box::new(|panic| {
+            let thread = std::thread::current();
+            let report = format!("\nmodel {} fails: {panic}\n", thread.name().unwrap_or_default());
+            _ = std::io::Write::write_all(&mut std::io::stderr(), report.as_bytes());
+            std::process::exit(101);
+        }))
+    });
+}
+
+/// What a thread contributes to an outcome.
+pub trait Outcome {
+    fn words(self) -> Vec<u64>;
+}
+
+impl Outcome for () {
+    fn words(self) -> Vec<u64> {
+        Vec::new()
+    }
+}
+
+impl Outcome for u64 {
+    fn words(self) -> Vec<u64> {
+        vec![self]
+    }
+}
+
+impl Outcome for Vec<u64> {
+    fn words(self) -> Vec<u64> {
+        self
+    }
+}
+
+struct Job {
+    model: Model,
+    settings: Settings,
+    places: Vec<Place>,
+    memory: Memory,
+}
+
+impl Job {
+    fn new(mut model: Model) -> Self {
+        let mut settings = Settings::default();
+        (settings.heap_size, settings.max_teams, settings.max_host_contexts) = (16 << 10, 1, 1);
+        let sizes = SegmentSizes::new(&settings);
+        let mut place = |(pe, ipc): (u32, Ipc)| {
+            for segment in Segment::ALL {
+                let base = ipc.mapping(Pe(pe), segment).unwrap().base.addr();
+                model.setup.regions.push(base..base + sizes.of(segment));
+            }
+            let shared = model.shared_ring;
+            let pinned = RingState::pinned_bytes(RING_DEPTH);
+            let extras = [(pinned, shared), (size_of::<RingCounters>(), shared), (8, true)];
+            let extras = extras.map(|(bytes, is_shared)| {
+                let base = vec![0u128; bytes.div_ceil(16)].leak().as_mut_ptr().expose_provenance();
+                model.setup.regions.extend(is_shared.then_some(base..base + bytes));
+                base
+            });
+            Place { ipc, extras }
+        };
+        let ipcs = Ipc::in_process(model.n_pes, sizes).unwrap();
+        let places: Vec<_> = (0..).zip(ipcs).map(&mut place).collect();
+        // SAFETY: the transport has just been made with these sizes.
+        let memory = unsafe { Memory::of(places[0].ipc.clone(), model.n_pes, sizes) }.unwrap();
+        Self { model, settings, places, memory }
+    }
+
+    fn execute(&self) -> Vec<u64> {
+        let Model { threads, served, finals, setup, route, n_pes, .. } = &self.model;
+        model::begin(setup.clone());
+        let networks = match route.net() {
+            Net::Ipc | Net::Bare => 0,
+            Net::Sim => 1,
+            Net::Near | Net::Far => 2,
+        };
+        if networks > 0 {
+            dice::make(self.model.whims);
+        }
+        let limits = Limits { pieces: 2, ..Limits::default() };
+        let network = |_| Sim::for_threads(&self.memory, limits, dice::roll).into_iter();
+        let mut networks: Vec<_> = (0..networks).map(network).collect();
+        let node = |pe| {
+            let ends = networks.iter_mut().map(|ends| Arc::new(ends.next().unwrap()));
+            Rc::new(self.node(pe, ends.collect()))
+        };
+        let nodes: Vec<_> = (0..*n_pes).map(node).collect();
+
+        let results = Rc::new(RefCell::new(vec![Vec::new(); threads.len()]));
+        let running = Rc::new(Cell::new(threads.len()));
+        let mut bodies: Vec<Box<dyn FnOnce()>> = Vec::new();
+        for (index, (pe, seat, body)) in threads.iter().cloned().enumerate() {
+            let lane = Lane::new(nodes[pe].clone(), *route, self.model.shared_ring, seat);
+            let (results, running) = (results.clone(), running.clone());
+            bodies.push(Box::new(move || {
+                let result = lane.run(|| body(&lane));
+                results.borrow_mut()[index] = result;
+                running.set(running.get() - 1);
+                if running.get() == 0 {
+                    model::nudge();
+                }
+            }));
+        }
+        for &pe in served {
+            let (node, running) = (nodes[pe].clone(), running.clone());
+            bodies.push(Box::new(move || node.serve(&running)));
+        }
+        // The main thread must touch nothing, and the end of a network takes its lock.
+        drop(networks);
+        let heaps: Vec<_> = nodes.into_iter().map(|node| node.state.heap.cast::<u64>()).collect();
+        model::run(bodies);
+        // SAFETY: models name words of the heap.
+        let peek = |&(pe, word): &(usize, usize)| unsafe { model::peek(heaps[pe].add(word)) };
+        results.take().into_iter().flatten().chain(finals.iter().map(peek)).collect()
+    }
+
+    fn node(&self, pe: usize, sims: Vec<Arc<Sim>>) -> Node {
+        let (Place { ipc, extras }, me) = (&self.places[pe], Pe(pe as u32));
+        let (Model { route, n_pes, .. }, net) = (&self.model, self.model.route.net());
+        let maps_all = matches!(net, Net::Ipc | Net::Bare | Net::Near);
+        let wrap = |inner: Arc<dyn Transport>| Mutable::new(inner, ipc.clone(), me, maps_all);
+        let transport = wrap(match net {
+            Net::Ipc => Arc::new(ipc.clone()),
+            Net::Bare => Arc::new(Bare(ipc.clone(), me)),
+            Net::Sim => sims[0].clone(),
+            Net::Near | Net::Far => {
+                Arc::new(Mixed { far: wrap(sims[0].clone()), near: wrap(sims[1].clone()) })
+            }
+        });
+        let [pinned, counters, pool] = extras.map(std::ptr::with_exposed_provenance_mut::<u8>);
+        let sizes = SegmentSizes::new(&self.settings);
+        let manner = match route {
+            Route::Host(_) | Route::Mapped => None,
+            Route::Literal(_) => Some(Manner::Literal),
+            Route::Batched(_) | Route::Proxy(_) => Some(Manner::Batched),
+        };
+        let proxy = manner.map(|manner| {
+            let (n_pes, heap_bytes) = (*n_pes, sizes.of(Segment::HEAP));
+            let plan = Plan { manner, on_cpu: true, n_pes, heap_bytes, depth: RING_DEPTH };
+            let memory = RingMemory { pinned, counters: counters.cast(), owner: Box::new(()) };
+            let fatal = Box::new(|error| panic!("{error}"));
+            // SAFETY: the plan is this job's, and the memory is leaked.
+            Arc::new(unsafe { Proxied::new(transport.clone(), plan, memory, fatal) }.unwrap())
+        });
+        let mut ring = proxy.as_ref().map_or(RingState::NONE, |proxy| proxy.ring());
+        ring.drain = ring.drain.filter(|_| !matches!(route, Route::Proxy(_)));
+        if self.model.unstaged {
+            ring.staged_bytes = 0;
+        }
+
+        let transport = proxy.clone().map_or(transport, |proxy| wrap(proxy));
+        let everyone = Members::all(*n_pes);
+        // SAFETY: the segments have the settings' sizes, and no execution changes them.
+        let runtime = unsafe { Runtime::new(transport, me, *n_pes, everyone, &self.settings) };
+        let runtime = runtime.unwrap();
+        let start = Offset::new(Segment::HEAP, 0);
+        let heap = runtime.address(start);
+        let mut inline_distances = [UNMAPPED; INLINE_PES];
+        if *route == Route::Mapped || net == Net::Near {
+            for (pe, distance) in (0..*n_pes as u32).zip(&mut inline_distances) {
+                *distance =
+                    self.memory.address(Pe(pe), start).addr().wrapping_sub(heap.addr()) as i64;
+            }
+        }
+        let state = KernelState {
+            my_pe: pe as i32,
+            n_pes: *n_pes as i32,
+            heap,
+            heap_bytes: sizes.heap_bytes as u64,
+            teams: heap.wrapping_add(sizes.heap_bytes).cast(),
+            team_slots: sizes.team_slots as u32,
+            contexts: 1,
+            first_pooled_context: runtime.first_kernel_context().0,
+            context_taken: pool.cast(),
+            ring,
+            inline_distances,
+            // SAFETY: the rest are numbers and pointers that no model uses.
+            ..unsafe { std::mem::zeroed() }
+        };
+        Node { runtime, proxy, sims, state }
+    }
+}
+
+impl Node {
+    /// Stands for the proxy's own thread, which loom cannot start, until the kernels have ended.
+    fn serve(&self, running: &Cell<usize>) {
+        let proxy = self.proxy.as_ref().expect("the route has a ring");
+        // SAFETY: it is the ring's own word.
+        let drawn = || unsafe { model::peek(self.state.ring.counters.cast()) };
+        // SAFETY: likewise.
+        let freed = || unsafe { model::peek(self.state.ring.freed) };
+        while running.get() > 0 || freed() != drawn() {
+            if !proxy.drain() {
+                proxy.pause(&mut Default::default()).unwrap();
+            }
+        }
+        self.sims.iter().for_each(|sim| sim.leave());
+    }
+}
