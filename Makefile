@@ -8,13 +8,13 @@ PYTHON = build/python/bin/python
 export PATH := $(CURDIR)/build/tools/bin:$(PATH)
 
 .NOTPARALLEL:
-.PHONY: install test test-long tools lint test-rust test-vendors test-install test-ordering test-matrix bitcode
+.PHONY: install test test-long tools lint test-rust loom mutants test-vendors test-install test-ordering test-matrix bitcode
 .PHONY: test-ro test-ro-long bench-ro test-gda test-gda-long test-verbs
 .PHONY: test-python test-python-long
 
-test: tools lint test-rust test-ro test-gda test-vendors test-python
+test: tools lint test-rust loom test-ro test-gda test-vendors test-python
 
-test-long: tools test-python-long test-install test-ordering test-matrix test-ro-long test-gda-long test-verbs
+test-long: tools mutants test-python-long test-install test-ordering test-matrix test-ro-long test-gda-long test-verbs
 
 tools:
 	scripts/install-test-tools
@@ -22,12 +22,27 @@ tools:
 lint:
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets --all-features -- -D warnings
+	$(UNDER_LOOM) clippy $(MODELS) --tests -- -D warnings
 	RUSTDOCFLAGS='-D warnings' $(CARGO) doc --locked --workspace --no-deps
 	ruff check .
 	$(PYTHON) -m mypy
+	ruff check . scripts/mutants
+	mypy --strict scripts/mutants
 
 test-rust:
 	$(CARGO) test --locked --workspace
+
+# Explores the ordering code's schedules, and then shows that each ordering in it is needed.
+UNDER_LOOM = RUSTFLAGS='--cfg loom' $(CARGO)
+MODELS = --locked --profile loom -p oxshmem-models
+REPORTS = $(CURDIR)/build/models
+
+loom:
+	rm -rf '$(REPORTS)' && mkdir -p '$(REPORTS)'
+	OXSHMEM_MODEL_REPORTS='$(REPORTS)' $(UNDER_LOOM) test $(MODELS)
+
+mutants: loom
+	$(UNDER_LOOM) test $(MODELS) --config "target.'cfg(loom)'.runner = ['$(CURDIR)/scripts/mutants']" -- '$(REPORTS)'
 
 # Compiles with NVIDIA's and AMD's compilers, which need no GPU.
 test-vendors:

@@ -89,7 +89,7 @@ void kernel_collect(void* dest, const void* source, size_t bytes) {
 }
 
 void kernel_sum(void* dest, const void* source, size_t count) {
-  reduce<NumberKind::U64>(CALL, GROUP, team_in(WORLD_SLOT), dest, source, count, ReduceOp::Sum, false);
+  reduce(CALL, GROUP, team_in(WORLD_SLOT), dest, source, count, NumberKind::U64, ReduceOp::Sum, false);
 }
 
 uint32_t kernel_take_context() { return take_context(CALL); }

@@ -211,5 +211,6 @@ fn an_allocation_is_a_barrier(#[values(Host(Ipc), Host(Sim))] route: Route) {
         me.host().allocate(8, 8, Contents::Any).unwrap();
         if me.pe() == 1 { me.load(DEST..DEST + 1) } else { vec![] }
     };
-    model(route, 2, 3, 1).on_each(each).gives([[1]]);
+    // A message is three pieces, and all must pass the put.
+    model(route, 2, 3, 1).with(|it| it.whims = 3).on_each(each).gives([[1]]);
 }

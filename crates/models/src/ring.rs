@@ -87,7 +87,7 @@ fn the_proxy_uses_a_buffer_in_place_only_while_it_is_lent(
     };
     let model = ring(net, 1, if net == Sim { 1 } else { 2 })
         .with(ending_with(2))
-        .with(|it| it.unstaged = true);
+        .with(|it| it.staged_bytes = Some(0));
     model.on(0, lender).gives([if puts { [1, 2, 1, 2] } else { [0; 4] }]);
 }
 
@@ -110,6 +110,24 @@ fn a_fence_and_a_signal_keep_their_order_through_the_ring(
         me.load(X..X + 2)
     };
     ring(net, 2, 1).on(0, sender).on(1, receiver).gives([[1, 2]]);
+}
+
+/// The payload is the lane's own stores, or several parcels.
+#[rstest]
+#[case::mapped(ring(Bare, 2, 2).with(|it| it.mapped = true), 2)]
+#[case::staged(Model::new(Batched(Sim), 2).within(1, 0), 34)]
+fn a_signal_that_travels_alone_follows_its_payload(#[case] model: Model, #[case] words: usize) {
+    const FAR_OFF: usize = 100;
+    let sender = move |me: &Lane| {
+        me.store(FAR_OFF, &vec![1; words]);
+        me.put_signal(FAR_OFF, FAR_OFF..FAR_OFF + words, (FLAG, SignalOp::Set), 1, Blocking);
+    };
+    let receiver = move |me: &Lane| {
+        me.wait(FLAG, 1);
+        me.load(FAR_OFF..FAR_OFF + words)
+    };
+    let model = model.with(|it| (it.staged_bytes, it.setup.words) = (Some(u64::MAX), 80));
+    model.on(0, sender).on(1, receiver).gives([vec![1; words]]);
 }
 
 #[rstest]

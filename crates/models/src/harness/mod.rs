@@ -87,8 +87,10 @@ pub struct Model {
     pub served: Vec<usize>,
     /// The ring is in loom's cells.
     pub shared_ring: bool,
-    /// No buffer goes by parcel.
-    pub unstaged: bool,
+    /// Takes the place of the ring's own limit on what goes by parcel.
+    pub staged_bytes: Option<u64>,
+    /// Kernels reach every PE's heap by load and store.
+    pub mapped: bool,
     /// The PE and word of each value that ends an outcome.
     pub finals: Vec<(usize, usize)>,
     pub setup: Setup,
@@ -122,7 +124,8 @@ impl Model {
             lanes: 1,
             served: if has_thread { vec![0] } else { Vec::new() },
             shared_ring: has_thread,
-            unstaged: false,
+            staged_bytes: None,
+            mapped: route == Route::Mapped || route.net() == Net::Near,
             finals: Vec::new(),
             setup: Setup {
                 regions: Vec::new(),
@@ -349,9 +352,7 @@ impl Job {
         });
         let mut ring = proxy.as_ref().map_or(RingState::NONE, |proxy| proxy.ring());
         ring.drain = ring.drain.filter(|_| !matches!(route, Route::Proxy(_)));
-        if self.model.unstaged {
-            ring.staged_bytes = 0;
-        }
+        ring.staged_bytes = self.model.staged_bytes.unwrap_or(ring.staged_bytes);
 
         let transport = proxy.clone().map_or(transport, |proxy| wrap(proxy));
         let everyone = Members::all(*n_pes);
@@ -361,7 +362,7 @@ impl Job {
         let start = Offset::new(Segment::HEAP, 0);
         let heap = runtime.address(start);
         let mut inline_distances = [UNMAPPED; INLINE_PES];
-        if *route == Route::Mapped || net == Net::Near {
+        if self.model.mapped {
             for (pe, distance) in (0..*n_pes as u32).zip(&mut inline_distances) {
                 *distance =
                     self.memory.address(Pe(pe), start).addr().wrapping_sub(heap.addr()) as i64;
