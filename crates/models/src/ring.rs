@@ -147,6 +147,25 @@ fn a_quiet_completes_its_producers_commands_among_anothers(#[values(Ipc, Sim)] n
 }
 
 #[test]
+fn a_slot_is_kept_while_its_answer_is_owed() {
+    let fetcher = |me: &Lane| me.fetch_add(FLAG, 1, 0) + me.fetch_add(FLAG, 1, 0);
+    let writer = |me: &Lane| (0..2).for_each(|i| me.put_values(X + 2 * i, &[1, 2], 0));
+    let model = ring(Ipc, 1, 1).within(1, 0).with(|it| it.lagging = true).with(ending_with(4));
+    model.on(0, fetcher).on(0, writer).gives([[1, 1, 2, 1, 2]]);
+}
+
+/// The proxy's share of a reduction goes to near PEs as this put does.
+#[test]
+fn a_kernels_quiet_completes_the_proxys_puts_to_near_pes() {
+    let sender = |me: &Lane| {
+        me.put_values(X, &[1], 1);
+        me.quiet();
+        me.fetch(X, 1)
+    };
+    Model::new(Batched(Near), 2).with(|it| it.mapped = false).on(0, sender).gives([[1]]);
+}
+
+#[test]
 fn the_proxy_combines_a_share() {
     let member = |me: &Lane| {
         me.store(LOCAL, &[1, 2]);

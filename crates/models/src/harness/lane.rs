@@ -59,9 +59,7 @@ impl Lane {
     pub(super) fn run<R>(&self, body: impl FnOnce() -> R) -> R {
         CURRENT.with(|current| current.set(self));
         let result = body();
-        if let (Route::Batched(_), Some(proxy)) = (self.route, &self.node.proxy) {
-            while proxy.drain() {}
-        }
+        while matches!(self.route, Route::Batched(_)) && self.node.drain() {}
         self.node.sims.iter().for_each(|sim| sim.leave());
         result
     }

@@ -7,6 +7,7 @@ mod transports;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
+use std::ffi::c_void;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex, Once};
 
@@ -20,7 +21,7 @@ use oxshmem_core::{
 };
 use oxshmem_ipc::Ipc;
 use oxshmem_sim::{Limits, Memory, Sim};
-use transports::{Bare, Mutable};
+use transports::{Bare, Lagging, Mutable};
 
 /// So that a few commands fill the ring and wrap its counters.
 const RING_DEPTH: usize = 2;
@@ -89,6 +90,8 @@ pub struct Model {
     pub shared_ring: bool,
     /// Takes the place of the ring's own limit on what goes by parcel.
     pub staged_bytes: Option<u64>,
+    /// The transport makes the proxy ask twice for each quiet.
+    pub lagging: bool,
     /// Kernels reach every PE's heap by load and store.
     pub mapped: bool,
     /// The PE and word of each value that ends an outcome.
@@ -99,7 +102,8 @@ pub struct Model {
 /// One PE in one execution.
 struct Node {
     runtime: Runtime<Mutable>,
-    proxy: Option<Arc<Proxied<Mutable>>>,
+    /// The ring's hook, which the state may keep from kernels.
+    drain: Option<(unsafe extern "C-unwind" fn(*const c_void) -> bool, *const c_void)>,
     sims: Vec<Arc<Sim>>,
     state: KernelState,
 }
@@ -125,6 +129,7 @@ impl Model {
             served: if has_thread { vec![0] } else { Vec::new() },
             shared_ring: has_thread,
             staged_bytes: None,
+            lagging: false,
             mapped: route == Route::Mapped || route.net() == Net::Near,
             finals: Vec::new(),
             setup: Setup {
@@ -327,34 +332,25 @@ impl Job {
         let (Model { route, n_pes, .. }, net) = (&self.model, self.model.route.net());
         let maps_all = matches!(net, Net::Ipc | Net::Bare | Net::Near);
         let wrap = |inner: Arc<dyn Transport>| Mutable::new(inner, ipc.clone(), me, maps_all);
-        let transport = wrap(match net {
-            Net::Ipc => Arc::new(ipc.clone()),
-            Net::Bare => Arc::new(Bare(ipc.clone(), me)),
-            Net::Sim => sims[0].clone(),
-            Net::Near | Net::Far => {
-                Arc::new(Mixed { far: wrap(sims[0].clone()), near: wrap(sims[1].clone()) })
-            }
-        });
-        let [pinned, counters, pool] = extras.map(std::ptr::with_exposed_provenance_mut::<u8>);
-        let sizes = SegmentSizes::new(&self.settings);
-        let manner = match route {
-            Route::Host(_) | Route::Mapped => None,
-            Route::Literal(_) => Some(Manner::Literal),
-            Route::Batched(_) | Route::Proxy(_) => Some(Manner::Batched),
+        // A proxy stands right before the router, so that it is the router's `is_quiet` that runs.
+        let router = || Mixed { far: wrap(sims[0].clone()), near: wrap(sims[1].clone()) };
+        let plain = || match net {
+            Net::Ipc => wrap(Arc::new(ipc.clone())),
+            Net::Bare => wrap(Arc::new(Bare(ipc.clone(), me))),
+            _ => wrap(sims[0].clone()),
         };
-        let proxy = manner.map(|manner| {
-            let (n_pes, heap_bytes) = (*n_pes, sizes.of(Segment::HEAP));
-            let plan = Plan { manner, on_cpu: true, n_pes, heap_bytes, depth: RING_DEPTH };
-            let memory = RingMemory { pinned, counters: counters.cast(), owner: Box::new(()) };
-            let fatal = Box::new(|error| panic!("{error}"));
-            // SAFETY: the plan is this job's, and the memory is leaked.
-            Arc::new(unsafe { Proxied::new(transport.clone(), plan, memory, fatal) }.unwrap())
-        });
-        let mut ring = proxy.as_ref().map_or(RingState::NONE, |proxy| proxy.ring());
+        let (transport, mut ring) = match net {
+            Net::Near | Net::Far => self.behind_ring(pe, router()),
+            _ if self.model.lagging => {
+                self.behind_ring(pe, Lagging { inner: plain(), has_refused: false.into() })
+            }
+            _ => self.behind_ring(pe, plain()),
+        };
+        let drain = ring.drain.map(|drain| (drain, ring.proxy));
         ring.drain = ring.drain.filter(|_| !matches!(route, Route::Proxy(_)));
         ring.staged_bytes = self.model.staged_bytes.unwrap_or(ring.staged_bytes);
 
-        let transport = proxy.clone().map_or(transport, |proxy| wrap(proxy));
+        let (transport, sizes) = (wrap(transport), SegmentSizes::new(&self.settings));
         let everyone = Members::all(*n_pes);
         // SAFETY: the segments have the settings' sizes, and no execution changes them.
         let runtime = unsafe { Runtime::new(transport, me, *n_pes, everyone, &self.settings) };
@@ -377,27 +373,56 @@ impl Job {
             team_slots: sizes.team_slots as u32,
             contexts: 1,
             first_pooled_context: runtime.first_kernel_context().0,
-            context_taken: pool.cast(),
+            context_taken: std::ptr::with_exposed_provenance_mut(extras[2]),
             ring,
             inline_distances,
             // SAFETY: the rest are numbers and pointers that no model uses.
             ..unsafe { std::mem::zeroed() }
         };
-        Node { runtime, proxy, sims, state }
+        Node { runtime, drain, sims, state }
+    }
+
+    /// Puts a ring in front of `pe`'s transport, if the route has one.
+    fn behind_ring(
+        &self,
+        pe: usize,
+        transport: impl Transport + 'static,
+    ) -> (Arc<dyn Transport>, RingState) {
+        let manner = match self.model.route {
+            Route::Host(_) | Route::Mapped => return (Arc::new(transport), RingState::NONE),
+            Route::Literal(_) => Manner::Literal,
+            Route::Batched(_) | Route::Proxy(_) => Manner::Batched,
+        };
+        let [pinned, counters, _] =
+            self.places[pe].extras.map(std::ptr::with_exposed_provenance_mut::<u8>);
+        let (n_pes, heap_bytes) =
+            (self.model.n_pes, SegmentSizes::new(&self.settings).of(Segment::HEAP));
+        let plan = Plan { manner, on_cpu: true, n_pes, heap_bytes, depth: RING_DEPTH };
+        let memory = RingMemory { pinned, counters: counters.cast(), owner: Box::new(()) };
+        let fatal = Box::new(|error| panic!("{error}"));
+        // SAFETY: the plan is this job's, and the memory is leaked.
+        let proxy = unsafe { Proxied::new(transport, plan, memory, fatal) }.unwrap();
+        let ring = proxy.ring();
+        (Arc::new(proxy), ring)
     }
 }
 
 impl Node {
+    /// Does a step of the proxy's work, and says whether there was any.
+    fn drain(&self) -> bool {
+        // SAFETY: the runtime keeps the proxy alive.
+        self.drain.is_some_and(|(drain, proxy)| unsafe { drain(proxy) })
+    }
+
     /// Stands for the proxy's own thread, which loom cannot start, until the kernels have ended.
     fn serve(&self, running: &Cell<usize>) {
-        let proxy = self.proxy.as_ref().expect("the route has a ring");
         // SAFETY: it is the ring's own word.
         let drawn = || unsafe { model::peek(self.state.ring.counters.cast()) };
         // SAFETY: likewise.
         let freed = || unsafe { model::peek(self.state.ring.freed) };
         while running.get() > 0 || freed() != drawn() {
-            if !proxy.drain() {
-                proxy.pause(&mut Default::default()).unwrap();
+            if !self.drain() {
+                self.runtime.transport().pause(&mut Default::default()).unwrap();
             }
         }
         self.sims.iter().for_each(|sim| sim.leave());

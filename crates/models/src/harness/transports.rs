@@ -1,15 +1,64 @@
-//! A wrapper through which mutants reach fences and quiets, and the weakest mapped transport.
+//! A wrapper through which mutants reach fences and quiets, one that is slow, and the weakest mapped transport.
 #![expect(clippy::undocumented_unsafe_blocks, reason = "each passes its caller's promise on")]
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
-use oxshmem_core::shim::model::{caller, exact, is_weakened};
+use oxshmem_core::shim::model::{caller, exact, is_weakened, nudge};
 use oxshmem_core::shim::{self, Ordering::*};
 use oxshmem_core::transport::{
-    Atomic, AtomicOp, Completion, Fetch, Mapping, Remote, Signal, Width,
+    Atomic, AtomicOp, Completion, Fetch, Mapping, Mark, Remote, Signal, Width,
 };
 use oxshmem_core::{Backoff, ContextId, Offset, Pe, Result, Segment, Transport};
 use oxshmem_ipc::Ipc;
+
+/// The methods that both wrappers leave to `inner`.
+macro_rules! forward_the_rest {
+    () => {
+        unsafe fn put(
+            &self,
+            to: Remote,
+            from: *const u8,
+            bytes: usize,
+            how: Completion,
+        ) -> Result<()> {
+            unsafe { self.inner.put(to, from, bytes, how) }
+        }
+
+        unsafe fn put_signal(
+            &self,
+            to: Remote,
+            source: *const u8,
+            bytes: usize,
+            signal: Signal<Offset>,
+            completion: Completion,
+        ) -> Result<()> {
+            unsafe { self.inner.put_signal(to, source, bytes, signal, completion) }
+        }
+
+        unsafe fn get(
+            &self,
+            to: *mut u8,
+            from: Remote,
+            bytes: usize,
+            how: Completion,
+        ) -> Result<()> {
+            unsafe { self.inner.get(to, from, bytes, how) }
+        }
+
+        unsafe fn atomic(&self, at: Remote, atomic: Atomic, fetch: Fetch) -> Result<u64> {
+            unsafe { self.inner.atomic(at, atomic, fetch) }
+        }
+
+        unsafe fn load(&self, at: Offset, width: Width) -> Result<u64> {
+            unsafe { self.inner.load(at, width) }
+        }
+
+        fn pause(&self, backoff: &mut Backoff) -> Result<()> {
+            self.inner.pause(backoff)
+        }
+    };
+}
 
 /// Drops the mutant's fence, or turns its quiet into a fence.
 #[derive(Clone)]
@@ -31,29 +80,6 @@ unsafe impl Transport for Mutable {
         self.memory.mapping(pe, segment).filter(|_| self.maps_all || pe == self.me)
     }
 
-    unsafe fn put(&self, to: Remote, from: *const u8, bytes: usize, how: Completion) -> Result<()> {
-        unsafe { self.inner.put(to, from, bytes, how) }
-    }
-
-    unsafe fn put_signal(
-        &self,
-        to: Remote,
-        source: *const u8,
-        bytes: usize,
-        signal: Signal<Offset>,
-        completion: Completion,
-    ) -> Result<()> {
-        unsafe { self.inner.put_signal(to, source, bytes, signal, completion) }
-    }
-
-    unsafe fn get(&self, to: *mut u8, from: Remote, bytes: usize, how: Completion) -> Result<()> {
-        unsafe { self.inner.get(to, from, bytes, how) }
-    }
-
-    unsafe fn atomic(&self, at: Remote, atomic: Atomic, fetch: Fetch) -> Result<u64> {
-        unsafe { self.inner.atomic(at, atomic, fetch) }
-    }
-
     #[track_caller]
     fn fence(&self, context: ContextId, target: Option<Pe>) -> Result<()> {
         if is_weakened(caller()) { Ok(()) } else { self.inner.fence(context, target) }
@@ -67,13 +93,41 @@ unsafe impl Transport for Mutable {
         }
     }
 
-    unsafe fn load(&self, at: Offset, width: Width) -> Result<u64> {
-        unsafe { self.inner.load(at, width) }
+    forward_the_rest!();
+}
+
+/// Has marks, and says of every other quiet that it does not hold yet, as a slow network would.
+pub struct Lagging {
+    pub inner: Mutable,
+    pub has_refused: AtomicBool,
+}
+
+unsafe impl Transport for Lagging {
+    fn mapping(&self, pe: Pe, segment: Segment) -> Option<Mapping> {
+        self.inner.mapping(pe, segment)
     }
 
-    fn pause(&self, backoff: &mut Backoff) -> Result<()> {
-        self.inner.pause(backoff)
+    fn fence(&self, context: ContextId, target: Option<Pe>) -> Result<()> {
+        self.inner.fence(context, target)
     }
+
+    fn quiet(&self, context: ContextId, target: Option<Pe>) -> Result<()> {
+        self.inner.quiet(context, target)
+    }
+
+    fn mark(&self) -> Option<Mark> {
+        Some(Mark::default())
+    }
+
+    fn is_quiet(&self, context: ContextId, target: Option<Pe>, mark: Mark) -> Result<bool> {
+        if self.has_refused.fetch_not(Relaxed) {
+            return self.inner.is_quiet(context, target, mark);
+        }
+        nudge();
+        Ok(false)
+    }
+
+    forward_the_rest!();
 }
 
 /// Mapped memory whose updates release nothing. `ipc`'s do, which would hide a missing fence above.
