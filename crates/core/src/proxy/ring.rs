@@ -24,6 +24,8 @@ use crate::transport::Width;
 
 /// The bytes of half a command, and of an answer.
 const PAIR: usize = 16;
+/// How many commands ahead of the reader its cache is filled.
+const LOOKAHEAD: u64 = 128;
 
 /// A command as it was published.
 #[derive(Clone, Copy)]
@@ -90,6 +92,19 @@ impl RingState {
         [0, 1].map(|word| array.wrapping_add(2 * self.slot(ticket) + word).cast())
     }
 
+    /// What a GPU has written is in no core's cache, and each line of it is a long wait.
+    #[inline(always)]
+    fn prefetch(&self, _ticket: u64) {
+        #[cfg(target_arch = "x86_64")]
+        if _ticket.is_multiple_of(64 / PAIR as u64) {
+            use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+            for array in [self.fronts, self.backs] {
+                // SAFETY: a prefetch is no access, and every x86-64 processor has it.
+                unsafe { _mm_prefetch::<_MM_HINT_T1>(self.pair(array, _ticket)[0].cast()) };
+            }
+        }
+    }
+
     /// The command of `ticket`, if it is published.
     #[inline(always)]
     fn read(&self, ticket: u64) -> Option<Command> {
@@ -146,11 +161,17 @@ impl Reader {
     pub fn take(&mut self, batch: &mut Vec<Command>, most: usize) {
         batch.clear();
         // Copies of the ring and the ticket stay in registers across the atomic loads.
-        let (ring, next) = (self.ring, self.next);
-        batch.extend((0..most as u64).map_while(|index| ring.read(next.wrapping_add(index))));
-        self.next = next.wrapping_add(batch.len() as u64);
-        let before = self.awaited.len();
-        self.awaited.extend(batch.iter().filter(|it| it.has(COMMAND_AWAITED)).map(|it| it.ticket));
+        let (ring, mut next, before) = (self.ring, self.next, self.awaited.len());
+        for _ in 0..most {
+            let Some(command) = ring.read(next) else { break };
+            if command.has(COMMAND_AWAITED) {
+                self.awaited.push_back(next);
+            }
+            batch.push(command);
+            next = next.wrapping_add(1);
+            ring.prefetch(next.wrapping_add(LOOKAHEAD));
+        }
+        self.next = next;
         self.awaited_in_batch = self.awaited.len() - before;
         if !batch.is_empty() {
             // Pairs with the release of a producer whose command refers to other memory.
