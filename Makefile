@@ -24,10 +24,9 @@ lint:
 	$(CARGO) clippy --locked --workspace --all-targets --all-features -- -D warnings
 	$(UNDER_LOOM) clippy $(MODELS) --tests -- -D warnings
 	RUSTDOCFLAGS='-D warnings' $(CARGO) doc --locked --workspace --no-deps
-	ruff check .
-	$(PYTHON) -m mypy
 	ruff check . scripts/mutants
-	mypy --strict scripts/mutants
+	$(PYTHON) -m mypy
+	$(PYTHON) -m mypy --strict scripts/mutants
 
 test-rust:
 	$(CARGO) test --locked --workspace

@@ -8,7 +8,7 @@ const SWITCHES: [(&str, &str); 5] = [
     ("transport::fence(", "if (!WEAKENED) transport::fence("),
     ("transport::quiet(", "(WEAKENED ? transport::fence : transport::quiet)("),
     ("transport::quiet_and_fence(", "(WEAKENED ? fence_instead : transport::quiet_and_fence)("),
-    ("ring::send(ring::head(Verb::Fence", "WEAKENED || ring::send(ring::head(Verb::Fence"),
+    ("far::send(ring::head(Verb::Fence", "WEAKENED || far::send(ring::head(Verb::Fence"),
     ("Verb::Quiet", "(WEAKENED ? Verb::Fence : Verb::Quiet)"),
 ];
 
