@@ -18,14 +18,20 @@ fn main() -> std::io::Result<()> {
         return Ok(());
     }
     println!("cargo::rerun-if-changed=../../include");
-    let (include, folder) = (Path::new("../../include"), "oxshmem/device");
+    let include = Path::new("../../include");
     let switched = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it"));
-    fs::create_dir_all(switched.join(folder))?;
-    for header in fs::read_dir(include.join(folder))? {
-        let path = Path::new(folder).join(header?.file_name());
-        let text = fs::read_to_string(include.join(&path))?;
-        let text = SWITCHES.iter().fold(text, |text, (call, switch)| text.replace(call, switch));
-        fs::write(switched.join(&path), format!("#line 1 \"include/{}\"\n{text}", path.display()))?;
+    for folder in ["oxshmem/device", "oxshmem/nic"] {
+        fs::create_dir_all(switched.join(folder))?;
+        for header in fs::read_dir(include.join(folder))? {
+            let path = Path::new(folder).join(header?.file_name());
+            let text = fs::read_to_string(include.join(&path))?;
+            let text =
+                SWITCHES.iter().fold(text, |text, (call, switch)| text.replace(call, switch));
+            fs::write(
+                switched.join(&path),
+                format!("#line 1 \"include/{}\"\n{text}", path.display()),
+            )?;
+        }
     }
     cc::Build::new()
         .cpp(true)

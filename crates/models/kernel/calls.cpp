@@ -1,6 +1,7 @@
 // The device headers' calls, for models to make. Each of loom's threads is one lane.
 #define OXSHMEM_KERNELS_ONLY
 #define OXSHMEM_LINKED_UNIT
+#define OXSHMEM_GDA
 #include <oxshmem/platform.hpp>
 
 // Loom's threads share one of the system's, so what is a lane's own cannot be thread_local.

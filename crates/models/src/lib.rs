@@ -9,5 +9,6 @@ mod harness;
 
 mod collectives;
 mod contexts;
+mod nic;
 mod ordering;
 mod ring;

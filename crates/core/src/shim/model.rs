@@ -340,15 +340,25 @@ pub mod exact {
     pub unsafe fn update(at: *mut u8, atomic: Atomic, order: Ordering) -> u64 {
         // SAFETY: the caller's promise.
         let Some(word) = atomic_at(at) else { return unsafe { native::update(at, atomic, order) } };
-        let Atomic { op, width, operand, .. } = atomic;
+        let Atomic { op, width, operand, expected } = atomic;
         let old = word.decode(match op {
             // SAFETY: the caller's promise.
             AtomicOp::Fetch => return unsafe { load(at, width, native::reading(order)) },
             AtomicOp::Swap => word.cell().swap(word.encode(operand), order),
             AtomicOp::Add => word.cell().fetch_add(operand, order),
+            AtomicOp::CompareSwap => {
+                let (from, to) = (word.encode(expected), word.encode(operand));
+                word.cell()
+                    .compare_exchange(from, to, order, native::reading(order))
+                    .unwrap_or_else(|it| it)
+            }
             _ => unimplemented!("no protocol uses {op:?}"),
         });
-        let new = if op == AtomicOp::Add { old.wrapping_add(operand) } else { operand };
+        let new = match op {
+            AtomicOp::Add => old.wrapping_add(operand),
+            AtomicOp::CompareSwap if old != expected => old,
+            _ => operand,
+        };
         word.latest.set(new);
         // An update that changes nothing is a poll, as of a lock.
         if new == old {

@@ -99,8 +99,8 @@ exports! {
     fn model_store(at: *mut u8, bytes: usize, value: u64, order: u32, site: Site) {
         unsafe { exact::store(at, width(bytes), value, site.grant(order)) }
     }
-    fn model_update(at: *mut u8, bytes: usize, op: AtomicOp, operand: u64, order: u32, site: Site) -> u64 {
-        let atomic = Atomic { op, width: width(bytes), operand, expected: 0 };
+    fn model_update(at: *mut u8, bytes: usize, op: AtomicOp, operand: u64, expected: u64, order: u32, site: Site) -> u64 {
+        let atomic = Atomic { op, width: width(bytes), operand, expected };
         unsafe { exact::update(at, atomic, site.grant(order)) }
     }
     fn model_relax() { Lane::current(Lane::relax) }

@@ -108,7 +108,7 @@ impl Lane {
         !matches!(self.route, Route::Host(_))
     }
 
-    fn at(&self, word: usize) -> *mut u8 {
+    pub fn at(&self, word: usize) -> *mut u8 {
         self.host().address(Offset::new(Segment::HEAP, 8 * word))
     }
 

@@ -96,6 +96,8 @@ pub struct Model {
     pub mapped: bool,
     /// The PE and word of each value that ends an outcome.
     pub finals: Vec<(usize, usize)>,
+    /// The address of the `NicState` that kernels post through, or zero.
+    pub nic: usize,
     pub setup: Setup,
 }
 
@@ -132,6 +134,7 @@ impl Model {
             lagging: false,
             mapped: route == Route::Mapped || route.net() == Net::Near,
             finals: Vec::new(),
+            nic: 0,
             setup: Setup {
                 regions: Vec::new(),
                 words: 48,
@@ -375,6 +378,7 @@ impl Job {
             first_pooled_context: runtime.first_kernel_context().0,
             context_taken: std::ptr::with_exposed_provenance_mut(extras[2]),
             ring,
+            nic: std::ptr::with_exposed_provenance(self.model.nic),
             inline_distances,
             // SAFETY: the rest are numbers and pointers that no model uses.
             ..unsafe { std::mem::zeroed() }

@@ -24,7 +24,8 @@ void model_copy(void* dest, const void* source, size_t bytes);
 void model_fence(Order order, Site site);
 uint64_t model_load(const void* at, size_t width, Order order, Site site);
 void model_store(void* at, size_t width, uint64_t value, Order order, Site site);
-uint64_t model_update(void* at, size_t width, AtomicOp op, uint64_t operand, Order order, Site site);
+uint64_t model_update(void* at, size_t width, AtomicOp op, uint64_t operand, uint64_t expected,
+                      Order order, Site site);
 void model_relax();
 }
 
@@ -56,8 +57,9 @@ void store(void* at, size_t width, uint64_t value, Site site = {}) {
 }
 
 template <Order order>
-uint64_t update(void* at, size_t width, AtomicOp op, uint64_t operand, uint64_t = 0, Site site = {}) {
-  return model_update(at, width, op, operand, order, site);
+uint64_t update(void* at, size_t width, AtomicOp op, uint64_t operand, uint64_t expected = 0,
+                Site site = {}) {
+  return model_update(at, width, op, operand, expected, order, site);
 }
 
 template <Order order>
@@ -71,6 +73,7 @@ inline void store_pair(uint64_t* at, Pair pair) {
 }
 
 inline void relax() { model_relax(); }
+inline void stall() { model_relax(); }
 inline void compiler_barrier() { asm volatile("" ::: "memory"); }
 inline void progress() {}
 inline void may_be_polling(const void*) {}
