@@ -1,6 +1,16 @@
-//! Gives the shared library the name under which it is installed.
+//! Gives the shared library the name under which it is installed, and compiles the standard's typed
+//! calls, which C++ must define: Rust has no `long double` or weak symbols.
 
 fn main() {
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,liboxshmem.so");
-    println!("cargo::rerun-if-changed=build.rs");
+    let headers = ["shmem.h", "pshmem.h", "oxshmem/openshmem", "oxshmem/type_lists.h"];
+    let shared = ["host", "layout", "number", "platform"].map(|name| format!("oxshmem/{name}.hpp"));
+    for header in headers.map(String::from).into_iter().chain(shared) {
+        println!("cargo::rerun-if-changed=include/{header}");
+    }
+    println!("cargo::rerun-if-changed=openshmem");
+    let mut build = cc::Build::new();
+    build.cpp(true).cpp_link_stdlib(None).std("c++17").opt_level(2).debug(false);
+    build.flags(["-fno-exceptions", "-fno-rtti", "-fno-plt", "-fvisibility-inlines-hidden"]);
+    build.include("include").file("openshmem/front.cpp").compile("oxshmem_openshmem");
 }

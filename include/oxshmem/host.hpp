@@ -6,6 +6,29 @@
 
 namespace oxshmem {
 
+/// Which ranks' numbers a member's result is made of.
+enum class Ranks : uint32_t {
+  /// Every one.
+  All,
+  /// Those up to its own.
+  UpToOwn,
+  /// Those below its own.
+  BelowOwn,
+};
+
+/// Combines the numbers in the `bytes` at `from` into those at `into`. Neither need be aligned.
+using FoldNumbers = void(*)(void *into, const void *from, size_t bytes);
+
+/// Where the program's global and static variables lie, and where the same memory lies in the heap.
+struct Statics {
+  /// The first variable's page.
+  size_t start;
+  /// The bytes from there to the end of the last.
+  size_t bytes;
+  /// The heap's address of that page.
+  void *in_heap;
+};
+
 /// Copies a state to a unit's own. It gives null, or the driver's reason for failing.
 using FillUnit = const char*(*)(const KernelState *state);
 
@@ -125,6 +148,63 @@ void *oxshmem_register_symmetric(const char *call, void *buffer, size_t bytes);
 /// Writes a symmetric copy back to its buffer and frees it, on every PE. It gives 0, or 1 on failure.
 int32_t oxshmem_unregister_symmetric(const char *call,
                                      void *copy);
+
+/// Gives a team handle for this thread's next collective, on `size` PEs from `start`, which lie
+/// two to the power of `log_stride` apart and lend it the symmetric `words`.
+const void *oxshmem_active_set(const char *call,
+                               int32_t start,
+                               int32_t log_stride,
+                               int32_t size,
+                               void *words);
+
+/// A reduction or a scan of `bytes` of numbers that only `fold` knows.
+void oxshmem_fold(const char *call,
+                  const void *team,
+                  void *dest,
+                  const void *source,
+                  size_t bytes,
+                  FoldNumbers fold,
+                  Ranks ranks);
+
+/// An all-to-all of `count` elements a pair, with strides counted in elements.
+void oxshmem_all_to_all_strided(const char *call,
+                                const void *team,
+                                void *dest,
+                                const void *source,
+                                ptrdiff_t dest_stride,
+                                ptrdiff_t source_stride,
+                                size_t count,
+                                size_t element);
+
+/// Updates `rank`'s copy of a word, and stores its old value at `old` by the context's next quiet.
+void oxshmem_fetch_atomic_later(const char *call,
+                                ContextHandle context,
+                                void *old,
+                                const void *word,
+                                size_t width,
+                                AtomicOp op,
+                                uint64_t operand,
+                                uint64_t expected,
+                                int32_t rank);
+
+/// Moves a live block into one of `bytes`, on every PE. With no room it gives null, and keeps it.
+void *oxshmem_reallocate(const char *call, void *block, size_t bytes);
+
+/// Takes the lock in a symmetric 8-byte word; unless `wait`, only if it is free. It says if it did.
+bool oxshmem_take_lock(const char *call, void *word, bool wait);
+
+/// Completes the default context's operations, and passes on a lock.
+void oxshmem_release_lock(const char *call, void *word);
+
+/// Follows a test that failed, which the program may be repeating. If PEs outnumber cores, it yields.
+void oxshmem_pause(const char *call);
+
+/// Whether `address` lies in the symmetric heap of a job.
+bool oxshmem_is_symmetric(const char *call, const void *address);
+
+/// Starts this PE, or counts the call in a job that has started, and makes the program's variables
+/// symmetric. No other thread may write to one of them meanwhile.
+Statics oxshmem_init_with_statics(const char *call);
 
 /// Writes `bytes` from `source` to `rank`'s copy of `dest`.
 void oxshmem_put(const char *call,

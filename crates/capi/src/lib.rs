@@ -19,6 +19,7 @@ pub mod context;
 pub mod cpu_runtime;
 pub mod job;
 pub mod memory;
+pub mod openshmem;
 pub mod process;
 pub mod rma;
 pub mod statistics;

@@ -50,9 +50,17 @@ impl Process {
 
     /// Starts this PE in the job that `join` gives. In a job already, it only counts the call.
     pub fn start(join: impl FnOnce(&Settings) -> Result<Job>) -> Result<()> {
+        Self::start_with(Settings::from_env, join)
+    }
+
+    /// As [`start`](Self::start), with what `settings` gives in place of the environment's.
+    pub fn start_with(
+        settings: impl FnOnce() -> Result<Settings>,
+        join: impl FnOnce(&Settings) -> Result<Job>,
+    ) -> Result<()> {
         let mut starts = lock(&STARTS);
         if *starts == 0 {
-            let mut settings = Settings::from_env()?;
+            let mut settings = settings()?;
             settings.device = settings.device.or_else(unit::preferred_device);
             let engine = Engine::start(join(&settings)?, settings)?;
             let process = Box::new(Self {

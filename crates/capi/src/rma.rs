@@ -22,7 +22,7 @@ pub fn signal_update(at: *mut u64, op: i32, value: u64) -> Result<Signal<*mut u6
 }
 
 #[inline(always)]
-fn width_of(bytes: usize) -> Result<Width> {
+pub(crate) fn width_of(bytes: usize) -> Result<Width> {
     Width::from_bytes(bytes).ok_or_else(|| error!(BadArgument, "no word has {bytes} bytes"))
 }
 

@@ -13,6 +13,8 @@ use crate::process::Process;
 
 const WORLD: usize = WORLD_SLOT as usize + 1;
 const SHARED: usize = SHARED_SLOT as usize + 1;
+/// The calling thread's active set. No slot has this number.
+pub(crate) const ACTIVE_SET: usize = (1 << TEAM_SLOT_BITS) - 1;
 
 pub(crate) const NO_TEAM: TeamShape = TeamShape { start: 0, stride: 1, size: -1, rank: -1 };
 
@@ -63,6 +65,7 @@ impl Process {
             0 => return Ok(None),
             WORLD => runtime.world(),
             SHARED => runtime.shared(),
+            ACTIVE_SET => return crate::openshmem::active_set::with(work).map(Some),
             handle => {
                 let guard =
                     self.teams.entry(handle)?.read().unwrap_or_else(PoisonError::into_inner);

@@ -1,4 +1,4 @@
-//! The `oxshmem` command. Through links of those names, it is `oshc++` and `oshrun` too.
+//! The `oxshmem` command. Through links of those names, it is `oshcc`, `oshc++` and `oshrun` too.
 
 mod bench;
 mod choice;
@@ -60,7 +60,8 @@ pub fn main(words: Vec<OsString>, script: Option<PathBuf>) -> ExitCode {
     let (called, rest) =
         (words.first().cloned().unwrap_or_default(), words.iter().skip(1).cloned());
     let (name, outcome) = match Path::new(&called).file_name().and_then(|name| name.to_str()) {
-        Some(name @ "oshc++") => (name, wrapper::run(rest)),
+        Some(name @ "oshcc") => (name, wrapper::run(wrapper::Language::C, rest)),
+        Some(name @ "oshc++") => (name, wrapper::run(wrapper::Language::Hip, rest)),
         Some(name @ "oshrun") => (name, run::oshrun(rest)),
         _ => ("oxshmem", command(words)),
     };

@@ -69,6 +69,11 @@ impl Allocator {
         (offset < start + size).then_some(start)
     }
 
+    /// The size of the live block at `start`.
+    pub(crate) fn size_at(&self, start: usize) -> usize {
+        self.live[&start]
+    }
+
     pub(crate) fn largest_hole(&self) -> usize {
         self.holes_by_size.last().map_or(0, |&(size, _)| size)
     }

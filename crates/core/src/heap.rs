@@ -6,7 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use crate::allocator::{Allocator, GRAIN};
 use crate::settings::Size;
 use crate::shim::lock;
-use crate::{ContextId, Offset, ReduceOp, Result, Runtime, Segment, Transport, bail};
+use crate::{ContextId, ErrorKind, Offset, ReduceOp, Result, Runtime, Segment, Transport, bail};
 
 /// What a new block holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -100,6 +100,22 @@ impl<T: Transport> Runtime<T> {
         }
         lock(&self.heap).allocator.free(start);
         Ok(())
+    }
+
+    /// Moves a live block's contents into a new one of `bytes`, on every PE, and frees it. If there
+    /// is no room the block stays as it is; that is an error unless it is large enough.
+    pub fn reallocate(&self, block: *mut u8, bytes: usize) -> Result<*mut u8> {
+        let start = self.start_of(block)?;
+        let had = lock(&self.heap).allocator.size_at(start);
+        let new = match self.allocate(bytes, GRAIN, Contents::Any) {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory && bytes <= had => {
+                return Ok(block);
+            }
+            new => new?,
+        };
+        // SAFETY: both blocks are live, and have that many bytes.
+        unsafe { self.transport.copy_local(new, block, had.min(bytes))? };
+        self.free(block).map(|()| new)
     }
 
     /// Lets go of a block without waiting for any PE, so it is fit for destructors and error paths.

@@ -13,6 +13,7 @@ mod error;
 mod heap;
 mod ids;
 pub mod layout;
+mod lock;
 mod mixed;
 mod number;
 pub mod proxy;
@@ -28,7 +29,7 @@ mod wait;
 
 pub use backoff::Backoff;
 pub use bootstrap::Bootstrap;
-pub use collective::{Round, rounds};
+pub use collective::{ACTIVE_SET_WORDS, Round, rounds};
 pub use context::Context;
 pub use error::{Error, ErrorKind, Result};
 pub use heap::Contents;

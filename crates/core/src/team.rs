@@ -84,6 +84,8 @@ pub struct Team {
     slot: u32,
     members: Members,
     rank: TeamRank,
+    /// The program's words that stand in for a slot, in an active set.
+    pub(crate) lent: Option<Offset>,
     /// Held for the whole of a collective.
     pub(crate) progress: Mutex<Progress>,
 }
@@ -91,7 +93,7 @@ pub struct Team {
 impl Team {
     pub(crate) fn new(slot: u32, members: Members, me: Pe) -> Self {
         let rank = members.rank_of(me).expect("a PE holds only teams that it is in");
-        Self { slot, members, rank, progress: Mutex::default() }
+        Self { slot, members, rank, lent: None, progress: Mutex::default() }
     }
 
     /// Which area the team has. All its members have the same.

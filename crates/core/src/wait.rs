@@ -131,7 +131,7 @@ impl<T: Transport> Runtime<T> {
     }
 
     #[inline]
-    fn load_at<N: Number>(&self, at: Offset) -> Result<N> {
+    pub(crate) fn load_at<N: Number>(&self, at: Offset) -> Result<N> {
         // SAFETY: callers in this crate pass an aligned word within a segment.
         unsafe { self.transport.load(at, N::WIDTH).map(N::from_word) }
     }

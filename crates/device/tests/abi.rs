@@ -62,7 +62,8 @@ fn the_layout_header_is_current() {
 fn the_header_of_the_librarys_functions_is_current() {
     check("host.hpp", &["capi/src/lib.rs"], &["oxshmem"], |config| {
         config.sys_includes = names("oxshmem/platform.hpp");
-        config.export.item_types = vec![ItemType::Functions, ItemType::Typedefs];
+        config.export.item_types =
+            vec![ItemType::Functions, ItemType::Typedefs, ItemType::Enums, ItemType::Structs];
     });
 }
 

@@ -171,9 +171,9 @@ OXSHMEM_DEVICE void copy_bytes(Lanes lanes, char* dest, const char* source, size
   copy_vectors<step>(lanes, dest + head, source + head, vectors);
 }
 
-// The widths are tested apart, not as a chain, so that a GPU needs no branch for them.
+// The rarer widths are tested apart, not as a chain, so that a GPU needs no branch for them.
 OXSHMEM_DEVICE void copy_unit(char* dest, const char* source, unsigned width) {
-  if (width & 16) write_at(dest, read_at<Vector>(source));
+  if (width == sizeof(Vector)) return write_at(dest, read_at<Vector>(source));
   if (width & 8) write_at(dest, read_at<uint64_t>(source));
   if (width & 4) write_at(dest, read_at<uint32_t>(source));
   if (width & 2) write_at(dest, read_at<uint16_t>(source));

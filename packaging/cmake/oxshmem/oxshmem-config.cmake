@@ -8,6 +8,7 @@ if(NOT TARGET oxshmem::oxshmem)
   set_target_properties(oxshmem::oxshmem PROPERTIES
     IMPORTED_LOCATION "${_oxshmem_prefix}/lib/liboxshmem.so"
     IMPORTED_SONAME liboxshmem.so
+    INTERFACE_LINK_LIBRARIES "${_oxshmem_prefix}/lib/liboxshmem_openshmem.so"
     INTERFACE_INCLUDE_DIRECTORIES "${_oxshmem_prefix}/include")
 
   add_library(oxshmem::hip INTERFACE IMPORTED)

@@ -1,4 +1,5 @@
-//! `oshc++`: runs the device's own compiler, with what a program needs to build against oxshmem.
+//! `oshc++` and `oshcc`: run the device's own compiler, or the C compiler, with what a program needs
+//! to build against oxshmem.
 
 mod arguments;
 mod cpu;
@@ -21,6 +22,7 @@ const HELP: &str = "\
 Builds a HIP, rocSHMEM or OpenSHMEM program against oxshmem.
 
 Usage: oshc++ [--device hip|cuda|cpu] [COMPILER OPTIONS] FILES...
+       oshcc [COMPILER OPTIONS] FILES...    for C, with the compiler of OXSHMEM_CC or else cc
 
 Options:
       --device <DEVICE>  Build with hipcc, with nvcc, or with the C++ compiler for the CPU device.
@@ -34,8 +36,16 @@ All else goes to the compiler: -c, -o, -E, -O3, -I, -D, -l and so on.
 Example:
   oshc++ ring.hip -o ring && oshrun -n 4 ./ring";
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Language {
+    /// It has no kernels, so its arguments pass as they are.
+    C,
+    Hip,
+}
+
 /// One run of the wrapper.
 struct Build {
+    language: Language,
     device: DeviceKind,
     /// The installed folder, wherever it is now.
     prefix: PathBuf,
@@ -55,10 +65,10 @@ impl std::fmt::Display for Refused {
 
 impl std::error::Error for Refused {}
 
-pub fn run(words: impl Iterator<Item = OsString>) -> Outcome {
+pub fn run(language: Language, words: impl Iterator<Item = OsString>) -> Outcome {
     let arguments = Arguments::parse(words)?;
     let Some(show) = arguments.show else {
-        return match Build::new(arguments)?.run() {
+        return match Build::new(language, arguments)?.run() {
             Ok(()) => Ok(ExitCode::SUCCESS),
             Err(error) => Ok(ExitCode::from(error.downcast::<Refused>()?.0)),
         };
@@ -68,10 +78,10 @@ pub fn run(words: impl Iterator<Item = OsString>) -> Outcome {
             println!("{HELP}");
             return Ok(ExitCode::SUCCESS);
         }
-        Show::Compile => Build::new(arguments)?.compile_options(),
-        Show::Link => Build::new(arguments)?.link_options(),
+        Show::Compile => Build::new(language, arguments)?.compile_options(),
+        Show::Link => Build::new(language, arguments)?.link_options(),
         Show::Command => {
-            let command = Build::new(arguments)?.whole_command();
+            let command = Build::new(language, arguments)?.whole_command();
             [command.get_program()].into_iter().chain(command.get_args()).map(Into::into).collect()
         }
     };
@@ -103,7 +113,7 @@ fn vendor_compiler(name: &str, variable: &str, default: &str) -> PathBuf {
 }
 
 impl Build {
-    fn new(arguments: Arguments) -> Result<Self> {
+    fn new(language: Language, arguments: Arguments) -> Result<Self> {
         let program = std::env::current_exe()?;
         let prefix = program.ancestors().nth(2).filter(|it| it.join("lib/liboxshmem.so").is_file());
         let prefix = prefix.ok_or_else(|| {
@@ -111,13 +121,17 @@ impl Build {
             format!("there is no ../lib/liboxshmem.so beside {}: {cure}", program.display())
         })?;
         let settings = Settings::from_env()?;
-        let device = arguments.device.unwrap_or_else(|| oxshmem::front::device::choose(&settings));
+        let device = match language {
+            Language::C => DeviceKind::Cpu,
+            _ => arguments.device.unwrap_or_else(|| oxshmem::front::device::choose(&settings)),
+        };
         let compiler = match device {
+            _ if language == Language::C => settings.cc.unwrap_or("cc".into()),
             DeviceKind::Hip => vendor_compiler("hipcc", "ROCM_PATH", "/opt/rocm/bin"),
             DeviceKind::Cuda => vendor_compiler("nvcc", "CUDA_HOME", "/usr/local/cuda/bin"),
             _ => settings.cxx.unwrap_or("c++".into()),
         };
-        Ok(Self { device, prefix: prefix.into(), compiler, arguments })
+        Ok(Self { language, device, prefix: prefix.into(), compiler, arguments })
     }
 
     fn run(&self) -> Result<()> {
@@ -125,6 +139,7 @@ impl Build {
             return Err("no files are given: try `oshc++ program.hip -o program`, or --help".into());
         }
         match self.device {
+            _ if self.language == Language::C => self.execute(&mut self.whole_command()),
             DeviceKind::Hip => self.execute(&mut self.whole_command()),
             DeviceKind::Cuda => cuda::build(self),
             _ => cpu::build(self),
@@ -135,6 +150,9 @@ impl Build {
     fn compile_options(&self) -> Vec<OsString> {
         let include = self.prefix.join("include");
         let mut options = vec![joined("-I", &include)];
+        if self.language == Language::C {
+            return options;
+        }
         if self.device != DeviceKind::Hip {
             options.push(joined("-I", &include.join("oxshmem/portable")));
         }
@@ -170,7 +188,7 @@ impl Build {
         let toolkit = toolkit
             .filter(|it| self.device == DeviceKind::Cuda && it.join("libcudadevrt.a").exists());
         let folders = [lib].into_iter().chain(toolkit).map(|folder| joined("-L", &folder));
-        folders.chain([search, "-loxshmem".into()]).collect()
+        folders.chain([search, "-loxshmem_openshmem".into(), "-loxshmem".into()]).collect()
     }
 
     /// The compiler, with the options that are added for compiling.
@@ -188,6 +206,7 @@ impl Build {
 
     fn spell_one(&self, argument: &arguments::Argument) -> Vec<OsString> {
         match self.device {
+            _ if self.language == Language::C => argument.words.clone(),
             // hipcc's own -x for a source would hold for the libraries after it.
             DeviceKind::Hip if argument.role == Role::Input && argument.language.is_none() => {
                 vec!["-x".into(), "none".into(), argument.words[0].clone()]
@@ -216,6 +235,7 @@ impl Build {
                 DeviceKind::Cuda => {
                     "install the CUDA toolkit and set CUDA_HOME, or use --device cpu"
                 }
+                _ if self.language == Language::C => "install gcc or clang, or set OXSHMEM_CC",
                 _ => "install g++ or clang, or set OXSHMEM_CXX",
             };
             format!("`{}` does not run: {why}; {cure}", self.compiler.display())

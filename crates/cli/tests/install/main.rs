@@ -1,5 +1,7 @@
 //! An installed folder, moved after it was made, as users' builds meet it.
 
+mod openshmem;
+mod openshmem_names;
 mod packages;
 mod wrapper;
 
@@ -37,7 +39,8 @@ impl Site {
         let (first, prefix) = (folder.path().join("first place"), folder.path().join("moved"));
         succeed(&mut install(&first));
         fs::rename(first, &prefix).unwrap();
-        let sources = ["tests/hip/.", "examples/hip/."].map(|path| checkout().join(path));
+        let sources = ["tests/hip/.", "tests/openshmem/.", "examples/hip/."]
+            .map(|path| checkout().join(path));
         succeed(Command::new("cp").arg("-r").args(sources).arg(folder.path()));
         Self { folder, prefix }
     }

@@ -69,7 +69,8 @@ fn a_source_may_come_from_standard_input_or_have_any_name(site: Site) {
 #[rstest]
 fn showme_prints_and_builds_nothing(site: Site) {
     let prefix = site.prefix.canonicalize().unwrap();
-    let link = format!("-L{0}/lib -Wl,-rpath,{0}/lib -loxshmem\n", prefix.display());
+    let link =
+        format!("-L{0}/lib -Wl,-rpath,{0}/lib -loxshmem_openshmem -loxshmem\n", prefix.display());
     assert_eq!(site.run("oshc++ --showme:link"), link);
     assert!(
         site.run("oshc++ --showme:compile")

@@ -11,7 +11,7 @@ impl<T: Transport> Call<'_, T> {
     /// Whether messages of `bytes` can go by mailbox.
     #[inline]
     pub(super) fn fits_mailbox(&self, bytes: usize) -> bool {
-        bytes <= SMALL_BYTES && self.size() <= MAILBOX_RANKS
+        bytes <= SMALL_BYTES && self.size() <= MAILBOX_RANKS && self.team.lent.is_none()
     }
 
     /// Begins an exchange by sending each other member its message, which may be empty. The caller

@@ -11,14 +11,17 @@
 //! A PE returns from a collective only after all that was sent to it has arrived. So when a team
 //! is destroyed, nothing is on its way to the area, and the next team can wipe it.
 
+mod active_set;
 mod data;
 mod mailbox;
 mod reduce;
+mod scan;
 mod sync;
 mod uneven;
 
 use std::sync::TryLockError;
 
+pub use active_set::ACTIVE_SET_WORDS;
 pub(crate) use reduce::Share;
 pub use sync::{Round, rounds};
 
@@ -87,7 +90,10 @@ impl<T: Transport> Call<'_, T> {
     }
 
     fn scratch(&self) -> Offset {
-        control_area(self.team) + SCRATCH_AT
+        match self.team.lent {
+            Some(words) => words + active_set::SCRATCH_AT,
+            None => control_area(self.team) + SCRATCH_AT,
+        }
     }
 
     #[inline]

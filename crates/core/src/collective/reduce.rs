@@ -1,15 +1,17 @@
 //! Reductions. Values are always combined in rank order, so all members get the same bits.
 
 use super::{Call, SMALL_BYTES};
-use crate::number::Fold;
 use crate::transport::Completion;
 use crate::{Context, ContextId, Members, bail, shim};
 use crate::{Number, NumberKind, Offset, ReduceOp, Result, Runtime, Team, TeamRank, Transport};
 
+/// Folds the second run of numbers into the first. Both are aligned to 8 bytes, or to their type.
+pub(super) type Fold<'f> = &'f dyn Fn(&mut [u8], &[u8]);
+
 /// Two pieces of this size stay in the first-level cache.
 const MAPPED_PIECE: usize = 8 << 10;
 /// A piece of this size hides the cost of starting a transfer.
-const FAR_PIECE: usize = 1 << 20;
+pub(super) const FAR_PIECE: usize = 1 << 20;
 /// Members' shares meet at multiples of this, so that no two write one cache line.
 const SHARE_GRAIN: usize = 128;
 
@@ -25,7 +27,18 @@ impl<T: Transport> Runtime<T> {
         kind: NumberKind,
         op: ReduceOp,
     ) -> Result<()> {
-        let (fold, bytes) = (kind.fold(op)?, count.saturating_mul(kind.bytes()));
+        self.all_reduce_by(team, dest, source, count.saturating_mul(kind.bytes()), &kind.fold(op)?)
+    }
+
+    /// As [`all_reduce`](Self::all_reduce), for numbers that only `fold` knows. Their size divides 128.
+    pub fn all_reduce_by(
+        &self,
+        team: &Team,
+        dest: *mut u8,
+        source: *const u8,
+        bytes: usize,
+        fold: Fold,
+    ) -> Result<()> {
         let (to, from) = self.reduction_places(dest, bytes, source, bytes)?;
         let mut call = self.begin(team)?;
         if !call.fits_mailbox(bytes) {
@@ -48,7 +61,7 @@ impl<T: Transport> Runtime<T> {
         values: &mut [N],
         op: ReduceOp,
     ) -> Result<()> {
-        let fold = N::KIND.fold(op)?;
+        let fold = &N::KIND.fold(op)?;
         let mut call = self.begin(team)?;
         for piece in bytemuck::cast_slice_mut::<N, u8>(values).chunks_mut(SMALL_BYTES) {
             let bytes = piece.len();
@@ -78,7 +91,7 @@ impl<T: Transport> Runtime<T> {
         kind: NumberKind,
         op: ReduceOp,
     ) -> Result<()> {
-        let (fold, bytes) = (kind.fold(op)?, count.saturating_mul(kind.bytes()));
+        let (fold, bytes) = (&kind.fold(op)?, count.saturating_mul(kind.bytes()));
         let all = bytes.saturating_mul(team.members().size());
         let (to, from) = self.reduction_places(dest, bytes, source, all)?;
         let own_block = from + team.rank().index() * bytes;
@@ -143,12 +156,18 @@ impl<T: Transport> Call<'_, T> {
         bytes: usize,
         fold: Fold,
     ) -> Result<()> {
-        let share = bytes.div_ceil(self.size()).next_multiple_of(SHARE_GRAIN);
-        let start = bytes.min(share * self.team.rank().index());
+        let share = self.own_share(bytes);
         self.sync()?;
-        let (to, from, bytes) = (to + start, from + start, share.min(bytes - start));
+        let (to, from, bytes) = (to + share.start, from + share.start, share.len());
         self.combine(Share { to, from, bytes, fold, to_all: true })?;
         self.finish()
+    }
+
+    /// The part of `bytes` that this member works on.
+    pub(super) fn own_share(&self, bytes: usize) -> std::ops::Range<usize> {
+        let share = bytes.div_ceil(self.size()).next_multiple_of(SHARE_GRAIN);
+        let start = bytes.min(share * self.team.rank().index());
+        start..bytes.min(start + share)
     }
 
     fn combine(&mut self, share: Share) -> Result<()> {
@@ -158,16 +177,16 @@ impl<T: Transport> Call<'_, T> {
 }
 
 /// One member's part of a reduction: `bytes` at `from` on all members, combined into `to`.
-pub(crate) struct Share {
+pub(crate) struct Share<'f> {
     pub to: Offset,
     pub from: Offset,
     pub bytes: usize,
-    pub fold: Fold,
+    pub fold: Fold<'f>,
     /// The result goes to every member, not to this one alone.
     pub to_all: bool,
 }
 
-impl Share {
+impl Share<'_> {
     /// Does the part of `me` through `buffer`, and leaves its puts to be completed. Both ranges lie
     /// within a segment.
     pub(crate) fn combine(

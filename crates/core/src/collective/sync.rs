@@ -52,7 +52,10 @@ impl<T: Transport> Call<'_, T> {
         let transport = &self.runtime.transport;
         self.progress.syncs += 1;
         for round in rounds(self.size()) {
-            let at = control_area(self.team) + round.index * size_of::<Flag>();
+            let at = match self.team.lent {
+                Some(words) => words + round.index * size_of::<u64>(),
+                None => control_area(self.team) + round.index * size_of::<Flag>(),
+            };
             let report = Signal { at, op: SignalOp::Add, value: 1 }.atomic();
             // Passes on this thread's stores, and those that it learnt of in earlier rounds.
             transport.fence(ContextId::COLLECTIVE, None)?;
@@ -61,7 +64,11 @@ impl<T: Transport> Call<'_, T> {
                 // SAFETY: the counter is an aligned word of the control segment.
                 unsafe { transport.atomic(counter, report, Fetch::No)? };
             }
-            self.runtime.wait_at(at, Compare::Ge, self.progress.syncs * round.peers as u64)?;
+            if self.team.lent.is_some() {
+                self.take_reports(at, round.peers as u64)?;
+            } else {
+                self.runtime.wait_at(at, Compare::Ge, self.progress.syncs * round.peers as u64)?;
+            }
         }
         Ok(())
     }

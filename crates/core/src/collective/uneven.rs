@@ -1,4 +1,4 @@
-//! Collectives whose members send blocks of different lengths.
+//! Collectives whose blocks differ in length, or are strided.
 
 use std::ops::Range;
 
@@ -19,6 +19,7 @@ impl<T: Transport> Runtime<T> {
         let mut lengths = vec![0; team.members().size()];
         lengths[team.rank().index()] = bytes;
         self.all_reduce_values(team, &mut lengths, ReduceOp::Sum)?;
+        self.clear_lent_scratch(team);
         let before: usize = lengths[..team.rank().index()].iter().sum();
         let own_block = self.offset(dest, lengths.iter().sum())? + before;
         let in_place = std::ptr::eq(source, self.address(own_block));
@@ -29,6 +30,33 @@ impl<T: Transport> Runtime<T> {
             let to = call.remote(rank, own_block)?;
             // SAFETY: both ranges are checked, and the heap outlives the put.
             unsafe { self.transport.put(to, source, bytes, Completion::NonBlocking)? };
+        }
+        call.finish()
+    }
+
+    /// An all-to-all of `count` elements a pair, which lie `strides` elements apart in `dest` and
+    /// in `source`.
+    pub fn all_to_all_strided(
+        &self,
+        team: &Team,
+        (dest, source): (*mut u8, *const u8),
+        strides: (usize, usize),
+        count: usize,
+        element: usize,
+    ) -> Result<()> {
+        let (to_step, from_step) =
+            (strides.0.saturating_mul(element), strides.1.saturating_mul(element));
+        let last = count.saturating_mul(team.members().size()).checked_sub(1);
+        let span =
+            |step: usize| last.map_or(0, |last| last.saturating_mul(step).saturating_add(element));
+        let (to, from) = (self.offset(dest, span(to_step))?, self.offset(source, span(from_step))?);
+        let mut call = self.begin(team)?;
+        call.sync()?;
+        for (rank, index) in team.rotation().flat_map(|rank| (0..count).map(move |at| (rank, at))) {
+            let to = call.remote(rank, to + (team.rank().index() * count + index) * to_step)?;
+            let from = self.address(from + (rank.index() * count + index) * from_step);
+            // SAFETY: both spans are checked, and the heap outlives the put.
+            unsafe { self.transport.put(to, from, element, Completion::NonBlocking)? };
         }
         call.finish()
     }

@@ -293,7 +293,7 @@ impl<T: Transport> Batch<'_, T> {
             to: self.range(command, command.offset, bytes)?,
             from: self.range(command, command.first, bytes)?,
             bytes,
-            fold: kind.fold(op)?,
+            fold: &kind.fold(op)?,
             to_all: command.has(COMMAND_EVERY_PE),
         };
         share.combine(self.transport, members, TeamRank(rank as u32), &mut self.workspace.buffer)

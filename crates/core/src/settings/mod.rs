@@ -7,7 +7,8 @@ use std::time::Duration;
 
 pub use values::{BackendKind, DebugLevel, DeviceKind, GdaProvider, Size, SocketFamily, Windows};
 use values::{
-    automatic, automatic_index, count, optional, seconds, size, switch, wave_width, word,
+    automatic, automatic_index, count, optional, seconds, size, switch, unless_empty, wave_width,
+    word,
 };
 
 use crate::{Result, error};
@@ -73,6 +74,14 @@ settings! {
     "ROCSHMEM_BOOTSTRAP_SOCKET_FAMILY" = "unspec" => bootstrap_family: SocketFamily, word;
     /// This machine's identity, in place of its host name.
     "ROCSHMEM_BOOTSTRAP_HOSTID" = "" => host_id: Option<String>, optional;
+    /// Bytes of symmetric heap for a program that calls `shmem_init`; unset, ROCSHMEM_HEAP_SIZE.
+    "SHMEM_SYMMETRIC_SIZE" = "" => symmetric_size: Option<usize>, unless_empty(size(0..=1 << 44));
+    /// With any value, `shmem_init` prints the library's version.
+    "SHMEM_VERSION" = "" => shmem_version: Option<String>, optional;
+    /// With any value, `shmem_init` prints the standard's settings.
+    "SHMEM_INFO" = "" => shmem_info: Option<String>, optional;
+    /// With any value, `shmem_init` acts as under ROCSHMEM_DEBUG_LEVEL=info.
+    "SHMEM_DEBUG" = "" => shmem_debug: Option<String>, optional;
     /// Where kernels run and the heap lives: cuda, hip or cpu; `auto` takes a GPU if there is one.
     "OXSHMEM_DEVICE" = "auto" => device: Option<DeviceKind>, automatic;
     /// Whether host calls are counted for `rocshmem_dump_stats`.
@@ -113,6 +122,8 @@ settings! {
     "OXSHMEM_CPU_STACK_SIZE" = "128KiB" => cpu_stack_size: usize, size(32 << 10..=64 << 20);
     /// The C++ compiler of the CPU device; unset, it is `c++`.
     "OXSHMEM_CXX" = "" => cxx: Option<PathBuf>, optional;
+    /// The C compiler of `oshcc`; unset, it is `cc`.
+    "OXSHMEM_CC" = "" => cc: Option<PathBuf>, optional;
     /// Where compiled kernels are kept; unset, it is `oxshmem` in the user's cache folder.
     "OXSHMEM_CACHE_DIR" = "" => cache_dir: Option<PathBuf>, optional;
 }

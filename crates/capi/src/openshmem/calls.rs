@@ -1,0 +1,152 @@
+//! The standard's calls that rocSHMEM lacks.
+
+use std::ffi::{c_char, c_void};
+
+use oxshmem_core::layout::{Activity, ContextHandle};
+use oxshmem_core::transport::{Atomic, AtomicOp, Fetch};
+use oxshmem_core::{Backoff, ErrorKind, TeamRank, Transport, bail};
+
+use crate::boundary::Call;
+use crate::rma::width_of;
+
+/// Combines the numbers in the `bytes` at `from` into those at `into`. Neither need be aligned.
+pub type FoldNumbers = unsafe extern "C" fn(into: *mut c_void, from: *const c_void, bytes: usize);
+
+/// Which ranks' numbers a member's result is made of.
+#[derive(Clone, Copy)]
+#[repr(u32)]
+pub enum Ranks {
+    /// Every one.
+    All,
+    /// Those up to its own.
+    UpToOwn,
+    /// Those below its own.
+    BelowOwn,
+}
+
+/// A reduction or a scan of `bytes` of numbers that only `fold` knows.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn oxshmem_fold(
+    call: *const c_char,
+    team: *const c_void,
+    dest: *mut c_void,
+    source: *const c_void,
+    bytes: usize,
+    fold: FoldNumbers,
+    ranks: Ranks,
+) {
+    // SAFETY: the runtime passes two runs of one length.
+    let fold = &|into: &mut [u8], from: &[u8]| unsafe {
+        fold(into.as_mut_ptr().cast(), from.as_ptr().cast(), from.len())
+    };
+    // SAFETY: the crate's contract.
+    unsafe { Call::new(call) }.on_team(team, (Activity::Collective, bytes), |process, team| {
+        let (runtime, arrays) = (process.engine.runtime(), (dest.cast(), source.cast()));
+        match ranks {
+            Ranks::All => runtime.all_reduce_by(team, arrays.0, arrays.1, bytes, fold),
+            Ranks::UpToOwn => runtime.scan(team, arrays, bytes, fold, true),
+            Ranks::BelowOwn => runtime.scan(team, arrays, bytes, fold, false),
+        }
+    });
+}
+
+/// An all-to-all of `count` elements a pair, with strides counted in elements.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn oxshmem_all_to_all_strided(
+    call: *const c_char,
+    team: *const c_void,
+    dest: *mut c_void,
+    source: *const c_void,
+    dest_stride: isize,
+    source_stride: isize,
+    count: usize,
+    element: usize,
+) {
+    let counted = (Activity::Collective, count.saturating_mul(element));
+    // SAFETY: the crate's contract.
+    unsafe { Call::new(call) }.on_team(team, counted, |process, team| {
+        if dest_stride < 1 || source_stride < 1 {
+            bail!(BadArgument, "the strides are {dest_stride} and {source_stride}: give 1 or more");
+        }
+        let (arrays, strides) =
+            ((dest.cast(), source.cast()), (dest_stride as _, source_stride as _));
+        process.engine.runtime().all_to_all_strided(team, arrays, strides, count, element)
+    });
+}
+
+/// Updates `rank`'s copy of a word, and stores its old value at `old` by the context's next quiet.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn oxshmem_fetch_atomic_later(
+    call: *const c_char,
+    context: ContextHandle,
+    old: *mut c_void,
+    word: *const c_void,
+    width: usize,
+    op: AtomicOp,
+    operand: u64,
+    expected: u64,
+    rank: i32,
+) {
+    // SAFETY: the crate's contract.
+    unsafe { Call::new(call) }.quick(|process| {
+        process.statistics.count(Activity::Atomic, width);
+        let atomic = Atomic { op, width: width_of(width)?, operand, expected };
+        let (context, word) = (process.context(context)?, word.cast_mut().cast());
+        let (rank, fetch) = (TeamRank(rank as u32), Fetch::Later(old.cast()));
+        // SAFETY: the context is checked, and the caller vouches for `old`.
+        unsafe { process.engine.runtime().atomic(&context, word, atomic, rank, fetch) }
+    });
+}
+
+/// Moves a live block into one of `bytes`, on every PE. With no room it gives null, and keeps it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn oxshmem_reallocate(
+    call: *const c_char,
+    block: *mut c_void,
+    bytes: usize,
+) -> *mut c_void {
+    // SAFETY: the crate's contract.
+    let call = unsafe { Call::new(call) };
+    call.run(|process| match process.engine.runtime().reallocate(block.cast(), bytes) {
+        Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+            Ok(call.excuse(Err(error)).unwrap_or(std::ptr::null_mut()))
+        }
+        block => Ok(block?.cast()),
+    })
+}
+
+/// Takes the lock in a symmetric 8-byte word; unless `wait`, only if it is free. It says if it did.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn oxshmem_take_lock(
+    call: *const c_char,
+    word: *mut c_void,
+    wait: bool,
+) -> bool {
+    // SAFETY: the crate's contract.
+    unsafe { Call::new(call) }.quick(|process| match process.engine.runtime() {
+        runtime if wait => runtime.set_lock(word.cast()).map(|()| true),
+        runtime => runtime.try_lock(word.cast()),
+    })
+}
+
+/// Completes the default context's operations, and passes on a lock.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn oxshmem_release_lock(call: *const c_char, word: *mut c_void) {
+    // SAFETY: the crate's contract.
+    unsafe { Call::new(call) }.quick(|process| process.engine.runtime().clear_lock(word.cast()));
+}
+
+/// Follows a test that failed, which the program may be repeating. If PEs outnumber cores, it yields.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn oxshmem_pause(call: *const c_char) {
+    // SAFETY: the crate's contract.
+    unsafe { Call::new(call) }
+        .quick(|process| process.engine.runtime().transport().pause(&mut Backoff::new()));
+}
+
+/// Whether `address` lies in the symmetric heap of a job.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn oxshmem_is_symmetric(call: *const c_char, address: *const c_void) -> bool {
+    // SAFETY: the crate's contract.
+    unsafe { Call::new(call) }.quick(|it| Ok(it.engine.runtime().is_symmetric(address.cast(), 1)))
+}

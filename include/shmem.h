@@ -1,0 +1,27 @@
+/* OpenSHMEM 1.5, with parts of 1.6 and the deprecated names. It is C99, C11 and C++11. */
+#ifndef OXSHMEM_SHMEM_H
+#define OXSHMEM_SHMEM_H
+
+#include <oxshmem/openshmem/calls.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define OXSHMEM_CALL(RESULT, NAME, PARAMETERS, ...) RESULT shmem_##NAME PARAMETERS;
+#define OXSHMEM_BARE_CALL(RESULT, NAME, PARAMETERS, ...) RESULT NAME PARAMETERS;
+OXSHMEM_STANDARD_CALLS
+OXSHMEM_BARE_CALLS
+#ifndef __cplusplus
+OXSHMEM_UNTYPED_WAIT
+#endif
+#undef OXSHMEM_CALL
+#undef OXSHMEM_BARE_CALL
+
+#ifdef __cplusplus
+}
+#endif
+
+#include <oxshmem/openshmem/generic.h>
+
+#endif
