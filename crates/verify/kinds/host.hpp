@@ -161,6 +161,8 @@ struct Case : Row {
 enum class Way { OwnStream, StreamZero, Graph };
 constexpr Way WAYS[] = {Way::OwnStream, Way::StreamZero, Way::Graph};
 
+inline void* stream_for(Way way) { return way == Way::StreamZero ? nullptr : verify_stream(); }
+
 inline std::string describe(Way way) {
   return way == Way::Graph ? " in a graph" : way == Way::StreamZero ? " on stream 0" : " on a stream";
 }
@@ -171,7 +173,7 @@ class Gate {
   // `calls` takes the stream. In a graph it is captured once, and replayed `times` times.
   template <class Calls>
   void pass(const Case& row, Way way, Calls calls, unsigned times = 1) {
-    void* const stream = way == Way::StreamZero ? nullptr : verify_stream();
+    void* const stream = stream_for(way);
     if (way == Way::Graph) {
       verify_begin_capture();
       calls(stream);

@@ -68,15 +68,16 @@ inline void library_info(const Case&) {
 }
 
 inline void module_init(const Case& row) {
-  Gate gate;
   for (const Way way : WAYS) {
     step = "readying a module" + describe(way);
     void* const module = verify_reload("introduce");
     introduce(row, [&](auto launch) {
-      gate.pass(row, way, [&](void* stream) {
-        EXPECT(rocshmem_hipmodule_init(module, stream), ROCSHMEM_SUCCESS);
-        launch(stream);
-      });
+      void* const stream = stream_for(way);
+      if (way == Way::Graph) verify_begin_capture();
+      EXPECT(rocshmem_hipmodule_init(module, stream), ROCSHMEM_SUCCESS);
+      launch(stream);
+      if (way == Way::Graph) verify_end_capture(), verify_replay();
+      row.finish(stream);
     });
   }
 }

@@ -189,7 +189,7 @@ inline void stream_waits(const Case&) {
       step = "with comparison " + to_string(cmp) + describe(way);
       const Comparison values(cmp);
       write(signal, std::vector{values.first});
-      void* const stream = way == Way::StreamZero ? nullptr : verify_stream();
+      void* const stream = stream_for(way);
       if (way == Way::Graph) verify_begin_capture();
       rocshmem_signal_wait_until_on_stream(signal, cmp, Comparison::WITH, stream);
       verify_queue_copy(seen, payload, sizeof *seen, stream);

@@ -3,6 +3,7 @@
 use std::sync::OnceLock;
 
 use oxshmem_core::Result;
+use oxshmem_core::layout::INVALID_CONTEXT;
 use oxshmem_core::settings::DeviceKind;
 use oxshmem_device::{Args, Device, Grid, Kernel, Program};
 use strum::{IntoStaticStr, VariantArray};
@@ -32,9 +33,18 @@ impl Builtins {
     pub fn new(device: &Device, state: &KernelSide) -> Self {
         let builtins = Self(Default::default());
         if device.kind() != DeviceKind::Cpu {
-            _ = builtins.get(Builtin::Put, device, state);
+            _ = builtins.run_once(device, state);
         }
         builtins
+    }
+
+    /// A process's first kernel that can print is launched only once all streams are idle. Were it
+    /// queued behind a wait that the host has yet to end, the host would hang.
+    fn run_once(&self, device: &Device, state: &KernelSide) -> Result<()> {
+        let (kernel, stream) = (self.get(Builtin::Sync, device, state)?, device.create_stream()?);
+        // SAFETY: with no team and no context, the kernel touches no memory.
+        unsafe { stream.launch(kernel, Grid::new(1, 1), (0usize, INVALID_CONTEXT))? };
+        stream.synchronize()
     }
 
     fn get(&self, which: Builtin, device: &Device, state: &KernelSide) -> Result<&Kernel> {

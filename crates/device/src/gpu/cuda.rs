@@ -340,13 +340,17 @@ fn nvrtc(target: String, driver_major: i32) -> Result<Toolchain> {
 fn link(_: &Toolchain, units: &mut [Vec<u8>]) -> Result<Vec<u8>> {
     use CUjit_option::*;
     let (what, mut log) = ("link", vec![0u8; 16 << 10]);
-    let mut options = [CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
-    let mut values: [Raw; 2] = [log.as_mut_ptr().cast(), (log.len() - 1) as _];
+    // A unit cannot see its callers' launch bounds, and a kernel links only with functions that keep
+    // within them. This many registers suit a workgroup of any size.
+    const REGISTERS: usize = 64;
+    let mut options =
+        [CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, CU_JIT_MAX_REGISTERS];
+    let mut values: [Raw; 3] = [log.as_mut_ptr().cast(), (log.len() - 1) as _, REGISTERS as _];
     // SAFETY: the card is current. The options and the log outlive the linker, and the code is
     // copied out of it first.
     unsafe {
         let linker = API.get(what, |out| {
-            cuLinkCreate_v2(2, options.as_mut_ptr(), values.as_mut_ptr(), out) as _
+            cuLinkCreate_v2(3, options.as_mut_ptr(), values.as_mut_ptr(), out) as _
         })?;
         let (mut code, mut len, ptx) = (null_mut(), 0, CUjitInputType::CU_JIT_INPUT_PTX);
         let mut added = units.iter_mut().map(|unit| {
