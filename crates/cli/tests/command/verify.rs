@@ -36,6 +36,23 @@ fn the_whole_matrix_passes(#[values("32", "64")] wave_width: &str) {
     passes(&["verify", "--tier", "extended"], wave_width, 307);
 }
 
+fn passes_on_the_simulator(tier: &str, seed: &str, rows: usize) {
+    let args = ["verify", "--backend", "sim", "--tier", tier];
+    let ran = oxshmem(&[("OXSHMEM_SIM_SEED", seed)], &args).expect(0, &["sim on cpu"]);
+    assert!(ran.out.ends_with(&format!("\n{rows} passed, 0 failed, 0 skipped\n")), "{}", ran.out);
+}
+
+#[rstest]
+fn the_quick_tier_passes_on_the_simulator(#[values("1", "2", "3")] seed: &str) {
+    passes_on_the_simulator("quick", seed, 12);
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn the_whole_matrix_of_the_full_tier_passes_on_the_simulator() {
+    passes_on_the_simulator("full", "0", 293);
+}
+
 /// A folder that has one of the kernels' headers, with one text in place of another.
 fn broken(header: &str, right: &str, wrong: &str) -> TempDir {
     let (_, text) = oxshmem::front::device::headers().find(|it| it.0 == header).unwrap();
