@@ -10,9 +10,9 @@ export PATH := $(CURDIR)/build/tools/bin:$(PATH)
 .NOTPARALLEL:
 .PHONY: install test test-long tools lint test-rust loom mutants test-vendors test-install test-ordering test-matrix bitcode
 .PHONY: test-ro test-ro-long bench-ro test-gda test-gda-long test-verbs
-.PHONY: test-python test-python-long
+.PHONY: test-python test-python-long test-peers bench-cpu bench-gpu
 
-test: tools lint test-rust loom test-ro test-gda test-vendors test-python
+test: tools lint test-rust loom test-ro test-gda test-vendors test-peers test-python
 
 test-long: tools mutants test-python-long test-install test-ordering test-matrix test-ro-long test-gda-long test-verbs
 
@@ -30,6 +30,7 @@ lint:
 
 test-rust:
 	$(CARGO) test --locked --workspace
+	$(CARGO) test --locked --workspace --bench host
 
 # Explores the ordering code's schedules, and then shows that each ordering in it is needed.
 UNDER_LOOM = RUSTFLAGS='--cfg loom' $(CARGO)
@@ -72,6 +73,19 @@ test-ro:
 
 test-ro-long:
 	tests/ro/run long
+
+# Builds a third party's Python package against oshcc.
+test-peers:
+	$(CARGO) test --locked --workspace --test install -- --ignored peer_
+
+# Beside Open MPI's OpenSHMEM, and beside NVSHMEM.
+bench-cpu:
+	$(MAKE) install PREFIX='$(CURDIR)/build/bench'
+	benches/cpu/run '$(CURDIR)/build/bench'
+
+bench-gpu:
+	$(CARGO) build --locked --release -p oxshmem-capi
+	benches/gpu/run '$(or $(CARGO_TARGET_DIR),target)/release/liboxshmem_capi.a' turns together sweep
 
 # Reverse offload beside bare MPI: over shared memory, and then Open MPI's TCP.
 bench-ro:

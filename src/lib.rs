@@ -89,3 +89,8 @@ pub mod front {
     #[cfg(feature = "ro")]
     pub use {crate::join::join_communicator, oxshmem_ro as ro};
 }
+
+/// Runs the README's example.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -12,3 +12,4 @@ mod contexts;
 mod nic;
 mod ordering;
 mod ring;
+mod standard;

@@ -22,7 +22,8 @@ pub fn spell(argument: &Argument) -> Vec<OsString> {
     match argument.role {
         Role::Source => vec!["-x".into(), "cu".into(), argument.words[0].clone()],
         Role::Language => Vec::new(),
-        Role::Offload if name == "-fgpu-rdc" => one("-rdc=true"),
+        // A function that is compiled apart cannot see how many threads its callers have.
+        Role::Offload if name == "-fgpu-rdc" => vec!["-rdc=true".into(), "-maxrregcount=64".into()],
         Role::Offload => match name.strip_prefix("--offload-arch=sm_") {
             Some(card) => one(&format!("-gencode=arch=compute_{card},code=sm_{card}")),
             None => Vec::new(),
