@@ -14,8 +14,6 @@ const YIELD_FOR: Duration = Duration::from_millis(2);
 const SLEEP_DIVISOR: u32 = 16;
 /// The longest sleep. It keeps an idle PE under 2% of a core.
 const LONGEST_SLEEP: Duration = Duration::from_millis(2);
-/// Polls between two questions to the interrupter: a twentieth of a second of the longest sleeps.
-const POLLS_PER_QUESTION: u32 = 32;
 
 static INTERRUPTER: OnceLock<fn() -> Result<()>> = OnceLock::new();
 
@@ -26,7 +24,6 @@ static CROWDED: AtomicBool = AtomicBool::new(false);
 #[derive(Debug, Default)]
 pub struct Backoff {
     spins: u32,
-    polls: u32,
     yielding_since: Option<Instant>,
 }
 
@@ -43,17 +40,16 @@ impl Backoff {
         CROWDED.store(crowded, Ordering::Relaxed);
     }
 
-    /// Has the program's waits call `interrupter` now and then, and end with any error that it gives.
-    /// The first one stands.
+    /// Has the program's waits call `interrupter` after each poll that fails, and end with any
+    /// error that it gives. The first one stands.
     pub fn set_interrupter(interrupter: fn() -> Result<()>) {
         _ = INTERRUPTER.set(interrupter);
     }
 
-    /// Counts a poll that failed, in a wait that the interrupter may end.
+    /// Lets the interrupter end a wait.
     #[inline]
-    pub fn allow_interruption(&mut self) -> Result<()> {
-        self.polls = (self.polls + 1) % POLLS_PER_QUESTION;
-        if self.polls == 0 { INTERRUPTER.get().map_or(Ok(()), |ask| ask()) } else { Ok(()) }
+    pub fn allow_interruption() -> Result<()> {
+        INTERRUPTER.get().map_or(Ok(()), |ask| ask())
     }
 
     /// Lets a little time pass after a poll that failed.

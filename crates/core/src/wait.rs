@@ -42,7 +42,7 @@ impl<T: Transport> Runtime<T> {
                 return Ok(found);
             }
             self.transport.pause(&mut backoff)?;
-            backoff.allow_interruption()?;
+            Backoff::allow_interruption()?;
         }
     }
 

@@ -87,7 +87,7 @@ pub fn poll<R>(job: Option<&Process>, mut test: impl FnMut() -> Result<Option<R>
             return Ok(found);
         }
         backoff.pause();
-        backoff.allow_interruption()?;
+        Backoff::allow_interruption()?;
     }
 }
 

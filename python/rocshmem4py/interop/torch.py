@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import SupportsIndex, TypeAlias
 
 import torch
+from torch.utils.dlpack import from_dlpack
 
 import _rocshmem4py as native
 
@@ -59,7 +60,7 @@ def _as_bytes(buffer: SymmetricBuffer) -> torch.Tensor:
             "the heap is on a GPU that this torch cannot use: install torch for that GPU, or set "
             "OXSHMEM_DEVICE=cpu"
         )
-    return torch.from_dlpack(buffer)
+    return from_dlpack(buffer)
 
 
 def _storage_address(tensor: torch.Tensor, name: str) -> int:
@@ -105,7 +106,7 @@ def _queue(
 
 def create_tensor(shape: int | Sequence[int], dtype: torch.dtype) -> torch.Tensor:
     """Allocate a tensor on every PE, as a barrier. Its contents are undefined."""
-    nbytes = torch.empty(shape, dtype=dtype, device="meta").nbytes  # type: ignore[arg-type]
+    nbytes = torch.empty(shape, dtype=dtype, device="meta").nbytes
     buffer = SymmetricBuffer(max(nbytes, dtype.itemsize))
     tensor = _as_bytes(buffer).view(dtype)[: nbytes // dtype.itemsize].view(shape).detach()
     _buffers[buffer.ptr] = buffer
