@@ -28,9 +28,7 @@ pub fn launcher(n_pes: usize, program: impl AsRef<OsStr>, settings: &Settings) -
 /// Joins the job that this process was launched in, or makes a job of one PE if there is none.
 pub fn join_launched(settings: &Settings) -> Result<Job> {
     #[cfg(feature = "ro")]
-    if matches!(settings.backend, None | Some(BackendKind::Ro))
-        && let Some(launched) = oxshmem_boot::spread_mpi_ranks()
-    {
+    if let Some(launched) = oxshmem_boot::spread_mpi_ranks(settings) {
         let world = Communicator::world()?;
         let (_, size) = world.place()?;
         if size != launched {

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::{env, fs};
 
+use oxshmem_core::settings::BackendKind;
 use oxshmem_core::{Result, Settings, bail, error};
 
 use crate::link::Door;
@@ -158,9 +159,14 @@ pub fn local_rank_from_env() -> Option<usize> {
     kind().map(|kind| kind.local_rank).into_iter().chain(others).find_map(number)
 }
 
-/// How many ranks `mpirun` or `srun` has started, if they are on several machines.
-pub fn spread_mpi_ranks() -> Option<usize> {
-    let kind = kind().filter(|kind| kind.name != "torchrun")?;
+/// How many ranks `mpirun` or `srun` has started, if they are on several machines and had best
+/// meet through MPI: their backend needs it anyway, or nothing says where rank 0 is.
+pub fn spread_mpi_ranks(settings: &Settings) -> Option<usize> {
+    let needs_mpi = |kind: &&Kind| match settings.backend {
+        Some(backend) => backend == BackendKind::Ro,
+        None => kind.first_machine.is_none() && settings.bootstrap_address.is_none(),
+    };
+    let kind = kind().filter(|kind| kind.name != "torchrun").filter(needs_mpi)?;
     number(kind.size).filter(|&n_pes| match kind.extent {
         Extent::Local => false,
         Extent::RanksHere(name) => number(name).is_some_and(|here| here < n_pes),
