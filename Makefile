@@ -94,7 +94,7 @@ bench-ro:
 		$(CARGO) bench --locked --features ro --bench ro
 
 # The RDMA backend: on the software mlx5, and through the real libibverbs on Soft-RoCE.
-WITH_GDA = --locked --features oxshmem/gda -p oxshmem -p oxshmem-cli
+WITH_GDA = --locked --features gda -p oxshmem -p oxshmem-cli
 ON_MODEL = ROCSHMEM_GDA_PROVIDER=mlx5-model ROCSHMEM_DISABLE_MIXED_IPC=1
 
 test-gda:

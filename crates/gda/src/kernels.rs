@@ -57,10 +57,11 @@ impl Pages {
         let page = rustix::param::page_size();
         let skew = at.addr() % page;
         let (start, len) = (at.wrapping_sub(skew), (skew + bytes).next_multiple_of(page));
-        // SAFETY: the caller's promise.
         let pinned = match self.0.entry(start.addr()) {
             Entry::Occupied(known) => known.into_mut(),
+            // SAFETY: the caller's promise.
             Entry::Vacant(new) if is_io => new.insert(unsafe { device.pin_registers(start, len)? }),
+            // SAFETY: likewise.
             Entry::Vacant(new) => new.insert(unsafe { device.pin(start, len)? }),
         };
         Ok(pinned.device_ptr().wrapping_add(skew).cast())
