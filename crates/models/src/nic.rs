@@ -15,7 +15,7 @@ use rstest::rstest;
 
 use crate::harness::Net::Ipc;
 use crate::harness::Route::Batched;
-use crate::harness::{Lane, Model};
+use crate::harness::{Lane, Model, Outcome};
 
 const X: usize = 0;
 const FIRST: u64 = 0xfffe;
@@ -41,8 +41,14 @@ struct Shared {
     lane: NicLane,
 }
 
-/// A job of one PE, whose `producers` post through a queue of `blocks` blocks.
-fn queue(blocks: u32, cue: Cue, words: usize, producers: [fn(&Lane) -> Vec<u64>; 2]) -> Model {
+/// A job of one PE, whose two producers post through a queue of `blocks` blocks.
+fn queue<A: Outcome + 'static, B: Outcome + 'static>(
+    blocks: u32,
+    cue: Cue,
+    words: usize,
+    first: fn(&Lane) -> A,
+    second: fn(&Lane) -> B,
+) -> Model {
     let it: &mut Shared = Box::leak(Box::new(unsafe { std::mem::zeroed() }));
     (it.completions[7], it.completions[15]) = (0xf << 60, 0xf << 60);
     it.record = (FIRST as u32).to_be().into();
@@ -79,16 +85,15 @@ fn queue(blocks: u32, cue: Cue, words: usize, producers: [fn(&Lane) -> Vec<u64>;
         model.setup.words = 72;
         model.finals = (X..X + words).map(|word| (0, word)).collect();
     });
-    let add = |model: Model, producer: fn(&Lane) -> Vec<u64>| {
-        model.on(0, move |me| {
-            let (result, one) =
-                (producer(me), Atomic { op: AtomicOp::Add, width: Eight, operand: 1, expected: 0 });
-            unsafe { exact::update((&raw mut (*shared()).finished).cast(), one, Relaxed) };
-            model::nudge();
-            result
-        })
+    let finish = move |result: Vec<u64>| {
+        let one = Atomic { op: AtomicOp::Add, width: Eight, operand: 1, expected: 0 };
+        unsafe { exact::update((&raw mut (*shared()).finished).cast(), one, Relaxed) };
+        model::nudge();
+        result
     };
-    producers.into_iter().fold(model, add).on(0, move |me| unsafe { serve(me, shared(), cue) })
+    let model = model.on(0, move |me| finish(first(me).words()));
+    let model = model.on(0, move |me| finish(second(me).words()));
+    model.on(0, move |me| unsafe { serve(me, shared(), cue) })
 }
 
 /// The NIC. An atomic takes effect as late as it may: at a fenced entry, a read or the batch's end.
@@ -165,17 +170,13 @@ unsafe fn serve(me: &Lane, it: *mut Shared, cue: Cue) {
     }
 }
 
-fn nothing(_: ()) -> Vec<u64> {
-    Vec::new()
-}
-
 #[rstest]
 fn two_producers_lose_nothing_in_a_queue_that_wraps(
     #[values(Cue::Record, Cue::Doorbell)] cue: Cue,
 ) {
-    let first = |me: &Lane| nothing((0..2).for_each(|i| me.put_values(X + i, &[1 + i as u64], 0)));
-    let second = |me: &Lane| nothing(me.put_values(X + 2, &[3], 0));
-    queue(2, cue, 3, [first, second]).gives([[1, 2, 3]]);
+    let first = |me: &Lane| (0..2).for_each(|i| me.put_values(X + i, &[1 + i as u64], 0));
+    let second = |me: &Lane| me.put_values(X + 2, &[3], 0);
+    queue(2, cue, 3, first, second).gives([[1, 2, 3]]);
 }
 
 #[test]
@@ -183,31 +184,31 @@ fn a_reply_is_read_before_another_producer_has_its_parcel() {
     let first = |me: &Lane| vec![me.fetch_add(X, 5, 0)];
     let second = |me: &Lane| {
         me.put_values(X + 1, &[1], 0);
-        nothing(me.put_values(X + 2, &[2, 3, 4], 0))
+        me.put_values(X + 2, &[2, 3, 4], 0);
     };
-    queue(2, Cue::Record, 5, [first, second]).gives([[0, 5, 1, 2, 3, 4]]);
+    queue(2, Cue::Record, 5, first, second).gives([[0, 5, 1, 2, 3, 4]]);
 }
 
 #[test]
 fn entries_of_two_blocks_go_round_the_end() {
-    let first = |me: &Lane| nothing((0..2).for_each(|i| me.set(X + i, 1 + i as u64, 0)));
-    let second = |me: &Lane| nothing(me.put_values(X + 2, &[3], 0));
-    queue(4, Cue::Doorbell, 3, [first, second]).gives([[1, 2, 3]]);
+    let first = |me: &Lane| (0..2).for_each(|i| me.set(X + i, 1 + i as u64, 0));
+    let second = |me: &Lane| me.put_values(X + 2, &[3], 0);
+    queue(4, Cue::Doorbell, 3, first, second).gives([[1, 2, 3]]);
 }
 
 #[rstest]
 #[case(true, &[[2, 3]])]
 #[case(false, &[[1, 3], [2, 3]])]
 fn a_put_passes_an_atomic_unless_it_is_fenced(#[case] fences: bool, #[case] outcomes: &[[u64; 2]]) {
-    fn both<const FENCES: bool>(me: &Lane) -> Vec<u64> {
+    fn both<const FENCES: bool>(me: &Lane) {
         me.set(X, 1, 0);
         if FENCES {
             me.fence();
         }
-        nothing(me.put_values(X, &[2], 0))
+        me.put_values(X, &[2], 0);
     }
-    let other = |me: &Lane| nothing(me.put_values(X + 1, &[3], 0));
-    queue(4, Cue::Record, 2, [if fences { both::<true> } else { both::<false> }, other])
+    let other = |me: &Lane| me.put_values(X + 1, &[3], 0);
+    queue(4, Cue::Record, 2, if fences { both::<true> } else { both::<false> }, other)
         .gives(outcomes);
 }
 
@@ -218,5 +219,5 @@ fn a_quiet_completes_its_put_whoever_posts_the_read() {
         me.quiet();
         me.load(WORD..WORD + 1)
     }
-    queue(2, Cue::Record, 0, [put_and_look::<1>, put_and_look::<2>]).gives([[7, 7]]);
+    queue(2, Cue::Record, 0, put_and_look::<1>, put_and_look::<2>).gives([[7, 7]]);
 }
