@@ -60,7 +60,9 @@ fn an_error_completion_of_the_hosts_is_reported(
         }
         Ok(word.at(0).wait_until(Compare::Eq, 1).map(drop)?)
     };
-    fails(&[], job(2, provider), pe, &["the NIC refused work for PE 1"]);
+    // The refusal also fails the connection's other work, and either may be seen first.
+    let messages = ["the NIC refused work for PE 1", "the NIC failed work for PE"];
+    fails(&[], job(2, provider), pe, &messages);
 }
 
 #[rstest]
