@@ -5,16 +5,19 @@
 CARGO ?= cargo
 PREFIX ?= /usr/local
 PYTHON = build/python/bin/python
+# One set of packages and features, so that all parts share one build.
+EVERY_BACKEND = --locked --workspace --features ro,gda
+TEST = $(CARGO) test $(EVERY_BACKEND)
 export PATH := $(CURDIR)/build/tools/bin:$(PATH)
 
 .NOTPARALLEL:
 .PHONY: install test test-long tools lint test-rust loom mutants test-vendors test-install test-ordering test-matrix bitcode
 .PHONY: test-ro test-ro-long bench-ro test-gda test-gda-long test-verbs
-.PHONY: test-python test-python-long test-peers bench-cpu bench-gpu
+.PHONY: test-default test-python test-python-long test-peers bench-cpu bench-gpu
 
 test: tools lint test-rust loom test-ro test-gda test-vendors test-peers test-python
 
-test-long: tools mutants test-python-long test-install test-ordering test-matrix test-ro-long test-gda-long test-verbs
+test-long: tools test-default mutants test-python-long test-install test-ordering test-matrix test-ro-long test-gda-long test-verbs
 
 tools:
 	scripts/install-test-tools
@@ -29,8 +32,13 @@ lint:
 	$(PYTHON) -m mypy --strict scripts/mutants
 
 test-rust:
+	$(TEST) --no-fail-fast -- --skip gda_model_mixed
+	$(TEST) --bench host
+
+# What a user gets with no feature turned on.
+test-default:
 	$(CARGO) test --locked --workspace
-	$(CARGO) test --locked --workspace --bench host
+	$(CARGO) run --locked --release --example jacobi
 
 # Explores the ordering code's schedules, and then shows that each ordering in it is needed.
 UNDER_LOOM = RUSTFLAGS='--cfg loom' $(CARGO)
@@ -46,7 +54,7 @@ mutants: loom
 
 # Compiles with NVIDIA's and AMD's compilers, which need no GPU.
 test-vendors:
-	CUDA_HOME='$(CURDIR)/build/cuda' $(CARGO) test --locked --workspace --tests -- --ignored vendor_
+	CUDA_HOME='$(CURDIR)/build/cuda' $(TEST) --tests -- --ignored vendor_
 
 INSTALL_PYTHON = MATURIN_PEP517_ARGS='--profile dev --features ro' \
 	$(PYTHON) -m pip install -q --force-reinstall --root-user-action ignore .
@@ -60,13 +68,13 @@ test-python-long:
 	$(PYTHON) -m pytest -s -m long
 
 test-install:
-	$(CARGO) test --locked --workspace --test install -- --ignored make_install
+	$(TEST) --test install -- --ignored make_install
 
 test-ordering:
-	LITMUS_ROUNDS=50000 SEEDS_TIMES=20 $(CARGO) test --locked --workspace --test ordering
+	LITMUS_ROUNDS=50000 SEEDS_TIMES=20 $(TEST) --test ordering
 
 test-matrix:
-	$(CARGO) test --locked --workspace --test command -- --ignored --test-threads 1 the_whole_matrix
+	$(TEST) --test command -- --ignored --test-threads 1 the_whole_matrix
 
 test-ro:
 	tests/ro/run short
@@ -76,7 +84,7 @@ test-ro-long:
 
 # Builds a third party's Python package against oshcc.
 test-peers:
-	$(CARGO) test --locked --workspace --test install -- --ignored peer_
+	$(TEST) --test install -- --ignored peer_
 
 # Beside Open MPI's OpenSHMEM, and beside NVSHMEM.
 bench-cpu:
@@ -94,18 +102,17 @@ bench-ro:
 		$(CARGO) bench --locked --features ro --bench ro
 
 # The RDMA backend: on the software mlx5, and through the real libibverbs on Soft-RoCE.
-WITH_GDA = --locked --features gda -p oxshmem -p oxshmem-cli
-ON_MODEL = ROCSHMEM_GDA_PROVIDER=mlx5-model ROCSHMEM_DISABLE_MIXED_IPC=1
+VERIFY_ON_MODEL = ROCSHMEM_GDA_PROVIDER=mlx5-model ROCSHMEM_DISABLE_MIXED_IPC=1 \
+	$(or $(CARGO_TARGET_DIR),target)/debug/oxshmem verify --backend gda
 
 test-gda:
-	$(CARGO) test $(WITH_GDA) --test gda
-	$(CARGO) test $(WITH_GDA) --test ordering -- gda_model --skip mixed
-	$(ON_MODEL) $(CARGO) run $(WITH_GDA) --bin oxshmem -- verify --backend gda --tier quick
+	$(TEST) --no-run
+	$(VERIFY_ON_MODEL) --tier quick
 	scripts/test-verbs quick
 
 test-gda-long:
-	$(CARGO) test $(WITH_GDA) --test ordering gda_model
-	$(ON_MODEL) $(CARGO) run $(WITH_GDA) --bin oxshmem -- verify --backend gda --tier extended
+	$(TEST) --test ordering gda_model
+	$(VERIFY_ON_MODEL) --tier extended
 
 test-verbs: tools
 	scripts/test-verbs all
