@@ -273,7 +273,7 @@ void time_all_reduce(Job& job, const char* row, size_t bytes, int times) {
 
 void collectives(Job& job) {
   time_all_reduce(job, "all_reduce_small", KIB, 500);
-#if !defined(PEER)  // NVSHMEM hands these to NCCL, which cannot run two PEs on one card.
+#if !defined(PEER)  // NVSHMEM normally hands these to NCCL, which is switched off.
   time_all_reduce(job, "all_reduce_large", 64 * MIB, 10);
   time_bare_exchange(job, "all_reduce_large");
   constexpr size_t BLOCK = 32 * MIB;

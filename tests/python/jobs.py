@@ -54,13 +54,13 @@ def start(command, cwd=None, **settings):
 
 
 def finish(process, status=0, limit=TIME_LIMIT):
-    """Gives the output of a process, which must end with `status`."""
+    """Gives the output of a process, which must end with `status`, or with one of a tuple."""
     try:
         output, _ = process.communicate(timeout=limit)
     except subprocess.TimeoutExpired:
         process.terminate()
         pytest.fail(f"it did not end in {limit} s:\n{process.communicate(timeout=30)[0]}")
-    if process.returncode != status:
+    if process.returncode not in (status if isinstance(status, tuple) else (status,)):
         pytest.fail(f"it ended with status {process.returncode}:\n{output}")
     return output
 

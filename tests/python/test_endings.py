@@ -64,7 +64,9 @@ except KeyboardInterrupt:
     rocshmem_finalize()
     sys.exit(7)
 """
-    assert "out of step" in run_script(PRELUDE + source, status=7, **backend)
+    # mpirun gives the status of whichever PE it reaps first, which may be the one that was ended.
+    status = (7, 1) if backend["ROCSHMEM_BACKEND"] == "ro" else 7
+    assert "out of step" in run_script(PRELUDE + source, status=status, **backend)
 
 
 def test_ctrl_c_ends_a_wait_to_start():
