@@ -113,8 +113,9 @@ impl<T: Transport> Runtime<T> {
             }
             new => new?,
         };
+        let old = self.address(Offset::new(Segment::HEAP, start));
         // SAFETY: both blocks are live, and have that many bytes.
-        unsafe { self.transport.copy_local(new, block, had.min(bytes))? };
+        unsafe { self.transport.copy_local(new, old, had.min(bytes))? };
         self.free(block).map(|()| new)
     }
 

@@ -33,7 +33,7 @@ impl StreamCalls<'_> {
 
     fn meet(&self, team: &Team, complete: ContextId) -> Result<()> {
         let handle = self.enlist(team);
-        if self.side().all_mapped {
+        if self.uses_word_ops() {
             return self.pass(team, &[Gate::In, Gate::Out]);
         }
         // SAFETY: the kernel is given no address.

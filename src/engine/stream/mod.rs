@@ -73,6 +73,11 @@ impl StreamCalls<'_> {
         &self.engine.parts.streams
     }
 
+    /// Whether the stream itself signals and waits. HIP cannot capture those operations in a graph.
+    fn uses_word_ops(&self) -> bool {
+        self.side().all_mapped && self.engine.device().kind() != DeviceKind::Hip
+    }
+
     /// Whether moving `bytes` is best left to a kernel, though every heap may be mapped. All PEs of
     /// a job give the same answer.
     fn is_small(&self, bytes: usize) -> bool {
@@ -81,6 +86,6 @@ impl StreamCalls<'_> {
 
     /// Whether a collective that moves `bytes` is one kernel, which waits for its peers' by itself.
     fn is_one_kernel(&self, bytes: usize) -> bool {
-        !self.side().all_mapped || self.side().kernels_overlap && self.is_small(bytes)
+        !self.uses_word_ops() || self.side().kernels_overlap && self.is_small(bytes)
     }
 }

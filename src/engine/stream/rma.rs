@@ -71,7 +71,7 @@ impl StreamCalls<'_> {
                 None => bytes,
                 Some((payload, word)) => {
                     self.stream.copy(payload, source, bytes)?;
-                    if op == SignalOp::Set {
+                    if op == SignalOp::Set && self.uses_word_ops() {
                         let address = word.cast();
                         return self.stream.word_ops(&[WordOp::Write { address, value }]);
                     }
@@ -111,7 +111,7 @@ impl StreamCalls<'_> {
         };
         // SAFETY: the word is checked.
         unsafe {
-            match own_wait.filter(|_| self.side().all_mapped) {
+            match own_wait.filter(|_| self.uses_word_ops()) {
                 Some(wait) => self.stream.word_ops(&[wait]),
                 None => self.launch(Builtin::Wait, 1, 0, (address, compare, value)),
             }
