@@ -95,11 +95,13 @@ fn a_full_ring_loses_nothing_and_a_hosts_quiet_completes_it(
         ring.quiet(ContextId::DEFAULT, None)?;
         assert!(words.to_vec()?.into_iter().eq(1..=COUNT));
         assert_eq!(ring.inner().bytes.load(Relaxed), 8 * COUNT as u64);
-        let merged = ring.inner().puts.load(Relaxed) < COUNT as u64;
-        // Two slots seldom hold two puts when the proxy looks.
-        if (manner, depth) != (Manner::Batched, 2) {
-            assert_eq!(merged, manner == Manner::Batched);
-        }
+
+        // Only one thread's puts are sure to follow each other in the ring.
+        let before = ring.inner().puts.load(Relaxed);
+        run(world, &module, "flood", Grid::new(1, 1), (words.as_ptr(), COUNT))?;
+        ring.quiet(ContextId::DEFAULT, None)?;
+        let merged = ring.inner().puts.load(Relaxed) - before < COUNT as u64;
+        assert_eq!(merged, manner == Manner::Batched);
         Ok(())
     })
 }
