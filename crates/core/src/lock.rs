@@ -17,6 +17,9 @@ const CLAIMED: u32 = 1 << 31;
 const GRANTED: u32 = 1 << 30;
 const NEXT: u32 = GRANTED - 1;
 
+/// Loom has one cell for each 8 bytes, so there the halves lie in two words.
+const NODE_AT: usize = if cfg!(loom) { 8 } else { 4 };
+
 struct Lock<'a, T> {
     runtime: &'a Runtime<T>,
     tail: (Pe, Offset),
@@ -29,7 +32,7 @@ impl<T: Transport> Runtime<T> {
         let at = self.word_offset(word.cast(), Width::Eight, 1)?;
         // Neighbouring locks have different homes.
         let home = Pe((at.bytes() / 8 % self.n_pes()) as u32);
-        Ok(Lock { runtime: self, tail: (home, at), node: at + 4, me: self.my_pe().0 + 1 })
+        Ok(Lock { runtime: self, tail: (home, at), node: at + NODE_AT, me: self.my_pe().0 + 1 })
     }
 
     /// Waits for the lock at `word`, and acquires.

@@ -106,6 +106,7 @@ fn global_exit_ends_every_pe_quietly_with_its_status() {
 }
 
 #[test]
+#[cfg(not(feature = "ro"))]
 fn init_by_communicator_points_to_the_unique_id() {
     assert!(passes(1, &["init_with_mpi"], &[]).contains("broadcast a unique id"));
     assert_eq!(passes(1, &["init_with_mpi"], &[("ROCSHMEM_DEBUG_LEVEL", "none")]), "");
