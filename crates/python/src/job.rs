@@ -29,7 +29,7 @@ fn start(join: impl FnOnce(&Settings) -> Result<Job> + Send + 'static) -> Result
     in_step(|| {
         Process::start(|settings| {
             // Such ranks may meet through MPI, which must start on the thread that ends it.
-            if spread_mpi_ranks().is_some() {
+            if spread_mpi_ranks(settings).is_some() {
                 return join(settings);
             }
             let settings = settings.clone();
