@@ -24,4 +24,8 @@ OXSHMEM_UNTYPED_WAIT
 
 #include <oxshmem/openshmem/generic.h>
 
+#ifdef Py_PYTHON_H
+#include <oxshmem/openshmem/shmem4py.h>
+#endif
+
 #endif

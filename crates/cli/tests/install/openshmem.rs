@@ -71,6 +71,6 @@ fn mistakes_end_the_job_by_name_and_settings_work(site: Site) {
 #[rstest]
 #[ignore = "downloads and builds shmem4py"]
 fn peer_shmem4py_builds_and_runs(site: Site) {
-    site.run("python3 -m venv env; OSHCC=oshcc env/bin/pip install -q --no-cache-dir shmem4py");
+    site.run("python3 -m venv env; CFLAGS=-O0 OSHCC=oshcc env/bin/pip install -q --no-cache-dir shmem4py");
     assert_eq!(site.run("oshrun -n 4 env/bin/python with_shmem4py.py"), "4 PEs pass\n");
 }
