@@ -3,6 +3,7 @@
 import functools
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -28,6 +29,9 @@ ENVIRONMENT = {
     "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
 }
 TIME_LIMIT = 240
+
+# A shell's background job ignores Ctrl-C, and the jobs that it starts would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def launcher(name, n):
