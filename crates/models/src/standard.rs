@@ -40,6 +40,17 @@ fn a_lock_has_one_holder_who_sees_the_last_ones_puts(
 }
 
 #[test]
+fn clearing_a_lock_completes_the_holders_puts() {
+    let holder = |me: &Lane| {
+        me.host().set_lock(address(me, LOCK)).unwrap();
+        me.set(COUNTER, 1, 1);
+        me.host().clear_lock(address(me, LOCK)).unwrap();
+        me.get_values(COUNTER..COUNTER + 1, 1)[0]
+    };
+    Model::new(Host(Sim), 2).on(0, holder).gives([[1]]);
+}
+
+#[test]
 fn a_lock_passes_along_a_queue_of_three() {
     let orders = [[1, 2, 3], [1, 3, 2], [2, 1, 3], [2, 3, 1], [3, 1, 2], [3, 2, 1]];
     Model::new(Host(Ipc), 3).within(1, 0).on_each(lock_and_count).gives(orders);
