@@ -47,7 +47,8 @@ fn clearing_a_lock_completes_the_holders_puts() {
         me.host().clear_lock(address(me, LOCK)).unwrap();
         me.get_values(COUNTER..COUNTER + 1, 1)[0]
     };
-    Model::new(Host(Sim), 2).on(0, holder).gives([[1]]);
+    // The lock's own updates, and then the get, must each be free to pass the set.
+    Model::new(Host(Sim), 2).with(|it| it.whims = 3).on(0, holder).gives([[1]]);
 }
 
 #[test]
