@@ -93,7 +93,7 @@ bench-cpu:
 
 bench-gpu:
 	$(CARGO) build --locked --release -p oxshmem-capi
-	benches/gpu/run '$(or $(CARGO_TARGET_DIR),target)/release/liboxshmem_capi.a' turns together sweep
+	benches/gpu/run '$(or $(CARGO_TARGET_DIR),target)/release/liboxshmem_capi.a' turns together sweep moe
 
 # Reverse offload beside bare MPI: over shared memory, and then Open MPI's TCP.
 bench-ro:

@@ -1,8 +1,9 @@
 // The GPU benchmark. `rows turns` needs PEs that only take turns on a card, `rows together` needs
-// MPS or a card each, and `rows sweep` times copies over sizes and alignments.
+// MPS or a card each, as `rows moe` does, and `rows sweep` times copies over sizes and alignments.
 //
 // Each row is timed through the library and, where there is one, as the same work written bare.
 #include "harness.cuh"
+#include "moe.cuh"
 
 enum class Who { Thread, Wave, Workgroup };
 
@@ -288,7 +289,8 @@ void collectives(Job& job) {
 
 int main(int argc, char** argv) {
   const std::string part = argc == 2 ? argv[1] : "";
-  require(part == "turns" || part == "together" || part == "sweep", "give turns, together or sweep");
+  require(part == "turns" || part == "together" || part == "sweep" || part == "moe",
+          "give turns, together, sweep or moe");
   Job job;
   if (part == "turns") {
     small_calls(job);
@@ -298,6 +300,8 @@ int main(int argc, char** argv) {
   } else if (part == "together") {
     hops(job);
     collectives(job);
+  } else if (part == "moe") {
+    moe::time_rounds(job);
   } else {
     sweep<Who::Thread>(job, "thread", 1, 1, 16 * KIB);
     sweep<Who::Wave>(job, "wave", 1, 32, 256 * KIB);

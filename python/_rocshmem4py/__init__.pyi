@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from types import TracebackType
 from typing import Final, Protocol, SupportsIndex, TypeAlias, TypeVar, final
 
@@ -44,6 +45,13 @@ class Stream:
         value: BaseException | None,
         traceback: TracebackType | None,
         /,
+    ) -> None: ...
+
+@final
+class Module:
+    def __new__(cls, source: str, kernels: Sequence[str]) -> Module: ...
+    def launch(
+        self, kernel: str, workgroups: int, threads: int, args: Sequence[object], stream: _Stream = 0
     ) -> None: ...
 
 def rocshmem_init() -> None: ...

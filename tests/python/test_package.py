@@ -5,7 +5,7 @@ import inspect
 from pathlib import Path
 
 import pytest
-from jobs import ON_GPU, OXSHMEM, ROOT, assert_ring, launcher, run
+from jobs import ON_GPU, OXSHMEM, ROOT, assert_ring, launcher, run, run_script
 
 import _rocshmem4py
 import rocshmem4py as shmem
@@ -46,6 +46,31 @@ def test_an_example_runs(name):
     if name != "ring" and not ON_GPU:
         pytest.skip("its kernel needs a GPU")
     assert_ring(run([*launcher("oxshmem", 4), ROOT / f"examples/python/{name}.py"]), 4)
+
+
+@pytest.mark.parametrize("backend", ["ipc", "sim"])
+def test_moe_is_right_on_torch_tensors(backend):
+    shape = ["--tokens=9", "--hidden=64", "--top-k=3", "--experts=7"]
+    command = [*launcher("oxshmem", 2), ROOT / "examples/moe/moe.py", *shape]
+    assert run(command, ROCSHMEM_BACKEND=backend).count(": right") == 2
+
+
+def test_a_module_names_mistakes():
+    script = """
+import ctypes, pytest, rocshmem4py as shmem
+shmem.rocshmem_init()
+with pytest.raises(RuntimeError, match="oops"):
+    shmem.Module("oops", [])
+module = shmem.Module("__global__ void k(int) {}", ["k"])
+with pytest.raises(RuntimeError, match="Module.launch on PE 0: .* no kernel"):
+    module.launch("other", 1, 1, [])
+with pytest.raises(RuntimeError, match="takes 1 arguments"):
+    module.launch("k", 1, 1, [ctypes.c_long(1)])
+with pytest.raises(TypeError, match="argument 0 .* ctypes"):
+    module.launch("k", 1, 1, [4])
+shmem.rocshmem_finalize()
+"""
+    run_script(script, n=1)
 
 
 def test_the_manual_shows_the_first_example():

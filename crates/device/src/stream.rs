@@ -131,12 +131,29 @@ impl Stream {
     /// `args` have the types of the kernel's parameters, and all that the kernel does with them is
     /// sound at the time when it runs.
     pub unsafe fn launch<A: Args>(&self, kernel: &Kernel, grid: Grid, args: A) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.launch_untyped(kernel, grid, args.addresses().as_ref(), A::SIZES) }
+    }
+
+    /// Queues a kernel, given each argument's address and size.
+    ///
+    /// # Safety
+    ///
+    /// As for [`launch`](Self::launch).
+    #[doc(hidden)]
+    pub unsafe fn launch_untyped(
+        &self,
+        kernel: &Kernel,
+        grid: Grid,
+        args: &[*mut c_void],
+        sizes: &[usize],
+    ) -> Result<()> {
         let kernel = &*kernel.0;
         self.0.device.check_owns("kernel", &kernel.function)?;
         grid.check(&kernel.name, kernel.max_threads, self.0.driver().card().max_shared_bytes)?;
-        kernel.check_args(A::SIZES)?;
-        let (module, function, args) = (kernel.module.raw(), kernel.function.raw, args.addresses());
-        let op = Op::Launch { module, function, grid, args: args.as_ref(), sizes: A::SIZES };
+        kernel.check_args(sizes)?;
+        let (module, function) = (kernel.module.raw(), kernel.function.raw);
+        let op = Op::Launch { module, function, grid, args, sizes };
         // SAFETY: the caller's promise, and the kernel is this device's.
         unsafe { self.enqueue(op) }
     }

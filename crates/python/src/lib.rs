@@ -13,6 +13,7 @@ mod boundary;
 mod dlpack;
 mod job;
 mod memory;
+mod module;
 mod on_stream;
 mod rma;
 mod stream;
@@ -76,6 +77,7 @@ fn _rocshmem4py(module: &Bound<PyModule>) -> PyResult<()> {
     dlpack::add_to(module)?;
     job::add_to(module)?;
     memory::add_to(module)?;
+    module.add_class::<module::Module>()?;
     on_stream::add_to(module)?;
     rma::add_to(module)?;
     stream::add_to(module)?;

@@ -1,0 +1,126 @@
+// A round of the MoE example's own kernels, beside a bare copy of the same bytes and two hops.
+#pragma once
+
+#include <numeric>
+#include <random>
+
+#include "harness.cuh"
+
+#if defined(PEER)
+#define rocshmem_my_pe nvshmem_my_pe
+#define rocshmem_n_pes nvshmem_n_pes
+#define rocshmem_putmem_signal_wave nvshmemx_putmem_signal_warp
+#define rocshmem_int_put_signal nvshmem_int_put_signal
+#define rocshmem_signal_wait_until nvshmem_signal_wait_until
+#define ROCSHMEM_SIGNAL_ADD NVSHMEM_SIGNAL_ADD
+#define ROCSHMEM_CMP_GE NVSHMEM_CMP_GE
+#endif
+
+namespace moe {
+
+#define MOE_HAS_LIBRARY
+#include "../../examples/moe/moe.hip"
+
+constexpr int TOKENS = 128, HIDDEN = 7168, TOP_K = 8, EXPERTS = 256, ROUNDS = 100;
+constexpr int WIDTH = HIDDEN / 8, BLOCK = TOKENS * TOP_K, VECTORS = BLOCK * WIDTH, THREADS = 512;
+
+// Half of the rows stay, and half go to the peer.
+__global__ void bare_copy(uint4* own, uint4* theirs, const uint4* source) {
+  constexpr int DEPTH = 4;
+  static_assert(VECTORS / 2 % (DEPTH * THREADS) == 0);
+  const int first = blockIdx.x * DEPTH * THREADS + threadIdx.x;
+  uint4 held[DEPTH], *const dest = first < VECTORS / 2 ? own : theirs;
+  for (int k = 0; k < DEPTH; ++k) held[k] = source[first + k * THREADS];
+  for (int k = 0; k < DEPTH; ++k) dest[first + k * THREADS] = held[k];
+}
+
+// Each PE waits for the other in turn, so `hops` words travel one after another.
+__global__ void bare_hops(uint64_t* own, uint64_t* theirs, int me, int hops) {
+  const uint64_t before = own[1];
+  for (uint64_t hop = before + 1; hop <= before + hops; ++hop) {
+    if (hop % 2 == me) {
+      asm volatile("st.release.sys.u64 [%0], %1;" ::"l"(theirs), "l"(hop) : "memory");
+    } else {
+      for (uint64_t seen = 0; seen < hop;) {
+        asm volatile("ld.acquire.sys.u64 %0, [%1];" : "=l"(seen) : "l"(own) : "memory");
+      }
+    }
+  }
+  own[1] = before + hops;
+}
+
+// Times `ROUNDS` rounds, as one graph.
+template <class Work>
+void time_graph(Job& job, const char* who, Work work) {
+  cudaGraph_t recorded;
+  cudaGraphExec_t graph;
+  ok(cudaStreamBeginCapture(job.stream, cudaStreamCaptureModeRelaxed));
+  work();
+  ok(cudaStreamEndCapture(job.stream, &recorded));
+  ok(cudaGraphInstantiate(&graph, recorded));
+  job.time("moe", who, ROUNDS, [&] { ok(cudaGraphLaunch(graph, job.stream)); });
+  ok(cudaGraphExecDestroy(graph));
+  ok(cudaGraphDestroy(recorded));
+}
+
+inline void time_rounds(Job& job) {
+  job.clear(BUFFER_BYTES);
+  char* next = job.dest;
+  const auto take = [&](auto*& array, size_t count) {
+    array = reinterpret_cast<std::remove_reference_t<decltype(array)>>(next);
+    next += (count * sizeof *array + KIB - 1) / KIB * KIB;
+  };
+  Buffer buffer{};
+  buffer.max_tokens = TOKENS, buffer.top_k = TOP_K, buffer.width = WIDTH, buffer.local_experts = EXPERTS / 2;
+  Vector *x, *out;
+  int64_t* choices;
+  float* weights;
+  uint64_t* flags;
+  take(buffer.inbox, 2 * VECTORS), take(buffer.answers, 2 * VECTORS), take(buffer.ends, EXPERTS);
+  take(buffer.rows, BLOCK), take(buffer.counts, 1), take(x, TOKENS * WIDTH), take(out, TOKENS * WIDTH);
+  take(choices, BLOCK), take(weights, BLOCK), take(flags, 2);
+
+  // The experts change nothing and the weights are equal, so each token comes back as it went.
+  std::mt19937 dice(job.me);
+  std::vector<uint16_t> tokens(TOKENS * HIDDEN), summed(tokens.size());
+  for (uint16_t& value : tokens) value = uint16_t(0x3c00 + dice() % 0x800);
+  std::vector<int64_t> all(EXPERTS), chosen;
+  std::iota(all.begin(), all.end(), 0);
+  for (int token = 0; token < TOKENS; ++token) {
+    std::shuffle(all.begin(), all.end(), dice);
+    chosen.insert(chosen.end(), all.begin(), all.begin() + TOP_K);
+  }
+  const auto upload = [&](void* array, const auto& values) {
+    ok(cudaMemcpyAsync(array, values.data(), values.size() * sizeof values[0], cudaMemcpyDefault, job.stream));
+  };
+  upload(x, tokens), upload(choices, chosen), upload(weights, std::vector<float>(BLOCK, 1.0f / TOP_K));
+
+  int card, units;
+  ok(cudaGetDevice(&card));
+  ok(cudaDeviceGetAttribute(&units, cudaDevAttrMultiProcessorCount, card));
+  time_graph(job, "library", [&] {
+    for (int round = 0; round < ROUNDS; ++round) {
+      dispatch<<<units, THREADS, 0, job.stream>>>(buffer, x, choices, TOKENS, SEND | RECEIVE);
+      combine<<<units, THREADS, 0, job.stream>>>(buffer, out, buffer.inbox, weights, TOKENS, SEND | RECEIVE);
+    }
+  });
+  ok(cudaMemcpy(summed.data(), out, summed.size() * sizeof summed[0], cudaMemcpyDefault));
+  require(summed == tokens, "moe gave wrong sums");
+
+  const auto copy = [&](Vector* dest, const void* source) {
+    bare_copy<<<VECTORS / 4 / THREADS, THREADS, 0, job.stream>>>(
+        reinterpret_cast<uint4*>(dest), static_cast<uint4*>(SHMEM(ptr)(dest, 1 - job.me)),
+        static_cast<const uint4*>(source));
+  };
+  auto* const their_flags = static_cast<uint64_t*>(SHMEM(ptr)(flags, 1 - job.me));
+  time_graph(job, "limit", [&] {
+    for (int round = 0; round < ROUNDS; ++round) {
+      copy(buffer.inbox, job.source);
+      copy(buffer.answers, buffer.inbox);
+    }
+    bare_hops<<<1, 1, 0, job.stream>>>(flags, their_flags, job.me, 2 * ROUNDS);
+  });
+  job.expect("moe", reinterpret_cast<char*>(buffer.answers), VECTORS * sizeof(Vector), job.me);
+}
+
+}  // namespace moe
