@@ -86,6 +86,7 @@ pub mod front {
     pub use crate::proxied::with_ring;
     #[cfg(feature = "gda")]
     pub use oxshmem_gda as gda;
+    pub use oxshmem_ipc::mapped;
     #[cfg(feature = "ro")]
     pub use {crate::join::join_communicator, oxshmem_ro as ro};
 }

@@ -176,17 +176,6 @@ void oxshmem_all_to_all_strided(const char *call,
                                 size_t count,
                                 size_t element);
 
-/// Updates `rank`'s copy of a word, and stores its old value at `old` by the context's next quiet.
-void oxshmem_fetch_atomic_later(const char *call,
-                                ContextHandle context,
-                                void *old,
-                                const void *word,
-                                size_t width,
-                                AtomicOp op,
-                                uint64_t operand,
-                                uint64_t expected,
-                                int32_t rank);
-
 /// Moves a live block into one of `bytes`, on every PE. With no room it gives null, and keeps it.
 void *oxshmem_reallocate(const char *call, void *block, size_t bytes);
 
@@ -215,6 +204,14 @@ void oxshmem_put(const char *call,
                  int32_t rank,
                  Completion completion);
 
+/// As `oxshmem_put`, in the default context.
+void oxshmem_put_by_default(void *dest,
+                            const void *source,
+                            size_t bytes,
+                            int32_t pe,
+                            Completion completion,
+                            const char *call);
+
 /// Reads `bytes` from `rank`'s copy of `source` into `dest`.
 void oxshmem_get(const char *call,
                  ContextHandle context,
@@ -224,7 +221,15 @@ void oxshmem_get(const char *call,
                  int32_t rank,
                  Completion completion);
 
-/// Writes the low `width` bytes of `value` to `rank`'s copy of `dest`.
+/// As `oxshmem_get`, in the default context.
+void oxshmem_get_by_default(void *dest,
+                            const void *source,
+                            size_t bytes,
+                            int32_t pe,
+                            Completion completion,
+                            const char *call);
+
+/// Writes the low `width` bytes of `value` to `rank`'s copy of `dest`. `width` is at most 8.
 void oxshmem_put_word(const char *call,
                       ContextHandle context,
                       void *dest,
@@ -232,7 +237,7 @@ void oxshmem_put_word(const char *call,
                       uint64_t value,
                       int32_t rank);
 
-/// Reads `width` bytes from `rank`'s copy of `source`.
+/// Reads `width` bytes from `rank`'s copy of `source`. `width` is at most 8.
 uint64_t oxshmem_get_word(const char *call,
                           ContextHandle context,
                           const void *source,
@@ -249,6 +254,14 @@ uint64_t oxshmem_fetch_atomic(const char *call,
                               uint64_t expected,
                               int32_t rank);
 
+/// As `oxshmem_fetch_atomic`, in the default context, for an operator with one operand.
+uint64_t oxshmem_fetch_atomic_by_default(const void *word,
+                                         uint64_t operand,
+                                         int32_t pe,
+                                         size_t width,
+                                         AtomicOp op,
+                                         const char *call);
+
 /// Updates `rank`'s copy of a word of 4 or 8 bytes, by the context's next quiet.
 void oxshmem_post_atomic(const char *call,
                          ContextHandle context,
@@ -257,6 +270,17 @@ void oxshmem_post_atomic(const char *call,
                          AtomicOp op,
                          uint64_t operand,
                          int32_t rank);
+
+/// Updates `rank`'s copy of a word, and stores its old value at `old` by the context's next quiet.
+void oxshmem_fetch_atomic_later(const char *call,
+                                ContextHandle context,
+                                void *old,
+                                const void *word,
+                                size_t width,
+                                AtomicOp op,
+                                uint64_t operand,
+                                uint64_t expected,
+                                int32_t rank);
 
 /// Puts, and then updates the same PE's copy of `signal`.
 void oxshmem_put_signal(const char *call,

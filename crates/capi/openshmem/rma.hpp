@@ -7,11 +7,13 @@ namespace oxshmem::standard {
 
 inline void put(const char* call, shmem_ctx_t context, void* dest, const void* source, size_t bytes,
                 int pe, Completion until) {
+  if (context == SHMEM_CTX_DEFAULT) return oxshmem_put_by_default(in_heap(dest), source, bytes, pe, until, call);
   oxshmem_put(call, handle_of(context), in_heap(dest), source, bytes, pe, until);
 }
 
 inline void get(const char* call, shmem_ctx_t context, void* dest, const void* source, size_t bytes,
                 int pe, Completion until) {
+  if (context == SHMEM_CTX_DEFAULT) return oxshmem_get_by_default(dest, in_heap(source), bytes, pe, until, call);
   oxshmem_get(call, handle_of(context), dest, in_heap(source), bytes, pe, until);
 }
 
@@ -58,6 +60,9 @@ void post(const char* call, shmem_ctx_t context, T* word, int pe, AtomicOp op, T
 
 template <class T>
 T fetch(const char* call, shmem_ctx_t context, const T* word, int pe, AtomicOp op, T operand, T expected = {}) {
+  if (context == SHMEM_CTX_DEFAULT && op != AtomicOp::CompareSwap) {
+    return from_word<T>(oxshmem_fetch_atomic_by_default(in_heap(word), to_word(operand), pe, sizeof(T), op, call));
+  }
   return from_word<T>(oxshmem_fetch_atomic(call, handle_of(context), in_heap(word), sizeof(T), op,
                                            to_word(operand), to_word(expected), pe));
 }

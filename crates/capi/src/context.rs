@@ -2,15 +2,16 @@
 
 use std::ffi::{c_char, c_void};
 
-use oxshmem::front::Engine;
+use oxshmem::front::{Engine, mapped};
 use oxshmem_core::layout::{Activity, ContextHandle, DEFAULT_CONTEXT, INVALID_CONTEXT};
 use oxshmem_core::{Context, ContextId, Error, Members, Result, TeamRank, bail, error};
 use oxshmem_device::Memory;
 
 use crate::boundary::Call;
+use crate::direct::DIRECT;
 use crate::process::Process;
 
-const DEFAULT: ContextHandle =
+pub(crate) const DEFAULT: ContextHandle =
     ContextHandle { id: DEFAULT_CONTEXT, start: 0, stride: 1, size: u32::MAX };
 const INVALID: ContextHandle = ContextHandle { id: INVALID_CONTEXT, start: 0, stride: 1, size: 0 };
 
@@ -21,7 +22,7 @@ pub(crate) struct Contexts {
     /// Holds the default context.
     on_device: Memory,
     /// The first id that no context has.
-    end: u32,
+    pub(crate) end: u32,
 }
 
 impl Contexts {
@@ -126,12 +127,11 @@ pub unsafe extern "C" fn oxshmem_fence(
     context: ContextHandle,
     rank: *const i32,
 ) {
+    if rank.is_null() && DIRECT.serves(context) {
+        return mapped::fence();
+    }
     // SAFETY: the crate's contract.
-    let (call, target) = unsafe { (Call::new(call), target(rank)) };
-    call.quick(|process| {
-        process.statistics.count(Activity::Fence, 0);
-        process.engine.runtime().fence(&process.context(context)?, target)
-    });
+    unsafe { order(call, context, rank, Activity::Fence) }
 }
 
 /// Completes the context's operations to the PE at `rank`, or to all if that is null.
@@ -141,18 +141,33 @@ pub unsafe extern "C" fn oxshmem_quiet(
     context: ContextHandle,
     rank: *const i32,
 ) {
+    if rank.is_null() && DIRECT.serves(context) {
+        return mapped::quiet();
+    }
     // SAFETY: the crate's contract.
-    let (call, target) = unsafe { (Call::new(call), target(rank)) };
-    call.quick(|process| {
-        process.statistics.count(Activity::Quiet, 0);
-        process.engine.runtime().quiet(&process.context(context)?, target)
-    });
+    unsafe { order(call, context, rank, Activity::Quiet) }
 }
 
+/// A fence or a quiet, by the long way.
+///
 /// # Safety
-/// `rank` is null or valid.
-#[inline(always)]
-unsafe fn target(rank: *const i32) -> Option<TeamRank> {
+/// The crate's contract.
+#[inline(never)]
+unsafe extern "C" fn order(
+    call: *const c_char,
+    context: ContextHandle,
+    rank: *const i32,
+    activity: Activity,
+) {
     // SAFETY: the caller's promise.
-    unsafe { rank.as_ref() }.map(|&rank| TeamRank(rank as u32))
+    let (call, rank) = unsafe { (Call::new(call), rank.as_ref()) };
+    call.quick(|process| {
+        process.statistics.count(activity, 0);
+        let (runtime, context) = (process.engine.runtime(), process.context(context)?);
+        let target = rank.map(|&rank| TeamRank(rank as u32));
+        match activity {
+            Activity::Fence => runtime.fence(&context, target),
+            _ => runtime.quiet(&context, target),
+        }
+    });
 }

@@ -17,6 +17,7 @@ pub mod context;
 // It has a header of its own.
 /// cbindgen:ignore
 pub mod cpu_runtime;
+mod direct;
 pub mod job;
 pub mod memory;
 pub mod openshmem;

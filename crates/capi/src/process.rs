@@ -11,6 +11,7 @@ use oxshmem_boot::Job;
 use oxshmem_core::{Result, Settings};
 
 use crate::context::Contexts;
+use crate::direct::DIRECT;
 use crate::memory::Buffers;
 use crate::statistics::Statistics;
 use crate::team::Teams;
@@ -71,6 +72,7 @@ impl Process {
                 engine,
             });
             unit::begin_job(process.engine.device().kind(), process.engine.kernel_state())?;
+            DIRECT.open(&process);
             CURRENT.store(Box::into_raw(process), Ordering::Release);
         }
         *starts += 1;
@@ -94,6 +96,7 @@ impl Process {
         let Some(process) = unsafe { Self::current() }.filter(|_| *starts == 0) else {
             return Ok(());
         };
+        DIRECT.shut();
         process.engine.finish()?;
         unit::end_job();
         // SAFETY: `start` made the box, and the caller vouches that nothing uses it.

@@ -7,6 +7,7 @@
 
 mod connect;
 mod gpu_heap;
+pub mod mapped;
 mod shared_memory;
 mod transport;
 

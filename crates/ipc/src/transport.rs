@@ -1,4 +1,4 @@
-//! Operations on mapped memory. Each is delivered when it returns, so only its order needs work.
+//! Finds a place in a mapped segment, and hands the operation to the host's memory or the GPU's.
 
 use oxshmem_core::shim::{self, Ordering};
 use oxshmem_core::transport::{
@@ -6,7 +6,7 @@ use oxshmem_core::transport::{
 };
 use oxshmem_core::{ContextId, Offset, Pe, Result, Segment, Transport};
 
-use crate::{Bases, GpuHeap, Ipc};
+use crate::{Bases, GpuHeap, Ipc, mapped};
 
 #[inline(always)]
 fn on_host(bases: &Bases, offset: Offset) -> Option<*mut u8> {
@@ -50,19 +50,12 @@ unsafe impl Transport for Ipc {
 
     #[inline(always)]
     unsafe fn put(&self, to: Remote, source: *const u8, bytes: usize, _: Completion) -> Result<()> {
-        // SAFETY: the caller passes valid ranges, and `one_word` checks the alignment.
+        // SAFETY: the caller passes valid ranges.
         unsafe {
             let Some(dest) = self.on_host(to) else {
                 return self.on_gpu(move |heap| heap.device.copy(heap.address(to), source, bytes));
             };
-            match shim::one_word(dest, source, bytes) {
-                // The word may be an acknowledgement, which must follow this thread's loads.
-                Some(width) => {
-                    let value = shim::load(source, width, Ordering::Relaxed);
-                    shim::store(dest, width, value, Ordering::Release);
-                }
-                None => shim::copy(dest, source, bytes),
-            }
+            mapped::put(dest, source, bytes);
         }
         Ok(())
     }
@@ -85,22 +78,12 @@ unsafe impl Transport for Ipc {
 
     #[inline(always)]
     unsafe fn get(&self, dest: *mut u8, from: Remote, bytes: usize, _: Completion) -> Result<()> {
-        // SAFETY: the caller passes valid ranges, and `one_word` checks the alignment.
+        // SAFETY: the caller passes valid ranges.
         unsafe {
             let Some(source) = self.on_host(from) else {
                 return self.on_gpu(move |heap| heap.device.copy(dest, heap.address(from), bytes));
             };
-            match shim::one_word(dest, source, bytes) {
-                // The word may be a flag, which pairs with its writer's release.
-                Some(width) => {
-                    let value = shim::load(source, width, Ordering::Acquire);
-                    shim::store(dest, width, value, Ordering::Relaxed);
-                }
-                None => {
-                    shim::copy(dest, source, bytes);
-                    shim::fence(Ordering::Acquire);
-                }
-            }
+            mapped::get(dest, source, bytes);
         }
         Ok(())
     }
@@ -112,30 +95,19 @@ unsafe impl Transport for Ipc {
             let Some(word) = self.on_host(at) else {
                 return self.on_gpu(move |heap| heap.atomic(heap.address(at), atomic, fetch));
             };
-            // A plain store spares the locked instruction, and the wait for the peer's cache line.
-            if (atomic.op, fetch) == (AtomicOp::Swap, Fetch::No) {
-                shim::store(word, atomic.width, atomic.operand, Ordering::Release);
-                return Ok(0);
-            }
-            let old = shim::update(word, atomic, Ordering::AcqRel);
-            if let Fetch::Later(into) = fetch {
-                shim::store(into, atomic.width, old, Ordering::Relaxed);
-            }
-            Ok(old)
+            Ok(mapped::atomic(word, atomic, fetch))
         }
     }
 
-    /// Pairs with the acquire of whoever sees a later update.
     #[inline(always)]
     fn fence(&self, _: ContextId, _: Option<Pe>) -> Result<()> {
-        shim::fence(Ordering::Release);
+        mapped::fence();
         Ok(())
     }
 
-    /// A release would let this thread's later loads pass its stores.
     #[inline(always)]
     fn quiet(&self, _: ContextId, _: Option<Pe>) -> Result<()> {
-        shim::fence(Ordering::SeqCst);
+        mapped::quiet();
         Ok(())
     }
 

@@ -2,12 +2,10 @@
 
 use std::ffi::{c_char, c_void};
 
-use oxshmem_core::layout::{Activity, ContextHandle};
-use oxshmem_core::transport::{Atomic, AtomicOp, Fetch};
-use oxshmem_core::{Backoff, ErrorKind, TeamRank, Transport, bail};
+use oxshmem_core::layout::Activity;
+use oxshmem_core::{Backoff, ErrorKind, Transport, bail};
 
 use crate::boundary::Call;
-use crate::rma::width_of;
 
 /// Combines the numbers in the `bytes` at `from` into those at `into`. Neither need be aligned.
 pub type FoldNumbers = unsafe extern "C" fn(into: *mut c_void, from: *const c_void, bytes: usize);
@@ -71,30 +69,6 @@ pub unsafe extern "C" fn oxshmem_all_to_all_strided(
         let (arrays, strides) =
             ((dest.cast(), source.cast()), (dest_stride as _, source_stride as _));
         process.engine.runtime().all_to_all_strided(team, arrays, strides, count, element)
-    });
-}
-
-/// Updates `rank`'s copy of a word, and stores its old value at `old` by the context's next quiet.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn oxshmem_fetch_atomic_later(
-    call: *const c_char,
-    context: ContextHandle,
-    old: *mut c_void,
-    word: *const c_void,
-    width: usize,
-    op: AtomicOp,
-    operand: u64,
-    expected: u64,
-    rank: i32,
-) {
-    // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }.quick(|process| {
-        process.statistics.count(Activity::Atomic, width);
-        let atomic = Atomic { op, width: width_of(width)?, operand, expected };
-        let (context, word) = (process.context(context)?, word.cast_mut().cast());
-        let (rank, fetch) = (TeamRank(rank as u32), Fetch::Later(old.cast()));
-        // SAFETY: the context is checked, and the caller vouches for `old`.
-        unsafe { process.engine.runtime().atomic(&context, word, atomic, rank, fetch) }
     });
 }
 
