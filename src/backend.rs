@@ -24,6 +24,8 @@ use {
     oxshmem_core::proxy::{Manner, Proxied},
 };
 
+use crate::traced::Traced;
+
 /// The job's transport. A call costs one compare, and the mapped path inlines.
 pub enum Backend {
     /// Every PE's segments are mapped.
@@ -38,6 +40,9 @@ pub enum Backend {
     /// No peer is mapped, and the network is as weak as the standard allows.
     #[cfg(feature = "sim")]
     Sim(Proxied<Sim>),
+    /// One of the above in a job that is traced, which so costs other jobs nothing. Whatever asks
+    /// for one of them looks through [`untraced`](Self::untraced).
+    Traced(Box<Traced>),
 }
 
 /// Evaluates `$body` with `$transport` bound to whichever backend `$backend` holds.
@@ -52,6 +57,7 @@ macro_rules! dispatch {
             Backend::Ro($transport) => $body,
             #[cfg(feature = "sim")]
             Backend::Sim($transport) => $body,
+            Backend::Traced($transport) => $body,
         }
     };
 }
@@ -142,6 +148,12 @@ impl Backend {
         }
     }
 
+    /// The backend that does the work.
+    #[inline]
+    pub fn untraced(&self) -> &Self {
+        if let Self::Traced(traced) = self { &traced.0 } else { self }
+    }
+
     /// The ring by which kernels reach the PEs that are not mapped, if there are any.
     pub(crate) fn ring(&self) -> Option<RingState> {
         match self {
@@ -153,13 +165,14 @@ impl Backend {
             Self::Ro(ro) => Some(ro.ring()),
             #[cfg(feature = "sim")]
             Self::Sim(sim) => Some(sim.ring()),
+            Self::Traced(traced) => traced.0.ring(),
         }
     }
 
     /// What this PE has handed to MPI: messages and their bytes, one-sided calls and theirs.
     pub fn mpi_traffic(&self) -> Option<[u64; 4]> {
         #[cfg(feature = "ro")]
-        if let Self::Ro(ro) = self {
+        if let Self::Ro(ro) = self.untraced() {
             let sent = ro.inner().far.traffic();
             return Some([sent.messages, sent.message_bytes, sent.one_sided, sent.one_sided_bytes]);
         }
@@ -169,7 +182,7 @@ impl Backend {
     /// The RDMA transport, if this is that backend.
     #[cfg(feature = "gda")]
     pub fn gda(&self) -> Option<&Gda<Ipc>> {
-        if let Self::Gda(gda) = self { Some(&gda.inner().far) } else { None }
+        if let Self::Gda(gda) = self.untraced() { Some(&gda.inner().far) } else { None }
     }
 
     /// What kernels that post to the NIC themselves know of it, or null.
@@ -203,7 +216,7 @@ impl Backend {
     /// through the transport, which lets the simulator run one PE at a time.
     pub(crate) fn begin_program(&self) {
         #[cfg(feature = "sim")]
-        if let Self::Sim(sim) = self {
+        if let Self::Sim(sim) = self.untraced() {
             sim.inner().begin();
         }
     }
@@ -211,7 +224,7 @@ impl Backend {
     /// This PE has made its last operation.
     pub(crate) fn end_program(&self) {
         #[cfg(feature = "sim")]
-        if let Self::Sim(sim) = self {
+        if let Self::Sim(sim) = self.untraced() {
             sim.inner().leave();
         }
     }
@@ -237,6 +250,7 @@ impl Backend {
             }
             #[cfg(feature = "sim")]
             Self::Sim(_) => Ok(()),
+            Self::Traced(traced) => traced.0.disconnect(job),
         }
     }
 
@@ -260,6 +274,7 @@ impl Backend {
             Self::Ro(_) => BackendKind::Ro,
             #[cfg(feature = "sim")]
             Self::Sim(_) => BackendKind::Sim,
+            Self::Traced(traced) => traced.0.kind(),
         }
     }
 }

@@ -92,7 +92,7 @@ impl<R: Rank> Context<'_, R> {
     }
 
     pub(crate) fn create(engine: &Arc<Engine>, members: Members) -> Result<Self> {
-        let raw = engine.name("create_context", engine.runtime().create_context(members))?;
+        let raw = engine.call("create_context", || engine.runtime().create_context(members))?;
         Ok(Self::wrap(raw, engine.clone()))
     }
 

@@ -25,6 +25,7 @@
 //! | Run collectives | [`Team`] |
 //! | Do the same in a stream's order | [`OnStream`] |
 //! | Do the same from a kernel | [`World::compile`], [`device`] |
+//! | Name a stretch of the program in a trace | [`marker`] |
 //! | See every outcome that the standard allows | [`sim`] |
 //!
 //! A peer may write symmetric memory at any time, so there is never a Rust reference to it: values
@@ -44,6 +45,7 @@ mod proxied;
 pub mod sim;
 mod symmetric;
 mod team;
+mod traced;
 mod word;
 mod world;
 
@@ -63,6 +65,7 @@ pub use oxshmem_core::{
 /// The `mpi` crate, whose communicators [`World::init_on`] takes.
 #[cfg(feature = "ro")]
 pub use oxshmem_ro::mpi;
+pub use oxshmem_trace::{Marker, marker};
 pub use symmetric::{Slice, Symmetric};
 pub use team::Team;
 pub use word::Word;
@@ -78,7 +81,10 @@ pub mod device {
 /// What the C, Python and command-line fronts stand on. It may change in any release.
 #[doc(hidden)]
 pub mod front {
-    pub use {oxshmem_boot as boot, oxshmem_core as core, oxshmem_device as device};
+    pub use {
+        oxshmem_boot as boot, oxshmem_core as core, oxshmem_device as device,
+        oxshmem_trace as trace,
+    };
 
     pub use crate::backend::{Backend, probe};
     pub use crate::engine::{Engine, StreamCalls};

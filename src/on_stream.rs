@@ -52,7 +52,7 @@ impl<'a> OnStream<'a> {
         name: &'static str,
         call: impl FnOnce(StreamCalls) -> Result<()>,
     ) -> Result<()> {
-        self.engine.name(name, self.calls().and_then(call))
+        self.engine.call(name, || self.calls().and_then(call))
     }
 
     /// The size of a transfer, if its `local` side lies in this PE's heap, which outlasts it.

@@ -38,7 +38,7 @@ impl<'w, T: Pod> Symmetric<'w, T> {
     /// Gives the space back now. All PEs make the same call, which is a barrier.
     pub fn free(self) -> Result<()> {
         let Slice { engine, first, .. } = ManuallyDrop::new(self).0;
-        engine.name("free", engine.runtime().free(first.cast()))
+        engine.call("free", || engine.runtime().free(first.cast()))
     }
 }
 
@@ -113,12 +113,12 @@ impl<T: Pod> Slice<'_, T> {
 
     /// Copies this PE's values into `into`, which has the same length.
     pub fn read(&self, into: &mut [T]) -> Result<()> {
-        self.engine.name("read", self.copy(into.as_mut_ptr(), self.first, into.len()))
+        self.engine.call("read", || self.copy(into.as_mut_ptr(), self.first, into.len()))
     }
 
     /// Sets this PE's values from `values`, which has the same length.
     pub fn write(&self, values: &[T]) -> Result<()> {
-        self.engine.name("write", self.copy(self.first, values.as_ptr(), values.len()))
+        self.engine.call("write", || self.copy(self.first, values.as_ptr(), values.len()))
     }
 
     /// A copy of this PE's values.

@@ -116,7 +116,7 @@ impl World {
 
     /// Allocates `len` zeroed values on every PE. All PEs make the same call, which is a barrier.
     pub fn alloc<T: Pod>(&self, len: usize) -> Result<Symmetric<'_, T>> {
-        self.engine().name("alloc", Symmetric::new(self.engine(), len))
+        self.engine().call("alloc", || Symmetric::new(self.engine(), len))
     }
 
     /// A new context, whose operations are ordered and completed apart from all others.
@@ -138,7 +138,7 @@ impl World {
     /// Completes the default context's operations, and waits until all PEs have done so.
     pub fn barrier(&self) -> Result<()> {
         let runtime = self.engine().runtime();
-        self.engine().name("barrier", runtime.barrier(ContextId::DEFAULT, runtime.world()))
+        self.engine().call("barrier", || runtime.barrier(ContextId::DEFAULT, runtime.world()))
     }
 
     /// The calls that `stream` carries out in its own order.
@@ -172,7 +172,7 @@ impl World {
     /// # Ok::<(), oxshmem::Error>(())
     /// ```
     pub fn compile(&self, program: &Program) -> Result<Module> {
-        self.engine().name("compile", self.engine().compile(program))
+        self.engine().call("compile", || self.engine().compile(program))
     }
 }
 

@@ -14,11 +14,13 @@ use oxshmem_core::{
     Bootstrap, ContextId, Members, Pe, Result, Runtime, Segment, Settings, Team, Transport,
 };
 use oxshmem_device::Device;
+use oxshmem_trace::Session;
 
 use self::kernel_state::KernelSide;
 pub use self::stream::StreamCalls;
 use self::stream::StreamSide;
 use crate::backend::Backend;
+use crate::traced::Traced;
 
 /// A PE that has started. Its errors carry no call name until [`name`](Self::name) adds one.
 ///
@@ -29,6 +31,7 @@ pub struct Engine {
     parts: ManuallyDrop<Parts>,
     settings: Settings,
     finished: AtomicBool,
+    trace: Option<Session>,
 }
 
 /// Users of the heap stand before the runtime, so that they are dropped first.
@@ -46,12 +49,19 @@ impl Engine {
             settings.device.get_or_insert(DeviceKind::Cpu);
         }
         let me = job.my_pe();
+        let first_near = (0..me.0).map(Pe).find(|&pe| job.is_near(pe)).unwrap_or(me);
+        let trace =
+            Session::start(&job, first_near, &settings).map_err(|it| it.in_call("init", me))?;
+        let _call = oxshmem_trace::call(|| "init");
         let connect = || {
             let device = Device::open(&settings, job.local_rank())?;
             let kind = Backend::choose(&job, &settings)?;
             agreement::compare(&job, kind, &device, &settings)?;
             let overlap = agreement::kernels_overlap(&job, &device)?;
-            let backend = Backend::connect(kind, &job, &device, &settings)?;
+            let mut backend = Backend::connect(kind, &job, &device, &settings)?;
+            if trace.is_some() {
+                backend = Backend::Traced(Box::new(Traced(backend)));
+            }
             // SAFETY: the backend has just made the job's segments from these settings.
             unsafe { Parts::new(backend, me, job.n_pes(), device, overlap, &settings) }
         };
@@ -59,7 +69,7 @@ impl Engine {
             Ok(parts) => parts,
             Err(error) => return Err(error.in_call("init", me)),
         };
-        let engine = Self::assemble(job, parts, settings);
+        let engine = Self::assemble(job, parts, settings, trace);
         engine.introduce();
         // No PE may write to a peer that is still preparing its team areas.
         engine.name("init", engine.job.all_gather(&[]))?;
@@ -80,12 +90,12 @@ impl Engine {
         // SAFETY: the caller's promise.
         let parts =
             unsafe { Parts::new(backend, me, n_pes, Device::cpu(&settings), false, &settings)? };
-        Ok(Self::assemble(Job::solo(&settings), parts, settings))
+        Ok(Self::assemble(Job::solo(&settings), parts, settings, None))
     }
 
-    fn assemble(job: Job, parts: Parts, settings: Settings) -> Arc<Self> {
+    fn assemble(job: Job, parts: Parts, settings: Settings, trace: Option<Session>) -> Arc<Self> {
         let (job, parts) = (ManuallyDrop::new(job), ManuallyDrop::new(parts));
-        Arc::new(Self { job, parts, settings, finished: false.into() })
+        Arc::new(Self { job, parts, settings, finished: false.into(), trace })
     }
 
     fn introduce(&self) {
@@ -113,7 +123,7 @@ impl Engine {
         if self.finished.load(SeqCst) {
             return Ok(());
         }
-        let runtime = self.runtime();
+        let (runtime, call) = (self.runtime(), oxshmem_trace::call(|| "finalize"));
         self.device().synchronize()?;
         runtime.quiet_all()?;
         runtime.sync(runtime.world())?;
@@ -122,6 +132,8 @@ impl Engine {
         runtime.transport().end_program();
         self.job.all_gather(&[])?;
         runtime.transport().disconnect(&self.job)?;
+        drop(call);
+        self.trace.iter().try_for_each(|trace| trace.finish(&*self.job))?;
         self.finished.store(true, SeqCst);
         self.job.leave()
     }
@@ -151,6 +163,13 @@ impl Engine {
     #[inline(always)]
     pub fn name<R>(&self, call: &'static str, result: Result<R>) -> Result<R> {
         result.map_err(|error| error.in_call(call, self.runtime().my_pe()))
+    }
+
+    /// Does `work` as the call `name`, in the trace and in an error.
+    #[inline(always)]
+    pub fn call<R>(&self, name: &'static str, work: impl FnOnce() -> Result<R>) -> Result<R> {
+        let _call = oxshmem_trace::call(|| name);
+        self.name(name, work())
     }
 
     /// Frees a team's slot, once the work that streams were given on that team is done.
@@ -198,6 +217,7 @@ fn shared_team(backend: &Backend, me: Pe, n_pes: usize) -> Members {
 
 impl Drop for Engine {
     fn drop(&mut self) {
+        drop(self.trace.take());
         // SAFETY: neither field is used again.
         unsafe {
             ManuallyDrop::drop(&mut self.job);

@@ -56,6 +56,7 @@ pub fn last_words(line: Option<String>) {
 /// Exits without running handlers, which could wait for a kernel or a PE that never comes.
 pub fn now(status: i32, line: Option<String>) -> ! {
     last_words(line);
+    oxshmem_trace::flush();
     coordinator::flush();
     // SAFETY: `_exit` has no preconditions.
     unsafe { libc::_exit(status) }

@@ -84,6 +84,12 @@ impl Offset {
         Segment((self.0 >> Self::SEGMENT_SHIFT) as u8)
     }
 
+    /// One number for the place. In the heap it equals [`bytes`](Self::bytes).
+    #[inline]
+    pub fn to_bits(self) -> u64 {
+        self.0
+    }
+
     /// How far into its segment the place is.
     #[inline]
     pub fn bytes(self) -> usize {

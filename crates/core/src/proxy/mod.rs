@@ -10,8 +10,8 @@ mod ring;
 
 use std::any::Any;
 use std::ffi::c_void;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -28,6 +28,13 @@ use crate::{Backoff, ContextId, Error, Offset, Pe, Result, Segment, Transport, b
 const BATCH: usize = 512;
 /// A producer that has not filled its slot in this time never will.
 const ABANDONED_AFTER: Duration = Duration::from_secs(30);
+
+static OBSERVER: OnceLock<fn(Instant, usize)> = OnceLock::new();
+
+/// Has `observer` hear, after each batch of this process, when it began and how many commands it had.
+pub fn observe(observer: fn(Instant, usize)) {
+    OBSERVER.get_or_init(|| observer);
+}
 
 /// How faithfully the proxy passes commands on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,11 +103,13 @@ impl<T: Transport> Proxy<T> {
         let mut worked = !commands.is_empty();
         if worked || workspace.owed().next().is_some() {
             let (transport, plan) = (&self.transport, &self.plan);
+            let observed = OBSERVER.get().filter(|_| worked).map(|it| (it, Instant::now()));
             let mut batch = Batch { transport, plan, reader, workspace };
             self.or_end(crate::turns::under_a_lock(|| {
                 batch.run(commands)?;
                 batch.settle().map(|answered| worked |= answered)
             }));
+            observed.inspect(|(observer, since)| observer(*since, commands.len()));
         }
         reader.free(workspace.owed()) || worked
     }

@@ -86,6 +86,14 @@ settings! {
     "OXSHMEM_DEVICE" = "auto" => device: Option<DeviceKind>, automatic;
     /// Whether host calls are counted for `rocshmem_dump_stats`.
     "OXSHMEM_STATS" = "0" => stats: bool, switch;
+    /// The file in which the whole job is recorded as a Perfetto trace.
+    "OXSHMEM_TRACE" = "" => trace: Option<PathBuf>, optional;
+    /// Whether kernels that are compiled at run time show their own calls in a trace.
+    "OXSHMEM_TRACE_KERNELS" = "0" => trace_kernels: bool, switch;
+    /// Bytes in which a PE's host, and again its kernels, keep events that are not yet written.
+    "OXSHMEM_TRACE_BUFFER" = "32MiB" => trace_buffer: usize, size(128 << 10..=4 << 30);
+    /// The size at which a trace stops growing; each PE has an equal share.
+    "OXSHMEM_TRACE_SIZE" = "512MiB" => trace_size: usize, size(64 << 10..=768 << 20);
     /// Commands that kernels can have waiting for the proxy; it is rounded up to a power of two.
     "OXSHMEM_RING_DEPTH" = "8192" => ring_depth: usize, count(2..=1 << 20);
     /// The one RDMA device of `gda`, as `name` or `name:port`; unset, it is one nearest the GPU.

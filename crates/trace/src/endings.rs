@@ -1,0 +1,102 @@
+//! Getting a process's last events into the file when it ends without finalizing.
+
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{Once, OnceLock};
+use std::time::Duration;
+use std::{mem, ptr, thread};
+
+use crate::{now, record};
+
+/// It is less than the time that the launcher gives a PE to end.
+const FLUSH_LIMIT_NS: u64 = 700_000_000;
+
+const SIGNALS: [c_int; 9] = {
+    use libc::*;
+    [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGABRT, SIGSEGV, SIGBUS, SIGILL, SIGFPE]
+};
+
+/// How many flushes have been asked for.
+static ASKED: AtomicU64 = AtomicU64::new(0);
+/// How many of those are done. It is the highest value while there is no writer.
+static DONE: AtomicU64 = AtomicU64::new(u64::MAX);
+static EARLIER: [OnceLock<libc::sigaction>; SIGNALS.len()] = [const { OnceLock::new() }; _];
+
+/// Waits briefly until what has been recorded is in the file. A signal handler may call it.
+pub fn flush() {
+    let (ticket, limit) = (ASKED.fetch_add(1, SeqCst), now() + FLUSH_LIMIT_NS);
+    while DONE.load(SeqCst) <= ticket && now() < limit {
+        thread::sleep(Duration::from_millis(1));
+    }
+}
+
+/// The writer's side of [`flush`]. `write` is told whether anyone is waiting.
+pub(crate) fn answer(write: impl FnOnce(bool)) {
+    let asked = ASKED.load(SeqCst);
+    write(asked > DONE.load(SeqCst));
+    DONE.store(asked, SeqCst);
+}
+
+pub(crate) fn writer_has_ended() {
+    DONE.store(u64::MAX, SeqCst);
+}
+
+/// Keeps handlers off the writer's thread, where they would wait for themselves.
+pub(crate) fn block_signals() {
+    // SAFETY: the set is filled before it is read.
+    unsafe {
+        let mut all = mem::zeroed();
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_BLOCK, &all, ptr::null_mut());
+    }
+}
+
+/// Has `exit` and fatal signals flush, before they do what they did before.
+pub(crate) fn writer_begins() {
+    extern "C" fn at_exit() {
+        flush();
+    }
+    extern "C" fn in_forked_child() {
+        record::turn_off();
+        writer_has_ended();
+    }
+    static HOOKS: Once = Once::new();
+    DONE.store(ASKED.load(SeqCst), SeqCst);
+    // SAFETY: each handler uses only atomics, the clock and calls that are async-signal-safe.
+    HOOKS.call_once(|| unsafe {
+        libc::atexit(at_exit);
+        libc::pthread_atfork(None, None, Some(in_forked_child));
+        for (signal, earlier) in SIGNALS.into_iter().zip(&EARLIER) {
+            let mut action: libc::sigaction = mem::zeroed();
+            libc::sigaction(signal, ptr::null(), &mut action);
+            if earlier.get_or_init(|| action).sa_sigaction != libc::SIG_IGN {
+                action.sa_sigaction = on_signal as *const () as usize;
+                action.sa_flags |= libc::SA_SIGINFO | libc::SA_ONSTACK;
+                libc::sigaction(signal, &action, ptr::null_mut());
+            }
+        }
+    });
+}
+
+extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+    type Plain = extern "C" fn(c_int);
+    type Informed = extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
+    let index = SIGNALS.iter().position(|&it| it == signal);
+    let Some(earlier) = index.and_then(|index| EARLIER[index].get()) else { return };
+    // SAFETY: `errno` is this thread's, and the flags say which type the earlier handler has.
+    unsafe {
+        let errno = *libc::__errno_location();
+        flush();
+        *libc::__errno_location() = errno;
+        match earlier.sa_sigaction {
+            libc::SIG_DFL => {
+                libc::signal(signal, libc::SIG_DFL);
+                libc::raise(signal);
+            }
+            handler if earlier.sa_flags & libc::SA_SIGINFO != 0 => {
+                mem::transmute::<usize, Informed>(handler)(signal, info, context);
+            }
+            handler => mem::transmute::<usize, Plain>(handler)(signal),
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! Records an oxshmem job as one Perfetto trace, and reads it back.
+//!
+//! | Step | Who | Module |
+//! |---|---|---|
+//! | A call or marker becomes a record in a bounded buffer | the thread that makes it | `record`, `buffer` |
+//! | Records and the device's times become packets, every 10 ms | one thread in each PE | `session`, `pen` |
+//! | Packets are appended to the job's one file | the same thread | `spool` |
+//! | Signals are joined to the waits that they ended | PE 0 at the end, or the launcher | `merge`, `flows` |
+//!
+//! The file is a whole trace after each append, so no process has to survive for it to open.
+
+mod buffer;
+mod clock;
+mod endings;
+mod event;
+mod flows;
+mod marker;
+mod merge;
+mod pen;
+mod proto;
+mod read;
+mod record;
+mod session;
+mod spool;
+#[cfg(test)]
+mod tests;
+
+pub use clock::{bracket, moment, now};
+pub use endings::flush;
+pub use event::{Category, Op, Track, Verb};
+pub use flows::Flow;
+pub use marker::{Marker, marker, pop_marker, push_marker};
+pub use merge::mend;
+pub use pen::Pen;
+pub use read::{MAX_BYTES, Slice, Trace, TrackName};
+pub use record::{Call, call, is_on, note, operation, saw};
+pub use session::Session;
+pub use spool::prepare;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,83 @@
+//! The last pass over a trace, which needs all PEs' events: it adds the flows.
+
+use std::io::{self, BufWriter, Seek, Write};
+use std::path::Path;
+
+use oxshmem_core::{Result, error};
+
+use crate::proto::{self, Head, Packet};
+use crate::read::{load, take_head, unreadable};
+use crate::{MAX_BYTES, Trace};
+
+/// Gives its flows to the trace of a job that did not finalize, once all its processes have ended.
+pub fn mend(path: &Path) -> Result<()> {
+    let bytes = load(path)?;
+    match take_head(&mut &*bytes) {
+        Ok(Head { complete: true, .. }) => Ok(()),
+        _ => rewrite(path, &bytes, false, &|_, time| time),
+    }
+}
+
+/// `parts` are packets that are not in the file, and `correct` gives what a time should have been.
+pub(crate) fn complete(
+    path: &Path,
+    parts: &[Vec<u8>],
+    correct: &dyn Fn(u32, u64) -> u64,
+) -> Result<()> {
+    let mut bytes = load(path)?;
+    parts.iter().for_each(|part| bytes.extend(part));
+    rewrite(path, &bytes, true, correct)
+}
+
+/// The new file takes the old one's place only once it is whole.
+fn rewrite(
+    path: &Path,
+    bytes: &[u8],
+    complete: bool,
+    correct: &dyn Fn(u32, u64) -> u64,
+) -> Result<()> {
+    let trace = Trace::parse(bytes, correct).map_err(|cause| unreadable(path, cause))?;
+    // Each flow's two packets. An arrow leaves where its signal begins, and lands where its wait ends.
+    let room = MAX_BYTES.saturating_sub(bytes.len() as u64) / FLOW_BYTES;
+    let ends = trace.flows.iter().zip(1..=room).flat_map(|(flow, id)| {
+        [(trace.slices[flow.signal].packets[0], id), (trace.slices[flow.wait].packets[1], id)]
+    });
+    let mut ends: Vec<(u32, u64)> = ends.collect();
+    ends.sort_unstable();
+    drop(trace);
+
+    let write = || {
+        let folder = path.parent().unwrap_or(path);
+        let new = tempfile::Builder::new().prefix(".oxshmem-trace").tempfile_in(folder)?;
+        new.as_file().set_permissions(path.metadata()?.permissions())?;
+        let (mut out, mut rest, mut ends) =
+            (BufWriter::new(new.as_file()), bytes, ends.iter().peekable());
+        let head = take_head(&mut rest).map_err(io::Error::other)?;
+        out.write_all(&head.encode())?;
+        let mut encoded = Vec::new();
+        for number in 0.. {
+            let Some(Ok(mut packet)) = Packet::take(&mut rest) else { break };
+            if let (Some(event), Some(time)) = (&mut packet.event, &mut packet.timestamp) {
+                *time = correct(proto::pe_of(event.track_uuid), *time);
+                let ids =
+                    std::iter::from_fn(|| ends.next_if(|end| end.0 == number).map(|end| end.1));
+                match event.kind {
+                    proto::SLICE_BEGIN => event.flow_ids = ids.collect(),
+                    _ => event.terminating_flow_ids = ids.collect(),
+                }
+            }
+            encoded.clear();
+            packet.append_to(&mut encoded);
+            out.write_all(&encoded)?;
+        }
+        let length = out.stream_position()?;
+        out.rewind()?;
+        out.write_all(&Head { length, complete, ..head }.encode())?;
+        out.into_inner()?;
+        new.persist(path).map(drop).map_err(io::Error::from)
+    };
+    write().map_err(|cause| error!(Unavailable, "cannot add the flows to {path:?}: {cause}"))
+}
+
+/// The most that a flow adds to the file.
+const FLOW_BYTES: u64 = 24;

@@ -1,0 +1,238 @@
+//! Reading a trace that oxshmem wrote.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use oxshmem_core::settings::Size;
+use oxshmem_core::{MAX_PES, Result, error};
+use strum::VariantArray;
+
+use crate::proto::{self, Event, FORMAT, Head, Key, Packet};
+use crate::{Category, Flow, Op, flows};
+
+/// The largest file that is read. No job writes a larger one.
+pub const MAX_BYTES: u64 = 1 << 30;
+/// The head lies within this many bytes.
+const HEAD_BYTES: u64 = 4096;
+
+/// A track of one PE.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TrackName {
+    /// The PE.
+    pub pe: u32,
+    /// What the timeline calls it.
+    pub name: String,
+}
+
+/// A stretch of one track. Times are nanoseconds on the clock of PE 0's machine.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Slice {
+    /// Its place in [`Trace::tracks`].
+    pub track: u32,
+    /// Its place in [`Trace::names`].
+    pub name: u32,
+    /// What it stands for.
+    pub category: Category,
+    /// How many slices it lies within.
+    pub depth: u32,
+    /// When it began.
+    pub begin: u64,
+    /// When it ended, unless its process did first.
+    pub end: Option<u64>,
+    /// What it did.
+    pub op: Op,
+    /// In a kernel, the workgroup and the thread that made the call.
+    pub caller: Option<[u32; 2]>,
+    /// The numbers of the packets that begin and end it.
+    pub(crate) packets: [u32; 2],
+}
+
+impl Slice {
+    /// How long it took, if it ended.
+    pub fn duration(&self) -> Option<u64> {
+        Some(self.end?.saturating_sub(self.begin))
+    }
+}
+
+/// All that a file holds.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Trace {
+    /// How many PEs the job had.
+    pub pes: u32,
+    /// Whether they all finalized.
+    pub complete: bool,
+    /// The tracks.
+    pub tracks: Vec<TrackName>,
+    /// The slices' names, each once.
+    pub names: Vec<String>,
+    /// The slices.
+    pub slices: Vec<Slice>,
+    /// Which signal ended which wait.
+    pub flows: Vec<Flow>,
+    /// For each PE that dropped slices, how many.
+    pub dropped: BTreeMap<u32, u64>,
+}
+
+/// The bytes of a trace file. One that is too large or of another kind is refused unread.
+pub(crate) fn load(path: &Path) -> Result<Vec<u8>> {
+    let read = || {
+        let about = path.metadata()?;
+        if !about.is_file() {
+            return Err(io::Error::other("it is not a plain file"));
+        } else if about.len() > MAX_BYTES {
+            return Err(io::Error::other(format!(
+                "it has {} bytes, and the limit is {}: trace less of the job",
+                about.len(),
+                Size(MAX_BYTES as usize)
+            )));
+        }
+        let (file, mut bytes) = (File::open(path)?, Vec::new());
+        (&file).take(HEAD_BYTES).read_to_end(&mut bytes)?;
+        take_head(&mut &*bytes).map_err(io::Error::other)?;
+        bytes.reserve_exact(about.len().saturating_sub(HEAD_BYTES) as usize);
+        file.take(MAX_BYTES - HEAD_BYTES).read_to_end(&mut bytes).map(|_| bytes)
+    };
+    read().map_err(|cause| unreadable(path, cause))
+}
+
+pub(crate) fn unreadable(path: &Path, cause: impl std::fmt::Display) -> oxshmem_core::Error {
+    error!(BadArgument, "cannot read the trace {path:?}: {cause}")
+}
+
+pub(crate) fn take_head(bytes: &mut &[u8]) -> Result<Head, String> {
+    match Head::take(bytes) {
+        None if bytes.is_empty() => Err("it is empty, since no job started".into()),
+        None => Err("oxshmem did not write it: give a file of `oxshmem run --trace`".into()),
+        Some(Head { format, .. }) if format != FORMAT => Err(format!(
+            "it has format {format}, and this oxshmem reads format {FORMAT}: use the one that wrote it"
+        )),
+        Some(head) if !(1..=MAX_PES as u64).contains(&head.pes) => {
+            Err("its head is damaged".into())
+        }
+        Some(head) => Ok(head),
+    }
+}
+
+impl Trace {
+    /// Reads a file, in time and memory that are in proportion to its size. A last packet that is
+    /// cut short is passed over.
+    pub fn read(path: &Path) -> Result<Self> {
+        Self::parse(&load(path)?, &|_, time| time).map_err(|cause| unreadable(path, cause))
+    }
+
+    /// `correct` gives what a PE's time should have been.
+    pub(crate) fn parse(bytes: &[u8], correct: &dyn Fn(u32, u64) -> u64) -> Result<Self, String> {
+        let mut rest = bytes;
+        let head = take_head(&mut rest)?;
+        let trace = Self { pes: head.pes as u32, complete: head.complete, ..Self::default() };
+        let mut reader = Reader { trace, start: head.start, ..Reader::default() };
+        for number in 0.. {
+            let at = bytes.len() - rest.len();
+            let Some(packet) = Packet::take(&mut rest) else { break };
+            let taken = packet.and_then(|packet| reader.take(packet, number, correct));
+            taken.map_err(|why| format!("it is damaged at byte {at}: {why}"))?;
+        }
+        let mut trace = reader.trace;
+        trace.flows = flows::find(&trace);
+        Ok(trace)
+    }
+
+    /// The PE on which `slice` lies.
+    pub fn pe_of(&self, slice: &Slice) -> u32 {
+        self.tracks[slice.track as usize].pe
+    }
+
+    /// The name of `slice`.
+    pub fn name_of(&self, slice: &Slice) -> &str {
+        &self.names[slice.name as usize]
+    }
+}
+
+#[derive(Default)]
+struct Reader {
+    trace: Trace,
+    start: u64,
+    /// By uuid, each track's place and its open slices.
+    tracks: HashMap<u64, (u32, Vec<usize>)>,
+    /// By sequence and interned number, each name's place.
+    interned: HashMap<(u32, u64), u32>,
+    places: HashMap<String, u32>,
+}
+
+/// The variant whose interned number is `iid`.
+fn variant<T: VariantArray + Copy>(iid: u64) -> Option<T> {
+    T::VARIANTS.get(iid.checked_sub(1)? as usize).copied()
+}
+
+fn number(event: &Event, key: Key) -> Option<u64> {
+    event.arguments.iter().find(|it| variant(it.name_iid) == Some(key))?.number
+}
+
+impl Reader {
+    fn take(
+        &mut self,
+        packet: Packet,
+        at: u32,
+        correct: &dyn Fn(u32, u64) -> u64,
+    ) -> Result<(), String> {
+        // The files of PEs that wrote apart may be joined end to end.
+        if Head::of(&packet).is_some_and(|head| head.start != self.start) {
+            return Err("another job's trace begins there".into());
+        }
+        let trace = &mut self.trace;
+        for proto::Name { iid, name } in packet.interned.into_iter().flat_map(|it| it.names) {
+            let place = self.places.entry(name).or_insert_with_key(|name| {
+                trace.names.push(name.clone());
+                trace.names.len() as u32 - 1
+            });
+            self.interned.insert((packet.sequence, iid), *place);
+        }
+        if let Some(track) = packet.track
+            && let Some(name) = track.thread.map(|it| it.name).or(track.parent_uuid.and(track.name))
+        {
+            self.tracks.insert(track.uuid, (trace.tracks.len() as u32, Vec::new()));
+            trace.tracks.push(TrackName { pe: proto::pe_of(track.uuid), name });
+        }
+        let Some(event) = packet.event else { return Ok(()) };
+        let pe = proto::pe_of(event.track_uuid);
+        if event.name.as_deref() == Some(proto::DROPPED) {
+            let dropped = trace.dropped.entry(pe).or_default();
+            *dropped = dropped.saturating_add(number(&event, Key::Count).unwrap_or(0));
+        }
+        if ![proto::SLICE_BEGIN, proto::SLICE_END].contains(&event.kind) {
+            return Ok(());
+        }
+        let time = correct(pe, packet.timestamp.ok_or("a slice has no time")?);
+        let (track, open) = self.tracks.get_mut(&event.track_uuid).ok_or("a slice has no track")?;
+        if event.kind == proto::SLICE_BEGIN {
+            let category = event.category_iids.first().and_then(|&iid| variant(iid));
+            let name = self.interned.get(&(packet.sequence, event.name_iid));
+            trace.slices.push(Slice {
+                track: *track,
+                name: *name.ok_or("a slice has no name")?,
+                category: category.ok_or("a slice has no category")?,
+                depth: open.len() as u32,
+                begin: time,
+                end: None,
+                op: Op::NONE,
+                caller: None,
+                packets: [at; 2],
+            });
+            open.push(trace.slices.len() - 1);
+        } else {
+            let slice = &mut trace.slices[open.pop().ok_or("a slice ends that did not begin")?];
+            let verb = event.arguments.iter().find_map(|it| it.text.as_ref()?.parse().ok());
+            let [peer, bytes, offset, value] = [Key::Peer, Key::Bytes, Key::Offset, Key::Value]
+                .map(|key| number(&event, key).unwrap_or(0));
+            let caller = number(&event, Key::Workgroup).zip(number(&event, Key::Thread));
+            slice.op =
+                Op { verb: verb.unwrap_or_default(), peer: peer as u32, bytes, offset, value };
+            slice.caller = caller.map(|(workgroup, thread)| [workgroup as u32, thread as u32]);
+            (slice.end, slice.packets[1]) = (Some(time), at);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,226 @@
+//! One PE's part in a job's trace, from start-up to finalization.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, mpsc};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+use std::{fs, io};
+
+use oxshmem_core::{Bootstrap, Pe, Result, Settings, bail, error};
+
+use crate::proto::{FORMAT, Head};
+use crate::spool::Spool;
+use crate::{Pen, buffer, clock, endings, lock, merge, now, record};
+
+/// How often events are written, and so how much of them `SIGKILL` can lose.
+const PERIOD: Duration = Duration::from_millis(10);
+const SHOW_DROPPED_EVERY_NS: u64 = 1_000_000_000;
+/// How much of their own files all PEs together send to PE 0 at once.
+const PIECES_BYTES: usize = 4 << 20;
+
+/// Writes slices that no host thread records, such as those that the device times.
+type Source = Box<dyn FnMut(&mut Pen) + Send>;
+
+static IN_SESSION: AtomicBool = AtomicBool::new(false);
+
+/// While it lasts, this process's events go to the job's trace.
+pub struct Session {
+    /// The first PE of this machine.
+    first_near: u32,
+    head: Head,
+    /// What each PE adds to its times.
+    shifts: Vec<i64>,
+    spool: Arc<Spool>,
+    /// Whether the spool is a file of this PE's alone, since it cannot reach PE 0's.
+    is_apart: bool,
+    sources: Arc<Mutex<Vec<Source>>>,
+    /// A message has the writer end every slice and stop. Without one, it stops and leaves them open.
+    writer: Mutex<Option<(mpsc::Sender<()>, JoinHandle<()>)>>,
+}
+
+impl Session {
+    /// Begins a trace if any PE's settings ask for one, since launchers do not pass every variable
+    /// to every machine. All PEs call it.
+    pub fn start(job: &dyn Bootstrap, first_near: Pe, settings: &Settings) -> Result<Option<Self>> {
+        let (me, n_pes) = (job.my_pe(), job.n_pes());
+        let wanted =
+            settings.trace.as_ref().map(|it| std::path::absolute(it).unwrap_or(it.clone()));
+        let paths = job.all_gather(wanted.unwrap_or_default().as_os_str().as_bytes())?;
+        let Some(path) = paths.iter().find(|path| !path.is_empty()) else {
+            if !IN_SESSION.load(SeqCst) {
+                record::turn_off();
+            }
+            return Ok(None);
+        };
+        let path = Path::new(OsStr::from_bytes(path));
+        let alone = match IN_SESSION.load(SeqCst) {
+            true => {
+                Err(error!(Setting, "a process can trace one job at a time: finalize the other"))
+            }
+            false => Ok(()),
+        };
+        agree(job, alone)?;
+
+        let [start, size] = job.gather_values([now(), settings.trace_size as u64])?[0];
+        let head = Head { format: FORMAT, start, pes: n_pes as u64, length: 0, complete: false };
+        let made = agree(job, (me == Pe(0)).then(|| Spool::create(path, head)).transpose())?;
+        let shared = made.or_else(|| Spool::join(path, head));
+        let is_apart = shared.is_none();
+        let own = || Spool::create(&path.with_added_extension(format!("pe{}", me.0)), head);
+        let spool = Arc::new(agree(job, shared.map_or_else(own, Ok))?);
+
+        let shifts = clock::shifts(job, first_near.0)?;
+        let pen = Pen::new(me, n_pes, shifts[me.index()], size as usize / n_pes);
+        let (sources, (stop, stopped)) = (Arc::<Mutex<_>>::default(), mpsc::channel());
+        let writer = Writer { me, pen, spool: Some(spool.clone()), sources: sources.clone() };
+        let thread = thread::Builder::new().name("oxshmem-trace".into());
+        endings::writer_begins();
+        let thread = thread.spawn(move || writer.run(&stopped)).map_err(|cause| {
+            endings::writer_has_ended();
+            error!(StartUp, "cannot start the trace's thread: {cause}; raise `ulimit -u`")
+        })?;
+        IN_SESSION.store(true, SeqCst);
+        oxshmem_core::proxy::observe(record::served);
+        record::turn_on(settings.trace_buffer);
+        let (first_near, writer) = (first_near.0, Mutex::new(Some((stop, thread))));
+        Ok(Some(Self { first_near, head, shifts, spool, is_apart, sources, writer }))
+    }
+
+    /// Has `source` write what is new, each time that events are written.
+    pub fn add_source(&self, source: impl FnMut(&mut Pen) + Send + 'static) {
+        lock(&self.sources).push(Box::new(source));
+    }
+
+    /// Completes the file. All PEs call it. Trouble with the file is told, and fails no job.
+    pub fn finish(&self, job: &dyn Bootstrap) -> Result<()> {
+        let Some((stop, thread)) = lock(&self.writer).take() else { return Ok(()) };
+        record::turn_off();
+        _ = stop.send(());
+        _ = thread.join();
+        lock(&self.sources).clear();
+        IN_SESSION.store(false, SeqCst);
+
+        let (shifts, parts) = (clock::shifts(job, self.first_near)?, self.gather_parts(job)?);
+        if job.my_pe() == Pe(0) {
+            // Machines' clocks drift apart, at a rate that is taken to be steady.
+            let (start, span) = (self.head.start, (now() - self.head.start) as f64);
+            let correct = |pe: u32, time: u64| {
+                let drift = shifts.get(pe as usize).zip(self.shifts.get(pe as usize));
+                let drift = drift.map_or(0, |(last, first)| last - first) as f64;
+                time.saturating_add_signed((drift * (time as f64 - start as f64) / span) as i64)
+            };
+            if let Err(error) = merge::complete(&self.spool.path, &parts, &correct) {
+                eprintln!("oxshmem: {error}");
+            }
+        }
+        Ok(())
+    }
+
+    /// Brings to PE 0 the packets of the PEs that could not write to its file.
+    fn gather_parts(&self, job: &dyn Bootstrap) -> Result<Vec<Vec<u8>>> {
+        let (most, mut sent) = (PIECES_BYTES / job.n_pes(), 0);
+        let mut parts = vec![Vec::new(); job.n_pes()];
+        loop {
+            let piece = self.is_apart.then(|| self.spool.read(sent, most)).transpose();
+            let piece = piece.map_err(|cause| trouble(job.my_pe(), &self.spool.path, &cause));
+            let piece = piece.unwrap_or_default().unwrap_or_default();
+            sent += piece.len();
+            let pieces = job.all_gather(&piece)?;
+            if job.my_pe() == Pe(0) {
+                parts.iter_mut().zip(&pieces).for_each(|(part, piece)| part.extend(piece));
+            }
+            if pieces.iter().all(|piece| piece.len() < most) {
+                _ = self.is_apart.then(|| fs::remove_file(&self.spool.path));
+                return Ok(parts);
+            }
+        }
+    }
+
+    /// Writes what has been recorded, and stops. Slices that are open stay so.
+    pub fn abandon(&self) {
+        if let Some(writer) = lock(&self.writer).take() {
+            record::turn_off();
+            endings::flush();
+            drop(writer);
+            IN_SESSION.store(false, SeqCst);
+        }
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.abandon();
+    }
+}
+
+/// Fails on every PE if `mine` is an error on any.
+fn agree<T>(job: &dyn Bootstrap, mine: Result<T>) -> Result<T> {
+    let reason = mine.as_ref().err().map(ToString::to_string).unwrap_or_default();
+    let reasons = job.all_gather(reason.as_bytes())?;
+    match reasons.iter().position(|reason| !reason.is_empty()) {
+        Some(pe) if mine.is_ok() => {
+            bail!(Setting, "on PE {pe}: {}", String::from_utf8_lossy(&reasons[pe]))
+        }
+        _ => mine,
+    }
+}
+
+fn trouble(me: Pe, path: &Path, cause: &io::Error) {
+    eprintln!("oxshmem: {me} leaves the rest of its events out of {path:?}: {cause}");
+}
+
+struct Writer {
+    me: Pe,
+    pen: Pen,
+    /// None once it has failed.
+    spool: Option<Arc<Spool>>,
+    sources: Arc<Mutex<Vec<Source>>>,
+}
+
+impl Writer {
+    fn run(mut self, stopped: &mpsc::Receiver<()>) {
+        endings::block_signals();
+        let mut shown = now();
+        let ending = loop {
+            match stopped.recv_timeout(PERIOD) {
+                Err(mpsc::RecvTimeoutError::Timeout) => {}
+                ending => break ending,
+            }
+            endings::answer(|is_awaited| {
+                self.collect();
+                if is_awaited || now() - shown > SHOW_DROPPED_EVERY_NS {
+                    shown = now();
+                    self.pen.show_dropped(shown);
+                }
+                self.write();
+            });
+        };
+        if ending.is_ok() {
+            self.collect();
+            self.pen.show_dropped(now());
+            self.pen.end_all(now());
+            self.write();
+        }
+        endings::writer_has_ended();
+    }
+
+    /// The host's events are written first, since a device that hangs may hold up a source.
+    fn collect(&mut self) {
+        buffer::drain(&mut self.pen);
+        self.write();
+        lock(&self.sources).iter_mut().for_each(|source| source(&mut self.pen));
+    }
+
+    fn write(&mut self) {
+        let packets = self.pen.take();
+        if let Some(spool) = &self.spool
+            && let Err(cause) = spool.append(&packets)
+        {
+            trouble(self.me, &spool.path, &cause);
+            self.spool = None;
+        }
+    }
+}

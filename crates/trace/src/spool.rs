@@ -1,0 +1,93 @@
+//! A trace file to which several processes, on several machines, append.
+//!
+//! Each append holds the file's lock, and ends by storing the new length in the head. What a killed
+//! process has left half written lies beyond that length, and the next append replaces it.
+
+use std::fs::{File, OpenOptions};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use oxshmem_core::{Result, error};
+
+use crate::proto::Head;
+
+pub struct Spool {
+    file: File,
+    pub path: PathBuf,
+    head_bytes: usize,
+}
+
+/// Makes `path` an empty file, or says why no trace can be written there. Gives its full name.
+pub fn prepare(path: &Path) -> Result<PathBuf> {
+    let empty = || {
+        // Opening a pipe would wait for its reader.
+        if path.metadata().is_ok_and(|it| !it.is_file()) {
+            return Err(io::Error::other("it is not a plain file"));
+        }
+        File::create(path)?;
+        path.canonicalize()
+    };
+    empty().map_err(|cause| {
+        error!(
+            Setting,
+            "cannot write the trace to {path:?}: {cause}; name a file in a folder that exists"
+        )
+    })
+}
+
+impl Spool {
+    pub fn create(path: &Path, head: Head) -> Result<Self> {
+        let (path, head_bytes) = (prepare(path)?, head.encode().len());
+        let begin = || {
+            let file = OpenOptions::new().read(true).write(true).open(&path)?;
+            file.write_all_at(&Head { length: head_bytes as u64, ..head }.encode(), 0)?;
+            // Another machine is about to look for the head.
+            file.sync_data().map(|()| file)
+        };
+        let file = begin().map_err(|cause| error!(Setting, "cannot write {path:?}: {cause}"))?;
+        Ok(Self { file, path, head_bytes })
+    }
+
+    /// The file that PE 0 has made with `head`, if this process sees it and can lock it.
+    pub fn join(path: &Path, head: Head) -> Option<Self> {
+        let file = OpenOptions::new().read(true).write(true).open(path).ok()?;
+        let spool = Self { file, path: path.into(), head_bytes: head.encode().len() };
+        spool.file.lock().ok()?;
+        let found = spool.head();
+        spool.file.unlock().ok()?;
+        (found.ok()?.start == head.start).then_some(spool)
+    }
+
+    fn head(&self) -> io::Result<Head> {
+        let mut bytes = vec![0; self.head_bytes];
+        self.file.read_exact_at(&mut bytes, 0)?;
+        Head::take(&mut &*bytes).ok_or_else(|| io::Error::other("something else has written to it"))
+    }
+
+    pub fn append(&self, packets: &[u8]) -> io::Result<()> {
+        if packets.is_empty() {
+            return Ok(());
+        }
+        // Where there are no locks, no other process has joined.
+        while self.file.lock().is_err_and(|it| it.kind() == io::ErrorKind::Interrupted) {}
+        let appended = self.head().and_then(|head| {
+            let length = head.length + packets.len() as u64;
+            if self.file.metadata()?.len() > head.length {
+                self.file.set_len(head.length)?;
+            }
+            let written = self.file.write_all_at(packets, head.length);
+            written.inspect_err(|_| _ = self.file.set_len(head.length))?;
+            self.file.write_all_at(&Head { length, ..head }.encode(), 0)
+        });
+        _ = self.file.unlock();
+        appended
+    }
+
+    /// Reads packets from `offset` on, and gives fewer than `most` bytes only at their end.
+    pub fn read(&self, offset: usize, most: usize) -> io::Result<Vec<u8>> {
+        let from = self.head_bytes + offset;
+        let mut bytes = vec![0; most.min((self.head()?.length as usize).saturating_sub(from))];
+        self.file.read_exact_at(&mut bytes, from as u64).map(|()| bytes)
+    }
+}
