@@ -281,6 +281,8 @@ struct RingState {
   Parcel *parcels;
   /// The first ticket whose slot is still in use.
   uint64_t *freed;
+  /// The ticket of a recent fence of the program's, so it changes with each.
+  uint64_t *fenced;
   /// The kernels' own counters.
   RingCounters *counters;
   /// The argument of `drain`.

@@ -19,3 +19,14 @@ __global__ void exchange(uint64_t* dest, const uint64_t* source, uint64_t words,
     if (dest[i] != source[i]) *wrong = 1;
   }
 }
+
+// Puts ones to all `count` words, and ends with them fenced and not complete.
+__global__ void fenced_ones(uint64_t* words, uint64_t count, int pe) {
+  for (uint64_t i = 0; i < count; ++i) rocshmem_uint64_p(words + i, 1, pe);
+  rocshmem_fence();
+}
+
+// Each workgroup puts a word on a context that is never quieted or destroyed.
+__global__ void leave_unfinished(uint64_t* words, int pe) {
+  rocshmem_ctx_uint64_p(rocshmem_ctx_array[blockIdx.x], words + blockIdx.x, blockIdx.x + 1, pe);
+}

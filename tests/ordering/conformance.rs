@@ -276,7 +276,8 @@ fn more_operations_than_any_queue_holds_need_no_quiet(backend: Backend) {
 
 fn kernel(world: &World, name: &str) -> oxshmem::Result<Kernel> {
     let program = Program::new("conformance.hip", include_str!("conformance.hip"));
-    world.compile(&program.kernel("scatter").kernel("exchange"))?.kernel(name)
+    let kernels = ["scatter", "exchange", "fenced_ones", "leave_unfinished"];
+    world.compile(&kernels.into_iter().fold(program, Program::kernel))?.kernel(name)
 }
 
 #[apply(every_backend)]
@@ -315,5 +316,50 @@ fn workgroups_that_wait_for_each_other_see_whole_payloads(backend: Backend) {
         world.team().all_reduce_values(&mut flags, ReduceOp::Sum)?;
         assert_eq!(flags, [2 * GROUPS as u64, 0]);
         Ok(world.barrier()?)
+    });
+}
+
+#[apply(every_backend)]
+fn the_hosts_updates_follow_the_fence_of_a_finished_kernel(backend: Backend) {
+    const ROUNDS: usize = 30;
+    const WORDS: usize = 100;
+    backend.run(2, |world| {
+        let (words, peer) = (world.alloc::<u64>(ROUNDS * WORDS)?, world.pe_after(1));
+        let (ones, stream) = (kernel(world, "fenced_ones")?, world.device().create_stream()?);
+        let signal = world.alloc::<u64>(1)?;
+        for round in 0..ROUNDS {
+            let row = words.slice(round * WORDS..(round + 1) * WORDS);
+            // SAFETY: these are the kernel's parameters, and the row has that many words.
+            unsafe { stream.launch(&ones, Grid::new(1, 1), (row.as_ptr(), WORDS, peer.0))? };
+            stream.synchronize()?;
+            let last = row.slice(WORDS - 1..);
+            match round % 3 {
+                0 => world.put(&last, &[2], peer)?,
+                1 => world.atomic_add(last.at(0), 1, peer)?,
+                _ => world.put_signal(&last, &[2], Signal::add(signal.at(0), 1), peer)?,
+            }
+        }
+        world.barrier()?;
+        let lasts = Vec::from_iter(words.to_vec()?.into_iter().skip(WORDS - 1).step_by(WORDS));
+        assert_eq!(lasts, [2; ROUNDS]);
+        Ok(())
+    });
+}
+
+#[apply(every_backend)]
+fn the_end_of_the_job_completes_the_contexts_of_kernels(backend: Backend) {
+    const CONTEXTS: usize = 8;
+    backend.run(2, |world| {
+        let (words, stream) = (world.alloc::<u64>(CONTEXTS)?, world.device().create_stream()?);
+        let (grid, args) = (Grid::new(CONTEXTS as u32, 1), (words.as_ptr(), world.pe_after(1).0));
+        let mut found = [0u64; CONTEXTS];
+        // SAFETY: these are the kernel's parameters, and a PE's own heap outlasts its job.
+        unsafe {
+            stream.launch(&kernel(world, "leave_unfinished")?, grid, args)?;
+            world.engine().finish()?;
+            world.device().copy(found.as_mut_ptr().cast(), words.as_ptr().cast(), 8 * CONTEXTS)?;
+        }
+        assert!(found.into_iter().eq(1..=CONTEXTS as u64), "{found:?}");
+        Ok(())
     });
 }

@@ -278,6 +278,8 @@ pub struct RingState {
     pub parcels: *mut Parcel,
     /// The first ticket whose slot is still in use.
     pub freed: *mut u64,
+    /// The ticket of a recent fence of the program's, so it changes with each.
+    pub fenced: *mut u64,
     /// The kernels' own counters.
     pub counters: *mut RingCounters,
     /// The argument of `drain`.

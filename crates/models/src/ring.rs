@@ -187,12 +187,18 @@ fn a_hosts_quiet_completes_a_finished_kernels_put(#[values(Ipc, Sim)] net: Net) 
     ring(net, 1, 3).with(|it| it.served.clear()).on(0, finished).on(0, running).gives([[1]]);
 }
 
-#[test]
-fn a_hosts_fence_orders_a_finished_kernels_put() {
-    let both = |me: &Lane| {
+#[rstest]
+fn a_fence_of_either_orders_a_finished_kernels_put_and_the_hosts(
+    #[values(true, false)] by_host: bool,
+) {
+    let both = move |me: &Lane| {
         me.put_values(X, &[1], 0);
         let (context, host) = (ContextId::DEFAULT, me.host().transport());
-        me.host().fence(&me.host().default_context(), None).unwrap();
+        if by_host {
+            me.host().fence(&me.host().default_context(), None).unwrap();
+        } else {
+            me.fence();
+        }
         let to = Remote { context, pe: Pe(0), offset: Offset::new(Segment::HEAP, 8 * X) };
         // SAFETY: the place is a word of the heap, and the put blocks.
         unsafe { host.put(to, std::ptr::from_ref(&2u64).cast(), 8, Blocking) }.unwrap();

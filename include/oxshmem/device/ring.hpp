@@ -157,7 +157,12 @@ OXSHMEM_DEVICE Slot reserve([[maybe_unused]] const void* caller) {
 // Sends a command that is whole in its own words.
 OXSHMEM_OUT_OF_LINE uint64_t send(uint64_t head, uint64_t offset = 0, uint64_t first = 0,
                                   uint64_t second = 0) {
-  return reserve(OXSHMEM_CALLER).send(head, offset, first, second);
+  const Slot slot = reserve(OXSHMEM_CALLER);
+  // Keeps the host's later updates behind this fence, which may outlast its kernel in the ring.
+  if (const auto it = from_word<CommandHead>(head); Verb(it.verb) == Verb::Fence && it.context != COLLECTIVE_CONTEXT) {
+    shim::store<Order::Relaxed>(ring().fenced, 8, slot.ticket);
+  }
+  return slot.send(head, offset, first, second);
 }
 
 // Whether the proxy can address a buffer: it cannot reach a GPU's shared memory or a thread's stack.

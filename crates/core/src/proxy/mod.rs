@@ -10,7 +10,7 @@ mod ring;
 
 use std::any::Any;
 use std::ffi::c_void;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -88,6 +88,9 @@ struct Proxy<T> {
     fatal: Fatal,
     /// It orders nothing, so it stays outside the shim.
     stopping: AtomicBool,
+    /// A value of the ring's `fenced` after which the ring has been flushed. The transport's own
+    /// locks order what it stands for, so it too stays outside the shim.
+    fence_passed: AtomicU64,
     _memory: Box<dyn Any + Send + Sync>,
 }
 
@@ -148,6 +151,21 @@ impl<T: Transport> Proxy<T> {
         }
     }
 
+    /// Keeps an update of the host's from passing a fence that a finished kernel left in the ring.
+    #[inline(always)]
+    fn follow_fences(&self) -> Result<()> {
+        // SAFETY: it is a word of the ring.
+        let fence = unsafe { shim::load(self.ring.fenced.cast(), Width::Eight, Ordering::Relaxed) };
+        if fence == self.fence_passed.load(Ordering::Relaxed) { Ok(()) } else { self.pass(fence) }
+    }
+
+    #[cold]
+    fn pass(&self, fence: u64) -> Result<()> {
+        // A fence's ticket is drawn before it is shown, so the count is read after it.
+        shim::fence(Ordering::Acquire);
+        self.flush().map(|()| self.fence_passed.store(fence, Ordering::Relaxed))
+    }
+
     /// Passes on every command whose ticket has been drawn, and so those of all finished kernels.
     fn flush(&self) -> Result<()> {
         let (mut drawn, tickets) = (0u64, self.ring.counters.cast::<u8>());
@@ -179,7 +197,8 @@ impl<T: Transport> Proxy<T> {
     }
 }
 
-/// A transport that kernels reach too. Its fence and quiet cover what finished kernels issued.
+/// A transport that kernels reach too. What finished kernels issued counts as the host's own, their
+/// fences included.
 pub struct Proxied<T> {
     proxy: Arc<Proxy<T>>,
     thread: Option<JoinHandle<()>>,
@@ -206,8 +225,9 @@ impl<T: Transport + 'static> Proxied<T> {
         };
         let consumer = Consumer { reader, commands: Vec::new(), workspace: Workspace::default() };
         let (consumer, stopping) = (Mutex::new(consumer), AtomicBool::new(false));
+        let (fence_passed, _memory) = (AtomicU64::new(ring.no_ticket()), memory.owner);
         let proxy =
-            Proxy { transport, plan, ring, consumer, fatal, stopping, _memory: memory.owner };
+            Proxy { transport, plan, ring, consumer, fatal, stopping, fence_passed, _memory };
         Ok(Self { proxy: Arc::new(proxy), thread: None })
     }
 
@@ -273,6 +293,7 @@ unsafe impl<T: Transport> Transport for Proxied<T> {
 
     #[inline]
     unsafe fn put(&self, to: Remote, from: *const u8, bytes: usize, how: Completion) -> Result<()> {
+        self.proxy.follow_fences()?;
         // SAFETY: the caller's promise.
         unsafe { self.inner().put(to, from, bytes, how) }
     }
@@ -286,6 +307,7 @@ unsafe impl<T: Transport> Transport for Proxied<T> {
         signal: Signal<Offset>,
         completion: Completion,
     ) -> Result<()> {
+        self.proxy.follow_fences()?;
         // SAFETY: the caller's promise.
         unsafe { self.inner().put_signal(to, source, bytes, signal, completion) }
     }
@@ -298,6 +320,7 @@ unsafe impl<T: Transport> Transport for Proxied<T> {
 
     #[inline]
     unsafe fn atomic(&self, at: Remote, atomic: Atomic, fetch: Fetch) -> Result<u64> {
+        self.proxy.follow_fences()?;
         // SAFETY: the caller's promise.
         unsafe { self.inner().atomic(at, atomic, fetch) }
     }

@@ -55,6 +55,7 @@ impl RingState {
         answers: ptr::null_mut(),
         parcels: ptr::null_mut(),
         freed: ptr::null_mut(),
+        fenced: ptr::null_mut(),
         counters: ptr::null_mut(),
         proxy: ptr::null(),
         drain: None,
@@ -62,14 +63,15 @@ impl RingState {
 
     /// How much pinned memory a ring of `depth` slots needs.
     pub fn pinned_bytes(depth: usize) -> usize {
-        size_of::<Flag>() + depth * (3 * PAIR + size_of::<Parcel>())
+        size_of::<[Flag; 2]>() + depth * (3 * PAIR + size_of::<Parcel>())
     }
 
     pub(super) fn lay_out(depth: usize, pinned: *mut u8, counters: *mut RingCounters) -> Self {
-        let array = |index| pinned.wrapping_add(size_of::<Flag>() + index * depth * PAIR);
+        let array = |index| pinned.wrapping_add(size_of::<[Flag; 2]>() + index * depth * PAIR);
         Self {
             depth: depth as u32,
             freed: pinned.cast(),
+            fenced: pinned.wrapping_add(size_of::<Flag>()).cast(),
             fronts: array(0).cast(),
             backs: array(1).cast(),
             answers: array(2).cast(),
@@ -82,6 +84,11 @@ impl RingState {
     /// Tickets begin two laps short of wrapping, so that every job shows that they can.
     pub(super) fn first_ticket(&self) -> u64 {
         (2 * u64::from(self.depth)).wrapping_neg()
+    }
+
+    /// A ticket that is never drawn.
+    pub(super) fn no_ticket(&self) -> u64 {
+        self.first_ticket().wrapping_sub(1)
     }
 
     fn slot(&self, ticket: u64) -> usize {
@@ -144,10 +151,11 @@ impl Reader {
     /// The ring's pinned memory outlives the reader, and nothing else uses it yet.
     pub unsafe fn new(ring: RingState) -> Self {
         let first = ring.first_ticket();
-        // SAFETY: the commands and answers lie in a row, and `freed` is an aligned word.
+        // SAFETY: the commands and answers lie in a row, and the other two are aligned words.
         unsafe {
             shim::zero(ring.fronts.cast(), 3 * PAIR * ring.depth as usize);
             shim::store(ring.freed.cast(), Width::Eight, first, Ordering::Relaxed);
+            shim::store(ring.fenced.cast(), Width::Eight, ring.no_ticket(), Ordering::Relaxed);
         }
         Self { ring, next: first, freed: first, awaited: VecDeque::new(), awaited_in_batch: 0 }
     }
