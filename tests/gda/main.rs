@@ -37,6 +37,23 @@ fn program() -> Program {
     kernels.into_iter().fold(program, Program::kernel)
 }
 
+/// The same, but on the CPU device a wave's lanes post together, by the code that GPUs run.
+fn program_with_crews() -> Program {
+    const CREW: &str = "oxshmem/nic/crew.hpp";
+    let mut text = oxshmem::front::device::headers().find(|it| it.0 == CREW).unwrap().1.to_owned();
+    for (old, new) in [
+        ("#if defined(OXSHMEM_CUDA) || defined(OXSHMEM_HIP)", "#if 1"),
+        (
+            "#if defined(OXSHMEM_CUDA)\n",
+            concat!(include_str!("crew.hpp"), "#elif defined(OXSHMEM_CUDA)\n"),
+        ),
+    ] {
+        assert!(text.contains(old), "{CREW} has changed");
+        text = text.replacen(old, new, 1);
+    }
+    program().header(CREW, text)
+}
+
 fn run(world: &World, module: &Module, name: &str, grid: Grid, args: impl Args) -> PeResult {
     let stream = world.device().create_stream()?;
     // SAFETY: each caller passes the kernel's parameters, with the sizes that it asks for.

@@ -9,7 +9,7 @@ use oxshmem::front::core::transport::Completion;
 use oxshmem::{Compare, Pe, Signal, TeamRank};
 use rstest_reuse::apply;
 
-use crate::{every_provider, job, program, run};
+use crate::{every_provider, job, program, program_with_crews, run};
 
 #[apply(every_provider)]
 fn every_operation_of_a_kernel_gives_the_right_bytes(
@@ -207,7 +207,6 @@ fn a_fence_orders_the_host_and_kernels_built_with_and_without_send_queues(
                         run(world, module, "step", Grid::new(1, 1), (word.as_ptr(), value))?
                     }
                     None => {
-                        world.fence()?;
                         world.put(&word, &[value], peer)?;
                         world.fence()?;
                     }
@@ -233,6 +232,28 @@ fn a_streams_barrier_completes_what_the_host_began(provider: &str) -> oxshmem::R
             assert!(dest.to_vec()?.iter().all(|&it| it == round));
             world.barrier()?;
         }
+        Ok(())
+    })
+}
+
+/// Entries of two blocks that are awaited, as all atomics on a mapped PE are, from divergent lanes.
+#[rstest::rstest]
+fn crews_of_a_wave_share_a_short_queue(#[values(2, 16, 1024)] depth: usize) -> oxshmem::Result<()> {
+    const COUNT: usize = 16_000;
+    job(1, "mlx5-model").env("ROCSHMEM_GDA_SQ_SIZE", depth).run(|world| {
+        let (module, words) = (world.compile(&program_with_crews())?, world.alloc::<u64>(COUNT)?);
+        let (tickets, failed) = (world.alloc::<u32>(1)?, world.alloc::<i32>(1)?);
+        let args = (words.as_ptr(), COUNT, tickets.as_ptr(), failed.as_ptr());
+        run(world, &module, "mix", Grid::new(2, 70), args)?;
+        world.barrier()?;
+        assert!(words.to_vec()?.into_iter().eq(1..=COUNT as u64));
+        assert_eq!(tickets.at(0).load()?, COUNT as u32 / 16);
+
+        tickets.write(&[0])?;
+        let args = (words.as_ptr(), tickets.as_ptr(), failed.as_ptr());
+        run(world, &module, "words", Grid::new(2, 70), args)?;
+        world.barrier()?;
+        assert_eq!((tickets.at(0).load()?, failed.to_vec()?), (2 * 140, vec![0]));
         Ok(())
     })
 }

@@ -178,6 +178,12 @@ impl Queue {
         }
     }
 
+    /// Whether a request may be [`fenced`](Flags::fenced). Soft-RoCE counts a request's own answer
+    /// and later ones among those that its fence awaits, so after one retry its queue never moves.
+    pub fn can_fence(&self) -> bool {
+        !matches!(self, Self::Verbs(queue) if queue.0.port.is_software())
+    }
+
     /// The most bytes of an inline write.
     pub fn inline_bytes(&self) -> usize {
         match self {

@@ -10,6 +10,21 @@ pub const STRICT: &str = "-Wall -Wextra -pedantic -Werror";
 #[case::ipc("oshrun")]
 #[case::sim("oshrun --backend sim")]
 #[cfg_attr(feature = "ro", case::ro("ROCSHMEM_DISABLE_MIXED_IPC=1 oshrun --backend ro"))]
+#[cfg_attr(
+    feature = "gda",
+    case::gda_model(
+        "ROCSHMEM_DISABLE_MIXED_IPC=1 ROCSHMEM_GDA_PROVIDER=mlx5-model oshrun --backend gda"
+    )
+)]
+#[cfg_attr(
+    feature = "gda",
+    ignore = "boots a virtual machine: `make test-verbs` runs it",
+    case::soft_roce(concat!(
+        "ROCSHMEM_DISABLE_MIXED_IPC=1 OXSHMEM_GDA_QUEUES=3 '",
+        env!("CARGO_MANIFEST_DIR"),
+        "/../../scripts/soft-roce-vm' oshrun --backend gda"
+    ))
+)]
 fn every_family_works_on_1_2_3_and_8_pes(site: Site, #[case] launcher: &str) {
     site.run(&format!("oshcc -std=c11 {STRICT} -fPIE -pie main.c remote.c collectives.c -pthread"));
     for n_pes in [1, 2, 3, 8] {

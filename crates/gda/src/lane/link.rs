@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use oxshmem_core::shim::{self, Ordering};
-use oxshmem_core::{Backoff, Error, Pe, Result, Segment, bail};
+use oxshmem_core::{Backoff, Error, Pe, Result, Segment, error};
 
 use crate::memory::Memory;
 use crate::nic::{Nic, Queue};
@@ -22,6 +22,10 @@ pub struct Link {
     posted: u64,
     signalled: u64,
     completed: u64,
+    /// The latest read or atomic.
+    fetching: u64,
+    /// The count of complete requests at which checks have found the NIC, and since when.
+    stalled: Option<(u64, Instant)>,
     /// The NIC reports a failure once, and the queue never recovers.
     failure: Option<Error>,
     /// Whether the next request must wait for earlier reads and atomics.
@@ -44,6 +48,8 @@ impl Link {
             posted: 0,
             signalled: 0,
             completed: 0,
+            fetching: 0,
+            stalled: None,
             failure: None,
             fenced: false,
             unplaced: Default::default(),
@@ -68,11 +74,19 @@ impl Link {
         let is_write = matches!(work.action, Action::Inline | Action::Write);
         // A full queue always holds a signalled request, whose completion makes room.
         let signalled = awaited || !is_write || 2 * (sequence - self.signalled) >= self.depth;
-        let flags = Flags { signalled, fenced: std::mem::take(&mut self.fenced) };
+        let mut fenced = std::mem::take(&mut self.fenced) && self.completed < self.fetching;
+        if fenced && !self.queue.can_fence() {
+            self.await_signalled(nic, self.fetching)?;
+            fenced = false;
+        }
+        let flags = Flags { signalled, fenced };
         // SAFETY: the caller's promise, and there is room.
         unsafe { self.queue.post(work, flags, sequence)? };
         self.posted = sequence;
         self.unplaced[segment.index()] = is_write;
+        if matches!(work.action, Action::Read | Action::Atomic(_)) {
+            self.fetching = sequence;
+        }
         if signalled {
             self.signalled = sequence;
         }
@@ -111,8 +125,20 @@ impl Link {
         self.complete(memory, self.posted)
     }
 
+    /// Reports a failure of work that nobody is waiting for, or that the NIC has stopped at it.
+    pub fn check(&mut self) -> Result<()> {
+        self.poll()?;
+        let stalled = self.stalled.filter(|&(at, _)| at == self.completed);
+        self.stalled = (self.completed < self.signalled)
+            .then(|| stalled.unwrap_or((self.completed, Instant::now())));
+        match self.stalled {
+            Some((_, since)) if since.elapsed() > PATIENCE => Err(stopped(self.pe)),
+            _ => Ok(()),
+        }
+    }
+
     /// Takes in completions, and reports a failure.
-    pub fn poll(&mut self) -> Result<()> {
+    fn poll(&mut self) -> Result<()> {
         self.failure.clone().map_or(Ok(()), Err)?;
         if let Some(sequence) =
             self.queue.poll().inspect_err(|it| self.failure = Some(it.clone()))?
@@ -138,15 +164,19 @@ pub fn await_nic(nic: &Nic, pe: Pe, mut is_done: impl FnMut() -> Result<bool>) -
     let (mut backoff, mut since) = (Backoff::new(), None);
     while !is_done()? {
         if since.get_or_insert_with(Instant::now).elapsed() > PATIENCE && !is_done()? {
-            bail!(
-                Device,
-                "the NIC has finished no work for {pe} in {PATIENCE:?}: see `dmesg`, and try \
-                 ROCSHMEM_GDA_PROVIDER=verbs"
-            );
+            return Err(stopped(pe));
         }
         if !nic.help() {
             backoff.pause();
         }
     }
     Ok(())
+}
+
+fn stopped(pe: Pe) -> Error {
+    error!(
+        Device,
+        "the NIC has finished no work for {pe} in {PATIENCE:?}: see `dmesg`, and try \
+         ROCSHMEM_GDA_PROVIDER=verbs"
+    )
 }

@@ -299,7 +299,7 @@ impl Lane {
 
     /// Reports a failure of work that nobody is waiting for.
     pub fn check(&mut self) -> Result<()> {
-        self.busy.iter().try_for_each(|pe| self.links[pe.index()].poll())
+        self.busy.iter().try_for_each(|pe| self.links[pe.index()].check())
     }
 
     pub fn complete(&mut self, memory: &Memory, pe: Pe, sequence: u64) -> Result<()> {
