@@ -81,7 +81,8 @@ fn a_programs_thread_level_that_is_too_low_is_refused() {
     let job = ranks(
         || mpirun(2),
         || {
-            let _universe = mpi::initialize_with_threading(Threading::Serialized);
+            // Finalizing would wait for a rank that has ended, before the error is printed.
+            std::mem::forget(mpi::initialize_with_threading(Threading::Serialized));
             whole_job()
         },
     );

@@ -3,5 +3,6 @@
 mod failures;
 mod progress;
 mod routes;
+mod staging;
 mod start_up;
 mod support;

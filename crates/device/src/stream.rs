@@ -34,6 +34,9 @@ pub enum WordOp {
         /// What is stored.
         value: u64,
     },
+    /// Stores a value, which may be seen before the stream's earlier work. That spares a fence.
+    #[doc(hidden)]
+    WriteUnordered { address: *mut u64, value: u64 },
     /// Holds the stream until the word equals a value.
     WaitEqual {
         /// The word.
@@ -58,6 +61,7 @@ unsafe impl Sync for WordOp {}
 impl WordOp {
     pub(crate) fn operands(self) -> (*mut u64, u64) {
         let (Self::Write { address, value }
+        | Self::WriteUnordered { address, value }
         | Self::WaitEqual { address, value }
         | Self::WaitAtLeast { address, value }) = self;
         (address, value)

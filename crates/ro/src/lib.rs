@@ -17,6 +17,7 @@
 
 mod buffer;
 mod channel;
+mod gpu;
 mod library;
 mod memory;
 mod mpirun;

@@ -5,19 +5,14 @@
 //! here, under the transport's lock. No kernel runs for it, so it works while the program's
 //! kernels fill the card.
 
-use std::ptr;
-
-use oxshmem_core::settings::DeviceKind;
 use oxshmem_core::shim::{self, Ordering};
-use oxshmem_core::transport::{Atomic, Completion, Fetch, Mapping, Remote, Width};
+use oxshmem_core::transport::{Atomic, Completion, Fetch, Mapping, Remote};
 use oxshmem_core::{ContextId, Offset, Pe, Result, Segment, SegmentSizes, Transport, bail};
-use oxshmem_device::{Device, Stream, WordOp};
+use oxshmem_device::Device;
 
 use crate::buffer::{Buffer, CAPACITY};
+use crate::gpu::Gpu;
 use crate::packet::{HEADER, Operation, Verb};
-
-/// From this many words, one batch of a stream's writes is quicker than a copy for each.
-const WORDS_WORTH_A_BATCH: usize = 4;
 
 /// Work on a GPU is only begun, in order. [`settle`](Self::settle) finishes it, and the buffers
 /// that it was given must last until then.
@@ -29,42 +24,47 @@ pub struct Memory<L> {
     gpu: Option<Gpu>,
 }
 
-struct Gpu {
-    device: Device,
-    stream: Stream,
-    is_busy: bool,
-    /// Whole words that are yet to be given to the stream, and the places that hold their values.
-    words: Vec<(*mut u64, *const u64)>,
-    /// The word of the latest atomic, whose value stands in `scratch`, and whether it has changed.
-    held: Option<(*mut u8, Width, bool)>,
-    /// Two pinned words. Atomics use them in turn, so one can be written back as the other is read.
-    scratch: oxshmem_device::Memory,
-    turn: usize,
-}
-
 impl<L: Transport> Memory<L> {
     pub fn new(local: L, me: Pe, sizes: SegmentSizes, device: &Device) -> Result<Self> {
         let segments = Segment::ALL.map(|it| local.mapping(me, it).expect("own memory is mapped"));
-        let gpu = segments.iter().any(|it| !it.on_host).then(|| Gpu::new(device)).transpose()?;
+        let (heap, bytes) = (segments[Segment::HEAP.index()], sizes.of(Segment::HEAP));
+        let gpu = (!heap.on_host).then(|| Gpu::new(device, heap.base, bytes)).transpose()?;
         Ok(Self { local, me, sizes, segments, gpu })
     }
 
-    /// Copies a caller's buffer into a packet, at once.
+    /// Copies a caller's buffer into a packet. If that is only begun, it gives the count that
+    /// [`gathered`](Self::gathered) must reach, and else zero.
     ///
     /// # Safety
-    /// Both are valid for `bytes`.
+    /// Both are valid for `bytes`, for as long as `completion` says.
     #[inline]
-    pub unsafe fn gather(&mut self, dest: *mut u8, source: *const u8, bytes: usize) -> Result<()> {
+    pub unsafe fn gather(
+        &mut self,
+        dest: *mut u8,
+        source: *const u8,
+        bytes: usize,
+        completion: Completion,
+    ) -> Result<u64> {
         // SAFETY: the caller's promise.
         unsafe {
-            match &self.gpu {
-                Some(gpu) if !gpu.device.is_on_host(source) => {
-                    self.local.copy_local(dest, source, bytes)?
-                }
-                _ => copy(dest, source, bytes),
+            match (self.gpu.as_mut().filter(|gpu| gpu.holds(source)), completion) {
+                (Some(gpu), Completion::NonBlocking) => return gpu.gather(dest, source, bytes),
+                (Some(_), Completion::Blocking) => self.local.copy_local(dest, source, bytes)?,
+                (None, _) => copy(dest, source, bytes),
             }
         }
-        Ok(())
+        Ok(0)
+    }
+
+    /// How many copies into packets were last seen to be done.
+    #[inline]
+    pub fn gathered(&self) -> u64 {
+        self.gpu.as_ref().map_or(0, Gpu::gathered)
+    }
+
+    /// Looks at the copies into packets, and says whether any was under way.
+    pub fn poll(&mut self) -> Result<bool> {
+        self.gpu.as_mut().map_or(Ok(false), Gpu::poll)
     }
 
     /// Copies from a packet into a caller's buffer.
@@ -75,7 +75,7 @@ impl<L: Transport> Memory<L> {
         // SAFETY: the caller's promise.
         unsafe {
             match &mut self.gpu {
-                Some(gpu) if !gpu.device.is_on_host(dest) => gpu.write(dest, source, bytes)?,
+                Some(gpu) if gpu.holds(dest) => gpu.write(dest, source, bytes)?,
                 _ => copy(dest, source, bytes),
             }
         }
@@ -90,7 +90,11 @@ impl<L: Transport> Memory<L> {
         let mut index = HEADER;
         while index < request.len {
             // SAFETY: the caller's promise.
-            let (operation, payload) = unsafe { Operation::read(request, index, &self.sizes)? };
+            let (operation, payload, is_fenced) =
+                unsafe { Operation::read(request, index, &self.sizes)? };
+            if let Some(gpu) = self.gpu.as_mut().filter(|_| is_fenced) {
+                gpu.fence()?;
+            }
             let fetched = reply.at(reply.len + operation.skew());
             index += operation.request_bytes();
             reply.len += operation.reply_bytes();
@@ -149,7 +153,7 @@ impl<L: Transport> Memory<L> {
         }
     }
 
-    /// Keeps the next update after all earlier ones, since a sender's fence is only packet order.
+    /// Keeps the next update after all earlier ones.
     #[inline]
     fn order_on_host(&mut self) -> Result<()> {
         self.gpu.as_mut().map_or(Ok(()), Gpu::settle)?;
@@ -164,7 +168,7 @@ impl<L: Transport> Memory<L> {
 
     /// Whether settling would wait for a GPU.
     pub fn is_busy(&self) -> bool {
-        self.gpu.as_ref().is_some_and(|gpu| gpu.is_busy)
+        self.gpu.as_ref().is_some_and(Gpu::is_busy)
     }
 
     fn place(&self, offset: Offset) -> Remote {
@@ -184,92 +188,5 @@ unsafe fn copy(dest: *mut u8, source: *const u8, bytes: usize) {
             }
             None => shim::copy(dest, source, bytes),
         }
-    }
-}
-
-/// Each unsafe method takes ranges that stay valid until the next `settle`.
-impl Gpu {
-    fn new(device: &Device) -> Result<Self> {
-        let (stream, scratch) = (device.create_urgent_stream()?, device.alloc_pinned(16)?);
-        let (device, words) = (device.clone(), Vec::new());
-        Ok(Self { device, stream, is_busy: false, words, held: None, scratch, turn: 0 })
-    }
-
-    fn value(&self) -> *mut u8 {
-        self.scratch.ptr().wrapping_add(8 * self.turn)
-    }
-
-    /// Begins a copy from the host.
-    unsafe fn write(&mut self, dest: *mut u8, source: *const u8, bytes: usize) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe {
-            // On AMD GPUs a stream's write is a kernel, and gains nothing.
-            if shim::one_word(dest, source, bytes) != Some(Width::Eight)
-                || self.device.kind() == DeviceKind::Hip
-            {
-                return self.copy(dest, source, bytes);
-            }
-            if self.held.is_some() {
-                self.submit()?;
-            }
-        }
-        self.is_busy = true;
-        self.words.push((dest.cast(), source.cast()));
-        Ok(())
-    }
-
-    unsafe fn copy(&mut self, dest: *mut u8, source: *const u8, bytes: usize) -> Result<()> {
-        self.is_busy = true;
-        // SAFETY: the caller's promise.
-        unsafe {
-            self.submit()?;
-            self.stream.copy(dest, source, bytes)
-        }
-    }
-
-    /// A run of atomics on one word costs one read, and one write.
-    unsafe fn update(&mut self, word: *mut u8, atomic: Atomic) -> Result<u64> {
-        let width = atomic.width;
-        // SAFETY: the caller's promise. The stream is done with this turn's scratch word.
-        unsafe {
-            if !matches!(self.held, Some((held, as_wide, _)) if (held, as_wide) == (word, width)) {
-                self.submit()?;
-                self.turn ^= 1;
-                self.copy(self.value(), word, width.bytes())?;
-                self.stream.synchronize()?;
-                self.held = Some((word, width, false));
-            }
-            let old = shim::update(self.value(), atomic, Ordering::Relaxed);
-            if shim::load(self.value(), width, Ordering::Relaxed) != old {
-                self.held = Some((word, width, true));
-            }
-            Ok(old)
-        }
-    }
-
-    /// Gives the stream what has been put off: the held word or the list, never both.
-    unsafe fn submit(&mut self) -> Result<()> {
-        // SAFETY: whoever listed or held a word has vouched for it.
-        unsafe {
-            if let Some((word, width, true)) = self.held.take() {
-                self.stream.copy(word, self.value(), width.bytes())?;
-            }
-            if self.words.len() < WORDS_WORTH_A_BATCH {
-                let mut words = self.words.drain(..);
-                return words
-                    .try_for_each(|(to, from)| self.stream.copy(to.cast(), from.cast(), 8));
-            }
-            let write = |(address, from)| WordOp::Write { address, value: ptr::read(from) };
-            self.stream.word_ops(&self.words.drain(..).map(write).collect::<Vec<_>>())
-        }
-    }
-
-    fn settle(&mut self) -> Result<()> {
-        if !std::mem::take(&mut self.is_busy) {
-            return Ok(());
-        }
-        // SAFETY: the buffers last until this returns.
-        unsafe { self.submit()? };
-        self.stream.synchronize()
     }
 }

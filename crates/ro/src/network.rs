@@ -1,6 +1,6 @@
 //! All that one PE has under way, and the poll that moves it on. Nothing here waits for a peer.
 
-use oxshmem_core::transport::Remote;
+use oxshmem_core::transport::{Completion, Remote};
 use oxshmem_core::{ContextId, Pe, Result, Transport, bail};
 use oxshmem_device::Device;
 
@@ -15,7 +15,7 @@ const RECEIVES: usize = 6;
 /// The buffers that are kept for packets that leave.
 const SENDS: usize = 12;
 /// From this size an operation waits for one of those, which bounds memory however many the peers.
-const BULKY: usize = CAPACITY / 8;
+pub const BULKY: usize = CAPACITY / 8;
 /// A caller that never waits polls after this many bytes of packets, or their like in other calls.
 const POLL_AFTER: usize = 16 << 10;
 
@@ -80,14 +80,18 @@ impl<L: Transport> Network<L> {
         to: Remote,
         fences: u64,
         operation: &Operation,
-        buffer: *mut u8,
+        (buffer, completion): (*mut u8, Completion),
     ) -> Result<()> {
         let stamp = self.stamp(to, fences);
         let payload = self.peers[to.pe.index()].add(stamp, operation, buffer, &mut self.pool);
         self.since_poll += operation.request_bytes() + operation.reply_bytes();
         if matches!(operation.verb, crate::packet::Verb::Put) {
             // SAFETY: the caller's promise, and the packet has made room.
-            unsafe { self.memory.gather(payload, buffer, operation.bytes)? };
+            let gathers =
+                unsafe { self.memory.gather(payload, buffer, operation.bytes, completion)? };
+            if gathers > 0 {
+                self.peers[to.pe.index()].await_gathers(gathers);
+            }
         }
         Ok(())
     }
@@ -106,7 +110,7 @@ impl<L: Transport> Network<L> {
     pub fn release(&mut self, pe: Pe) -> Result<()> {
         let peer = &mut self.peers[pe.index()];
         if !peer.is_gathering() {
-            peer.advance((self.me, pe), &mut self.channel, &mut self.pool)?;
+            peer.advance((self.me, pe), self.memory.gathered(), &mut self.channel, &mut self.pool)?;
         }
         if self.since_poll >= POLL_AFTER { self.poll().map(drop) } else { Ok(()) }
     }
@@ -136,9 +140,15 @@ impl<L: Transport> Network<L> {
         if happened && !self.arrived.is_empty() {
             self.read_arrivals()?;
         }
+        happened |= self.memory.poll()?;
         for &pe in &self.busy {
             let peer = &mut self.peers[pe.index()];
-            happened |= peer.advance((self.me, pe), &mut self.channel, &mut self.pool)?;
+            happened |= peer.advance(
+                (self.me, pe),
+                self.memory.gathered(),
+                &mut self.channel,
+                &mut self.pool,
+            )?;
         }
         self.busy.retain(|pe| !self.peers[pe.index()].is_idle());
         Ok(happened)

@@ -1,7 +1,7 @@
 //! What PEs send each other. All PEs of a job are one build, so the format needs no version.
 //!
 //! A *request* is a [`Header`] and a row of operations, each a [`Record`] and its operands. Its
-//! target applies them in order and sends one *reply*: a header, and all that was fetched, in order.
+//! target applies them in order, but for puts that no fence parts, and sends one *reply*: a header, and all that was fetched, in order.
 
 use bytemuck::{Pod, Zeroable};
 use oxshmem_core::transport::{Atomic, AtomicOp, Width};
@@ -34,8 +34,12 @@ struct Record {
     segment: u8,
     verb: u8,
     op: u8,
-    fetches: u8,
+    flags: u8,
 }
+
+const FETCHES: u8 = 1;
+/// A fence may stand between the operation and the one before it.
+const FENCED: u8 = 2;
 
 const PUT: u8 = 0;
 const GET: u8 = 1;
@@ -89,16 +93,17 @@ impl Operation {
 
     /// Adds it to a request that has room, and gives the place for a put's payload.
     #[inline]
-    pub fn write(&self, request: &mut Buffer) -> *mut u8 {
+    pub fn write(&self, request: &mut Buffer, is_fenced: bool) -> *mut u8 {
         let (verb, op, fetches) = match self.verb {
-            Verb::Put => (PUT, 0, 0),
-            Verb::Get => (GET, 0, 0),
-            Verb::Atomic { atomic, fetches } => (ATOMIC, atomic.op as u8, fetches.into()),
+            Verb::Put => (PUT, 0, false),
+            Verb::Get => (GET, 0, false),
+            Verb::Atomic { atomic, fetches } => (ATOMIC, atomic.op as u8, fetches),
         };
+        let flags = if fetches { FETCHES } else { 0 } | if is_fenced { FENCED } else { 0 };
         let (offset, segment) = (self.at.bytes() as u64, self.at.segment().index() as u8);
         let end = request.len + self.request_bytes();
         assert!(end <= CAPACITY);
-        request.push(Record { offset, bytes: self.bytes as u32, segment, verb, op, fetches });
+        request.push(Record { offset, bytes: self.bytes as u32, segment, verb, op, flags });
         let payload = request.at(request.len + self.skew());
         if let Verb::Atomic { atomic, .. } = self.verb {
             request.push([atomic.operand, atomic.expected]);
@@ -107,7 +112,8 @@ impl Operation {
         payload
     }
 
-    /// Reads the operation at `index` of a request, and gives the place of a put's payload.
+    /// Reads the operation at `index` of a request, and gives the place of a put's payload and
+    /// whether a fence may come before it.
     ///
     /// # Safety
     /// The request's bytes have been written.
@@ -116,7 +122,7 @@ impl Operation {
         request: &Buffer,
         index: usize,
         sizes: &SegmentSizes,
-    ) -> Result<(Self, *const u8)> {
+    ) -> Result<(Self, *const u8, bool)> {
         let operands = index + size_of::<Record>();
         let parse = || {
             // SAFETY: the caller's promise.
@@ -134,16 +140,16 @@ impl Operation {
                     let op = AtomicOp::from_repr(record.op.into())?;
                     let width = Width::from_bytes(bytes).filter(|_| offset % bytes == 0)?;
                     let atomic = Atomic { op, width, operand, expected };
-                    Verb::Atomic { atomic, fetches: record.fetches != 0 }
+                    Verb::Atomic { atomic, fetches: record.flags & FETCHES != 0 }
                 }
                 _ => return None,
             };
             let operation = Self { verb, at: Offset::new(segment, offset), bytes };
-            (index + operation.request_bytes() <= request.len).then_some(operation)
+            (index + operation.request_bytes() <= request.len).then_some((operation, record.flags))
         };
-        let Some(operation) = parse() else {
+        let Some((operation, flags)) = parse() else {
             bail!(Mismatch, "a peer's request is not valid here: run one build on all PEs");
         };
-        Ok((operation, request.at(operands + operation.skew())))
+        Ok((operation, request.at(operands + operation.skew()), flags & FENCED != 0))
     }
 }

@@ -79,6 +79,8 @@ pub struct Landing {
 
 pub struct Request {
     stamp: Stamp,
+    /// The count of copies from the GPU after which its payloads are whole.
+    gathers: u64,
     pub reply_bytes: usize,
     pub landings: Vec<Landing>,
 }
@@ -126,6 +128,7 @@ impl Peer {
     }
 
     /// Queues an operation whose fetched bytes go to `dest`, and gives the place for its payload.
+    /// If that is filled later, [`await_gathers`](Self::await_gathers) follows.
     #[inline]
     pub fn add(
         &mut self,
@@ -141,13 +144,21 @@ impl Peer {
         }
         let (request, buffer) = self.open(operation).expect("any operation fits an empty packet");
         request.stamp.contexts.0 |= stamp.contexts.0;
-        request.stamp.fences[1] = stamp.fences[1];
+        let fences = std::mem::replace(&mut request.stamp.fences[1], stamp.fences[1]);
+        let is_fenced = buffer.len == HEADER || fences != stamp.fences[1];
         if operation.reply_bytes() > 0 {
             let index = request.reply_bytes + operation.skew();
             request.landings.push(Landing { dest, index, bytes: operation.bytes });
             request.reply_bytes += operation.reply_bytes();
         }
-        operation.write(buffer)
+        operation.write(buffer, is_fenced)
+    }
+
+    /// Holds the latest request back until this many copies from the GPU are done.
+    pub fn await_gathers(&mut self, gathers: u64) {
+        if let Some(Queued::Request(request, _)) = self.queue.back_mut() {
+            request.gathers = gathers;
+        }
     }
 
     /// # Safety
@@ -168,12 +179,13 @@ impl Peer {
     pub fn advance(
         &mut self,
         (me, pe): (Pe, Pe),
+        gathered: u64,
         channel: &mut Channel,
         pool: &mut Pool,
     ) -> Result<bool> {
         let mut advanced = false;
         loop {
-            let may_go = self.front_may_go();
+            let may_go = self.front_may_go(gathered);
             self.wants_flush |= self.unflushed_since.is_some_and(|it| it.elapsed() > FLUSH_AFTER);
             if self.wants_flush && self.moving.is_empty() {
                 channel.flush(pe)?;
@@ -208,12 +220,13 @@ impl Peer {
         Ok(advanced)
     }
 
-    fn front_may_go(&mut self) -> bool {
+    fn front_may_go(&mut self, gathered: u64) -> bool {
         let (stamp, has_room) = match self.queue.front() {
             None => return false,
-            Some(Queued::Request(request, _)) => {
-                (request.stamp, self.unanswered.len() < MOST_REQUESTS)
-            }
+            Some(Queued::Request(request, _)) => (
+                request.stamp,
+                self.unanswered.len() < MOST_REQUESTS && request.gathers <= gathered,
+            ),
             Some(&Queued::Piece(stamp, Transfer { is_put, .. })) => {
                 let has_room = self.moving.len() < MOST_MOVING && !self.wants_flush;
                 if !is_put {
@@ -293,5 +306,5 @@ impl Peer {
 fn empty_request(stamp: Stamp, pool: &mut Pool) -> (Request, Buffer) {
     let mut buffer = pool.take();
     buffer.len = HEADER;
-    (Request { stamp, reply_bytes: HEADER, landings: Vec::new() }, buffer)
+    (Request { stamp, gathers: 0, reply_bytes: HEADER, landings: Vec::new() }, buffer)
 }

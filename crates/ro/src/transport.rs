@@ -25,6 +25,10 @@ const PIECE: usize = 4 << 20;
 /// A thread that makes only calls that send nothing serves its peers after this many.
 const CALLS_PER_POLL: u32 = 64;
 
+/// A caller's buffer, and for how long a put may read it.
+type Lent = (*mut u8, Completion);
+const NO_BUFFER: Lent = (ptr::null_mut(), Completion::Blocking);
+
 /// One PE's way to all PEs through MPI. `L` holds this PE's segments, and may map near peers'.
 ///
 /// Peers' operations land only while some thread calls it, so one must always be in
@@ -192,7 +196,7 @@ impl<L: Transport> Ro<L> {
 
     /// Queues one operation of a packet, and gives its number.
     #[inline]
-    unsafe fn send(&self, to: Remote, verb: Verb, buffer: *mut u8, bytes: usize) -> Result<u64> {
+    unsafe fn send(&self, to: Remote, verb: Verb, buffer: Lent, bytes: usize) -> Result<u64> {
         let operation = Operation { verb, at: to.offset, bytes };
         self.until(|network| network.has_room_for(to.pe, &operation))?.with(|network| {
             // SAFETY: the caller's promise to the transport.
@@ -211,7 +215,7 @@ impl<L: Transport> Ro<L> {
         &self,
         at: Remote,
         is_put: bool,
-        buffer: *mut u8,
+        (buffer, completion): Lent,
         bytes: usize,
     ) -> Result<Option<u64>> {
         if self.is_one_sided(at, bytes) {
@@ -231,7 +235,7 @@ impl<L: Transport> Ro<L> {
             let at = Remote { offset: at.offset + done, ..at };
             let chunk = (LARGEST - at.offset.bytes() % 8).min(bytes - done);
             // SAFETY: the caller's promise to the transport.
-            mark = Some(unsafe { self.send(at, verb, buffer.add(done), chunk)? });
+            mark = Some(unsafe { self.send(at, verb, (buffer.add(done), completion), chunk)? });
             done += chunk;
         }
         Ok(mark.filter(|_| !is_put))
@@ -264,7 +268,7 @@ unsafe impl<L: Transport> Transport for Ro<L> {
             if to.pe == self.me {
                 return self.local.put(to, from, bytes, how);
             }
-            self.finish(to, self.begin(to, true, from.cast_mut(), bytes)?, how)
+            self.finish(to, self.begin(to, true, (from.cast_mut(), how), bytes)?, how)
         }
     }
 
@@ -287,22 +291,17 @@ unsafe impl<L: Transport> Transport for Ro<L> {
             }
             let verb = Verb::Atomic { atomic, fetches: false };
             if self.is_one_sided(to, bytes) || bytes > LARGEST / 2 {
-                let mark = self.begin(to, true, source.cast_mut(), bytes)?;
+                let mark = self.begin(to, true, (source.cast_mut(), completion), bytes)?;
                 self.fences.fetch_add(1, Relaxed);
-                self.send(word, verb, ptr::null_mut(), 8)?;
+                self.send(word, verb, NO_BUFFER, 8)?;
                 return self.finish(to, mark, completion);
             }
             // Both are queued before either leaves, so that they share a packet.
             let put = Operation { verb: Verb::Put, at: to.offset, bytes };
             self.until(|network| network.has_room_for(to.pe, &put))?.with(|network| {
                 let fences = self.fences.load(Relaxed);
-                network.add(to, fences, &put, source.cast_mut())?;
-                network.add(
-                    to,
-                    fences,
-                    &Operation { verb, at: signal.at, bytes: 8 },
-                    ptr::null_mut(),
-                )?;
+                network.add(to, fences, &put, (source.cast_mut(), completion))?;
+                network.add(to, fences, &Operation { verb, at: signal.at, bytes: 8 }, NO_BUFFER)?;
                 network.release(to.pe)
             })
         }
@@ -315,7 +314,7 @@ unsafe impl<L: Transport> Transport for Ro<L> {
             if from.pe == self.me {
                 return self.local.get(to, from, bytes, how);
             }
-            self.finish(from, self.begin(from, false, to, bytes)?, how)
+            self.finish(from, self.begin(from, false, (to, how), bytes)?, how)
         }
     }
 
@@ -339,8 +338,8 @@ unsafe impl<L: Transport> Transport for Ro<L> {
                 });
             }
             let into = if let Fetch::Later(into) = fetch { into } else { (&raw mut old).cast() };
-            let mark =
-                self.send(at, Verb::Atomic { atomic, fetches: fetch != Fetch::No }, into, bytes)?;
+            let verb = Verb::Atomic { atomic, fetches: fetch != Fetch::No };
+            let mark = self.send(at, verb, (into, Completion::NonBlocking), bytes)?;
             self.finish(at, Some(mark).filter(|_| fetch == Fetch::Now), Completion::Blocking)?;
         }
         Ok(old)

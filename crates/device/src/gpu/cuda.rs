@@ -246,6 +246,7 @@ unsafe fn launch(stream: Raw, function: Raw, grid: Grid, args: *mut Raw) -> Stat
 unsafe fn words(stream: Raw, ops: &[WordOp]) -> Result<()> {
     use CUstreamBatchMemOpType::*;
     use CUstreamWaitValue_flags::*;
+    use CUstreamWriteValue_flags::*;
     /// The driver takes up to 255; fewer keep the batch on the stack.
     const BATCH: usize = 64;
 
@@ -254,6 +255,10 @@ unsafe fn words(stream: Raw, ops: &[WordOp]) -> Result<()> {
         for (entry, op) in batch.iter_mut().zip(ops) {
             let (operation, flags) = match op {
                 WordOp::Write { .. } => (CU_STREAM_MEM_OP_WRITE_VALUE_64, 0),
+                WordOp::WriteUnordered { .. } => (
+                    CU_STREAM_MEM_OP_WRITE_VALUE_64,
+                    CU_STREAM_WRITE_VALUE_NO_MEMORY_BARRIER as u32,
+                ),
                 WordOp::WaitEqual { .. } => {
                     (CU_STREAM_MEM_OP_WAIT_VALUE_64, CU_STREAM_WAIT_VALUE_EQ as u32)
                 }

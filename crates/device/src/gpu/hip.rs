@@ -224,7 +224,9 @@ unsafe fn words(stream: Raw, ops: &[WordOp]) -> Result<()> {
             let (stream, (address, value)) = (stream.cast(), op.operands());
             let wait = |flags| hipStreamWaitValue64(stream, address.cast(), value, flags, u64::MAX);
             let status = match op {
-                WordOp::Write { .. } => hipStreamWriteValue64(stream, address.cast(), value, 0),
+                WordOp::Write { .. } | WordOp::WriteUnordered { .. } => {
+                    hipStreamWriteValue64(stream, address.cast(), value, 0)
+                }
                 WordOp::WaitEqual { .. } => wait(hipStreamWaitValueEq),
                 WordOp::WaitAtLeast { .. } => wait(hipStreamWaitValueGte),
             };
