@@ -100,6 +100,14 @@ impl Engine {
 
     fn introduce(&self) {
         let (level, me) = (self.settings.debug_level, self.runtime().my_pe());
+        if level >= DebugLevel::Error
+            && me == Pe(0)
+            && self.device().kind() == DeviceKind::Cuda
+            && self.runtime().transport().ring().is_some()
+            && let Some(warning) = crate::join::warning_of_lazy_loading()
+        {
+            eprintln!("oxshmem: {warning}");
+        }
         if level >= DebugLevel::Env && me == Pe(0) {
             eprintln!("oxshmem: {:#?}", self.settings);
         }
