@@ -8,11 +8,12 @@ mod verify;
 mod wrapper;
 
 use std::ffi::OsString;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::OnceLock;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// A command's exit status, or why it could not do its work.
 type Outcome = Result<ExitCode, Box<dyn std::error::Error>>;
@@ -22,7 +23,17 @@ const MISUSE: u8 = 2;
 
 /// GPU-centric OpenSHMEM: start PEs, and inspect, verify and measure a machine.
 #[derive(Parser)]
-#[command(name = "oxshmem", version)]
+#[command(
+    name = "oxshmem",
+    version,
+    after_help = "Examples:
+  oxshmem info
+  oxshmem run -n 4 ./program
+  oxshmem run -n 4 --backend sim ./program
+  oxshmem verify --tier quick
+
+`oxshmem help COMMAND` has each command's own. `oxshmem info` lists the settings."
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -31,10 +42,20 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Shows the backends, devices and settings, and why each missing one is missing.
+    #[command(after_help = "Example:\n  OXSHMEM_DEVICE=cpu oxshmem info")]
     Info,
     Run(run::Run),
     Verify(verify::Verify),
     Bench(bench::Bench),
+    /// Prints a shell's completions for this command.
+    #[command(after_help = "Examples:
+  source <(oxshmem completions bash)
+  oxshmem completions fish > ~/.config/fish/completions/oxshmem.fish")]
+    Completions {
+        /// The shell.
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
 }
 
 /// The script that stands for this command, where an interpreter runs it.
@@ -51,6 +72,13 @@ fn command(words: Vec<OsString>) -> Outcome {
         Command::Run(command) => command.run(),
         Command::Verify(command) => command.run(),
         Command::Bench(command) => command.run(),
+        Command::Completions { shell } => {
+            // The generator panics if it cannot write.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "oxshmem", &mut script);
+            std::io::stdout().write_all(&script)?;
+            Ok(ExitCode::SUCCESS)
+        }
     }
 }
 

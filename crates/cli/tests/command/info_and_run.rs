@@ -31,3 +31,27 @@ fn run_refuses_a_missing_program_and_an_empty_job() {
     oxshmem(&[], &["run", "-n", "2", "./no-such-program"]).expect(2, &["no-such-program"]);
     oxshmem(&[], &["run", "-n", "0", "true"]).expect(2, &["0 PEs"]);
 }
+
+#[test]
+fn every_command_has_an_example_in_its_help() {
+    let help = oxshmem(&[], &["--help"]).expect(0, &["Examples:"]).out;
+    let commands = help.lines().skip_while(|&it| it != "Commands:").skip(1);
+    let commands = Vec::from_iter(commands.map_while(|it| it.split_whitespace().next()));
+    assert!(commands.contains(&"verify"), "{help}");
+    for command in commands.into_iter().filter(|&it| it != "help") {
+        oxshmem(&[], &[command, "--help"]).expect(0, &["Example", &format!("oxshmem {command}")]);
+    }
+}
+
+#[test]
+fn bash_completes_commands_and_their_values() {
+    let script = r#"source <("$0" completions bash)
+        COMP_WORDS=(oxshmem "$@") COMP_CWORD=$#
+        _oxshmem oxshmem "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"
+        echo "${COMPREPLY[*]}""#;
+    for (typed, wanted) in [(&["ver"][..], "verify\n"), (&["run", "--backend", "s"], "sim\n")] {
+        let mut bash = std::process::Command::new("bash");
+        let output = bash.args(["-c", script, env!("CARGO_BIN_EXE_oxshmem")]).args(typed).output();
+        assert_eq!(String::from_utf8(output.unwrap().stdout).unwrap(), wanted);
+    }
+}
