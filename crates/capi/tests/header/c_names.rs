@@ -6,7 +6,7 @@ use std::process::Command;
 use rstest::rstest;
 
 use crate::names::functions;
-use crate::support::{root, scratch, succeed};
+use crate::support::{assembly, cuda, root, scratch, succeed};
 
 /// Tiles are templates, which C cannot name.
 #[rstest]
@@ -34,4 +34,28 @@ fn the_bitcode_defines_each_kernel_call_and_no_other_name(#[values("gfx942", "sm
         undefined.lines().all(|name| ["vprintf", "__assertfail"].contains(&name)),
         "{undefined}"
     );
+}
+
+/// The steps and the limit are those by which the library links units at run time.
+#[test]
+#[ignore = "needs CUDA's compilers: `make test-vendors` runs it"]
+fn vendor_a_kernel_of_1024_threads_links_with_the_calls_for_send_queues() {
+    let options = [
+        "-rdc=true",
+        "-default-device",
+        "-DOXSHMEM_GDA",
+        "-DOXSHMEM_NO_INLINE",
+        "-DOXSHMEM_NO_FLOAT16",
+    ];
+    let units = ["c_names.hip", "c_names_unit.hpp"].map(|name| {
+        let (source, ptx) =
+            (root().join("crates/verify/kinds").join(name), scratch(&format!("{name}.ptx")));
+        let cubin = ptx.with_extension("cubin");
+        std::fs::write(&ptx, assembly("sm_90", &source, &options, &cubin)).unwrap();
+        let mut ptxas = Command::new(cuda("bin/ptxas"));
+        succeed(ptxas.args(["-c", "-arch=sm_90", "--maxrregcount=64", "-o"]).args([&cubin, &ptx]));
+        cubin
+    });
+    let mut nvlink = Command::new(cuda("bin/nvlink"));
+    succeed(nvlink.args(["-arch=sm_90", "-o"]).arg(scratch("c_names.cubin")).args(units));
 }
