@@ -12,12 +12,12 @@ export PATH := $(CURDIR)/build/tools/bin:$(PATH)
 
 .NOTPARALLEL:
 .PHONY: install test test-long tools lint test-rust loom mutants test-vendors test-install test-ordering test-matrix bitcode
-.PHONY: test-ro test-ro-long bench-ro test-gda test-gda-long test-verbs
+.PHONY: test-ro test-ro-long bench-ro test-gda test-gda-long test-verbs test-bare
 .PHONY: test-default test-python test-python-long test-peers bench-cpu bench-gpu
 
 test: tools lint test-rust loom test-ro test-gda test-vendors test-peers test-python
 
-test-long: tools test-default mutants test-python-long test-install test-ordering test-matrix test-ro-long test-gda-long test-verbs
+test-long: tools test-default mutants test-python-long test-install test-ordering test-matrix test-ro-long test-gda-long test-verbs test-bare
 
 tools:
 	scripts/install-test-tools
@@ -69,6 +69,12 @@ test-python-long:
 
 test-install:
 	$(TEST) --test install -- --ignored make_install
+	tests/install/routes
+
+# The README's two commands, and so all of `make test`, on a system that has nothing else.
+test-bare:
+	rm -rf --one-file-system build/bare && mkdir -p build
+	tests/install/bare-debian build/bare
 
 test-ordering:
 	LITMUS_ROUNDS=50000 SEEDS_TIMES=20 $(TEST) --test ordering
@@ -115,6 +121,7 @@ test-gda-long:
 
 test-verbs: tools
 	scripts/test-verbs all
+	$(TEST) --test install -- --ignored soft_roce
 
 install: BUILT = $(or $(CARGO_TARGET_DIR),target)/release
 install:

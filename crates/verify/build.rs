@@ -1,7 +1,7 @@
 //! Compiles the kinds' host code against the shipped header.
 
 fn main() {
-    let headers = "../../include";
+    let headers = "include";
     cc::Build::new()
         .cpp(true)
         .std("c++17")
@@ -15,5 +15,5 @@ fn main() {
         .file("kinds/kinds.cpp")
         .compile("oxshmem_kinds");
     println!("cargo::rerun-if-changed=kinds");
-    println!("cargo::rerun-if-changed={headers}");
+    println!("cargo::rerun-if-changed={headers}/");
 }
