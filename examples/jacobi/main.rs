@@ -1,4 +1,4 @@
-//! Solves Laplace's equation by Jacobi iteration, with kernels that exchange their own halo rows.
+//! Solves Laplace's equation by Jacobi iteration, with kernels that exchange their own halos.
 
 mod solver;
 #[cfg(test)]
@@ -9,7 +9,7 @@ use std::io::BufWriter;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use clap::{Parser, value_parser};
+use clap::{ArgAction, Parser, value_parser};
 use oxshmem::{Launch, PeResult, World};
 
 /// Relaxes a square grid that starts at 0. The boundary above it is 1, and the other three are 0.
@@ -18,6 +18,13 @@ struct Options {
     /// How many PEs to start. Under a launcher, its PEs are used.
     #[arg(long, default_value_t = 2)]
     pes: usize,
+    /// Splits the grid over X PEs across and Y down, in place of rows alone.
+    #[arg(long, num_args = 2, value_names = ["X", "Y"], conflicts_with = "pes",
+          action = ArgAction::Set, value_parser = value_parser!(u16).range(1..))]
+    grid: Option<Vec<u16>>,
+    /// Makes all iterations in one kernel.
+    #[arg(long)]
+    persistent: bool,
     /// The cells along each side.
     #[arg(long, default_value_t = 512, value_parser = value_parser!(u32).range(1..=1 << 20))]
     size: u32,
@@ -35,9 +42,15 @@ struct Options {
     image: Option<PathBuf>,
 }
 
+impl Options {
+    fn pes_of_grid(&self) -> Option<usize> {
+        Some(self.grid.as_ref()?.iter().map(|&side| usize::from(side)).product())
+    }
+}
+
 fn main() -> ExitCode {
     let options = Options::parse();
-    let mut launch = Launch::new(options.pes);
+    let mut launch = Launch::new(options.pes_of_grid().unwrap_or(options.pes));
     if let Some(backend) = &options.backend {
         launch = launch.env("ROCSHMEM_BACKEND", backend);
     }
@@ -54,13 +67,18 @@ fn main() -> ExitCode {
 }
 
 fn solve_and_report(world: &World, options: &Options) -> PeResult {
-    let &Options { size, iterations, .. } = options;
-    let Some(solution) = solver::solve(world, solver::SOURCE, size as usize, iterations)? else {
+    let (&Options { size, iterations, persistent, .. }, n_pes) = (options, world.n_pes());
+    if let Some(wanted) = options.pes_of_grid().filter(|&wanted| wanted != n_pes) {
+        return Err(format!("--grid needs {wanted} PEs, and the launcher started {n_pes}").into());
+    }
+    let across = options.grid.as_ref().map_or(1, |sides| sides[0].into());
+    let problem = solver::Problem { size: size as usize, iterations, across, persistent };
+    let Some(solution) = solver::solve(world, solver::SOURCE, problem)? else {
         return Ok(());
     };
     let sum: f64 = solution.cells.iter().sum();
     let microseconds = solution.elapsed.as_secs_f64() * 1e6 / iterations.max(1) as f64;
-    println!("device {:?}, backend {}, PEs {}", world.device(), world.backend(), world.n_pes());
+    println!("device {:?}, backend {}, PEs {n_pes}", world.device(), world.backend());
     println!("grid {size}x{size}, iterations {iterations}");
     println!("time per iteration {microseconds:.2} us");
     println!("residual {:.6e}", solution.residual);

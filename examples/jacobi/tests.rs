@@ -1,7 +1,22 @@
-use oxshmem::Launch;
+use oxshmem::{Launch, PeResult, World};
 use rstest::rstest;
 
-use crate::solver::{SOURCE, solve};
+use crate::solver::{Problem, SOURCE, solve};
+
+fn by_rows(size: usize, iterations: u64) -> Problem {
+    Problem { size, iterations, across: 1, persistent: false }
+}
+
+/// Solves with a kernel for each iteration and with one for all, and compares with [`serial`].
+fn check(world: &World, across: usize, size: usize, iterations: u64) -> PeResult {
+    for persistent in [false, true] {
+        let problem = Problem { across, persistent, ..by_rows(size, iterations) };
+        if let Some(solution) = solve(world, SOURCE, problem)? {
+            assert!(solution.cells == serial(size, iterations), "{problem:?}");
+        }
+    }
+    Ok(())
+}
 
 /// One grid in one process, with no library.
 pub fn serial(size: usize, iterations: u64) -> Vec<f64> {
@@ -21,8 +36,8 @@ pub fn serial(size: usize, iterations: u64) -> Vec<f64> {
 fn every_cell_equals_the_serial_solvers(#[values(1, 2, 3, 4, 5, 6, 7, 8)] pes: usize) {
     let job = Launch::in_test(pes).run(|world| {
         for (size, iterations) in [(1, 3), (5, 0), (5, 12), (11, 30), (67, 81), (301, 9)] {
-            if let Some(solution) = solve(world, SOURCE, size, iterations)? {
-                assert!(solution.cells == serial(size, iterations), "size {size}");
+            for across in (1..=pes).filter(|across| pes.is_multiple_of(*across)) {
+                check(world, across, size, iterations)?;
             }
         }
         Ok(())
@@ -35,9 +50,8 @@ fn every_cell_equals_the_serial_solvers(#[values(1, 2, 3, 4, 5, 6, 7, 8)] pes: u
 fn it_is_right_on_ro(#[values(0, 1)] disable_mixed_ipc: u8) {
     let launch = Launch::in_test(4).env("ROCSHMEM_BACKEND", "ro");
     let job = launch.env("ROCSHMEM_DISABLE_MIXED_IPC", disable_mixed_ipc).run(|world| {
-        let solution = solve(world, SOURCE, 67, 81)?;
-        assert!(solution.is_none_or(|solution| solution.cells == serial(67, 81)));
-        Ok(())
+        check(world, 1, 67, 81)?;
+        check(world, 2, 21, 25)
     });
     job.unwrap();
 }
@@ -48,7 +62,7 @@ fn is_wrong_on_the_simulator(source: &str) -> Vec<bool> {
     let run = |seed| {
         let launch = Launch::in_test(3).env("ROCSHMEM_BACKEND", "sim");
         let job = launch.env("OXSHMEM_SIM_SEED", seed).run(|world| {
-            let solution = solve(world, source, 12, 40)?;
+            let solution = solve(world, source, by_rows(12, 40))?;
             if solution.is_some_and(|solution| solution.cells != serial(12, 40)) {
                 world.exit(WRONG);
             }
@@ -67,6 +81,17 @@ fn is_wrong_on_the_simulator(source: &str) -> Vec<bool> {
 #[test]
 fn it_is_right_under_20_seeds_of_the_simulator() {
     assert_eq!(is_wrong_on_the_simulator(SOURCE), [false; 20]);
+}
+
+#[cfg(feature = "sim")]
+#[rstest]
+#[case::in_two_dimensions(4, 2)]
+#[case::alone_with_several_workgroups(1, 1)]
+fn both_kernels_are_right_on_the_simulator(#[case] pes: usize, #[case] across: usize) {
+    for seed in 0..5 {
+        let launch = Launch::in_test(pes).env("ROCSHMEM_BACKEND", "sim");
+        launch.env("OXSHMEM_SIM_SEED", seed).run(|world| check(world, across, 7, 12)).unwrap();
+    }
 }
 
 #[cfg(feature = "sim")]
