@@ -78,6 +78,7 @@ test-bare:
 
 test-ordering:
 	LITMUS_ROUNDS=50000 SEEDS_TIMES=20 $(TEST) --test ordering
+	$(TEST) --test ordering -- --ignored --nocapture growth
 
 test-matrix:
 	$(TEST) --test command -- --ignored --test-threads 1 the_whole_matrix
@@ -95,7 +96,7 @@ test-peers:
 # Beside Open MPI's OpenSHMEM, and beside NVSHMEM.
 bench-cpu:
 	$(MAKE) install PREFIX='$(CURDIR)/build/bench'
-	benches/cpu/run '$(CURDIR)/build/bench'
+	benches/cpu/run '$(CURDIR)/build/bench' targets sweep scale
 
 bench-gpu:
 	$(CARGO) build --locked --release -p oxshmem-capi

@@ -1,5 +1,5 @@
 /* The CPU benchmark, in calls that Open MPI's OpenSHMEM has too. `rows pair` needs 2 PEs, `rows
- * crowd` any number, and `rows empty` only starts and ends.
+ * crowd`, `rows sweep` and `rows scale` any number, and `rows empty` only starts and ends.
  *
  * Each row is timed through the library and, where there is one, as the same work written bare. */
 #define _POSIX_C_SOURCE 200809L
@@ -125,13 +125,57 @@ static void collectives(void) {
   check("broadcast", me == 0 || is_copy_of(0, WORDS), WORDS);
 }
 
+/* Times STEP, which moves `bytes`, and then checks that HOLDS. */
+#define SWEEP(WORK, ACTS, TIMES, STEP, HOLDS)                            \
+  do {                                                                   \
+    char row[64];                                                        \
+    snprintf(row, sizeof row, "%s, %zu bytes, %d PEs", WORK, bytes, n);  \
+    TIME(row, "library", ACTS, TIMES, bytes, STEP);                      \
+    check(row, HOLDS, (n * bytes + 16) / sizeof *dest);                  \
+  } while (0)
+
+/* Odd sizes on both sides of each change of method, to show any cliff between the rows. */
+static void sweep(void) {
+  char *const to = (char*)dest, *const from = (char*)source;
+  long peers[2] = {pattern(1, 0), pattern(1, 1)};
+  for (size_t bytes = 1; n == 2 && bytes <= MIB; bytes += bytes < 8 ? bytes + 1 : 2 * bytes) {
+    const long times = 1 + 4L * MIB / (bytes + 200);
+    SWEEP("get", me == 0, times, shmem_getmem(to, from, bytes, 1), me == 1 || !memcmp(to, peers, bytes < 16 ? bytes : 16));
+    SWEEP("put askew", me == 0, times, shmem_putmem(to + 3, from, bytes, 1), me == 0 || to[3] == pattern(0, 0));
+  }
+  const size_t lengths[] = {1, 7, 127, 129, 1001, 2047, 2049, 16001};
+  for (size_t at = 0; at < sizeof lengths / sizeof *lengths; ++at) {
+    const size_t words = lengths[at], bytes = words * sizeof *dest, last = words - 1;
+    const long times = 2 + (n == 2 ? 800 : 60) / (1 + words / 500);
+    SWEEP("all-reduce", 1, times, shmem_long_sum_to_all(dest, source, words, ALL, work + i % 2 * WORDS, syncs[i % 2]),
+          dest[last] == n * pattern(0, last) + n * (n - 1) / 2);
+    SWEEP("broadcast + barrier", 1, times, (shmem_broadcast64(dest, source, words, 0, ALL, syncs[0]), shmem_barrier_all()),
+          me == 0 || is_copy_of(0, words));
+    SWEEP("all-to-all", 1, times, shmem_alltoall64(dest, source, words, ALL, syncs[i % 2]),
+          dest[last] == pattern(0, me * words + last));
+  }
+}
+
+/* This PE's part of the job's RAM, with shared pages split among their users, and page tables. */
+static long kibibytes(void) {
+  const char* const fields[][2] = {{"/proc/self/smaps_rollup", "Pss: %ld"}, {"/proc/self/status", "VmPTE: %ld"}};
+  long total = 0, part;
+  char line[256];
+  for (int at = 0; at < 2; ++at) {
+    FILE* const file = fopen(fields[at][0], "r");
+    while (file && fgets(line, sizeof line, file)) total += sscanf(line, fields[at][1], &part) == 1 ? part : 0;
+    if (file) fclose(file);
+  }
+  return total;
+}
+
 int main(int argc, char** argv) {
   const char* const part = argc == 2 ? argv[1] : "";
   for (int i = 0; i < SHMEM_SYNC_SIZE; ++i) syncs[0][i] = syncs[1][i] = SHMEM_SYNC_VALUE;
   shmem_init();
   me = shmem_my_pe(), n = shmem_n_pes();
-  if (strcmp(part, "empty") != 0) {
-    const size_t bytes = strcmp(part, "pair") == 0 ? LARGEST : MIB;
+  if (strcmp(part, "empty") != 0 && strcmp(part, "scale") != 0) {
+    const size_t bytes = strcmp(part, "pair") == 0 ? LARGEST : 4 * MIB;
     dest = shmem_calloc(bytes, 1), source = shmem_malloc(bytes), work = shmem_malloc(2 * MIB);
     for (size_t at = 0; at < bytes / sizeof *source; ++at) source[at] = pattern(me, at);
   }
@@ -140,6 +184,12 @@ int main(int argc, char** argv) {
   } else if (strcmp(part, "crowd") == 0) {
     TIME("crowded_barrier", "library", 1, 300, 1, shmem_barrier_all());
     all_reduce("crowded_all_reduce", 1, 300);
+  } else if (strcmp(part, "sweep") == 0 && n <= 8) {
+    sweep();
+  } else if (strcmp(part, "scale") == 0) {
+    TIME("barrier", "library", 1, 100, 1, shmem_barrier_all());
+    if (me == 0) printf("row\tmemory\tlibrary\t%ld\n", kibibytes());
+    shmem_barrier_all();
   }
   fflush(stdout);
   shmem_finalize();

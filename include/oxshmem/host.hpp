@@ -166,6 +166,14 @@ void oxshmem_fold(const char *call,
                   FoldNumbers fold,
                   Ranks ranks);
 
+/// A broadcast that leaves the root's `dest` as it is, as the form on an active set does.
+void oxshmem_broadcast_to_others(const char *call,
+                                 const void *team,
+                                 void *dest,
+                                 const void *source,
+                                 size_t bytes,
+                                 int32_t root);
+
 /// An all-to-all of `count` elements a pair, with strides counted in elements.
 void oxshmem_all_to_all_strided(const char *call,
                                 const void *team,

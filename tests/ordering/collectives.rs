@@ -116,6 +116,26 @@ fn every_collective_is_right_from_no_bytes_up(
     });
 }
 
+/// On a network, kernels' teams of more than 8 use trees. Streams run those kernels.
+#[rstest::rstest]
+#[cfg(feature = "sim")]
+fn kernels_broadcast_and_reduce_in_large_teams(#[values(9, 18)] n_pes: usize) {
+    Backend::named("sim").run(n_pes, |world| {
+        let (stream, me) = (world.device().create_stream()?, world.my_pe().index() as u64);
+        let (on, team) = (world.on(&stream), world.team());
+        for (root, len) in [(0, 1), (n_pes - 1, 3), (4, 100)] {
+            let (source, dest) = (world.alloc::<u64>(len)?, world.alloc::<u64>(len)?);
+            source.write(&vec![me + 1; len])?;
+            on.broadcast(&team, &dest, &source, TeamRank(root as u32))?;
+            on.all_reduce(&team, &source, &source, ReduceOp::Sum)?;
+            stream.synchronize()?;
+            assert_eq!(dest.to_vec()?, vec![root as u64 + 1; len]);
+            assert_eq!(source.to_vec()?, vec![(1..=n_pes as u64).sum::<u64>(); len]);
+        }
+        Ok(())
+    });
+}
+
 #[apply(every_backend)]
 fn teams_and_blocks_leave_nothing_to_the_next(backend: Backend) {
     backend.run(5, |world| teams(world, 10).and_then(|()| heap(world, 30)));

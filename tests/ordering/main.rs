@@ -6,6 +6,7 @@ mod collectives;
 mod conformance;
 #[cfg(feature = "sim")]
 mod explorer;
+mod growth;
 mod litmus;
 mod random_programs;
 mod script;

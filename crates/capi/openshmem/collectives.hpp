@@ -22,11 +22,9 @@ inline int broadcast(const char* call, const void* team, void* dest, const void*
   return !team;
 }
 
-// The form on an active set leaves the root's `dest` as it is.
 inline void broadcast_to_others(const char* call, const void* team, void* dest, const void* source,
                                 size_t bytes, int root) {
-  const bool is_root = oxshmem_shape_of(call, team).rank == root;
-  broadcast(call, team, is_root ? const_cast<void*>(source) : dest, source, bytes, root);
+  oxshmem_broadcast_to_others(call, team, in_heap(dest), in_heap(source), bytes, root);
 }
 
 inline int collect(const char* call, const void* team, void* dest, const void* source, size_t bytes) {

@@ -139,7 +139,7 @@ impl NumberKind {
     }
 }
 
-#[inline(always)]
+#[multiversion::multiversion(targets("x86_64+avx2"))]
 fn fold_with<N: Pod>(into: &mut [u8], from: &[u8], combine: impl Fn(N, N) -> N) {
     let from: &[N] = bytemuck::cast_slice(from);
     for (into, from) in bytemuck::cast_slice_mut(into).iter_mut().zip(from) {

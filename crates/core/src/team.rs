@@ -52,7 +52,7 @@ impl Members {
     }
 
     /// All ranks, in order.
-    pub fn ranks(self) -> impl Iterator<Item = TeamRank> + Clone {
+    pub fn ranks(self) -> impl ExactSizeIterator<Item = TeamRank> + Clone {
         (0..self.size).map(TeamRank)
     }
 

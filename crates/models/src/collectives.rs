@@ -179,6 +179,25 @@ fn a_large_collective_is_complete_when_it_returns(
     model.on_each(move |me| collective(me, kind, LARGE, 0)).holds();
 }
 
+/// With a radix of 2, three PEs are too many for mailboxes, and rank 0 has two children.
+#[rstest]
+fn sums_by_a_tree_keep_apart_and_are_syncs(
+    #[values(Host(Ipc), Host(Bare), Host(Sim))] route: Route,
+) {
+    let each = move |me: &Lane| {
+        for turn in 1..=if route.is_simulated() { 1 } else { 2 } {
+            me.store(SOURCE, &[turn * (me.pe() + 1); 2]);
+            me.store(SOURCE + 2 * turn as usize, &[turn; 2]);
+            me.sum(DEST, SOURCE..SOURCE + 2);
+            assert_eq!(me.load(DEST..DEST + 2), [6 * turn; 2]);
+            let shown = SOURCE + 2 * turn as usize;
+            assert_eq!(me.get_values(shown..shown + 2, (me.pe() + 1) % 3), [turn; 2]);
+        }
+    };
+    let model = Model::new(route, 3).within(if route.is_simulated() { 0 } else { 1 }, 1);
+    model.with(|it| (it.setup.radix, it.setup.words, it.whims) = (2, 64, 1)).on_each(each).holds();
+}
+
 /// Splits and allocations count on this.
 #[rstest]
 fn a_small_collective_is_a_sync(#[values(Host(Ipc), Host(Bare), Host(Sim), Mapped)] route: Route) {

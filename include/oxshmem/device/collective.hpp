@@ -39,18 +39,41 @@ OXSHMEM_DEVICE void put_to_all(Scope scope, const Team& team, const void* dest, 
   }
 }
 
+// Whether the team is large enough, on a network, that no one member should serve all the others.
+OXSHMEM_DEVICE bool needs_tree(const Team& team) { return ring::exists() && team.shape.size > int(SYNC_RADIX); }
+
+// Passes the root's `source` down a tree into the others' `dest`, with a sync after each level.
+OXSHMEM_DEVICE void pass_down(Scope scope, const Team& team, void* dest, const void* source, size_t bytes,
+                              int root) {
+  const int size = team.shape.size, place = team.after(size - root);
+  int span = 1;
+  while (span < size) span *= int(SYNC_RADIX);
+  OXSHMEM_UNROLL(1)
+  for (; span > 1; span /= int(SYNC_RADIX)) {
+    // Spans are powers of two.
+    const int from_parent = place & (span - 1);
+    if (from_parent != 0 && (from_parent & (span / int(SYNC_RADIX) - 1)) == 0) {
+      const int parent = team.after(size - from_parent);
+      transport::get(scope, dest, team.on(parent, parent == root ? source : dest), bytes, Completion::Blocking);
+    }
+    sync(scope, team);
+  }
+}
+
 OXSHMEM_DEVICE void broadcast(const char* call, Scope scope, const void* handle, void* dest,
                               const void* source, size_t bytes, int root) {
   if (!handle) return;
   const Team team = team_of(call, handle);
   require_root(call, team, root);
   require_symmetric(call, source, bytes);
+  require_symmetric(call, dest, bytes);
   tally(scope, Activity::Collective, bytes);
   sync(scope, team);
-  if (team.shape.rank != root || dest != source) {
+  const bool by_tree = needs_tree(team);
+  if (team.shape.rank == root ? dest != source : !by_tree) {
     transport::get(scope, dest, team.on(root, source), bytes, Completion::Blocking);
   }
-  sync(scope, team);
+  by_tree ? pass_down(scope, team, dest, source, bytes, root) : sync(scope, team);
 }
 
 // Fills block `rank` of every member's `dest`: with the one block of `source`, or if `each` is set,

@@ -1,4 +1,4 @@
-// The kernels' reductions. Each member combines one share in rank order, so all get the same bits.
+// The kernels' reductions. Each member combines one share, so all get the same bits.
 // No other member reads or writes that share, which is why they work in place.
 #pragma once
 
@@ -90,17 +90,18 @@ OXSHMEM_DEVICE bool has_far_member(const Team& team) {
   return false;
 }
 
+// The proxy stages the share on the host, in pieces far larger than a team's scratch.
+OXSHMEM_DEVICE void combine_by_proxy(Lanes lanes, TeamShape team, Share share, NumberKind kind, ReduceOp op) {
+  if (lanes.rank != 0 || share.bytes == 0) return;
+  const int receivers = share.to_all ? transport::ALL_PES : state().my_pe;
+  ring::combine(ring::head(Verb::Combine, COLLECTIVE_CONTEXT, receivers, 0, size_t(kind), unsigned(op)),
+                team, heap_offset(share.dest), heap_offset(share.source), share.bytes);
+}
+
 // This thread's part of a share, straight from and to the members' memory if all of that is mapped.
-// Else the proxy stages the share on the host, in pieces far larger than a team's scratch.
 OXSHMEM_DEVICE void combine_share(Lanes lanes, const Team& team, Share share, NumberKind kind,
                                   ReduceOp op) {
-  if (has_far_member(team)) {
-    if (lanes.rank != 0 || share.bytes == 0) return;
-    const int receivers = share.to_all ? transport::ALL_PES : state().my_pe;
-    ring::combine(ring::head(Verb::Combine, COLLECTIVE_CONTEXT, receivers, 0, size_t(kind), unsigned(op)),
-                  team.shape, heap_offset(share.dest), heap_offset(share.source), share.bytes);
-    return;
-  }
+  if (has_far_member(team)) return combine_by_proxy(lanes, team.shape, share, kind, op);
   // A vector is not the program's type, and the compiler must not reorder on that ground.
   shim::compiler_barrier();
   combine_mapped(lanes, team, share, kind, op);
@@ -114,6 +115,21 @@ OXSHMEM_DEVICE Share own_share(const Team& team, void* dest, const void* source,
   const size_t start = each * team.shape.rank < bytes ? each * team.shape.rank : bytes;
   const size_t length = each < bytes - start ? each : bytes - start;
   return {static_cast<char*>(dest) + start, advance(source, start), length, true};
+}
+
+// Combines `bytes` into rank 0's `dest`, up a tree, with a sync after each level. A parent and its
+// children are evenly spaced, so they are a team to the proxy.
+OXSHMEM_DEVICE void pass_up(Scope scope, const Team& team, Share all, NumberKind kind, ReduceOp op) {
+  const TeamShape shape = team.shape;
+  OXSHMEM_UNROLL(1)
+  for (int distance = 1; distance < shape.size; distance *= int(SYNC_RADIX), all.source = all.dest) {
+    if ((shape.rank & (distance * int(SYNC_RADIX) - 1)) == 0) {
+      const int left = (shape.size - shape.rank + distance - 1) / distance;
+      const TeamShape family{state().my_pe, shape.stride * distance, left < int(SYNC_RADIX) ? left : int(SYNC_RADIX), 0};
+      combine_by_proxy(lanes(scope), family, all, kind, op);
+    }
+    finish(scope, team);
+  }
 }
 
 // An all-reduce of `count` numbers, or with `scatter`, of a block of that many for each member, of
@@ -138,6 +154,11 @@ OXSHMEM_DEVICE void reduce(const char* call, Scope scope, const void* handle, vo
     share = {first_stop, advance(source, own_block), bytes, false};
   }
   sync(scope, team);
+  // With less than a share for each member, a few would talk to all.
+  if (!scatter && needs_tree(team) && bytes <= team.shape.size * sizeof(Flag)) {
+    pass_up(scope, team, {static_cast<char*>(dest), advance(source, 0), bytes, false}, kind, op);
+    return pass_down(scope, team, dest, dest, bytes, 0);
+  }
   combine_share(lanes(scope), team, share, kind, op);
   finish(scope, team);
   if (scatter && share.dest != dest) {

@@ -47,7 +47,7 @@ typedef struct {
 
 /* One size serves every pSync. pWrk is not used. */
 #define SHMEM_SYNC_VALUE 0L
-#define SHMEM_SYNC_SIZE 134
+#define SHMEM_SYNC_SIZE 160
 #define SHMEM_BARRIER_SYNC_SIZE SHMEM_SYNC_SIZE
 #define SHMEM_BCAST_SYNC_SIZE SHMEM_SYNC_SIZE
 #define SHMEM_COLLECT_SYNC_SIZE SHMEM_SYNC_SIZE

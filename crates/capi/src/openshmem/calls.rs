@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_void};
 
 use oxshmem_core::layout::Activity;
-use oxshmem_core::{Backoff, ErrorKind, Transport, bail};
+use oxshmem_core::{Backoff, ErrorKind, TeamRank, Transport, bail};
 
 use crate::boundary::Call;
 
@@ -45,6 +45,23 @@ pub unsafe extern "C" fn oxshmem_fold(
             Ranks::UpToOwn => runtime.scan(team, arrays, bytes, fold, true),
             Ranks::BelowOwn => runtime.scan(team, arrays, bytes, fold, false),
         }
+    });
+}
+
+/// A broadcast that leaves the root's `dest` as it is, as the form on an active set does.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn oxshmem_broadcast_to_others(
+    call: *const c_char,
+    team: *const c_void,
+    dest: *mut c_void,
+    source: *const c_void,
+    bytes: usize,
+    root: i32,
+) {
+    // SAFETY: the crate's contract.
+    unsafe { Call::new(call) }.on_team(team, (Activity::Collective, bytes), |process, team| {
+        let (runtime, root) = (process.engine.runtime(), TeamRank(root as u32));
+        runtime.broadcast_to_others(team, dest.cast(), source.cast(), bytes, root)
     });
 }
 

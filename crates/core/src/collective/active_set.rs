@@ -2,13 +2,13 @@
 //!
 //! Only the members know of such a team, so it has no slot. The words are zero between calls.
 
-use super::{Call, SMALL_BYTES};
-use crate::layout::SYNC_ROUNDS;
-use crate::transport::{Fetch, Signal, SignalOp, Width};
-use crate::{Compare, Members, Offset, Result, Runtime, Team, Transport, bail, shim};
+use super::SMALL_BYTES;
+use super::counter::COUNTERS;
+use crate::transport::Width;
+use crate::{Members, Result, Runtime, Team, Transport, bail, shim};
 
-/// A counter for each round of a sync stands first.
-pub(super) const SCRATCH_AT: usize = SYNC_ROUNDS * size_of::<u64>();
+/// The counters stand first.
+pub(super) const SCRATCH_AT: usize = COUNTERS * size_of::<u64>();
 
 /// How many 8-byte words an active set borrows.
 pub const ACTIVE_SET_WORDS: usize = (SCRATCH_AT + SMALL_BYTES) / size_of::<u64>();
@@ -35,17 +35,5 @@ impl<T: Transport> Runtime<T> {
     }
 }
 
-impl<T: Transport> Call<'_, T> {
-    /// Waits for `reports` on a lent counter, and takes them off it. Any that have come early for
-    /// the next sync stay.
-    pub(super) fn take_reports(&self, at: Offset, reports: u64) -> Result<()> {
-        self.runtime.wait_at(at, Compare::Ge, reports)?;
-        let take = Signal { at, op: SignalOp::Add, value: reports.wrapping_neg() }.atomic();
-        let counter = self.remote(self.team.rank(), at)?;
-        // SAFETY: the counter is one of the checked words. It is fetched, so it lands now.
-        unsafe { self.runtime.transport.atomic(counter, take, Fetch::Now).map(drop) }
-    }
-}
-
 // `SHMEM_SYNC_SIZE` has this value, and programs are compiled with it.
-const _: () = assert!(ACTIVE_SET_WORDS <= 134);
+const _: () = assert!(ACTIVE_SET_WORDS <= 160);

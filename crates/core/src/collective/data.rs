@@ -1,4 +1,4 @@
-//! Collectives that move data and combine nothing.
+//! Collectives in which every member sends a block of one length to every other.
 //!
 //! Each opens with a sync or an exchange, so a member's buffers are touched only once it has called.
 
@@ -18,41 +18,6 @@ enum Blocks {
 }
 
 impl<T: Transport> Runtime<T> {
-    /// Copies `root`'s `source` to every member's `dest`, the root's too. Both are symmetric.
-    pub fn broadcast(
-        &self,
-        team: &Team,
-        dest: *mut u8,
-        source: *const u8,
-        bytes: usize,
-        root: TeamRank,
-    ) -> Result<()> {
-        let mut call = self.begin(team)?;
-        let from = call.remote(root, self.offset(source, bytes)?)?;
-        let (dest, source) = (self.address(self.offset(dest, bytes)?), self.address(from.offset));
-        let is_root = team.rank() == root;
-        if call.fits_mailbox(bytes) {
-            return call.with_buffer(bytes, |call, message| {
-                if is_root {
-                    // SAFETY: the source is checked.
-                    unsafe { self.transport.copy_local(message.as_mut_ptr(), source, bytes)? };
-                }
-                call.send_all(|_| if is_root { message } else { &[] })?;
-                for sender in team.rotation().filter(|&rank| rank != team.rank()) {
-                    call.receive(sender, if sender == root { message } else { &mut [] })?;
-                }
-                // SAFETY: the destination is checked.
-                unsafe { self.transport.copy_local(dest, message.as_ptr(), bytes) }
-            });
-        }
-        call.sync()?;
-        if !(is_root && std::ptr::eq(dest, source)) {
-            // SAFETY: both ranges are checked.
-            unsafe { self.transport.get(dest, from, bytes, Completion::Blocking)? };
-        }
-        call.sync()
-    }
-
     /// Puts each member's `bytes` at `source` side by side, in rank order, in every member's `dest`.
     /// The source may be the member's own block of `dest`.
     pub fn all_gather(
@@ -145,7 +110,10 @@ impl<T: Transport> Runtime<T> {
         let mut call = self.begin(team)?;
         let shown = call.show(bytemuck::bytes_of(&mine));
         call.sync()?;
-        call.fetch(bytemuck::bytes_of_mut(&mut mine), rank, shown)?;
+        call.fetch_each([(rank, shown)].into_iter(), size_of::<V>(), |_, theirs| {
+            mine = bytemuck::pod_read_unaligned(theirs);
+            Ok(())
+        })?;
         call.sync()?;
         Ok(mine)
     }

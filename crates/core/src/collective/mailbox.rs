@@ -3,6 +3,7 @@
 //! Exchanges use the two banks in turn. A sender comes back to a bank only after it has had a
 //! message of the exchange between, which its receiver sent when it was done with that bank.
 
+use super::sync::radix;
 use super::{Call, MAILBOX_BYTES, MAILBOX_RANKS, MAILBOXES_AT, SMALL_BYTES, control_area};
 use crate::transport::{Completion, Signal, SignalOp};
 use crate::{Compare, ContextId, Offset, Result, TeamRank, Transport, shim};
@@ -11,7 +12,7 @@ impl<T: Transport> Call<'_, T> {
     /// Whether messages of `bytes` can go by mailbox.
     #[inline]
     pub(super) fn fits_mailbox(&self, bytes: usize) -> bool {
-        bytes <= SMALL_BYTES && self.size() <= MAILBOX_RANKS && self.team.lent.is_none()
+        bytes <= SMALL_BYTES && self.size() <= radix() && self.team.lent.is_none()
     }
 
     /// Begins an exchange by sending each other member its message, which may be empty. The caller

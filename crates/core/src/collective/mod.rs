@@ -4,7 +4,7 @@
 //!
 //! | Part | Written by | Read by |
 //! |---|---|---|
-//! | A counter for each sync round | peers, by atomic add | its owner |
+//! | Counters, for syncs and trees | peers, by atomic add | its owner |
 //! | Two banks of mailboxes, one box for each sender | peers, by put with signal | its owner |
 //! | Scratch | its owner, or peers between two syncs | the same |
 //!
@@ -12,22 +12,28 @@
 //! is destroyed, nothing is on its way to the area, and the next team can wipe it.
 
 mod active_set;
+mod broadcast;
+mod counter;
 mod data;
+mod gather;
 mod mailbox;
 mod reduce;
 mod scan;
 mod sync;
+mod tree;
 mod uneven;
 
+use std::ops::Range;
 use std::sync::TryLockError;
 
 pub use active_set::ACTIVE_SET_WORDS;
+use counter::COUNTERS;
 pub(crate) use reduce::Share;
 pub use sync::{Round, rounds};
 
-use crate::layout::{Flag, SYNC_RADIX, SYNC_ROUNDS};
+use crate::layout::{Flag, SYNC_RADIX};
 use crate::shim::{self, MutexGuard};
-use crate::transport::{Completion, Remote};
+use crate::transport::Remote;
 use crate::{
     Context, ContextId, Offset, Result, Runtime, Segment, Team, TeamRank, Transport, bail,
 };
@@ -39,14 +45,18 @@ const MAILBOX_RANKS: usize = SYNC_RADIX;
 /// A signal word and its payload, so that a short message is one cache line.
 const MAILBOX_BYTES: usize = (8 + SMALL_BYTES).next_multiple_of(size_of::<Flag>());
 
-const MAILBOXES_AT: usize = SYNC_ROUNDS * size_of::<Flag>();
+/// Members' shares meet at multiples of this, so that no two write one cache line.
+const SHARE_GRAIN: usize = 128;
+
+const MAILBOXES_AT: usize = COUNTERS * size_of::<Flag>();
 const SCRATCH_AT: usize = MAILBOXES_AT + 2 * MAILBOX_RANKS * MAILBOX_BYTES;
 pub(crate) const CONTROL_BYTES_PER_TEAM: usize = SCRATCH_AT + SMALL_BYTES;
 
 /// What a PE remembers of a team's collectives.
 #[derive(Default)]
 pub(crate) struct Progress {
-    syncs: u64,
+    /// How many signals each counter has been awaited for.
+    awaited: [u64; COUNTERS],
     exchanges: u64,
     /// Private host memory, aligned for every number, that is kept between calls.
     buffer: Vec<u64>,
@@ -98,7 +108,23 @@ impl<T: Transport> Call<'_, T> {
 
     #[inline]
     fn remote(&self, rank: TeamRank, offset: Offset) -> Result<Remote> {
-        Context { id: ContextId::COLLECTIVE, members: self.team.members() }.remote(rank, offset)
+        self.context().remote(rank, offset)
+    }
+
+    #[inline]
+    fn context(&self) -> Context {
+        Context { id: ContextId::COLLECTIVE, members: self.team.members() }
+    }
+
+    /// The part of `bytes` that this member works on.
+    fn own_share(&self, bytes: usize) -> Range<usize> {
+        self.share_of(self.team.rank().index(), bytes)
+    }
+
+    fn share_of(&self, rank: usize, bytes: usize) -> Range<usize> {
+        let share = bytes.div_ceil(self.size()).next_multiple_of(SHARE_GRAIN);
+        let start = bytes.min(share * rank);
+        start..bytes.min(start + share)
     }
 
     /// Lends `bytes` of the private buffer to `work`.
@@ -111,13 +137,17 @@ impl<T: Transport> Call<'_, T> {
         result
     }
 
-    /// Reads `rank`'s copy of `from`, which lies within a segment, into private memory.
-    fn fetch(&self, into: &mut [u8], rank: TeamRank, from: Offset) -> Result<()> {
-        let from = self.remote(rank, from)?;
-        // SAFETY: the slice is valid for the whole of a blocking get.
-        unsafe {
-            self.runtime.transport.get(into.as_mut_ptr(), from, into.len(), Completion::Blocking)
-        }
+    /// Reads `len` bytes at each rank's place, within a segment, and shows them to `each` in order.
+    fn fetch_each(
+        &mut self,
+        places: impl ExactSizeIterator<Item = (TeamRank, Offset)>,
+        len: usize,
+        each: impl FnMut(usize, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        self.with_buffer(gather::room_for(places.len(), len), |call, room| {
+            let places = places.map(|(rank, offset)| call.remote(rank, offset));
+            gather::fetch_each(&call.runtime.transport, places, room, len, each)
+        })
     }
 
     /// Completes this PE's transfers, and waits until all members have completed theirs.

@@ -1,6 +1,8 @@
-//! Reductions. Values are always combined in rank order, so all members get the same bits.
+//! Reductions. Each number is combined once, by one member or by all in one order, so all get the
+//! same bits.
 
-use super::{Call, SMALL_BYTES};
+use super::gather::{fetch_each, room_for};
+use super::{Call, SHARE_GRAIN, SMALL_BYTES};
 use crate::transport::Completion;
 use crate::{Context, ContextId, Members, bail, shim};
 use crate::{Number, NumberKind, Offset, ReduceOp, Result, Runtime, Team, TeamRank, Transport};
@@ -12,8 +14,6 @@ pub(super) type Fold<'f> = &'f dyn Fn(&mut [u8], &[u8]);
 const MAPPED_PIECE: usize = 8 << 10;
 /// A piece of this size hides the cost of starting a transfer.
 pub(super) const FAR_PIECE: usize = 1 << 20;
-/// Members' shares meet at multiples of this, so that no two write one cache line.
-const SHARE_GRAIN: usize = 128;
 
 impl<T: Transport> Runtime<T> {
     /// Combines the members' `count` numbers at `source`, and leaves the result in every member's
@@ -42,7 +42,7 @@ impl<T: Transport> Runtime<T> {
         let (to, from) = self.reduction_places(dest, bytes, source, bytes)?;
         let mut call = self.begin(team)?;
         if !call.fits_mailbox(bytes) {
-            return call.reduce_by_shares(to, from, bytes, fold);
+            return call.reduce(to, from, bytes, fold);
         }
         call.with_buffer(3 * bytes, |call, buffer| {
             // SAFETY: both ranges are checked, and the buffer is longer.
@@ -72,7 +72,7 @@ impl<T: Transport> Runtime<T> {
                 })?;
             } else {
                 let shown = call.show(piece);
-                call.reduce_by_shares(shown, shown, bytes, fold)?;
+                call.reduce(shown, shown, bytes, fold)?;
                 // SAFETY: the scratch is host memory and holds that many bytes.
                 unsafe { shim::copy(piece.as_mut_ptr(), self.address(shown), bytes) };
             }
@@ -147,27 +147,17 @@ impl<T: Transport> Call<'_, T> {
         Ok(result)
     }
 
-    /// Each member combines one share and sends it to all. No other member reads or writes that
-    /// share, which is why this works in place.
-    fn reduce_by_shares(
-        &mut self,
-        to: Offset,
-        from: Offset,
-        bytes: usize,
-        fold: Fold,
-    ) -> Result<()> {
+    /// If there is enough for all, each member combines one share and sends it to all. No other
+    /// member reads or writes that share, which is why this works in place.
+    fn reduce(&mut self, to: Offset, from: Offset, bytes: usize, fold: Fold) -> Result<()> {
+        if bytes <= SMALL_BYTES.max(self.size() * SHARE_GRAIN) {
+            return self.reduce_by_tree(to, from, bytes, fold);
+        }
         let share = self.own_share(bytes);
         self.sync()?;
         let (to, from, bytes) = (to + share.start, from + share.start, share.len());
         self.combine(Share { to, from, bytes, fold, to_all: true })?;
         self.finish()
-    }
-
-    /// The part of `bytes` that this member works on.
-    pub(super) fn own_share(&self, bytes: usize) -> std::ops::Range<usize> {
-        let share = bytes.div_ceil(self.size()).next_multiple_of(SHARE_GRAIN);
-        let start = bytes.min(share * self.team.rank().index());
-        start..bytes.min(start + share)
     }
 
     fn combine(&mut self, share: Share) -> Result<()> {
@@ -201,20 +191,26 @@ impl Share<'_> {
         let next = members.pe(TeamRank((me.0 + 1) % members.size() as u32))?;
         let mapped = transport.mapping(next, from.segment()).is_some_and(|it| it.on_host);
         let piece = if mapped { MAPPED_PIECE } else { FAR_PIECE };
-        buffer.resize(buffer.len().max(piece.min(bytes).div_ceil(4)), 0);
+        let room = |len| if mapped { len } else { room_for(members.size() - 1, len) };
         for done in (0..bytes).step_by(piece) {
             let len = piece.min(bytes - done);
-            let (result, operand) = bytemuck::cast_slice_mut(buffer)[..2 * len].split_at_mut(len);
-            let fetch = |into: &mut [u8], rank| {
-                let from = context.remote(rank, from + done)?;
-                // SAFETY: the slice is valid for the whole of a blocking get.
-                unsafe { transport.get(into.as_mut_ptr(), from, len, Completion::Blocking) }
+            let needed = len + room(len);
+            buffer.resize(buffer.len().max(needed.div_ceil(8)), 0);
+            let (result, room) = bytemuck::cast_slice_mut(buffer)[..needed].split_at_mut(len);
+            let place = |rank| context.remote(rank, from + done);
+            // SAFETY: the slice is valid for the whole of a blocking get.
+            unsafe {
+                transport.get(
+                    result.as_mut_ptr(),
+                    place(TeamRank(0))?,
+                    len,
+                    Completion::Blocking,
+                )?
             };
-            fetch(result, TeamRank(0))?;
-            for rank in members.ranks().skip(1) {
-                fetch(operand, rank)?;
+            fetch_each(transport, members.ranks().skip(1).map(place), room, len, |_, operand| {
                 fold(result, operand);
-            }
+                Ok(())
+            })?;
             for rank in members.ranks().filter(|&rank| to_all || rank == me) {
                 let to = context.remote(rank, to + done)?;
                 // SAFETY: the put is done with the result on return.

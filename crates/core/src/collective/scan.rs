@@ -2,7 +2,7 @@
 
 use super::reduce::{FAR_PIECE, Fold};
 use crate::transport::Completion;
-use crate::{Result, Runtime, Team, Transport};
+use crate::{Result, Runtime, Team, TeamRank, Transport};
 
 impl<T: Transport> Runtime<T> {
     /// Leaves in each member's `dest` the combination of the `bytes` at `source` on all lower
@@ -17,29 +17,28 @@ impl<T: Transport> Runtime<T> {
     ) -> Result<()> {
         let (to, from) = self.reduction_places(dest, bytes, source, bytes)?;
         let mut call = self.begin(team)?;
-        let share = call.own_share(bytes);
+        let (context, share) = (call.context(), call.own_share(bytes));
         call.sync()?;
         for start in share.clone().step_by(FAR_PIECE) {
             let len = FAR_PIECE.min(share.end - start);
-            call.with_buffer(2 * len, |call, buffer| {
-                let (total, operand) = buffer.split_at_mut(len);
-                total.fill(0);
-                team.members().ranks().try_for_each(|rank| {
-                    let there = call.remote(rank, to + start)?;
-                    // SAFETY: the range is checked, and the put is done with the total on return.
-                    let send = |total: &[u8]| unsafe {
-                        self.transport.put(there, total.as_ptr(), len, Completion::Blocking)
-                    };
-                    call.fetch(operand, rank, from + start)?;
-                    if !inclusive {
-                        send(total)?;
-                    }
-                    match rank.0 {
-                        0 => total.copy_from_slice(operand),
-                        _ => fold(total, operand),
-                    }
-                    if inclusive { send(total) } else { Ok(()) }
-                })
+            // Words, so that it is aligned for every number.
+            let mut total = vec![0u64; len.div_ceil(8)];
+            let total = &mut bytemuck::cast_slice_mut(&mut total)[..len];
+            let sources = team.members().ranks().map(|rank| (rank, from + start));
+            call.fetch_each(sources, len, |rank, operand| {
+                let there = context.remote(TeamRank(rank as u32), to + start)?;
+                // SAFETY: the range is checked, and the put is done with the total on return.
+                let send = |total: &[u8]| unsafe {
+                    self.transport.put(there, total.as_ptr(), len, Completion::Blocking)
+                };
+                if !inclusive {
+                    send(total)?;
+                }
+                match rank {
+                    0 => total.copy_from_slice(operand),
+                    _ => fold(total, operand),
+                }
+                if inclusive { send(total) } else { Ok(()) }
             })?;
         }
         call.finish()

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::SMALL_BYTES;
 use crate::transport::Completion;
-use crate::{ReduceOp, Result, Runtime, Team, Transport, bail};
+use crate::{Result, Runtime, Team, Transport, bail};
 
 impl<T: Transport> Runtime<T> {
     /// Joins the members' `bytes` at `source`, in rank order, in every member's `dest`.
@@ -16,22 +16,26 @@ impl<T: Transport> Runtime<T> {
         bytes: usize,
     ) -> Result<()> {
         let source = self.address(self.offset(source, bytes)?);
-        let mut lengths = vec![0; team.members().size()];
-        lengths[team.rank().index()] = bytes;
-        self.all_reduce_values(team, &mut lengths, ReduceOp::Sum)?;
-        self.clear_lent_scratch(team);
-        let before: usize = lengths[..team.rank().index()].iter().sum();
-        let own_block = self.offset(dest, lengths.iter().sum())? + before;
-        let in_place = std::ptr::eq(source, self.address(own_block));
-
         let mut call = self.begin(team)?;
+        let shown = call.show(bytemuck::bytes_of(&bytes));
         call.sync()?;
+        let (mut before, mut all) = (0, 0);
+        let lengths = team.members().ranks().map(|rank| (rank, shown));
+        call.fetch_each(lengths, size_of::<usize>(), |rank, length| {
+            if rank == team.rank().index() {
+                before = all;
+            }
+            all += bytemuck::pod_read_unaligned::<usize>(length);
+            Ok(())
+        })?;
+        let own_block = self.offset(dest, all)? + before;
+        let in_place = std::ptr::eq(source, self.address(own_block));
         for rank in team.rotation().filter(|&rank| !(in_place && rank == team.rank())) {
             let to = call.remote(rank, own_block)?;
             // SAFETY: both ranges are checked, and the heap outlives the put.
             unsafe { self.transport.put(to, source, bytes, Completion::NonBlocking)? };
         }
-        call.finish()
+        call.finish().map(|()| self.clear_lent_scratch(team))
     }
 
     /// An all-to-all of `count` elements a pair, which lie `strides` elements apart in `dest` and
@@ -82,9 +86,12 @@ impl<T: Transport> Runtime<T> {
             let rooms: Vec<_> = rooms.map(|room| [room.start, room.len()]).collect();
             let shown = call.show(bytemuck::cast_slice(&rooms));
             call.sync()?;
-            for (entry, rank) in window.map(|steps| team.after(steps)).enumerate() {
-                let mut room = [0usize; 2];
-                call.fetch(bytemuck::bytes_of_mut(&mut room), rank, shown + entry * ENTRY)?;
+            let rank_of = |entry| team.after(first + entry);
+            let entries = (0..window.len()).map(|entry| (rank_of(entry), shown + entry * ENTRY));
+            let context = call.context();
+            call.fetch_each(entries, ENTRY, |entry, room| {
+                let (rank, room) =
+                    (rank_of(entry), bytemuck::pod_read_unaligned::<[usize; 2]>(room));
                 let block = &sent[rank.index()];
                 let bytes = block.len();
                 if bytes > room[1] {
@@ -95,11 +102,11 @@ impl<T: Transport> Runtime<T> {
                         room[1]
                     );
                 }
-                let to = call.remote(rank, self.offset(dest.wrapping_add(room[0]), bytes)?)?;
+                let to = context.remote(rank, self.offset(dest.wrapping_add(room[0]), bytes)?)?;
                 let from = self.address(self.offset(source.wrapping_add(block.start), bytes)?);
                 // SAFETY: both ranges are checked, and the heap outlives the put.
-                unsafe { self.transport.put(to, from, bytes, Completion::NonBlocking)? };
-            }
+                unsafe { self.transport.put(to, from, bytes, Completion::NonBlocking) }
+            })?;
             call.finish()?;
         }
         Ok(())

@@ -1,0 +1,148 @@
+//! Broadcast. It opens with a sync or an exchange, so a member's buffers are touched only once it
+//! has called.
+
+use std::ops::Range;
+
+use super::Call;
+use crate::transport::Completion;
+use crate::{Offset, Result, Runtime, Team, TeamRank, Transport};
+
+/// With shares shorter than this, a message to each member costs more than a tree's extra copies.
+const LEAST_SHARE: usize = 1 << 10;
+/// From this length on, it pays an idle root to do a part of each member's copy.
+const HELPED_BYTES: usize = 16 << 10;
+
+#[derive(Clone, Copy)]
+struct Broadcast {
+    to: Offset,
+    from: Offset,
+    bytes: usize,
+    root: TeamRank,
+    /// The root's own `to` is written as well.
+    to_root: bool,
+}
+
+impl<T: Transport> Runtime<T> {
+    /// Copies `root`'s `source` to every member's `dest`, the root's too. Both are symmetric.
+    pub fn broadcast(
+        &self,
+        team: &Team,
+        dest: *mut u8,
+        source: *const u8,
+        bytes: usize,
+        root: TeamRank,
+    ) -> Result<()> {
+        let (from, to) = (self.offset(source, bytes)?, self.offset(dest, bytes)?);
+        self.begin(team)?.broadcast(Broadcast { to, from, bytes, root, to_root: to != from })
+    }
+
+    /// As [`broadcast`](Self::broadcast), but the root's `dest` stays as it is.
+    pub fn broadcast_to_others(
+        &self,
+        team: &Team,
+        dest: *mut u8,
+        source: *const u8,
+        bytes: usize,
+        root: TeamRank,
+    ) -> Result<()> {
+        let (from, to) = (self.offset(source, bytes)?, self.offset(dest, bytes)?);
+        self.begin(team)?.broadcast(Broadcast { to, from, bytes, root, to_root: false })
+    }
+}
+
+impl<T: Transport> Call<'_, T> {
+    fn broadcast(&mut self, it: Broadcast) -> Result<()> {
+        self.team.members().pe(it.root)?;
+        if self.fits_mailbox(it.bytes) {
+            return self.broadcast_by_mail(it);
+        }
+        self.sync()?;
+        let runtime = self.runtime;
+        if runtime.shared().members().size() == runtime.n_pes() {
+            return self.broadcast_by_copies(it);
+        }
+        if it.bytes < self.size() * LEAST_SHARE {
+            self.broadcast_by_tree(it.to, it.from, it.bytes, it.root)?;
+        } else {
+            self.broadcast_by_shares(it)?;
+        }
+        self.copy_on_root(it)
+    }
+
+    fn broadcast_by_mail(&mut self, it: Broadcast) -> Result<()> {
+        let (runtime, team, bytes) = (self.runtime, self.team, it.bytes);
+        let (dest, source) = (runtime.address(it.to), runtime.address(it.from));
+        let is_root = team.rank() == it.root;
+        self.with_buffer(bytes, |call, message| {
+            if is_root {
+                // SAFETY: the source is checked.
+                unsafe { runtime.transport.copy_local(message.as_mut_ptr(), source, bytes)? };
+            }
+            call.send_all(|_| if is_root { message } else { &[] })?;
+            for sender in team.rotation().filter(|&rank| rank != team.rank()) {
+                call.receive(sender, if sender == it.root { message } else { &mut [] })?;
+            }
+            if is_root && !it.to_root {
+                return Ok(());
+            }
+            // SAFETY: the destination is checked.
+            unsafe { runtime.transport.copy_local(dest, message.as_ptr(), bytes) }
+        })
+    }
+
+    /// On mapped memory all members copy at once, each into its own.
+    fn broadcast_by_copies(&mut self, it: Broadcast) -> Result<()> {
+        let helps = !it.to_root && it.bytes >= HELPED_BYTES;
+        let pulled = if helps { self.share_of(self.size() - 1, it.bytes).start } else { it.bytes };
+        if self.team.rank() != it.root {
+            self.pull(it, 0..pulled)?;
+        } else if helps {
+            self.push(it, it.from, pulled..it.bytes)?;
+            return self.finish();
+        }
+        self.copy_on_root(it)?;
+        self.sync()
+    }
+
+    /// Each member fetches one share and sends it to the others, so no link carries the whole more
+    /// than twice.
+    fn broadcast_by_shares(&mut self, it: Broadcast) -> Result<()> {
+        let share = self.own_share(it.bytes);
+        if self.team.rank() == it.root {
+            self.push(it, it.from, share)?;
+        } else {
+            self.pull(it, share.clone())?;
+            self.push(it, it.to, share)?;
+        }
+        self.finish()
+    }
+
+    /// Fills a part of this member's `to` from the root.
+    fn pull(&self, it: Broadcast, part: Range<usize>) -> Result<()> {
+        let dest = self.runtime.address(it.to + part.start);
+        let from = self.remote(it.root, it.from + part.start)?;
+        // SAFETY: both ranges are checked.
+        unsafe { self.runtime.transport.get(dest, from, part.len(), Completion::Blocking) }
+    }
+
+    /// Sends a part of this member's `own` to all others but the root, by the next `finish`.
+    fn push(&self, it: Broadcast, own: Offset, part: Range<usize>) -> Result<()> {
+        let source = self.runtime.address(own + part.start);
+        let mut others =
+            self.team.rotation().filter(|&rank| rank != it.root && rank != self.team.rank());
+        others.try_for_each(|rank| {
+            let to = self.remote(rank, it.to + part.start)?;
+            // SAFETY: both ranges are checked, and the heap outlives the put.
+            unsafe { self.runtime.transport.put(to, source, part.len(), Completion::NonBlocking) }
+        })
+    }
+
+    fn copy_on_root(&self, it: Broadcast) -> Result<()> {
+        if self.team.rank() != it.root || !it.to_root {
+            return Ok(());
+        }
+        let (dest, source) = (self.runtime.address(it.to), self.runtime.address(it.from));
+        // SAFETY: both ranges are checked.
+        unsafe { self.runtime.transport.copy_local(dest, source, it.bytes) }
+    }
+}
