@@ -91,5 +91,8 @@ fn each_sub_communicator_is_a_job_in_its_own_order_and_all_ranks_can_follow() {
 #[test]
 fn our_launcher_has_cuda_load_all_kernels_at_the_start() -> oxshmem::Result<()> {
     let wanted = std::env::var("CUDA_MODULE_LOADING").ok();
-    crate::support::apart(1).run(|_| Ok(assert!(wanted.is_some(), "a PE may load lazily")))
+    crate::support::apart(1).run(|_| {
+        assert!(wanted.is_some(), "a PE may load lazily");
+        Ok(())
+    })
 }
