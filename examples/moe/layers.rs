@@ -24,13 +24,15 @@ fn upload<'w, T: Pod>(world: &'w World, values: &[T]) -> Result<Symmetric<'w, T>
     array.write(values).map(|()| array)
 }
 
-/// Gives each batch's tokens after all passes, and the time that those took.
+/// Each batch's tokens after all passes, and the time that those took.
+pub type Outcome = ([Vec<bf16>; 2], Duration);
+
 pub fn run(
     world: &World,
     shape: Shape,
     batches: &[Batch; 2],
     in_graph: bool,
-) -> Result<([Vec<bf16>; 2], Duration), Box<dyn Error>> {
+) -> Result<Outcome, Box<dyn Error>> {
     let (Shape { tokens, hidden, top_k, .. }, n_pes) = (shape, world.n_pes());
     if hidden % 8 != 0 {
         return Err(format!("the hidden size is {hidden}: give a multiple of 8").into());
