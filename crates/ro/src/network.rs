@@ -20,7 +20,7 @@ pub const BULKY: usize = CAPACITY / 8;
 const POLL_AFTER: usize = 16 << 10;
 
 pub struct Network<L> {
-    me: Pe,
+    pub me: Pe,
     pub channel: Channel,
     pub memory: Memory<L>,
     pool: Pool,

@@ -69,12 +69,17 @@ impl<L: Transport> State<L> {
     #[inline]
     fn with<R>(&mut self, work: impl FnOnce(&mut Network<L>) -> Result<R>) -> Result<R> {
         match &self.life {
-            Life::Open => {
-                work(&mut self.network).inspect_err(|it| self.life = Life::Failed(it.clone()))
-            }
+            Life::Open => work(&mut self.network).inspect_err(|error| self.fail(error)),
             Life::Failed(error) => Err(error.clone()),
             Life::Closed => bail!(BadArgument, "the job has ended: make no call after finalize"),
         }
+    }
+
+    /// Says why at once: when the peers end, `mpirun` may kill this PE before its caller can.
+    #[cold]
+    fn fail(&mut self, error: &Error) {
+        eprintln!("oxshmem: the ro backend of {} stops: {error}", self.network.me);
+        self.life = Life::Failed(error.clone());
     }
 }
 
