@@ -223,9 +223,11 @@ fn agree(
     let n_pes = job.n_pes();
     // A lane takes at most two rows of queues, and half of a NIC's are left to other programs.
     let fit = limits.queues / (4 * n_pes * neighbours);
+    // There is a queue to every PE, and no more need be in flight because there are more of them.
+    let depth = settings.gda_queue_depth.unwrap_or(((64 << 10) / n_pes).clamp(64, 1024));
     let mine = [
         settings.gda_queues.min(fit.max(1)),
-        1 << settings.gda_queue_depth.next_power_of_two().min(limits.depth).ilog2(),
+        1 << depth.next_power_of_two().min(limits.depth).ilog2(),
         1 << limits.message_bytes.ilog2(),
         limits.narrowest_atomic.map_or(0, |width| 16 - width.bytes()),
     ];

@@ -27,19 +27,22 @@ pub struct Setting {
 
 macro_rules! settings {
     ($(#[doc = $meaning:literal] $name:literal = $default:literal => $field:ident: $type:ty, $parse:expr;)*) => {
-        /// Every setting, parsed.
+        /// Every setting, parsed and checked. `oxshmem info` lists their names.
         #[derive(Clone, Debug)]
         #[non_exhaustive]
         pub struct Settings {
-            $(#[doc = $meaning] #[doc = concat!("(`", $name, "`)")] pub $field: $type,)*
+            $(#[doc(hidden)] pub $field: $type,)*
         }
 
         impl Settings {
             /// The names, defaults and meanings of all settings.
+            #[doc(hidden)]
             pub const TABLE: &[Setting] =
                 &[$(Setting { name: $name, default: $default, meaning: $meaning.trim_ascii() },)*];
 
-            /// Reads each setting's text from `lookup`.
+            /// Reads each setting's text from `lookup`, which gets a name such as `ROCSHMEM_HEAP_SIZE`.
+            /// A program chooses some settings by answering those itself, and the rest from the
+            /// environment.
             pub fn from_lookup(lookup: impl Fn(&str) -> Option<String>) -> Result<Self> {
                 Ok(Self { $($field: read($name, lookup($name), $default, $parse)?,)* })
             }
@@ -102,8 +105,8 @@ settings! {
     "ROCSHMEM_HCA_LIST" = "" => gda_hca_list: Option<String>, optional;
     /// How `gda` drives the NIC: verbs, mlx5 or mlx5-model; `auto` takes mlx5 if all PEs have one.
     "ROCSHMEM_GDA_PROVIDER" = "auto" => gda_provider: Option<GdaProvider>, automatic;
-    /// Requests that one of `gda`'s send queues holds; it is rounded up to a power of two.
-    "ROCSHMEM_GDA_SQ_SIZE" = "1024" => gda_queue_depth: usize, count(2..=8192);
+    /// Requests that one of `gda`'s send queues holds, up to a power of two; unset, 1024 for up to 64 PEs, and down to 64 for more.
+    "ROCSHMEM_GDA_SQ_SIZE" = "" => gda_queue_depth: Option<usize>, unless_empty(count(2..=8192));
     /// The traffic class of `gda`'s packets.
     "ROCSHMEM_GDA_TRAFFIC_CLASS" = "0" => gda_traffic_class: usize, count(0..=255);
     /// Whether `gda` tries to register a GPU's memory by dmabuf before it tries peer memory.
