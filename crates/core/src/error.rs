@@ -55,6 +55,7 @@ struct Details {
 impl Error {
     /// An error whose `message` gives the value at fault and the cure.
     #[cold]
+    #[doc(hidden)]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self(Box::new(Details { kind, call: None, message: message.into() }))
     }
@@ -62,6 +63,7 @@ impl Error {
     /// Names the call that failed and the PE that made it. The outermost caller's name stands.
     #[cold]
     #[must_use]
+    #[doc(hidden)]
     pub fn in_call(mut self, call: &'static str, pe: Pe) -> Self {
         self.0.call = Some((call, pe));
         self

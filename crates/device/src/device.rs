@@ -45,6 +45,7 @@ impl Device {
     ///
     /// The card is the one that the program has made current in this thread, if it has chosen one;
     /// otherwise it is `local_rank` modulo the number of cards, and becomes current in this thread.
+    #[doc(hidden)]
     pub fn open(settings: &Settings, local_rank: usize) -> Result<Self> {
         match choose(settings) {
             DeviceKind::Cpu => Ok(Self::cpu(settings)),
@@ -53,6 +54,7 @@ impl Device {
     }
 
     /// The process's one CPU device. The first call fixes its wave width, stack size and compiler.
+    #[doc(hidden)]
     pub fn cpu(settings: &Settings) -> Self {
         Self::new(Cpu::shared(settings), settings)
     }
@@ -87,6 +89,7 @@ impl Device {
     }
 
     /// Equal in two processes of one machine exactly if they use the same card. Zero on the CPU.
+    #[doc(hidden)]
     pub fn card_id(&self) -> [u8; 16] {
         self.driver.card().id
     }

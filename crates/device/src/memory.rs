@@ -32,6 +32,7 @@ impl Memory {
     }
 
     /// A handle with which another process of this machine can [`Device::import`] this memory.
+    #[doc(hidden)]
     pub fn export(&self) -> Result<[u8; 64]> {
         if self.handle.resource != Resource::Memory(Place::Shareable) {
             bail!(BadArgument, "this memory cannot be exported: get it from alloc_shareable");
@@ -63,6 +64,7 @@ impl Device {
 
     /// Allocates device memory that can be [exported](Memory::export), and in which a running
     /// kernel sees what other processes write.
+    #[doc(hidden)]
     pub fn alloc_shareable(&self, bytes: usize) -> Result<Memory> {
         self.alloc_in(Place::Shareable, bytes)
     }
@@ -79,6 +81,7 @@ impl Device {
 
     /// Maps the first `bytes` of memory that another process has [exported](Memory::export).
     /// The CPU device refuses.
+    #[doc(hidden)]
     pub fn import(&self, handle: &[u8; 64], bytes: usize) -> Result<Memory> {
         let (raw, mapped) = self.driver.import(handle)?;
         let handle = self.handle(Resource::Import, raw);
@@ -93,6 +96,7 @@ impl Device {
     /// # Safety
     ///
     /// The `len` bytes at `ptr` stay mapped until the result is dropped.
+    #[doc(hidden)]
     pub unsafe fn pin(&self, ptr: *mut u8, len: usize) -> Result<Pinned> {
         // SAFETY: the caller's promise.
         unsafe { self.pin_as(ptr, len, false) }

@@ -81,6 +81,7 @@ impl Device {
     }
 
     /// A new stream whose work waits for earlier work on stream 0, and holds up later work there.
+    #[doc(hidden)]
     pub fn create_blocking_stream(&self) -> Result<Stream> {
         Ok(Stream(self.handle(Resource::Stream, self.driver.create_stream(true)?)))
     }
@@ -200,6 +201,7 @@ impl Stream {
     /// # Safety
     ///
     /// Kernels can address each word until its operation is done.
+    #[doc(hidden)]
     pub unsafe fn word_ops(&self, ops: &[WordOp]) -> Result<()> {
         let mut addresses = ops.iter().map(|op| op.operands().0);
         if let Some(bad) = addresses.find(|address| address.is_null() || !address.is_aligned()) {
