@@ -4,6 +4,8 @@
 
 CARGO ?= cargo
 PREFIX ?= /usr/local
+TARGET = $(or $(CARGO_TARGET_DIR),target)
+SCRIPTS = scripts/interface scripts/mutants
 PYTHON = build/python/bin/python
 # One set of packages and features, so that all parts share one build.
 EVERY_BACKEND = --locked --workspace --features ro,gda
@@ -13,7 +15,8 @@ export PATH := $(CURDIR)/build/tools/bin:$(PATH)
 .NOTPARALLEL:
 .PHONY: install test test-long tools lint test-rust loom mutants test-vendors test-install test-ordering test-matrix bitcode
 .PHONY: test-ro test-ro-long bench-ro test-gda test-gda-long test-verbs test-bare
-.PHONY: test-default test-python test-python-long test-peers bench-cpu bench-gpu
+.PHONY: doc installed test-manual test-manual-long test-interface record-interface
+.PHONY: test-default test-python test-python-long test-peers bench-cpu bench-gpu plots
 
 test: tools lint test-rust loom test-ro test-gda test-vendors test-peers test-python
 
@@ -22,14 +25,16 @@ test-long: tools test-default mutants test-python-long test-install test-orderin
 tools:
 	scripts/install-test-tools
 
-lint:
+doc:
+	RUSTDOCFLAGS='-D warnings' $(CARGO) doc --locked --workspace --no-deps
+
+lint: doc
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets --all-features -- -D warnings
 	$(UNDER_LOOM) clippy $(MODELS) --tests -- -D warnings
-	RUSTDOCFLAGS='-D warnings' $(CARGO) doc --locked --workspace --no-deps
-	ruff check . scripts/mutants
+	ruff check . $(SCRIPTS)
 	$(PYTHON) -m mypy
-	$(PYTHON) -m mypy --strict scripts/mutants
+	$(PYTHON) -m mypy --strict --scripts-are-modules $(SCRIPTS)
 
 test-rust:
 	$(TEST) --no-fail-fast -- --skip gda_model_mixed
@@ -67,6 +72,29 @@ test-python-long:
 	$(INSTALL_PYTHON)
 	$(PYTHON) -m pytest -s -m long
 
+# The debug build as an installed folder, beside the Python package that `test-python` installs.
+INSTALLED = build/installed
+MANUAL = PATH='$(CURDIR)/$(INSTALLED)/bin:$(CURDIR)/build/python/bin':"$$PATH" $(PYTHON) -m pytest tests/manual
+INTERFACE = $(PYTHON) scripts/interface $(INSTALLED) $(TARGET)/doc/oxshmem
+
+installed:
+	$(TEST) --no-run
+	scripts/install $(INSTALLED) $(TARGET)/debug/oxshmem $(TARGET)/debug/deps
+
+test-manual: installed
+	$(MANUAL)
+
+test-manual-long: installed
+	$(MANUAL) -m long
+
+# No name that users rely on is gone, and each new one is recorded.
+test-interface: installed doc
+	$(INTERFACE)
+
+record-interface: installed doc
+	$(INSTALL_PYTHON)
+	$(INTERFACE) --record
+
 test-install:
 	$(TEST) --test install -- --ignored make_install
 	tests/install/routes
@@ -100,7 +128,10 @@ bench-cpu:
 
 bench-gpu:
 	$(CARGO) build --locked --release -p oxshmem-capi
-	benches/gpu/run '$(or $(CARGO_TARGET_DIR),target)/release/liboxshmem_capi.a' turns together sweep moe
+	benches/gpu/run '$(TARGET)/release/liboxshmem_capi.a' turns together sweep moe
+
+plots:
+	$(PYTHON) benches/plot.py
 
 # Reverse offload beside bare MPI: over shared memory, and then Open MPI's TCP.
 bench-ro:
@@ -110,7 +141,7 @@ bench-ro:
 
 # The RDMA backend: on the software mlx5, and through the real libibverbs on Soft-RoCE.
 VERIFY_ON_MODEL = ROCSHMEM_GDA_PROVIDER=mlx5-model ROCSHMEM_DISABLE_MIXED_IPC=1 \
-	$(or $(CARGO_TARGET_DIR),target)/debug/oxshmem verify --backend gda
+	$(TARGET)/debug/oxshmem verify --backend gda
 
 test-gda:
 	$(TEST) --no-run
@@ -124,7 +155,7 @@ test-verbs: tools
 	scripts/test-verbs all
 	$(TEST) --test install -- --ignored soft_roce
 
-install: BUILT = $(or $(CARGO_TARGET_DIR),target)/release
+install: BUILT = $(TARGET)/release
 install:
 	$(CARGO) build --locked --release -p oxshmem-cli -p oxshmem-capi --features '$(FEATURES)'
 	scripts/install "$(DESTDIR)$(PREFIX:~/%=$(HOME)/%)" '$(BUILT)/oxshmem' '$(BUILT)'

@@ -101,3 +101,7 @@ pub mod front {
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Readme;
+
+#[cfg(all(doctest, feature = "sim"))]
+#[doc = include_str!("../docs/simulator.md")]
+struct Simulator;

@@ -71,8 +71,3 @@ with pytest.raises(TypeError, match="argument 0 .* ctypes"):
 shmem.rocshmem_finalize()
 """
     run_script(script, n=1)
-
-
-def test_the_manual_shows_the_first_example():
-    example = (ROOT / "examples/python/ring.py").read_text()
-    assert example.split('"""\n\n', 1)[1] in (ROOT / "docs/python.md").read_text()
