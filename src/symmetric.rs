@@ -38,7 +38,7 @@ impl<'w, T: Pod> Symmetric<'w, T> {
     /// Gives the space back now. All PEs make the same call, which is a barrier.
     pub fn free(self) -> Result<()> {
         let Slice { engine, first, .. } = ManuallyDrop::new(self).0;
-        engine.call("free", || engine.runtime().free(first.cast()))
+        engine.waiting("free", || engine.runtime().free(first.cast()))
     }
 }
 

@@ -96,26 +96,26 @@ impl<'w> Team<'w> {
         let size = size.try_into().unwrap_or(i32::MAX);
         let split =
             || self.engine.runtime().split_strided(self.raw(), start.0 as i32, stride, size);
-        Ok(self.engine.call("split_strided", split)?.map(|team| self.own(team)))
+        Ok(self.engine.waiting("split_strided", split)?.map(|team| self.own(team)))
     }
 
     /// Lays the members out in rows of `width`, and gives this PE's row and its column.
     pub fn split_2d(&self, width: usize) -> Result<(Self, Self)> {
         let split =
             || self.engine.runtime().split_2d(self.raw(), width.try_into().unwrap_or(i32::MAX));
-        let (row, column) = self.engine.call("split_2d", split)?;
+        let (row, column) = self.engine.waiting("split_2d", split)?;
         Ok((self.own(row), self.own(column)))
     }
 
     /// Waits for all members, and shows them this thread's own earlier writes. It completes no put.
     pub fn sync(&self) -> Result<()> {
-        self.engine.call("sync", || self.engine.runtime().sync(self.raw()))
+        self.engine.waiting("sync", || self.engine.runtime().sync(self.raw()))
     }
 
     /// Completes the default context's operations, and then syncs.
     pub fn barrier(&self) -> Result<()> {
         self.engine
-            .call("barrier", || self.engine.runtime().barrier(ContextId::DEFAULT, self.raw()))
+            .waiting("barrier", || self.engine.runtime().barrier(ContextId::DEFAULT, self.raw()))
     }
 
     /// Copies `root`'s `source` to every member's `dest`, which may be the same slice.
@@ -173,7 +173,7 @@ impl<'w> Team<'w> {
     /// Replaces numbers in the program's own memory by their combination over the team.
     pub fn all_reduce_values<T: Number>(&self, values: &mut [T], op: ReduceOp) -> Result<()> {
         let reduce = || self.engine.runtime().all_reduce_values(self.raw(), values, op);
-        self.engine.call("all_reduce_values", reduce)
+        self.engine.waiting("all_reduce_values", reduce)
     }
 
     /// Checks the slices' lengths, and runs a collective on their addresses and a block's length.
@@ -186,7 +186,7 @@ impl<'w> Team<'w> {
         source: &Slice<T>,
         run: impl FnOnce(&Runtime, *mut u8, *const u8, usize) -> Result<()>,
     ) -> Result<()> {
-        self.engine.call(name, || {
+        self.engine.waiting(name, || {
             let len = shape.block(self.size(), dest.len(), source.len())?;
             run(self.engine.runtime(), dest.address(), source.address(), len)
         })

@@ -49,20 +49,23 @@ impl<T: Number> Word<'_, T> {
     /// Waits until this PE's value compares with `value` as asked, and gives the value that did.
     #[inline]
     pub fn wait_until(self, compare: Compare, value: T) -> Result<T> {
-        self.engine.call("wait_until", || self.engine.runtime().wait_until(self.at, compare, value))
+        self.engine
+            .waiting("wait_until", || self.engine.runtime().wait_until(self.at, compare, value))
     }
 }
 
 impl<T: Number> Slice<'_, T> {
     /// Waits until each of this PE's values has compared with `value` as asked.
     pub fn wait_all(&self, compare: Compare, value: T) -> Result<()> {
-        self.engine.call("wait_all", || self.engine.runtime().wait_all(&self.watch(compare, value)))
+        self.engine
+            .waiting("wait_all", || self.engine.runtime().wait_all(&self.watch(compare, value)))
     }
 
     /// Waits until one of this PE's values compares with `value` as asked, and gives its index. An
     /// empty slice gives `None` at once.
     pub fn wait_any(&self, compare: Compare, value: T) -> Result<Option<usize>> {
-        self.engine.call("wait_any", || self.engine.runtime().wait_any(&self.watch(compare, value)))
+        self.engine
+            .waiting("wait_any", || self.engine.runtime().wait_any(&self.watch(compare, value)))
     }
 
     fn watch(&self, compare: Compare, value: T) -> Watch<'_, T> {

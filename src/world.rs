@@ -73,7 +73,7 @@ impl World {
 
     /// Completes this PE's operations and kernels, waits for all PEs, and leaves the job.
     pub fn finalize(self) -> Result<()> {
-        self.engine().name("finalize", self.engine().finish())
+        self.engine().waiting("finalize", || self.engine().finish())
     }
 
     /// Ends every PE of the job at once, with `status`.
@@ -116,7 +116,7 @@ impl World {
 
     /// Allocates `len` zeroed values on every PE. All PEs make the same call, which is a barrier.
     pub fn alloc<T: Pod>(&self, len: usize) -> Result<Symmetric<'_, T>> {
-        self.engine().call("alloc", || Symmetric::new(self.engine(), len))
+        self.engine().waiting("alloc", || Symmetric::new(self.engine(), len))
     }
 
     /// A new context, whose operations are ordered and completed apart from all others.
@@ -138,7 +138,7 @@ impl World {
     /// Completes the default context's operations, and waits until all PEs have done so.
     pub fn barrier(&self) -> Result<()> {
         let runtime = self.engine().runtime();
-        self.engine().call("barrier", || runtime.barrier(ContextId::DEFAULT, runtime.world()))
+        self.engine().waiting("barrier", || runtime.barrier(ContextId::DEFAULT, runtime.world()))
     }
 
     /// The calls that `stream` carries out in its own order.

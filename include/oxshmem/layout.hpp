@@ -37,6 +37,9 @@ constexpr static const int64_t UNMAPPED = 1;
 /// 8-byte words of scratch that each team has for the kernels' collectives.
 constexpr static const size_t SCRATCH_WORDS = 1024;
 
+/// How many words kernels can be shown to wait on. It is prime, so no stride makes words collide.
+constexpr static const size_t WAIT_NOTES = 127;
+
 /// The most bytes that travel with one command of the ring.
 constexpr static const size_t PARCEL_BYTES = 256;
 
@@ -232,6 +235,32 @@ struct Tally {
   uint64_t bytes;
 };
 
+/// What a kernel's thread shows of a long wait.
+struct WaitNote {
+  /// The address of the first word, or zero if the note is free.
+  uint64_t word;
+  /// How many waits have had this note.
+  uint64_t serial;
+  /// A recent count of the wait's polls.
+  uint64_t polls;
+  /// How many words would end the wait.
+  uint64_t count;
+  /// What the first is compared with.
+  uint64_t wanted;
+  /// A recent value of it.
+  uint64_t seen;
+  /// A `NumberKind`.
+  uint32_t kind;
+  /// A `Compare`.
+  uint32_t compare;
+  /// The workgroup's number in its grid.
+  uint32_t workgroup;
+  /// The thread's number in its workgroup.
+  uint32_t thread;
+  /// The name of the call, up to a zero.
+  uint8_t call[64];
+};
+
 /// Who issued a command on the CPU device.
 struct Origin {
   /// The workgroup's number in its grid.
@@ -315,6 +344,8 @@ struct KernelState {
   ContextHandle *context_array;
   /// For each `Activity`, what kernels built with `OXSHMEM_STATS` have done.
   Tally *tallies;
+  /// `WAIT_NOTES` notes, or null.
+  WaitNote *notes;
   /// For each PE, the bytes from an address in this PE's heap to the same place in that PE's.
   const int64_t *distances;
   /// The way to the PEs that are not mapped.

@@ -20,6 +20,7 @@ pub fn compare(
         format!("OXSHMEM_DEVICE={}", device.kind()),
         format!("ROCSHMEM_HEAP_SIZE={}", Size(settings.heap_size)),
         format!("ROCSHMEM_MAX_NUM_TEAMS={}", settings.max_teams),
+        format!("OXSHMEM_TIMEOUT {}", if settings.timeout.is_some() { "on" } else { "off" }),
         format!("ROCSHMEM_DISABLE_MIXED_IPC={}", u8::from(settings.disable_mixed_ipc)),
     ];
     for (pe, theirs) in (0..).map(Pe).zip(job.all_gather(mine.join("\n").as_bytes())?) {

@@ -1,7 +1,9 @@
 //! What kernels know of the job: the tables in device memory, and each module's copy of the state.
 
-use bytemuck::Pod;
-use oxshmem_core::layout::{Activity, ContextHandle, INLINE_PES, KernelState, Tally, UNMAPPED};
+use bytemuck::{Pod, Zeroable};
+use oxshmem_core::layout::{
+    Activity, ContextHandle, INLINE_PES, KernelState, Tally, UNMAPPED, WAIT_NOTES, WaitNote,
+};
 use oxshmem_core::{Offset, Pe, Result, Runtime, Segment, Settings, bail};
 use oxshmem_device::{Device, Memory, Module, Program, Stream};
 use strum::VariantArray;
@@ -52,6 +54,7 @@ impl KernelSide {
             context_taken: upload(device, &vec![0u32; settings.max_contexts], &mut tables)?,
             context_array: upload(device, &array, &mut tables)?,
             tallies: upload(device, &[Tally::default(); Activity::VARIANTS.len()], &mut tables)?,
+            notes: upload(device, &[WaitNote::zeroed(); WAIT_NOTES], &mut tables)?,
             distances: upload(device, &distances, &mut tables)?,
             // SAFETY: its fields are numbers and nullable pointers, and a depth of zero means no ring.
             ring: runtime.transport().ring().unwrap_or(unsafe { std::mem::zeroed() }),

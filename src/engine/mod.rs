@@ -1,7 +1,9 @@
 //! One PE, whole and byte-level: its job, device, backend and runtime. Every front stands on it.
 
 mod agreement;
+mod host_memory;
 mod kernel_state;
+mod kernel_waits;
 mod stream;
 
 use std::mem::ManuallyDrop;
@@ -10,6 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use oxshmem_boot::Job;
 use oxshmem_core::settings::{BackendKind, DebugLevel, DeviceKind};
+use oxshmem_core::stuck::InCall;
 use oxshmem_core::{
     Bootstrap, ContextId, Members, Pe, Result, Runtime, Segment, Settings, Team, Transport,
 };
@@ -17,6 +20,7 @@ use oxshmem_device::Device;
 use oxshmem_trace::Session;
 
 use self::kernel_state::KernelSide;
+use self::kernel_waits::KernelWaits;
 pub use self::stream::StreamCalls;
 use self::stream::StreamSide;
 use crate::backend::Backend;
@@ -53,7 +57,12 @@ impl Engine {
         let trace =
             Session::start(&job, first_near, &settings).map_err(|it| it.in_call("init", me))?;
         let _call = oxshmem_trace::call(|| "init");
-        let connect = || {
+        let _waiting = InCall::unless_named("init");
+        if job.local_rank() == 0 && settings.debug_level > DebugLevel::None {
+            Settings::misspellings().iter().for_each(|it| eprintln!("oxshmem: warning: {it}"));
+        }
+        let connect = || -> Result<Parts> {
+            job.keep_vigil(&settings)?;
             let device = Device::open(&settings, job.local_rank())?;
             let kind = Backend::choose(&job, &settings)?;
             agreement::compare(&job, kind, &device, &settings)?;
@@ -63,7 +72,12 @@ impl Engine {
                 backend = Backend::Traced(Box::new(Traced(backend)));
             }
             // SAFETY: the backend has just made the job's segments from these settings.
-            unsafe { Parts::new(backend, me, job.n_pes(), device, overlap, &settings) }
+            let parts =
+                unsafe { Parts::new(backend, me, job.n_pes(), device, overlap, &settings)? };
+            if parts.device.kind() == DeviceKind::Cpu {
+                parts.runtime.set_backed_bytes(host_memory::share(&job, &settings)?);
+            }
+            Ok(parts)
         };
         let parts = match connect() {
             Ok(parts) => parts,
@@ -71,6 +85,9 @@ impl Engine {
         };
         let engine = Self::assemble(job, parts, settings, trace);
         engine.introduce();
+        // SAFETY: an engine drops its job before its memory.
+        let mut kernels = unsafe { KernelWaits::new(engine.device(), engine.kernel_state()) };
+        engine.job.follow_kernels(move || kernels.look());
         // No PE may write to a peer that is still preparing its team areas.
         engine.name("init", engine.job.all_gather(&[]))?;
         engine.runtime().transport().begin_program();
@@ -178,6 +195,13 @@ impl Engine {
     pub fn call<R>(&self, name: &'static str, work: impl FnOnce() -> Result<R>) -> Result<R> {
         let _call = oxshmem_trace::call(|| name);
         self.name(name, work())
+    }
+
+    /// As [`call`](Self::call), for `work` that may wait for peers: any report names it too.
+    #[inline(always)]
+    pub fn waiting<R>(&self, name: &'static str, work: impl FnOnce() -> Result<R>) -> Result<R> {
+        let _waiting = InCall::new(name);
+        self.call(name, work)
     }
 
     /// Frees a team's slot, once the work that streams were given on that team is done.

@@ -36,11 +36,12 @@ pub struct Backend {
     name: &'static str,
     env: Vec<(&'static str, String)>,
     is_set_free: bool,
+    time_limit: Duration,
 }
 
 impl Backend {
     pub fn named(name: &'static str) -> Self {
-        Self { name, env: Vec::new(), is_set_free: false }
+        Self { name, env: Vec::new(), is_set_free: false, time_limit: Duration::from_secs(300) }
             .env("ROCSHMEM_BACKEND", name)
             .env("ROCSHMEM_HEAP_SIZE", "64MiB")
     }
@@ -74,6 +75,12 @@ impl Backend {
         Self { is_set_free: true, ..self }
     }
 
+    /// Adds `time` to what a job may take.
+    #[allow(dead_code, reason = "only the soak needs it")]
+    pub fn for_longer(self, time: Duration) -> Self {
+        Self { time_limit: self.time_limit + time, ..self }
+    }
+
     /// Whether this is the simulator, whose PEs take seeded turns.
     pub fn takes_turns(&self) -> bool {
         self.name == "sim" && !self.is_set_free
@@ -81,7 +88,7 @@ impl Backend {
 
     /// Runs `pe` on `n_pes` processes, and panics if any fails.
     pub fn run(&self, n_pes: usize, pe: impl FnOnce(&World) -> PeResult) {
-        let launch = Launch::in_test(n_pes).time_limit(Duration::from_secs(300));
+        let launch = Launch::in_test(n_pes).time_limit(self.time_limit);
         let launch = self.env.iter().fold(launch, |launch, (name, value)| launch.env(*name, value));
         let outcome = launch.run(|world| {
             assert_eq!(world.backend().to_string(), self.name);

@@ -45,6 +45,7 @@ pub enum Command {
         success: bool,
     },
     End(Verdict),
+    Inquire,
     /// The sender is dropped when nothing is left to send.
     Flush(mpsc::Sender<()>),
     Stop,
@@ -222,6 +223,7 @@ impl Server {
                 match command {
                     Command::Exited { who, success } => self.meeting.process_exited(who, success),
                     Command::End(verdict) => self.meeting.end(verdict),
+                    Command::Inquire => self.meeting.inquire(None),
                     Command::Flush(waiter) => flushes.push(waiter),
                     Command::Stop => stop = true,
                 }

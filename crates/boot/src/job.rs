@@ -1,16 +1,19 @@
 //! One PE's part in a job.
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::{fmt, thread};
+use std::{fmt, process, thread};
 
+use oxshmem_core::stuck::{Awaited, Note, Wait};
 use oxshmem_core::{Bootstrap, Pe, Result, Settings, bail};
 
 use crate::coordinator::{self, Coordinator, Service};
 use crate::link::{Door, ECHO_LIMIT, Link};
 use crate::meeting::Meeting;
 use crate::socket::Address;
+use crate::vigil::{Ear, Vigil};
 use crate::wire::{Hello, MAX_GATHER, MAX_PIECE, Reply, Request, Who};
-use crate::{UniqueId, cannot, environment, exit};
+use crate::{UniqueId, cannot, environment, exit, lock};
 
 /// This process's membership of a job, from the meeting of all PEs until [`Job::leave`].
 ///
@@ -26,6 +29,8 @@ pub struct Job {
     /// `None` in a solo job.
     link: Option<Link>,
     left: AtomicBool,
+    /// With the id of the process whose thread it is.
+    vigil: Mutex<Option<(u32, Vigil)>>,
 }
 
 impl Job {
@@ -59,12 +64,20 @@ impl Job {
 
     /// A job of one PE. It needs no socket or thread.
     pub fn solo(_settings: &Settings) -> Self {
-        Self { me: Pe(0), hosts: vec![0], link: None, left: AtomicBool::new(false) }
+        Self { me: Pe(0), hosts: vec![0], link: None, left: false.into(), vigil: None.into() }
     }
 
     fn meet(door: &Door, hello: &Hello, own: Option<Coordinator>) -> Result<Self> {
+        // From here on SIGUSR1 does not kill a PE.
+        Ear::new();
         let (link, hosts) = Link::open(door, hello, own)?;
-        Ok(Self { me: Pe(hello.rank as u32), hosts, link: Some(link), left: false.into() })
+        Ok(Self {
+            me: Pe(hello.rank as u32),
+            hosts,
+            link: Some(link),
+            left: false.into(),
+            vigil: None.into(),
+        })
     }
 
     /// This PE's number among those on its host.
@@ -82,13 +95,41 @@ impl Job {
         self.hosts.get(pe.index()) == Some(&self.hosts[self.me.index()])
     }
 
+    /// From now until it leaves, this PE says what it waits for: when any PE or the launcher gets
+    /// SIGUSR1, and when a wait passes `OXSHMEM_TIMEOUT`, which then ends the job.
+    pub fn keep_vigil(&self, settings: &Settings) -> Result<()> {
+        let me = Who::this_process(Some(self.me.0), settings)?;
+        let line = self.link.as_ref().map(|link| link.line.clone());
+        *lock(&self.vigil) = Some((me.pid, Vigil::start(me, settings.timeout, line)?));
+        Ok(())
+    }
+
+    /// Adds the waits of kernels to the vigil. `look` gives those that its last call found too, and
+    /// is not called after this PE has left or dropped the job.
+    pub fn follow_kernels(&self, look: impl FnMut() -> Vec<Wait> + Send + 'static) {
+        if let Some((_, vigil)) = &*lock(&self.vigil) {
+            vigil.follow(Box::new(look));
+        }
+    }
+
+    fn end_vigil(&self) {
+        // A forked child has no thread to wait for.
+        std::mem::forget(lock(&self.vigil).take().filter(|(pid, _)| *pid != process::id()));
+    }
+
+    fn call(&self, link: &Link, request: &Request) -> Option<Reply> {
+        let _note = Note::posted(Awaited::Job(self.n_pes()));
+        link.call(request)
+    }
+
     /// Ends the job in order, once all PEs have called. A second call does nothing, and nor does
     /// one in a forked child.
     pub fn leave(&self) -> Result<()> {
         if let Some(link) = self.live_link() {
-            link.call(&Request::Leave);
+            self.call(link, &Request::Leave);
             coordinator::flush();
         }
+        self.end_vigil();
         self.left.store(true, SeqCst);
         Ok(())
     }
@@ -109,7 +150,7 @@ impl Job {
 
     fn end(&self, request: &Request, status: i32) -> ! {
         if let Some(link) = self.live_link() {
-            link.send(request);
+            link.line.send(request);
             // The watcher ends the process as soon as the verdict comes back.
             thread::sleep(ECHO_LIMIT);
         }
@@ -144,7 +185,7 @@ impl Bootstrap for Job {
         if self.link.is_none() && !self.left.load(SeqCst) {
             return Ok(vec![mine.to_vec()]);
         }
-        match self.live_link().and_then(|link| link.call(&Request::Gather(mine.to_vec()))) {
+        match self.live_link().and_then(|link| self.call(link, &Request::Gather(mine.to_vec()))) {
             Some(Reply::Gathered(pieces)) => Ok(pieces),
             _ => bail!(BadArgument, "{me} has left the job, or this is a forked child of it"),
         }
@@ -156,6 +197,7 @@ impl Drop for Job {
         if let Some(link) = self.live_link() {
             link.abandon(if thread::panicking() { "it panicked" } else { "it did not finalize" });
         }
+        self.end_vigil();
         // A forked child has none of the threads that the link's locks and channels expect.
         std::mem::forget(self.link.take_if(|link| link.is_inherited()));
     }

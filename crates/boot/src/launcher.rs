@@ -17,6 +17,7 @@ use oxshmem_core::{Result, Settings, bail};
 use crate::coordinator::{Command, Coordinator, Service};
 use crate::exit::FAILURE;
 use crate::meeting::Meeting;
+use crate::vigil::{Ear, TICK};
 use crate::wire::{Verdict, Who, random_token};
 use crate::{cannot, check_size, environment};
 
@@ -30,6 +31,7 @@ const TIMED_OUT: i32 = 124;
 /// Runs a program as the PEs of one job on this machine.
 ///
 /// The PEs do not outlive the launcher, however it ends. Only PE 0 gets its standard input.
+/// SIGUSR1 has the job say what its PEs wait for, unless the program handles that signal itself.
 ///
 /// ```
 /// # use oxshmem_boot::Launcher;
@@ -136,6 +138,7 @@ impl Launcher {
     pub fn run(&self, settings: &Settings) -> Result<Outcome> {
         check_size(self.n_pes)?;
         let mut deadline = self.time_limit.and_then(|limit| Instant::now().checked_add(limit));
+        let mut ear = Ear::new();
         let me = Who::this_process(None, settings)?;
         let (door, variables) = environment::offer(random_token()?, self.n_pes);
         let listener = door.address.listen().map_err(|cause| cannot("listen for PEs", cause))?;
@@ -164,7 +167,10 @@ impl Launcher {
         let mut running = n_children;
         while running > 0 {
             let wait = deadline.map(|at| at.saturating_duration_since(Instant::now()));
-            match events.recv_timeout(wait.unwrap_or(Duration::MAX)) {
+            if ear.heard() {
+                coordinator.tell(Command::Inquire);
+            }
+            match events.recv_timeout(wait.map_or(TICK, |wait| wait.min(TICK))) {
                 Ok(Event::Exited(rank)) => {
                     let (pid, status) = children.reap(rank);
                     let who = Who { pe: Some(rank as u32), pid, ..me.clone() };
@@ -181,6 +187,7 @@ impl Launcher {
                     verdict = Some(over);
                     deadline = Some(Instant::now() + grace);
                 }
+                Err(_) if deadline.is_none_or(|at| at > Instant::now()) => {}
                 Err(_) if verdict.is_some() || timed_out => break,
                 Err(_) => {
                     let limit = self.time_limit.unwrap_or_default();

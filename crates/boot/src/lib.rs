@@ -17,6 +17,7 @@ mod coordinator;
 mod environment;
 mod exit;
 mod fork;
+mod inquiry;
 mod job;
 mod launcher;
 mod link;
@@ -24,6 +25,7 @@ mod meeting;
 mod rendezvous;
 mod socket;
 mod unique_id;
+mod vigil;
 mod wire;
 
 pub use environment::{LAUNCH_VARIABLES, launched, local_rank_from_env, spread_mpi_ranks};

@@ -13,6 +13,7 @@ use crate::coordinator::{self, Coordinator};
 use crate::fork::Private;
 use crate::meeting::did_not_arrive;
 use crate::socket::{Address, Sender};
+use crate::vigil::{self, Order};
 use crate::wire::{self, Greeting, Hello, Reply, Request, Token, VERSION, Verdict, Who};
 use crate::{cannot, exit, lock};
 
@@ -31,15 +32,47 @@ pub struct Door {
     pub opened_by_pe_0: bool,
 }
 
-struct Shared {
+/// What the PE's threads share of the connection.
+pub struct Line {
     socket: Private,
+    sending: Mutex<()>,
+    questions: Mutex<Questions>,
     /// Set when the job is dropped: the process then lives on, to report why.
     abandoned: AtomicBool,
 }
 
+/// Where the coordinator's questions go.
+enum Questions {
+    /// No vigil is kept yet. It says whether one has come.
+    Held(bool),
+    To(mpsc::Sender<Order>),
+}
+
+impl Line {
+    /// A failure to send needs no handling: the watcher sees the connection end, and why.
+    pub fn send(&self, request: &Request) {
+        let frame = wire::frame(request);
+        let _turn = lock(&self.sending);
+        _ = Sender(&self.socket).write_all(&frame);
+    }
+
+    pub fn pass_questions_to(&self, vigil: mpsc::Sender<Order>) {
+        let before = std::mem::replace(&mut *lock(&self.questions), Questions::To(vigil));
+        if matches!(before, Questions::Held(true)) {
+            self.pass_question();
+        }
+    }
+
+    fn pass_question(&self) {
+        match &mut *lock(&self.questions) {
+            Questions::Held(has_come) => *has_come = true,
+            Questions::To(vigil) => _ = vigil.send(Order::Answer),
+        }
+    }
+}
+
 pub struct Link {
-    shared: Arc<Shared>,
-    sending: Mutex<()>,
+    pub line: Arc<Line>,
     /// Held for the whole of a collective call. It hangs up when the watcher returns.
     replies: Mutex<mpsc::Receiver<Reply>>,
     /// A coordinator that serves only this job.
@@ -52,59 +85,54 @@ impl Link {
         let pe = Pe(hello.rank as u32);
         let (socket, coordinator, hosts) =
             meet(door, hello, pe).inspect_err(|_| coordinator::flush())?;
-        let shared = Arc::new(Shared { socket, abandoned: AtomicBool::new(false) });
+        let (sending, questions) = (Mutex::new(()), Mutex::new(Questions::Held(false)));
+        let line = Arc::new(Line { socket, sending, questions, abandoned: false.into() });
         let (sender, replies) = mpsc::channel();
-        let watched = shared.clone();
+        let watched = line.clone();
         thread::Builder::new()
             .name("oxshmem-watch".into())
             .spawn(move || watch(&watched, pe, coordinator, &sender))
             .map_err(|cause| cannot("start the thread that watches the job", cause))?;
-        let (sending, replies) = (Mutex::new(()), Mutex::new(replies));
-        Ok((Self { shared, sending, replies, _coordinator: own }, hosts))
+        Ok((Self { line, replies: Mutex::new(replies), _coordinator: own }, hosts))
     }
 
     pub fn is_inherited(&self) -> bool {
-        self.shared.socket.is_inherited()
-    }
-
-    /// A failure to send needs no handling: the watcher sees the connection end, and why.
-    pub fn send(&self, request: &Request) {
-        let frame = wire::frame(request);
-        let _turn = lock(&self.sending);
-        _ = Sender(&self.shared.socket).write_all(&frame);
+        self.line.socket.is_inherited()
     }
 
     /// Makes a collective call. `None` says that the job has been left.
     pub fn call(&self, request: &Request) -> Option<Reply> {
         let replies = lock(&self.replies);
-        self.send(request);
+        self.line.send(request);
         replies.recv().ok()
     }
 
     /// Fails the job, but not this process.
     pub fn abandon(&self, reason: &str) {
-        self.shared.abandoned.store(true, SeqCst);
-        self.send(&Request::Fail(reason.into()));
+        self.line.abandoned.store(true, SeqCst);
+        self.line.send(&Request::Fail(reason.into()));
         _ = lock(&self.replies).recv_timeout(ECHO_LIMIT);
-        _ = self.shared.socket.shutdown(Shutdown::Both);
+        _ = self.line.socket.shutdown(Shutdown::Both);
         coordinator::flush();
     }
 }
 
-fn watch(shared: &Shared, pe: Pe, coordinator: Who, replies: &mpsc::Sender<Reply>) {
+fn watch(line: &Line, pe: Pe, coordinator: Who, replies: &mpsc::Sender<Reply>) {
     let verdict = loop {
-        match wire::read(&*shared.socket, wire::MAX_REPLY) {
+        match wire::read(&*line.socket, wire::MAX_REPLY) {
             Ok(Reply::Over(verdict)) => break verdict,
             Ok(Reply::Left) => {
-                _ = shared.socket.shutdown(Shutdown::Both);
+                _ = line.socket.shutdown(Shutdown::Both);
                 _ = replies.send(Reply::Left);
                 return;
             }
+            Ok(Reply::Question) => line.pass_question(),
+            Ok(Reply::Report(report)) => vigil::print(&report),
             Ok(reply) => _ = replies.send(reply),
             Err(_) => break Verdict::Died(coordinator),
         }
     };
-    if !shared.abandoned.load(SeqCst) {
+    if !line.abandoned.load(SeqCst) {
         exit::because(pe, &verdict);
     }
 }
@@ -141,8 +169,9 @@ fn meet(door: &Door, hello: &Hello, pe: Pe) -> Result<(Private, Who, Vec<u32>)> 
     };
     let mut coordinator = None;
     loop {
-        match (reply, coordinator) {
+        match (reply, coordinator.clone()) {
             (Reply::Coordinator(who), _) => coordinator = Some(who),
+            (Reply::Report(report), _) => vigil::print(&report),
             (Reply::Started(hosts), Some(who)) if hosts.len() == hello.n_pes => {
                 socket.set_read_timeout(None).map_err(unreachable)?;
                 return Ok((socket, who, hosts));

@@ -7,6 +7,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crate::inquiry::{Inquiry, not_arrived};
+use crate::vigil::MAX_STATEMENTS;
 use crate::wire::{self, Greeting, Hello, Reply, Request, Token, VERSION, Verdict, Who};
 
 /// A connection's number. A later connection has a greater one.
@@ -28,6 +30,7 @@ struct Generation {
     calls: BTreeMap<usize, Option<Vec<u8>>>,
     /// Counts those that were refused too.
     arrivals: usize,
+    inquiry: Option<Inquiry>,
 }
 
 pub struct Meeting {
@@ -72,7 +75,7 @@ impl Meeting {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        Some(self.now.deadline?.0)
+        self.now.deadline.map(|(at, _)| at).or(self.now.inquiry.as_ref().map(|it| it.deadline))
     }
 
     /// Takes a connection's first frame. `None` says that it is junk.
@@ -169,6 +172,15 @@ impl Meeting {
             Request::Fail(reason) => {
                 self.end(Verdict::Failed(self.now.members[&rank].who.clone(), reason));
             }
+            Request::Inquire { ending } => self.inquire(ending),
+            Request::Answer(statements) if statements.len() > MAX_STATEMENTS => return None,
+            Request::Answer(statements) => {
+                // An answer may come after its inquiry has given up on it.
+                if let Some(inquiry) = &mut self.now.inquiry {
+                    inquiry.answers.insert(rank, statements);
+                    self.check_deadline();
+                }
+            }
             _ if !self.is_running() || self.now.calls.contains_key(&rank) => return None,
             Request::Gather(piece) if piece.len() > wire::MAX_GATHER / self.now.n_pes => {
                 return None;
@@ -203,6 +215,34 @@ impl Meeting {
         }
     }
 
+    /// Asks all PEs what they wait for. Those who ask while that is going on share one report.
+    pub fn inquire(&mut self, ending: Option<String>) {
+        if self.is_running() {
+            if self.now.inquiry.is_none() {
+                self.broadcast(&Reply::Question);
+            }
+            let inquiry = self.now.inquiry.get_or_insert_with(Inquiry::new);
+            inquiry.ending = inquiry.ending.take().or(ending);
+        } else if let Some(first) =
+            self.now.members.values().next().filter(|_| self.verdict.is_none())
+        {
+            let line = format!("oxshmem: start-up waits; {}\n", not_arrived(&self.missing()));
+            self.send(first.id, &Reply::Report(line));
+        }
+    }
+
+    fn report(&mut self, inquiry: Inquiry) {
+        let pes: Vec<_> = self.now.members.values().map(|member| &member.who).collect();
+        // One that has answered is known to be able to print.
+        let printer = inquiry.answers.keys().next().unwrap_or(&0);
+        self.send(self.now.members[printer].id, &Reply::Report(inquiry.report(&pes)));
+        inquiry.ending.into_iter().for_each(|reason| self.end(Verdict::Stopped(reason)));
+    }
+
+    fn missing(&self) -> Vec<usize> {
+        (0..self.now.n_pes).filter(|rank| !self.now.members.contains_key(rank)).collect()
+    }
+
     pub fn connection_ended(&mut self, id: Id) {
         if let Some(rank) = self.now.ranks.remove(&id) {
             self.end(Verdict::Died(self.now.members[&rank].who.clone()));
@@ -223,11 +263,16 @@ impl Meeting {
 
     pub fn check_deadline(&mut self) {
         const NAMED: usize = 16;
+        let n_pes = self.now.n_pes;
+        let is_over = |it: &mut Inquiry| it.answers.len() == n_pes || it.deadline <= Instant::now();
+        if let Some(inquiry) = self.now.inquiry.take_if(is_over) {
+            self.report(inquiry);
+        }
         let Some((_, timeout)) = self.now.deadline.filter(|&(at, _)| at <= Instant::now()) else {
             return;
         };
-        let missing = (0..self.now.n_pes).filter(|rank| !self.now.members.contains_key(rank));
-        let names: Vec<_> = missing.take(NAMED).map(|rank| format!("PE {rank}")).collect();
+        let names: Vec<_> =
+            self.missing().iter().take(NAMED).map(|rank| format!("PE {rank}")).collect();
         let mut names = names.join(", ");
         let unnamed = (self.now.n_pes - self.now.members.len()).saturating_sub(NAMED);
         if unnamed > 0 {
@@ -250,7 +295,7 @@ impl Meeting {
         if self.verdict.is_none() {
             self.broadcast(&Reply::Over(verdict.clone()));
             self.verdict = Some(verdict);
-            self.now.deadline = None;
+            (self.now.deadline, self.now.inquiry) = (None, None);
         }
     }
 

@@ -9,6 +9,9 @@
 //! 4. All PEs send [`Request::Leave`] and get [`Reply::Left`]. The coordinator is then ready for
 //!    the next generation, which comes on new connections.
 //!
+//! Between steps 2 and 4 any PE may send [`Request::Inquire`]. All then get [`Reply::Question`] and
+//! send [`Request::Answer`], and one gets the [`Reply::Report`].
+//!
 //! [`Reply::Over`] may take the place of any reply, or come unasked, and is the last. A PE whose
 //! connection ends before `Left` has died.
 //!
@@ -22,6 +25,8 @@ use std::time::Duration;
 use oxshmem_core::{Result, Settings, bail};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+
+use crate::inquiry::Statement;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -107,6 +112,11 @@ pub enum Request {
     Leave,
     Exit(i32),
     Fail(String),
+    /// `ending` says why the job is to end after the report, if it is.
+    Inquire {
+        ending: Option<String>,
+    },
+    Answer(Vec<Statement>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -118,6 +128,9 @@ pub enum Reply {
     Started(Vec<u32>),
     Gathered(Vec<Vec<u8>>),
     Left,
+    Question,
+    /// Lines to print.
+    Report(String),
 }
 
 /// Why a job ends other than by all PEs leaving.

@@ -5,6 +5,7 @@ use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use oxshmem_core::settings::DebugLevel;
+use oxshmem_core::stuck::InCall;
 use oxshmem_core::{Error, Result, Settings, error};
 
 use crate::process::Process;
@@ -40,10 +41,24 @@ impl Call {
         self.guard(|| body(self.process().ok_or_else(no_job)?))
     }
 
+    /// Names this call in any report on the thread's waits, until the result is dropped.
+    #[inline(always)]
+    pub fn enter(self) -> InCall {
+        // SAFETY: the promise made to `new`.
+        unsafe { InCall::from_c(self.0) }
+    }
+
+    /// As [`quick`](Self::quick), for a `body` that may wait for peers.
+    #[inline(always)]
+    pub fn waiting<R>(self, body: impl FnOnce(&Process) -> Result<R>) -> R {
+        let _call = self.enter();
+        self.quick(body)
+    }
+
     /// Runs `body` in the job, once the kernels of newly loaded libraries are ready.
     #[inline]
     pub fn run<R>(self, body: impl FnOnce(&Process) -> Result<R>) -> R {
-        self.quick(|process| {
+        self.waiting(|process| {
             unit::catch_up()?;
             body(process)
         })

@@ -116,7 +116,11 @@ unsafe fn join_by_mpi(_: *const c_void, _: &Settings) -> Result<Job> {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn oxshmem_finalize(call: *const c_char) {
     // SAFETY: the crate's contract.
-    unsafe { Call::new(call).guard(|| Process::finish()) }
+    unsafe {
+        let call = Call::new(call);
+        let _call = call.enter();
+        call.guard(|| Process::finish())
+    }
 }
 
 /// Makes every PE exit with `status`. It does not return.

@@ -30,7 +30,7 @@ pub unsafe extern "C" fn oxshmem_wait_until(
     wanted: u64,
 ) -> u64 {
     // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }.quick(|process| {
+    unsafe { Call::new(call) }.waiting(|process| {
         process.statistics.count(Activity::Wait, 0);
         let (runtime, compare) = (process.engine.runtime(), comparison(compare)?);
         with_number!(kind, N => {
@@ -57,7 +57,7 @@ pub unsafe extern "C" fn oxshmem_watch_words(
 ) -> usize {
     // SAFETY: the crate's contract.
     unsafe {
-        Call::new(call).quick(|process| {
+        Call::new(call).waiting(|process| {
             process.statistics.count(Activity::Wait, 0);
             with_number!(words.kind, N => watch::<N>(&process.engine, &words, quorum, wait))
         })

@@ -34,6 +34,7 @@ pub fn show() -> Outcome {
         };
         writeln!(out, "  {} = {value}\n      {}", setting.name, setting.meaning)?;
     }
+    Settings::misspellings().iter().for_each(|it| eprintln!("oxshmem: warning: {it}"));
     given?;
     Ok(ExitCode::SUCCESS)
 }

@@ -23,15 +23,27 @@ pub(crate) struct Heap {
     abandoned: BTreeSet<usize>,
     /// Nothing from here on has been handed out, so it is zero without being touched.
     untouched: usize,
+    /// The machine has no memory for what lies past this.
+    backed: usize,
 }
 
 impl Heap {
     pub(crate) fn new(bytes: usize) -> Self {
-        Self { allocator: Allocator::new(bytes), abandoned: BTreeSet::new(), untouched: 0 }
+        Self {
+            allocator: Allocator::new(bytes),
+            abandoned: BTreeSet::new(),
+            untouched: 0,
+            backed: bytes,
+        }
     }
 }
 
 impl<T: Transport> Runtime<T> {
+    /// Refuses allocations that end past `bytes`. All PEs give one number.
+    pub fn set_backed_bytes(&self, bytes: usize) {
+        lock(&self.heap).backed = bytes;
+    }
+
     /// Allocates on every PE, and acts as a barrier. Zero bytes give null.
     pub fn allocate(&self, bytes: usize, align: usize, contents: Contents) -> Result<*mut u8> {
         let abandoned = lock(&self.heap).abandoned.clone();
@@ -74,6 +86,16 @@ impl<T: Transport> Runtime<T> {
                 heap.allocator.largest_hole()
             );
         };
+        if start + bytes > heap.backed {
+            heap.allocator.free(start);
+            bail!(
+                OutOfMemory,
+                "no memory for {bytes} bytes at heap offset {start}: each PE's share of its \
+                 machine's is {}; use fewer PEs on a machine, or raise OXSHMEM_HOST_MEMORY if \
+                 most of the heap stays untouched",
+                heap.backed
+            );
+        }
         let used_before = heap.untouched.saturating_sub(start).min(bytes);
         heap.untouched = heap.untouched.max(start + bytes.next_multiple_of(GRAIN));
         drop(heap);

@@ -159,6 +159,37 @@ pub struct Tally {
     pub bytes: u64,
 }
 
+/// How many words kernels can be shown to wait on. It is prime, so no stride makes words collide.
+pub const WAIT_NOTES: usize = 127;
+
+/// What a kernel's thread shows of a long wait.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct WaitNote {
+    /// The address of the first word, or zero if the note is free.
+    pub word: u64,
+    /// How many waits have had this note.
+    pub serial: u64,
+    /// A recent count of the wait's polls.
+    pub polls: u64,
+    /// How many words would end the wait.
+    pub count: u64,
+    /// What the first is compared with.
+    pub wanted: u64,
+    /// A recent value of it.
+    pub seen: u64,
+    /// A `NumberKind`.
+    pub kind: u32,
+    /// A `Compare`.
+    pub compare: u32,
+    /// The workgroup's number in its grid.
+    pub workgroup: u32,
+    /// The thread's number in its workgroup.
+    pub thread: u32,
+    /// The name of the call, up to a zero.
+    pub call: [u8; 64],
+}
+
 /// The most bytes that travel with one command of the ring.
 pub const PARCEL_BYTES: usize = 256;
 /// The bit of each of a command's words that changes with every lap of the ring.
@@ -314,6 +345,8 @@ pub struct KernelState {
     pub context_array: *mut ContextHandle,
     /// For each `Activity`, what kernels built with `OXSHMEM_STATS` have done.
     pub tallies: *mut Tally,
+    /// `WAIT_NOTES` notes, or null.
+    pub notes: *mut WaitNote,
     /// For each PE, the bytes from an address in this PE's heap to the same place in that PE's.
     pub distances: *const i64,
     /// The way to the PEs that are not mapped.

@@ -22,6 +22,7 @@ mod runtime;
 pub mod settings;
 pub mod shim;
 mod split;
+pub mod stuck;
 mod team;
 pub mod transport;
 pub mod turns;

@@ -8,6 +8,7 @@
 //! | Tail | one home PE | the last PE in the queue, plus one; zero if it is empty |
 //! | Node | each PE | `CLAIMED`, `GRANTED`, and the next PE in the queue, plus one |
 
+use crate::stuck::{Awaited, Note};
 use crate::transport::{Atomic, AtomicOp, Fetch, Remote, Width};
 use crate::{ContextId, Offset, Pe, Result, Runtime, Transport, bail};
 
@@ -116,7 +117,11 @@ impl<T: Transport> Lock<'_, T> {
     }
 
     fn await_node(&self, is_ready: impl Fn(u32) -> bool) -> Result<u32> {
-        self.runtime.poll(|| Ok(Some(self.runtime.load_at(self.node)?).filter(|&it| is_ready(it))))
+        let mut note = Note::default();
+        self.runtime.poll(|| {
+            note.poll_failed(|| Awaited::Lock(self.tail.1.bytes()));
+            Ok(Some(self.runtime.load_at(self.node)?).filter(|&it| is_ready(it)))
+        })
     }
 }
 

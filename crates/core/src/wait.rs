@@ -1,6 +1,7 @@
 //! Waits and tests on this PE's own words. Each wait is a test in the one polling loop.
 
-use crate::{Backoff, Compare, Number, Offset, Result, Runtime, Transport};
+use crate::stuck::{Awaited, Note, Place, Word};
+use crate::{Backoff, Compare, Number, Offset, Result, Runtime, Team, Transport};
 
 /// What the words of a [`Watch`] are compared with.
 #[derive(Clone, Copy, Debug)]
@@ -30,10 +31,23 @@ impl<N: Number> Watch<'_, N> {
     fn included(&self) -> impl Iterator<Item = usize> {
         (0..self.count).filter(|&index| self.skip.is_none_or(|skip| skip[index] == 0))
     }
+
+    fn wanted(&self, index: usize) -> N {
+        match self.wanted {
+            Wanted::Same(value) => value,
+            Wanted::Each(values) => values[index],
+        }
+    }
+}
+
+#[inline(always)]
+fn awaited<N: Number>(place: Place, count: usize, compare: Compare, wanted: N, seen: N) -> Awaited {
+    let (wanted, seen) = (wanted.to_word(), seen.to_word());
+    Awaited::Word(Word { place, count, kind: N::KIND, compare, wanted, seen })
 }
 
 impl<T: Transport> Runtime<T> {
-    /// Repeats `test` until it gives a value.
+    /// Repeats `test` until it gives a value. The wait is not one for peers, so it is not reported.
     #[inline]
     pub fn poll<R>(&self, mut test: impl FnMut() -> Result<Option<R>>) -> Result<R> {
         let mut backoff = Backoff::new();
@@ -61,7 +75,8 @@ impl<T: Transport> Runtime<T> {
     /// Waits until a word compares as asked, and gives the value that did.
     #[inline]
     pub fn wait_until<N: Number>(&self, word: *const N, compare: Compare, value: N) -> Result<N> {
-        self.wait_at(self.word_offset(word.cast(), N::WIDTH, 1)?, compare, value)
+        let at = self.word_offset(word.cast(), N::WIDTH, 1)?;
+        self.wait_at(at, Place::Heap(at.bytes()), compare, value)
     }
 
     /// Says whether every included word compares as asked.
@@ -76,7 +91,55 @@ impl<T: Transport> Runtime<T> {
 
     /// Gives the first included word that compares as asked.
     pub fn test_any<N: Number>(&self, watch: &Watch<N>) -> Result<Option<usize>> {
-        for index in watch.included() {
+        self.find(watch, watch.included())
+    }
+
+    /// Lists in `indices` the included words that compare as asked, and counts them.
+    pub fn test_some<N: Number>(&self, watch: &Watch<N>, indices: &mut [usize]) -> Result<usize> {
+        self.list(watch, watch.included(), indices)
+    }
+
+    /// Waits until each included word has compared as asked.
+    pub fn wait_all<N: Number>(&self, watch: &Watch<N>) -> Result<()> {
+        watch.included().try_for_each(|index| {
+            let at = self.place_of(watch, index)?;
+            self.wait_at(at, Place::Heap(at.bytes()), watch.compare, watch.wanted(index)).map(drop)
+        })
+    }
+
+    /// Waits for [`test_any`](Self::test_any). With no word included, it gives `None` at once.
+    pub fn wait_any<N: Number>(&self, watch: &Watch<N>) -> Result<Option<usize>> {
+        let Some(first) = watch.included().next() else { return Ok(None) };
+        let (at, wanted) = (self.place_of(watch, first)?, watch.wanted(first));
+        let mut note = Note::default();
+        let look = || {
+            let seen = self.load_at(at)?;
+            if watch.compare.holds(seen, wanted) {
+                return Ok(Some(first));
+            }
+            let place = Place::Heap(at.bytes());
+            note.poll_failed(|| {
+                awaited(place, watch.included().count(), watch.compare, wanted, seen)
+            });
+            self.find(watch, watch.included().skip(1))
+        };
+        self.poll(look).map(Some)
+    }
+
+    /// Waits for [`test_some`](Self::test_some). With no word included, it gives 0 at once.
+    pub fn wait_some<N: Number>(&self, watch: &Watch<N>, indices: &mut [usize]) -> Result<usize> {
+        let Some(first) = self.wait_any(watch)? else { return Ok(0) };
+        indices[0] = first;
+        let later = watch.included().filter(|&index| index > first);
+        Ok(1 + self.list(watch, later, &mut indices[1..])?)
+    }
+
+    fn find<N: Number>(
+        &self,
+        watch: &Watch<N>,
+        among: impl Iterator<Item = usize>,
+    ) -> Result<Option<usize>> {
+        for index in among {
             if self.test_one(watch, index)? {
                 return Ok(Some(index));
             }
@@ -84,10 +147,14 @@ impl<T: Transport> Runtime<T> {
         Ok(None)
     }
 
-    /// Lists in `indices` the included words that compare as asked, and counts them.
-    pub fn test_some<N: Number>(&self, watch: &Watch<N>, indices: &mut [usize]) -> Result<usize> {
+    fn list<N: Number>(
+        &self,
+        watch: &Watch<N>,
+        among: impl Iterator<Item = usize>,
+        indices: &mut [usize],
+    ) -> Result<usize> {
         let mut found = 0;
-        for index in watch.included() {
+        for index in among {
             if self.test_one(watch, index)? {
                 indices[found] = index;
                 found += 1;
@@ -96,38 +163,44 @@ impl<T: Transport> Runtime<T> {
         Ok(found)
     }
 
-    /// Waits until each included word has compared as asked.
-    pub fn wait_all<N: Number>(&self, watch: &Watch<N>) -> Result<()> {
-        let wait = |index| self.poll(|| Ok(self.test_one(watch, index)?.then_some(())));
-        watch.included().try_for_each(wait)
-    }
-
-    /// Waits for [`test_any`](Self::test_any). With no word included, it gives `None` at once.
-    pub fn wait_any<N: Number>(&self, watch: &Watch<N>) -> Result<Option<usize>> {
-        watch.included().next().map(|_| self.poll(|| self.test_any(watch))).transpose()
-    }
-
-    /// Waits for [`test_some`](Self::test_some). With no word included, it gives 0 at once.
-    pub fn wait_some<N: Number>(&self, watch: &Watch<N>, indices: &mut [usize]) -> Result<usize> {
-        if watch.included().next().is_none() {
-            return Ok(0);
-        }
-        self.poll(|| Ok(Some(self.test_some(watch, indices)?).filter(|&found| found > 0)))
+    fn place_of<N: Number>(&self, watch: &Watch<N>, index: usize) -> Result<Offset> {
+        Ok(self.word_offset(watch.words.cast(), N::WIDTH, watch.count)? + index * size_of::<N>())
     }
 
     fn test_one<N: Number>(&self, watch: &Watch<N>, index: usize) -> Result<bool> {
-        let first = self.word_offset(watch.words.cast(), N::WIDTH, watch.count)?;
-        let value = match watch.wanted {
-            Wanted::Same(value) => value,
-            Wanted::Each(values) => values[index],
-        };
-        Ok(watch.compare.holds(self.load_at(first + index * size_of::<N>())?, value))
+        Ok(watch.compare.holds(self.load_at(self.place_of(watch, index)?)?, watch.wanted(index)))
+    }
+
+    /// Waits within a collective of `team`'s, on a word of the library's own.
+    #[inline]
+    pub(crate) fn wait_in(
+        &self,
+        team: &Team,
+        at: Offset,
+        compare: Compare,
+        value: u64,
+    ) -> Result<u64> {
+        self.wait_at(at, Place::Team(team.members()), compare, value)
     }
 
     /// `at` is a checked word, or one of the library's own.
     #[inline]
-    pub(crate) fn wait_at<N: Number>(&self, at: Offset, compare: Compare, value: N) -> Result<N> {
-        self.poll(|| Ok(Some(self.load_at(at)?).filter(|&seen| compare.holds(seen, value))))
+    fn wait_at<N: Number>(
+        &self,
+        at: Offset,
+        place: Place,
+        compare: Compare,
+        value: N,
+    ) -> Result<N> {
+        let mut note = Note::default();
+        self.poll(|| {
+            let seen = self.load_at(at)?;
+            if compare.holds(seen, value) {
+                return Ok(Some(seen));
+            }
+            note.poll_failed(|| awaited(place, 1, compare, value, seen));
+            Ok(None)
+        })
     }
 
     #[inline]

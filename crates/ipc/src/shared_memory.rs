@@ -6,8 +6,9 @@ use std::os::unix::fs::MetadataExt;
 use std::{io, process, ptr};
 
 use bytemuck::{Pod, Zeroable};
-use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, memfd_create};
 use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
+use rustix::process::{Resource, getrlimit};
 
 /// The largest alignment of a mapping, and so of a symmetric allocation.
 const MAX_ALIGN: usize = 1 << 30;
@@ -27,7 +28,15 @@ pub struct Backing(File);
 impl Backing {
     pub fn new(bytes: usize) -> io::Result<Self> {
         let file = File::from(memfd_create("oxshmem", MemfdFlags::CLOEXEC)?);
+        // Past this limit the system raises SIGXFSZ.
+        if getrlimit(Resource::Fsize).current.is_some_and(|limit| bytes as u64 > limit) {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
         file.set_len(bytes as u64)?;
+        // A system that never overcommits charges a page when it is touched, or raises SIGBUS.
+        if std::fs::read("/proc/sys/vm/overcommit_memory").is_ok_and(|mode| mode == b"2\n") {
+            fallocate(&file, FallocateFlags::empty(), 0, bytes as u64)?;
+        }
         Ok(Self(file))
     }
 

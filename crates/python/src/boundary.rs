@@ -6,6 +6,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError, RwLock, TryLockError, TryLockRes
 
 use oxshmem_capi::process::Process;
 use oxshmem_core::settings::{BackendKind, DeviceKind};
+use oxshmem_core::stuck::InCall;
 use oxshmem_core::{Error, ErrorKind, Result, bail, error};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
@@ -106,6 +107,7 @@ impl Call<'_> {
 
     /// Runs `work`, in a job or not, without the GIL. A signal whose handler raises ends its waits.
     pub fn anywhere<R: Send>(self, work: impl FnOnce() -> Result<R> + Send) -> PyResult<R> {
+        let _call = InCall::new(self.1);
         waiting::detached(self.0, work)?.map_err(|error| self.raise(error))
     }
 

@@ -7,6 +7,7 @@ use std::sync::{Mutex, MutexGuard};
 
 use oxshmem_core::settings::{DebugLevel, DeviceKind, Windows};
 use oxshmem_core::shim::lock;
+use oxshmem_core::stuck::{Awaited, Note};
 use oxshmem_core::transport::{Atomic, Completion, Fetch, Mapping, Mark, Remote, Signal, Width};
 use oxshmem_core::{
     Backoff, Bootstrap, ContextId, Error, Offset, Pe, Result, Segment, SegmentSizes, Settings,
@@ -164,7 +165,7 @@ impl<L: Transport> Ro<L> {
         &self,
         mut holds: impl FnMut(&mut Network<L>) -> bool,
     ) -> Result<MutexGuard<'_, State<L>>> {
-        let mut backoff = Backoff::new();
+        let (mut backoff, mut note) = (Backoff::new(), Note::default());
         loop {
             let mut state = self.lock();
             let mut happened = false;
@@ -178,6 +179,7 @@ impl<L: Transport> Ro<L> {
                 return Ok(state);
             }
             drop(state);
+            note.poll_failed(|| Awaited::Network);
             pass_time(&mut backoff, happened);
         }
     }

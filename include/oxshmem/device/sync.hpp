@@ -33,7 +33,7 @@ OXSHMEM_DEVICE void sync(Scope scope, const Team& team, uint32_t complete = INVA
       }
       // Counted here, where the load overlaps the reports' flight.
       if (round == 0) shim::write(&team.area->syncs.word, syncs = shim::read(&team.area->syncs.word) + 1);
-      await(counter, NumberKind::U64, Compare::Ge, syncs * peers);
+      await(team.call, counter, NumberKind::U64, Compare::Ge, syncs * peers);
     }
   }
   meet(scope);

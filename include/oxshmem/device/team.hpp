@@ -5,8 +5,9 @@
 
 namespace oxshmem::device {
 
-// A team that this PE is in.
+// A team that this PE is in, and the call that uses it.
 struct Team {
+  const char* call;
   TeamArea* area;
   TeamShape shape;
 
@@ -28,8 +29,8 @@ OXSHMEM_DEVICE Team team_of(const char* call, const void* handle) {
   require(slot < state().team_slots, call, "the team handle", (long long)uintptr_t(handle),
           " names no team: pass one that a split gave");
   TeamArea* const area = state().teams + slot;
-  if (slot == WORLD_SLOT) return {area, {0, 1, state().n_pes, state().my_pe}};
-  return {area, area->shape};
+  if (slot == WORLD_SLOT) return {call, area, {0, 1, state().n_pes, state().my_pe}};
+  return {call, area, area->shape};
 }
 
 OXSHMEM_DEVICE TeamShape shape_of(const char* call, const void* handle) {

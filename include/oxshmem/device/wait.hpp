@@ -2,6 +2,7 @@
 #pragma once
 
 #include <oxshmem/device/arithmetic.hpp>
+#include <oxshmem/device/note.hpp>
 #include <oxshmem/device/transport.hpp>
 
 namespace oxshmem::device {
@@ -13,19 +14,23 @@ OXSHMEM_DEVICE Compare comparison(const char* call, int compare) {
 }
 
 // Gives the value that ended the wait.
-OXSHMEM_DEVICE uint64_t await(const void* word, NumberKind kind, Compare compare, uint64_t wanted) {
-  for (;; transport::pause()) {
+OXSHMEM_DEVICE uint64_t await(const char* call, const void* word, NumberKind kind, Compare compare,
+                              uint64_t wanted) {
+  for (Note note;; transport::pause()) {
     const uint64_t seen = transport::load(word, width_of(kind));
-    if (!holds(kind, seen, compare, wanted)) continue;
-    shim::progress();
-    return seen;
+    if (holds(kind, seen, compare, wanted)) {
+      note.retract();
+      shim::progress();
+      return seen;
+    }
+    if (note.is_due()) note.beat(call, word, 1, kind, compare, wanted, seen);
   }
 }
 
 OXSHMEM_DEVICE uint64_t wait_until(const char* call, const void* word, NumberKind kind, int compare,
                                    uint64_t wanted) {
   tally(Scope::Thread, Activity::Wait);
-  return await(word, kind, comparison(call, compare), wanted);
+  return await(call, word, kind, comparison(call, compare), wanted);
 }
 
 // Every thread of the group gets the one value that the leader read.
@@ -38,17 +43,38 @@ OXSHMEM_DEVICE uint64_t signal_fetch(Scope scope, const uint64_t* signal) {
   return from_leader(scope, value);
 }
 
+OXSHMEM_DEVICE bool is_included(const WatchedWords& watch, size_t i) { return !watch.skip || watch.skip[i] == 0; }
+
+OXSHMEM_DEVICE const void* word_at(const WatchedWords& watch, size_t i) {
+  return static_cast<const char*>(watch.words) + i * width_of(watch.kind);
+}
+
+OXSHMEM_DEVICE uint64_t wanted_at(const WatchedWords& watch, size_t i) {
+  const size_t width = width_of(watch.kind);
+  return watch.values ? transport::read_word(static_cast<const char*>(watch.values) + i * width, width)
+                      : watch.value;
+}
+
+// Shows the first included word of a wait that is not over.
+OXSHMEM_DEVICE void show(Note& note, const char* call, const WatchedWords& watch, Compare compare) {
+  size_t first = 0, included = 0;
+  OXSHMEM_UNROLL(1)
+  for (size_t i = watch.count; i-- > 0;) {
+    if (is_included(watch, i)) first = i, ++included;
+  }
+  const void* const word = word_at(watch, first);
+  const uint64_t seen = shim::load<shim::Order::Relaxed>(word, width_of(watch.kind));
+  note.beat(call, word, included, watch.kind, compare, wanted_at(watch, first), seen);
+}
+
 // One look at the words. It gives what `watch_words` does, and says whether a wait is over.
 OXSHMEM_DEVICE bool look(const WatchedWords& watch, Quorum quorum, Compare compare, size_t& result) {
-  const size_t width = width_of(watch.kind);
   size_t included = 0, found = 0;
   for (size_t i = 0; i < watch.count; ++i) {
-    if (watch.skip && watch.skip[i] != 0) continue;
+    if (!is_included(watch, i)) continue;
     ++included;
-    const uint64_t wanted =
-        watch.values ? transport::read_word(static_cast<const char*>(watch.values) + i * width, width)
-                     : watch.value;
-    const uint64_t seen = transport::load(static_cast<const char*>(watch.words) + i * width, width);
+    const uint64_t wanted = wanted_at(watch, i);
+    const uint64_t seen = transport::load(word_at(watch, i), width_of(watch.kind));
     if (!holds(watch.kind, seen, compare, wanted)) continue;
     if (quorum == Quorum::Any) {
       result = i;
@@ -69,21 +95,18 @@ OXSHMEM_DEVICE size_t watch_words(const char* call, WatchedWords watch, Quorum q
   size_t result = 1;
   if (wait && quorum == Quorum::All) {
     // Word by word, since each need only have held at some time.
-    const size_t width = width_of(watch.kind);
-    for (size_t left = watch.count; left > 0; --left) {
-      watch.count = 1;
-      while (!look(watch, quorum, compare, result)) transport::pause();
-      watch.words = static_cast<const char*>(watch.words) + width;
-      if (watch.values) watch.values = static_cast<const char*>(watch.values) + width;
-      if (watch.skip) ++watch.skip;
+    for (size_t i = 0; i < watch.count; ++i) {
+      if (is_included(watch, i)) await(call, word_at(watch, i), watch.kind, compare, wanted_at(watch, i));
     }
-    shim::progress();
     return result;
   }
+  Note note;
   while (!look(watch, quorum, compare, result)) {
     transport::pause();
     if (!wait) return result;
+    if (note.is_due() && state().notes) show(note, call, watch, compare);
   }
+  note.retract();
   if (wait) shim::progress();
   return result;
 }

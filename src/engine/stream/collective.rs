@@ -33,7 +33,7 @@ impl StreamCalls<'_> {
 
     fn meet(&self, team: &Team, complete: ContextId) -> Result<()> {
         let handle = self.enlist(team);
-        if self.uses_word_ops() {
+        if self.waits_by_word_ops() {
             return self.pass(team, &[Gate::In, Gate::Out]);
         }
         // SAFETY: the kernel is given no address.
@@ -151,6 +151,9 @@ impl StreamCalls<'_> {
     }
 
     fn pass(&self, team: &Team, gates: &[Gate]) -> Result<()> {
+        if !self.waits_by_word_ops() {
+            return self.sync(team);
+        }
         let flags = self.engine.runtime().kernel_area(team) + offset_of!(TeamArea, gates);
         let mut ops = Vec::new();
         for &gate in gates {

@@ -78,6 +78,11 @@ impl StreamCalls<'_> {
         self.side().all_mapped && self.engine.device().kind() != DeviceKind::Hip
     }
 
+    /// Whether the stream itself waits. Only a kernel's wait can be timed and reported.
+    fn waits_by_word_ops(&self) -> bool {
+        self.uses_word_ops() && self.engine.settings().timeout.is_none()
+    }
+
     /// Whether moving `bytes` is best left to a kernel, though every heap may be mapped. All PEs of
     /// a job give the same answer.
     fn is_small(&self, bytes: usize) -> bool {

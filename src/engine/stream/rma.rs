@@ -111,7 +111,7 @@ impl StreamCalls<'_> {
         };
         // SAFETY: the word is checked.
         unsafe {
-            match own_wait.filter(|_| self.uses_word_ops()) {
+            match own_wait.filter(|_| self.waits_by_word_ops()) {
                 Some(wait) => self.stream.word_ops(&[wait]),
                 None => self.launch(Builtin::Wait, 1, 0, (address, compare, value)),
             }

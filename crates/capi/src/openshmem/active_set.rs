@@ -27,7 +27,7 @@ pub unsafe extern "C" fn oxshmem_active_set(
     words: *mut c_void,
 ) -> *const c_void {
     // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }.quick(|process| {
+    unsafe { Call::new(call) }.waiting(|process| {
         let runtime = process.engine.runtime();
         let stride = (0..31).contains(&log_stride).then(|| 1 << log_stride);
         let Some(members) =

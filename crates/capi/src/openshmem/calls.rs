@@ -114,7 +114,7 @@ pub unsafe extern "C" fn oxshmem_take_lock(
     wait: bool,
 ) -> bool {
     // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }.quick(|process| match process.engine.runtime() {
+    unsafe { Call::new(call) }.waiting(|process| match process.engine.runtime() {
         runtime if wait => runtime.set_lock(word.cast()).map(|()| true),
         runtime => runtime.try_lock(word.cast()),
     })

@@ -42,7 +42,7 @@ cases! {
     collectives_work_at_every_count on [1, 3, 9];
     sixteen_bit_floats_are_numbers on [3];
     status_arrays_leave_out_all_none_or_some on [2];
-    offsets_pass_4_gib on [2] with ROCSHMEM_HEAP_SIZE = "6GiB";
+    offsets_pass_4_gib on [2] with ROCSHMEM_HEAP_SIZE = "6GiB", OXSHMEM_HOST_MEMORY = "12GiB";
     buffers_register_once_and_apart on [2];
     stream_calls_run_in_order on [3];
     ready_contexts_work_on_the_host on [2];

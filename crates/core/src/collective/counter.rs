@@ -37,12 +37,12 @@ impl<T: Transport> Call<'_, T> {
         }
         let (at, signals) = (self.place_of(counter), signals as u64);
         if self.team.lent.is_some() {
-            self.runtime.wait_at(at, Compare::Ge, signals)?;
+            self.runtime.wait_in(self.team, at, Compare::Ge, signals)?;
             // It is fetched, so it lands now.
             return self.add(self.team.rank(), counter, signals.wrapping_neg(), Fetch::Now);
         }
         self.progress.awaited[counter.0] += signals;
-        self.runtime.wait_at(at, Compare::Ge, self.progress.awaited[counter.0]).map(drop)
+        self.runtime.wait_in(self.team, at, Compare::Ge, self.progress.awaited[counter.0]).map(drop)
     }
 
     #[inline]

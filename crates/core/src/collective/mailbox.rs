@@ -47,7 +47,7 @@ impl<T: Transport> Call<'_, T> {
     pub(super) fn receive(&self, sender: TeamRank, message: &mut [u8]) -> Result<()> {
         assert!(self.fits_mailbox(message.len()));
         let at = self.mailbox(sender);
-        self.runtime.wait_at(at, Compare::Eq, self.progress.exchanges)?;
+        self.runtime.wait_in(self.team, at, Compare::Eq, self.progress.exchanges)?;
         // SAFETY: the mailbox is host memory and holds that many bytes.
         unsafe { shim::copy(message.as_mut_ptr(), self.runtime.address(at + 8), message.len()) };
         Ok(())

@@ -1,5 +1,6 @@
 //! The one table of settings.
 
+mod spelling;
 mod values;
 
 use std::path::PathBuf;
@@ -7,11 +8,14 @@ use std::time::Duration;
 
 pub use values::{BackendKind, DebugLevel, DeviceKind, GdaProvider, Size, SocketFamily, Windows};
 use values::{
-    automatic, automatic_index, count, optional, seconds, size, switch, unless_empty, wave_width,
-    word,
+    automatic, automatic_index, automatic_size, count, optional, seconds, size, switch, time_limit,
+    unless_empty, wave_width, word,
 };
 
-use crate::{Result, error};
+use crate::{Result, bail, error};
+
+/// The longest value of a setting, which is that of a path.
+const MAX_VALUE_BYTES: usize = 4096;
 
 /// One row of the table, as `oxshmem info` prints it.
 #[derive(Clone, Copy, Debug)]
@@ -87,6 +91,10 @@ settings! {
     "SHMEM_DEBUG" = "" => shmem_debug: Option<String>, optional;
     /// Where kernels run and the heap lives: cuda, hip or cpu; `auto` takes a GPU if there is one.
     "OXSHMEM_DEVICE" = "auto" => device: Option<DeviceKind>, automatic;
+    /// How long one wait may last before the job says what its PEs wait for and ends; 0 is no limit.
+    "OXSHMEM_TIMEOUT" = "0" => timeout: Option<Duration>, time_limit;
+    /// What a machine's heaps may fill in all, on the CPU device; `auto` is its memory or cgroup limit.
+    "OXSHMEM_HOST_MEMORY" = "auto" => host_memory: Option<usize>, automatic_size;
     /// Whether host calls are counted for `rocshmem_dump_stats`.
     "OXSHMEM_STATS" = "0" => stats: bool, switch;
     /// The file in which the whole job is recorded as a Perfetto trace.
@@ -160,19 +168,68 @@ fn read<T>(
     parse: impl Fn(&str) -> Result<T, String>,
 ) -> Result<T> {
     let given = given.as_deref().unwrap_or_default();
+    if given.len() > MAX_VALUE_BYTES {
+        bail!(Setting, "{name} has {} bytes: give at most {MAX_VALUE_BYTES}", given.len());
+    }
     let text = given.trim().trim_matches(['"', '\'']).trim();
     parse(if text.is_empty() { default } else { text })
         .map_err(|wanted| error!(Setting, "{name}={text:?} cannot be used: give {wanted}"))
 }
 
+/// Panics unless `text`, as the value of the `row`th setting and as a name, is handled cleanly.
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub fn check_any_text(row: u8, text: &str) {
+    let name = Settings::TABLE[usize::from(row) % Settings::TABLE.len()].name;
+    let parse = |text: &str| Settings::from_lookup(|asked| (asked == name).then(|| text.into()));
+    match parse(text) {
+        Ok(plain) if text.len() < MAX_VALUE_BYTES - 3 && text == text.trim() => {
+            let padded = parse(&format!(" {text}\r\n")).unwrap();
+            assert_eq!(format!("{plain:?}"), format!("{padded:?}"));
+        }
+        Ok(_) => {}
+        Err(error) => {
+            let message = error.to_string();
+            assert!(message.starts_with(name) && message.contains(": give "), "{message}");
+            assert!(!message.contains(char::is_control), "{message:?}");
+        }
+    }
+    let warning = spelling::warning(&format!("OXSHMEM_{text}"));
+    assert!(!warning.unwrap_or_default().contains(char::is_control));
+}
+
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
     use rstest::rstest;
 
     use super::*;
 
     fn with(name: &str, text: &str) -> Result<Settings> {
         Settings::from_lookup(|asked| (asked == name).then(|| text.into()))
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn any_text_is_taken_or_refused_by_name(text in r"\PC{0,20}|[-+0-9._e]{1,25} ?(?i:[kmgtpe]i?b?|[mn]?s|min|y)?") {
+            (0..Settings::TABLE.len()).for_each(|row| check_any_text(row as u8, &text));
+        }
+
+        #[test]
+        fn a_size_reads_back_as_it_is_shown(count in 4096..1_usize << 24, unit in 0..3) {
+            let size = Size(count << (10 * unit));
+            prop_assert_eq!(with("ROCSHMEM_HEAP_SIZE", &size.to_string())?.heap_size, size.0);
+        }
+    }
+
+    #[test]
+    fn a_value_past_the_limit_is_refused_unread() {
+        assert!(with("OXSHMEM_CXX", &"x".repeat(4096)).is_ok());
+        let error = with("OXSHMEM_CXX", &"x".repeat(4097)).unwrap_err();
+        assert_eq!(error.to_string(), "OXSHMEM_CXX has 4097 bytes: give at most 4096");
     }
 
     #[rstest]

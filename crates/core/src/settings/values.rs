@@ -170,6 +170,13 @@ pub(super) fn seconds(text: &str) -> Result<Duration, String> {
         .ok_or("a time above zero and up to a week, such as 30, 30s or 2min".into())
 }
 
+pub(super) fn time_limit(text: &str) -> Result<Option<Duration>, String> {
+    if ["0", "0s", "off", "none"].iter().any(|word| word.eq_ignore_ascii_case(text)) {
+        return Ok(None);
+    }
+    seconds(text).map(Some).map_err(|times| format!("{times}, or 0 for no limit"))
+}
+
 pub(super) fn word<T: FromStr + VariantArray + fmt::Display>(text: &str) -> Result<T, String> {
     text.parse().map_err(|_| {
         let words: Vec<_> = T::VARIANTS.iter().map(T::to_string).collect();
@@ -177,20 +184,26 @@ pub(super) fn word<T: FromStr + VariantArray + fmt::Display>(text: &str) -> Resu
     })
 }
 
+/// `auto` gives `None`.
+fn or_auto<T>(text: &str, parse: impl Fn(&str) -> Result<T, String>) -> Result<Option<T>, String> {
+    if text.eq_ignore_ascii_case("auto") {
+        return Ok(None);
+    }
+    parse(text).map(Some).map_err(|wanted| format!("{wanted}, or auto"))
+}
+
 pub(super) fn automatic<T: FromStr + VariantArray + fmt::Display>(
     text: &str,
 ) -> Result<Option<T>, String> {
-    if text.eq_ignore_ascii_case("auto") {
-        return Ok(None);
-    }
-    word(text).map(Some).map_err(|words| format!("{words}, or auto"))
+    or_auto(text, word)
 }
 
 pub(super) fn automatic_index(text: &str) -> Result<Option<usize>, String> {
-    if text.eq_ignore_ascii_case("auto") {
-        return Ok(None);
-    }
-    count(0..=255)(text).map(Some).map_err(|numbers| format!("{numbers}, or auto"))
+    or_auto(text, count(0..=255))
+}
+
+pub(super) fn automatic_size(text: &str) -> Result<Option<usize>, String> {
+    or_auto(text, size(4 << 10..=1 << 60))
 }
 
 pub(super) fn optional<T: for<'a> From<&'a str>>(text: &str) -> Result<Option<T>, String> {

@@ -1,0 +1,100 @@
+//! The report on a stuck job, which the coordinator makes from what each PE says it waits for.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::time::{Duration, Instant};
+
+use oxshmem_core::Members;
+use serde::{Deserialize, Serialize};
+
+use crate::wire::Who;
+
+/// How long PEs have to answer.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// The most runs of PEs that a line names.
+const NAMED: usize = 16;
+
+/// One collective call: its name, and the start, stride and size of its team.
+type Collective = (String, [i32; 3]);
+
+/// One wait of a PE's.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Statement {
+    pub text: String,
+    pub collective: Option<Collective>,
+}
+
+/// A question that has gone to all PEs.
+pub struct Inquiry {
+    pub deadline: Instant,
+    /// Why the job ends after the report, if it does.
+    pub ending: Option<String>,
+    pub answers: BTreeMap<usize, Vec<Statement>>,
+}
+
+impl Inquiry {
+    pub fn new() -> Self {
+        Self { deadline: Instant::now() + PATIENCE, ending: None, answers: BTreeMap::new() }
+    }
+
+    /// The lines of the report. `pes` has all of the job's, in order.
+    pub fn report(&self, pes: &[&Who]) -> String {
+        let mut arrived: HashMap<&Collective, HashSet<usize>> = HashMap::new();
+        for (&pe, statements) in &self.answers {
+            for collective in statements.iter().filter_map(|it| it.collective.as_ref()) {
+                arrived.entry(collective).or_default().insert(pe);
+            }
+        }
+        let absence = |(collective, arrived): (_, HashSet<_>)| {
+            let &(_, [start, stride, size]): &Collective = collective;
+            let team = Members::all(pes.len()).subset(start, stride, size);
+            let members = team.iter().flat_map(|team| team.ranks().flat_map(|rank| team.pe(rank)));
+            let mut absent: Vec<_> =
+                members.map(|pe| pe.index()).filter(|pe| !arrived.contains(pe)).collect();
+            absent.sort_unstable();
+            (collective, not_arrived(&absent))
+        };
+        let absences: HashMap<_, _> = arrived.into_iter().map(absence).collect();
+
+        let mut report = String::new();
+        let mut say = |line: String| report += &format!("oxshmem: {line}\n");
+        for (pe, who) in pes.iter().enumerate() {
+            match self.answers.get(&pe).map(Vec::as_slice) {
+                None => say(format!("{who} does not answer: it may be stopped")),
+                Some([]) => say(format!("{who} is in no wait of the library's")),
+                Some(statements) => statements.iter().for_each(|it| match &it.collective {
+                    Some(call) => say(format!("PE {pe}, {}; {}", it.text, absences[call])),
+                    None => say(format!("PE {pe}, {}", it.text)),
+                }),
+            }
+        }
+        report
+    }
+}
+
+/// Says that the PEs `absent`, which are in order, have not arrived.
+pub fn not_arrived(absent: &[usize]) -> String {
+    let runs = absent.chunk_by(|a, b| a + 1 == *b);
+    let name = |run: &[usize]| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    };
+    let names = runs.clone().take(NAMED).map(name).collect::<Vec<_>>().join(", ");
+    match (absent.len(), runs.skip(NAMED).map(<[_]>::len).sum::<usize>()) {
+        (0, _) => "all PEs have arrived".into(),
+        (1, _) => format!("PE {names} has not arrived"),
+        (_, 0) => format!("PEs {names} have not arrived"),
+        (_, more) => format!("PEs {names} and {more} more have not arrived"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn many_absent_pes_take_one_short_line() {
+        assert_eq!(not_arrived(&[1, 3, 4, 5]), "PEs 1, 3-5 have not arrived");
+        let odd: Vec<_> = (1..4096).step_by(2).collect();
+        assert!(not_arrived(&odd).ends_with(", 29, 31 and 2032 more have not arrived"));
+    }
+}

@@ -1,0 +1,238 @@
+//! What this process's threads are waiting for, so that a stuck job can say.
+//!
+//! A wait counts its failed polls, and only a long one takes a lock and leaves a [`Note`]. Kernels
+//! do the same in `device/note.hpp`.
+
+use std::cell::Cell;
+use std::ffi::{CStr, c_char};
+use std::fmt;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+use crate::{Compare, Members, NumberKind, with_number};
+
+/// Failed polls before a wait leaves a note. By then it has begun to yield its core.
+const QUIET_POLLS: u64 = 160;
+/// Failed polls from one update of a note to the next.
+const POLLS_PER_UPDATE: u64 = 16;
+
+/// The name of a call, as its front has it.
+#[derive(Clone, Copy)]
+enum Name {
+    Rust(&'static str),
+    C(*const c_char),
+}
+
+// SAFETY: it is a string that nobody writes.
+unsafe impl Send for Name {}
+
+thread_local!(static CALL: Cell<Option<Name>> = const { Cell::new(None) });
+
+/// Says, until it is dropped, which call this thread's waits belong to.
+#[must_use]
+pub struct InCall(Option<Name>);
+
+impl InCall {
+    /// The thread enters the call `name`.
+    #[inline(always)]
+    pub fn new(name: &'static str) -> Self {
+        Self(CALL.replace(Some(Name::Rust(name))))
+    }
+
+    /// The same, for a name from C.
+    ///
+    /// # Safety
+    /// `name` is a C string that outlives the result, and the result is dropped.
+    #[inline(always)]
+    pub unsafe fn from_c(name: *const c_char) -> Self {
+        Self(CALL.replace(Some(Name::C(name))))
+    }
+
+    /// The same, unless a front has named the call already.
+    pub fn unless_named(name: &'static str) -> Self {
+        Self(CALL.replace(CALL.get().or(Some(Name::Rust(name)))))
+    }
+}
+
+impl Drop for InCall {
+    #[inline(always)]
+    fn drop(&mut self) {
+        CALL.set(self.0);
+    }
+}
+
+/// Where a word lies.
+#[derive(Clone, Copy, Debug)]
+pub enum Place {
+    /// In the program's part of the heap, at this offset.
+    Heap(usize),
+    /// In the area of the team with these members.
+    Team(Members),
+    /// Outside symmetric memory, at this address.
+    Elsewhere(usize),
+}
+
+/// One of this PE's words, and how it falls short.
+#[derive(Clone, Copy, Debug)]
+pub struct Word {
+    /// Where it lies.
+    pub place: Place,
+    /// How many words would do, of which this is the first.
+    pub count: usize,
+    /// Its type.
+    pub kind: NumberKind,
+    /// How it is compared.
+    pub compare: Compare,
+    /// The bits that it is compared with.
+    pub wanted: u64,
+    /// The bits that it had at a recent poll.
+    pub seen: u64,
+}
+
+/// What would end a wait.
+#[derive(Clone, Copy, Debug)]
+pub enum Awaited {
+    /// A change to a word.
+    Word(Word),
+    /// A turn at the lock with this offset in the heap.
+    Lock(usize),
+    /// The completion of operations on far PEs.
+    Network,
+    /// The same step of start-up or finalization on all of this many PEs.
+    Job(usize),
+}
+
+impl Awaited {
+    /// The PEs that must all make the call, if it is collective.
+    pub fn team(&self) -> Option<Members> {
+        match *self {
+            Self::Word(Word { place: Place::Team(members), .. }) => Some(members),
+            Self::Job(n_pes) => Some(Members::all(n_pes)),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Awaited {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Word(word) => word.fmt(f),
+            Self::Lock(offset) => write!(f, "the lock at heap offset {offset}"),
+            Self::Network => f.write_str("the network to complete its operations"),
+            Self::Job(_) => f.write_str("all PEs"),
+        }
+    }
+}
+
+impl fmt::Display for Word {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { place, count, kind, compare, wanted, seen } = *self;
+        let words = if count == 1 { "the word".into() } else { format!("any of {count} words") };
+        match place {
+            Place::Heap(offset) => write!(f, "{words} at heap offset {offset}")?,
+            Place::Team(_) => f.write_str("its team's counter")?,
+            Place::Elsewhere(address) => write!(f, "{words} at {address:#x}")?,
+        }
+        let sign = ["==", "!=", ">", ">=", "<", "<="][compare as usize];
+        let show =
+            |bits| with_number!(kind, N => <N as crate::Number>::from_word(bits).to_string());
+        let it = if count == 1 { "it" } else { "the first" };
+        write!(f, " to be {sign} {}, and {it} is {}", show(wanted), show(seen))
+    }
+}
+
+/// A wait that is going on.
+#[derive(Clone, Debug)]
+pub struct Wait {
+    /// The thread or lane, such as `thread main`.
+    pub waiter: String,
+    /// The call that it is in, if that is known.
+    pub call: Option<String>,
+    /// What it waits for.
+    pub awaited: Awaited,
+    /// How long it has waited, at least.
+    pub lasted: Duration,
+}
+
+struct Entry {
+    thread: Thread,
+    call: Option<Name>,
+    awaited: Awaited,
+    since: Instant,
+}
+
+/// A [`Note`] owns its entry until it is dropped. This orders nothing, so it is outside the shim.
+static ENTRIES: Mutex<Vec<Option<Entry>>> = Mutex::new(Vec::new());
+
+fn entries() -> MutexGuard<'static, Vec<Option<Entry>>> {
+    ENTRIES.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// One wait of a host thread's. It lies on that thread's stack, within the call that waits.
+#[derive(Default)]
+pub struct Note {
+    polls: u64,
+    index: Option<usize>,
+}
+
+impl Note {
+    /// A wait that is shown from the start.
+    pub fn posted(awaited: Awaited) -> Self {
+        Self { polls: 0, index: Some(post(None, awaited)) }
+    }
+
+    /// Counts a poll that failed.
+    #[inline(always)]
+    pub fn poll_failed(&mut self, awaited: impl FnOnce() -> Awaited) {
+        self.polls += 1;
+        if self.polls >= QUIET_POLLS && self.polls.is_multiple_of(POLLS_PER_UPDATE) {
+            self.index = Some(post(self.index, awaited()));
+        }
+    }
+}
+
+#[cold]
+fn post(index: Option<usize>, awaited: Awaited) -> usize {
+    let mut entries = entries();
+    let index = index.or_else(|| entries.iter().position(Option::is_none)).unwrap_or_else(|| {
+        entries.push(None);
+        entries.len() - 1
+    });
+    let new =
+        || Entry { thread: thread::current(), call: CALL.get(), awaited, since: Instant::now() };
+    entries[index].get_or_insert_with(new).awaited = awaited;
+    index
+}
+
+#[cold]
+fn retract(index: usize) {
+    entries()[index] = None;
+}
+
+impl Drop for Note {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if let Some(index) = self.index {
+            retract(index);
+        }
+    }
+}
+
+/// The long waits of this process's threads.
+pub fn host_waits() -> Vec<Wait> {
+    let describe = |entry: &Entry| Wait {
+        waiter: match entry.thread.name() {
+            Some(name) => format!("thread {name}"),
+            None => "a host thread".into(),
+        },
+        call: entry.call.map(|name| match name {
+            Name::Rust(name) => name.into(),
+            // SAFETY: the lock keeps the note, and so its call and that call's name, from ending.
+            Name::C(name) => unsafe { CStr::from_ptr(name) }.to_string_lossy().into_owned(),
+        }),
+        awaited: entry.awaited,
+        lasted: entry.since.elapsed(),
+    };
+    entries().iter().flatten().map(describe).collect()
+}

@@ -1,0 +1,63 @@
+// How a kernel's long wait shows itself to the host, which reports it if the job is stuck.
+//
+// The host may read a note at any moment, and believes only one that it has read twice. So nothing
+// here needs an order.
+#pragma once
+
+#include <oxshmem/device/state.hpp>
+
+namespace oxshmem::device {
+
+// One wait. Until it has polled for about a millisecond, it only counts.
+struct Note {
+#if defined(OXSHMEM_CPU)
+  static constexpr unsigned POLLS_PER_BEAT = 32;
+#else
+  static constexpr unsigned POLLS_PER_BEAT = 2048;
+#endif
+
+  unsigned polls = 0;
+  WaitNote* posted = nullptr;
+
+  // Counts a poll that failed, and says whether it is time for a `beat`.
+  OXSHMEM_DEVICE bool is_due() { return __builtin_expect(++polls % POLLS_PER_BEAT == 0, 0); }
+
+  // A word has one place among the notes, so of many lanes that wait on it, one is shown.
+  OXSHMEM_DEVICE void beat(const char* call, const void* word, size_t count, NumberKind kind,
+                           Compare compare, uint64_t wanted, uint64_t seen) {
+    constexpr auto relaxed = shim::Order::Relaxed;
+    if (!posted) {
+      if (!state().notes) return;
+      WaitNote* const note = state().notes + uint32_t(heap_offset(word) / 4) % uint32_t(WAIT_NOTES);
+      if (shim::load<relaxed>(&note->word, 8) != 0 ||
+          shim::update<relaxed>(&note->word, 8, AtomicOp::CompareSwap, uintptr_t(word), 0) != 0) {
+        return;
+      }
+      posted = note;
+      shim::update<relaxed>(&note->serial, 8, AtomicOp::Add, 1);
+      set(note->count, count), set(note->wanted, wanted);
+      set(note->kind, unsigned(kind)), set(note->compare, unsigned(compare));
+      set(note->workgroup, blockIdx.x + gridDim.x * (blockIdx.y + gridDim.y * blockIdx.z));
+      set(note->thread, lanes(Scope::Workgroup).rank);
+      OXSHMEM_UNROLL(1)
+      for (unsigned at = 0; at < sizeof note->call; ++at) {
+        set(note->call[at], uint8_t(call[at]));
+        if (call[at] == 0) break;
+      }
+    }
+    set(posted->seen, seen), set(posted->polls, polls);
+  }
+
+  // The wait is over.
+  OXSHMEM_DEVICE void retract() const {
+    if (__builtin_expect(posted != nullptr, 0)) set(posted->word, 0);
+  }
+
+ private:
+  template <class Field>
+  static OXSHMEM_DEVICE void set(Field& field, uint64_t value) {
+    shim::store<shim::Order::Relaxed>(&field, sizeof field, value);
+  }
+};
+
+}  // namespace oxshmem::device
