@@ -17,10 +17,12 @@ export PATH := $(CURDIR)/build/tools/bin:$(PATH)
 .PHONY: test-ro test-ro-long bench-ro test-gda test-gda-long test-verbs test-bare
 .PHONY: doc installed test-manual test-manual-long test-interface record-interface
 .PHONY: test-default test-python test-python-long test-peers bench-cpu bench-gpu plots
+.PHONY: test-failures soak fuzz test-asan
 
 test: tools lint test-rust loom test-ro test-gda test-vendors test-peers test-python
 
 test-long: tools test-default mutants test-python-long test-install test-ordering test-matrix test-ro-long test-gda-long test-verbs test-bare
+test-long: test-failures soak fuzz test-asan
 
 tools:
 	scripts/install-test-tools
@@ -30,6 +32,7 @@ doc:
 
 lint: doc
 	$(CARGO) fmt --all --check
+	rustfmt --check --edition 2024 fuzz/fuzz_targets/*.rs
 	$(CARGO) clippy --locked --workspace --all-targets --all-features -- -D warnings
 	$(UNDER_LOOM) clippy $(MODELS) --tests -- -D warnings
 	ruff check . $(SCRIPTS)
@@ -110,6 +113,22 @@ test-ordering:
 
 test-matrix:
 	$(TEST) --test command -- --ignored --test-threads 1 the_whole_matrix
+
+# 29 kills on each of seven set-ups, every limit on descriptors, and every way to start each backend.
+test-failures:
+	KILLS=29 DESCRIPTOR_STEP=1 $(TEST) --test failures -- --test-threads 1 --show-output kills:: limits::
+	$(TEST) --test header -- --ignored every_way::
+
+# All backends side by side.
+soak:
+	SOAK_SECONDS=600 $(TEST) --test failures -- --test-threads 7 --nocapture soak::
+
+fuzz:
+	$(TEST) --no-run
+	fuzz/run $(TARGET)/debug/oxshmem
+
+test-asan:
+	scripts/test-asan
 
 test-ro:
 	tests/ro/run short

@@ -85,7 +85,8 @@ impl Launch {
             Ok(which) if which != this_one => Ok(()),
             Ok(_) => {
                 if let Err(error) = be_a_pe(settings, pe) {
-                    eprintln!("oxshmem: {error}");
+                    // One write, so that the lines of several PEs do not mix.
+                    _ = io::stderr().write_all(format!("oxshmem: {error}\n").as_bytes());
                     process::exit(1);
                 }
                 process::exit(io::stdout().flush().is_err().into())

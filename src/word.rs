@@ -1,5 +1,6 @@
 //! Single symmetric values, and waiting on them.
 
+use oxshmem_core::stuck::InCall;
 use oxshmem_core::{Wanted, Watch};
 
 use crate::engine::Engine;
@@ -49,8 +50,8 @@ impl<T: Number> Word<'_, T> {
     /// Waits until this PE's value compares with `value` as asked, and gives the value that did.
     #[inline]
     pub fn wait_until(self, compare: Compare, value: T) -> Result<T> {
-        self.engine
-            .waiting("wait_until", || self.engine.runtime().wait_until(self.at, compare, value))
+        let (runtime, enter) = (self.engine.runtime(), || InCall::new("wait_until"));
+        self.engine.call("wait_until", || runtime.wait_until_as(enter, self.at, compare, value))
     }
 }
 

@@ -73,7 +73,7 @@ impl World {
 
     /// Completes this PE's operations and kernels, waits for all PEs, and leaves the job.
     pub fn finalize(self) -> Result<()> {
-        self.engine().waiting("finalize", || self.engine().finish())
+        self.engine().name("finalize", self.engine().finish())
     }
 
     /// Ends every PE of the job at once, with `status`.

@@ -148,6 +148,7 @@ impl Engine {
         if self.finished.load(SeqCst) {
             return Ok(());
         }
+        let _waiting = InCall::unless_named("finalize");
         let (runtime, call) = (self.runtime(), oxshmem_trace::call(|| "finalize"));
         self.device().synchronize()?;
         runtime.quiet_all()?;

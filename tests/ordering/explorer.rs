@@ -48,6 +48,27 @@ fn a_failure_is_a_numbered_story_that_replays_from_a_file(#[values(false, true)]
     assert_eq!(explorer.run(|world| message(world, true)).unwrap().iter().len(), 1);
 }
 
+#[test]
+fn any_schedule_reads_back_however_it_is_pasted_and_a_damaged_one_is_named() {
+    for mut dice in (0..500).map(fastrand::Rng::with_seed) {
+        let kind = dice.choice(["exhaustive", "seeded"]).unwrap();
+        let mut line = format!("oxshmem-schedule v1 {} {kind}/{}", dice.u8(..), dice.u8(..));
+        (0..dice.u8(..30)).for_each(|_| line += &format!(" {}", dice.usize(..) >> dice.u8(..64)));
+        let pasted = [
+            format!("\u{feff}{}\r\n", line.to_uppercase()),
+            format!("'{}'", line.replace(' ', "\n\t")),
+            format!("To replay: {line}"),
+        ];
+        for text in pasted {
+            assert_eq!(text.parse::<Schedule>().unwrap().to_string(), line);
+        }
+        line.insert(dice.usize(..line.len()), dice.choice(['x', ',', '-', '\0', 'é']).unwrap());
+        assert!(line.parse::<Schedule>().unwrap_err().to_string().contains("schedule"), "{line}");
+    }
+    let error = " ".repeat((16 << 20) + 1).parse::<Schedule>().unwrap_err();
+    assert!(error.to_string().contains("passes 16 MiB"));
+}
+
 #[rstest]
 #[case("", "no schedule")]
 #[case("oxshmem-schedule v2 2 exhaustive/2 0", "version \"v2\"")]

@@ -17,6 +17,7 @@ use oxshmem_core::{Result, Settings, bail};
 use crate::coordinator::{Command, Coordinator, Service};
 use crate::exit::FAILURE;
 use crate::meeting::Meeting;
+use crate::sweeper::Sweeper;
 use crate::vigil::{Ear, TICK};
 use crate::wire::{Verdict, Who, random_token};
 use crate::{cannot, check_size, environment};
@@ -148,12 +149,17 @@ impl Launcher {
         let coordinator =
             Coordinator::start(listener, Meeting::new(door.token, me.clone()), service)?;
 
+        let sweeper = (!self.mpirun.is_empty())
+            .then_some(random_token()?)
+            .map(Sweeper::start)
+            .transpose()
+            .map_err(|cause| cannot("start the shell that sweeps up after MPI", cause))?;
         let mut children = Children(Vec::new());
         // `mpirun` is one child for all PEs, and exits as the first to fail does.
         let (n_children, grace) =
             if self.mpirun.is_empty() { (self.n_pes, GRACE) } else { (1, MPIRUN_GRACE) };
         for rank in 0..n_children {
-            self.command(rank)
+            self.command(rank, sweeper.as_ref())
                 .and_then(|mut command| command.envs(variables(rank as u32)).spawn())
                 .and_then(|child| children.watch(child, sender.clone()))
                 .map_err(|cause| match self.mpirun.first() {
@@ -214,8 +220,11 @@ impl Launcher {
         })
     }
 
-    fn command(&self, rank: usize) -> io::Result<process::Command> {
+    fn command(&self, rank: usize, sweeper: Option<&Sweeper>) -> io::Result<process::Command> {
         let mut command = process::Command::new(self.mpirun.first().unwrap_or(&self.program));
+        if let Some(sweeper) = sweeper {
+            sweeper.serve(&mut command);
+        }
         command.envs(self.env.iter().map(|(name, value)| (name, value)));
         // `mpirun` must live to end its ranks.
         let last_signal = if let [_, flags @ ..] = &self.mpirun[..] {

@@ -13,6 +13,8 @@
 //! sees the connection end and tells the other PEs, in each of which a thread waits for that word
 //! and ends the process. The `wire` module states the protocol.
 
+#[cfg(any(test, fuzzing))]
+pub mod any_bytes;
 mod coordinator;
 mod environment;
 mod exit;
@@ -24,6 +26,7 @@ mod link;
 mod meeting;
 mod rendezvous;
 mod socket;
+mod sweeper;
 mod unique_id;
 mod vigil;
 mod wire;

@@ -30,11 +30,13 @@ pub unsafe extern "C" fn oxshmem_wait_until(
     wanted: u64,
 ) -> u64 {
     // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }.waiting(|process| {
+    let call = unsafe { Call::new(call) };
+    call.quick(|process| {
         process.statistics.count(Activity::Wait, 0);
         let (runtime, compare) = (process.engine.runtime(), comparison(compare)?);
         with_number!(kind, N => {
-            runtime.wait_until(word.cast(), compare, N::from_word(wanted)).map(N::to_word)
+            let wanted = N::from_word(wanted);
+            runtime.wait_until_as(|| call.enter(), word.cast(), compare, wanted).map(N::to_word)
         })
     })
 }
@@ -57,7 +59,8 @@ pub unsafe extern "C" fn oxshmem_watch_words(
 ) -> usize {
     // SAFETY: the crate's contract.
     unsafe {
-        Call::new(call).waiting(|process| {
+        let _call = wait.then(|| Call::new(call).enter());
+        Call::new(call).quick(|process| {
             process.statistics.count(Activity::Wait, 0);
             with_number!(words.kind, N => watch::<N>(&process.engine, &words, quorum, wait))
         })

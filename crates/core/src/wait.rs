@@ -75,8 +75,20 @@ impl<T: Transport> Runtime<T> {
     /// Waits until a word compares as asked, and gives the value that did.
     #[inline]
     pub fn wait_until<N: Number>(&self, word: *const N, compare: Compare, value: N) -> Result<N> {
+        self.wait_until_as(|| (), word, compare, value)
+    }
+
+    /// The same. Only once a poll has failed is `enter` called, to name the call in reports.
+    #[inline]
+    pub fn wait_until_as<N: Number, G>(
+        &self,
+        enter: impl Fn() -> G,
+        word: *const N,
+        compare: Compare,
+        value: N,
+    ) -> Result<N> {
         let at = self.word_offset(word.cast(), N::WIDTH, 1)?;
-        self.wait_at(at, Place::Heap(at.bytes()), compare, value)
+        self.wait_at(enter, at, Place::Heap(at.bytes()), compare, value)
     }
 
     /// Says whether every included word compares as asked.
@@ -103,7 +115,8 @@ impl<T: Transport> Runtime<T> {
     pub fn wait_all<N: Number>(&self, watch: &Watch<N>) -> Result<()> {
         watch.included().try_for_each(|index| {
             let at = self.place_of(watch, index)?;
-            self.wait_at(at, Place::Heap(at.bytes()), watch.compare, watch.wanted(index)).map(drop)
+            let place = Place::Heap(at.bytes());
+            self.wait_at(|| (), at, place, watch.compare, watch.wanted(index)).map(drop)
         })
     }
 
@@ -180,24 +193,27 @@ impl<T: Transport> Runtime<T> {
         compare: Compare,
         value: u64,
     ) -> Result<u64> {
-        self.wait_at(at, Place::Team(team.members()), compare, value)
+        self.wait_at(|| (), at, Place::Team(team.members()), compare, value)
     }
 
     /// `at` is a checked word, or one of the library's own.
     #[inline]
-    fn wait_at<N: Number>(
+    fn wait_at<N: Number, G>(
         &self,
+        enter: impl Fn() -> G,
         at: Offset,
         place: Place,
         compare: Compare,
         value: N,
     ) -> Result<N> {
+        let mut entered = None;
         let mut note = Note::default();
         self.poll(|| {
             let seen = self.load_at(at)?;
             if compare.holds(seen, value) {
                 return Ok(Some(seen));
             }
+            entered.get_or_insert_with(&enter);
             note.poll_failed(|| awaited(place, 1, compare, value, seen));
             Ok(None)
         })

@@ -6,6 +6,7 @@ use std::{io, ptr};
 use oxshmem_core::settings::{DeviceKind, Size};
 use oxshmem_core::{Bootstrap, Error, Pe, Result, Segment, SegmentSizes, error};
 use oxshmem_device::Device;
+use rustix::io::Errno;
 
 use crate::shared_memory::{Backing, SharedMemory, Ticket};
 use crate::{Bases, GpuHeap, Ipc};
@@ -28,7 +29,7 @@ impl Ipc {
             .transpose()?;
 
         let (mut peers, mut mappings) = (vec![NOWHERE; job.n_pes()], Vec::new());
-        let mut backings = Vec::new();
+        let (mut backings, mut unopened) = (Vec::new(), None);
         for segment in Segment::ALL {
             if segment == Segment::HEAP && gpu_heap.is_some() {
                 continue;
@@ -40,7 +41,13 @@ impl Ipc {
                 let memory = if pe == me {
                     backing.map()
                 } else if is_near(pe) {
-                    Backing::open(ticket).map_err(|cause| cannot_open(pe, cause))?.map()
+                    match Backing::open(ticket) {
+                        Ok(theirs) => theirs.map(),
+                        Err(cause) => {
+                            unopened.get_or_insert(cannot_open(pe, cause));
+                            continue;
+                        }
+                    }
                 } else {
                     continue;
                 };
@@ -52,6 +59,8 @@ impl Ipc {
         }
         // The tickets must last until every peer has used them.
         job.all_gather(&[])?;
+        // Had that peer died or failed, the job would have ended by now, with the true reason.
+        unopened.map_or(Ok(()), Err)?;
         Ok(Self {
             own: peers[me.index()],
             peers: peers.into(),
@@ -91,7 +100,16 @@ impl Ipc {
     }
 }
 
+fn too_few_descriptors(cause: &io::Error) -> Option<Error> {
+    matches!(Errno::from_io_error(cause), Some(Errno::MFILE | Errno::NFILE)).then(|| {
+        error!(StartUp, "cannot share memory: too few file descriptors; raise `ulimit -n`")
+    })
+}
+
 fn cannot_make(bytes: usize, cause: io::Error) -> Error {
+    if let Some(error) = too_few_descriptors(&cause) {
+        return error;
+    }
     error!(
         OutOfMemory,
         "cannot make or map {} of shared memory: {cause}; lower ROCSHMEM_HEAP_SIZE, or raise the \
@@ -101,9 +119,12 @@ fn cannot_make(bytes: usize, cause: io::Error) -> Error {
 }
 
 fn cannot_open(pe: Pe, cause: io::Error) -> Error {
+    if let Some(error) = too_few_descriptors(&cause) {
+        return error;
+    }
     error!(
         Unavailable,
-        "cannot open the memory of {pe}: {cause}; PEs on one machine need the same user, the same \
-         PID namespace and a free file descriptor"
+        "cannot open the memory of {pe}: {cause}; PEs on one machine need the same user and the \
+         same PID namespace"
     )
 }

@@ -66,6 +66,11 @@ fn start() -> Result<bool> {
         bail!(StartUp, "MPI has been finalized, and cannot start again: call MPI_Finalize last");
     }
     if !is_initialized() {
+        // Open MPI needs about 20, and crashes without them.
+        if (0..32).map(|_| std::fs::File::open("/dev/null")).collect::<Result<Vec<_>, _>>().is_err()
+        {
+            bail!(StartUp, "cannot start MPI: too few file descriptors; raise `ulimit -n`");
+        }
         let ((hold, held), (report, started)) = (mpsc::channel(), mpsc::channel());
         let own = move || {
             let mut provided = 0;

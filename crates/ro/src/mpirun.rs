@@ -8,7 +8,7 @@ use oxshmem_core::Settings;
 use crate::library;
 
 /// What makes Open MPI work and end promptly on one machine. The user's own values stand.
-const OPEN_MPI_DEFAULTS: [(&str, &str); 4] = [
+const OPEN_MPI_DEFAULTS: [(&str, &str); 5] = [
     // The launcher judges how the job ends.
     ("OMPI_MCA_orte_allowed_exit_without_sync", "1"),
     ("OMPI_MCA_odls_base_sigkill_timeout", "0"),
@@ -16,6 +16,8 @@ const OPEN_MPI_DEFAULTS: [(&str, &str); 4] = [
     ("OMPI_MCA_mpi_yield_when_idle", "0"),
     // Looking for network cards takes a fifth of a second.
     ("OMPI_MCA_pml", "ob1"),
+    // Over TCP, each rank would listen on every interface.
+    ("OMPI_MCA_btl", "^tcp,uct,openib,ofi"),
 ];
 
 /// A command that starts the ranks of whatever program is added to it.

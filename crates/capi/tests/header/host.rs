@@ -8,7 +8,7 @@ use rstest::rstest;
 
 use crate::support::{STRICT, compiler, job, link, program, succeed};
 
-static HOST: LazyLock<PathBuf> =
+pub static HOST: LazyLock<PathBuf> =
     LazyLock::new(|| link(compiler("c++").args(STRICT).arg(program("host.cpp")), "host"));
 
 /// Gives what the job printed.
@@ -18,15 +18,20 @@ fn passes(n_pes: usize, args: &[&str], env: &[(&str, &str)]) -> String {
     log
 }
 
+/// A name, the numbers of PEs that it runs on, and its settings.
+pub type Case = (&'static str, &'static [usize], &'static [(&'static str, &'static str)]);
+
 macro_rules! cases {
-    ($($name:ident on $sizes:tt $(with $($setting:ident = $value:literal),*)?;)*) => {$(
-        #[test]
+    ($($name:ident on $sizes:tt $(with $($setting:ident = $value:literal),*)?;)*) => {
+        pub const CASES: &[Case] =
+            &[$((stringify!($name), &$sizes, &[$($((stringify!($setting), $value)),*)?])),*];
+        $(#[test]
         fn $name() {
             for n_pes in $sizes {
                 passes(n_pes, &[stringify!($name)], &[$($((stringify!($setting), $value)),*)?]);
             }
-        }
-    )*};
+        })*
+    };
 }
 
 cases! {

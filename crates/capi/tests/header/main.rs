@@ -3,6 +3,7 @@
 mod assembly;
 mod c_names;
 mod compile;
+mod every_way;
 mod host;
 mod kernels;
 mod names;

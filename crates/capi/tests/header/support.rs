@@ -53,6 +53,7 @@ pub fn succeed(command: &mut Command) -> String {
 /// Finishes a compiler's command line so that it links `name` against the library.
 pub fn link(command: &mut Command, name: &str) -> PathBuf {
     let (output, folder) = (scratch(name), scratch(""));
+    command.args(env::var("TEST_CXXFLAGS").unwrap_or_default().split_whitespace());
     command.arg("-o").arg(&output).arg("-L").arg(&folder).args(["-loxshmem", "-Xlinker"]);
     succeed(command.arg(format!("-rpath={}", folder.display())));
     output
@@ -109,8 +110,13 @@ pub fn assembly(gpu: &str, source: &Path, options: &[&str], cubin: &Path) -> Str
 
 /// Runs a job, and gives its status and all that it printed.
 pub fn job(n_pes: usize, path: &Path, args: &[&str], env: &[(&str, &str)]) -> (i32, String) {
+    run(Launcher::new(n_pes, path).args(args), env)
+}
+
+/// The same, for a job of any launcher.
+pub fn run(launcher: Launcher, env: &[(&str, &str)]) -> (i32, String) {
     let log = tempfile::NamedTempFile::new().unwrap();
-    let launcher = Launcher::new(n_pes, path).args(args).output(log.reopen().unwrap());
+    let launcher = launcher.output(log.reopen().unwrap());
     let launcher = env.iter().fold(launcher, |launcher, (name, value)| launcher.env(name, value));
     let outcome = launcher.time_limit(Duration::from_secs(120)).run(&Settings::default()).unwrap();
     (outcome.status(), fs::read_to_string(log).unwrap())

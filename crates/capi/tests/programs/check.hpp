@@ -44,12 +44,24 @@ T* zeros(size_t count) {
   return block;
 }
 
+// The launcher's job only passes the id round.
+inline void init_again_by_unique_id() {
+  rocshmem_uniqueid_t* id = zeros<rocshmem_uniqueid_t>(1);
+  if (rocshmem_my_pe() == 0) CHECK(rocshmem_get_uniqueid(id) == ROCSHMEM_SUCCESS);
+  rocshmem_broadcastmem(ROCSHMEM_TEAM_WORLD, id, id, sizeof *id, 0);
+  rocshmem_init_attr_t attr;
+  CHECK(rocshmem_set_attr_uniqueid_args(rocshmem_my_pe(), rocshmem_n_pes(), id, &attr) == ROCSHMEM_SUCCESS);
+  rocshmem_finalize();
+  CHECK(rocshmem_init_attr(ROCSHMEM_INIT_WITH_UNIQUEID, &attr) == ROCSHMEM_SUCCESS);
+}
+
 inline int run_case(int argc, char** argv) {
   argument = argc > 2 ? argv[2] : "";
   for (const Case& it : cases) {
     if (argc < 2 || strcmp(argv[1], it.name) != 0) continue;
     if (it.in_job) {
       rocshmem_init();
+      if (getenv("TEST_BY_UNIQUE_ID")) init_again_by_unique_id();
       me = rocshmem_my_pe(), n = rocshmem_n_pes();
       next_pe = (me + 1) % n, previous_pe = (me + n - 1) % n;
     }

@@ -10,6 +10,8 @@
 static const rocshmem_ctx_t ctx = ROCSHMEM_CTX_DEFAULT;
 static const rocshmem_team_t world = ROCSHMEM_TEAM_WORLD;
 
+static bool peers_are_mapped() { return !getenv("ROCSHMEM_DISABLE_MIXED_IPC"); }
+
 static rocshmem_team_t split(rocshmem_team_t parent, int start, int stride, int size) {
   rocshmem_team_t team = world;
   CHECK(rocshmem_team_split_strided(parent, start, stride, size, nullptr, 0, &team) == 0);
@@ -81,7 +83,10 @@ BARE_CASE(ptr_is_usable_or_null) {
   CHECK(rocshmem_ptr(word, me) == word);
   CHECK(!rocshmem_ptr(&foreign, me) && !rocshmem_ptr(nullptr, me));
   CHECK(!rocshmem_ptr(word, -1) && !rocshmem_ptr(word, n));
-  *static_cast<int*>(rocshmem_ptr(word, (me + 1) % n)) = me + 1;
+  int* const theirs = static_cast<int*>(rocshmem_ptr(word, (me + 1) % n));
+  CHECK((theirs != nullptr) == (n == 1 || peers_are_mapped()));
+  if (theirs) *theirs = me + 1;
+  else rocshmem_int_p(word, me + 1, (me + 1) % n);
   rocshmem_barrier_all();
   CHECK(*word == (me + n - 1) % n + 1);
   rocshmem_finalize();
@@ -120,7 +125,7 @@ CASE(pools_run_out_cleanly_and_fill_again) {
 }
 
 CASE(teams_nest_translate_and_may_differ_by_pe) {
-  CHECK(n == 5 && rocshmem_team_n_pes(ROCSHMEM_TEAM_SHARED) == 5);
+  CHECK(n == 5 && rocshmem_team_n_pes(ROCSHMEM_TEAM_SHARED) == (peers_are_mapped() ? 5 : 1));
   const rocshmem_team_t half = split(world, me % 2, 2, 3 - me % 2);
   const int size = rocshmem_team_n_pes(half);
   CHECK(size == 3 - me % 2 && rocshmem_team_my_pe(half) == me / 2);

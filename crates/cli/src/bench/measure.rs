@@ -10,7 +10,7 @@ use oxshmem::{Compare, Pe, ReduceOp, Slice, Symmetric, TeamRank, World};
 use super::Result;
 use super::cases::Case;
 use super::cases::Test::{self, *};
-use super::report::Measurement;
+use super::report::{Measurement, Shape};
 
 /// Rounds are added until a sample lasts this long.
 const SAMPLE_TIME: Duration = Duration::from_millis(4);
@@ -56,9 +56,20 @@ pub fn case(world: &World, case: &Case) -> Result<Vec<Measurement>> {
     };
     rig.source.write(&(0..room).map(|at| pattern(world.my_pe(), at)).collect::<Vec<_>>())?;
     let messages = case.messages(world.n_pes(), world.device().wave_width());
+    let (&Case { test, workgroups, threads, .. }, backend) = (case, world.backend());
+    let imitation = world.engine().runtime().transport().imitation();
+    let caveat = imitation
+        .map(|what| format!("{backend} ran on {what}, so its times are no measure of a network"));
     let measure = |bytes| {
-        let nanoseconds = rig.time(bytes, bytes * messages)?;
-        Ok(Measurement::new(world, case, bytes, messages, nanoseconds))
+        Ok(Measurement {
+            backend: backend.to_string(),
+            device: format!("{:?}", world.device()),
+            caveat: caveat.clone(),
+            shape: Shape { test: test.to_string(), pes: world.n_pes(), workgroups, threads },
+            bytes,
+            messages,
+            nanoseconds: rig.time(bytes, bytes * messages)?,
+        })
     };
     case.sizes(messages).into_iter().map(measure).collect()
 }

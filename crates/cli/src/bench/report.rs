@@ -4,11 +4,9 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use oxshmem::World;
 use serde::{Deserialize, Serialize};
 
 use super::Result;
-use super::cases::Case;
 
 const FORMAT_VERSION: u64 = 1;
 /// A hundred times the largest run.
@@ -45,30 +43,6 @@ pub struct Measurement {
 }
 
 impl Measurement {
-    pub fn new(
-        world: &World,
-        case: &Case,
-        bytes: usize,
-        messages: usize,
-        nanoseconds: f64,
-    ) -> Self {
-        let &Case { test, workgroups, threads, .. } = case;
-        Self {
-            backend: world.backend().to_string(),
-            device: format!("{:?}", world.device()),
-            caveat: world.engine().runtime().transport().imitation().map(|what| {
-                format!(
-                    "{} ran on {what}, so its times are no measure of a network",
-                    world.backend()
-                )
-            }),
-            shape: Shape { test: test.to_string(), pes: world.n_pes(), workgroups, threads },
-            bytes,
-            messages,
-            nanoseconds,
-        }
-    }
-
     pub fn million_messages_a_second(&self) -> f64 {
         self.messages as f64 * 1e3 / self.nanoseconds
     }
@@ -103,23 +77,26 @@ impl Report {
             if bytes.len() as u64 > MAX_FILE_BYTES {
                 return Err("it is larger than 64 MiB".into());
             }
-            Self::parse(&encoding_rs::UTF_8.decode(&bytes).0)
+            Self::parse(&bytes)
         };
         let cure = "give what `oxshmem bench --json` wrote";
         read().map_err(|why| format!("cannot use {}: {why}; {cure}", path.display()).into())
     }
 
-    fn parse(text: &str) -> Result<Self> {
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
         #[derive(Deserialize)]
         struct Head {
             format_version: u64,
         }
-        match serde_json::from_str::<Head>(text)?.format_version {
-            FORMAT_VERSION => Ok(serde_json::from_str(text)?),
-            other => {
-                Err(format!("it has format {other}, and this oxshmem reads {FORMAT_VERSION}")
-                    .into())
-            }
+        let text = encoding_rs::UTF_8.decode(bytes).0;
+        let format = serde_json::from_str::<Head>(&text)?.format_version;
+        if format != FORMAT_VERSION {
+            Err(format!("it has format {format}, and this oxshmem reads {FORMAT_VERSION}"))?;
+        }
+        let report: Self = serde_json::from_str(&text)?;
+        match report.results.iter().position(|it| it.nanoseconds <= 0.0) {
+            Some(at) => Err(format!("its result {} took no time", at + 1).into()),
+            None => Ok(report),
         }
     }
 
@@ -135,5 +112,44 @@ impl Report {
             let caveat = caveat.as_ref().map(|it| format!("; {it}")).unwrap_or_default();
             format!("{backend}: device {device}{caveat}")
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::Index;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn file(backend: String, bytes: usize, nanoseconds: u32) -> Vec<u8> {
+        let shape = Shape { test: "put".into(), pes: 2, workgroups: 1, threads: 1 };
+        let (device, nanoseconds) = ("cpu".into(), f64::from(nanoseconds) / 4.0);
+        let result =
+            Measurement { backend, device, caveat: None, shape, bytes, messages: 1, nanoseconds };
+        serde_json::to_vec(&Report { results: vec![result], ..Report::default() }).unwrap()
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn what_is_written_is_read(backend: String, bytes: usize, time in 1_u32..) {
+            let written = file(backend, bytes, time);
+            prop_assert_eq!(serde_json::to_vec(&Report::parse(&written).unwrap())?, written);
+        }
+
+        #[test]
+        fn a_file_that_is_cut_short_is_refused(backend: String, end: Index) {
+            let whole = file(backend, 8, 1);
+            prop_assert!(Report::parse(&whole[..end.index(whole.len())]).is_err());
+        }
+    }
+
+    #[test]
+    fn a_time_of_zero_is_refused() {
+        let error = Report::parse(&file("ipc".into(), 8, 0)).err().unwrap();
+        assert_eq!(error.to_string(), "its result 1 took no time");
     }
 }

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 use std::ffi::OsString;
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 
 use oxshmem::DeviceKind;
@@ -113,9 +115,21 @@ fn role(word: &str, language: Option<&str>) -> Role {
 /// Puts the words of each `@FILE` in its place, as build systems use for long lines.
 fn expand(word: OsString) -> Result<Vec<OsString>> {
     let file = word.to_str().and_then(|word| word.strip_prefix('@'));
-    let Some(text) = file.and_then(|file| std::fs::read_to_string(file).ok()) else {
+    const MAX_BYTES: u64 = 16 << 20;
+    let mut bytes = Vec::new();
+    let read = |file| File::open(file)?.take(MAX_BYTES + 1).read_to_end(&mut bytes);
+    match file.map(read) {
+        Some(Ok(length)) if length as u64 > MAX_BYTES => {
+            Err(format!("{} is larger than 16 MiB: give a file of options", word.display()))?
+        }
+        Some(Ok(_)) => {}
+        _ => return Ok(vec![word]),
+    }
+    let (text, _, is_not_unicode) = encoding_rs::UTF_8.decode(&bytes);
+    if is_not_unicode {
+        // The compiler reads it itself.
         return Ok(vec![word]);
-    };
+    }
     let words = shlex::split(&text.replace("\r\n", "\n"));
     let words =
         words.ok_or_else(|| format!("{} has a quote that is not closed", word.display()))?;

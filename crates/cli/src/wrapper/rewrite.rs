@@ -180,6 +180,8 @@ impl Source<'_> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
     use rstest::rstest;
 
     use super::*;
@@ -214,6 +216,19 @@ mod tests {
     #[case("R\"")]
     fn what_is_cpp_already_is_left_alone(#[case] source: &str) {
         assert_eq!(text(source), source);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn any_source_is_refused_or_keeps_its_lines(
+            source in r#"(k<<<1>>>\(|<<<|>>>|extern |__oxshmem_shared |a\[\]|R"|::|[-<>()\[\]{};,.k1 "\n]){0,20}"#
+        ) {
+            if let Ok(Rewritten { text, .. }) = rewrite(source.as_bytes()) {
+                prop_assert_eq!(text.split(|&it| it == b'\n').count(), source.split('\n').count());
+            }
+        }
     }
 
     #[test]

@@ -10,11 +10,14 @@ use super::{Collectives, Rules};
 const MAGIC: &str = "oxshmem-schedule";
 /// It changes with the numbering of moves.
 const VERSION: &str = "v1";
+/// The longest text that is read, which holds millions of choices.
+const MAX_BYTES: usize = 16 << 20;
 
 /// All the choices of one run, with which that run can be made again.
 ///
 /// Its text is one line, such as `oxshmem-schedule v1 2 exhaustive/2 0 2 1`: the version, the number
-/// of PEs, the kind of search and the choices. `to_string` writes it and `parse` reads it.
+/// of PEs, the kind of search and the choices. `to_string` writes it and `parse` reads it, up
+/// to 16 MiB.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Schedule {
     pub(super) n_pes: usize,
@@ -50,7 +53,12 @@ impl FromStr for Schedule {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
+        if text.len() > MAX_BYTES {
+            bail!(BadArgument, "this is no schedule, for it passes 16 MiB: give that line alone");
+        }
         let text = text.trim_start_matches('\u{feff}').to_lowercase();
+        // A story's last line may be copied whole.
+        let text = text.trim_start().trim_start_matches("to replay:");
         let mut words = text.trim().trim_matches(['"', '\'']).split_whitespace();
         if words.next() != Some(MAGIC) {
             bail!(BadArgument, "this is no schedule: give the line that begins with `{MAGIC}`");
@@ -59,14 +67,16 @@ impl FromStr for Schedule {
         if version != VERSION {
             bail!(
                 BadArgument,
-                "the schedule has version {version:?}, and this library reads {VERSION}: explore \
-                 the program again"
+                "the schedule has version {:?}, and this library reads {VERSION}: explore the \
+                 program again",
+                format!("{version:.20}")
             );
         }
         let damaged = |word: &str| {
             error!(
                 BadArgument,
-                "the schedule is damaged at {word:?}: give the whole line, unchanged"
+                "the schedule is damaged at {:?}: give the whole line, unchanged",
+                format!("{word:.20}")
             )
         };
         let number = |word: &str| word.parse().map_err(|_| damaged(word));

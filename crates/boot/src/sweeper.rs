@@ -1,0 +1,72 @@
+//! Folders for Open MPI's files, which go however the job ends. It leaves some behind on Ctrl-C, and
+//! if it is stopped while the ranks start.
+
+use std::env;
+use std::fs::{self, DirBuilder};
+use std::io::{self, PipeWriter};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+
+use nix::errno::Errno;
+use nix::libc;
+
+use crate::wire::Token;
+
+/// The variables that name each folder. The user's own values stand.
+const VARIABLES: [&[&str]; 2] = [
+    &["OMPI_MCA_orte_tmpdir_base"],
+    &[
+        "OMPI_MCA_btl_vader_backing_directory",
+        "OMPI_MCA_osc_rdma_backing_directory",
+        "OMPI_MCA_osc_sm_backing_directory",
+    ],
+];
+
+/// A shell removes the folders when its input ends, which is when all who hold the pipe have ended.
+pub struct Sweeper {
+    folders: [PathBuf; 2],
+    shell: Child,
+    pipe: PipeWriter,
+}
+
+impl Sweeper {
+    /// `random` names the folders. Their names are short, since sockets may lie within.
+    pub fn start(random: Token) -> io::Result<Self> {
+        let name = format!("oxshmem.{}", hex::encode(&random[..6]));
+        let folders = [env::temp_dir(), "/dev/shm".into()].map(|parent| parent.join(&name));
+        let (input, pipe) = io::pipe()?;
+        let mut shell = Command::new("sh");
+        shell.args(["-c", r#"read -r _; exec rm -rf -- "$@""#, "oxshmem-sweep"]).args(&folders);
+        // In a group of its own, Ctrl-C passes it by.
+        shell.stdin(input).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
+        Ok(Self { folders, shell: shell.spawn()?, pipe })
+    }
+
+    /// Hands the folders to `mpirun`. Should this process be killed, they last until that has ended.
+    pub fn serve(&self, mpirun: &mut Command) {
+        for (folder, names) in self.folders.iter().zip(VARIABLES) {
+            // Where there can be none, MPI finds another place or says why not.
+            if DirBuilder::new().mode(0o700).create(folder).is_ok() {
+                let unset = names.iter().filter(|name| env::var_os(name).is_none());
+                mpirun.envs(unset.map(|name| (name, folder)));
+            }
+        }
+        let pipe = self.pipe.as_raw_fd();
+        // SAFETY: the closure makes one system call, which only lets the pipe survive `exec`.
+        unsafe {
+            mpirun
+                .pre_exec(move || Ok(Errno::result(libc::fcntl(pipe, libc::F_SETFD, 0)).map(drop)?))
+        };
+    }
+}
+
+impl Drop for Sweeper {
+    fn drop(&mut self) {
+        self.folders.iter().for_each(|folder| _ = fs::remove_dir_all(folder));
+        _ = self.shell.kill();
+        _ = self.shell.wait();
+    }
+}

@@ -1,0 +1,192 @@
+//! Jobs that a test watches from outside. The launcher and the PEs are that test, run again.
+
+use std::fs::{self, File};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{self, Child, Command, Stdio};
+use std::str::FromStr;
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use oxshmem::device::{Args, Grid, Program, Stream};
+use oxshmem::{PeResult, Result, World};
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+use crate::backends::Backend;
+
+/// Names the job's folder, and so marks each of its processes.
+const FOLDER: &str = "TEST_JOB_FOLDER";
+/// Names the only place in `/dev/shm`, where other jobs' files are too, that a PE may use.
+const MPI_FOLDER: &str = "OMPI_MCA_btl_vader_backing_directory";
+/// Stands for "for ever": it only turns a hang into a failure.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// The value of a variable of the tests' own.
+pub fn given<V: FromStr>(name: &str) -> Option<V> {
+    env::var(name).ok()?.parse().ok()
+}
+
+/// The folder of the job that this process belongs to.
+pub fn folder() -> Option<PathBuf> {
+    given(FOLDER)
+}
+
+/// This process's PE, known before it joins.
+pub fn rank() -> Option<usize> {
+    given("OXSHMEM_LAUNCH_RANK")
+}
+
+/// In a process of a [`Job`], runs `pe` on `n_pes` PEs and exits. In the test it does nothing.
+pub fn program(backend: &Backend, n_pes: usize, pe: impl FnOnce(&World) -> PeResult) {
+    if folder().is_some() {
+        if let Ok(shared) = env::var(MPI_FOLDER) {
+            println!("{MPI_FOLDER} {shared}");
+        }
+        backend.run(n_pes, |world| {
+            let (maps, ours) = (fs::read_to_string("/proc/self/maps")?, env::var(MPI_FOLDER));
+            let mut named = maps.lines().filter(|it| it.contains("/dev/shm/"));
+            assert!(named.all(|it| ours.as_ref().is_ok_and(|ours| it.contains(ours))), "{maps}");
+            pe(world)
+        });
+        process::exit(0);
+    }
+}
+
+/// Holds a PE outside the library until the test lets it go on.
+pub fn await_release() {
+    while !folder().unwrap().join("go").exists() {
+        thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// Starts a kernel of `kernels.hip` in one workgroup, and does not wait for it.
+///
+/// # Safety
+/// `args` are its parameters, and it keeps within their memory.
+pub unsafe fn start_kernel(
+    world: &World,
+    name: &str,
+    grid: Grid,
+    args: impl Args,
+) -> Result<Stream> {
+    let program = Program::new("failures.hip", include_str!("kernels.hip"));
+    let names = ["await_word", "await_any", "barrier", "put_by_groups", "read_after_wait"];
+    let module = world.compile(&names.into_iter().fold(program, Program::kernel))?;
+    let stream = world.device().create_stream()?;
+    // SAFETY: the caller's promise.
+    unsafe { stream.launch(&module.kernel(name)?, grid, args)? };
+    Ok(stream)
+}
+
+#[track_caller]
+pub fn assert_has(output: &str, parts: &[&str]) {
+    let has_all = |line: &str| parts.iter().all(|part| line.contains(part));
+    assert!(output.lines().any(has_all), "no line has {parts:?}:\n{output}");
+}
+
+/// A launcher, in a process group and with a temporary folder of its own.
+pub struct Job {
+    launcher: Child,
+    folder: TempDir,
+}
+
+impl Job {
+    pub fn start(variables: &[(&str, &str)]) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let scratch = folder.path().join("tmp");
+        fs::create_dir(&scratch).unwrap();
+        let log =
+            File::options().create(true).append(true).open(folder.path().join("log")).unwrap();
+        // A shell's background job ignores Ctrl-C.
+        let mut command = Command::new("env");
+        command.arg("--default-signal=INT").arg(env::current_exe().unwrap());
+        command.args([
+            thread::current().name().unwrap(),
+            "--exact",
+            "--include-ignored",
+            "--nocapture",
+        ]);
+        command.env(FOLDER, folder.path()).env("TMPDIR", &scratch).envs(variables.iter().copied());
+        command.env("RUST_BACKTRACE", "0");
+        command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log);
+        Self { launcher: command.process_group(0).spawn().unwrap(), folder }
+    }
+
+    pub fn path(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn output(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.path().join("log")).unwrap()).into_owned()
+    }
+
+    pub fn launcher(&self) -> Pid {
+        Pid::from_child(&self.launcher)
+    }
+
+    /// The job's live processes that have `entry` in their environment.
+    pub fn processes(&self, entry: &str) -> Vec<Pid> {
+        let mark = format!("{FOLDER}={}", self.path().display());
+        let if_ours = |process: fs::DirEntry| {
+            let pid = Pid::from_raw(process.file_name().to_str()?.parse().ok()?)?;
+            let environment = fs::read(process.path().join("environ")).ok()?;
+            let has =
+                |entry: &str| environment.split(|&byte| byte == 0).any(|it| it == entry.as_bytes());
+            (has(&mark) && has(entry)).then_some(pid)
+        };
+        fs::read_dir("/proc").unwrap().flatten().filter_map(if_ours).collect()
+    }
+
+    pub fn pe(&self, pe: usize) -> Pid {
+        self.processes(&format!("OXSHMEM_LAUNCH_RANK={pe}"))[0]
+    }
+
+    #[track_caller]
+    fn until(&self, mut holds: impl FnMut() -> bool) {
+        let start = Instant::now();
+        while !holds() {
+            assert!(start.elapsed() < PATIENCE, "it never happened:\n{}", self.output());
+            thread::sleep(Duration::from_millis(10));
+        }
+    }
+
+    #[track_caller]
+    pub fn await_output(&self, part: &str, times: usize) {
+        self.until(|| self.output().matches(part).count() >= times);
+    }
+
+    /// Waits for the end of all its processes, checks that they have left no file, and says whether
+    /// the launcher succeeded.
+    #[track_caller]
+    pub fn finish(&mut self) -> bool {
+        self.until(|| fs::read(format!("/proc/{}/stat", self.launcher.id())).is_ok_and(is_zombie));
+        self.until(|| self.processes("").is_empty());
+        let left =
+            Command::new("find").arg(self.path().join("tmp")).args(["-mindepth", "1"]).output();
+        let left = String::from_utf8(left.unwrap().stdout).unwrap();
+        assert!(left.is_empty(), "these are left:\n{left}{}", self.output());
+        for shared in self.output().lines().filter_map(|line| line.strip_prefix(MPI_FOLDER)) {
+            assert!(!Path::new(shared.trim()).exists(), "{shared} is left");
+        }
+        self.launcher.wait().unwrap().success()
+    }
+
+    /// The output of a job that must end well, or must not.
+    #[track_caller]
+    pub fn expect(mut self, success: bool) -> String {
+        assert_eq!(self.finish(), success, "{}", self.output());
+        self.output()
+    }
+}
+
+fn is_zombie(stat: Vec<u8>) -> bool {
+    String::from_utf8_lossy(&stat).contains(") Z ")
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        self.processes("").into_iter().for_each(|pid| _ = kill_process(pid, Signal::KILL));
+        _ = self.launcher.wait();
+    }
+}
