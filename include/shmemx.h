@@ -1,2 +1,3 @@
-/* The header of extensions, which the standard requires. oxshmem has none. */
+/* The header of extensions, which the standard requires. */
+#include <oxshmem/marker.h>
 #include <shmem.h>

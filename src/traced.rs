@@ -16,14 +16,17 @@ fn transfer(verb: Verb, place: Remote, bytes: usize) -> Op {
     Op { verb, peer: place.pe.0, bytes: bytes as u64, offset: place.offset.to_bits(), value: 0 }
 }
 
-fn update(at: Remote, atomic: Atomic, bytes: usize) -> Op {
-    let verb = match atomic.op {
+pub fn verb_of(op: AtomicOp) -> Verb {
+    match op {
         AtomicOp::Fetch => Verb::Get,
         AtomicOp::Swap => Verb::Set,
         AtomicOp::Add => Verb::Add,
         _ => Verb::Update,
-    };
-    Op { value: atomic.operand, ..transfer(verb, at, bytes) }
+    }
+}
+
+fn update(at: Remote, atomic: Atomic, bytes: usize) -> Op {
+    Op { value: atomic.operand, ..transfer(verb_of(atomic.op), at, bytes) }
 }
 
 fn by(how: Completion, [blocking, other]: [&'static str; 2]) -> &'static str {

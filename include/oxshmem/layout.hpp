@@ -320,6 +320,20 @@ struct RingState {
   bool (*drain)(const void *proxy);
 };
 
+/// The calls of kernels that are built with `OXSHMEM_TRACE_KERNELS`. A ring of records follows it.
+struct CallLog {
+  /// How many calls have found room, or are asking for it.
+  uint64_t claimed;
+  /// The next ticket.
+  uint64_t tickets;
+  /// How many calls have found no room.
+  uint64_t dropped;
+  /// How many records the host has taken.
+  uint64_t freed;
+  /// How many records there are.
+  uint64_t capacity;
+};
+
 /// All that a kernel knows of the job. Each module has a copy in constant memory.
 struct KernelState {
   /// This PE's number.
@@ -354,6 +368,42 @@ struct KernelState {
   const void *nic;
   /// The first of `distances` again.
   int64_t inline_distances[INLINE_PES];
+  /// Null unless the job is traced.
+  CallLog *calls;
+};
+
+/// What a kernel's call did, and when by the device's own clock.
+struct CallFacts {
+  /// When it began.
+  uint64_t begin;
+  /// When it ended.
+  uint64_t end;
+  /// How many bytes it named.
+  uint64_t bytes;
+  /// Where in the heap its memory or its word is.
+  uint64_t offset;
+  /// What it set, added or waited for.
+  uint64_t value;
+  /// The other PE.
+  uint32_t peer;
+  /// An `Activity`.
+  uint16_t activity;
+  /// An `AtomicOp`.
+  uint16_t op;
+};
+
+/// One call in a `CallLog`.
+struct CallRecord {
+  /// Its ticket plus one, which is stored last.
+  uint64_t number;
+  /// What it did.
+  CallFacts facts;
+  /// The workgroup's number in its grid.
+  uint32_t workgroup;
+  /// The thread's number in its workgroup.
+  uint32_t thread;
+  /// The call's name, up to a zero or the end.
+  uint8_t name[64];
 };
 
 /// An array of this PE's words, and what a wait or test wants of them.

@@ -11,6 +11,7 @@
 //   OXSHMEM_NO_INLINE     keep one copy of each kernel call: slower calls, but a quicker build
 //   OXSHMEM_UNCHECKED     do not check the arguments of kernel calls
 //   OXSHMEM_STATS         count kernel calls for rocshmem_dump_stats
+//   OXSHMEM_TRACE_KERNELS show kernel calls in a trace
 //   OXSHMEM_NO_FLOAT16    leave out the half and bfloat16 names, and the vendor's headers for them
 #pragma once
 

@@ -15,6 +15,7 @@ from ._buffer import SymmetricBuffer as SymmetricBuffer
 from ._buffer import rocshmem_create_buffer as rocshmem_create_buffer
 from ._buffer import rocshmem_get_heap_bases as rocshmem_get_heap_bases
 from ._buffer import rocshmem_get_peer_buffer as rocshmem_get_peer_buffer
+from ._marker import marker as marker
 from ._start import finalize_with_mpi as finalize_with_mpi
 from ._start import finalize_with_torch as finalize_with_torch
 from ._start import init_rocshmem_by_uniqueid as init_rocshmem_by_uniqueid

@@ -1,5 +1,7 @@
 //! What kernels know of the job: the tables in device memory, and each module's copy of the state.
 
+use std::sync::Arc;
+
 use bytemuck::{Pod, Zeroable};
 use oxshmem_core::layout::{
     Activity, ContextHandle, INLINE_PES, KernelState, Tally, UNMAPPED, WAIT_NOTES, WaitNote,
@@ -8,7 +10,7 @@ use oxshmem_core::{Offset, Pe, Result, Runtime, Segment, Settings, bail};
 use oxshmem_device::{Device, Memory, Module, Program, Stream};
 use strum::VariantArray;
 
-use super::Engine;
+use super::{Engine, call_log};
 use crate::backend::Backend;
 
 /// The state's name in a module that was compiled at run time, and in one compiled with a host part.
@@ -19,6 +21,9 @@ pub struct KernelSide {
     /// The state again, so that a stream, or a graph, can copy it.
     on_device: Memory,
     _tables: Vec<Memory>,
+    /// Where kernels keep their calls, in a job that is traced.
+    pub calls: Option<Arc<Memory>>,
+    traces_programs: bool,
 }
 
 // SAFETY: the state's addresses are only handed to the device.
@@ -41,6 +46,10 @@ impl KernelSide {
         let handle = |id| ContextHandle { id, start: 0, stride: 1, size: runtime.n_pes() as u32 };
         let array: Vec<_> = (first + contexts..first + 2 * contexts).map(handle).collect();
 
+        let is_traced = matches!(runtime.transport(), Backend::Traced(_));
+        let calls = is_traced
+            .then(|| call_log::allocate(device, settings.trace_buffer).map(Arc::new))
+            .transpose()?;
         let mut tables = Vec::new();
         let state = KernelState {
             my_pe: runtime.my_pe().0 as i32,
@@ -62,11 +71,13 @@ impl KernelSide {
             inline_distances: std::array::from_fn::<_, INLINE_PES, _>(|pe| {
                 distances.get(pe).copied().unwrap_or(UNMAPPED)
             }),
+            calls: calls.as_ref().map_or(std::ptr::null_mut(), |log| log.ptr().cast()),
         };
         let on_device = device.alloc(size_of_val(&state))?;
         // SAFETY: both sides have the state's size.
         unsafe { device.copy(on_device.ptr(), (&raw const state).cast(), on_device.len())? };
-        Ok(Self { state, on_device, _tables: tables })
+        let traces_programs = is_traced && settings.trace_kernels;
+        Ok(Self { state, on_device, _tables: tables, calls, traces_programs })
     }
 
     /// Says whether the module has a state to fill in.
@@ -85,6 +96,11 @@ impl KernelSide {
             }
         }
         Ok(true)
+    }
+
+    /// Has the program's kernels log their calls, if the job is traced.
+    pub fn traced(&self, program: Program) -> Program {
+        if self.calls.is_some() { program.define("OXSHMEM_TRACE_KERNELS", 1) } else { program }
     }
 
     pub fn compile(&self, device: &Device, program: &Program) -> Result<Module> {
@@ -115,7 +131,11 @@ impl Engine {
 
     /// Compiles a program whose kernels may call the library at once.
     pub fn compile(&self, program: &Program) -> Result<Module> {
-        self.parts.kernels.compile(self.device(), program)
+        let (kernels, device) = (&self.parts.kernels, self.device());
+        match kernels.traces_programs {
+            true => kernels.compile(device, &kernels.traced(program.clone())),
+            false => kernels.compile(device, program),
+        }
     }
 
     /// Tells a module's kernels of the job, now or in a stream's order. It gives `false` for a

@@ -1,6 +1,7 @@
 //! One PE, whole and byte-level: its job, device, backend and runtime. Every front stands on it.
 
 mod agreement;
+mod call_log;
 mod host_memory;
 mod kernel_state;
 mod kernel_waits;
@@ -16,7 +17,7 @@ use oxshmem_core::stuck::InCall;
 use oxshmem_core::{
     Bootstrap, ContextId, Members, Pe, Result, Runtime, Segment, Settings, Team, Transport,
 };
-use oxshmem_device::Device;
+use oxshmem_device::{Device, Heaps, StreamTimes};
 use oxshmem_trace::Session;
 
 use self::kernel_state::KernelSide;
@@ -88,6 +89,7 @@ impl Engine {
         // SAFETY: an engine drops its job before its memory.
         let mut kernels = unsafe { KernelWaits::new(engine.device(), engine.kernel_state()) };
         engine.job.follow_kernels(move || kernels.look());
+        engine.name("init", engine.trace_device())?;
         // No PE may write to a peer that is still preparing its team areas.
         engine.name("init", engine.job.all_gather(&[]))?;
         engine.runtime().transport().begin_program();
@@ -113,6 +115,24 @@ impl Engine {
     fn assemble(job: Job, parts: Parts, settings: Settings, trace: Option<Session>) -> Arc<Self> {
         let (job, parts) = (ManuallyDrop::new(job), ManuallyDrop::new(parts));
         Arc::new(Self { job, parts, settings, finished: false.into(), trace })
+    }
+
+    /// Adds the work of streams and the calls of kernels to the trace, if there is one.
+    fn trace_device(&self) -> Result<()> {
+        let Some((trace, log)) = self.trace.as_ref().zip(self.parts.kernels.calls.clone()) else {
+            return Ok(());
+        };
+        let (runtime, mut calls) = (self.runtime(), call_log::Reader::new(self.device(), log)?);
+        let start = |pe| Some((runtime.transport().mapping(pe, Segment::HEAP)?.base.addr(), pe));
+        let mut starts: Vec<_> = (0..runtime.n_pes() as u32).map(Pe).filter_map(start).collect();
+        starts.sort_unstable();
+        let heaps = Heaps { me: runtime.my_pe(), starts, bytes: runtime.sizes().of(Segment::HEAP) };
+        let mut streams = StreamTimes::new(self.device(), heaps)?;
+        trace.add_source(move |pen| {
+            streams.write(pen);
+            calls.write(pen);
+        });
+        Ok(())
     }
 
     fn introduce(&self) {

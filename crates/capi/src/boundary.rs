@@ -35,10 +35,14 @@ impl Call {
         }
     }
 
-    /// Runs `body` in the job, and adds only a load and a branch to it.
+    /// Runs `body` in the job, as a call in the trace, and adds only loads and branches to it.
     #[inline(always)]
     pub fn quick<R>(self, body: impl FnOnce(&Process) -> Result<R>) -> R {
-        self.guard(|| body(self.process().ok_or_else(no_job)?))
+        self.guard(|| {
+            // SAFETY: the promise made to `new`.
+            let _call = oxshmem_trace::call(|| unsafe { CStr::from_ptr(self.0) }.to_bytes());
+            body(self.process().ok_or_else(no_job)?)
+        })
     }
 
     /// Names this call in any report on the thread's waits, until the result is dropped.

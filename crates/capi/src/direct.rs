@@ -39,7 +39,8 @@ impl Direct {
     pub(crate) fn open(&self, process: &Process) {
         let runtime = process.engine.runtime();
         let (transport, n_pes) = (runtime.transport(), runtime.n_pes());
-        if transport.kind() != BackendKind::Ipc || process.engine.settings().stats {
+        let is_watched = process.engine.settings().stats || oxshmem_trace::is_on();
+        if transport.kind() != BackendKind::Ipc || is_watched {
             return;
         }
         for (pe, base) in (0..).map(Pe).zip(&self.heaps[..n_pes]) {

@@ -19,6 +19,9 @@ pub mod context;
 pub mod cpu_runtime;
 mod direct;
 pub mod job;
+// It has a header of its own.
+/// cbindgen:ignore
+pub mod marker;
 pub mod memory;
 pub mod openshmem;
 pub mod process;

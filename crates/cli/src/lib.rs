@@ -3,6 +3,7 @@
 mod bench;
 mod choice;
 mod info;
+mod report;
 mod run;
 mod verify;
 mod wrapper;
@@ -45,6 +46,7 @@ enum Command {
     #[command(after_help = "Example:\n  OXSHMEM_DEVICE=cpu oxshmem info")]
     Info,
     Run(run::Run),
+    Report(report::Report),
     Verify(verify::Verify),
     Bench(bench::Bench),
     /// Prints a shell's completions for this command.
@@ -70,6 +72,7 @@ fn command(words: Vec<OsString>) -> Outcome {
     match Cli::parse_from(verify::respell(words)).command {
         Command::Info => info::show(),
         Command::Run(command) => command.run(),
+        Command::Report(command) => command.run(),
         Command::Verify(command) => command.run(),
         Command::Bench(command) => command.run(),
         Command::Completions { shell } => {

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use oxshmem::Settings;
+use oxshmem::front::trace;
 
 use crate::Outcome;
 use crate::choice::Choice;
@@ -20,6 +21,9 @@ pub struct Run {
     n: usize,
     #[command(flatten)]
     choice: Choice,
+    /// Records the job in this file, for ui.perfetto.dev and `oxshmem report`.
+    #[arg(long, value_name = "FILE", value_hint = clap::ValueHint::FilePath)]
+    trace: Option<String>,
     /// The program and its arguments.
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     command: Vec<OsString>,
@@ -27,10 +31,17 @@ pub struct Run {
 
 impl Run {
     pub fn run(self) -> Outcome {
+        let settings = Settings::from_env()?;
+        let trace = self.trace.map(Into::into).or(settings.trace.clone());
+        let trace = trace.as_deref().map(trace::prepare).transpose()?;
         let launcher = self.choice.launcher(self.n, &self.command[0]).args(&self.command[1..]);
-        let outcome = launcher.run(&Settings::from_env()?)?;
+        let launcher = trace.iter().fold(launcher, |it, path| it.env("OXSHMEM_TRACE", path));
+        let outcome = launcher.run(&settings)?;
         if let Some(failure) = outcome.failure() {
             eprintln!("oxshmem: {failure}");
+        }
+        if let Some(Err(error)) = trace.as_deref().map(trace::mend) {
+            eprintln!("oxshmem: {error}");
         }
         Ok(ExitCode::from(outcome.status() as u8))
     }

@@ -190,6 +190,60 @@ pub struct WaitNote {
     pub call: [u8; 64],
 }
 
+/// What a kernel's call did, and when by the device's own clock.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct CallFacts {
+    /// When it began.
+    pub begin: u64,
+    /// When it ended.
+    pub end: u64,
+    /// How many bytes it named.
+    pub bytes: u64,
+    /// Where in the heap its memory or its word is.
+    pub offset: u64,
+    /// What it set, added or waited for.
+    pub value: u64,
+    /// The other PE.
+    pub peer: u32,
+    /// An `Activity`.
+    pub activity: u16,
+    /// An `AtomicOp`.
+    pub op: u16,
+}
+
+/// One call in a `CallLog`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct CallRecord {
+    /// Its ticket plus one, which is stored last.
+    pub number: u64,
+    /// What it did.
+    pub facts: CallFacts,
+    /// The workgroup's number in its grid.
+    pub workgroup: u32,
+    /// The thread's number in its workgroup.
+    pub thread: u32,
+    /// The call's name, up to a zero or the end.
+    pub name: [u8; 64],
+}
+
+/// The calls of kernels that are built with `OXSHMEM_TRACE_KERNELS`. A ring of records follows it.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct CallLog {
+    /// How many calls have found room, or are asking for it.
+    pub claimed: u64,
+    /// The next ticket.
+    pub tickets: u64,
+    /// How many calls have found no room.
+    pub dropped: u64,
+    /// How many records the host has taken.
+    pub freed: u64,
+    /// How many records there are.
+    pub capacity: u64,
+}
+
 /// The most bytes that travel with one command of the ring.
 pub const PARCEL_BYTES: usize = 256;
 /// The bit of each of a command's words that changes with every lap of the ring.
@@ -355,6 +409,8 @@ pub struct KernelState {
     pub nic: *const c_void,
     /// The first of `distances` again.
     pub inline_distances: [i64; INLINE_PES],
+    /// Null unless the job is traced.
+    pub calls: *mut CallLog,
 }
 
 const _: () = assert!(SYNC_RADIX.pow(SYNC_ROUNDS as u32) >= crate::MAX_PES);

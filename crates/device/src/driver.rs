@@ -63,10 +63,25 @@ pub(crate) enum Resource {
 
 /// Work for a stream.
 pub(crate) enum Op<'a> {
-    Launch { module: Raw, function: Raw, grid: Grid, args: &'a [Raw], sizes: &'a [usize] },
-    Trampoline(Trampoline, Grid),
-    Copy { dst: *mut u8, src: *const u8, len: usize },
-    Fill { dst: *mut u8, byte: u8, len: usize },
+    Launch {
+        name: &'a str,
+        module: Raw,
+        function: Raw,
+        grid: Grid,
+        args: &'a [Raw],
+        sizes: &'a [usize],
+    },
+    Trampoline(&'a str, Trampoline, Grid),
+    Copy {
+        dst: *mut u8,
+        src: *const u8,
+        len: usize,
+    },
+    Fill {
+        dst: *mut u8,
+        byte: u8,
+        len: usize,
+    },
     Words(&'a [WordOp]),
     Call(HostFunction),
     Record(Raw),
@@ -151,6 +166,9 @@ impl Handle {
 
 impl Drop for Handle {
     fn drop(&mut self) {
+        if self.resource == Resource::Stream && oxshmem_trace::is_on() {
+            crate::timing::forget(self.raw);
+        }
         if self.resource != Resource::Borrowed {
             // SAFETY: the driver made `raw` as this resource, and this is its one owner.
             unsafe { self.driver().release(self.resource, self.raw) }

@@ -32,6 +32,7 @@ mod memory;
 mod module;
 mod program;
 mod stream;
+mod timing;
 
 #[doc(hidden)]
 pub use cpu::{Entry, Trampoline, Workgroup};
@@ -41,3 +42,5 @@ pub use memory::{Memory, Pinned};
 pub use module::{Kernel, Module};
 pub use program::{Program, headers};
 pub use stream::{Event, Graph, Stream, WordOp};
+#[doc(hidden)]
+pub use timing::{Heaps, StreamTimes};

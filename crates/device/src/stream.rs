@@ -13,11 +13,11 @@ use crate::{Args, Device, Grid, Kernel, Trampoline};
 /// A queue of work that the device does in order, while the host goes on. Work that is queued when
 /// the stream is dropped is still done.
 #[derive(Debug)]
-pub struct Stream(Handle);
+pub struct Stream(pub(crate) Handle);
 
 /// A point in a stream's work.
 #[derive(Debug)]
-pub struct Event(Handle);
+pub struct Event(pub(crate) Handle);
 
 /// Captured work, which can be launched many times.
 #[derive(Debug)]
@@ -119,7 +119,12 @@ impl Stream {
     /// The addresses in `op` are valid until it is done, and its handles are this device's.
     unsafe fn enqueue(&self, op: Op) -> Result<()> {
         // SAFETY: the stream is live, and the caller answers for `op`.
-        unsafe { self.0.driver().enqueue(self.0.raw, op) }
+        unsafe {
+            match oxshmem_trace::is_on() {
+                true => crate::timing::enqueue(self, op),
+                false => self.0.driver().enqueue(self.0.raw, op),
+            }
+        }
     }
 
     fn enqueue_handle(&self, what: &str, handle: &Handle, op: Op) -> Result<()> {
@@ -158,7 +163,7 @@ impl Stream {
         grid.check(&kernel.name, kernel.max_threads, self.0.driver().card().max_shared_bytes)?;
         kernel.check_args(sizes)?;
         let (module, function) = (kernel.module.raw(), kernel.function.raw);
-        let op = Op::Launch { module, function, grid, args, sizes };
+        let op = Op::Launch { name: &kernel.name, module, function, grid, args, sizes };
         // SAFETY: the caller's promise, and the kernel is this device's.
         unsafe { self.enqueue(op) }
     }
@@ -169,10 +174,15 @@ impl Stream {
     ///
     /// Running the trampoline on its argument block is sound at the time when it runs.
     #[doc(hidden)]
-    pub unsafe fn launch_trampoline(&self, trampoline: Trampoline, grid: Grid) -> Result<()> {
-        grid.check("a kernel", MAX_THREADS, self.0.driver().card().max_shared_bytes)?;
+    pub unsafe fn launch_trampoline(
+        &self,
+        name: &str,
+        trampoline: Trampoline,
+        grid: Grid,
+    ) -> Result<()> {
+        grid.check(name, MAX_THREADS, self.0.driver().card().max_shared_bytes)?;
         // SAFETY: the caller's promise.
-        unsafe { self.enqueue(Op::Trampoline(trampoline, grid)) }
+        unsafe { self.enqueue(Op::Trampoline(name, trampoline, grid)) }
     }
 
     /// Queues a copy between any two of host and device memory. On a GPU, a copy with host memory

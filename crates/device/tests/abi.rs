@@ -52,7 +52,7 @@ fn the_layout_header_is_current() {
     check("layout.hpp", &sources, &["oxshmem"], |config| {
         config.export.item_types = vec![ItemType::Constants, ItemType::Enums, ItemType::Structs];
         config.export.include = names(
-            "KernelState WatchedWords Blocks Quorum Activity CommandHead Verb \
+            "KernelState CallRecord WatchedWords Blocks Quorum Activity CommandHead Verb \
              AtomicOp SignalOp Completion Compare ReduceOp",
         );
     });

@@ -113,6 +113,7 @@ impl Call<'_> {
 
     /// Runs `work` in the job, without the GIL.
     pub fn blocking<R: Send>(self, work: impl FnOnce(&Process) -> Result<R> + Send) -> PyResult<R> {
+        let _call = oxshmem_trace::call(|| self.1);
         self.anywhere(|| in_job(work))
     }
 
@@ -131,6 +132,7 @@ impl Call<'_> {
         bytes: usize,
         work: impl Fn(&Process) -> Result<R> + Send,
     ) -> PyResult<R> {
+        let _call = oxshmem_trace::call(|| self.1);
         let done = self.quick(|process| {
             let is_brief = bytes <= BRIEF_BYTES
                 && process.engine.runtime().transport().kind() == BackendKind::Ipc

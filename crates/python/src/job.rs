@@ -20,7 +20,8 @@ pub fn add_to(module: &Bound<PyModule>) -> PyResult<()> {
     add_functions!(module: rocshmem_init, rocshmem_get_uniqueid, rocshmem_init_attr,
         rocshmem_finalize, rocshmem_global_exit, rocshmem_my_pe, rocshmem_n_pes,
         rocshmem_query_thread, rocshmem_get_device_ctx, rocshmem_hipmodule_init,
-        rocshmem_dump_stats, rocshmem_reset_stats, _local_rank, _gather_locally);
+        rocshmem_dump_stats, rocshmem_reset_stats, _local_rank, _gather_locally, _push_marker,
+        _pop_marker);
     Ok(())
 }
 
@@ -151,6 +152,18 @@ fn rocshmem_dump_stats(py: Python) -> PyResult<()> {
 #[pyfunction]
 fn rocshmem_reset_stats(py: Python) -> PyResult<()> {
     Call(py, "rocshmem_reset_stats").blocking(Process::reset_statistics)
+}
+
+/// Begins a marker on this thread.
+#[pyfunction]
+fn _push_marker(name: &Bound<pyo3::types::PyString>) {
+    oxshmem_trace::push_marker(&name.to_string_lossy());
+}
+
+/// Ends this thread's innermost marker.
+#[pyfunction]
+fn _pop_marker(py: Python) -> PyResult<()> {
+    oxshmem_capi::marker::pop().map_err(|error| Call(py, "marker").raise(error))
 }
 
 /// This process's number among its launcher's on this machine.

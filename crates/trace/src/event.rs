@@ -97,7 +97,7 @@ impl Op {
 }
 
 /// One row of this process's timeline, on which slices nest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Track(pub(crate) u32);
 
 /// Each track's name, and whether it is a thread's.

@@ -11,10 +11,9 @@ use crate::{MAX_BYTES, Trace};
 
 /// Gives its flows to the trace of a job that did not finalize, once all its processes have ended.
 pub fn mend(path: &Path) -> Result<()> {
-    let bytes = load(path)?;
-    match take_head(&mut &*bytes) {
-        Ok(Head { complete: true, .. }) => Ok(()),
-        _ => rewrite(path, &bytes, false, &|_, time| time),
+    match crate::spool::head_of(path) {
+        Some(Head { complete: true, .. }) => Ok(()),
+        _ => rewrite(path, &load(path)?, false, &|_, time| time),
     }
 }
 

@@ -18,6 +18,8 @@ pub const INSTANT: i32 = 3;
 
 /// The instant that says what the file is.
 pub const HEAD: &str = "oxshmem trace";
+/// It lies within this many bytes of the start.
+pub const HEAD_BYTES: u64 = 4096;
 /// The instant that counts slices that found no room.
 pub const DROPPED: &str = "dropped events";
 

@@ -9,13 +9,11 @@ use oxshmem_core::settings::Size;
 use oxshmem_core::{MAX_PES, Result, error};
 use strum::VariantArray;
 
-use crate::proto::{self, Event, FORMAT, Head, Key, Packet};
+use crate::proto::{self, Event, FORMAT, HEAD_BYTES, Head, Key, Packet};
 use crate::{Category, Flow, Op, flows};
 
 /// The largest file that is read. No job writes a larger one.
 pub const MAX_BYTES: u64 = 1 << 30;
-/// The head lies within this many bytes.
-const HEAD_BYTES: u64 = 4096;
 
 /// A track of one PE.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -104,7 +102,7 @@ pub(crate) fn unreadable(path: &Path, cause: impl std::fmt::Display) -> oxshmem_
 
 pub(crate) fn take_head(bytes: &mut &[u8]) -> Result<Head, String> {
     match Head::take(bytes) {
-        None if bytes.is_empty() => Err("it is empty, since no job started".into()),
+        None if bytes.is_empty() => Err("it is empty, since no process started a job".into()),
         None => Err("oxshmem did not write it: give a file of `oxshmem run --trace`".into()),
         Some(Head { format, .. }) if format != FORMAT => Err(format!(
             "it has format {format}, and this oxshmem reads format {FORMAT}: use the one that wrote it"

@@ -4,13 +4,13 @@
 //! process has left half written lies beyond that length, and the next append replaces it.
 
 use std::fs::{File, OpenOptions};
-use std::io;
+use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use oxshmem_core::{Result, error};
 
-use crate::proto::Head;
+use crate::proto::{HEAD_BYTES, Head};
 
 pub struct Spool {
     file: File,
@@ -18,21 +18,28 @@ pub struct Spool {
     head_bytes: usize,
 }
 
-/// Makes `path` an empty file, or says why no trace can be written there. Gives its full name.
+pub fn head_of(path: &Path) -> Option<Head> {
+    let mut start = Vec::new();
+    File::open(path).ok()?.take(HEAD_BYTES).read_to_end(&mut start).ok()?;
+    Head::take(&mut &*start)
+}
+
+/// Makes `path`, which is new or an earlier trace, an empty file; or says why no trace can be written there. Gives its full name.
 pub fn prepare(path: &Path) -> Result<PathBuf> {
     let empty = || {
         // Opening a pipe would wait for its reader.
         if path.metadata().is_ok_and(|it| !it.is_file()) {
             return Err(io::Error::other("it is not a plain file"));
         }
+        // A forgotten file name makes `--trace` take the program's.
+        if path.metadata().is_ok_and(|it| it.len() > 0) && head_of(path).is_none() {
+            return Err(io::Error::other("it is there already, and is no trace"));
+        }
         File::create(path)?;
         path.canonicalize()
     };
     empty().map_err(|cause| {
-        error!(
-            Setting,
-            "cannot write the trace to {path:?}: {cause}; name a file in a folder that exists"
-        )
+        error!(Setting, "cannot write the trace to {path:?}: {cause}; name another file")
     })
 }
 

@@ -68,6 +68,7 @@ OXSHMEM_DEVICE void broadcast(const char* call, Scope scope, const void* handle,
   require_symmetric(call, source, bytes);
   require_symmetric(call, dest, bytes);
   tally(scope, Activity::Collective, bytes);
+  OXSHMEM_TRACED(call, scope, Activity::Collective, bytes);
   sync(scope, team);
   const bool by_tree = needs_tree(team);
   if (team.shape.rank == root ? dest != source : !by_tree) {
@@ -87,6 +88,7 @@ OXSHMEM_DEVICE void distribute(const char* call, Scope scope, const void* handle
   const char* const own_block = advance(dest, team.shape.rank * bytes);
   if (sent != bytes || source != own_block) require_apart(call, dest, all, source, sent);
   tally(scope, Activity::Collective, sent);
+  OXSHMEM_TRACED(call, scope, Activity::Collective, sent);
   sync(scope, team);
   put_to_all(scope, team, own_block, source, bytes, each ? bytes : 0);
   finish(scope, team);
@@ -98,6 +100,7 @@ OXSHMEM_DEVICE void collect(const char* call, Scope scope, const void* handle, v
   if (!handle) return;
   const Team team = team_of(call, handle);
   tally(scope, Activity::Collective, bytes);
+  OXSHMEM_TRACED(call, scope, Activity::Collective, bytes);
   uint64_t* const shown = team.area->scratch;
   if (leads(scope)) shim::write<uint64_t>(shown, bytes);
   sync(scope, team);
@@ -117,6 +120,7 @@ OXSHMEM_DEVICE void all_to_all_uneven(const char* call, Scope scope, const void*
   if (!handle) return;
   const Team team = team_of(call, handle);
   tally(scope, Activity::Collective);
+  OXSHMEM_TRACED(call, scope, Activity::Collective);
   constexpr int window = SCRATCH_WORDS / 2;
   const int size = team.shape.size;
   uint64_t* const shown = team.area->scratch;

@@ -145,6 +145,7 @@ OXSHMEM_DEVICE void reduce(const char* call, Scope scope, const void* handle, vo
   require_symmetric(call, source, all);
   if (dest != source) require_apart(call, dest, bytes, source, all);
   tally(scope, Activity::Collective, all);
+  OXSHMEM_TRACED(call, scope, Activity::Collective, all);
 
   Share share = own_share(team, dest, source, bytes);
   if (scatter) {

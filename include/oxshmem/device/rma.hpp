@@ -34,12 +34,14 @@ OXSHMEM_DEVICE void* peer_pointer(const void* address, int pe) {
 OXSHMEM_DEVICE void put_word(const char* call, ContextHandle context, void* dest, size_t width,
                              uint64_t value, int rank) {
   tally(Scope::Thread, Activity::Put, width);
+  OXSHMEM_TRACED(call, Scope::Thread, Activity::Put, width, context, rank, dest);
   transport::put_word(locate(call, context, dest, width, rank), width, value);
 }
 
 OXSHMEM_DEVICE uint64_t get_word(const char* call, ContextHandle context, const void* source,
                                  size_t width, int rank) {
   tally(Scope::Thread, Activity::Get, width);
+  OXSHMEM_TRACED(call, Scope::Thread, Activity::Get, width, context, rank, source);
   return transport::get_word(locate(call, context, source, width, rank), width);
 }
 
@@ -53,6 +55,7 @@ OXSHMEM_DEVICE void put(const char* call, Scope scope, ContextHandle context, vo
   }
   const transport::Remote to = locate(call, context, dest, bytes, rank);
   tally(scope, Activity::Put, bytes);
+  OXSHMEM_TRACED(call, scope, Activity::Put, bytes, context, rank, dest);
   meet(scope);
   transport::put(scope, to, source, bytes, completion);
   meet(scope);
@@ -62,6 +65,7 @@ OXSHMEM_DEVICE void get(const char* call, Scope scope, ContextHandle context, vo
                         const void* source, size_t bytes, int rank, Completion completion) {
   const transport::Remote from = locate(call, context, source, bytes, rank);
   tally(scope, Activity::Get, bytes);
+  OXSHMEM_TRACED(call, scope, Activity::Get, bytes, context, rank, source);
   meet(scope);
   transport::get(scope, dest, from, bytes, completion);
   meet(scope);
@@ -71,6 +75,7 @@ OXSHMEM_DEVICE uint64_t fetch_atomic(const char* call, ContextHandle context, co
                                      size_t width, AtomicOp op, uint64_t operand, uint64_t expected,
                                      int rank) {
   tally(Scope::Thread, Activity::Atomic, width);
+  OXSHMEM_TRACED(call, Scope::Thread, Activity::Atomic, width, context, rank, word, operand, op);
   const transport::Remote at = locate(call, context, word, width, rank);
   return transport::fetch_atomic(at, width, op, operand, expected);
 }
@@ -78,6 +83,7 @@ OXSHMEM_DEVICE uint64_t fetch_atomic(const char* call, ContextHandle context, co
 OXSHMEM_DEVICE void post_atomic(const char* call, ContextHandle context, void* word, size_t width,
                                 AtomicOp op, uint64_t operand, int rank) {
   tally(Scope::Thread, Activity::Atomic, width);
+  OXSHMEM_TRACED(call, Scope::Thread, Activity::Atomic, width, context, rank, word, operand, op);
   transport::post_atomic(locate(call, context, word, width, rank), width, op, operand);
 }
 
@@ -87,6 +93,7 @@ OXSHMEM_DEVICE void put_signal(const char* call, Scope scope, ContextHandle cont
   const AtomicOp op = SignalOp(signal_op) == SignalOp::Set ? AtomicOp::Swap : AtomicOp::Add;
   const bool known_op = unsigned(signal_op) <= unsigned(SignalOp::Add);
   tally(scope, Activity::Signal, bytes);
+  OXSHMEM_TRACED(call, scope, Activity::Signal, bytes, context, rank, signal, value, op);
   if (scope == Scope::Thread) {
     const bool one_word = transport::is_one_word(dest, source, bytes) && !ring::exists();
     const uint64_t word = one_word ? transport::read_word(source, bytes) : 0;
@@ -110,11 +117,13 @@ OXSHMEM_DEVICE void put_signal(const char* call, Scope scope, ContextHandle cont
 // `rank` names one target, or is null for all.
 OXSHMEM_DEVICE void fence(const char* call, ContextHandle context, const int* rank) {
   tally(Scope::Thread, Activity::Fence);
+  OXSHMEM_TRACED(call, Scope::Thread, Activity::Fence);
   transport::fence(context.id, rank ? world_pe(call, context, *rank) : transport::ALL_PES);
 }
 
 OXSHMEM_DEVICE void quiet(const char* call, ContextHandle context, const int* rank) {
   tally(Scope::Thread, Activity::Quiet);
+  OXSHMEM_TRACED(call, Scope::Thread, Activity::Quiet);
   transport::quiet(context.id, rank ? world_pe(call, context, *rank) : transport::ALL_PES);
 }
 

@@ -43,6 +43,7 @@ OXSHMEM_DEVICE void sync(Scope scope, const Team& team, uint32_t complete = INVA
 OXSHMEM_DEVICE void sync(const char* call, Scope scope, const void* team, uint32_t complete) {
   if (!team) return;
   tally(scope, Activity::Sync);
+  OXSHMEM_TRACED(call, scope, Activity::Sync);
   sync(scope, team_of(call, team), complete);
 }
 

@@ -17,6 +17,13 @@ struct Tile {
   size_t element;
 };
 
+template <int dimensions>
+OXSHMEM_DEVICE size_t bytes_of(const Tile<dimensions>& tile) {
+  size_t bytes = tile.element;
+  for (size_t extent : tile.extent) bytes *= extent;
+  return bytes;
+}
+
 template <class Dest, class Source, class Tuple>
 OXSHMEM_DEVICE Tile<Dest::ndim> tile_of(Dest dest, Source source, Tuple start, Tuple boundary) {
   constexpr ptrdiff_t element = sizeof(typename Dest::element_type);
@@ -90,6 +97,8 @@ OXSHMEM_DEVICE void tile_transfer(const char* call, Scope scope, Direction direc
                                   ContextHandle context, Tile<dimensions> tile, int rank) {
   const int pe = world_pe(call, context, rank);
   tally(scope, direction == Direction::Put ? Activity::Put : Activity::Get);
+  OXSHMEM_TRACED(call, scope, direction == Direction::Put ? Activity::Put : Activity::Get,
+                 bytes_of(tile), context, rank, direction == Direction::Put ? tile.dest : tile.source);
   meet(scope);
   move_tile(call, scope, direction, context.id, pe, tile);
   meet(scope);
@@ -102,6 +111,7 @@ OXSHMEM_DEVICE void tile_all_gather(const char* call, Scope scope, const void* h
   if (!handle) return;
   const Team team = team_of(call, handle);
   tally(scope, Activity::Collective);
+  OXSHMEM_TRACED(call, scope, Activity::Collective);
   tile.dest += team.shape.rank * ptrdiff_t(tile.extent[0]) * tile.dest_stride[0];
   sync(scope, team);
   for (int steps = 1; steps <= team.shape.size; ++steps) {
@@ -118,6 +128,7 @@ OXSHMEM_DEVICE void tile_broadcast(const char* call, Scope scope, const void* ha
   const Team team = team_of(call, handle);
   require_root(call, team, root);
   tally(scope, Activity::Collective);
+  OXSHMEM_TRACED(call, scope, Activity::Collective);
   sync(scope, team);
   if (team.shape.rank != root || tile.dest != tile.source) {
     move_tile(call, scope, Direction::Get, COLLECTIVE_CONTEXT, team.on(root, nullptr).pe, tile);

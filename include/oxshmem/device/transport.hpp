@@ -7,6 +7,7 @@
 
 #include <oxshmem/device/copy.hpp>
 #include <oxshmem/device/ring.hpp>
+#include <oxshmem/device/trace.hpp>
 #if defined(OXSHMEM_GDA)
 #include <oxshmem/nic/calls.hpp>
 #endif

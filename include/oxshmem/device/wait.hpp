@@ -30,6 +30,7 @@ OXSHMEM_DEVICE uint64_t await(const char* call, const void* word, NumberKind kin
 OXSHMEM_DEVICE uint64_t wait_until(const char* call, const void* word, NumberKind kind, int compare,
                                    uint64_t wanted) {
   tally(Scope::Thread, Activity::Wait);
+  OXSHMEM_TRACED(call, Scope::Thread, Activity::Wait, 0, {}, 0, word, wanted);
   return await(call, word, kind, comparison(call, compare), wanted);
 }
 
@@ -92,6 +93,7 @@ OXSHMEM_DEVICE bool look(const WatchedWords& watch, Quorum quorum, Compare compa
 OXSHMEM_DEVICE size_t watch_words(const char* call, WatchedWords watch, Quorum quorum, bool wait) {
   const Compare compare = comparison(call, watch.compare);
   tally(Scope::Thread, Activity::Wait);
+  OXSHMEM_TRACED(wait ? call : nullptr, Scope::Thread, Activity::Sync);
   size_t result = 1;
   if (wait && quorum == Quorum::All) {
     // Word by word, since each need only have held at some time.

@@ -65,7 +65,8 @@ Status oxshmem_cpu_copy(void *to,
 Status oxshmem_cpu_fill(void *to, uint8_t byte, size_t bytes, void *stream, bool wait);
 
 /// Queues a kernel that is compiled into the program. `discard` frees `args`, whatever happens.
-Status oxshmem_cpu_launch(void *stream,
+Status oxshmem_cpu_launch(const char *name,
+                          void *stream,
                           Dim3 workgroups,
                           Dim3 threads,
                           size_t shared_bytes,

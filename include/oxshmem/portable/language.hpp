@@ -67,6 +67,6 @@ __device__ __forceinline__ long long wall_clock64() {
       [&](auto oxshmem_probe) -> decltype(oxshmem_probe(kernel)) {                 \
         return oxshmem_probe(kernel);                                              \
       },                                                                           \
-      [&](auto&... oxshmem_args) { kernel(oxshmem_args...); },                     \
+      #kernel, [&](auto&... oxshmem_args) { kernel(oxshmem_args...); },            \
       workgroups, threads, shared_bytes, stream)(__VA_ARGS__)
 #endif

@@ -14,6 +14,7 @@ struct Shape {
   dim3 workgroups, threads;
   size_t shared_bytes;
   hipStream_t stream;
+  const char* name = "a kernel";
 
   // The launch owns copies of the arguments, from which each lane gets its own.
   template <class Kernel, class... Arg>
@@ -27,7 +28,7 @@ struct Shape {
       run_lanes(group, [&] { std::apply(it.kernel, it.args); });
     };
     const Callback discard = [](void* block) { delete static_cast<Block*>(block); };
-    return note(oxshmem_cpu_launch(stream, {workgroups.x, workgroups.y, workgroups.z},
+    return note(oxshmem_cpu_launch(name, stream, {workgroups.x, workgroups.y, workgroups.z},
                                    {threads.x, threads.y, threads.z}, shared_bytes, entry,
                                    new Block{kernel, std::tuple<Arg...>(args...)}, discard));
   }
@@ -76,9 +77,9 @@ Single<ByName, Parameter...> single(Shape shape, ByName by_name, void (*kernel)(
 // Gives what takes the kernel's arguments. A template or an overloaded name is no value, so the
 // kernel comes as two lambdas: `offer` hands it to a Probe if it can, and `by_name` calls it.
 template <class Offer, class ByName>
-auto launcher(Offer offer, ByName by_name, dim3 workgroups, dim3 threads, size_t shared_bytes = 0,
-              hipStream_t stream = nullptr) {
-  const Shape shape{workgroups, threads, shared_bytes, stream};
+auto launcher(Offer offer, const char* name, ByName by_name, dim3 workgroups, dim3 threads,
+              size_t shared_bytes = 0, hipStream_t stream = nullptr) {
+  const Shape shape{workgroups, threads, shared_bytes, stream, name};
   if constexpr (std::is_invocable_v<Offer, Probe>) {
     return single(shape, by_name, offer(Probe{}));
   } else {

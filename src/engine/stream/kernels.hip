@@ -1,6 +1,6 @@
 // The kernels behind stream calls. The host has checked their arguments.
 // Compile with: -DREDUCTIONS=0
-// Compile with: -DREDUCTIONS=1
+// Compile with: -DREDUCTIONS=1 -DOXSHMEM_TRACE_KERNELS
 #include <oxshmem/device/reduce.hpp>
 
 using namespace oxshmem;

@@ -50,7 +50,7 @@ impl Builtins {
     fn get(&self, which: Builtin, device: &Device, state: &KernelSide) -> Result<&Kernel> {
         let compile = || {
             let names = Builtin::VARIANTS.iter().map(<&str>::from);
-            let program = Program::new("kernels.hip", include_str!("kernels.hip"));
+            let program = state.traced(Program::new("kernels.hip", include_str!("kernels.hip")));
             let module = state.compile(device, &names.clone().fold(program, Program::kernel))?;
             names.map(|name| module.kernel(name)).collect()
         };

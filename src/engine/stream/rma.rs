@@ -5,6 +5,7 @@ use std::ptr;
 use oxshmem_core::transport::{Signal, SignalOp, Width};
 use oxshmem_core::{Compare, ContextId, Pe, Result, TeamRank};
 use oxshmem_device::WordOp;
+use oxshmem_trace::{Op, Verb};
 
 use super::StreamCalls;
 use super::kernels::Builtin;
@@ -27,6 +28,8 @@ impl StreamCalls<'_> {
         bytes: usize,
         pe: Pe,
     ) -> Result<Option<*mut u8>> {
+        let queued = Op { verb: Verb::Queue, peer: pe.0, bytes: bytes as u64, ..Op::NONE };
+        oxshmem_trace::note("queue", queued);
         let suits_kernel = self.is_small(bytes) && self.engine.runtime().is_symmetric(local, bytes);
         Ok(self.reach(own, bytes, pe)?.filter(|_| !suits_kernel))
     }

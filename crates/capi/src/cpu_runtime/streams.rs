@@ -40,6 +40,7 @@ fn ready(is_done: bool) -> Outcome {
 /// Queues a kernel that is compiled into the program. `discard` frees `args`, whatever happens.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn oxshmem_cpu_launch(
+    name: *const std::ffi::c_char,
     stream: *mut c_void,
     workgroups: Dim3,
     threads: Dim3,
@@ -51,7 +52,9 @@ pub unsafe extern "C" fn oxshmem_cpu_launch(
     let kernel = Trampoline::new(entry, args, CallOnDrop(Closure(discard, args)));
     let grid = Grid::new(workgroups, threads).shared_bytes(shared_bytes);
     // SAFETY: the crate's contract.
-    enter(|cpu| match unsafe { cpu.stream(stream)?.launch_trampoline(kernel, grid) } {
+    let name = unsafe { std::ffi::CStr::from_ptr(name) }.to_string_lossy();
+    // SAFETY: the crate's contract.
+    enter(|cpu| match unsafe { cpu.stream(stream)?.launch_trampoline(&name, kernel, grid) } {
         Err(why) if why.kind() == ErrorKind::BadArgument => {
             Err(Status::InvalidConfiguration.because(why))
         }

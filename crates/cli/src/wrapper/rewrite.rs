@@ -145,11 +145,15 @@ impl Source<'_> {
         let start = self.start_of_kernel(open)?;
         let ends = |&at: &usize| self.are(at, &[">", ">", ">", "("]);
         let close = self.outside_brackets(open..self.tokens.len()).find(ends)?;
-        let probe = format!("oxshmem_probe({})", self.spelling(start..open));
+        let kernel = self.spelling(start..open);
+        let probe = format!("oxshmem_probe({kernel})");
+        let name = kernel.trim().replace('\\', r"\\").replace('"', r#"\""#);
         let offer = format!("[&](auto oxshmem_probe) -> decltype({probe}) {{ return {probe}; }}");
         self.insert_before(
             start,
-            &format!(" ::oxshmem::cpu::launcher({offer}, [&](auto&... oxshmem_args) {{ "),
+            &format!(
+                " ::oxshmem::cpu::launcher({offer}, \"{name}\", [&](auto&... oxshmem_args) {{ "
+            ),
         );
         for (at, new) in [(open, "(oxshmem_args...); },"), (close, ")")] {
             self.replace(at, new);

@@ -60,6 +60,16 @@ unsafe fn share<T>(raw: Raw) -> Arc<T> {
     }
 }
 
+/// When a stream passed the event, if one has.
+///
+/// # Safety
+///
+/// `event` is a live event of this device.
+pub(crate) unsafe fn instant_of(event: Raw) -> Result<Option<std::time::Instant>> {
+    // SAFETY: the caller's promise.
+    event_time(unsafe { &*event.cast() }, false)
+}
+
 fn no_handles() -> Error {
     error!(Unavailable, "the CPU device has no IPC handles: share memory through a mapped file")
 }
@@ -112,7 +122,7 @@ impl Cpu {
 unsafe fn work_of(op: Op) -> Work {
     match op {
         // SAFETY: the caller's promise; `function` is a `KernelInfo` in the module.
-        Op::Launch { module, function, grid, args, sizes } => unsafe {
+        Op::Launch { module, function, grid, args, sizes, .. } => unsafe {
             let mut block = Vec::<MaybeUninit<u8>>::with_capacity(sizes.iter().sum());
             for (arg, &size) in args.iter().zip(sizes) {
                 block.extend_from_slice(std::slice::from_raw_parts(arg.cast(), size));
@@ -121,7 +131,7 @@ unsafe fn work_of(op: Op) -> Work {
             let kernel = Trampoline::new(entry, args, (block, share::<Library>(module)));
             Work::Launch(Arc::new(Launch { kernel, grid }))
         },
-        Op::Trampoline(kernel, grid) => Work::Launch(Arc::new(Launch { kernel, grid })),
+        Op::Trampoline(_, kernel, grid) => Work::Launch(Arc::new(Launch { kernel, grid })),
         Op::Copy { dst, src, len } => Work::Copy { dst, src, len },
         Op::Fill { dst, byte, len } => Work::Fill { dst, byte, len },
         Op::Words(ops) => Work::Words(ops.into()),

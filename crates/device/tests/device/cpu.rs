@@ -111,7 +111,7 @@ fn a_trampoline_runs_and_then_lets_go_of_its_block(cpu: Rig) {
     unsafe {
         let entry = module.global("entry").unwrap().0.cast::<Entry>().read();
         let trampoline = Trampoline::new(entry, block.as_ptr().cast(), block.clone());
-        cpu.stream.launch_trampoline(trampoline, Grid::new(3, 50)).unwrap();
+        cpu.stream.launch_trampoline("a kernel", trampoline, Grid::new(3, 50)).unwrap();
     }
     cpu.stream.synchronize().unwrap();
     assert_eq!((block.load(SeqCst), Arc::strong_count(&block)), (150, 1));

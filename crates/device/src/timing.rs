@@ -1,0 +1,287 @@
+//! Streams' work in a trace. Each piece lies between two events, which the trace's writer reads.
+
+use std::cell::Cell;
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use oxshmem_core::settings::DeviceKind;
+use oxshmem_core::{Pe, Result};
+use oxshmem_trace::{self as trace, Category, Pen, Track, Verb};
+
+use crate::driver::{Op, Raw};
+use crate::{Device, Event, Stream, WordOp};
+
+/// The most work that is timed and not yet written. More is dropped from the trace.
+const MAX_QUEUED: usize = 1 << 18;
+/// A GPU gives the time between events as a float, which grows coarse, and its clock drifts.
+const ANCHOR_LIFE_NS: u64 = 1_000_000_000;
+
+/// Where the PEs' heaps lie in this process, by which a copy's or a signal's peer is known.
+pub struct Heaps {
+    /// This PE.
+    pub me: Pe,
+    /// The first address of each heap that is mapped, in order of address.
+    pub starts: Vec<(usize, Pe)>,
+    /// The size of each.
+    pub bytes: usize,
+}
+
+struct Timed {
+    category: Category,
+    name: String,
+    facts: trace::Op,
+    events: [Event; 2],
+}
+
+struct Timer {
+    device: Device,
+    heaps: Heaps,
+    /// By handle, the live streams that have had work.
+    tracks: HashMap<usize, Track>,
+    streams: usize,
+    fresh: Vec<(Track, Timed)>,
+    spare: Vec<[Event; 2]>,
+    queued: usize,
+    dropped: u64,
+}
+
+/// No call of the driver is made under its lock.
+static TIMER: Mutex<Option<Timer>> = Mutex::new(None);
+
+// What the writer asks of the device is not the program's work.
+thread_local!(static IS_WRITER: Cell<bool> = const { Cell::new(false) });
+
+fn timer() -> MutexGuard<'static, Option<Timer>> {
+    TIMER.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Heaps {
+    fn at(&self, verb: Verb, address: usize) -> Option<trace::Op> {
+        let &(start, pe) =
+            self.starts[..self.starts.partition_point(|it| it.0 <= address)].last()?;
+        let offset = Some(address - start).filter(|&offset| offset < self.bytes)? as u64;
+        Some(trace::Op { verb, peer: pe.0, offset, ..trace::Op::NONE })
+    }
+
+    /// What a trace shows of `op`, if anything.
+    fn describe<'a>(&self, op: &Op<'a>) -> Option<(Category, &'a str, trace::Op)> {
+        let none = trace::Op::NONE;
+        Some(match *op {
+            Op::Launch { name, .. } | Op::Trampoline(name, ..) => (Category::Kernel, name, none),
+            Op::Graph(_) => (Category::Kernel, "graph", none),
+            Op::Fill { len, .. } => {
+                (Category::Copy, "fill", trace::Op { bytes: len as u64, ..none })
+            }
+            Op::Copy { dst, src, len } => {
+                let sides = [self.at(Verb::Put, dst.addr()), self.at(Verb::Get, src.addr())];
+                let far = sides.into_iter().flatten().find(|side| side.peer != self.me.0);
+                (Category::Copy, "copy", trace::Op { bytes: len as u64, ..far.unwrap_or(none) })
+            }
+            Op::Words(&[word]) => {
+                let (name, verb) = match word {
+                    WordOp::Write { .. } => ("signal", Verb::Set),
+                    _ => ("wait", Verb::Wait),
+                };
+                let (address, value) = word.operands();
+                (
+                    Category::Stream,
+                    name,
+                    trace::Op { value, ..self.at(verb, address.addr()).unwrap_or(none) },
+                )
+            }
+            _ => return None,
+        })
+    }
+}
+
+impl Timer {
+    fn prepare(
+        &mut self,
+        stream: &Stream,
+        op: &Op,
+    ) -> Option<(Track, Category, String, trace::Op)> {
+        self.device.check_stream(stream).ok()?;
+        let (category, name, facts) = self.heaps.describe(op)?;
+        if self.queued >= MAX_QUEUED {
+            self.dropped += 1;
+            return None;
+        }
+        let track = *self.tracks.entry(stream.raw().addr()).or_insert_with(|| {
+            let number = if stream.raw().is_null() { 0 } else { self.streams + 1 };
+            self.streams = self.streams.max(number);
+            Track::new(format!("stream {number}"))
+        });
+        Some((track, category, name.into(), facts))
+    }
+}
+
+/// Queues `op`, between two events if the trace shows it.
+///
+/// # Safety
+/// As for the driver's `enqueue`.
+#[cold]
+pub(crate) unsafe fn enqueue(stream: &Stream, op: Op) -> Result<()> {
+    // SAFETY: the caller's promise.
+    let untimed = |op: Op| unsafe { stream.0.driver().enqueue(stream.raw(), op) };
+    if IS_WRITER.get() || stream.is_capturing()? {
+        return untimed(op);
+    }
+    if let Op::Words(words @ [_, _, ..]) = op {
+        // SAFETY: the caller's promise.
+        return words.chunks(1).try_for_each(|word| unsafe { enqueue(stream, Op::Words(word)) });
+    }
+    let prepared = timer().as_mut().and_then(|it| Some((it.prepare(stream, &op)?, it.spare.pop())));
+    let Some(((track, category, name, facts), spare)) = prepared else { return untimed(op) };
+    let device = &stream.0.device;
+    let events =
+        spare.map_or_else(|| Ok([device.create_event()?, device.create_event()?]), Result::Ok)?;
+    [Op::Record(events[0].0.raw), op, Op::Record(events[1].0.raw)]
+        .into_iter()
+        .try_for_each(untimed)?;
+    if let Some(timer) = &mut *timer() {
+        timer.fresh.push((track, Timed { category, name, facts, events }));
+        timer.queued += 1;
+    }
+    Ok(())
+}
+
+/// A stream is gone, and the next with its handle is another.
+pub(crate) fn forget(stream: Raw) {
+    timer().as_mut().map(|timer| timer.tracks.remove(&stream.addr()));
+}
+
+/// An event whose time on the trace's clock is known.
+struct Anchor {
+    stream: Stream,
+    time: u64,
+    event: Event,
+}
+
+impl Anchor {
+    fn new(stream: Stream) -> Result<Self> {
+        let (time, event) = Self::drop_on(&stream)?;
+        Ok(Self { stream, time, event })
+    }
+
+    fn drop_on(stream: &Stream) -> Result<(u64, Event)> {
+        trace::bracket(|| {
+            let event = stream.0.device.create_event()?;
+            stream.record(&event)?;
+            event.synchronize().map(|()| event)
+        })
+    }
+
+    fn time_of(&mut self, event: &Event) -> Result<Option<u64>> {
+        if !event.is_done()? {
+            return Ok(None);
+        }
+        if trace::now() - self.time > ANCHOR_LIFE_NS {
+            (self.time, self.event) = Self::drop_on(&self.stream)?;
+        }
+        let (after, before) = (event.elapsed_since(&self.event)?, self.event.elapsed_since(event)?);
+        Ok(Some(self.time + after.as_nanos() as u64 - before.as_nanos() as u64))
+    }
+}
+
+/// One stream's work that has not ended.
+#[derive(Default)]
+struct Line {
+    work: VecDeque<Timed>,
+    /// Whether the first piece is open in the trace.
+    has_begun: bool,
+    /// The last time that was written. A new anchor must not move the next one before it.
+    time: u64,
+}
+
+/// Times the work of a device's streams for as long as it lasts.
+pub struct StreamTimes {
+    /// The CPU device's events need none.
+    anchor: Option<Anchor>,
+    lines: HashMap<Track, Line>,
+}
+
+impl StreamTimes {
+    /// There can be one in a process.
+    pub fn new(device: &Device, heaps: Heaps) -> Result<Self> {
+        let on_gpu = device.kind() != DeviceKind::Cpu;
+        let anchor = on_gpu.then(|| Anchor::new(device.create_urgent_stream()?)).transpose()?;
+        let (tracks, streams, fresh, spare, queued, dropped) = Default::default();
+        let device = device.clone();
+        *timer() = Some(Timer { device, heaps, tracks, streams, fresh, spare, queued, dropped });
+        Ok(Self { anchor, lines: HashMap::new() })
+    }
+
+    /// Writes what has begun or ended since the last call. Work that failed ends at once.
+    pub fn write(&mut self, pen: &mut Pen) {
+        IS_WRITER.set(true);
+        if let Some(timer) = &mut *timer() {
+            pen.count_dropped(std::mem::take(&mut timer.dropped));
+            for (track, timed) in timer.fresh.drain(..) {
+                self.lines.entry(track).or_default().work.push_back(timed);
+            }
+        }
+        let mut spent = Vec::new();
+        for (&track, line) in &mut self.lines {
+            while let Some(Timed { category, name, facts, events }) = line.work.front() {
+                let event = &events[usize::from(line.has_begun)];
+                let time = match &mut self.anchor {
+                    Some(anchor) => anchor.time_of(event),
+                    // SAFETY: the event is live, and the CPU device's.
+                    None => unsafe { crate::cpu::instant_of(event.0.raw) }
+                        .map(|it| it.map(trace::moment)),
+                };
+                let Some(time) = time.unwrap_or(Some(trace::now())) else { break };
+                line.time = line.time.max(time);
+                if line.has_begun {
+                    pen.end(track, line.time, facts);
+                    spent.extend(line.work.pop_front().map(|timed| timed.events));
+                } else {
+                    pen.begin(track, line.time, *category, name);
+                }
+                line.has_begun ^= true;
+            }
+        }
+        if let Some(timer) = &mut *timer() {
+            timer.queued = timer.queued.saturating_sub(spent.len());
+            timer.spare.append(&mut spent);
+        }
+    }
+}
+
+impl Drop for StreamTimes {
+    fn drop(&mut self) {
+        let unlocked = timer().take();
+        drop(unlocked);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use oxshmem_core::Settings;
+
+    use super::*;
+
+    /// The CPU device stands in for a GPU, and knows the true answer.
+    #[test]
+    fn an_anchor_times_events_on_both_sides_of_it() -> Result<()> {
+        let device = Device::cpu(&Settings::default());
+        let (stream, pause) = (device.create_stream()?, Duration::from_millis(50));
+        let (early, late) = (device.create_event()?, device.create_event()?);
+        stream.record(&early)?;
+        early.synchronize()?;
+        std::thread::sleep(pause);
+        let mut anchor = Anchor::new(device.create_stream()?)?;
+        std::thread::sleep(pause);
+        stream.record(&late)?;
+        late.synchronize()?;
+        for event in [early, late] {
+            // SAFETY: the event is live, and the CPU device's.
+            let truth = trace::moment(unsafe { crate::cpu::instant_of(event.0.raw) }?.unwrap());
+            let error = anchor.time_of(&event)?.unwrap().abs_diff(truth);
+            assert!(Duration::from_nanos(error) < pause / 2, "it is {error} ns off");
+        }
+        Ok(())
+    }
+}
