@@ -25,6 +25,7 @@
 //! | Run collectives | [`Team`] |
 //! | Do the same in a stream's order | [`OnStream`] |
 //! | Do the same from a kernel | [`World::compile`], [`device`] |
+//! | Send and receive buffers that are not symmetric | [`Messenger`] |
 //! | Name a stretch of the program in a trace | [`marker`] |
 //! | See every outcome that the standard allows | [`sim`] |
 //!
@@ -38,6 +39,7 @@ mod context;
 mod engine;
 mod join;
 mod launch;
+mod messenger;
 mod nbi;
 mod on_stream;
 mod proxied;
@@ -53,7 +55,9 @@ pub use atomic::{AtomicInteger, AtomicNumber};
 pub use buffer::{Sink, Source};
 pub use bytemuck::Pod;
 pub use context::{Context, Rank, Signal};
+pub use engine::{Message, Registration};
 pub use launch::{Launch, PeResult, launch};
+pub use messenger::Messenger;
 pub use nbi::Nbi;
 pub use on_stream::OnStream;
 pub use oxshmem_boot::UniqueId;
@@ -87,7 +91,7 @@ pub mod front {
     };
 
     pub use crate::backend::{Backend, probe};
-    pub use crate::engine::{Engine, StreamCalls};
+    pub use crate::engine::{Channels, Engine, StreamCalls};
     pub use crate::join::{join_launched, launcher};
     pub use crate::proxied::with_ring;
     #[cfg(feature = "gda")]

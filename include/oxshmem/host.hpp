@@ -16,6 +16,18 @@ enum class Ranks : uint32_t {
   BelowOwn,
 };
 
+/// One send or one receive.
+struct Message {
+  /// The source or the destination.
+  void *buffer;
+  /// Its size.
+  size_t bytes;
+  /// The peer.
+  int32_t pe;
+  /// Whether it is a send.
+  bool sends;
+};
+
 /// Combines the numbers in the `bytes` at `from` into those at `into`. Neither need be aligned.
 using FoldNumbers = void(*)(void *into, const void *from, size_t bytes);
 
@@ -148,6 +160,31 @@ void *oxshmem_register_symmetric(const char *call, void *buffer, size_t bytes);
 /// Writes a symmetric copy back to its buffer and frees it, on every PE. It gives 0, or 1 on failure.
 int32_t oxshmem_unregister_symmetric(const char *call,
                                      void *copy);
+
+/// Makes a messenger on every PE.
+void *oxshmem_create_messenger(const char *call);
+
+/// Lets go of a messenger, in a job or after it.
+void oxshmem_drop_messenger(const char *call, void *messenger);
+
+/// Queues `count` messages as a group. It gives 0, or 1 and queues none.
+int32_t oxshmem_queue_messages(const char *call,
+                               const void *messenger,
+                               void *stream,
+                               const Message *messages,
+                               size_t count);
+
+/// Waits for a stream. It gives 0, or 1 if that has failed or a message's ends differed in size.
+int32_t oxshmem_await_messages(const char *call, const void *messenger, void *stream);
+
+/// Registers a local buffer. It gives null on failure.
+void *oxshmem_create_registration(const char *call, void *buffer, size_t bytes);
+
+/// Lets go of a registration, in a job or after it.
+void oxshmem_drop_registration(const char *call, void *registration);
+
+/// How many bytes outside the heap are registered.
+size_t oxshmem_registered_bytes(const char *call);
 
 /// Gives a team handle for this thread's next collective, on `size` PEs from `start`, which lie
 /// two to the power of `log_stride` apart and lend it the symmetric `words`.

@@ -61,6 +61,12 @@ constexpr static const uint8_t COMMAND_FIRST_TOP = 4;
 /// The same for the second.
 constexpr static const uint8_t COMMAND_SECOND_TOP = 8;
 
+/// The pieces of messages that may be on their way through one channel.
+constexpr static const size_t CHANNEL_SLOTS = 4;
+
+/// The most messages of one launch, whose arguments may take 4 KiB.
+constexpr static const size_t GROUP_MESSAGES = 128;
+
 /// A [`Number`] type as a value, for callers that are not generic.
 enum class NumberKind : uint32_t {
   I8,
@@ -450,6 +456,79 @@ struct CommandHead {
   uint8_t width;
   /// The `COMMAND_` bits.
   uint8_t flags;
+};
+
+/// What one end of a message tells the other.
+struct ChannelNote {
+  /// The size of its buffer.
+  uint64_t bytes;
+  /// Where in the heap the other end may use that buffer, or all ones.
+  uint64_t offset;
+  /// The message's number on the channel, from 1. It is the signal of the words above.
+  uint64_t number;
+};
+
+/// The sending or the receiving end of a channel between two PEs.
+struct ChannelEnd {
+  /// The other end's notes, which take turns.
+  ChannelNote notes[2];
+  /// The last message that the other end has moved to or from this PE's buffer itself.
+  uint64_t moved;
+  /// At a sender, how many pieces the receiver has ever taken out of its slots.
+  uint64_t emptied;
+  /// At a receiver, the number of the piece in each slot, from 1.
+  uint64_t filled[CHANNEL_SLOTS];
+  uint64_t padding[2];
+  /// How many messages this end has begun. No other PE touches it.
+  uint64_t messages;
+  /// The same for pieces.
+  uint64_t pieces;
+};
+
+/// The messages of one end of a channel whose other ends had another size.
+struct SizeMismatch {
+  /// How many there have been.
+  uint64_t count;
+  /// The sender's size of the last.
+  uint64_t sent;
+  /// The receiver's.
+  uint64_t expected;
+};
+
+/// A messenger's part of the heap.
+struct MessengerState {
+  /// By workgroup and sender.
+  void *slots;
+  /// By workgroup and peer: the end that receives, and then the one that sends.
+  ChannelEnd *ends;
+  /// As the first workgroup's ends.
+  SizeMismatch *mismatches;
+  /// The size of a slot.
+  size_t slot_bytes;
+  /// The most that is sent before the receiver's note has come. It fits a slot.
+  size_t small_bytes;
+};
+
+/// A send or a receive.
+struct QueuedMessage {
+  /// The source or the destination.
+  void *buffer;
+  /// Its size.
+  size_t bytes;
+  /// The peer.
+  int32_t pe;
+  /// The index in its group of the message before it on its channel, or -1.
+  int16_t follows;
+  /// Whether it is a send.
+  bool sends;
+};
+
+/// The messages of one launch.
+struct MessageGroup {
+  /// How many there are.
+  uint32_t count;
+  /// They come first here.
+  QueuedMessage messages[GROUP_MESSAGES];
 };
 
 }  // namespace oxshmem

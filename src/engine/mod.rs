@@ -5,6 +5,7 @@ mod call_log;
 mod host_memory;
 mod kernel_state;
 mod kernel_waits;
+mod messages;
 mod stream;
 
 use std::mem::ManuallyDrop;
@@ -22,6 +23,8 @@ use oxshmem_trace::Session;
 
 use self::kernel_state::KernelSide;
 use self::kernel_waits::KernelWaits;
+use self::messages::Registry;
+pub use self::messages::{Channels, Message, Registration};
 pub use self::stream::StreamCalls;
 use self::stream::StreamSide;
 use crate::backend::Backend;
@@ -41,6 +44,7 @@ pub struct Engine {
 
 /// Users of the heap stand before the runtime, so that they are dropped first.
 struct Parts {
+    registry: Registry,
     streams: StreamSide,
     kernels: KernelSide,
     runtime: Runtime<Backend>,
@@ -251,7 +255,7 @@ impl Parts {
         let runtime = unsafe { Runtime::new(backend, me, n_pes, shared, settings)? };
         let kernels = KernelSide::new(&runtime, &device, settings)?;
         let streams = StreamSide::new(&runtime, &device, &kernels, kernels_overlap);
-        Ok(Self { streams, kernels, runtime, device })
+        Ok(Self { registry: Registry::default(), streams, kernels, runtime, device })
     }
 }
 

@@ -8,6 +8,7 @@ mod conformance;
 mod explorer;
 mod growth;
 mod litmus;
+mod messages;
 mod random_programs;
 mod script;
 #[cfg(feature = "sim")]

@@ -23,6 +23,7 @@ pub mod job;
 /// cbindgen:ignore
 pub mod marker;
 pub mod memory;
+pub mod messages;
 pub mod openshmem;
 pub mod process;
 pub mod rma;

@@ -5,8 +5,8 @@ use std::ffi::{c_char, c_void};
 use std::ptr::null_mut;
 use std::sync::Mutex;
 
+use oxshmem::Registration;
 use oxshmem_core::{Contents, ErrorKind, Pe, ReduceOp, Result, bail, error};
-use oxshmem_device::Pinned;
 
 use crate::boundary::Call;
 use crate::process::{Process, lock};
@@ -14,14 +14,11 @@ use crate::process::{Process, lock};
 /// The least alignment that a program may ask for.
 const MIN_ALIGN: usize = 8;
 
-/// What lets the network use a buffer in place, and kernels address one that they otherwise could not.
-type Holds = (Option<Box<dyn Send + Sync>>, Option<Pinned>);
-
 /// Registered buffers.
 #[derive(Default)]
 pub(crate) struct Buffers {
-    /// By start: the end, and the holds on the buffer.
-    local: Mutex<BTreeMap<usize, (usize, Holds)>>,
+    /// By start: the end, and the hold on the buffer.
+    local: Mutex<BTreeMap<usize, (usize, Registration)>>,
     /// By the address of its stand-in in the heap: a buffer's own address and size.
     symmetric: Mutex<BTreeMap<usize, (usize, usize)>>,
 }
@@ -87,13 +84,8 @@ pub unsafe extern "C" fn oxshmem_register_buffer(
         if let Some((other, _)) = local.range(..end).next_back().filter(|(_, it)| it.0 > start) {
             bail!(BadAddress, "{buffer:p} overlaps the buffer at {other:#x}: unregister that one");
         }
-        // The driver refuses memory that kernels can address already.
-        // SAFETY: a buffer stays mapped for as long as it is registered.
-        let pinned = unsafe { process.engine.device().pin(buffer.cast(), bytes) }.ok();
-        // SAFETY: as above, and the program completes a buffer's operations before it unregisters it.
-        let in_place =
-            unsafe { process.engine.runtime().transport().register(buffer.cast(), bytes)? };
-        local.insert(start, (end, (in_place, pinned)));
+        // SAFETY: the program completes a buffer's operations, and unregisters it, before it frees it.
+        local.insert(start, (end, unsafe { process.engine.register(buffer.cast(), bytes)? }));
         Ok(())
     };
     // SAFETY: the crate's contract.

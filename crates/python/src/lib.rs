@@ -13,6 +13,7 @@ mod boundary;
 mod dlpack;
 mod job;
 mod memory;
+mod messages;
 mod module;
 mod on_stream;
 mod rma;
@@ -77,6 +78,7 @@ fn _rocshmem4py(module: &Bound<PyModule>) -> PyResult<()> {
     dlpack::add_to(module)?;
     job::add_to(module)?;
     memory::add_to(module)?;
+    messages::add_to(module)?;
     module.add_class::<module::Module>()?;
     on_stream::add_to(module)?;
     rma::add_to(module)?;

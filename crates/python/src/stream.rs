@@ -69,7 +69,7 @@ pub fn drain_device(job: Option<&Process>) -> Result<()> {
     waiting::aside(job, move || device.synchronize())
 }
 
-fn drain(job: Option<&Process>, stream: &device::Stream) -> Result<()> {
+pub fn drain(job: Option<&Process>, stream: &device::Stream) -> Result<()> {
     waiting::poll(job, || Ok(stream.is_idle()?.then_some(())))
 }
 

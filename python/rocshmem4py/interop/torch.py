@@ -25,6 +25,7 @@ __all__ = [
     "barrier_all",
     "broadcast",
     "create_tensor",
+    "exchange",
     "free_tensor",
     "get",
     "get_heap_bases",
@@ -158,6 +159,28 @@ def get(dst: torch.Tensor, src: torch.Tensor, peer: int, stream: _Stream = None)
     _check_pair(dst, src, "src")
     args = dst.data_ptr(), src.data_ptr(), src.nbytes, peer
     _queue(dst.device, stream, lambda on: native.rocshmem_getmem_on_stream(*args, on), dst)
+
+
+def exchange(
+    messenger: native.Messenger,
+    sends: Sequence[tuple[torch.Tensor, int]] = (),
+    receives: Sequence[tuple[torch.Tensor, int]] = (),
+    stream: _Stream = None,
+) -> None:
+    """Send and receive ordinary tensors, each given with its peer, as one group.
+
+    Sizes that differ raise from `messenger.synchronize`, or from here if the call waits.
+    """
+    device, tensors = _heap_device(), [tensor for tensor, _ in (*sends, *receives)]
+    for tensor in tensors:
+        if not tensor.is_contiguous() or tensor.is_conj() or tensor.is_neg():
+            raise ValueError("a tensor is not contiguous in memory: transfer a copy that is")
+        if tensor.device != device:
+            raise ValueError(f"a tensor is on {tensor.device}: use the heap's device, {device}")
+    out, into = ([(it.data_ptr(), it.nbytes, pe) for it, pe in side] for side in (sends, receives))
+    _queue(device, stream, lambda on: messenger.group(out, into, on), *tensors)
+    if stream is None and device.type == "cpu":
+        messenger.synchronize(0)
 
 
 def barrier_all(stream: _Stream = None) -> None:

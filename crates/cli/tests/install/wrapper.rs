@@ -22,6 +22,12 @@ fn hips_streams_and_graphs_take_the_calls_on_streams(site: Site) {
 }
 
 #[rstest]
+fn hip_programs_send_and_receive(site: Site) {
+    site.run(&format!("oshc++ {STRICT} messages.hip"));
+    assert_eq!(site.run("oshrun -n 3 ./a.out"), "passed\n".repeat(3));
+}
+
+#[rstest]
 fn hip_programs_run_on_the_cpu(
     site: Site,
     #[values("language", "runtime")] program: &str,
@@ -39,7 +45,7 @@ fn vendor_compilers_build_the_same_programs(site: Site, #[case] device: &str) {
     let build = format!("oshc++ {device} {STRICT} -std=gnu++17");
     site.run(&format!("{build} -c runtime.hip; {build} runtime.o -Wl,-z,now -o runtime"));
     site.run(&format!("ar q empty.a; {build} language.hip empty.a -o language"));
-    site.run(&format!("{build} ring.hip -o ring"));
+    site.run(&format!("{build} ring.hip -o ring; {build} messages.hip -o messages"));
     assert_eq!(site.run("objdump -h runtime language ring").matches("_fatbin").count(), 3);
 }
 

@@ -1,0 +1,135 @@
+//! Two-sided sends and receives, and owned registrations.
+
+use std::sync::Mutex;
+
+use oxshmem::Message;
+use oxshmem::front::Channels;
+use oxshmem_core::{Pe, Result};
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+
+use crate::add_functions;
+use crate::boundary::{Call, local, lock};
+use crate::stream::{drain, with_stream};
+
+pub fn add_to(module: &Bound<PyModule>) -> PyResult<()> {
+    add_functions!(module: registered_bytes);
+    module.add_class::<Messenger>()?;
+    module.add_class::<Registration>()
+}
+
+/// An address, a size and a PE.
+type End = (usize, usize, i32);
+
+/// Sends and receives on streams, for buffers that are not symmetric. The nth send to a PE meets
+/// that PE's nth receive from this one, and holds its stream until then.
+///
+/// All PEs make one together, which is a barrier. Keep it until its work and graphs are gone.
+#[pyclass(frozen, module = "_rocshmem4py")]
+struct Messenger(Channels);
+
+impl Messenger {
+    fn queue(&self, call: Call, sends: &[End], receives: &[End], stream: usize) -> PyResult<()> {
+        call.blocking(|process| {
+            let send =
+                |&(at, bytes, pe): &End| Ok(Message::send(local(at, bytes)?, bytes, Pe(pe as u32)));
+            let receive = |&(at, bytes, pe): &End| {
+                Ok(Message::receive(local(at, bytes)?, bytes, Pe(pe as u32)))
+            };
+            let messages = sends.iter().map(send).chain(receives.iter().map(receive));
+            let messages = messages.collect::<Result<Vec<_>>>()?;
+            // SAFETY: the crate's contract.
+            with_stream(process.engine.device(), stream, |it| unsafe {
+                self.0.group(it, &messages)
+            })
+        })
+    }
+}
+
+#[pymethods]
+impl Messenger {
+    #[new]
+    fn new(py: Python) -> PyResult<Self> {
+        Call(py, "Messenger").collective(|process| Channels::new(&process.engine).map(Self))
+    }
+
+    /// Queues a send of `nbytes` from `source` to `pe`.
+    fn send(
+        &self,
+        py: Python,
+        source: usize,
+        nbytes: usize,
+        pe: i32,
+        stream: usize,
+    ) -> PyResult<()> {
+        self.queue(Call(py, "Messenger.send"), &[(source, nbytes, pe)], &[], stream)
+    }
+
+    /// Queues a receive of `nbytes` from `pe` into `dest`.
+    fn receive(
+        &self,
+        py: Python,
+        dest: usize,
+        nbytes: usize,
+        pe: i32,
+        stream: usize,
+    ) -> PyResult<()> {
+        self.queue(Call(py, "Messenger.receive"), &[], &[(dest, nbytes, pe)], stream)
+    }
+
+    /// Queues messages, each an (address, nbytes, pe), that make progress together.
+    fn group(
+        &self,
+        py: Python,
+        sends: Vec<End>,
+        receives: Vec<End>,
+        stream: usize,
+    ) -> PyResult<()> {
+        self.queue(Call(py, "Messenger.group"), &sends, &receives, stream)
+    }
+
+    /// Waits for `stream`, and raises on both PEs if the ends of a message have differed in size.
+    fn synchronize(&self, py: Python, stream: usize) -> PyResult<()> {
+        Call(py, "Messenger.synchronize").blocking(|process| {
+            with_stream(process.engine.device(), stream, |it| drain(Some(process), it))?;
+            self.0.check()
+        })
+    }
+}
+
+/// Keeps a local buffer registered until it is closed or dropped, and its messages are gone.
+#[pyclass(frozen, module = "_rocshmem4py")]
+struct Registration(Mutex<Option<oxshmem::Registration>>);
+
+#[pymethods]
+impl Registration {
+    #[new]
+    fn new(py: Python, address: usize, nbytes: usize) -> PyResult<Self> {
+        Call(py, "Registration").blocking(|process| {
+            // SAFETY: the crate's contract.
+            let made = unsafe { process.engine.register(local(address, nbytes)?, nbytes)? };
+            Ok(Self(Mutex::new(Some(made))))
+        })
+    }
+
+    /// Lets go of the buffer. A second call does nothing.
+    fn close(&self, py: Python) {
+        let held = lock(&self.0).take();
+        py.detach(|| drop(held));
+    }
+
+    fn __enter__(this: Py<Self>) -> Py<Self> {
+        this
+    }
+
+    #[pyo3(signature = (*_exception))]
+    fn __exit__(&self, py: Python, _exception: &Bound<PyTuple>) {
+        self.close(py);
+    }
+}
+
+/// How many bytes outside the heap are registered, by handles, queued messages and graphs.
+#[pyfunction]
+fn registered_bytes(py: Python) -> PyResult<usize> {
+    Call(py, "registered_bytes").blocking(|process| Ok(process.engine.registered_bytes()))
+}
