@@ -17,12 +17,12 @@ export PATH := $(CURDIR)/build/tools/bin:$(PATH)
 .PHONY: test-ro test-ro-long bench-ro test-gda test-gda-long test-verbs test-bare
 .PHONY: doc installed test-manual test-manual-long test-interface record-interface
 .PHONY: test-default test-python test-python-long test-peers bench-cpu bench-gpu plots
-.PHONY: test-failures soak fuzz test-asan
+.PHONY: test-workloads test-failures soak fuzz test-asan
 
 test: tools lint test-rust loom test-ro test-gda test-vendors test-peers test-python
 
 test-long: tools test-default mutants test-python-long test-install test-ordering test-matrix test-ro-long test-gda-long test-verbs test-bare
-test-long: test-failures soak fuzz test-asan
+test-long: test-workloads test-failures soak fuzz test-asan
 
 tools:
 	scripts/install-test-tools
@@ -97,6 +97,11 @@ test-interface: installed doc
 record-interface: installed doc
 	$(INSTALL_PYTHON)
 	$(INTERFACE) --record
+
+# Every example on every backend with 1 to 8 PEs, and then what tracing costs.
+test-workloads:
+	tests/workloads
+	$(CARGO) bench --locked --bench trace
 
 test-install:
 	$(TEST) --test install -- --ignored make_install

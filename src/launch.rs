@@ -104,7 +104,12 @@ impl Launch {
             crate::join::launcher(self.n_pes, program, settings).args(self.args).env(WHICH, which);
         launcher = self.env.into_iter().fold(launcher, |it, (name, value)| it.env(name, value));
         launcher = self.time_limit.into_iter().fold(launcher, Launcher::time_limit);
-        launcher.run(settings)?.into_result()
+        let outcome = launcher.run(settings)?;
+        if let (Some(_), Some(path)) = (outcome.failure(), &settings.trace) {
+            // The job's own failure is the one to tell, and may be that it could write no trace.
+            _ = oxshmem_trace::mend(path);
+        }
+        outcome.into_result()
     }
 }
 

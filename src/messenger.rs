@@ -39,7 +39,7 @@ pub struct Messenger<'w>(Channels, PhantomData<&'w World>);
 impl World {
     /// A messenger, which takes a few MiB of the heap. All PEs make the same call, which is a barrier.
     pub fn create_messenger(&self) -> Result<Messenger<'_>> {
-        self.engine().name("create_messenger", Channels::new(self.engine())).map(Messenger::from)
+        self.engine().call("create_messenger", || Channels::new(self.engine())).map(Messenger::from)
     }
 
     /// Lets the network use a local buffer in place, and a GPU's kernels address one in host memory.
@@ -48,7 +48,7 @@ impl World {
     /// The buffer stays allocated until the registration, and every message on it, is gone.
     pub unsafe fn register(&self, buffer: *mut u8, bytes: usize) -> Result<Registration> {
         // SAFETY: the caller's promise.
-        self.engine().name("register", unsafe { self.engine().register(buffer, bytes) })
+        self.engine().call("register", || unsafe { self.engine().register(buffer, bytes) })
     }
 
     /// How many bytes outside the heap are registered, by handles, queued messages and graphs.
@@ -76,9 +76,9 @@ impl Messenger<'_> {
         bytes: usize,
         pe: Pe,
     ) -> Result<()> {
+        let message = Message::send(source, bytes, pe);
         // SAFETY: the caller's promise.
-        let queued = unsafe { self.0.group(stream, &[Message::send(source, bytes, pe)]) };
-        self.0.engine().name("send", queued)
+        self.0.engine().call("send", || unsafe { self.0.group(stream, &[message]) })
     }
 
     /// Queues a receive of `bytes` from `pe` into `dest`.
@@ -92,9 +92,9 @@ impl Messenger<'_> {
         bytes: usize,
         pe: Pe,
     ) -> Result<()> {
+        let message = Message::receive(dest, bytes, pe);
         // SAFETY: the caller's promise.
-        let queued = unsafe { self.0.group(stream, &[Message::receive(dest, bytes, pe)]) };
-        self.0.engine().name("receive", queued)
+        self.0.engine().call("receive", || unsafe { self.0.group(stream, &[message]) })
     }
 
     /// Queues messages that make progress together, so that two PEs may both send first. If it
@@ -106,12 +106,12 @@ impl Messenger<'_> {
     /// nothing else writes a buffer, or reads one that is received into.
     pub unsafe fn group(&self, stream: &Stream, messages: &[Message]) -> Result<()> {
         // SAFETY: the caller's promise.
-        self.0.engine().name("group", unsafe { self.0.group(stream, messages) })
+        self.0.engine().call("group", || unsafe { self.0.group(stream, messages) })
     }
 
     /// Waits for `stream`. It gives [`Mismatch`](crate::ErrorKind::Mismatch), on both PEs, if the
     /// ends of a message have differed in size. Such a message writes nothing, and later ones work.
     pub fn synchronize(&self, stream: &Stream) -> Result<()> {
-        self.0.engine().name("synchronize", stream.synchronize().and_then(|()| self.0.check()))
+        self.0.engine().call("synchronize", || stream.synchronize().and_then(|()| self.0.check()))
     }
 }

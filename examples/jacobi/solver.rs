@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use oxshmem::device::{Grid, Program};
-use oxshmem::{DeviceKind, Pe, Result, Symmetric, Team, TeamRank, World};
+use oxshmem::{DeviceKind, Pe, Result, Symmetric, Team, TeamRank, World, marker};
 
 pub const SOURCE: &str = include_str!("jacobi.hip");
 
@@ -57,6 +57,7 @@ fn neighbours(line: &Team, size: usize) -> [[i32; 2]; 2] {
 
 /// Runs the kernels in `source` on all PEs. Only PE 0 gets the solution.
 pub fn solve(world: &World, source: &str, problem: Problem) -> Result<Option<Solution>> {
+    let init = marker("init");
     let (Problem { size, iterations, across, persistent }, n_pes) = (problem, world.n_pes());
     let cells_of =
         |pe: usize| (share(size, n_pes / across, pe / across), share(size, across, pe % across));
@@ -91,7 +92,8 @@ pub fn solve(world: &World, source: &str, problem: Problem) -> Result<Option<Sol
     let shape = Grid::new(workgroups.min(rows.len().max(1) as u32), threads);
 
     world.team().sync()?;
-    let start = Instant::now();
+    drop(init);
+    let (run, start) = (marker("run"), Instant::now());
     // SAFETY: these are the kernels' parameters, and they stay within the grids and signals.
     unsafe {
         if persistent {
@@ -107,6 +109,7 @@ pub fn solve(world: &World, source: &str, problem: Problem) -> Result<Option<Sol
     // The last halos may still be on their way, and nobody reads them.
     world.team().sync()?;
     let elapsed = start.elapsed();
+    drop(run);
 
     let gather = |grid: &Symmetric<f64>| -> Result<Vec<f64>> {
         let mut cells = vec![0.0; size * size];

@@ -56,6 +56,14 @@ fn it_is_right_on_ro(#[values(0, 1)] disable_mixed_ipc: u8) {
     job.unwrap();
 }
 
+#[cfg(feature = "gda")]
+#[test]
+fn it_is_right_on_gda() {
+    let launch = Launch::in_test(4).env("ROCSHMEM_BACKEND", "gda");
+    let launch = launch.env("ROCSHMEM_GDA_PROVIDER", "mlx5-model").env("ROCSHMEM_HEAP_SIZE", "16M");
+    launch.env("ROCSHMEM_DISABLE_MIXED_IPC", 1).run(|world| check(world, 2, 21, 25)).unwrap();
+}
+
 /// Whether any cell comes out wrong on the simulator, for each of 20 seeds.
 #[cfg(feature = "sim")]
 fn is_wrong_on_the_simulator(source: &str) -> Vec<bool> {

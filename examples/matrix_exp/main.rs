@@ -123,9 +123,11 @@ fn run_and_check(world: &World, size: usize) -> PeResult {
 #[case::ipc(3, "ipc")]
 #[cfg_attr(feature = "sim", case::sim(3, "sim"))]
 #[cfg_attr(feature = "ro", case::ro(2, "ro"))]
+#[cfg_attr(feature = "gda", case::gda(2, "gda"))]
 fn the_series_equals_the_serial_one(#[case] pes: usize, #[case] backend: &str) {
     let launch = oxshmem::Launch::in_test(pes).env("ROCSHMEM_BACKEND", backend);
-    let launch = launch.env("ROCSHMEM_DISABLE_MIXED_IPC", backend == "ro");
+    let launch = launch.env("ROCSHMEM_GDA_PROVIDER", "mlx5-model").env("ROCSHMEM_HEAP_SIZE", "16M");
+    let launch = launch.env("ROCSHMEM_DISABLE_MIXED_IPC", backend != "ipc");
     let job =
         launch.run(|world| [1, 7, 40].into_iter().try_for_each(|it| run_and_check(world, it)));
     job.unwrap();

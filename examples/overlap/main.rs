@@ -46,8 +46,8 @@ fn compare(world: &World, streams: u8, count: usize) -> PeResult {
         _ => Grid::new(2 * device.compute_units(), 256),
     };
 
-    let time = |kernel, streams: &[Stream]| -> Result<Duration, Box<dyn std::error::Error>> {
-        let kernel = module.kernel(kernel)?;
+    let time = |name, streams: &[Stream]| -> Result<Duration, Box<dyn std::error::Error>> {
+        let (_marker, kernel) = (oxshmem::marker(name), module.kernel(name)?);
         array.write(&numbers)?;
         world.team().sync()?;
         let start = Instant::now();
@@ -80,9 +80,11 @@ fn compare(world: &World, streams: u8, count: usize) -> PeResult {
 #[case::ipc(3, "ipc")]
 #[cfg_attr(feature = "sim", case::sim(3, "sim"))]
 #[cfg_attr(feature = "ro", case::ro(2, "ro"))]
+#[cfg_attr(feature = "gda", case::gda(2, "gda"))]
 fn every_cube_equals_the_serial_one(#[case] pes: usize, #[case] backend: &str) {
     let launch = oxshmem::Launch::in_test(pes).env("ROCSHMEM_BACKEND", backend);
-    let job = launch.env("ROCSHMEM_DISABLE_MIXED_IPC", backend == "ro").run(|world| {
+    let launch = launch.env("ROCSHMEM_GDA_PROVIDER", "mlx5-model").env("ROCSHMEM_HEAP_SIZE", "16M");
+    let job = launch.env("ROCSHMEM_DISABLE_MIXED_IPC", backend != "ipc").run(|world| {
         [(4, 10_001), (5, 3), (1, 0)].into_iter().try_for_each(|it| compare(world, it.0, it.1))
     });
     job.unwrap();

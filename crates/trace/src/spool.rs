@@ -24,7 +24,8 @@ pub fn head_of(path: &Path) -> Option<Head> {
     Head::take(&mut &*start)
 }
 
-/// Makes `path`, which is new or an earlier trace, an empty file; or says why no trace can be written there. Gives its full name.
+/// Makes `path`, which is new or an earlier trace, an empty file, and gives its full name; or says
+/// why no trace can be written there.
 pub fn prepare(path: &Path) -> Result<PathBuf> {
     let empty = || {
         // Opening a pipe would wait for its reader.

@@ -14,6 +14,7 @@ use oxshmem_core::layout::{
 use oxshmem_core::settings::DeviceKind;
 use oxshmem_core::{Contents, Pe, Result, TeamRank, Transport, bail};
 use oxshmem_device::{Grid, Kernel, Program, Stream};
+use oxshmem_trace::{Op, Verb};
 
 pub use self::registry::Registration;
 pub(super) use self::registry::Registry;
@@ -78,7 +79,7 @@ impl Channels {
     pub fn with_grid(engine: &Arc<Engine>, workgroups: u32, threads: u32) -> Result<Self> {
         let runtime = engine.runtime();
         let program = Program::new("messages.hip", include_str!("kernel.hip")).kernel(KERNEL);
-        let kernel = engine.compile(&program)?.kernel(KERNEL)?;
+        let kernel = engine.compile(&engine.parts.kernels.traced(program))?.kernel(KERNEL)?;
 
         let (n_pes, channels) = (runtime.n_pes(), runtime.n_pes() * workgroups as usize);
         let budget = SLOTS_BUDGET.min(runtime.sizes().heap_bytes / 8 / workgroups as usize);
@@ -117,7 +118,9 @@ impl Channels {
         engine.device().check_stream(stream)?;
         let is_capturing = stream.is_capturing()?;
         let mut held = Vec::new();
-        for &Message { buffer, bytes, .. } in messages {
+        for &Message { buffer, bytes, pe, sends } in messages {
+            let queued = Op { verb: Verb::Queue, peer: pe.0, bytes: bytes as u64, ..Op::NONE };
+            oxshmem_trace::note(if sends { "send" } else { "receive" }, queued);
             held.extend(match is_capturing {
                 // SAFETY: the caller's promise.
                 true => Some(unsafe { engine.register(buffer, bytes)? }),

@@ -28,6 +28,30 @@ fn hip_programs_send_and_receive(site: Site) {
 }
 
 #[rstest]
+fn a_hip_program_is_traced_and_its_markers_reach_the_vendors_profilers(site: Site) {
+    site.run(&format!("oshc++ {STRICT} -DOXSHMEM_TRACE_KERNELS traced.hip"));
+    let report = site.run("oshrun -n 2 --trace job.pftrace ./a.out; oxshmem report job.pftrace");
+    let rows: Vec<Vec<_>> = report.lines().map(|it| it.split_whitespace().collect()).collect();
+    for (count, category, name) in [
+        ("2", "marker", "outer"),
+        ("2", "marker", "inner"),
+        ("20", "api", "rocshmem_long_p"),
+        ("2", "kernel", "greet<long>"),
+        ("2", "device", "rocshmem_long_put_signal"),
+        ("2", "device", "rocshmem_signal_wait_until"),
+    ] {
+        let is_it = |row: &Vec<_>| row.first() == Some(&count) && row.ends_with(&[category, name]);
+        assert!(rows.iter().any(is_it), "{name} is not {count} times in:\n{report}");
+    }
+
+    site.run(&format!("cc {STRICT} -shared -fPIC profiler.c -o profiler.so"));
+    for (variable, api) in [("LD_PRELOAD", "roctx"), ("NVTX_INJECTION64_PATH", "nvtx")] {
+        let heard = ["outer", "inner", "pop", "pop"].map(|it| format!("{api} {it}\n")).concat();
+        assert_eq!(site.run(&format!("{variable}=$PWD/profiler.so ./a.out")), heard + "passed\n");
+    }
+}
+
+#[rstest]
 fn hip_programs_run_on_the_cpu(
     site: Site,
     #[values("language", "runtime")] program: &str,
@@ -46,6 +70,7 @@ fn vendor_compilers_build_the_same_programs(site: Site, #[case] device: &str) {
     site.run(&format!("{build} -c runtime.hip; {build} runtime.o -Wl,-z,now -o runtime"));
     site.run(&format!("ar q empty.a; {build} language.hip empty.a -o language"));
     site.run(&format!("{build} ring.hip -o ring; {build} messages.hip -o messages"));
+    site.run(&format!("{build} -DOXSHMEM_TRACE_KERNELS traced.hip -o traced"));
     assert_eq!(site.run("objdump -h runtime language ring").matches("_fatbin").count(), 3);
 }
 
