@@ -39,7 +39,9 @@ pub struct Messenger<'w>(Channels, PhantomData<&'w World>);
 impl World {
     /// A messenger, which takes a few MiB of the heap. All PEs make the same call, which is a barrier.
     pub fn create_messenger(&self) -> Result<Messenger<'_>> {
-        self.engine().call("create_messenger", || Channels::new(self.engine())).map(Messenger::from)
+        self.engine()
+            .waiting("create_messenger", || Channels::new(self.engine()))
+            .map(Messenger::from)
     }
 
     /// Lets the network use a local buffer in place, and a GPU's kernels address one in host memory.

@@ -83,6 +83,20 @@ fn a_timeout_reports_hosts_and_kernels_and_ends_the_job(backend: Backend) {
 }
 
 #[test]
+fn a_timeout_reports_receives_that_nothing_meets() {
+    program(&on_ipc(), 2, |world| {
+        let (messenger, stream) = (world.create_messenger()?, world.device().create_stream()?);
+        let inbox = world.alloc::<u8>(1)?;
+        if given("TEST_WARM_UP") != Some(true) {
+            // SAFETY: the buffer has a byte, and outlasts the stream's work.
+            unsafe { messenger.receive(&stream, inbox.as_ptr(), 1, world.pe_after(1))? };
+        }
+        Ok(messenger.synchronize(&stream)?)
+    });
+    assert_has(&time_out(), &["PE 1, ", "in a receive that no send has met"]);
+}
+
+#[test]
 fn a_timeout_reports_streams_locks_and_arrays() {
     program(&on_ipc(), 4, |world| {
         if given("TEST_WARM_UP") == Some(true) {

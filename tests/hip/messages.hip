@@ -21,6 +21,14 @@ bool nothing_is_registered() {
   return oxshmem::registered_bytes() == 0;
 }
 
+// The manual shows this.
+int pass_along(const int* out, int* in, int after, int before, hipStream_t stream) {
+  oxshmem::Messenger messenger;
+  int status = messenger.group({sending(out, BYTES, after), receiving(in, BYTES, before)}, stream);
+  status |= messenger.synchronize(stream);
+  return status;
+}
+
 int main() {
   rocshmem_init();
   const int me = rocshmem_my_pe(), pes = rocshmem_n_pes(), after = (me + 1) % pes, before = (me + pes - 1) % pes;
@@ -44,6 +52,9 @@ int main() {
   EXPECT(messenger.group({sending(out.at, BYTES, after), receiving(in.at, 4, before)}, stream) == 0);
   EXPECT(messenger.synchronize(stream) == 1 && in[0] == before);
   EXPECT(messenger.send(out.at, BYTES, pes, stream) == 1);
+
+  OK(hipMemsetAsync(in.at, 0xff, BYTES, stream));
+  EXPECT(pass_along(out.at, in.at, after, before, stream) == 0 && in[0] == before);
 
   hipGraph_t graph;
   hipGraphExec_t ready;

@@ -16,6 +16,7 @@
 // An end sends note n + 2 only after reading the other's n + 1, which follows the other's reading of
 // note n. So two places for notes are enough.
 // Compile with: -DOXSHMEM_NO_FLOAT16
+#include <oxshmem/device/note.hpp>
 #include <oxshmem/device/rma.hpp>
 
 using namespace oxshmem;
@@ -143,6 +144,13 @@ struct Channel {
     return true;
   }
 
+  // Shows a report on a stuck job that the other end has not come to this message.
+  OXSHMEM_DEVICE void show_wait(Note& note) const {
+    const uint64_t number = mine().messages, *const word = &mine().notes[number % 2].number;
+    note.beat(message.sends ? "a send that no receive has met" : "a receive that no send has met", word, 1,
+              NumberKind::U64, Compare::Ge, number, transport::load(word, 8));
+  }
+
   // Does what needs no waiting, and says whether that has given a step.
   OXSHMEM_DEVICE bool advance(Step& step) const {
     if (progress.stage == Stage::Queued) announce();
@@ -168,6 +176,7 @@ __global__ __launch_bounds__(512) void send_and_receive(MessengerState messenger
 
   // Only the leader's copies count.
   unsigned next = 0, left = group.count, idle = 0;
+  Note note;
   for (;;) {
     if (is_leader) step.kind = Step::Stop;
     for (bool found = false; is_leader && !found && left > 0; next = (next + 1) % group.count) {
@@ -180,9 +189,19 @@ __global__ __launch_bounds__(512) void send_and_receive(MessengerState messenger
       }
       if (found || progress[next].stage != before) {
         idle = 0;
+        note.retract();
+        note = {};
         shim::progress();
       } else if (++idle == group.count) {
         idle = 0;
+        if (note.is_due()) {
+          unsigned first = 0;
+          while (first < group.count && progress[first].stage != Stage::Announced) ++first;
+          if (first < group.count) {
+            const QueuedMessage unmet = group.messages[first];
+            Channel{messenger, unmet, progress[first]}.show_wait(note);
+          }
+        }
         transport::pause();
       }
     }
