@@ -281,19 +281,23 @@ fn kernel(world: &World, name: &str) -> oxshmem::Result<Kernel> {
 }
 
 #[apply(every_backend)]
-fn a_barrier_completes_what_65536_lanes_issued_beside_the_host(backend: Backend) {
-    const LANES: usize = 1 << 16;
+fn a_barrier_completes_what_a_large_grid_issued_beside_the_host(backend: Backend) {
     backend.run(2, |world| {
-        let (words, count) = (world.alloc::<u64>(LANES)?, world.alloc::<u64>(1)?);
+        // Each workgroup that waits for the ring is a polling thread, and hundreds of those starve
+        // the proxy of an emulated machine. Twenty still overfill the ring.
+        let is_emulated = world.engine().runtime().transport().imitation() == Some("Soft-RoCE");
+        let groups: u32 = if is_emulated { 20 } else { 256 };
+        let (grid, lanes) = (Grid::new(groups, 256), 256 * groups as usize);
+        let (words, count) = (world.alloc::<u64>(lanes)?, world.alloc::<u64>(1)?);
         let (stream, peer) = (world.device().create_stream()?, world.pe_after(1));
         let args = (words.as_ptr(), count.as_ptr(), peer.0);
         // SAFETY: these are the kernel's parameters, and each lane has a word.
-        unsafe { stream.launch(&kernel(world, "scatter")?, Grid::new(256, 256), args)? };
+        unsafe { stream.launch(&kernel(world, "scatter")?, grid, args)? };
         (0..100).try_for_each(|_| world.atomic_add(count.at(0), 1, peer))?;
         stream.synchronize()?;
         world.barrier()?;
-        assert!(words.to_vec()?.into_iter().eq(1..=LANES as u64));
-        assert_eq!(count.at(0).load()?, LANES as u64 + 100);
+        assert!(words.to_vec()?.into_iter().eq(1..=lanes as u64));
+        assert_eq!(count.at(0).load()?, lanes as u64 + 100);
         Ok(())
     });
 }
