@@ -364,7 +364,9 @@ CASE(describe) {
   rocshmem_info_get_name(name);
   rocshmem_vendor_get_version_info(&major, &minor, &patch);
   rocshmem_query_thread(&level);
-  CHECK(level == ROCSHMEM_THREAD_MULTIPLE && rocshmem_query_backend_type() == BackendType::IPC_BACKEND);
+  const char *const backends[] = {"gda", "ro", "ipc", "sim"}, *const wanted = getenv("ROCSHMEM_BACKEND");
+  CHECK(level == ROCSHMEM_THREAD_MULTIPLE);
+  CHECK(strcmp(backends[int(rocshmem_query_backend_type())], wanted ? wanted : "ipc") == 0);
   printf("PE %d of %d: %s, %d.%d.%d\n", me, n, name, major, minor, patch);
 }
 
