@@ -62,6 +62,7 @@ impl World {
 
     #[doc(hidden)]
     pub fn from_engine(engine: Arc<Engine>) -> Self {
+        oxshmem_core::probe::tell(oxshmem_core::probe::Tag::Opaque, []);
         Self { default: Context::wrap(engine.runtime().default_context(), engine) }
     }
 

@@ -6,7 +6,7 @@ use bytemuck::{Pod, Zeroable};
 use oxshmem_core::layout::{
     Activity, ContextHandle, INLINE_PES, KernelState, Tally, UNMAPPED, WAIT_NOTES, WaitNote,
 };
-use oxshmem_core::{Offset, Pe, Result, Runtime, Segment, Settings, bail};
+use oxshmem_core::{Offset, Pe, Result, Runtime, Segment, Settings, bail, probe};
 use oxshmem_device::{Device, Memory, Module, Program, Stream};
 use strum::VariantArray;
 
@@ -36,8 +36,9 @@ impl KernelSide {
         let (start, sizes) = (Offset::new(Segment::HEAP, 0), runtime.sizes());
         let heap = runtime.address(start);
         let distance = |pe| match runtime.peer_address(start, Pe(pe)) {
-            Some(theirs) => theirs.addr().wrapping_sub(heap.addr()) as i64,
-            None => UNMAPPED,
+            // A check hears only of what crosses the network.
+            Some(theirs) if !probe::is_on() => theirs.addr().wrapping_sub(heap.addr()) as i64,
+            _ => UNMAPPED,
         };
         let distances: Vec<i64> = (0..runtime.n_pes() as u32).map(distance).collect();
 

@@ -4,6 +4,7 @@ use std::ffi::{CStr, c_char};
 use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use oxshmem_core::probe::{self, Tag};
 use oxshmem_core::settings::DebugLevel;
 use oxshmem_core::stuck::InCall;
 use oxshmem_core::{Error, Result, Settings, error};
@@ -20,6 +21,7 @@ impl Call {
     /// `name` is a C string that outlives the result, and no thread ends the job in that time.
     #[inline(always)]
     pub unsafe fn new(name: *const c_char) -> Self {
+        probe::tell(Tag::Call, [probe::word(name), 0]);
         Self(name)
     }
 

@@ -1,6 +1,7 @@
 //! The `oxshmem` command. Through links of those names, it is `oshcc`, `oshc++` and `oshrun` too.
 
 mod bench;
+mod check;
 mod choice;
 mod info;
 mod report;
@@ -31,6 +32,7 @@ const MISUSE: u8 = 2;
   oxshmem info
   oxshmem run -n 4 ./program
   oxshmem run -n 4 --backend sim ./program
+  oxshmem check -n 4 ./program
   oxshmem verify --tier quick
 
 `oxshmem help COMMAND` has each command's own. `oxshmem info` lists the settings."
@@ -47,6 +49,7 @@ enum Command {
     Info,
     Run(run::Run),
     Report(report::Report),
+    Check(check::Check),
     Verify(verify::Verify),
     Bench(bench::Bench),
     /// Prints a shell's completions for this command.
@@ -58,6 +61,9 @@ enum Command {
         #[arg(ignore_case = true)]
         shell: clap_complete::Shell,
     },
+    /// Prints liboxshmem_check.so, for installing.
+    #[command(hide = true)]
+    Hooks,
 }
 
 /// The script that stands for this command, where an interpreter runs it.
@@ -73,6 +79,11 @@ fn command(words: Vec<OsString>) -> Outcome {
         Command::Info => info::show(),
         Command::Run(command) => command.run(),
         Command::Report(command) => command.run(),
+        Command::Check(command) => command.run(),
+        Command::Hooks => {
+            std::io::stdout().write_all(oxshmem_check::IDLE_HOOKS)?;
+            Ok(ExitCode::SUCCESS)
+        }
         Command::Verify(command) => command.run(),
         Command::Bench(command) => command.run(),
         Command::Completions { shell } => {

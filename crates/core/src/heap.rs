@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use crate::allocator::{Allocator, GRAIN};
+use crate::probe::{Collective, Meeting};
 use crate::settings::Size;
 use crate::shim::lock;
 use crate::{ContextId, ErrorKind, Offset, ReduceOp, Result, Runtime, Segment, Transport, bail};
@@ -46,6 +47,7 @@ impl<T: Transport> Runtime<T> {
 
     /// Allocates on every PE, and acts as a barrier. Zero bytes give null.
     pub fn allocate(&self, bytes: usize, align: usize, contents: Contents) -> Result<*mut u8> {
+        let meeting = Collective::new(self.world(), Meeting::Allocate, bytes, align as u64);
         let abandoned = lock(&self.heap).abandoned.clone();
         let mut digest = DefaultHasher::new();
         abandoned.hash(&mut digest);
@@ -101,6 +103,7 @@ impl<T: Transport> Runtime<T> {
         drop(heap);
 
         let block = base.wrapping_add(start);
+        meeting.moves((block, bytes), (block, 0));
         if contents == Contents::Zeroed && used_before > 0 {
             // SAFETY: the block lies in this PE's heap.
             unsafe { self.transport.zero_local(block, used_before)? };
@@ -115,7 +118,9 @@ impl<T: Transport> Runtime<T> {
             return Ok(());
         }
         let start = self.start_of(block);
-        let [(least, most)] = self.spread([start.as_ref().map_or(u64::MAX, |&at| at as u64)])?;
+        let offset = start.as_ref().map_or(u64::MAX, |&at| at as u64);
+        let _meeting = Collective::new(self.world(), Meeting::Free, 0, offset);
+        let [(least, most)] = self.spread([offset])?;
         let start = start?;
         if least != most {
             bail!(Mismatch, "PEs free different blocks: all must free the same one");

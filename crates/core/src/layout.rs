@@ -371,6 +371,8 @@ pub struct RingState {
     pub proxy: *const c_void,
     /// On the CPU device, lets a lane do one step of the proxy's work. It says if there was any.
     pub drain: Option<unsafe extern "C-unwind" fn(proxy: *const c_void) -> bool>,
+    /// On the CPU device under `oxshmem check`, the probe's function.
+    pub probe: Option<unsafe extern "C" fn(tag: u32, words: *const u64, count: usize) -> u64>,
 }
 
 /// All that a kernel knows of the job. Each module has a copy in constant memory.

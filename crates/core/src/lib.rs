@@ -16,6 +16,7 @@ pub mod layout;
 mod lock;
 mod mixed;
 mod number;
+pub mod probe;
 pub mod proxy;
 mod rma;
 mod runtime;

@@ -8,6 +8,7 @@
 //! | Tail | one home PE | the last PE in the queue, plus one; zero if it is empty |
 //! | Node | each PE | `CLAIMED`, `GRANTED`, and the next PE in the queue, plus one |
 
+use crate::probe::{Tag, Until, tell};
 use crate::stuck::{Awaited, Note};
 use crate::transport::{Atomic, AtomicOp, Fetch, Remote, Width};
 use crate::{ContextId, Offset, Pe, Result, Runtime, Transport, bail};
@@ -39,6 +40,7 @@ impl<T: Transport> Runtime<T> {
     /// Waits for the lock at `word`, and acquires.
     pub fn set_lock(&self, word: *mut u64) -> Result<()> {
         let lock = self.lock(word)?;
+        let _hidden = Until::new(Tag::Locking, lock.name(), Tag::Show);
         while !lock.claim()? {
             lock.await_node(|node| node == 0)?;
         }
@@ -46,17 +48,21 @@ impl<T: Transport> Runtime<T> {
             lock.update((Pe(before), lock.node), AtomicOp::Add, lock.me, 0)?;
             lock.await_node(|node| node & GRANTED != 0)?;
         }
+        tell(Tag::Locked, lock.name());
         Ok(())
     }
 
     /// Takes the lock at `word` if nobody wants it, and says whether it did.
     pub fn try_lock(&self, word: *mut u64) -> Result<bool> {
         let lock = self.lock(word)?;
+        let _hidden = Until::new(Tag::Locking, lock.name(), Tag::Show);
         if !lock.claim()? {
             return Ok(false);
         }
         let taken = lock.update(lock.tail, AtomicOp::CompareSwap, lock.me, 0)? == 0;
-        if !taken {
+        if taken {
+            tell(Tag::Locked, lock.name());
+        } else {
             lock.reset_node()?;
         }
         Ok(taken)
@@ -65,6 +71,7 @@ impl<T: Transport> Runtime<T> {
     /// Completes the default context's operations, and passes on the lock at `word`.
     pub fn clear_lock(&self, word: *mut u64) -> Result<()> {
         let lock = self.lock(word)?;
+        let _hidden = Until::new(Tag::Unlocking, lock.name(), Tag::Show);
         let node: u32 = self.load_at(lock.node)?;
         if node & CLAIMED == 0 {
             bail!(BadArgument, "this PE does not hold the lock: clear only a lock that was set");
@@ -97,6 +104,10 @@ impl<T: Transport> Lock<'_, T> {
             self.runtime.world().members().pe(crate::TeamRank(pe.0)).map_err(|_| not_a_lock())?;
             Ok(self.runtime.transport.atomic(at, atomic, Fetch::Now)? as u32)
         }
+    }
+
+    fn name(&self) -> [u64; 1] {
+        [self.tail.1.to_bits()]
     }
 
     fn own_node(&self) -> (Pe, Offset) {

@@ -1,6 +1,7 @@
 //! Making teams. The parent's members agree on a slot, and all of them succeed or all fail.
 
 use crate::layout::TeamArea;
+use crate::probe::{Collective, Meeting};
 use crate::shim::lock;
 use crate::{Members, ReduceOp, Result, Runtime, Team, TeamRank, Transport, bail};
 
@@ -14,6 +15,7 @@ impl<T: Transport> Runtime<T> {
         stride: i32,
         size: i32,
     ) -> Result<Option<Team>> {
+        let _meeting = Collective::new(parent, Meeting::Split, 0, 0);
         let asked = parent.members().subset(start, stride, size);
         let mine = asked.filter(|members| members.rank_of(self.my_pe()).is_some());
 
@@ -68,6 +70,7 @@ impl<T: Transport> Runtime<T> {
     /// Lays the parent out in rows of `width`, the last of which may be short, and gives this PE's
     /// row and column.
     pub fn split_2d(&self, parent: &Team, width: i32) -> Result<(Team, Team)> {
+        let _meeting = Collective::new(parent, Meeting::Split, 0, width as u64);
         let (size, rank) = (parent.members().size() as i32, parent.rank().0 as i32);
         let mut widths = [width.min(size), !width.min(size)];
         self.all_reduce_values(parent, &mut widths, ReduceOp::Max)?;

@@ -1,5 +1,6 @@
 //! Waits and tests on this PE's own words. Each wait is a test in the one polling loop.
 
+use crate::probe::{self, Tag, Until};
 use crate::stuck::{Awaited, Note, Place, Word};
 use crate::{Backoff, Compare, Number, Offset, Result, Runtime, Team, Transport};
 
@@ -51,6 +52,7 @@ impl<T: Transport> Runtime<T> {
     #[inline]
     pub fn poll<R>(&self, mut test: impl FnMut() -> Result<Option<R>>) -> Result<R> {
         let mut backoff = Backoff::new();
+        let _waiting = Until::new(Tag::Waiting, [], Tag::Waited);
         loop {
             if let Some(found) = test()? {
                 return Ok(found);
@@ -69,6 +71,7 @@ impl<T: Transport> Runtime<T> {
     /// Says whether a word compares as asked.
     #[inline]
     pub fn test<N: Number>(&self, word: *const N, compare: Compare, value: N) -> Result<bool> {
+        probe::wants(compare, value);
         Ok(compare.holds(self.load(word)?, value))
     }
 
@@ -181,7 +184,9 @@ impl<T: Transport> Runtime<T> {
     }
 
     fn test_one<N: Number>(&self, watch: &Watch<N>, index: usize) -> Result<bool> {
-        Ok(watch.compare.holds(self.load_at(self.place_of(watch, index)?)?, watch.wanted(index)))
+        let (at, wanted) = (self.place_of(watch, index)?, watch.wanted(index));
+        probe::wants(watch.compare, wanted);
+        Ok(watch.compare.holds(self.load_at(at)?, wanted))
     }
 
     /// Waits within a collective of `team`'s, on a word of the library's own.
@@ -209,6 +214,7 @@ impl<T: Transport> Runtime<T> {
         let mut entered = None;
         let mut note = Note::default();
         self.poll(|| {
+            probe::wants(compare, value);
             let seen = self.load_at(at)?;
             if compare.holds(seen, value) {
                 return Ok(Some(seen));

@@ -35,7 +35,7 @@ mod stream;
 mod timing;
 
 #[doc(hidden)]
-pub use cpu::{Entry, Trampoline, Workgroup};
+pub use cpu::{Entry, Trampoline, Workgroup, instrumenting_options};
 pub use device::{Device, choose, probe};
 pub use launch::{Args, Dim3, Grid};
 pub use memory::{Memory, Pinned};

@@ -39,6 +39,15 @@ fn the_cpu_devices_header_is_current() {
 }
 
 #[test]
+fn the_header_of_the_probes_tags_is_current() {
+    check("cpu/tags.hpp", &["core/src/probe.rs"], &["oxshmem", "probe"], |config| {
+        config.sys_includes = names("stdint.h");
+        config.export.item_types = vec![ItemType::Enums];
+        config.export.include = names("Tag Meeting");
+    });
+}
+
+#[test]
 fn the_nics_layout_header_is_current() {
     check("nic/layout.hpp", &["gda/src/layout.rs"], &["oxshmem"], |config| {
         config.export.include = names("NicState");

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError, RwLock, TryLockError, TryLockResult};
 
 use oxshmem_capi::process::Process;
+use oxshmem_core::probe::{self, Tag};
 use oxshmem_core::settings::{BackendKind, DeviceKind};
 use oxshmem_core::stuck::InCall;
 use oxshmem_core::{Error, ErrorKind, Result, bail, error};
@@ -102,11 +103,13 @@ impl Call<'_> {
     /// Runs `work`, which waits for nothing, with the GIL held.
     #[inline]
     pub fn quick<R>(self, work: impl FnOnce(&Process) -> Result<R>) -> PyResult<R> {
+        self.announce();
         in_job(work).map_err(|error| self.raise(error))
     }
 
     /// Runs `work`, in a job or not, without the GIL. A signal whose handler raises ends its waits.
     pub fn anywhere<R: Send>(self, work: impl FnOnce() -> Result<R> + Send) -> PyResult<R> {
+        self.announce();
         let _call = InCall::new(self.1);
         waiting::detached(self.0, work)?.map_err(|error| self.raise(error))
     }
@@ -140,6 +143,31 @@ impl Call<'_> {
             is_brief.then(|| work(process)).transpose()
         })?;
         done.map_or_else(|| self.blocking(work), Ok)
+    }
+
+    /// Tells `oxshmem check` where the program makes this call.
+    #[inline]
+    fn announce(self) {
+        #[cold]
+        fn tell_source(Call(py, name): Call) -> PyResult<()> {
+            probe::tell(Tag::Opaque, []);
+            probe::tell(Tag::Call, [probe::word(name), name.len() as u64]);
+            let mut frame = py.import("sys")?.call_method0("_getframe")?;
+            let module = |frame: &Bound<PyAny>| {
+                frame.getattr("f_globals")?.get_item("__name__")?.extract::<String>()
+            };
+            while module(&frame).is_ok_and(|name| name.split('.').next() == Some("rocshmem4py")) {
+                frame = frame.getattr("f_back")?;
+            }
+            let file: String = frame.getattr("f_code")?.getattr("co_filename")?.extract()?;
+            let line = frame.getattr("f_lineno")?.extract()?;
+            probe::tell(Tag::Source, [line, probe::word(file.as_str()), file.len() as u64]);
+            Ok(())
+        }
+        if probe::is_on() {
+            // A call with no frame of the program's, as at exit, has no line.
+            _ = tell_source(self);
+        }
     }
 
     #[cold]

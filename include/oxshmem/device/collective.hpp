@@ -69,6 +69,9 @@ OXSHMEM_DEVICE void broadcast(const char* call, Scope scope, const void* handle,
   require_symmetric(call, dest, bytes);
   tally(scope, Activity::Collective, bytes);
   OXSHMEM_TRACED(call, scope, Activity::Collective, bytes);
+  OXSHMEM_MEETING(probe::Meeting::Broadcast, bytes, root);
+  OXSHMEM_MOVING(dest, team.shape.rank != root || dest != source ? bytes : 0, source,
+                 team.shape.rank == root ? bytes : 0);
   sync(scope, team);
   const bool by_tree = needs_tree(team);
   if (team.shape.rank == root ? dest != source : !by_tree) {
@@ -89,6 +92,8 @@ OXSHMEM_DEVICE void distribute(const char* call, Scope scope, const void* handle
   if (sent != bytes || source != own_block) require_apart(call, dest, all, source, sent);
   tally(scope, Activity::Collective, sent);
   OXSHMEM_TRACED(call, scope, Activity::Collective, sent);
+  OXSHMEM_MEETING(each ? probe::Meeting::AllToAll : probe::Meeting::Gather, bytes, 0);
+  OXSHMEM_MOVING(dest, all, source, sent);
   sync(scope, team);
   put_to_all(scope, team, own_block, source, bytes, each ? bytes : 0);
   finish(scope, team);
@@ -101,6 +106,8 @@ OXSHMEM_DEVICE void collect(const char* call, Scope scope, const void* handle, v
   const Team team = team_of(call, handle);
   tally(scope, Activity::Collective, bytes);
   OXSHMEM_TRACED(call, scope, Activity::Collective, bytes);
+  OXSHMEM_MEETING(probe::Meeting::Collect, bytes, 0);
+  OXSHMEM_MOVING(dest, 0, source, bytes);
   uint64_t* const shown = team.area->scratch;
   if (leads(scope)) shim::write<uint64_t>(shown, bytes);
   sync(scope, team);
@@ -124,6 +131,11 @@ OXSHMEM_DEVICE void all_to_all_uneven(const char* call, Scope scope, const void*
   constexpr int window = SCRATCH_WORDS / 2;
   const int size = team.shape.size;
   uint64_t* const shown = team.area->scratch;
+  OXSHMEM_MEETING(probe::Meeting::Uneven, 0, 0);
+  for (int rank = 0; OXSHMEM_IS_PROBED() && rank < size; ++rank) {
+    OXSHMEM_MOVING(advance(dest.base, dest.starts[rank] * element), dest.counts[rank] * element,
+                   advance(source.base, source.starts[rank] * element), source.counts[rank] * element);
+  }
   meet(scope);
   for (int first = 0; first < size; first += window) {
     const int peers = size - first < window ? size - first : window;

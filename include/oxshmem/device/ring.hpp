@@ -6,7 +6,7 @@
 #pragma once
 
 #include <oxshmem/device/copy.hpp>
-#include <oxshmem/device/state.hpp>
+#include <oxshmem/device/probe.hpp>
 #include <oxshmem/number.hpp>
 
 // A job whose PEs are all mapped never comes here, and pays neither registers nor cache for it.
@@ -157,6 +157,7 @@ OXSHMEM_DEVICE Slot reserve([[maybe_unused]] const void* caller) {
 // Sends a command that is whole in its own words.
 OXSHMEM_OUT_OF_LINE uint64_t send(uint64_t head, uint64_t offset = 0, uint64_t first = 0,
                                   uint64_t second = 0) {
+  OXSHMEM_BETWEEN(TakeRing, GiveRing);
   const Slot slot = reserve(OXSHMEM_CALLER);
   // Keeps the host's later updates behind this fence, which may outlast its kernel in the ring.
   if (const auto it = from_word<CommandHead>(head); Verb(it.verb) == Verb::Fence && it.context != COLLECTIVE_CONTEXT) {
@@ -239,6 +240,7 @@ OXSHMEM_DEVICE void send_put(Slot slot, Transfer put, bool staged) {
 // This thread's part of a group's put: some of its parcels, or as the leader its one command.
 OXSHMEM_OUT_OF_LINE void put(Lanes lanes, uint64_t head, uint64_t offset, const void* source,
                              size_t bytes) {
+  OXSHMEM_BETWEEN(TakeRing, GiveRing);
   const Transfer whole{head, offset, static_cast<char*>(const_cast<void*>(source)), bytes};
   const bool staged = whole.is_staged(true);
   const size_t end = bytes == 0 ? 0 : staged ? whole.skew() + bytes : 1;
@@ -251,6 +253,7 @@ OXSHMEM_OUT_OF_LINE void put(Lanes lanes, uint64_t head, uint64_t offset, const 
 // A group's put with signal, if it is one command, which the leader sends. It says whether it is.
 OXSHMEM_OUT_OF_LINE bool put_signal(bool leads, uint64_t head, uint64_t offset, const void* source,
                                     size_t bytes, uint64_t signal_at, uint64_t value) {
+  OXSHMEM_BETWEEN(TakeRing, GiveRing);
   const Transfer put{head, bytes == 0 ? 0 : offset, static_cast<char*>(const_cast<void*>(source)), bytes};
   const bool staged = bytes == 0 || put.is_staged(true);
   if (staged && put.skew() + bytes > PARCEL_BYTES) return false;
@@ -265,6 +268,7 @@ OXSHMEM_OUT_OF_LINE bool put_signal(bool leads, uint64_t head, uint64_t offset, 
 
 // This thread's part of a group's get, in the manner of `put`.
 OXSHMEM_OUT_OF_LINE void get(Lanes lanes, uint64_t head, uint64_t offset, void* dest, size_t bytes) {
+  OXSHMEM_BETWEEN(TakeRing, GiveRing);
   const Transfer whole{head, offset, static_cast<char*>(dest), bytes};
   if (!whole.is_staged(false)) {
     if (lanes.rank != 0 || bytes == 0) return;
@@ -292,6 +296,7 @@ OXSHMEM_OUT_OF_LINE void get(Lanes lanes, uint64_t head, uint64_t offset, void* 
 // collectives' context completes it.
 OXSHMEM_OUT_OF_LINE void combine(uint64_t head, TeamShape team, uint64_t to, uint64_t from,
                                  size_t bytes) {
+  OXSHMEM_BETWEEN(TakeRing, GiveRing);
   const Slot slot = reserve(OXSHMEM_CALLER);
   shim::compiler_barrier();
   shim::write(reinterpret_cast<TeamShape*>(slot.parcel()->bytes), team);

@@ -40,11 +40,13 @@ OXSHMEM_DEVICE void sync(Scope scope, const Team& team, uint32_t complete = INVA
 }
 
 // With the invalid team it returns at once.
-OXSHMEM_DEVICE void sync(const char* call, Scope scope, const void* team, uint32_t complete) {
-  if (!team) return;
+OXSHMEM_DEVICE void sync(const char* call, Scope scope, const void* handle, uint32_t complete) {
+  if (!handle) return;
   tally(scope, Activity::Sync);
   OXSHMEM_TRACED(call, scope, Activity::Sync);
-  sync(scope, team_of(call, team), complete);
+  const Team team = team_of(call, handle);
+  OXSHMEM_MEETING(probe::Meeting::Sync, 0, 0, complete);
+  sync(scope, team, complete);
 }
 
 }  // namespace oxshmem::device

@@ -112,6 +112,7 @@ OXSHMEM_DEVICE void tile_all_gather(const char* call, Scope scope, const void* h
   const Team team = team_of(call, handle);
   tally(scope, Activity::Collective);
   OXSHMEM_TRACED(call, scope, Activity::Collective);
+  OXSHMEM_MEETING(probe::Meeting::Gather, 0, 0);
   tile.dest += team.shape.rank * ptrdiff_t(tile.extent[0]) * tile.dest_stride[0];
   sync(scope, team);
   for (int steps = 1; steps <= team.shape.size; ++steps) {
@@ -129,6 +130,7 @@ OXSHMEM_DEVICE void tile_broadcast(const char* call, Scope scope, const void* ha
   require_root(call, team, root);
   tally(scope, Activity::Collective);
   OXSHMEM_TRACED(call, scope, Activity::Collective);
+  OXSHMEM_MEETING(probe::Meeting::Broadcast, 0, root);
   sync(scope, team);
   if (team.shape.rank != root || tile.dest != tile.source) {
     move_tile(call, scope, Direction::Get, COLLECTIVE_CONTEXT, team.on(root, nullptr).pe, tile);

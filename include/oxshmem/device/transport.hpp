@@ -106,10 +106,12 @@ OXSHMEM_DEVICE uint64_t get_word(Remote from, size_t width) {
   return shim::load<Order::Acquire>(mapped(from), width);
 }
 
-// Whether a put may read its source now and send it as one word. The simulator reads it late.
+// Whether a put may read its source now and send it as one word. The simulator reads it late,
+// and a check must hear of it.
 OXSHMEM_DEVICE bool goes_as_word(const void* dest, const void* source, size_t bytes,
                                  Completion completion) {
-  return is_one_word(dest, source, bytes) && (completion == Completion::Blocking || !ring::ring().literal);
+  return is_one_word(dest, source, bytes) &&
+         (!ring::ring().literal || (completion == Completion::Blocking && !OXSHMEM_IS_PROBED()));
 }
 
 // This thread's part of the group's put. The caller meets the group before and after.
@@ -127,7 +129,7 @@ OXSHMEM_DEVICE void put(Scope scope, Remote to, const void* source, size_t bytes
 // This thread's part of the group's get. The caller meets the group before and after.
 OXSHMEM_DEVICE void get(Scope scope, void* dest, Remote from, size_t bytes, Completion completion) {
   const bool one_word = is_one_word(dest, from.own, bytes);
-  if (is_far(from.pe) && (!one_word || completion != Completion::Blocking)) {
+  if (is_far(from.pe) && (!one_word || completion != Completion::Blocking || OXSHMEM_IS_PROBED())) {
     far::get(lanes(scope), transfer_head(Verb::Get, from, completion), heap_offset(from.own), dest, bytes);
   } else if (!one_word) {
     copy(scope, dest, mapped(from), bytes);

@@ -16,7 +16,9 @@ OXSHMEM_DEVICE Compare comparison(const char* call, int compare) {
 // Gives the value that ended the wait.
 OXSHMEM_DEVICE uint64_t await(const char* call, const void* word, NumberKind kind, Compare compare,
                               uint64_t wanted) {
+  OXSHMEM_BETWEEN(Waiting, Waited);
   for (Note note;; transport::pause()) {
+    OXSHMEM_TELL(Wants, compare, wanted, kind);
     const uint64_t seen = transport::load(word, width_of(kind));
     if (holds(kind, seen, compare, wanted)) {
       note.retract();
@@ -75,6 +77,7 @@ OXSHMEM_DEVICE bool look(const WatchedWords& watch, Quorum quorum, Compare compa
     if (!is_included(watch, i)) continue;
     ++included;
     const uint64_t wanted = wanted_at(watch, i);
+    OXSHMEM_TELL(Wants, compare, wanted, watch.kind);
     const uint64_t seen = transport::load(word_at(watch, i), width_of(watch.kind));
     if (!holds(watch.kind, seen, compare, wanted)) continue;
     if (quorum == Quorum::Any) {
@@ -103,12 +106,14 @@ OXSHMEM_DEVICE size_t watch_words(const char* call, WatchedWords watch, Quorum q
     return result;
   }
   Note note;
+  if (wait) OXSHMEM_TELL(Waiting);
   while (!look(watch, quorum, compare, result)) {
     transport::pause();
     if (!wait) return result;
     if (note.is_due() && state().notes) show(note, call, watch, compare);
   }
   note.retract();
+  if (wait) OXSHMEM_TELL(Waited);
   if (wait) shim::progress();
   return result;
 }

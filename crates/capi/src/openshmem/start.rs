@@ -3,6 +3,7 @@
 use std::env;
 use std::ffi::{c_char, c_void};
 
+use oxshmem_core::probe::{Tag, tell, word};
 use oxshmem_core::settings::{DebugLevel, DeviceKind};
 use oxshmem_core::{Contents, Pe, Result, Settings, bail};
 
@@ -66,6 +67,7 @@ pub unsafe extern "C" fn oxshmem_init_with_statics(call: *const c_char) -> Stati
             runtime.allocate(variables.bytes(), rustix::param::page_size(), Contents::Zeroed)?;
         // SAFETY: the block is new, zeroed shared memory, and the caller keeps other threads away.
         unsafe { variables.share_with(block)? };
+        tell(Tag::Statics, [variables.start() as u64, variables.bytes() as u64, word(block)]);
         runtime.sync(runtime.world())?;
         if runtime.my_pe() == Pe(0) {
             introduce(process.engine.settings());

@@ -75,6 +75,7 @@ pub enum Show {
 pub struct Arguments {
     pub device: Option<DeviceKind>,
     pub show: Option<Show>,
+    pub is_for_check: bool,
     pub list: Vec<Argument>,
 }
 
@@ -148,6 +149,7 @@ impl Arguments {
                 "--showme" | "-showme" | "-show" => parsed.show = Some(Show::Command),
                 "--showme:compile" | "-showme:compile" => parsed.show = Some(Show::Compile),
                 "--showme:link" | "-showme:link" => parsed.show = Some(Show::Link),
+                "--check" => parsed.is_for_check = true,
                 "--device" => parsed.device = Some(device(&value()?.to_string_lossy())?),
                 name if name.starts_with("--device=") => parsed.device = Some(device(&name[9..])?),
                 name => {

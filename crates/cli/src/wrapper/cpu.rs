@@ -62,7 +62,7 @@ pub fn build(build: &Build) -> Result<()> {
     if may_preprocess {
         command.args(build.compile_options());
     } else {
-        command.args(build.language_options());
+        command.args(build.language_options()).args(&build.checking[0]);
     }
     for argument in &arguments.list {
         match argument.role {

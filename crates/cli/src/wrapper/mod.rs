@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use arguments::{Arguments, Role, Show};
+use oxshmem::front::device::instrumenting_options;
 use oxshmem::{DeviceKind, Settings};
 
 use crate::Outcome;
@@ -27,6 +28,8 @@ Usage: oshc++ [--device hip|cuda|cpu] [COMPILER OPTIONS] FILES...
 Options:
       --device <DEVICE>  Build with hipcc, with nvcc, or with the C++ compiler for the CPU device.
                          The default is OXSHMEM_DEVICE, or else this machine's GPU, or else the CPU
+      --check            Let `oxshmem check` see the program's own loads and stores. Give it for
+                         compiling and for linking. It builds for the CPU device
       --showme           Print the compiler's command and do not run it
       --showme:compile   Print only the options that are added for compiling
       --showme:link      Print only the options that are added for linking
@@ -51,6 +54,8 @@ struct Build {
     prefix: PathBuf,
     compiler: PathBuf,
     arguments: Arguments,
+    /// What `--check` adds for compiling, and for linking.
+    checking: [Vec<OsString>; 2],
 }
 
 /// A compiler's run ended with this status, and it has said why.
@@ -123,6 +128,7 @@ impl Build {
         let settings = Settings::from_env()?;
         let device = match language {
             Language::C => DeviceKind::Cpu,
+            _ if arguments.is_for_check => arguments.device.unwrap_or(DeviceKind::Cpu),
             _ => arguments.device.unwrap_or_else(|| oxshmem::front::device::choose(&settings)),
         };
         let compiler = match device {
@@ -131,7 +137,20 @@ impl Build {
             DeviceKind::Cuda => vendor_compiler("nvcc", "CUDA_HOME", "/usr/local/cuda/bin"),
             _ => settings.cxx.unwrap_or("c++".into()),
         };
-        Ok(Self { language, device, prefix: prefix.into(), compiler, arguments })
+        let mut checking = <[Vec<OsString>; 2]>::default();
+        if arguments.is_for_check {
+            if device != DeviceKind::Cpu {
+                return Err(
+                    format!("--check builds for the CPU: leave out --device {device}").into()
+                );
+            }
+            let version = Command::new(&compiler).arg("--version").output();
+            let is_clang =
+                version.is_ok_and(|it| String::from_utf8_lossy(&it.stdout).contains("clang"));
+            checking = instrumenting_options(is_clang, &prefix.join("include"));
+            checking[1].push("-loxshmem_check".into());
+        }
+        Ok(Self { language, device, prefix: prefix.into(), compiler, arguments, checking })
     }
 
     fn run(&self) -> Result<()> {
@@ -150,6 +169,7 @@ impl Build {
     fn compile_options(&self) -> Vec<OsString> {
         let include = self.prefix.join("include");
         let mut options = vec![joined("-I", &include)];
+        options.extend_from_slice(&self.checking[0]);
         if self.language == Language::C {
             return options;
         }
@@ -188,7 +208,8 @@ impl Build {
         let toolkit = toolkit
             .filter(|it| self.device == DeviceKind::Cuda && it.join("libcudadevrt.a").exists());
         let folders = [lib].into_iter().chain(toolkit).map(|folder| joined("-L", &folder));
-        folders.chain([search, "-loxshmem_openshmem".into(), "-loxshmem".into()]).collect()
+        let own = [search, "-loxshmem_openshmem".into(), "-loxshmem".into()];
+        folders.chain(own).chain(self.checking[1].iter().cloned()).collect()
     }
 
     /// The compiler, with the options that are added for compiling.

@@ -4,6 +4,7 @@
 use std::ops::Range;
 
 use super::Call;
+use crate::probe::{Collective, Meeting};
 use crate::transport::Completion;
 use crate::{Offset, Result, Runtime, Team, TeamRank, Transport};
 
@@ -53,6 +54,12 @@ impl<T: Transport> Runtime<T> {
 impl<T: Transport> Call<'_, T> {
     fn broadcast(&mut self, it: Broadcast) -> Result<()> {
         self.team.members().pe(it.root)?;
+        let meeting = Collective::new(self.team, Meeting::Broadcast, it.bytes, it.root.0.into());
+        let is_root = self.team.rank() == it.root;
+        let [written, read] =
+            [it.to_root || !is_root, is_root].map(|is| usize::from(is) * it.bytes);
+        meeting
+            .moves((self.runtime.address(it.to), written), (self.runtime.address(it.from), read));
         if self.fits_mailbox(it.bytes) {
             return self.broadcast_by_mail(it);
         }

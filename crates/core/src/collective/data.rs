@@ -5,6 +5,7 @@
 use bytemuck::Pod;
 
 use super::{Call, SMALL_BYTES};
+use crate::probe::{Collective, Meeting};
 use crate::transport::Completion;
 use crate::{Offset, Result, Runtime, Team, TeamRank, Transport, bail, shim};
 
@@ -74,6 +75,9 @@ impl<T: Transport> Runtime<T> {
         let (own_block, from) =
             self.distribution_places(team, dest, source, bytes, blocks == Blocks::Each)?;
         let in_place = own_block == from;
+        let kind = if blocks == Blocks::Each { Meeting::AllToAll } else { Meeting::Gather };
+        let meeting = Collective::new(team, kind, bytes, 0);
+        meeting.moves((dest, all), (source, sent));
 
         let mut call = self.begin(team)?;
         if call.fits_mailbox(bytes) {

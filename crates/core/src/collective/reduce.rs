@@ -3,6 +3,7 @@
 
 use super::gather::{fetch_each, room_for};
 use super::{Call, SHARE_GRAIN, SMALL_BYTES};
+use crate::probe::{self, Collective, Meeting};
 use crate::transport::Completion;
 use crate::{Context, ContextId, Members, bail, shim};
 use crate::{Number, NumberKind, Offset, ReduceOp, Result, Runtime, Team, TeamRank, Transport};
@@ -27,7 +28,9 @@ impl<T: Transport> Runtime<T> {
         kind: NumberKind,
         op: ReduceOp,
     ) -> Result<()> {
-        self.all_reduce_by(team, dest, source, count.saturating_mul(kind.bytes()), &kind.fold(op)?)
+        let bytes = count.saturating_mul(kind.bytes());
+        let _meeting = Collective::new(team, Meeting::Reduce, bytes, probe::reduction(kind, op));
+        self.all_reduce_by(team, dest, source, bytes, &kind.fold(op)?)
     }
 
     /// As [`all_reduce`](Self::all_reduce), for numbers that only `fold` knows. Their size divides 128.
@@ -40,6 +43,8 @@ impl<T: Transport> Runtime<T> {
         fold: Fold,
     ) -> Result<()> {
         let (to, from) = self.reduction_places(dest, bytes, source, bytes)?;
+        let meeting = Collective::new(team, Meeting::Reduce, bytes, 0);
+        meeting.moves((dest, bytes), (source, bytes));
         let mut call = self.begin(team)?;
         if !call.fits_mailbox(bytes) {
             return call.reduce(to, from, bytes, fold);
@@ -62,6 +67,7 @@ impl<T: Transport> Runtime<T> {
         op: ReduceOp,
     ) -> Result<()> {
         let fold = &N::KIND.fold(op)?;
+        let _meeting = Collective::new(team, Meeting::Agree, size_of_val(values), 0);
         let mut call = self.begin(team)?;
         for piece in bytemuck::cast_slice_mut::<N, u8>(values).chunks_mut(SMALL_BYTES) {
             let bytes = piece.len();
@@ -94,6 +100,9 @@ impl<T: Transport> Runtime<T> {
         let (fold, bytes) = (&kind.fold(op)?, count.saturating_mul(kind.bytes()));
         let all = bytes.saturating_mul(team.members().size());
         let (to, from) = self.reduction_places(dest, bytes, source, all)?;
+        let detail = probe::reduction(kind, op);
+        let meeting = Collective::new(team, Meeting::ReduceScatter, bytes, detail);
+        meeting.moves((dest, bytes), (source, all));
         let own_block = from + team.rank().index() * bytes;
         // In place, rank 0 is still reading the first block, and only this PE reads its own.
         let first_stop = if to == from { own_block } else { to };

@@ -1,6 +1,7 @@
 //! Prefix reductions. Each member works out one share for all, which is why they work in place.
 
 use super::reduce::{FAR_PIECE, Fold};
+use crate::probe::{Collective, Meeting};
 use crate::transport::Completion;
 use crate::{Result, Runtime, Team, TeamRank, Transport};
 
@@ -16,6 +17,8 @@ impl<T: Transport> Runtime<T> {
         inclusive: bool,
     ) -> Result<()> {
         let (to, from) = self.reduction_places(dest, bytes, source, bytes)?;
+        let meeting = Collective::new(team, Meeting::Scan, bytes, inclusive.into());
+        meeting.moves((dest, bytes), (source, bytes));
         let mut call = self.begin(team)?;
         let (context, share) = (call.context(), call.own_share(bytes));
         call.sync()?;

@@ -7,6 +7,7 @@
 use super::Call;
 use super::counter::Counter;
 use crate::layout::SYNC_RADIX;
+use crate::probe::{Collective, Meeting};
 use crate::{ContextId, Result, Runtime, Team, Transport};
 
 /// One round of a sync: a PE reports to those `distance`, `2 * distance`, … ranks after it.
@@ -42,6 +43,7 @@ pub fn rounds(size: usize) -> impl Iterator<Item = Round> {
 impl<T: Transport> Runtime<T> {
     /// Waits for all members, and shows them this thread's earlier stores. It completes no put.
     pub fn sync(&self, team: &Team) -> Result<()> {
+        let _meeting = Collective::new(team, Meeting::Sync, 0, 0);
         self.begin(team)?.sync()
     }
 

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::SMALL_BYTES;
+use crate::probe::{self, Collective, Meeting};
 use crate::transport::Completion;
 use crate::{Result, Runtime, Team, Transport, bail};
 
@@ -16,6 +17,8 @@ impl<T: Transport> Runtime<T> {
         bytes: usize,
     ) -> Result<()> {
         let source = self.address(self.offset(source, bytes)?);
+        let meeting = Collective::new(team, Meeting::Collect, bytes, 0);
+        meeting.moves((dest, 0), (source, bytes));
         let mut call = self.begin(team)?;
         let shown = call.show(bytemuck::bytes_of(&bytes));
         call.sync()?;
@@ -54,6 +57,11 @@ impl<T: Transport> Runtime<T> {
         let span =
             |step: usize| last.map_or(0, |last| last.saturating_mul(step).saturating_add(element));
         let (to, from) = (self.offset(dest, span(to_step))?, self.offset(source, span(from_step))?);
+        let meeting = Collective::new(team, Meeting::AllToAll, count * element, 0);
+        for at in last.filter(|_| probe::is_on()).into_iter().flat_map(|last| 0..=last) {
+            let (to, from) = (dest.wrapping_add(at * to_step), source.wrapping_add(at * from_step));
+            meeting.moves((to, element), (from, element));
+        }
         let mut call = self.begin(team)?;
         call.sync()?;
         for (rank, index) in team.rotation().flat_map(|rank| (0..count).map(move |at| (rank, at))) {
@@ -79,6 +87,11 @@ impl<T: Transport> Runtime<T> {
     ) -> Result<()> {
         const ENTRY: usize = size_of::<[usize; 2]>();
         let size = team.members().size();
+        let meeting = Collective::new(team, Meeting::Uneven, 0, 0);
+        for (to, from) in received.iter().zip(sent).take_while(|_| probe::is_on()) {
+            let block = (source.wrapping_add(from.start), from.len());
+            meeting.moves((dest.wrapping_add(to.start), to.len()), block);
+        }
         let mut call = self.begin(team)?;
         for first in (0..size).step_by(SMALL_BYTES / ENTRY) {
             let window = first..size.min(first + SMALL_BYTES / ENTRY);

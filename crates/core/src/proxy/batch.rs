@@ -139,8 +139,9 @@ impl<T: Transport> Batch<'_, T> {
     /// The commonest command, which must not pay for the others.
     #[inline(always)]
     fn put_word(&self, command: &Command) -> Result<()> {
-        let ((to, width), source) = (self.word(command)?, (&raw const command.first).cast());
-        // SAFETY: the place is checked, and the command outlasts a blocking put.
+        let value = command.first;
+        let ((to, width), source) = (self.word(command)?, (&raw const value).cast());
+        // SAFETY: the place is checked, and the value outlasts a blocking put.
         unsafe { self.transport.put(to, source, width.bytes(), Completion::Blocking) }
     }
 

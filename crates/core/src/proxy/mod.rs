@@ -168,6 +168,10 @@ impl<T: Transport> Proxy<T> {
 
     /// Passes on every command whose ticket has been drawn, and so those of all finished kernels.
     fn flush(&self) -> Result<()> {
+        // Each lane then passes on its own, so that the check knows whose they are.
+        if crate::probe::is_on() {
+            return Ok(());
+        }
         let (mut drawn, tickets) = (0u64, self.ring.counters.cast::<u8>());
         // SAFETY: the counters begin with that word, and only a GPU's are not host memory.
         unsafe {
@@ -247,9 +251,12 @@ impl<T: Transport + 'static> Proxied<T> {
     /// What kernels must know of the ring. It is valid while `self` lives.
     pub fn ring(&self) -> RingState {
         let Plan { manner, on_cpu, .. } = self.proxy.plan;
+        let probe = crate::probe::entry();
         RingState {
             literal: manner == Manner::Literal,
-            staged_bytes: PARCEL_BYTES as u64,
+            // A check must hear of the program's own buffers.
+            staged_bytes: if probe.is_some() { 0 } else { PARCEL_BYTES as u64 },
+            probe,
             proxy: Arc::as_ptr(&self.proxy).cast(),
             drain: on_cpu.then_some(Proxy::<T>::drain_for_lane),
             ..self.proxy.ring

@@ -59,6 +59,7 @@ impl RingState {
         counters: ptr::null_mut(),
         proxy: ptr::null(),
         drain: None,
+        probe: None,
     };
 
     /// How much pinned memory a ring of `depth` slots needs.

@@ -1,10 +1,12 @@
 //! Compiles a program into a shared library with the machine's C++ compiler.
 
+use std::ffi::{OsStr, OsString};
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{fs, io};
 
+use oxshmem_core::probe::{self, Tag};
 use oxshmem_core::{Error, Result, bail, error};
 
 use crate::Program;
@@ -25,8 +27,34 @@ const OPTIONS: &[&str] = &[
 ];
 /// GCC alone merges the inline variables of all libraries in a process unless it is told not to.
 const GCC_OPTIONS: &[&str] = &["-fno-gnu-unique"];
+/// Each call keeps its line and its caller.
+const LINE_OPTIONS: &[&str] = &["-g", "-fno-optimize-sibling-calls"];
 const LIBRARY: &str = "oxshmem-module.so";
 pub const KERNEL_PREFIX: &str = "oxshmem_cpu_kernel_";
+
+/// Under `oxshmem check`, whether kernels tell it of their own loads and stores.
+fn instruments() -> Option<bool> {
+    probe::is_on().then(|| probe::tell(Tag::Instruments, []) != 0)
+}
+
+/// The options with which code tells `oxshmem check` of its loads and stores: for compiling, and for
+/// linking. `include` is the folder of oxshmem's headers.
+pub fn instrumenting_options(is_clang: bool, include: &Path) -> [Vec<OsString>; 2] {
+    let blocks = ["memcpy", "memmove", "memset", "memcmp", "strcpy"];
+    let mut compiling: Vec<OsString> = LINE_OPTIONS.iter().map(Into::into).collect();
+    compiling.extend(blocks.map(|name| format!("-fno-builtin-{name}").into()));
+    compiling.push("-U_FORTIFY_SOURCE".into());
+    let mut linking = vec![format!("-Wl,--wrap={}", blocks.join(",--wrap=")).into()];
+    if is_clang {
+        compiling.push("-fsanitize=thread".into());
+        linking.push("-fno-sanitize-link-runtime".into());
+    } else {
+        // GCC links the sanitizer's own runtime if its driver sees the option.
+        let specs = include.join("oxshmem/cpu/check.specs");
+        compiling.push([OsStr::new("-specs="), specs.as_os_str()].into_iter().collect());
+    }
+    [compiling, linking]
+}
 
 pub struct Compiler {
     pub command: PathBuf,
@@ -57,7 +85,9 @@ impl Compiler {
     pub fn identity(&self) -> Result<String> {
         let Self { command, wave_width } = self;
         let (version, machine) = (self.version()?, std::env::consts::ARCH);
-        Ok(format!("{command:?} {version} {machine} {wave_width} {OPTIONS:?} {GCC_OPTIONS:?}"))
+        let checked = instruments().map(|it| (it, instrumenting_options(false, Path::new("."))));
+        let options = (OPTIONS, GCC_OPTIONS, checked);
+        Ok(format!("{command:?} {version} {machine} {wave_width} {options:?}"))
     }
 
     pub fn compile(&self, program: &Program) -> Result<Image> {
@@ -86,8 +116,18 @@ impl Compiler {
         let mut command = Command::new(&self.command);
         command.current_dir(&folder).args(OPTIONS).args(program.options()).args(["-o", LIBRARY]);
         command.arg(format!("-DOXSHMEM_CPU_WAVE_WIDTH={}", self.wave_width));
-        if !self.version()?.contains("clang") {
+        let is_clang = self.version()?.contains("clang");
+        if !is_clang {
             command.args(GCC_OPTIONS);
+        }
+        if let Some(instruments) = instruments() {
+            let folder = folder.path().canonicalize().map_err(no_scratch)?;
+            command.args(LINE_OPTIONS).arg(format!("-fdebug-prefix-map={}=.", folder.display()));
+            // The probe has the hooks.
+            if instruments {
+                command.args(instrumenting_options(is_clang, Path::new(".")).concat());
+                command.arg("-Wl,-z,undefs");
+            }
         }
         for (index, text) in units.iter().enumerate() {
             let name = format!("oxshmem-unit-{index}.cpp");

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use oxshmem_core::{Result, bail};
+use oxshmem_core::{Result, bail, probe};
 
 use super::pool::Pool;
 use super::queue::{Mark, Queue, Work};
@@ -83,7 +83,7 @@ pub struct Graph {
 impl Graph {
     pub fn replay(&self, target: &Arc<Queue>) -> Result<()> {
         let mut last_launch = self.last_launch.lock();
-        if let Some(mark) = last_launch.take().filter(|mark| !mark.is_reached()) {
+        if let Some(mark) = last_launch.take().filter(|mark| probe::is_on() || !mark.is_reached()) {
             target.push(Work::After(mark))?;
         }
         for queue in &self.side_queues {

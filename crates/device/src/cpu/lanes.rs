@@ -11,6 +11,7 @@ use std::ptr::null;
 use std::sync::Arc;
 
 use corosensei::{Coroutine, CoroutineResult, Yielder};
+use oxshmem_core::probe::{self, Tag, tell};
 use oxshmem_core::settings::Size;
 use oxshmem_core::{Error, Result, bail, error};
 
@@ -211,7 +212,17 @@ impl Scheduler {
             ..Wave::default()
         }));
 
-        let outcome = self.run_lanes(job);
+        let outcome = if probe::is_on() {
+            let Dim3 { x, y, .. } = grid.workgroups;
+            let row = u64::from(index.z) * u64::from(y) + u64::from(index.y);
+            let number = row * u64::from(x) + u64::from(index.x);
+            tell(Tag::Group, [job.key.word(), number, lanes as u64, width as u64]);
+            let outcome = self.run_lanes::<true>(job);
+            tell(Tag::GroupEnd, self.stacks.extent());
+            outcome
+        } else {
+            self.run_lanes::<false>(job)
+        };
 
         self.workgroup().running = false;
         self.fibers.clear();
@@ -223,24 +234,31 @@ impl Scheduler {
         outcome
     }
 
-    fn run_lanes(&mut self, job: &Arc<Job>) -> Result<()> {
+    fn run_lanes<const CHECKED: bool>(&mut self, job: &Arc<Job>) -> Result<()> {
         // Every lane starts before any goes on, so a fiber that is resumed has only its own to run.
         while self.workgroup().next_lane < self.workgroup().lanes {
-            self.start_lanes(job)?;
+            // A check must know whose each access is, so there a fiber starts one lane.
+            let Workgroup { lanes, next_lane, .. } = *self.workgroup();
+            self.workgroup().lanes = if CHECKED { next_lane + 1 } else { lanes };
+            self.start_lanes::<CHECKED>(job)?;
+            self.workgroup().lanes = lanes;
         }
         let mut poller = Poller::default();
         while self.ended < self.fibers.len() && !job.has_failed() {
-            self.complete_wave_operations();
+            self.complete_wave_operations::<CHECKED>();
             // Pollers get a turn beside a busy wave too, or it would starve them.
             if !self.polling.is_empty() {
                 self.poll_again(job, &mut poller);
             } else if self.ready.is_empty() {
                 self.complete_barrier()?;
+                if CHECKED {
+                    tell(Tag::Barrier, []);
+                }
             }
             let mut ready = take(&mut self.ready);
             for parked in &ready {
                 self.workgroup().lane = parked.lane.into();
-                self.resume(parked.slot)?;
+                self.resume::<CHECKED>(parked.slot)?;
             }
             ready.clear();
             self.ready = ready;
@@ -264,7 +282,7 @@ impl Scheduler {
     }
 
     /// Starts lanes on a new fiber, until one stops or none is left.
-    fn start_lanes(&mut self, job: &Job) -> Result<()> {
+    fn start_lanes<const CHECKED: bool>(&mut self, job: &Job) -> Result<()> {
         let slot = self.fibers.len();
         if (slot + 1).is_multiple_of(FIBERS_PER_HEARTBEAT) {
             job.heartbeat();
@@ -279,7 +297,7 @@ impl Scheduler {
         };
         self.fibers.push(Fiber(Coroutine::with_stack(self.stacks.get(slot), body)));
         let first = self.workgroup().next_lane as usize;
-        self.resume(slot as u16)?;
+        self.resume::<CHECKED>(slot as u16)?;
         let last = self.workgroup().lane as usize;
         self.halt(first..last);
         self.workgroup().progressed = true;
@@ -288,9 +306,15 @@ impl Scheduler {
 
     /// Runs a fiber until a lane stops or the fiber ends, and files its last lane accordingly.
     #[inline(always)]
-    fn resume(&mut self, slot: u16) -> Result<()> {
+    fn resume<const CHECKED: bool>(&mut self, slot: u16) -> Result<()> {
         self.context().depth = usize::MAX;
+        if CHECKED {
+            tell(Tag::Lane, [slot.into(), self.stacks.top(slot.into())]);
+        }
         let outcome = self.fibers[usize::from(slot)].0.resume(());
+        if CHECKED {
+            tell(Tag::Lane, []);
+        }
         let (lane, depth) = (self.workgroup().lane as usize, self.context().depth);
         if self.stacks.overflowed(slot.into(), depth) {
             return Err(self.overflow());
@@ -343,12 +367,16 @@ impl Scheduler {
         }
     }
 
-    fn complete_wave_operations(&mut self) {
+    fn complete_wave_operations<const CHECKED: bool>(&mut self) {
         let Context { offers, replies, .. } = self.context.get_mut();
         let waves = self.waves.iter_mut().zip((0..).step_by(self.wave_width));
         for (wave, first) in waves.filter(|(wave, _)| wave.offering != 0) {
             while let Some(meeting) = wave.next_meeting(&offers[first..]) {
                 wave.offering &= !meeting;
+                if CHECKED {
+                    let is_whole = wave.offering | wave.moving | wave.at_barrier == 0;
+                    tell(Tag::Wave, [(first / self.wave_width) as u64, meeting, is_whole.into()]);
+                }
                 wave.moving |= meeting;
                 for (lane, reply) in wave::replies(meeting, &offers[first..]) {
                     replies[first + lane] = reply;

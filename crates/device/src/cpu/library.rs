@@ -7,6 +7,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use oxshmem_core::probe::{Tag, tell, word};
 use oxshmem_core::{Result, error};
 use rustix::fs::{MemfdFlags, memfd_create};
 
@@ -33,7 +34,9 @@ impl Library {
             let steps = number.replace('0', "/").replace('1', "./");
             let path = format!("/proc/self/fd/{steps}{}", file.as_raw_fd());
             // SAFETY: the library is the program that the caller asked to have compiled and loaded.
-            Ok(Self { library: unsafe { libloading::Library::new(&path) }?, path })
+            let library = unsafe { libloading::Library::new(&path) }?;
+            tell(Tag::Image, [word(&*path), path.len() as u64, word(code), code.len() as u64]);
+            Ok(Self { library, path })
         };
         load().map_err(|why| {
             let cause = why.source().map(|cause| format!(": {cause}")).unwrap_or_default();

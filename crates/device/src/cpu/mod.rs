@@ -22,6 +22,7 @@ use std::time::Duration;
 pub use abi::{Entry, Workgroup};
 use abi::{KernelInfo, MAX_SHARED_BYTES};
 use compiler::Compiler;
+pub use compiler::instrumenting_options;
 use graph::Graph;
 use library::Library;
 use oxshmem_core::settings::DeviceKind;

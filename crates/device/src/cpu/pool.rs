@@ -13,6 +13,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
+use oxshmem_core::probe::{Key, Tag};
 use oxshmem_core::{Error, Result};
 use rustix::time::{ClockId, clock_gettime};
 
@@ -69,6 +70,7 @@ pub struct Launch {
 /// One run of a grid. Its atomics only count; `outcome` orders the workgroups' writes.
 pub struct Job {
     pub launch: Arc<Launch>,
+    pub key: Key,
     pool: Arc<Pool>,
     next: AtomicU64,
     workers: AtomicUsize,
@@ -166,6 +168,7 @@ impl Pool {
     pub fn run(self: &Arc<Self>, launch: &Arc<Launch>) -> Result<()> {
         let job = Arc::new(Job {
             launch: launch.clone(),
+            key: Key::fresh(),
             pool: self.clone(),
             next: AtomicU64::new(0),
             workers: AtomicUsize::new(1),
@@ -176,6 +179,7 @@ impl Pool {
             outcome: Lock::default(),
             worker_left: Signal::default(),
         });
+        job.key.tell(Tag::Launch);
         let Grid { workgroups, threads, .. } = launch.grid;
         if workgroups.count() == 1 {
             self.work_on(&job);
@@ -190,6 +194,7 @@ impl Pool {
             self.state.lock().watched.retain(|watched| !Arc::ptr_eq(&watched.job, &job));
         }
         let mut outcome = job.worker_left.wait_until(job.outcome.lock(), |it| it.working == 0);
+        job.key.tell(Tag::Launched);
         outcome.error.take().map_or(Ok(()), Err)
     }
 

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
+use oxshmem_core::probe::{self, Key, Tag, Until, tell};
 use oxshmem_core::{Error, Result, error};
 
 use super::pool::{Launch, Pool};
@@ -49,10 +50,16 @@ impl Work {
     pub unsafe fn run(&self, pool: &Arc<Pool>) -> Result<()> {
         match *self {
             Self::Launch(ref launch) => pool.run(launch)?,
-            // SAFETY: the caller's promise.
-            Self::Copy { dst, src, len } => unsafe { dst.copy_from(src, len) },
-            // SAFETY: the caller's promise.
-            Self::Fill { dst, byte, len } => unsafe { dst.write_bytes(byte, len) },
+            Self::Copy { dst, src, len } => {
+                probe::copies(dst, Some(src), len);
+                // SAFETY: the caller's promise.
+                unsafe { dst.copy_from(src, len) }
+            }
+            Self::Fill { dst, byte, len } => {
+                probe::copies(dst, None, len);
+                // SAFETY: the caller's promise.
+                unsafe { dst.write_bytes(byte, len) }
+            }
             // SAFETY: the caller's promise.
             Self::Words(ref ops) => ops.iter().for_each(|&op| unsafe { run_word_op(op) }),
             Self::Call(ref function) => catch_unwind(AssertUnwindSafe(|| function()))
@@ -78,6 +85,7 @@ unsafe fn run_word_op(op: WordOp) {
     // The release pairs with the acquire of a wait, on a stream or in a kernel.
     let done = || match op {
         WordOp::Write { .. } | WordOp::WriteUnordered { .. } => {
+            tell(Tag::Release, [probe::word(address)]);
             word.store(value, Ordering::Release);
             true
         }
@@ -85,8 +93,12 @@ unsafe fn run_word_op(op: WordOp) {
         WordOp::WaitAtLeast { .. } => word.load(Ordering::Acquire) >= value,
     };
     let mut poller = Poller::default();
+    let _waiting = Until::new(Tag::Waiting, [], Tag::Waited);
     while !done() {
         poller.pause();
+    }
+    if matches!(op, WordOp::WaitEqual { .. } | WordOp::WaitAtLeast { .. }) {
+        tell(Tag::Load, [probe::word(address), 8, value]);
     }
 }
 
@@ -95,11 +107,18 @@ unsafe fn run_word_op(op: WordOp) {
 pub struct Mark {
     queue: Arc<Queue>,
     count: u64,
+    /// That of the last of the work.
+    key: Key,
 }
 
 impl Mark {
     pub fn is_reached(&self) -> bool {
         self.queue.state.lock().done >= self.count
+    }
+
+    /// The caller has learnt that the work is done.
+    pub fn was_seen(&self) {
+        self.key.tell(Tag::Acquire);
     }
 
     pub fn wait(&self) {
@@ -110,12 +129,14 @@ impl Mark {
             state.done >= self.count
         };
         drop(self.queue.work_done.wait_until(self.queue.state.lock(), reached));
+        self.was_seen();
     }
 }
 
 #[derive(Default)]
 struct State {
-    waiting: VecDeque<Work>,
+    waiting: VecDeque<(Work, Key)>,
+    last_key: Key,
     given: u64,
     done: u64,
     /// The least `done` that a thread waits for.
@@ -140,24 +161,28 @@ impl Queue {
     }
 
     pub fn push(self: &Arc<Self>, work: Work) -> Result<Mark> {
+        let key = Key::fresh();
+        key.tell(Tag::Queued);
         let mut state = self.state.lock();
         if !state.has_thread {
             let queue = self.clone();
             threads::spawn("stream", move || queue.serve())?;
             state.has_thread = true;
         }
-        state.waiting.push_back(work);
+        state.waiting.push_back((work, key.clone()));
+        state.last_key = key.clone();
         state.given += 1;
         let (count, was_idle) = (state.given, state.given == state.done + 1);
         drop(state);
         if was_idle {
             self.work_given.wake_one();
         }
-        Ok(Mark { queue: self.clone(), count })
+        Ok(Mark { queue: self.clone(), count, key })
     }
 
     pub fn mark(self: &Arc<Self>) -> Mark {
-        Mark { queue: self.clone(), count: self.state.lock().given }
+        let state = self.state.lock();
+        Mark { queue: self.clone(), count: state.given, key: state.last_key.clone() }
     }
 
     pub fn take_error(&self) -> Result<()> {
@@ -180,9 +205,14 @@ impl Queue {
         let mut state = self.state.lock();
         loop {
             state = self.work_given.wait_until(state, |it| it.closed || !it.waiting.is_empty());
-            let Some(work) = state.waiting.pop_front() else { return };
+            let Some((work, key)) = state.waiting.pop_front() else { return };
             let earlier_error = state.error.clone();
             drop(state);
+            key.tell(Tag::Start);
+            // An event shows its time before the work counts as done.
+            if let Work::Stamp(_) = work {
+                key.tell(Tag::Done);
+            }
             let outcome = match (&work, earlier_error) {
                 // SAFETY: the promise of whoever queued the work.
                 (_, None) => unsafe { work.run(&self.pool) },
@@ -190,6 +220,7 @@ impl Queue {
                 (_, Some(_)) => Ok(()),
             };
             drop(work);
+            key.tell(Tag::Done);
             state = self.state.lock();
             state.done += 1;
             if let Err(error) = outcome {

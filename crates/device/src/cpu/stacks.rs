@@ -78,6 +78,16 @@ impl Stacks {
         self.mapping.wrapping_add(above - size_of_val(&CANARY)).cast()
     }
 
+    /// The address and size of all of them.
+    pub fn extent(&self) -> [u64; 2] {
+        [self.mapping.addr() as u64, Self::len(self.stride) as u64]
+    }
+
+    /// The address above the stack of `slot`.
+    pub fn top(&self, slot: usize) -> u64 {
+        self.canary(slot + 1).addr() as u64
+    }
+
     pub fn get(&mut self, slot: usize) -> Stack {
         assert!(slot < MAX_THREADS as usize);
         while self.armed <= slot {

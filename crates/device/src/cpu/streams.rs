@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use oxshmem_core::{Result, bail, error};
+use oxshmem_core::{Result, bail, error, probe};
 
 use super::graph::{Capture, Clock, Graph};
 use super::pool::Pool;
@@ -38,7 +38,7 @@ pub fn event_time(event: &Event, wait: bool) -> Result<Option<Instant>> {
             if wait {
                 mark.wait();
             }
-            stamp.get().cloned().transpose()
+            stamp.get().inspect(|_| mark.was_seen()).cloned().transpose()
         }
         Recorded::Captured(..) => {
             bail!(BadArgument, "the event was recorded in a capture: record it again outside one")
@@ -103,7 +103,8 @@ impl Streams {
         } else if stream.blocking {
             marks.push(self.zero.queue.mark());
         }
-        marks.retain(|mark| !mark.is_reached());
+        // A check must see the order, whether or not that work happens to be done.
+        marks.retain(|mark| probe::is_on() || !mark.is_reached());
         marks
     }
 
@@ -192,6 +193,7 @@ impl Streams {
         }
         let done = marks.iter().all(Mark::is_reached);
         if done {
+            marks.iter().for_each(Mark::was_seen);
             stream.queue.take_error()?;
         }
         Ok(done)

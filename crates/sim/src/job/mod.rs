@@ -10,6 +10,7 @@
 //! all threads run at once, the network stays as hostile, and a courier thread lands what lingers.
 
 mod baton;
+mod checked;
 mod log;
 mod seats;
 mod whims;
@@ -19,7 +20,9 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
 use baton::Baton;
+use checked::Checked;
 use log::Log;
+use oxshmem_core::probe::{self, Tag};
 use oxshmem_core::settings::DebugLevel;
 use oxshmem_core::{
     Backoff, Bootstrap, ContextId, Offset, Pe, Result, Segment, SegmentSizes, Settings, Transport,
@@ -41,7 +44,7 @@ const IDLE_LANDINGS: usize = 8;
 const RESTLESS_POLLS: u32 = 1 << 16;
 
 struct State {
-    network: Network<Log>,
+    network: Network<Checked>,
     whims: Whims,
     threads: Threads,
     /// Counts signs of life.
@@ -89,6 +92,7 @@ impl Sim {
             );
         };
         let log = Log::open(job, settings.sim_log.as_deref(), seed)?;
+        let observer = Checked::join(log, memory.clone(), me, sizes, seed);
         let scheduler = Arc::new_cyclic(|this| Scheduler {
             this: this.clone(),
             me,
@@ -97,7 +101,7 @@ impl Sim {
             // SAFETY: the runtime does not know of the spare area.
             baton: unsafe { Baton::new(memory.clone(), spare, me) },
             state: Mutex::new(State {
-                network: Network::new(memory.clone(), Limits::default(), log),
+                network: Network::new(memory.clone(), Limits::default(), observer),
                 whims: Whims::new(seed, me),
                 threads: Threads::default(),
                 steps: 0,
@@ -109,6 +113,7 @@ impl Sim {
         });
         let (courier, patience) = (scheduler.clone(), settings.sim_patience);
         let thread = std::thread::Builder::new().name("oxshmem-courier".into()).spawn(move || {
+            probe::tell(Tag::Mute, []);
             courier.keep_watch(patience);
             courier.deliver();
         });
@@ -130,7 +135,7 @@ impl State {
             .find(|&index| awaited.is_none_or(|it| self.network.advances(&ready[index], it)))?;
         let landed = (ready[index].remote.pe, self.network.written(&ready[index]));
         // SAFETY: each call's caller vouched for its buffers.
-        unsafe { self.network.land(index) };
+        checked::at_once(|| unsafe { self.network.land(index) });
         Some(landed)
     }
 
@@ -158,8 +163,9 @@ impl Scheduler {
             if self.warns {
                 eprintln!("oxshmem: {line}");
             }
-            state.network.observer.write(|| line);
-            state.network.observer.flush();
+            probe::tell(Tag::Unruly, []);
+            state.network.observer.log.write(|| line);
+            state.network.observer.log.flush();
         }
     }
 
@@ -201,6 +207,7 @@ impl Scheduler {
 
     /// A thread has polled in vain.
     fn idle(&self, backoff: &mut Backoff) {
+        probe::tell(Tag::Idle, []);
         let mut state = self.enter();
         let ready = state.network.ready().len();
         state.whims.refresh();
@@ -244,7 +251,7 @@ impl Scheduler {
     fn deliver(&self) {
         let mut state = self.lock();
         while !state.has_left {
-            state.network.observer.flush();
+            state.network.observer.log.flush();
             if state.network.ready().is_empty() {
                 state.courier_sleeps = true;
                 state = self.courier_needed.wait(state).unwrap_or_else(PoisonError::into_inner);
@@ -268,7 +275,7 @@ unsafe impl Driver for Scheduler {
     unsafe fn call(&self, pe: Pe, call: Call) -> Result<u64> {
         let mut state = self.stir(self.enter());
         // SAFETY: the caller's promise.
-        let awaited = unsafe { state.network.begin(pe, call) };
+        let awaited = checked::at_once(|| unsafe { state.network.begin(pe, call) });
         match call {
             Call::Load { at, .. } => self.baton.note_load(at),
             Call::Fence { context: ContextId::COLLECTIVE, .. } => state.whims.refresh(),
@@ -285,7 +292,7 @@ unsafe impl Driver for Scheduler {
             self.courier_needed.notify_one();
         }
         while state.has_left && state.land(None).is_some() {}
-        state.network.observer.check().map(|()| value)
+        state.network.observer.log.check().map(|()| value)
     }
 
     fn pause(&self, _: Pe, backoff: &mut Backoff) -> Result<()> {
@@ -309,7 +316,10 @@ unsafe impl Driver for Scheduler {
         while !state.network.ready().is_empty() {
             state = self.land(state, None);
         }
-        state.network.observer.flush();
+        state.network.observer.log.flush();
+        if !state.has_left {
+            probe::tell(Tag::Leave, []);
+        }
         if self.takes_turns(&state) {
             self.baton.leave();
             self.baton.taker(self.me).inspect(|&taker| self.baton.offer(taker));

@@ -52,7 +52,7 @@ impl Scheduler {
         let bell = state.threads.holder.clone();
         state.threads.all.push(bell.clone());
         state.has_begun = true;
-        state.network.observer.begin();
+        state.network.observer.log.begin();
         SEATED_IN.set(self.this.clone());
         turns::set_seat(Arc::new(Chair { scheduler: self.this.clone(), bell }));
         if self.me == Pe(0) {
@@ -79,7 +79,7 @@ impl Scheduler {
         let Some(taker) = self.baton.taker(pe).filter(|_| self.takes_turns(&state)) else {
             return state;
         };
-        state.network.observer.flush();
+        state.network.observer.log.flush();
         state.threads.is_running = false;
         self.baton.offer(taker);
         self.take_baton(state)

@@ -1,0 +1,189 @@
+//! The accesses to one PE's memory that a later one could still race with, and the rules by which
+//! one access comes before another.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use super::CallId;
+use super::clock::{Domain, Scope, Time, View};
+use super::ranges::{Bytes, Ranges};
+
+/// The most accesses that are kept for a byte. Past it one is dropped, which can only hide a race.
+const KEPT: usize = 32;
+
+/// Who has seen an update land, by a wait or a fetch.
+#[derive(Default)]
+pub struct Sightings {
+    by: RefCell<Vec<(Scope, Time)>>,
+    /// Those of the whole put, where these are of one of its words.
+    whole: Option<Rc<Sightings>>,
+}
+
+impl PartialEq for Sightings {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
+impl Sightings {
+    /// Adds one, and says whether `view` knew of none.
+    pub fn add(&self, view: &View) -> bool {
+        let is_first = !self.has_own(view);
+        self.by.borrow_mut().extend(is_first.then_some((view.scope, view.time)));
+        is_first
+    }
+
+    fn has_own(&self, view: &View) -> bool {
+        self.by.borrow().iter().rev().any(|&(scope, time)| view.knows(Domain::MADE, scope, time))
+    }
+
+    fn has(&self, view: &View) -> bool {
+        self.has_own(view) || self.whole.as_ref().is_some_and(|whole| whole.has(view))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// The program's own load or store.
+    Plain,
+    /// A call's use of a buffer on its own PE.
+    Buffer,
+    /// A put's or a get's use of its target.
+    Remote,
+    /// An atomic or a signal, on the word of this size that lies at this place within 16 bytes.
+    Atomic { size: u8, skew: u8 },
+    /// The memory is given back.
+    Free,
+}
+
+/// When an access is over.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ends {
+    /// When its call returns.
+    AtOnce,
+    /// At once for its own PE, and for others at a fence.
+    Published,
+    /// At a quiet, before an update behind a fence, or when it is seen.
+    Delivered,
+    /// At a quiet.
+    Completed,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Access {
+    pub scope: Scope,
+    pub time: Time,
+    pub call: CallId,
+    pub role: Role,
+    pub writes: bool,
+    pub ends: Ends,
+    /// The context and target of its operation.
+    pub route: (u32, usize),
+    pub sightings: Option<Rc<Sightings>>,
+}
+
+impl Access {
+    /// One that has no operation.
+    pub fn local(view: &View, call: CallId, role: Role, writes: bool) -> Self {
+        let ends = if role == Role::Plain && writes { Ends::Published } else { Ends::AtOnce };
+        let View { scope, time, .. } = *view;
+        Self { scope, time, call, role, writes, ends, route: (0, 0), sightings: None }
+    }
+
+    fn is_before(&self, view: &View) -> bool {
+        let (knows, (context, target)) = (|it| view.knows(it, self.scope, self.time), self.route);
+        let toward = |domain: fn(u32, Option<usize>) -> Domain| {
+            knows(domain(context, None)) || knows(domain(context, Some(target)))
+        };
+        let is_own = self.scope.pe() == view.scope.pe();
+        let is_over = match self.ends {
+            Ends::AtOnce => knows(Domain::MADE),
+            Ends::Published => knows(if is_own { Domain::MADE } else { Domain::PUBLISHED }),
+            Ends::Completed => toward(Domain::completed),
+            Ends::Delivered => {
+                toward(Domain::completed)
+                    || knows(Domain::delivered(context, target))
+                    || is_own && view.route == Some(self.route) && toward(Domain::fenced)
+            }
+        };
+        is_over || self.sightings.as_ref().is_some_and(|it| it.has(view))
+    }
+
+    fn may_conflict_with(&self, later: &Self) -> bool {
+        let is_same_step = (self.scope, self.time) == (later.scope, later.time);
+        match (self.role, later.role) {
+            _ if is_same_step => false,
+            // The allocator's own order among threads is not seen.
+            (role, Role::Free) => role == Role::Buffer && self.ends == Ends::Completed,
+            // One line has one type.
+            (Role::Atomic { .. }, role) if role == self.role && self.call == later.call => false,
+            _ => self.writes || later.writes,
+        }
+    }
+
+    /// Whether whatever would race with `earlier` races with this one too.
+    fn supersedes(&self, earlier: &Self, view: &View) -> bool {
+        let is_as_strong = match self.role {
+            Role::Atomic { .. } => earlier.role == self.role && earlier.call == self.call,
+            _ => true,
+        };
+        let is_repeat = (earlier.scope, earlier.call, earlier.role, earlier.writes)
+            == (self.scope, self.call, self.role, self.writes);
+        is_repeat || is_as_strong && (self.writes || !earlier.writes) && earlier.is_before(view)
+    }
+}
+
+/// Two of the program's own accesses are never compared, so they are kept apart from the library's.
+#[derive(Default)]
+pub struct Shadow {
+    plain: Ranges<Vec<Access>>,
+    calls: Ranges<Vec<Access>>,
+}
+
+impl Shadow {
+    /// Gives `clash` each earlier access that is not ordered before `new`, and then keeps `new`.
+    pub fn record(
+        &mut self,
+        bytes: &Bytes,
+        new: &Access,
+        view: &View,
+        mut clash: impl FnMut(&Access, Bytes),
+    ) {
+        let is_own = matches!(new.role, Role::Plain | Role::Free);
+        let plain = (!is_own).then(|| self.plain.within(bytes)).into_iter().flatten();
+        for (part, earlier) in self.calls.within(bytes).chain(plain) {
+            let clashes = |it: &&Access| it.may_conflict_with(new) && !it.is_before(view);
+            earlier.iter().filter(clashes).for_each(|it| clash(it, part.clone()));
+        }
+        if new.role == Role::Free {
+            return;
+        }
+        let kept = if is_own { &mut self.plain } else { &mut self.calls };
+        kept.change(bytes, |all| {
+            all.retain(|it| !new.supersedes(it, view));
+            if all.len() == KEPT {
+                all.remove(all.iter().position(|it| it.call == new.call).unwrap_or(0));
+            }
+            all.push(new.clone());
+        });
+    }
+
+    pub fn has_calls(&self, bytes: &Bytes) -> bool {
+        self.calls.within(bytes).next().is_some()
+    }
+
+    pub fn forget(&mut self, bytes: &Bytes) {
+        self.plain.remove(bytes);
+        self.calls.remove(bytes);
+    }
+
+    /// Gives one word of a put sightings of its own.
+    pub fn single_out(&mut self, word: &Bytes, whole: &Rc<Sightings>) -> Rc<Sightings> {
+        let own = Rc::new(Sightings { by: RefCell::default(), whole: Some(whole.clone()) });
+        self.calls.change(word, |all| {
+            let its = all.iter_mut().filter(|it| it.sightings.as_ref() == Some(whole));
+            its.for_each(|it| it.sightings = Some(own.clone()));
+        });
+        own
+    }
+}
