@@ -17,12 +17,12 @@ export PATH := $(CURDIR)/build/tools/bin:$(PATH)
 .PHONY: test-ro test-ro-long bench-ro test-gda test-gda-long test-verbs test-bare
 .PHONY: doc installed test-manual test-manual-long test-interface record-interface
 .PHONY: test-default test-python test-python-long test-peers bench-cpu bench-gpu plots
-.PHONY: test-workloads test-failures soak fuzz test-asan
+.PHONY: test-check test-workloads test-failures soak fuzz test-asan
 
 test: tools lint test-rust loom test-ro test-gda test-vendors test-peers test-python
 
 test-long: tools test-default mutants test-python-long test-install test-ordering test-matrix test-ro-long test-gda-long test-verbs test-bare
-test-long: test-workloads test-failures soak fuzz test-asan
+test-long: test-check test-workloads test-failures soak fuzz test-asan
 
 tools:
 	scripts/install-test-tools
@@ -115,6 +115,10 @@ test-bare:
 test-ordering:
 	LITMUS_ROUNDS=50000 SEEDS_TIMES=20 $(TEST) --test ordering
 	$(TEST) --test ordering -- --ignored --nocapture growth
+
+test-check:
+	$(CARGO) build $(EVERY_BACKEND) --examples
+	$(TEST) --test install -- --ignored --nocapture --test-threads 1 check::
 
 test-matrix:
 	$(TEST) --test command -- --ignored --test-threads 1 the_whole_matrix

@@ -44,6 +44,8 @@ pub struct Check {
     pub schedules: Option<u64>,
     /// Whether kernels that are compiled at run time tell of their own loads and stores.
     pub instruments: bool,
+    /// Whether two workgroups' own accesses to symmetric memory are compared with each other.
+    pub compares_workgroups: bool,
     /// Whether the program's own output is shown.
     pub shows_output: bool,
     /// How long a loop of the program's own may poll, with nothing changing, before it is a hang.
@@ -79,7 +81,9 @@ impl Check {
         let words = self.command.iter().map(|word| word.to_string_lossy());
         let words: Vec<_> =
             words.map(|word| shlex::try_quote(&word).unwrap_or_default().into_owned()).collect();
-        let flag = if self.instruments { "" } else { " --calls-only" };
+        let flags =
+            [(!self.instruments, " --calls-only"), (self.compares_workgroups, " --workgroups")];
+        let flag: String = flags.into_iter().filter(|it| it.0).map(|it| it.1).collect();
         format!("oxshmem check -n {} --seed {seed}{flag} {}", self.n_pes, words.join(" "))
     }
 }

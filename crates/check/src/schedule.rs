@@ -72,6 +72,7 @@ impl Bench {
             launcher = launcher.output(output.try_clone().map_err(unready)?);
         }
         let (mut model, mut stall) = (Model::default(), Stall::new(check.patience));
+        model.compares_workgroups = check.compares_workgroups;
         let (mut sight, mut hang) = (Sight::default(), None);
         let outcome = thread::scope(|scope| {
             let job = scope.spawn(|| launcher.run(&settings));

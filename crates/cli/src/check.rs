@@ -34,6 +34,9 @@ pub struct Check {
     /// Leaves the loads and stores of kernels that are compiled at run time unseen, for speed.
     #[arg(long)]
     calls_only: bool,
+    /// Also reports races between two workgroups' own loads and stores of symmetric memory.
+    #[arg(long, conflicts_with = "calls_only")]
+    workgroups: bool,
     /// How long a loop of the program's own may poll with nothing changing, before it is a hang.
     #[arg(long, value_name = "SECONDS", default_value = "5", value_parser = seconds)]
     patience: Duration,
@@ -52,13 +55,15 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 
 impl Check {
     pub fn run(self) -> Outcome {
-        let Self { n, schedules, seed, json, calls_only, patience, timeout, command } = self;
+        let Self { n, schedules, seed, json, calls_only, workgroups, patience, timeout, command } =
+            self;
         let check = oxshmem_check::Check {
             n_pes: n,
             command,
             seed,
             schedules,
             instruments: !calls_only,
+            compares_workgroups: workgroups,
             shows_output: seed.is_some() && schedules.is_none() && !json,
             patience,
             timeout,

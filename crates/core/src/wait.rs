@@ -129,6 +129,7 @@ impl<T: Transport> Runtime<T> {
         let (at, wanted) = (self.place_of(watch, first)?, watch.wanted(first));
         let mut note = Note::default();
         let look = || {
+            probe::wants(watch.compare, wanted);
             let seen = self.load_at(at)?;
             if watch.compare.holds(seen, wanted) {
                 return Ok(Some(first));

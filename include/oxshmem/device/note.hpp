@@ -4,7 +4,7 @@
 // here needs an order.
 #pragma once
 
-#include <oxshmem/device/state.hpp>
+#include <oxshmem/device/probe.hpp>
 
 namespace oxshmem::device {
 
@@ -27,7 +27,8 @@ struct Note {
                            Compare compare, uint64_t wanted, uint64_t seen) {
     constexpr auto relaxed = shim::Order::Relaxed;
     if (!posted) {
-      if (!state().notes) return;
+      // A check would take these atomics for the program's own.
+      if (!state().notes || OXSHMEM_IS_PROBED()) return;
       WaitNote* const note = state().notes + uint32_t(heap_offset(word) / 4) % uint32_t(WAIT_NOTES);
       if (shim::load<relaxed>(&note->word, 8) != 0 ||
           shim::update<relaxed>(&note->word, 8, AtomicOp::CompareSwap, uintptr_t(word), 0) != 0) {

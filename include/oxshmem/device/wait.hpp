@@ -110,7 +110,7 @@ OXSHMEM_DEVICE size_t watch_words(const char* call, WatchedWords watch, Quorum q
   while (!look(watch, quorum, compare, result)) {
     transport::pause();
     if (!wait) return result;
-    if (note.is_due() && state().notes) show(note, call, watch, compare);
+    if (note.is_due() && state().notes && !OXSHMEM_IS_PROBED()) show(note, call, watch, compare);
   }
   note.retract();
   if (wait) OXSHMEM_TELL(Waited);

@@ -86,6 +86,7 @@ impl Pe {
 
 #[derive(Default)]
 pub struct Model {
+    pub compares_workgroups: bool,
     pub now: Time,
     pub places: Places,
     pub calls: Calls,
@@ -315,6 +316,9 @@ impl Model {
 
     fn compare(&mut self, pe: usize, bytes: &Bytes, access: &Access, view: &View) {
         let mut clashes = Vec::new();
+        if self.compares_workgroups && self.pes[pe].memory.is_in_heap(bytes.start) {
+            clashes.extend(self.pes[pe].shadow.clashes_of_workgroups(bytes, access, view));
+        }
         self.pes[pe]
             .shadow
             .record(bytes, access, view, |it, part| clashes.push((it.clone(), part)));

@@ -133,7 +133,7 @@ impl Access {
     }
 }
 
-/// Two of the program's own accesses are never compared, so they are kept apart from the library's.
+/// Two of the program's own accesses are seldom compared, so they are kept apart from the library's.
 #[derive(Default)]
 pub struct Shadow {
     plain: Ranges<Vec<Access>>,
@@ -166,6 +166,30 @@ impl Shadow {
             }
             all.push(new.clone());
         });
+    }
+
+    /// The own accesses of other workgroups that are not ordered before one workgroup's own.
+    pub fn clashes_of_workgroups(
+        &self,
+        bytes: &Bytes,
+        new: &Access,
+        view: &View,
+    ) -> Vec<(Access, Bytes)> {
+        let workgroup = |it: &Access| Some((it.scope.slot(), it.scope.workgroup_number()?));
+        let Some(own) = workgroup(new).filter(|_| new.role == Role::Plain) else {
+            return Vec::new();
+        };
+        let clashes = |it: &&Access| {
+            workgroup(it).is_some_and(|it| it != own)
+                && it.may_conflict_with(new)
+                && !it.is_before(view)
+        };
+        let parts = self.plain.within(bytes);
+        parts
+            .flat_map(|(part, all)| {
+                all.iter().filter(clashes).map(move |it| (it.clone(), part.clone()))
+            })
+            .collect()
     }
 
     pub fn has_calls(&self, bytes: &Bytes) -> bool {

@@ -1,5 +1,6 @@
 //! An installed folder, moved after it was made, as users' builds meet it.
 
+mod check;
 mod openshmem;
 mod openshmem_names;
 mod packages;
@@ -39,7 +40,7 @@ impl Site {
         let (first, prefix) = (folder.path().join("first place"), folder.path().join("moved"));
         succeed(&mut install(&first));
         fs::rename(first, &prefix).unwrap();
-        let sources = ["tests/hip/.", "tests/openshmem/.", "examples/hip/."]
+        let sources = ["tests/check/.", "tests/hip/.", "tests/openshmem/.", "examples/hip/."]
             .map(|path| checkout().join(path));
         succeed(Command::new("cp").arg("-r").args(sources).arg(folder.path()));
         Self { folder, prefix }

@@ -4,7 +4,7 @@ use super::Settings;
 
 const PREFIXES: [&str; 2] = ["ROCSHMEM_", "OXSHMEM_"];
 /// How the variables begin that oxshmem sets for its own child processes.
-const INTERNAL: [&str; 2] = ["OXSHMEM_LAUNCH", "OXSHMEM_BENCH_ORDERS"];
+const INTERNAL: [&str; 3] = ["OXSHMEM_LAUNCH", "OXSHMEM_CHECK_CHANNEL", "OXSHMEM_BENCH_ORDERS"];
 /// How those end by which module systems and build scripts find an install.
 const OF_INSTALLS: [&str; 7] = ["HOME", "ROOT", "DIR", "PATH", "PREFIX", "VERSION", "LIB"];
 /// Of a longer name only this much is compared and shown.

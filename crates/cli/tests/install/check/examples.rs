@@ -1,0 +1,110 @@
+//! The project's own programs under the check. `make test-check` builds the examples first.
+
+use std::time::Instant;
+
+use rstest::rstest;
+use serde_json::Value;
+
+use crate::{Site, checkout, site};
+
+const JACOBI_2D: &str = "-n 4 $EXAMPLES/jacobi --grid 2 2 --size 12 --iterations 6";
+/// With two cores or more, one PE has several workgroups.
+const JACOBI_ALONE: &str = "-n 1 $EXAMPLES/jacobi --persistent --size 12 --iterations 6";
+const MOE: &str = "-n 3 $EXAMPLES/moe --tokens 5 --hidden 24 --top-k 3 --experts 7 --layers 2";
+
+fn examples() -> String {
+    let this = std::env::current_exe().unwrap();
+    format!("EXAMPLES='{}'", this.ancestors().nth(2).unwrap().join("examples").display())
+}
+
+fn check(site: &Site, settings: &str, arguments: &str) -> Vec<Value> {
+    site.findings(&format!("{}; {settings} oxshmem check --json {arguments}", examples()))
+}
+
+#[rstest]
+#[case::jacobi("-n 3 $EXAMPLES/jacobi --size 64 --iterations 20")]
+#[case::jacobi_in_two_dimensions(JACOBI_2D)]
+#[case::jacobi_in_one_kernel(JACOBI_ALONE)]
+#[case::moe(MOE)]
+#[case::moe_in_a_graph(&format!("{MOE} --graph"))]
+#[case::overlap("-n 2 $EXAMPLES/overlap")]
+#[case::matrix_exp("-n 2 $EXAMPLES/matrix_exp")]
+#[ignore = "`make test-check` runs it"]
+fn an_example_raises_no_alarm(site: Site, #[case] arguments: &str) {
+    assert_eq!(check(&site, "", &format!("--workgroups {arguments}")), [] as [Value; 0]);
+}
+
+#[rstest]
+#[ignore = "`make test-check` runs it"]
+fn the_standard_tier_raises_no_alarm(site: Site) {
+    let rows = site.run("oxshmem verify --list --tier standard");
+    let mut kinds: Vec<_> = rows.lines().filter_map(|row| row.split_whitespace().next()).collect();
+    kinds.dedup();
+    for rows in kinds.chunks(8) {
+        let arguments = format!("-n 2 --schedules 1 oxshmem verify {}", rows.join(" "));
+        assert_eq!(check(&site, "", &arguments), [] as [Value; 0], "{arguments}");
+    }
+}
+
+/// A compiler that first takes a call out of one line of the kernels stands in for the real one.
+#[rstest]
+#[case::jacobi("jacobi/jacobi.hip", &[JACOBI_2D, JACOBI_ALONE])]
+#[case::moe("moe/moe.hip", &[MOE])]
+#[ignore = "`make test-check` runs it"]
+fn each_call_that_orders_a_kernel_is_missed(site: Site, #[case] file: &str, #[case] runs: &[&str]) {
+    let source = std::fs::read_to_string(checkout().join("examples").join(file)).unwrap();
+    let calls = "rocshmem_[a-z0-9_]*wait_until|rocshmem_(fence|quiet|barrier)|__syncthreads|await";
+    let orders = ["wait_until(", "fence(", "quiet(", "barrier", "__syncthreads(", " await("];
+    let mut unnoticed = Vec::new();
+    for (line, number) in source.lines().zip(1..) {
+        if line.trim().starts_with("//") || !orders.iter().any(|it| line.contains(it)) {
+            continue;
+        }
+        // The unit has two lines before the source.
+        let edit = format!("{}s/({calls})\\(.*\\);/(void)0;/", number + 2);
+        let script = format!(
+            "#!/bin/sh\n[ $1 = --version ] || sed -E -i '{edit}' oxshmem-unit-0.cpp\nexec c++ \"$@\""
+        );
+        std::fs::write(site.path(&format!("c++{number}")), script).unwrap();
+        let settings =
+            format!("chmod +x c++{number}; OXSHMEM_CACHE_DIR=. OXSHMEM_CXX=./c++{number}");
+        let run = |it: &&str| check(&site, &settings, &format!("--workgroups --schedules 3 {it}"));
+        let finding = runs.iter().flat_map(run).next();
+        println!(
+            "{file}:{number}: {}: {:?}",
+            line.trim(),
+            finding.as_ref().map(|it| &it["summary"])
+        );
+        if finding.is_none_or(|it| it["kind"] != "race") {
+            unnoticed.push(number);
+        }
+    }
+    assert_eq!(unnoticed, [] as [usize; 0]);
+}
+
+#[rstest]
+#[ignore = "it measures time: `make test-check` runs it"]
+fn the_cost_grows_with_the_job(site: Site) {
+    let measure = |flags: &str, iterations: usize| {
+        let check = format!("oxshmem check -n 2 --schedules 1 {flags} $EXAMPLES/jacobi");
+        let peak = "python3 -c 'import os, sys; \
+            print(os.wait4(os.spawnvp(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2].ru_maxrss)'";
+        let began = Instant::now();
+        let printed =
+            site.run(&format!("{}; {peak} {check} --iterations {iterations}", examples()));
+        assert!(printed.contains("0 findings"), "{printed}");
+        let kib: f64 = printed.lines().last().unwrap().parse().unwrap();
+        println!("{iterations} iterations {flags}: {:.2?}, {kib} KiB", began.elapsed());
+        (began.elapsed().as_secs_f64(), kib)
+    };
+    // These fill the cache of kernels.
+    _ = ["", "--calls-only"].map(|flags| measure(flags, 1));
+    let (short, long, bare) = (measure("", 100), measure("", 1000), measure("--calls-only", 1000));
+    assert!(long.0 < 20.0 * bare.0 && long.0 < 15.0 * short.0 && long.1 < 1.1 * short.1);
+
+    site.run("oshcc --check flag.c");
+    let began = Instant::now();
+    assert_eq!(site.fail("oxshmem check -n 2 ./a.out").0, 1);
+    println!("a small program: {:.2?}", began.elapsed());
+    assert!(began.elapsed().as_secs() < 2);
+}
