@@ -324,6 +324,8 @@ struct RingState {
   const void *proxy;
   /// On the CPU device, lets a lane do one step of the proxy's work. It says if there was any.
   bool (*drain)(const void *proxy);
+  /// On the CPU device under `oxshmem check`, the probe's function.
+  uint64_t (*probe)(uint32_t tag, const uint64_t *words, size_t count);
 };
 
 /// The calls of kernels that are built with `OXSHMEM_TRACE_KERNELS`. A ring of records follows it.

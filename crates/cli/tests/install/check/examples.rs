@@ -27,8 +27,8 @@ fn check(site: &Site, settings: &str, arguments: &str) -> Vec<Value> {
 #[case::jacobi_in_one_kernel(JACOBI_ALONE)]
 #[case::moe(MOE)]
 #[case::moe_in_a_graph(&format!("{MOE} --graph"))]
-#[case::overlap("-n 2 $EXAMPLES/overlap")]
-#[case::matrix_exp("-n 2 $EXAMPLES/matrix_exp")]
+#[case::overlap("-n 2 $EXAMPLES/overlap --count 4096")]
+#[case::matrix_exp("-n 2 $EXAMPLES/matrix_exp --size 24")]
 #[ignore = "`make test-check` runs it"]
 fn an_example_raises_no_alarm(site: Site, #[case] arguments: &str) {
     assert_eq!(check(&site, "", &format!("--workgroups {arguments}")), [] as [Value; 0]);
