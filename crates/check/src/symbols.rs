@@ -43,6 +43,16 @@ impl Line {
         }
     }
 
+    /// Whether it is in one of the kernels behind a stream's calls.
+    fn is_built_in(&self) -> bool {
+        let function = self.function.as_deref().unwrap_or_default();
+        match self.file.as_deref().map(|it| it.trim_start_matches("./")) {
+            Some("kernels.hip") => function.starts_with("stream_"),
+            Some("messages.hip") => function == "send_and_receive",
+            _ => false,
+        }
+    }
+
     /// `own` is the folder of oxshmem's Rust sources.
     fn is_the_librarys(&self, own: Option<&Path>) -> bool {
         let begins = |text: &str, list: &str| list.split(' ').any(|it| text.starts_with(it));
@@ -55,7 +65,7 @@ impl Line {
         let in_own = own.and_then(|own| path.strip_prefix(own).ok());
         FOLDERS.split(' ').any(|it| file.contains(it))
             || file.ends_with(".hpp") && (folder == "oxshmem" || folder == "rocshmem")
-            || file.ends_with("/kernels.hip") && function.starts_with("stream_")
+            || file.ends_with("/the list of kernels")
             || file.ends_with(".rs") && in_own.is_some_and(is_a_crates_source)
     }
 }
@@ -133,22 +143,28 @@ impl Symbols {
             let (file, number) = (Some(tidy(file)), Some(*number));
             return Some(Line { file, number, call: place.name.clone(), ..Line::default() });
         }
-        let (mut call, mut own) = (None, None::<PathBuf>);
+        let (mut call, mut own, mut found) = (None, None::<PathBuf>, None);
         for (image, address) in &place.stack {
             for mut line in self.frames(image, *address) {
-                let root =
-                    line.file.as_deref().and_then(|it| it.strip_suffix("crates/core/src/probe.rs"));
-                own = own.or(root.map(Into::into));
+                let file = line.file.as_deref().unwrap_or_default();
+                own = own.or(file.strip_suffix("crates/core/src/probe.rs").map(Into::into));
                 let (function, last) = line.function.as_deref().map(shorten).unzip();
                 line.function = function;
-                if !line.is_the_librarys(own.as_deref()) {
-                    let call = place.name.clone().or(call);
-                    return Some(Line { file: line.file.as_deref().map(tidy), call, ..line });
+                if line.is_built_in() {
+                    return None;
+                } else if found.is_none() && line.is_the_librarys(own.as_deref()) {
+                    call = last;
+                } else if found.is_none() {
+                    found = Some(line);
                 }
-                call = last;
+            }
+            // Only a module's outer frames can show that it is built in.
+            if found.is_some() && matches!(image, Image::File(_)) {
+                break;
             }
         }
-        None
+        let (line, call) = (found?, place.name.clone().or(call));
+        Some(Line { file: line.file.as_deref().map(tidy), call, ..line })
     }
 
     /// The best that is known of a place with no line of the program's.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use crate::allocator::{Allocator, GRAIN};
-use crate::probe::{Collective, Meeting};
+use crate::probe::{Collective, Meeting, Tag, Until};
 use crate::settings::Size;
 use crate::shim::lock;
 use crate::{ContextId, ErrorKind, Offset, ReduceOp, Result, Runtime, Segment, Transport, bail};
@@ -141,8 +141,11 @@ impl<T: Transport> Runtime<T> {
             new => new?,
         };
         let old = self.address(Offset::new(Segment::HEAP, start));
+        // The copy takes in the old block's padding, which a check would call an overrun.
+        let hidden = Until::new(Tag::Hide, [], Tag::Show);
         // SAFETY: both blocks are live, and have that many bytes.
         unsafe { self.transport.copy_local(new, old, had.min(bytes))? };
+        drop(hidden);
         self.free(block).map(|()| new)
     }
 

@@ -70,7 +70,7 @@ OXSHMEM_DEVICE void broadcast(const char* call, Scope scope, const void* handle,
   tally(scope, Activity::Collective, bytes);
   OXSHMEM_TRACED(call, scope, Activity::Collective, bytes);
   OXSHMEM_MEETING(probe::Meeting::Broadcast, bytes, root);
-  OXSHMEM_MOVING(dest, team.shape.rank != root || dest != source ? bytes : 0, source,
+  OXSHMEM_USING(dest, team.shape.rank != root || dest != source ? bytes : 0, source,
                  team.shape.rank == root ? bytes : 0);
   sync(scope, team);
   const bool by_tree = needs_tree(team);
@@ -93,7 +93,7 @@ OXSHMEM_DEVICE void distribute(const char* call, Scope scope, const void* handle
   tally(scope, Activity::Collective, sent);
   OXSHMEM_TRACED(call, scope, Activity::Collective, sent);
   OXSHMEM_MEETING(each ? probe::Meeting::AllToAll : probe::Meeting::Gather, bytes, 0);
-  OXSHMEM_MOVING(dest, all, source, sent);
+  OXSHMEM_USING(dest, all, source, sent);
   sync(scope, team);
   put_to_all(scope, team, own_block, source, bytes, each ? bytes : 0);
   finish(scope, team);
@@ -107,7 +107,7 @@ OXSHMEM_DEVICE void collect(const char* call, Scope scope, const void* handle, v
   tally(scope, Activity::Collective, bytes);
   OXSHMEM_TRACED(call, scope, Activity::Collective, bytes);
   OXSHMEM_MEETING(probe::Meeting::Collect, bytes, 0);
-  OXSHMEM_MOVING(dest, 0, source, bytes);
+  OXSHMEM_USING(dest, 0, source, bytes);
   uint64_t* const shown = team.area->scratch;
   if (leads(scope)) shim::write<uint64_t>(shown, bytes);
   sync(scope, team);
@@ -133,7 +133,7 @@ OXSHMEM_DEVICE void all_to_all_uneven(const char* call, Scope scope, const void*
   uint64_t* const shown = team.area->scratch;
   OXSHMEM_MEETING(probe::Meeting::Uneven, 0, 0);
   for (int rank = 0; OXSHMEM_IS_PROBED() && rank < size; ++rank) {
-    OXSHMEM_MOVING(advance(dest.base, dest.starts[rank] * element), dest.counts[rank] * element,
+    OXSHMEM_USING(advance(dest.base, dest.starts[rank] * element), dest.counts[rank] * element,
                    advance(source.base, source.starts[rank] * element), source.counts[rank] * element);
   }
   meet(scope);

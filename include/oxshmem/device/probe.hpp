@@ -67,11 +67,11 @@ struct Collective {
 #define OXSHMEM_MEETING(...)                                                                       \
   const ::oxshmem::probe::Collective meeting(scope, size_t(team.area - state().teams), team.shape, \
                                              __VA_ARGS__)
-#define OXSHMEM_MOVING(...) meeting.moves(__VA_ARGS__)
+#define OXSHMEM_USING(...) meeting.moves(__VA_ARGS__)
 #else
 #define OXSHMEM_IS_PROBED() false
 #define OXSHMEM_TELL(...) (void)0
 #define OXSHMEM_BETWEEN(...)
 #define OXSHMEM_MEETING(...)
-#define OXSHMEM_MOVING(...)
+#define OXSHMEM_USING(...)
 #endif

@@ -148,7 +148,7 @@ OXSHMEM_DEVICE void reduce(const char* call, Scope scope, const void* handle, vo
   OXSHMEM_TRACED(call, scope, Activity::Collective, all);
   OXSHMEM_MEETING(scatter ? probe::Meeting::ReduceScatter : probe::Meeting::Reduce, bytes,
                   (uint64_t(op) + 1) << 8 | uint64_t(kind));
-  OXSHMEM_MOVING(dest, bytes, source, all);
+  OXSHMEM_USING(dest, bytes, source, all);
 
   Share share = own_share(team, dest, source, bytes);
   if (scatter) {

@@ -98,6 +98,10 @@ impl Memory {
         self.blocks.range(..=byte).next_back().map(|it| it.1)
     }
 
+    pub fn is_freed(&self, byte: u64) -> bool {
+        self.block(byte).is_some_and(|it| it.freed_by.is_some() && it.bytes.contains(&byte))
+    }
+
     fn variable(&self, byte: u64) -> Option<&Variable> {
         let after = self.variables.partition_point(|it| it.bytes.start <= byte);
         self.variables[..after].last().filter(|it| it.bytes.contains(&byte))

@@ -309,8 +309,12 @@ impl Model {
 
     fn record(&mut self, pe: usize, bytes: &Bytes, access: &Access, view: &View) {
         if !bytes.is_empty() {
-            self.faults.bound(access, pe, bytes, &self.pes[access.scope.pe()].memory);
-            self.compare(pe, bytes, access, view);
+            let memory = &self.pes[access.scope.pe()].memory;
+            self.faults.bound(access, pe, bytes, memory);
+            // Its race with the free would be the same mistake again.
+            if !memory.is_freed(bytes.start) {
+                self.compare(pe, bytes, access, view);
+            }
         }
     }
 

@@ -49,7 +49,8 @@ pub fn instrumenting_options(is_clang: bool, include: &Path) -> [Vec<OsString>; 
         compiling.push("-fsanitize=thread".into());
         linking.push("-fno-sanitize-link-runtime".into());
     } else {
-        // GCC links the sanitizer's own runtime if its driver sees the option.
+        // GCC links the sanitizer's own runtime if its driver sees the option. The file also keeps
+        // it from moving an access away from its line, or making one that the program does not.
         let specs = include.join("oxshmem/cpu/check.specs");
         compiling.push([OsStr::new("-specs="), specs.as_os_str()].into_iter().collect());
     }

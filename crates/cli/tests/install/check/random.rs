@@ -119,7 +119,8 @@ fn order(steps: &[Step]) -> Vec<Vec<bool>> {
     for (i, one) in steps.iter().enumerate() {
         before[4 * i + CALL][4 * i + 1..4 * i + 4].fill(true);
         for (j, other) in steps.iter().enumerate() {
-            let mut edge = |from: usize, to: usize, holds: bool| before[4 * i + from][4 * j + to] |= holds;
+            let mut edge =
+                |from: usize, to: usize, holds: bool| before[4 * i + from][4 * j + to] |= holds;
             let follows = one.pe == other.pe && i < j;
             let meet = |it: &Step| matches!(it.does, Sync | Barrier);
             let completes = other.does == Quiet && other.context == one.context
