@@ -12,9 +12,10 @@ use crate::support::given;
 const N_PES: usize = 8;
 const THREADS: usize = 3;
 const WORDS: usize = 8192;
-/// What a PE's private memory may grow by after the first quarter, as pools reach their size. In a
-/// short soak they are far from it.
+/// What a PE's allocations may grow by after the first quarter of a long soak.
 const SLACK_KIB: usize = 2048;
+/// The same for its resident memory. The network backends' buffers are touched only by degrees.
+const RESIDENT_SLACK_KIB: usize = 16 << 10;
 
 /// What one thread of each PE shares with its fellows on the others.
 struct Lane<'a> {
@@ -118,18 +119,20 @@ impl Lane<'_> {
     }
 }
 
-/// Private memory in KiB, and open descriptors.
-fn usage() -> (usize, usize) {
+/// KiB that are allocated, KiB of private memory that are resident, and open descriptors.
+fn usage() -> [usize; 3] {
+    // SAFETY: it has no preconditions.
+    let heap = unsafe { libc::mallinfo2() };
     let status = fs::read_to_string("/proc/self/status").unwrap();
     let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
-    let kibibytes = line.trim_end_matches("kB").trim().parse().unwrap();
-    (kibibytes, fs::read_dir("/proc/self/fd").unwrap().count())
+    let resident = line.trim_end_matches("kB").trim().parse().unwrap();
+    [(heap.uordblks + heap.hblkhd) >> 10, resident, fs::read_dir("/proc/self/fd").unwrap().count()]
 }
 
 #[apply(every_backend)]
 fn threads_of_8_pes_see_no_wrong_value_and_memory_stays_flat(backend: Backend) {
     let time = Duration::from_secs(given("SOAK_SECONDS").unwrap_or(1));
-    let slack = if time < Duration::from_secs(60) { 16 * SLACK_KIB } else { SLACK_KIB };
+    let slack = if time < Duration::from_secs(60) { RESIDENT_SLACK_KIB } else { SLACK_KIB };
     backend.for_longer(time).run(N_PES, |world| {
         let (all, total) = (world.alloc::<u64>(THREADS * 3 * WORDS)?, world.alloc::<u64>(1)?);
         let lane = |index| {
@@ -161,10 +164,11 @@ fn threads_of_8_pes_see_no_wrong_value_and_memory_stays_flat(backend: Backend) {
         let test = thread::current();
         let test = test.name().and_then(|name| name.rsplit("::").next()).unwrap();
         println!(
-            "{test}, {}: {rounds} rounds in all; (KiB, descriptors) by quarter: {usages:?}",
+            "{test}, {}: {rounds} rounds in all; [KiB allocated, resident, descriptors]: {usages:?}",
             world.my_pe()
         );
-        assert!(usages[3].0 <= usages[0].0 + slack && usages[3].1 <= usages[0].1);
+        let growth = [0, 1, 2].map(|at| usages[3][at].saturating_sub(usages[0][at]));
+        assert!(growth[0] <= slack && growth[1] <= RESIDENT_SLACK_KIB && growth[2] == 0);
         Ok(())
     });
 }

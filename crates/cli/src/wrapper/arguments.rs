@@ -131,7 +131,7 @@ fn expand(word: OsString) -> Result<Vec<OsString>> {
         // The compiler reads it itself.
         return Ok(vec![word]);
     }
-    let words = shlex::split(&text.replace("\r\n", "\n"));
+    let words = shlex::split(&text.replace("\r\n", "\n").replace('\r', "\n"));
     let words =
         words.ok_or_else(|| format!("{} has a quote that is not closed", word.display()))?;
     Ok(words.into_iter().map(Into::into).collect())

@@ -76,7 +76,8 @@ fn vendor_compilers_build_the_same_programs(site: Site, #[case] device: &str) {
 
 #[rstest]
 fn files_are_built_apart_and_together(site: Site) {
-    fs::write(site.path("options"), "-DCHEVRONS\r\n'--offload-arch=gfx942' -fgpu-rdc\r\n").unwrap();
+    fs::write(site.path("options"), "-DCHEVRONS\r\n'--offload-arch=gfx942'\r-fgpu-rdc\r\n")
+        .unwrap();
     let build = "mkdir 'my objects'
         oshc++ @options -MMD -c project/greet.hip -o 'my objects/greet.o'
         oshc++ project/main.cpp 'my objects/greet.o' -lamdhip64 -o greetings
