@@ -86,7 +86,11 @@ impl Engine {
         };
         let parts = match connect() {
             Ok(parts) => parts,
-            Err(error) => return Err(error.in_call("init", me)),
+            Err(error) => {
+                let error = error.in_call("init", me);
+                job.give_up(&error.to_string());
+                return Err(error);
+            }
         };
         let engine = Self::assemble(job, parts, settings, trace);
         engine.introduce();

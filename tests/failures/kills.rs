@@ -120,7 +120,11 @@ fn carry_out(seed: u64, delay: Duration) -> Option<Duration> {
 
     if matches!(plot.deed, Deed::Kill | Deed::Crash | Deed::Exit) {
         let victim = format!("PE {} (process ", plot.victim);
-        assert_has(&output, &["called `Result::unwrap()`", &victim]);
+        // Before a rank has joined, and after it has left, only `mpirun` knows of it.
+        let by_mpirun = [format!("process rank {} ", plot.victim), format!(",1],{}]", plot.victim)];
+        if plot.phase == Phase::Work || !by_mpirun.iter().any(|name| output.contains(name)) {
+            assert_has(&output, &["called `Result::unwrap()`", &victim]);
+        }
         let mut reasons = output.lines().filter(|line| line.contains(" ends because "));
         assert!(reasons.all(|line| line.contains(&victim)), "{output}");
     }

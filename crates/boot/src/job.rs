@@ -142,10 +142,16 @@ impl Job {
 
     /// Prints `message` and exits with status 1. The other PEs name this one and exit too.
     pub fn fail(&self, message: &str) -> ! {
-        const MAX_REASON: usize = 1000;
         exit::last_words(Some(message.trim_end().into()));
-        let reason = message.lines().next().unwrap_or_default().chars().take(MAX_REASON).collect();
-        self.end(&Request::Fail(reason), exit::FAILURE)
+        self.end(&Request::Fail(reason(message)), exit::FAILURE)
+    }
+
+    /// Drops the job, and tells the launcher why: `mpirun` may kill this PE before it can say.
+    pub fn give_up(self, message: &str) {
+        if let Some(link) = self.live_link() {
+            link.abandon(&reason(message));
+        }
+        self.left.store(true, SeqCst);
     }
 
     fn end(&self, request: &Request, status: i32) -> ! {
@@ -160,6 +166,11 @@ impl Job {
     fn live_link(&self) -> Option<&Link> {
         self.link.as_ref().filter(|link| !self.left.load(SeqCst) && !link.is_inherited())
     }
+}
+
+fn reason(message: &str) -> String {
+    const MOST_CHARS: usize = 1000;
+    message.lines().next().unwrap_or_default().chars().take(MOST_CHARS).collect()
 }
 
 fn hello(rank: usize, n_pes: usize, runs_coordinator: bool, settings: &Settings) -> Result<Hello> {

@@ -47,6 +47,9 @@ pub fn write(out: impl Write, report: &Report, baseline: Option<&Report>) -> io:
         writeln!(table)?;
     }
     writeln!(table)?;
+    if before.is_some_and(|before| !now.keys().any(|place| before.contains_key(place))) {
+        writeln!(table, "the baseline has none of these rows: compare a run of the same tests")?;
+    }
     report.notes().try_for_each(|note| writeln!(table, "{note}"))?;
     table.flush()
 }

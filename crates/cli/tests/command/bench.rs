@@ -58,6 +58,7 @@ fn a_baseline_opens_however_it_was_saved_or_says_why_not() {
     for bytes in [FORMAT_1.as_bytes(), marked.as_bytes(), &wide] {
         compare(bytes).expect(0, &["-100%"]);
     }
+    compare(FORMAT_1.replace("ipc", "sim").as_bytes()).expect(0, &["has none of these rows"]);
     compare(br#"{"format_version": 2}"#).expect(2, &["format 2"]);
     compare(b"test bytes").expect(2, &["line 1", "oxshmem bench --json"]);
     compare(&vec![b' '; 65 << 20]).expect(2, &["larger than 64 MiB"]);
