@@ -26,6 +26,8 @@ pub fn compare(
     for (pe, theirs) in (0..).map(Pe).zip(job.all_gather(mine.join("\n").as_bytes())?) {
         let theirs = String::from_utf8_lossy(&theirs);
         if let Some((mine, theirs)) = mine.iter().zip(theirs.lines()).find(|(a, b)| a != b) {
+            // Every PE finds a difference. Once they have left, none is ended before it can say so.
+            job.leave()?;
             bail!(Mismatch, "this PE has {mine} and {pe} has {theirs}: give all PEs one value");
         }
     }
