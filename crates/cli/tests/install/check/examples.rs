@@ -85,22 +85,35 @@ fn each_call_that_orders_a_kernel_is_missed(site: Site, #[case] file: &str, #[ca
 #[rstest]
 #[ignore = "it measures time: `make test-check` runs it"]
 fn the_cost_grows_with_the_job(site: Site) {
-    let measure = |flags: &str, iterations: usize| {
-        let check = format!("oxshmem check -n 2 --schedules 1 {flags} $EXAMPLES/jacobi");
+    let measure = |command: &str, arguments: &str| {
         let peak = "python3 -c 'import os, sys; \
             print(os.wait4(os.spawnvp(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2].ru_maxrss)'";
-        let began = Instant::now();
-        let printed =
-            site.run(&format!("{}; {peak} {check} --iterations {iterations}", examples()));
-        assert!(printed.contains("0 findings"), "{printed}");
+        let run = |arguments| {
+            site.run(&format!(
+                "{}; {peak} oxshmem {command} $EXAMPLES/jacobi {arguments}",
+                examples()
+            ))
+        };
+        // This fills the cache of kernels.
+        run(if arguments.contains("persistent") {
+            "--persistent --iterations 1"
+        } else {
+            "--iterations 1"
+        });
+        let (began, printed) = (Instant::now(), run(arguments));
+        assert!(command.starts_with("run") || printed.contains("0 findings"), "{printed}");
         let kib: f64 = printed.lines().last().unwrap().parse().unwrap();
-        println!("{iterations} iterations {flags}: {:.2?}, {kib} KiB", began.elapsed());
+        println!("{command} jacobi {arguments}: {:.2?}, {kib} KiB", began.elapsed());
         (began.elapsed().as_secs_f64(), kib)
     };
-    // These fill the cache of kernels.
-    _ = ["", "--calls-only"].map(|flags| measure(flags, 1));
-    let (short, long, bare) = (measure("", 100), measure("", 1000), measure("--calls-only", 1000));
-    assert!(long.0 < 20.0 * bare.0 && long.0 < 15.0 * short.0 && long.1 < 1.1 * short.1);
+    let check = "check -n 2 --schedules 1";
+    let whole = measure(check, "--iterations 300");
+    for without in [&format!("{check} --calls-only"), "run -n 2 --backend sim"] {
+        assert!(whole.0 < 20.0 * measure(without, "--iterations 300").0);
+    }
+    let [short, long] =
+        [500, 5000].map(|it| measure(check, &format!("--persistent --size 64 --iterations {it}")));
+    assert!(long.0 < 15.0 * short.0 && long.1 < 1.1 * short.1);
 
     site.run("oshcc --check flag.c");
     let began = Instant::now();

@@ -42,6 +42,28 @@ fn a_report_names_the_cure_and_replays_and_says_what_was_not_seen(site: Site) {
     assert!(site.run("oxshmem check -n 2 --seed 0 ./bare || true").contains("were not seen"));
 }
 
+/// The check runs this same test as its PEs.
+#[rstest]
+fn a_race_in_rust_is_named_by_its_lines() -> oxshmem::Result<()> {
+    let put_line = line!() as usize + 4;
+    if oxshmem::front::boot::launched() {
+        let world = oxshmem::World::init()?;
+        let word = world.alloc::<u64>(1)?;
+        world.put(&word, &[1], world.pe_after(1))?;
+        world.team().sync()?;
+        word.read(&mut [0])?;
+        word.free()?;
+        return world.finalize();
+    }
+    let (this, test) = (std::env::current_exe().unwrap(), std::thread::current());
+    let check =
+        format!("oxshmem check -n 2 --json --seed 0 {this:?} --exact {}", test.name().unwrap());
+    let findings = site().findings(&check);
+    let lines: std::collections::BTreeSet<_> = findings.iter().flat_map(lines_of).collect();
+    assert_eq!(lines, [put_line, put_line + 2].into(), "{findings:#?}");
+    Ok(())
+}
+
 #[rstest]
 fn what_cannot_be_checked_is_misuse(site: Site) {
     for (arguments, words) in [
