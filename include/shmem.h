@@ -10,6 +10,7 @@ extern "C" {
 
 #define OXSHMEM_CALL(RESULT, NAME, PARAMETERS, ...) RESULT shmem_##NAME PARAMETERS;
 #define OXSHMEM_BARE_CALL(RESULT, NAME, PARAMETERS, ...) RESULT NAME PARAMETERS;
+__attribute__((noreturn)) void shmem_global_exit(int status);
 OXSHMEM_STANDARD_CALLS
 OXSHMEM_BARE_CALLS
 #ifndef __cplusplus

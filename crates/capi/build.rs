@@ -11,6 +11,6 @@ fn main() {
     println!("cargo::rerun-if-changed=openshmem");
     let mut build = cc::Build::new();
     build.cpp(true).cpp_link_stdlib(None).std("c++17").opt_level(2).debug(false);
-    build.flags(["-fno-exceptions", "-fno-rtti", "-fno-plt", "-fvisibility-inlines-hidden"]);
+    build.flags(["-fno-exceptions", "-fno-rtti", "-fno-plt", "-fvisibility=hidden"]);
     build.include("include").file("openshmem/front.cpp").compile("oxshmem_openshmem");
 }

@@ -9,12 +9,15 @@
 int me, n, next, before;
 
 static long preset = 41;
+static const long table[] = {5, 6, 7};
 static char vast[64 << 20];
 
 static void test_variables(void) {
   static long local;
   long on_stack = 0;
   CHECK(shmem_long_g(&preset, next) == 41);
+  CHECK(shmem_long_g(&table[2], next) == 7);
+  CHECK(shmem_long_broadcast(SHMEM_TEAM_WORLD, &local, &table[1], 1, n - 1) == 0 && local == 6);
   CHECK(shmem_addr_accessible(&local, next) && !shmem_addr_accessible(&on_stack, next));
   CHECK(shmem_pe_accessible(n - 1) && !shmem_pe_accessible(n) && !shmem_addr_accessible(&local, -1));
   CHECK(shmem_ptr(&local, me) == &local && !shmem_ptr(&on_stack, me) && !shmem_ptr(&local, n));
@@ -37,6 +40,9 @@ static void test_memory(void) {
   CHECK(!shmem_malloc(0) && !shmem_calloc(0, 8) && !shmem_calloc(SIZE_MAX / 2 + 2, 2));
   CHECK(!shmem_align(24, 8) && !shmem_realloc(NULL, 0));
   shmem_free(NULL);
+  void* const small = shmem_align(2, 2);
+  CHECK(small);
+  shmem_free(small);
   char* const aligned = shmem_align(1 << 16, 1);
   int* block = shmem_malloc_with_hints(100 * sizeof *block, SHMEM_MALLOC_SIGNAL_REMOTE);
   CHECK((uintptr_t)aligned % (1 << 16) == 0);

@@ -41,6 +41,8 @@ inline void init_until_exit(const char* call) {
 }
 
 inline void* allocate(const char* call, size_t bytes, size_t align = sizeof(void*), bool zeroed = false) {
+  // The standard asks for a pointer's alignment or more, and programs ask for less.
+  if (align == 1 || align == 2 || align == 4) align = sizeof(void*);
   return bytes == 0 ? nullptr : oxshmem_allocate(call, bytes, align, zeroed);
 }
 

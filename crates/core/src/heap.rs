@@ -83,7 +83,7 @@ impl<T: Transport> Runtime<T> {
             bail!(
                 OutOfMemory,
                 "no room for {bytes} bytes: the largest free block of the {} heap has {}; free \
-                 memory or raise ROCSHMEM_HEAP_SIZE",
+                 memory or raise ROCSHMEM_HEAP_SIZE (or SHMEM_SYMMETRIC_SIZE, if that is set)",
                 Size(self.sizes().heap_bytes),
                 heap.allocator.largest_hole()
             );

@@ -26,7 +26,7 @@
 
 /* Puts and gets. A name has a TYPE before its verb, or a SIZE after it. */
 
-#define OXSHMEM_TRANSFERS_UNTIL(TYPE, SIZE, T, BYTES, NBI, UNTIL)                                 \
+#define OXSHMEM_C_TRANSFERS_UNTIL(TYPE, SIZE, T, BYTES, NBI, UNTIL)                               \
   OXSHMEM_CTX_TYPED(void, TYPE, put##SIZE##NBI,                                                   \
       (T* dest, const T* source, size_t nelems, int pe), (dest, source, nelems, pe),              \
       put(__func__, ctx, dest, source, times(nelems, BYTES), pe, UNTIL))                          \
@@ -40,8 +40,8 @@
        UNTIL))
 
 #define OXSHMEM_CONTIGUOUS(TYPE, SIZE, T, BYTES)                               \
-  OXSHMEM_TRANSFERS_UNTIL(TYPE, SIZE, T, BYTES, , Completion::Blocking)        \
-  OXSHMEM_TRANSFERS_UNTIL(TYPE, SIZE, T, BYTES, _nbi, Completion::NonBlocking)
+  OXSHMEM_C_TRANSFERS_UNTIL(TYPE, SIZE, T, BYTES, , Completion::Blocking)      \
+  OXSHMEM_C_TRANSFERS_UNTIL(TYPE, SIZE, T, BYTES, _nbi, Completion::NonBlocking)
 
 #define OXSHMEM_STRIDED(TYPE, SIZE, T, BYTES)                                                    \
   OXSHMEM_CONTIGUOUS(TYPE, SIZE, T, BYTES)                                                       \
@@ -103,7 +103,7 @@
       (T* fetched, T* dest, T cond, T value, int pe), (fetched, dest, cond, value, pe),        \
       fetch_later(__func__, ctx, fetched, dest, pe, AtomicOp::CompareSwap, value, cond))
 
-#define OXSHMEM_BITWISE_ATOMICS(TYPE, T)                      \
+#define OXSHMEM_C_BITWISE_ATOMICS(TYPE, T)                    \
   OXSHMEM_UPDATES(TYPE, T, atomic_and, atomic_fetch_and, And) \
   OXSHMEM_UPDATES(TYPE, T, atomic_or, atomic_fetch_or, Or)    \
   OXSHMEM_UPDATES(TYPE, T, atomic_xor, atomic_fetch_xor, Xor)
@@ -145,7 +145,7 @@
       (ivars, nelems, indices, status, cmp, wanted),                                            \
       return watch(__func__, Quorum::Some, WAITS, ivars, nelems, indices, status, cmp, wanted))
 
-#define OXSHMEM_WATCHES(TYPE, T)                                                                  \
+#define OXSHMEM_C_WATCHES(TYPE, T)                                                                \
   OXSHMEM_TYPED(void, TYPE, wait_until, (T* ivar, int cmp, T cmp_value), (ivar, cmp, cmp_value),  \
       wait_until(__func__, ivar, cmp, cmp_value))                                                 \
   OXSHMEM_TYPED(int, TYPE, test, (T* ivar, int cmp, T cmp_value), (ivar, cmp, cmp_value),         \
@@ -166,7 +166,7 @@
 
 /* Collectives on teams. Each gives 0, or 1 for the invalid team. */
 
-#define OXSHMEM_COLLECTIVES(TYPE, MEM, T, BYTES)                                                  \
+#define OXSHMEM_C_COLLECTIVES(TYPE, MEM, T, BYTES)                                                \
   OXSHMEM_TYPED(int, TYPE, broadcast##MEM,                                                        \
       (shmem_team_t team, T* dest, const T* source, size_t nelems, int PE_root),                  \
       (team, dest, source, nelems, PE_root),                                                      \
@@ -185,7 +185,7 @@
       (team, dest, source, dst, sst, nelems),                                                     \
       return all_to_all_strided(__func__, team, dest, source, dst, sst, nelems, BYTES))
 
-#define OXSHMEM_TYPED_COLLECTIVES(TYPE, T) OXSHMEM_COLLECTIVES(TYPE, , T, sizeof(T))
+#define OXSHMEM_TYPED_COLLECTIVES(TYPE, T) OXSHMEM_C_COLLECTIVES(TYPE, , T, sizeof(T))
 
 #define OXSHMEM_FOLD(TYPE, T, NAME, OP, RANKS)                                                 \
   OXSHMEM_TYPED(int, TYPE, NAME, (shmem_team_t team, T* dest, const T* source, size_t nelems), \
@@ -382,15 +382,15 @@
   OXSHMEM_INTEGER_ATOMIC_TYPES(OXSHMEM_EXTENDED_ATOMICS)                                       \
   OXSHMEM_WIDE_FLOAT_TYPES(OXSHMEM_EXTENDED_ATOMICS)                                           \
   OXSHMEM_INTEGER_ATOMIC_TYPES(OXSHMEM_STANDARD_ATOMICS)                                       \
-  OXSHMEM_BITWISE_ATOMIC_TYPES(OXSHMEM_BITWISE_ATOMICS)                                        \
+  OXSHMEM_BITWISE_ATOMIC_TYPES(OXSHMEM_C_BITWISE_ATOMICS)                                      \
   OXSHMEM_OLD_INTEGER_TYPES(OXSHMEM_OLD_EXTENDED_ATOMICS)                                      \
   OXSHMEM_WIDE_FLOAT_TYPES(OXSHMEM_OLD_EXTENDED_ATOMICS)                                       \
   OXSHMEM_OLD_INTEGER_TYPES(OXSHMEM_OLD_ATOMICS)                                               \
-  OXSHMEM_INTEGER_ATOMIC_TYPES(OXSHMEM_WATCHES)                                                \
-  OXSHMEM_WATCHES(short_, short) OXSHMEM_WATCHES(ushort_, unsigned short)                      \
+  OXSHMEM_INTEGER_ATOMIC_TYPES(OXSHMEM_C_WATCHES)                                              \
+  OXSHMEM_C_WATCHES(short_, short) OXSHMEM_C_WATCHES(ushort_, unsigned short)                  \
   OXSHMEM_INTEGER_ATOMIC_TYPES(OXSHMEM_OLD_WAIT) OXSHMEM_OLD_WAIT(, long)                      \
   OXSHMEM_OLD_WAIT(short_, short) OXSHMEM_OLD_WAIT(ushort_, unsigned short)                    \
-  OXSHMEM_REAL_TYPES(OXSHMEM_TYPED_COLLECTIVES) OXSHMEM_COLLECTIVES(, mem, void, 1)            \
+  OXSHMEM_REAL_TYPES(OXSHMEM_TYPED_COLLECTIVES) OXSHMEM_C_COLLECTIVES(, mem, void, 1)          \
   OXSHMEM_REAL_TYPES(OXSHMEM_ARITHMETIC_FOLDS) OXSHMEM_COMPLEX_TYPES(OXSHMEM_ARITHMETIC_FOLDS) \
   OXSHMEM_REAL_TYPES(OXSHMEM_ORDER_FOLDS) OXSHMEM_INTEGER_TYPES(OXSHMEM_BITWISE_FOLDS)         \
   OXSHMEM_SET_COLLECTIVES(32) OXSHMEM_SET_COLLECTIVES(64)                                      \

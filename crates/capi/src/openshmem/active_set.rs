@@ -2,18 +2,23 @@
 
 use std::cell::RefCell;
 use std::ffi::{c_char, c_void};
+use std::mem::ManuallyDrop;
 
 use oxshmem_core::{Members, Result, Team, bail, error};
 
 use crate::boundary::Call;
 use crate::team::ACTIVE_SET;
 
-thread_local!(static CURRENT: RefCell<Option<Team>> = const { RefCell::new(None) });
+thread_local! {
+    /// It has no destructor, since exit handlers run after those.
+    static CURRENT: ManuallyDrop<RefCell<Option<Team>>> =
+        const { ManuallyDrop::new(RefCell::new(None)) };
+}
 
 /// Lends this thread's latest active set to `work`.
 pub(crate) fn with<R>(work: impl FnOnce(&Team) -> Result<R>) -> Result<R> {
     let none = || error!(BadArgument, "this is no live team: pass one that a split gave");
-    CURRENT.with_borrow(|team| work(team.as_ref().ok_or_else(none)?))
+    CURRENT.with(|team| work(team.borrow().as_ref().ok_or_else(none)?))
 }
 
 /// Gives a team handle for this thread's next collective, on `size` PEs from `start`, which lie
@@ -40,7 +45,8 @@ pub unsafe extern "C" fn oxshmem_active_set(
                 runtime.n_pes() - 1
             );
         };
-        CURRENT.set(Some(runtime.active_set(members, words.cast())?));
+        let team = runtime.active_set(members, words.cast())?;
+        CURRENT.with(|it| it.replace(Some(team)));
         Ok(std::ptr::without_provenance(ACTIVE_SET))
     })
 }

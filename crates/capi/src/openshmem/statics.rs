@@ -2,9 +2,11 @@
 //!
 //! Their pages are replaced by a second mapping of a block of the heap. So each variable has two
 //! addresses, and by the heap's one every backend reaches it as it reaches any allocation.
+//! Constants never change, so the block has a copy of theirs.
 
 use std::cell::RefCell;
 use std::ffi::{c_int, c_void};
+use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::sync::Once;
 use std::{io, ptr, slice};
@@ -13,8 +15,15 @@ use oxshmem_core::{Result, error};
 use rustix::mm::{MapFlags, MremapFlags, ProtFlags, mmap_anonymous, mremap_fixed, munmap};
 use rustix::param::page_size;
 
-/// The executable's writable pages, in order. Those of shared libraries are not among them.
-pub struct Variables(Vec<Range<usize>>);
+/// The most of an executable's code and constants that is copied. A larger one keeps them private.
+const MOST_CONSTANT_BYTES: usize = 16 << 20;
+
+/// The executable's pages, in order. Those of shared libraries are not among them.
+#[derive(Default)]
+pub struct Variables {
+    constant: Vec<Range<usize>>,
+    writable: Vec<Range<usize>>,
+}
 
 impl Variables {
     pub fn of_the_program() -> Self {
@@ -24,25 +33,48 @@ impl Variables {
             _: usize,
             out: *mut c_void,
         ) -> c_int {
-            // SAFETY: the loader describes a loaded object, and `out` is the vector below.
+            // SAFETY: the loader describes a loaded object, and `out` is the value below.
             unsafe {
                 let headers = slice::from_raw_parts((*info).dlpi_phdr, (*info).dlpi_phnum.into());
-                *out.cast() = writable_pages((*info).dlpi_addr as usize, headers);
+                *out.cast() = Variables::of((*info).dlpi_addr as usize, headers);
             }
             1
         }
-        let mut pages: Vec<Range<usize>> = Vec::new();
+        let mut found = Self::default();
         // SAFETY: the callback has the type that the loader calls.
-        unsafe { libc::dl_iterate_phdr(Some(first), (&raw mut pages).cast()) };
-        Self(pages)
+        unsafe { libc::dl_iterate_phdr(Some(first), (&raw mut found).cast()) };
+        found
+    }
+
+    fn of(base: usize, headers: &[libc::Elf64_Phdr]) -> Self {
+        let page = page_size();
+        let end = |it: &libc::Elf64_Phdr| base + (it.p_vaddr + it.p_memsz) as usize;
+        let loaded = |access: u32, within: Range<usize>| -> Vec<_> {
+            let pages = |it: &libc::Elf64_Phdr| {
+                (base + it.p_vaddr as usize).max(within.start) / page * page
+                    ..end(it).next_multiple_of(page).min(within.end)
+            };
+            let wanted =
+                |it: &&libc::Elf64_Phdr| it.p_type == libc::PT_LOAD && it.p_flags & access != 0;
+            headers.iter().filter(wanted).map(pages).filter(|pages| !pages.is_empty()).collect()
+        };
+        // The loader has made the pages before this point read-only.
+        let sealed = headers.iter().find(|it| it.p_type == libc::PT_GNU_RELRO).map_or(0, end);
+        let writable = loaded(libc::PF_W, sealed..usize::MAX);
+        let first = writable.first().map_or(0, |pages| pages.start);
+        let mut constant = loaded(libc::PF_R, 0..first);
+        if constant.first().is_some_and(|pages| first - pages.start > MOST_CONSTANT_BYTES) {
+            constant.clear();
+        }
+        Self { constant, writable }
     }
 
     pub fn start(&self) -> usize {
-        self.0.first().map_or(0, |pages| pages.start)
+        self.constant.first().or(self.writable.first()).map_or(0, |pages| pages.start)
     }
 
     pub fn bytes(&self) -> usize {
-        self.0.last().map_or(0, |pages| pages.end - self.start())
+        self.writable.last().map_or(0, |pages| pages.end - self.start())
     }
 
     /// Moves the variables' values into `block`, and maps that in their place for good.
@@ -56,8 +88,13 @@ impl Variables {
         FORKS.call_once(|| unsafe {
             libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child));
         });
-        self.0.iter().try_for_each(|pages| {
-            let copy = block.wrapping_add(pages.start - self.start());
+        let place_of = |pages: &Range<usize>| block.wrapping_add(pages.start - self.start());
+        for pages in &self.constant {
+            // SAFETY: the caller's promise.
+            unsafe { copy_pages(place_of(pages), pages) };
+        }
+        self.writable.iter().try_for_each(|pages| {
+            let copy = place_of(pages);
             // SAFETY: the caller's promise. An old size of zero maps shared memory a second time.
             unsafe {
                 copy_pages(copy, pages);
@@ -66,19 +103,6 @@ impl Variables {
             .map_err(|why| error!(StartUp, "the program's variables cannot be shared: {why}"))
         })
     }
-}
-
-fn writable_pages(base: usize, headers: &[libc::Elf64_Phdr]) -> Vec<Range<usize>> {
-    let page = page_size();
-    let end = |it: &libc::Elf64_Phdr| base + (it.p_vaddr + it.p_memsz) as usize;
-    // The loader has made the pages before this point read-only.
-    let sealed = headers.iter().find(|it| it.p_type == libc::PT_GNU_RELRO).map_or(0, end);
-    let loaded =
-        headers.iter().filter(|it| it.p_type == libc::PT_LOAD && it.p_flags & libc::PF_W != 0);
-    let pages = |it: &libc::Elf64_Phdr| {
-        (base + it.p_vaddr as usize).max(sealed) / page * page..end(it).next_multiple_of(page)
-    };
-    loaded.map(pages).filter(|pages| !pages.is_empty()).collect()
 }
 
 /// Copies the words that are not zero, so that pages which were never touched cost no memory. It
@@ -110,7 +134,9 @@ unsafe fn replace(pages: &Range<usize>, copy: *mut u8, moved: usize) -> io::Resu
 
 thread_local! {
     /// A private copy of each run of pages. Without it a forked child would share its parent's variables.
-    static FOR_THE_CHILD: RefCell<Vec<(Range<usize>, *mut u8)>> = const { RefCell::new(Vec::new()) };
+    /// It has no destructor, since exit handlers run after those.
+    static FOR_THE_CHILD: ManuallyDrop<RefCell<Vec<(Range<usize>, *mut u8)>>> =
+        const { ManuallyDrop::new(RefCell::new(Vec::new())) };
 }
 
 extern "C" fn before_fork() {
@@ -126,18 +152,21 @@ extern "C" fn before_fork() {
             (pages, copy)
         }
     };
-    FOR_THE_CHILD.set(Variables::of_the_program().0.into_iter().map(copy).collect());
+    let copies = Variables::of_the_program().writable.into_iter().map(copy).collect();
+    FOR_THE_CHILD.with(|it| it.replace(copies));
 }
 
 extern "C" fn in_parent() {
-    for (pages, copy) in FOR_THE_CHILD.take().into_iter().filter(|(_, copy)| !copy.is_null()) {
+    for (pages, copy) in
+        FOR_THE_CHILD.with(|it| it.take()).into_iter().filter(|(_, copy)| !copy.is_null())
+    {
         // SAFETY: the copy was mapped for the child alone.
         _ = unsafe { munmap(copy.cast(), pages.len()) };
     }
 }
 
 extern "C" fn in_child() {
-    for (pages, copy) in FOR_THE_CHILD.take() {
+    for (pages, copy) in FOR_THE_CHILD.with(|it| it.take()) {
         // SAFETY: the copy has the pages' contents, and the child has one thread.
         if copy.is_null() || unsafe { replace(&pages, copy, pages.len()) }.is_err() {
             eprintln!("oxshmem: a forked child cannot have variables of its own: out of memory");

@@ -48,6 +48,11 @@ fn an_old_program_runs_under_a_profiling_tool_however_it_is_linked(site: Site) {
 }
 
 #[rstest]
+fn both_dialects_work_in_one_file_and_in_an_exit_handler(site: Site) {
+    assert_eq!(site.run("oshc++ -Wall -Werror both.cpp; oshrun -n 3 ./a.out"), "both\n");
+}
+
+#[rstest]
 fn oshcc_answers_what_build_systems_ask(site: Site) {
     assert!(site.run("oshcc -E old.c").contains("shmem_int_fadd"));
     assert!(site.run("oshcc --showme -O1 old.c").starts_with("cc -I"));
