@@ -30,7 +30,8 @@
 //! | See every outcome that the standard allows | [`sim`] |
 //!
 //! A peer may write symmetric memory at any time, so there is never a Rust reference to it: values
-//! are copied in and out. A race gives stale or mixed values, and nothing worse.
+//! are copied in and out. A race gives stale or mixed values, and nothing worse. The source of a
+//! [`device::Program`] is trusted, as a library that is linked would be.
 
 mod atomic;
 mod backend;

@@ -10,7 +10,8 @@ use crate::{Context, Number, Pe, Pod, ReduceOp, Result, Slice, TeamRank};
 /// Some of the job's PEs, this one among them, each with a rank.
 ///
 /// All members make each collective call, in one order, and from one thread at a time. On return a
-/// member's own `dest` is filled and its `source` is free.
+/// member's own `dest` is filled and its `source` is free. Dropping a team that a stream has used
+/// waits for all of the device's streams.
 ///
 /// ```
 /// use oxshmem::ReduceOp;
@@ -228,9 +229,10 @@ impl Shape {
 impl Drop for Team<'_> {
     #[inline]
     fn drop(&mut self) {
-        if let Held::Split(team) = &mut self.held {
-            // A failure is the device's, which its next call reports.
-            _ = team.take().map(|team| self.engine.destroy_team(team));
+        if let Held::Split(team) = &mut self.held
+            && let Some(team) = team.take()
+        {
+            self.engine.destroy_team(team);
         }
     }
 }

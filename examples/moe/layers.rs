@@ -92,7 +92,8 @@ pub fn run(
 
     let start = Instant::now();
     for _ in 0..shape.passes {
-        graph.as_ref().map_or_else(queue_pass, |graph| graph.launch(&stream))?;
+        // SAFETY: the arrays outlive the stream's work.
+        graph.as_ref().map_or_else(queue_pass, |graph| unsafe { graph.launch(&stream) })?;
     }
     stream.synchronize()?;
     let elapsed = start.elapsed();

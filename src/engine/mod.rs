@@ -234,12 +234,11 @@ impl Engine {
     }
 
     /// Frees a team's slot, once the work that streams were given on that team is done.
-    pub fn destroy_team(&self, team: Team) -> Result<()> {
+    pub fn destroy_team(&self, team: Team) {
         if self.parts.streams.forget(&team) {
-            self.device().synchronize()?;
+            self.device().drain();
         }
         self.runtime().destroy_team(team);
-        Ok(())
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use std::{env, fs, process};
 
 use oxshmem::device::{Grid, Program};
-use oxshmem::{Compare, ErrorKind, Pe, ReduceOp, Result, Settings, World};
+use oxshmem::{Compare, ErrorKind, Pe, ReduceOp, Result, Settings, TeamRank, World};
 
 use crate::job;
 
@@ -38,6 +38,8 @@ fn a_bad_call_is_named_and_the_job_goes_on() {
         assert_refused(too_short, ErrorKind::BadArgument, &["get on", "4 values", "other 3"]);
         let uneven = world.team().all_gather(&words, &words.slice(..3));
         assert_refused(uneven, ErrorKind::BadArgument, &["all_gather", "2 and 1 blocks"]);
+        let shifted = world.team().broadcast(&words.slice(1..), &words.slice(..3), TeamRank(0));
+        assert_refused(shifted, ErrorKind::BadAddress, &["broadcast", "overlaps"]);
         let too_large = world.alloc::<u8>(1 << 20);
         assert_refused(too_large, ErrorKind::OutOfMemory, &["alloc", &me, "ROCSHMEM_HEAP_SIZE"]);
         assert_refused(world.alloc::<u64>(usize::MAX), ErrorKind::OutOfMemory, &["no room"]);
@@ -49,6 +51,19 @@ fn a_bad_call_is_named_and_the_job_goes_on() {
         words.write(&[1, 2, 3, 4])?;
         world.team().all_reduce(&words, &words, ReduceOp::Sum)?;
         assert_eq!(words.to_vec()?, [2, 4, 6, 8]);
+        Ok(())
+    });
+    outcome.unwrap();
+}
+
+#[test]
+fn dropping_a_team_does_not_hide_its_streams_failure() {
+    let outcome = job(1).env("OXSHMEM_DEVICE", "cpu").run(|world| {
+        let ((team, _), stream) = (world.team().split_2d(1)?, world.device().create_stream()?);
+        world.on(&stream).barrier(&team)?;
+        stream.call(|| panic!("on purpose"))?;
+        drop(team);
+        assert_refused(stream.synchronize(), ErrorKind::Device, &["panicked"]);
         Ok(())
     });
     outcome.unwrap();

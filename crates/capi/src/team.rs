@@ -84,7 +84,8 @@ impl Process {
         }
         let mut entry = self.teams.entry(handle)?.write().unwrap_or_else(PoisonError::into_inner);
         let (_, team) = entry.take_if(|(its, _)| *its == handle).ok_or_else(|| no_team(handle))?;
-        self.engine.destroy_team(team)
+        self.engine.destroy_team(team);
+        Ok(())
     }
 
     /// Runs a split of `parent`, and gives 0, or -1 if it is refused.

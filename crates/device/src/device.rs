@@ -111,6 +111,12 @@ impl Device {
         self.driver.synchronize()
     }
 
+    /// Waits for the work of all streams, and leaves a failure for the next wait to report.
+    #[doc(hidden)]
+    pub fn drain(&self) {
+        self.driver.drain();
+    }
+
     pub(crate) fn handle(&self, resource: Resource, raw: Raw) -> Handle {
         Handle { device: self.clone(), resource, raw }
     }

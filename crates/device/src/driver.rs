@@ -104,6 +104,10 @@ pub(crate) trait Driver: Send + Sync {
     }
     unsafe fn release(&self, resource: Resource, raw: Raw);
     fn synchronize(&self) -> Result<()>;
+    /// A GPU repeats a failure to each later call.
+    fn drain(&self) {
+        _ = self.synchronize();
+    }
 
     fn alloc(&self, place: Place, bytes: usize) -> Result<Raw>;
     unsafe fn export(&self, memory: Raw) -> Result<IpcHandle>;

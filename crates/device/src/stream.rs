@@ -302,9 +302,12 @@ impl Event {
 }
 
 impl Graph {
-    /// Queues the captured work, after any earlier launch of this graph. What was promised of the
-    /// work's memory when it was captured must hold for each launch.
-    pub fn launch(&self, stream: &Stream) -> Result<()> {
+    /// Queues the captured work, after any earlier launch of this graph.
+    ///
+    /// # Safety
+    /// What was promised of the work's memory when it was captured holds for this launch, and the
+    /// job of any call that was captured has not ended.
+    pub unsafe fn launch(&self, stream: &Stream) -> Result<()> {
         stream.enqueue_handle("graph", &self.0, Op::Graph(self.0.raw))
     }
 }

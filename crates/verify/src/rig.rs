@@ -172,7 +172,10 @@ extern "C" fn verify_end_capture() {
 
 #[unsafe(no_mangle)]
 extern "C" fn verify_replay() {
-    with(|rig| Ok(rig.graph.as_ref().ok_or("nothing was captured")?.launch(&rig.stream)?));
+    // SAFETY: a row replays its graph before it frees anything.
+    with(|rig| {
+        Ok(unsafe { rig.graph.as_ref().ok_or("nothing was captured")?.launch(&rig.stream)? })
+    });
 }
 
 #[unsafe(no_mangle)]

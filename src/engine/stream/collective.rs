@@ -50,7 +50,7 @@ impl StreamCalls<'_> {
         root: TeamRank,
     ) -> Result<()> {
         let runtime = self.engine.runtime();
-        let (to, from) = (runtime.offset(dest, bytes)?, runtime.offset(source, bytes)?);
+        let (to, from) = runtime.same_or_apart(dest, bytes, source, bytes)?;
         team.members().pe(root)?;
         let handle = self.enlist(team);
         if self.is_one_kernel(bytes) {
@@ -124,7 +124,7 @@ impl StreamCalls<'_> {
         kind.check(op)?;
         runtime.word_offset(dest, kind.width(), count)?;
         runtime.word_offset(source, kind.width(), count)?;
-        runtime.reduction_places(dest, bytes, source, bytes)?;
+        runtime.same_or_apart(dest, bytes, source, bytes)?;
         let args = (self.enlist(team), dest, source, count, kind, op);
         if self.is_one_kernel(bytes) {
             // SAFETY: both ranges are checked.

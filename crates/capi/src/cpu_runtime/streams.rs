@@ -188,7 +188,8 @@ pub extern "C" fn oxshmem_cpu_graph_share(
 /// Queues a graph's work.
 #[unsafe(no_mangle)]
 pub extern "C" fn oxshmem_cpu_graph_launch(graph: *mut c_void, stream: *mut c_void) -> Status {
-    enter(|cpu| Ok(cpu.graphs.get(graph)?.launch(&*cpu.stream(stream)?)?))
+    // SAFETY: HIP leaves the graph's memory to the program.
+    enter(|cpu| Ok(unsafe { cpu.graphs.get(graph)?.launch(&*cpu.stream(stream)?)? }))
 }
 
 /// Destroys one handle of a graph.

@@ -33,7 +33,7 @@ impl<T: Transport> Runtime<T> {
         bytes: usize,
         root: TeamRank,
     ) -> Result<()> {
-        let (from, to) = (self.offset(source, bytes)?, self.offset(dest, bytes)?);
+        let (to, from) = self.same_or_apart(dest, bytes, source, bytes)?;
         self.begin(team)?.broadcast(Broadcast { to, from, bytes, root, to_root: to != from })
     }
 
@@ -46,7 +46,7 @@ impl<T: Transport> Runtime<T> {
         bytes: usize,
         root: TeamRank,
     ) -> Result<()> {
-        let (from, to) = (self.offset(source, bytes)?, self.offset(dest, bytes)?);
+        let (to, from) = self.same_or_apart(dest, bytes, source, bytes)?;
         self.begin(team)?.broadcast(Broadcast { to, from, bytes, root, to_root: false })
     }
 }

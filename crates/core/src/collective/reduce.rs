@@ -42,7 +42,7 @@ impl<T: Transport> Runtime<T> {
         bytes: usize,
         fold: Fold,
     ) -> Result<()> {
-        let (to, from) = self.reduction_places(dest, bytes, source, bytes)?;
+        let (to, from) = self.same_or_apart(dest, bytes, source, bytes)?;
         let meeting = Collective::new(team, Meeting::Reduce, bytes, 0);
         meeting.moves((dest, bytes), (source, bytes));
         let mut call = self.begin(team)?;
@@ -99,7 +99,7 @@ impl<T: Transport> Runtime<T> {
     ) -> Result<()> {
         let (fold, bytes) = (&kind.fold(op)?, count.saturating_mul(kind.bytes()));
         let all = bytes.saturating_mul(team.members().size());
-        let (to, from) = self.reduction_places(dest, bytes, source, all)?;
+        let (to, from) = self.same_or_apart(dest, bytes, source, all)?;
         let detail = probe::reduction(kind, op);
         let meeting = Collective::new(team, Meeting::ReduceScatter, bytes, detail);
         meeting.moves((dest, bytes), (source, all));
@@ -119,8 +119,8 @@ impl<T: Transport> Runtime<T> {
         Ok(())
     }
 
-    /// The places of a reduction's destination and source, which begin together or lie apart.
-    pub fn reduction_places(
+    /// The places of a collective's destination and source, which begin together or lie apart.
+    pub fn same_or_apart(
         &self,
         dest: *const u8,
         dest_bytes: usize,

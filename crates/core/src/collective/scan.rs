@@ -16,7 +16,7 @@ impl<T: Transport> Runtime<T> {
         fold: Fold,
         inclusive: bool,
     ) -> Result<()> {
-        let (to, from) = self.reduction_places(dest, bytes, source, bytes)?;
+        let (to, from) = self.same_or_apart(dest, bytes, source, bytes)?;
         let meeting = Collective::new(team, Meeting::Scan, bytes, inclusive.into());
         meeting.moves((dest, bytes), (source, bytes));
         let mut call = self.begin(team)?;

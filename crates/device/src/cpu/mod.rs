@@ -164,6 +164,10 @@ impl Driver for Cpu {
         self.streams.synchronize()
     }
 
+    fn drain(&self) {
+        self.streams.drain();
+    }
+
     fn alloc(&self, _: Place, bytes: usize) -> Result<Raw> {
         let mut memory = std::ptr::null_mut();
         // SAFETY: the alignment is a power of two, and `memory` takes the result.

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use oxshmem_core::probe::{self, Key, Tag, Until, tell};
-use oxshmem_core::{Error, Result, error};
+use oxshmem_core::{Error, Result, error, shim};
 
 use super::pool::{Launch, Pool};
 use super::threads::{self, Lock, Poller, Signal};
@@ -53,7 +53,7 @@ impl Work {
             Self::Copy { dst, src, len } => {
                 probe::copies(dst, Some(src), len);
                 // SAFETY: the caller's promise.
-                unsafe { dst.copy_from(src, len) }
+                unsafe { shim::copy(dst, src, len) }
             }
             Self::Fill { dst, byte, len } => {
                 probe::copies(dst, None, len);

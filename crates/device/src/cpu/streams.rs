@@ -200,10 +200,15 @@ impl Streams {
     }
 
     pub fn synchronize(&self) -> Result<()> {
+        self.drain().iter().try_for_each(|stream| stream.queue.take_error())
+    }
+
+    /// Waits for all streams, and gives them.
+    pub fn drain(&self) -> Vec<Arc<Stream>> {
         let mut all = self.created.lock().clone();
         all.push(self.zero.clone());
         let marks: Vec<_> = all.iter().map(|stream| stream.queue.mark()).collect();
         marks.iter().for_each(Mark::wait);
-        all.iter().try_for_each(|stream| stream.queue.take_error())
+        all
     }
 }

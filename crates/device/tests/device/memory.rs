@@ -88,7 +88,8 @@ fn exported_memory_is_shared_by_a_gpu_and_refused_by_the_cpu(rig: Rig) {
         rig.stream.word_ops(&[WordOp::Write { address, value: 1 - me }]).unwrap();
     }
     let graph = rig.stream.end_capture().unwrap();
-    (0..100).for_each(|_| graph.launch(&rig.stream).unwrap());
+    // SAFETY: the captured memory is still there.
+    (0..100).for_each(|_| unsafe { graph.launch(&rig.stream) }.unwrap());
     let exporter = child.map(assert_passed).is_some();
     rig.stream.synchronize().unwrap();
     if exporter {

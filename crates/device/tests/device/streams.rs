@@ -171,7 +171,8 @@ fn a_graph_with_a_fork_replays(rig: Rig) {
     let graph = rig.stream.end_capture().unwrap();
     assert!(!side.is_capturing().unwrap() && !rig.stream.is_capturing().unwrap());
 
-    (0..100).for_each(|_| graph.launch(&rig.stream).unwrap());
+    // SAFETY: the captured memory is still there.
+    (0..100).for_each(|_| unsafe { graph.launch(&rig.stream) }.unwrap());
     drop(graph);
     rig.stream.synchronize().unwrap();
     assert_eq!((sum.read(), calls.load(SeqCst)), (vec![1105], 100));
