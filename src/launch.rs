@@ -100,8 +100,9 @@ impl Launch {
         let program = env::current_exe().map_err(|cause| {
             error!(StartUp, "cannot find this program to start it again: {cause}")
         })?;
-        let mut launcher =
-            crate::join::launcher(self.n_pes, program, settings).args(self.args).env(WHICH, which);
+        let mut launcher = crate::launcher::launcher(self.n_pes, program, settings)
+            .args(self.args)
+            .env(WHICH, which);
         launcher = self.env.into_iter().fold(launcher, |it, (name, value)| it.env(name, value));
         launcher = self.time_limit.into_iter().fold(launcher, Launcher::time_limit);
         let outcome = launcher.run(settings)?;

@@ -40,6 +40,7 @@ mod context;
 mod engine;
 mod join;
 mod launch;
+mod launcher;
 mod messenger;
 mod nbi;
 mod on_stream;
@@ -93,7 +94,8 @@ pub mod front {
 
     pub use crate::backend::{Backend, probe};
     pub use crate::engine::{Channels, Engine, StreamCalls};
-    pub use crate::join::{join_launched, launcher};
+    pub use crate::join::join_launched;
+    pub use crate::launcher::launcher;
     pub use crate::proxied::with_ring;
     #[cfg(feature = "gda")]
     pub use oxshmem_gda as gda;

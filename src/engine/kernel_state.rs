@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 use oxshmem_core::layout::{
-    Activity, ContextHandle, INLINE_PES, KernelState, Tally, UNMAPPED, WAIT_NOTES, WaitNote,
+    Activity, ContextHandle, INLINE_PES, KernelState, RingState, Tally, UNMAPPED, WAIT_NOTES,
+    WaitNote,
 };
 use oxshmem_core::{Offset, Pe, Result, Runtime, Segment, Settings, bail, probe};
 use oxshmem_device::{Device, Memory, Module, Program, Stream};
@@ -66,8 +67,7 @@ impl KernelSide {
             tallies: upload(device, &[Tally::default(); Activity::VARIANTS.len()], &mut tables)?,
             notes: upload(device, &[WaitNote::zeroed(); WAIT_NOTES], &mut tables)?,
             distances: upload(device, &distances, &mut tables)?,
-            // SAFETY: its fields are numbers and nullable pointers, and a depth of zero means no ring.
-            ring: runtime.transport().ring().unwrap_or(unsafe { std::mem::zeroed() }),
+            ring: runtime.transport().ring().unwrap_or(RingState::NONE),
             nic: runtime.transport().nic(),
             inline_distances: std::array::from_fn::<_, INLINE_PES, _>(|pe| {
                 distances.get(pe).copied().unwrap_or(UNMAPPED)

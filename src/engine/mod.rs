@@ -149,7 +149,7 @@ impl Engine {
             && me == Pe(0)
             && self.device().kind() == DeviceKind::Cuda
             && self.runtime().transport().ring().is_some()
-            && let Some(warning) = crate::join::warning_of_lazy_loading()
+            && let Some(warning) = crate::launcher::warning_of_lazy_loading()
         {
             eprintln!("oxshmem: {warning}");
         }

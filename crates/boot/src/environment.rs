@@ -16,9 +16,6 @@ const RANK: &str = "OXSHMEM_LAUNCH_RANK";
 const SIZE: &str = "OXSHMEM_LAUNCH_SIZE";
 const WORD: &str = "OXSHMEM_LAUNCH_WORD_";
 
-/// The variables that [`Launcher`](crate::Launcher) sets for its PEs. They are not settings.
-pub const LAUNCH_VARIABLES: &[&str] = &[JOB, RANK, SIZE];
-
 /// Slurm numbers its batch, extern and interactive steps from here up.
 const SLURM_SPECIAL_STEPS: usize = 0xffff_fff0;
 

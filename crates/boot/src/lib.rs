@@ -31,7 +31,7 @@ mod unique_id;
 mod vigil;
 mod wire;
 
-pub use environment::{LAUNCH_VARIABLES, launched, local_rank_from_env, spread_mpi_ranks};
+pub use environment::{launched, local_rank_from_env, spread_mpi_ranks};
 pub use job::Job;
 pub use launcher::{Launcher, Outcome};
 pub use unique_id::UniqueId;

@@ -31,7 +31,7 @@ mod wait;
 
 pub use backoff::Backoff;
 pub use bootstrap::Bootstrap;
-pub use collective::{ACTIVE_SET_WORDS, Round, rounds};
+pub use collective::{Round, rounds};
 pub use context::Context;
 pub use error::{Error, ErrorKind, Result};
 pub use heap::Contents;

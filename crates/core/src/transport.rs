@@ -11,7 +11,7 @@ use crate::{Backoff, ContextId, Offset, Pe, Result, Segment, shim};
 /// is wrong even where it works on mapped memory.
 ///
 /// 1. Operations are delivered in any order, even to one address, and a put's words land in any
-///    order. An aligned word of up to 8 bytes never tears.
+///    order. A transfer of one aligned word of up to 8 bytes never tears.
 /// 2. A signal is delivered after its own call's payload.
 /// 3. [`fence`](Self::fence) orders, for each target apart, the delivery of the context's earlier
 ///    puts, signals and atomics before its later ones. The calling thread's earlier stores are

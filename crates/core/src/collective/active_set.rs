@@ -11,10 +11,10 @@ use crate::{Members, Result, Runtime, Team, Transport, bail, shim};
 pub(super) const SCRATCH_AT: usize = COUNTERS * size_of::<u64>();
 
 /// How many 8-byte words an active set borrows.
-pub const ACTIVE_SET_WORDS: usize = (SCRATCH_AT + SMALL_BYTES) / size_of::<u64>();
+const ACTIVE_SET_WORDS: usize = (SCRATCH_AT + SMALL_BYTES) / size_of::<u64>();
 
 impl<T: Transport> Runtime<T> {
-    /// The team of `members`, for host collectives on the [`ACTIVE_SET_WORDS`] symmetric `words`,
+    /// The team of `members`, for host collectives on the `SHMEM_SYNC_SIZE` symmetric `words`,
     /// which are host memory and zero on every member. It talks to no other PE.
     pub fn active_set(&self, members: Members, words: *mut u64) -> Result<Team> {
         let words = self.word_offset(words.cast(), Width::Eight, ACTIVE_SET_WORDS)?;

@@ -14,11 +14,12 @@
 mod active_set;
 mod broadcast;
 mod counter;
-mod data;
-mod gather;
+mod distribute;
+mod fetch;
 mod mailbox;
 mod reduce;
 mod scan;
+mod scratch;
 mod sync;
 mod tree;
 mod uneven;
@@ -26,7 +27,6 @@ mod uneven;
 use std::ops::Range;
 use std::sync::TryLockError;
 
-pub use active_set::ACTIVE_SET_WORDS;
 use counter::COUNTERS;
 pub(crate) use reduce::Share;
 pub use sync::{Round, rounds};
@@ -144,9 +144,9 @@ impl<T: Transport> Call<'_, T> {
         len: usize,
         each: impl FnMut(usize, &[u8]) -> Result<()>,
     ) -> Result<()> {
-        self.with_buffer(gather::room_for(places.len(), len), |call, room| {
+        self.with_buffer(fetch::room_for(places.len(), len), |call, room| {
             let places = places.map(|(rank, offset)| call.remote(rank, offset));
-            gather::fetch_each(&call.runtime.transport, places, room, len, each)
+            fetch::fetch_each(&call.runtime.transport, places, room, len, each)
         })
     }
 

@@ -1,7 +1,7 @@
 //! Reductions. Each number is combined once, by one member or by all in one order, so all get the
 //! same bits.
 
-use super::gather::{fetch_each, room_for};
+use super::fetch::{fetch_each, room_for};
 use super::{Call, SHARE_GRAIN, SMALL_BYTES};
 use crate::probe::{self, Collective, Meeting};
 use crate::transport::Completion;

@@ -6,7 +6,7 @@
 //! from. So neither counter mixes two collectives.
 
 use super::counter::Counter;
-use super::gather::{fetch_each, room_for};
+use super::fetch::{fetch_each, room_for};
 use super::reduce::Fold;
 use super::sync::radix;
 use super::{Call, rounds};

@@ -2,16 +2,13 @@
 //!
 //! Each opens with a sync or an exchange, so a member's buffers are touched only once it has called.
 
-use bytemuck::Pod;
-
-use super::{Call, SMALL_BYTES};
 use crate::probe::{Collective, Meeting};
 use crate::transport::Completion;
-use crate::{Offset, Result, Runtime, Team, TeamRank, Transport, bail, shim};
+use crate::{Offset, Result, Runtime, Team, TeamRank, Transport, bail};
 
 /// What each member sends to the others.
 #[derive(Clone, Copy, PartialEq)]
-enum Blocks {
+enum Sends {
     /// Its one block, to all.
     Same,
     /// A block of its own to each.
@@ -28,7 +25,7 @@ impl<T: Transport> Runtime<T> {
         source: *const u8,
         bytes: usize,
     ) -> Result<()> {
-        self.distribute(team, dest, source, bytes, Blocks::Same)
+        self.distribute(team, dest, source, bytes, Sends::Same)
     }
 
     /// Sends block `j` of member `i`'s `source` to block `i` of member `j`'s `dest`.
@@ -39,7 +36,7 @@ impl<T: Transport> Runtime<T> {
         source: *const u8,
         bytes: usize,
     ) -> Result<()> {
-        self.distribute(team, dest, source, bytes, Blocks::Each)
+        self.distribute(team, dest, source, bytes, Sends::Each)
     }
 
     /// The places of this PE's block of an all-gather's `dest`, or with `each` of an all-to-all's,
@@ -68,14 +65,14 @@ impl<T: Transport> Runtime<T> {
         dest: *mut u8,
         source: *const u8,
         bytes: usize,
-        blocks: Blocks,
+        blocks: Sends,
     ) -> Result<()> {
         let all = bytes.saturating_mul(team.members().size());
-        let (sent, step) = if blocks == Blocks::Each { (all, bytes) } else { (bytes, 0) };
+        let (sent, step) = if blocks == Sends::Each { (all, bytes) } else { (bytes, 0) };
         let (own_block, from) =
-            self.distribution_places(team, dest, source, bytes, blocks == Blocks::Each)?;
+            self.distribution_places(team, dest, source, bytes, blocks == Sends::Each)?;
         let in_place = own_block == from;
-        let kind = if blocks == Blocks::Each { Meeting::AllToAll } else { Meeting::Gather };
+        let kind = if blocks == Sends::Each { Meeting::AllToAll } else { Meeting::Gather };
         let meeting = Collective::new(team, kind, bytes, 0);
         meeting.moves((dest, all), (source, sent));
 
@@ -107,28 +104,5 @@ impl<T: Transport> Runtime<T> {
             unsafe { self.transport.put(to, block, bytes, Completion::NonBlocking)? };
         }
         call.finish()
-    }
-
-    /// Shows `mine` to the team, and gives what `rank` shows.
-    pub(crate) fn peek<V: Pod>(&self, team: &Team, mut mine: V, rank: TeamRank) -> Result<V> {
-        let mut call = self.begin(team)?;
-        let shown = call.show(bytemuck::bytes_of(&mine));
-        call.sync()?;
-        call.fetch_each([(rank, shown)].into_iter(), size_of::<V>(), |_, theirs| {
-            mine = bytemuck::pod_read_unaligned(theirs);
-            Ok(())
-        })?;
-        call.sync()?;
-        Ok(mine)
-    }
-}
-
-impl<T: Transport> Call<'_, T> {
-    /// Makes private bytes symmetric by copying them to the scratch.
-    pub(super) fn show(&self, bytes: &[u8]) -> Offset {
-        assert!(bytes.len() <= SMALL_BYTES);
-        // SAFETY: the scratch is host memory and holds that many bytes.
-        unsafe { shim::copy(self.runtime.address(self.scratch()), bytes.as_ptr(), bytes.len()) };
-        self.scratch()
     }
 }

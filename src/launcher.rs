@@ -1,0 +1,40 @@
+//! What each backend needs of the launcher.
+
+use std::env;
+use std::ffi::OsStr;
+
+use oxshmem_boot::Launcher;
+use oxshmem_core::Settings;
+use oxshmem_core::settings::BackendKind;
+#[cfg(feature = "ro")]
+use oxshmem_ro::Mpirun;
+
+/// By default CUDA loads a kernel at its first launch. That waits for running kernels, and keeps the
+/// proxy from making the copies that those may be waiting for.
+const LOADING: &str = "CUDA_MODULE_LOADING";
+
+/// What a job with a proxy on a CUDA device must be told, if its launcher was not ours.
+pub(crate) fn warning_of_lazy_loading() -> Option<String> {
+    env::var(LOADING).ok().is_none_or(|it| !it.eq_ignore_ascii_case("EAGER")).then(|| {
+        format!(
+            "a kernel's first launch can hang this job while another kernel waits for a far PE: \
+             start it with {LOADING}=EAGER"
+        )
+    })
+}
+
+/// Starts `n_pes` processes of `program` on this machine, as the backend of `settings` needs.
+pub fn launcher(n_pes: usize, program: impl AsRef<OsStr>, settings: &Settings) -> Launcher {
+    let mut launcher = Launcher::new(n_pes, program);
+    if settings.backend.is_some_and(|it| it != BackendKind::Ipc) && env::var_os(LOADING).is_none() {
+        launcher = launcher.env(LOADING, "EAGER");
+    }
+    match settings.backend {
+        #[cfg(feature = "ro")]
+        Some(BackendKind::Ro) => {
+            let Mpirun { command, env } = Mpirun::local(n_pes, settings);
+            env.into_iter().fold(launcher.through(command), |it, (name, value)| it.env(name, value))
+        }
+        _ => launcher,
+    }
+}
