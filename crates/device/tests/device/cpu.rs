@@ -91,8 +91,11 @@ fn branches_of_a_graph_overlap_also_inside_another_graph(cpu: Rig) {
     cpu.stream.wait(&event).unwrap();
     let inner = cpu.stream.end_capture().unwrap();
     cpu.stream.begin_capture().unwrap();
-    (0..3).for_each(|_| inner.launch(&cpu.stream).unwrap());
-    cpu.stream.end_capture().unwrap().launch(&cpu.stream).unwrap();
+    // SAFETY: the captured memory is still there.
+    unsafe {
+        (0..3).for_each(|_| inner.launch(&cpu.stream).unwrap());
+        cpu.stream.end_capture().unwrap().launch(&cpu.stream).unwrap();
+    }
     cpu.stream.synchronize().unwrap();
     assert_eq!(word.read(), [2]);
 }
