@@ -174,6 +174,7 @@ VERIFY_ON_MODEL = ROCSHMEM_GDA_PROVIDER=mlx5-model ROCSHMEM_DISABLE_MIXED_IPC=1 
 test-gda:
 	$(TEST) --no-run
 	$(VERIFY_ON_MODEL) --tier quick
+	scripts/test-verbs quick
 
 test-gda-long:
 	$(TEST) --test ordering gda_model
