@@ -20,9 +20,10 @@ export PATH := $(CURDIR)/build/tools/bin:$(PATH)
 .PHONY: test-check test-workloads test-failures soak fuzz test-asan
 
 test: tools lint test-rust loom test-ro test-gda test-vendors test-peers test-python
+test: test-manual test-interface
 
 test-long: tools test-default mutants test-python-long test-install test-ordering test-matrix test-ro-long test-gda-long test-verbs test-bare
-test-long: test-check test-workloads test-failures soak fuzz test-asan
+test-long: test-manual-long test-check test-workloads test-failures soak fuzz test-asan
 
 tools:
 	scripts/install-test-tools

@@ -9,6 +9,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use oxshmem_core::Result;
 
@@ -89,6 +90,7 @@ impl Coordinator {
                 listener: Some(listener),
                 paused_until: None,
                 spare,
+                hang_ups: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
                 connections: BTreeMap::new(),
                 next_id: 0,
                 meeting,
@@ -195,6 +197,9 @@ struct Server {
     paused_until: Option<Instant>,
     /// Given up when descriptors run out, so that PEs can still be accepted and told of it.
     spare: Option<OwnedFd>,
+    /// Keeps the order in which connections end, as `poll` does not. `mpirun` may kill the other
+    /// PEs before this thread has seen the first death.
+    hang_ups: Epoll,
     connections: BTreeMap<Id, Connection>,
     next_id: Id,
     meeting: Meeting,
@@ -262,7 +267,12 @@ impl Server {
         let is_ready = |fd: &PollFd| fd.any().unwrap_or(true);
         let ready = self.connections.keys().zip(&fds).filter(|(_, fd)| is_ready(fd));
         let called = listener.is_some() && fds.last().is_some_and(is_ready);
-        (called, ready.map(|(&id, _)| id).collect())
+        let mut ready: Vec<_> = ready.map(|(&id, _)| id).collect();
+        let mut first = [EpollEvent::empty()];
+        if ready.len() > 1 && self.hang_ups.wait(&mut first, PollTimeout::ZERO) == Ok(1) {
+            ready.sort_by_key(|&id| id != first[0].data());
+        }
+        (called, ready)
     }
 
     fn accept(&mut self) {
@@ -274,6 +284,8 @@ impl Server {
         for turn in 0..MAX_STRANGERS / 4 {
             match socket::accept(listener) {
                 Ok(socket) => {
+                    let hang_up = EpollEvent::new(EpollFlags::EPOLLRDHUP, self.next_id);
+                    _ = self.hang_ups.add(socket.as_fd(), hang_up);
                     let (inbox, outbox) = Default::default();
                     let connection = Connection { socket, greeted: false, inbox, outbox, sent: 0 };
                     self.connections.insert(self.next_id, connection);
