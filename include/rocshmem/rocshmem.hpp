@@ -8,6 +8,8 @@
 //   OXSHMEM_HOST_ONLY     declare no kernel calls, and leave the kernel language undefined
 //   OXSHMEM_KERNELS_ONLY  build a module for rocshmem_hipmodule_init, with no host calls
 //   OXSHMEM_C_NAMES       define every kernel call with C linkage, for other units to link against
+//   OXSHMEM_LINKED_UNIT   share the job's state with the one linked unit that does not define this
+//   OXSHMEM_GDA           let kernels post to an mlx5 themselves
 //   OXSHMEM_NO_INLINE     keep one copy of each kernel call: slower calls, but a quicker build
 //   OXSHMEM_UNCHECKED     do not check the arguments of kernel calls
 //   OXSHMEM_STATS         count kernel calls for rocshmem_dump_stats

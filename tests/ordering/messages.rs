@@ -199,7 +199,8 @@ fn a_graph_replays_100_times_and_holds_its_buffers(#[case] backend: Backend) {
         let graph = stream.end_capture()?;
         for replay in 0..100 {
             pairs.iter().try_for_each(|[it, _]| it.write(&noise(world.my_pe(), replay, it.len)))?;
-            graph.launch(stream)?;
+            // SAFETY: the buffers outlive the graph.
+            unsafe { graph.launch(stream)? };
             messenger.synchronize(stream)?;
             for [_, inbox] in &pairs {
                 assert!(inbox.read()? == noise(world.pe_after(-1), replay, inbox.len));
@@ -282,7 +283,8 @@ fn a_refused_group_queues_and_registers_nothing() {
         }
         let graph = stream.end_capture()?;
         assert_eq!(world.registered_bytes(), 0);
-        graph.launch(stream)?;
+        // SAFETY: the graph is empty.
+        unsafe { graph.launch(stream)? };
         ring.exchange(Place::Private, Place::Private, 7)
     });
 }

@@ -172,9 +172,11 @@ extern "C" fn verify_end_capture() {
 
 #[unsafe(no_mangle)]
 extern "C" fn verify_replay() {
-    // SAFETY: a row replays its graph before it frees anything.
     with(|rig| {
-        Ok(unsafe { rig.graph.as_ref().ok_or("nothing was captured")?.launch(&rig.stream)? })
+        let graph = rig.graph.as_ref().ok_or("nothing was captured")?;
+        // SAFETY: a row replays its graph before it frees anything.
+        unsafe { graph.launch(&rig.stream)? };
+        Ok(())
     });
 }
 

@@ -1,5 +1,4 @@
-// The kernels' reductions. Each member combines one share, so all get the same bits.
-// No other member reads or writes that share, which is why they work in place.
+// The kernels' reductions. Only one member computes each final value, so all get the same bits.
 #pragma once
 
 #include <oxshmem/device/collective.hpp>

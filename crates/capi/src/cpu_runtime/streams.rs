@@ -188,8 +188,11 @@ pub extern "C" fn oxshmem_cpu_graph_share(
 /// Queues a graph's work.
 #[unsafe(no_mangle)]
 pub extern "C" fn oxshmem_cpu_graph_launch(graph: *mut c_void, stream: *mut c_void) -> Status {
-    // SAFETY: HIP leaves the graph's memory to the program.
-    enter(|cpu| Ok(unsafe { cpu.graphs.get(graph)?.launch(&*cpu.stream(stream)?)? }))
+    enter(|cpu| {
+        // SAFETY: HIP leaves the graph's memory to the program.
+        unsafe { cpu.graphs.get(graph)?.launch(&*cpu.stream(stream)?)? };
+        Ok(())
+    })
 }
 
 /// Destroys one handle of a graph.

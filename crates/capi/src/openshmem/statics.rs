@@ -132,10 +132,13 @@ unsafe fn replace(pages: &Range<usize>, copy: *mut u8, moved: usize) -> io::Resu
     Ok(())
 }
 
+/// Each run of pages, and a private copy of it.
+type Copies = Vec<(Range<usize>, *mut u8)>;
+
 thread_local! {
-    /// A private copy of each run of pages. Without it a forked child would share its parent's variables.
-    /// It has no destructor, since exit handlers run after those.
-    static FOR_THE_CHILD: ManuallyDrop<RefCell<Vec<(Range<usize>, *mut u8)>>> =
+    /// Without these a forked child would share its parent's variables. It has no destructor, since
+    /// exit handlers run after those.
+    static FOR_THE_CHILD: ManuallyDrop<RefCell<Copies>> =
         const { ManuallyDrop::new(RefCell::new(Vec::new())) };
 }
 

@@ -16,6 +16,7 @@ fn without_prefix(name: &str) -> &str {
 
 impl Settings {
     /// A warning for each variable of this process that has a prefix of ours and is no setting.
+    #[doc(hidden)]
     pub fn misspellings() -> Vec<String> {
         std::env::vars_os().filter_map(|(name, _)| warning(&name.to_string_lossy())).collect()
     }
