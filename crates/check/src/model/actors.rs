@@ -3,8 +3,9 @@
 use rustc_hash::FxHashMap;
 
 use super::CallId;
-use super::clock::{Clock, Domain, Entry, MAX_THREADS, Scope, Time, View};
+use super::clock::{Clock, Domain, View};
 use super::runs::{self, Run};
+use super::scopes::{MAX_THREADS, Scope, Time};
 use crate::channel::Who;
 use crate::places::PlaceId;
 
@@ -46,16 +47,17 @@ impl Workgroup {
         whole: Option<Scope>,
         now: Time,
     ) -> Vec<Batch> {
-        let (mut batches, mut news) = (Vec::<Batch>::new(), Vec::new());
-        let made = |scope| Entry { domain: Domain::MADE, scope, time: now, via: None };
-        let mut last = Clock::default();
+        let mut batches = Vec::<Batch>::new();
+        let (mut clock, mut last) = (Clock::default(), Clock::default());
         for index in lanes.clone() {
             let lane = &mut self.lanes[index];
             if !last.is_shared_with(&lane.clock) {
                 last = lane.clock.clone();
-                news.extend(last.entries());
+                clock.learn(&last);
             }
-            news.extend(whole.is_none().then(|| made(lane.scope)));
+            if whole.is_none() {
+                clock.note(lane.scope, now, None);
+            }
             if lane.pending.is_empty() {
                 continue;
             }
@@ -71,8 +73,9 @@ impl Workgroup {
                 _ => batches.push((view, lane.pending.drain(..).collect())),
             }
         }
-        news.extend(whole.map(made));
-        let clock = Clock::of(news);
+        if let Some(scope) = whole {
+            clock.note(scope, now, None);
+        }
         for index in lanes {
             (self.lanes[index].clock, self.lanes[index].has_acted) = (clock.clone(), false);
         }
@@ -93,9 +96,8 @@ struct Grid {
     stream: Scope,
     start: Clock,
     queued_at: Option<PlaceId>,
-    /// What its ended workgroups have learnt, and how long that was when it was last made short.
-    learnt: Vec<Entry>,
-    tidy: usize,
+    /// What its ended workgroups have learnt.
+    learnt: Clock,
 }
 
 #[derive(Default)]
@@ -143,7 +145,7 @@ impl Actors {
     /// A thread that comes after all of an ended one takes its slot, so clocks stay short.
     pub fn begin(&mut self, who: Who, clock: Clock) {
         if self.is_opaque || self.thread(who).slot.is_some() {
-            return self.get(who).clock.learn(clock.entries());
+            return self.get(who).clock.learn(&clock);
         }
         let view = Actor::new(Scope::thread(who.pe, 0), clock.clone()).view(0, None);
         let is_past = |&(slot, time): &(usize, Time)| {
@@ -168,9 +170,9 @@ impl Actors {
     }
 
     pub fn launch(&mut self, who: Who, key: u64, start: View) {
-        let (stream, start) = (start.scope, Clock::of(start.news()));
+        let (stream, start) = (start.scope, start.news());
         let queued_at = self.thread(who).queued_at;
-        self.grids.insert(key, Grid { stream, start, queued_at, learnt: Vec::new(), tidy: 0 });
+        self.grids.insert(key, Grid { stream, start, queued_at, learnt: Clock::default() });
     }
 
     pub fn begin_workgroup(&mut self, who: Who, [key, number, lanes, width]: [u64; 4]) {
@@ -189,13 +191,7 @@ impl Actors {
     pub fn end_workgroup(&mut self, who: Who) {
         let Some(workgroup) = self.thread(who).workgroup.take() else { return };
         let Some(grid) = self.grids.get_mut(&workgroup.grid) else { return };
-        // The stream will know that all of its own has been made.
-        let is_news = |it: &&Entry| it.domain != Domain::MADE || !grid.stream.contains(it.scope);
-        grid.learnt.extend(workgroup.lanes[0].clock.entries().iter().filter(is_news));
-        if grid.learnt.len() > 2 * grid.tidy + 1024 {
-            grid.learnt = Clock::of(std::mem::take(&mut grid.learnt)).entries().into();
-            grid.tidy = grid.learnt.len();
-        }
+        grid.learnt.learn(&workgroup.lanes[0].clock);
     }
 
     pub fn end_grid(&mut self, who: Who, key: u64) {

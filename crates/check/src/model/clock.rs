@@ -1,61 +1,12 @@
 //! What is known to have happened.
 //!
-//! Time is the number of a record. A clock's entry says: of all that a *scope* did up to a time,
-//! what its *domain* says is known. Scopes nest, as stream, workgroup, wave and lane do, so one
-//! entry takes the place of a thousand lanes' once they have met.
+//! A clock has stamps for each *domain*. One says: of all that a scope did up to a time, what the
+//! domain says is known.
 
-use std::cmp::Reverse;
 use std::rc::Rc;
 
 use super::CallId;
-
-pub type Time = u64;
-
-pub const MAX_PES: usize = 1024;
-pub const MAX_THREADS: usize = 1 << 17;
-
-/// From the top: 10 bits of PE, 17 of thread, 24 of workgroup, 6 of wave and 7 of lane. The last
-/// three count from one, so a scope sorts just before those within it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Scope(u64);
-
-/// The bits within a lane, a wave, a workgroup and a thread.
-const SPANS: [u64; 4] = [0, (1 << 7) - 1, (1 << 13) - 1, (1 << 37) - 1];
-
-impl Scope {
-    pub fn thread(pe: usize, slot: usize) -> Self {
-        Self((pe as u64) << 54 | (slot as u64) << 37)
-    }
-
-    pub fn workgroup(self, number: u64) -> Self {
-        Self(self.0 | (number % ((1 << 24) - 1) + 1) << 13)
-    }
-
-    pub fn wave(self, wave: usize) -> Self {
-        Self(self.0 | (wave as u64 + 1) << 7)
-    }
-
-    pub fn lane(self, lane: usize) -> Self {
-        Self(self.0 | (lane as u64 + 1))
-    }
-
-    pub fn pe(self) -> usize {
-        (self.0 >> 54) as usize
-    }
-
-    pub fn slot(self) -> usize {
-        (self.0 >> 37) as usize % MAX_THREADS
-    }
-
-    pub fn workgroup_number(self) -> Option<u64> {
-        ((self.0 & SPANS[3]) >> 13).checked_sub(1)
-    }
-
-    pub fn contains(self, other: Self) -> bool {
-        let span = SPANS.into_iter().rfind(|span| self.0 & span == 0).unwrap_or(0);
-        other.0 & !span == self.0
-    }
-}
+use super::scopes::{Scope, Stamp, Stamps, Time};
 
 /// What is known of a scope's calls and accesses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -87,57 +38,46 @@ impl Domain {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Entry {
-    pub domain: Domain,
-    pub scope: Scope,
-    pub time: Time,
-    /// The call by which the scope's PE made it known.
-    pub via: Option<CallId>,
-}
-
-/// Entries in order, none of which follows from another. Clones share them.
-#[derive(Clone, Debug, Default)]
-pub struct Clock(Rc<[Entry]>);
+/// In the order of the domains.
+#[derive(Clone, Default)]
+pub struct Clock(Rc<Vec<(Domain, Stamps)>>);
 
 impl Clock {
-    pub fn of(mut entries: Vec<Entry>) -> Self {
-        entries.sort_by_key(|it| (it.domain, it.scope, Reverse(it.time)));
-        let mut around: Vec<Entry> = Vec::new();
-        entries.retain(|it| {
-            let is_apart =
-                |outer: &mut Entry| outer.domain != it.domain || !outer.scope.contains(it.scope);
-            while around.pop_if(is_apart).is_some() {}
-            let is_news = around.last().is_none_or(|outer| outer.time < it.time);
-            around.extend(is_news.then_some(*it));
-            is_news
-        });
-        Self(entries.into())
-    }
-
-    pub fn entries(&self) -> &[Entry] {
-        &self.0
-    }
-
     pub fn is_shared_with(&self, other: &Self) -> bool {
         Rc::ptr_eq(&self.0, &other.0)
     }
 
-    pub fn learn(&mut self, news: &[Entry]) {
-        if !news.is_empty() && !std::ptr::eq(news, self.entries()) {
-            let joined = Self::of([self.entries(), news].concat());
-            if joined.0 != self.0 {
-                *self = joined;
+    fn get(&self, domain: Domain) -> Option<&Stamps> {
+        Some(&self.0[self.0.binary_search_by_key(&domain, |it| it.0).ok()?].1)
+    }
+
+    fn of_pe(&self, domain: Domain, pe: usize) -> Stamps {
+        self.get(domain).map(|it| it.of_pe(pe)).unwrap_or_default()
+    }
+
+    fn add(&mut self, domain: Domain, news: &Stamps) {
+        match self.0.binary_search_by_key(&domain, |it| it.0) {
+            Ok(index) => {
+                let joined = self.0[index].1.join(news);
+                if !joined.is_shared_with(&self.0[index].1) {
+                    Rc::make_mut(&mut self.0)[index].1 = joined;
+                }
             }
+            Err(index) => Rc::make_mut(&mut self.0).insert(index, (domain, news.clone())),
         }
     }
 
-    fn find(&self, domain: Domain, scope: Scope, time: Time) -> Option<&Entry> {
-        SPANS.into_iter().find_map(|span| {
-            let key = (domain, Scope(scope.0 & !span));
-            let index = self.0.binary_search_by_key(&key, |it| (it.domain, it.scope)).ok()?;
-            Some(&self.0[index]).filter(|it| it.time >= time)
-        })
+    /// All that `scope` did up to `time` has been made.
+    pub fn note(&mut self, scope: Scope, time: Time, via: Option<CallId>) {
+        self.add(Domain::MADE, &Stamps::one(scope, Stamp { time, via }));
+    }
+
+    pub fn learn(&mut self, news: &Self) {
+        if self.0.is_empty() {
+            *self = news.clone();
+        } else if !self.is_shared_with(news) {
+            news.0.iter().for_each(|(domain, stamps)| self.add(*domain, stamps));
+        }
     }
 }
 
@@ -154,50 +94,44 @@ pub struct View {
 }
 
 impl View {
-    /// If it knows that something has been made, the call that told it so.
+    /// If it knows that something has been made, the call by which that PE made it known.
     pub fn informant(&self, scope: Scope, time: Time) -> Option<Option<CallId>> {
-        if time <= self.time && self.scope.contains(scope) {
+        if self.has_made(scope, time) {
             return Some(None);
         }
-        self.clock.find(Domain::MADE, scope, time).map(|it| it.via)
+        let made = self.clock.of_pe(Domain::MADE, scope.pe());
+        let stamp = made.covering(scope, time).last()?;
+        Some(stamp.via.or_else(|| made.first_told(stamp.time)?.via))
+    }
+
+    fn has_made(&self, scope: Scope, time: Time) -> bool {
+        time <= self.time && self.scope.contains(scope)
     }
 
     pub fn knows(&self, domain: Domain, scope: Scope, time: Time) -> bool {
-        match domain {
-            Domain::MADE => self.informant(scope, time).is_some(),
-            _ => self.clock.find(domain, scope, time).is_some(),
-        }
-    }
-
-    fn own_entry(&self) -> Entry {
-        Entry { domain: Domain::MADE, scope: self.scope, time: self.time, via: None }
+        domain == Domain::MADE && self.has_made(scope, time)
+            || self.clock.get(domain).is_some_and(|it| it.covering(scope, time).next().is_some())
     }
 
     /// The clock, once all that it knows its own PE to have made is known in `domains` too.
     pub fn promoted(&self, domains: &[Domain]) -> Clock {
-        let all = self.clock.entries();
-        let made = all.iter().take_while(|it| it.domain == Domain::MADE).copied();
-        let made = made.filter(|it| it.scope.pe() == self.scope.pe()).chain([self.own_entry()]);
-        let news =
-            domains.iter().flat_map(|&domain| made.clone().map(move |it| Entry { domain, ..it }));
-        Clock::of(all.iter().copied().chain(news).collect())
+        let own = Stamps::one(self.scope, Stamp { time: self.time, via: None });
+        let made = self.clock.of_pe(Domain::MADE, self.scope.pe()).join(&own);
+        let mut clock = self.clock.clone();
+        domains.iter().for_each(|&domain| clock.add(domain, &made));
+        clock
     }
 
     /// What is learnt by whoever comes after it.
-    pub fn news(&self) -> Vec<Entry> {
-        let mut news = [self.clock.entries(), &[self.own_entry()]].concat();
-        let mut landed = Vec::new();
-        for entry in news.iter_mut().filter(|it| it.scope.pe() == self.scope.pe()) {
-            entry.via = self.call.or(entry.via);
-            if let Some((context, target)) = self.route
-                && [None, Some(target)]
-                    .map(|to| Domain::fenced(context, to))
-                    .contains(&entry.domain)
-            {
-                landed.push(Entry { domain: Domain::delivered(context, target), ..*entry });
+    pub fn news(&self) -> Clock {
+        let mut news = self.clock.clone();
+        news.note(self.scope, self.time, self.call);
+        if let Some((context, target)) = self.route {
+            let fences = [None, Some(target)].map(|to| Domain::fenced(context, to));
+            for fenced in fences.into_iter().filter_map(|it| self.clock.get(it)) {
+                news.add(Domain::delivered(context, target), &fenced.of_pe(self.scope.pe()));
             }
         }
-        news.append(&mut landed);
         news
     }
 }

@@ -4,10 +4,11 @@ use std::num::NonZeroU32;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::clock::{Scope, View};
+use super::clock::View;
 use super::meetings::Request;
 use super::memory::{Holder, Memory};
 use super::ranges::Bytes;
+use super::scopes::Scope;
 use super::shadow::{Access, Ends, Role};
 use crate::places::PlaceId;
 

@@ -4,7 +4,7 @@ use oxshmem_core::probe::Meeting;
 use rustc_hash::FxHashMap;
 
 use super::Side;
-use super::clock::{Clock, Entry};
+use super::clock::Clock;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Team {
@@ -41,7 +41,7 @@ pub type Id = (Team, u64);
 
 #[derive(Default)]
 struct Gathering {
-    arrivals: Vec<Option<(Request, Vec<Entry>)>>,
+    arrivals: Vec<Option<(Request, Clock)>>,
     /// What all of them know, once all have come.
     all: Option<Clock>,
     departures: usize,
@@ -55,12 +55,7 @@ pub struct Meetings {
 
 impl Meetings {
     /// Also gives another member's request, if that differs.
-    pub fn arrive(
-        &mut self,
-        team: Team,
-        request: Request,
-        news: Vec<Entry>,
-    ) -> (Id, Option<Request>) {
+    pub fn arrive(&mut self, team: Team, request: Request, news: Clock) -> (Id, Option<Request>) {
         let pe = request.side.scope.pe();
         let count = self.counts.entry((team, pe)).or_default();
         *count += 1;
@@ -79,7 +74,9 @@ impl Meetings {
         };
         let of = |ranks: std::ops::Range<usize>| {
             let heard = arrivals.get(ranks).into_iter().flatten().flatten();
-            Clock::of(heard.flat_map(|it| it.1.iter().copied()).collect())
+            let mut learnt = Clock::default();
+            heard.for_each(|it| learnt.learn(&it.1));
+            learnt
         };
         let learnt = match request.kind {
             Meeting::Broadcast => of(request.detail as usize..request.detail as usize + 1),

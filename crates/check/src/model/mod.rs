@@ -12,13 +12,13 @@ mod memory;
 mod operations;
 mod ranges;
 mod runs;
+mod scopes;
 mod shadow;
 mod waits;
 mod words;
 
 use actors::{Actors, Batch};
 use clock::{Domain, View};
-pub use clock::{MAX_PES, Time};
 pub use faults::{Call, CallId, Fault, Side, Spot, Touch, Verb};
 use faults::{Calls, Faults};
 use meetings::Meetings;
@@ -30,6 +30,7 @@ use oxshmem_core::probe::Tag;
 use ranges::Bytes;
 use runs::Run;
 use rustc_hash::{FxHashMap, FxHashSet};
+pub use scopes::{MAX_PES, Time};
 use shadow::{Access, Shadow};
 pub use shadow::{Ends, Role};
 use waits::{Lock, Strand};
@@ -254,7 +255,7 @@ impl Model {
         let (view, word) = (self.view(who, None), self.pes[pe].word(bytes));
         word.show_to(&view);
         let news = word.clock.clone();
-        self.pes[who.pe].actors.get(who).clock.learn(news.entries());
+        self.pes[who.pe].actors.get(who).clock.learn(&news);
     }
 
     fn access(&mut self, record: &Record) {

@@ -168,7 +168,7 @@ impl Model {
         };
         for Fetched(_, word) in pe.fetched.extract_if(.., is_done) {
             word.show_to(&view);
-            pe.actors.get(who).clock.learn(word.clock.entries());
+            pe.actors.get(who).clock.learn(&word.clock);
         }
     }
 }

@@ -5,8 +5,9 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use super::CallId;
-use super::clock::{Domain, Scope, Time, View};
+use super::clock::{Domain, View};
 use super::ranges::{Bytes, Ranges};
+use super::scopes::{Scope, Time};
 
 /// The most accesses that are kept for a byte. Past it one is dropped, which can only hide a race.
 const KEPT: usize = 32;

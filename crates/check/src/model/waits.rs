@@ -4,10 +4,11 @@ use oxshmem_core::layout::{DEFAULT_CONTEXT, INVALID_CONTEXT};
 use oxshmem_core::probe::{self, Meeting, Tag};
 use oxshmem_core::{Compare, NumberKind};
 
-use super::clock::{Clock, Domain, Time, View};
+use super::clock::{Clock, Domain, View};
 use super::meetings::{self, Request, Team};
 use super::memory::HEAP;
 use super::ranges::Bytes;
+use super::scopes::Time;
 use super::shadow::{Access, Role};
 use super::{CallId, Effect, Fault, Model, Side, Spot, Verb};
 use crate::channel::{Record, Who};
@@ -114,7 +115,7 @@ impl Model {
                 let holder = self.strands.remove(&who).and_then(|it| it.awaits).map(|it| it.0);
                 self.view(who, None);
                 let lock = self.locks.entry(offset).or_default();
-                self.pes[who.pe].actors.get(who).clock.learn(lock.clock.entries());
+                self.pes[who.pe].actors.get(who).clock.learn(&lock.clock);
                 lock.holder = holder;
             }
             _ => {
@@ -169,7 +170,7 @@ impl Model {
             return;
         };
         let (learnt, total) = self.meetings.depart(id, who.pe, request);
-        self.pes[who.pe].actors.get(who).clock.learn(learnt.entries());
+        self.pes[who.pe].actors.get(who).clock.learn(&learnt);
         let exit = self.view(who, Some(call));
         let entry = View { clock: entry, ..exit.clone() };
         for (mut bytes, writes) in uses {
