@@ -212,7 +212,7 @@ fn a_stopped_pe_is_named(#[case] backend: Backend, #[case] wait: &str) {
     });
     let job = Job::start(&[]);
     job.await_output("ready", 3);
-    kill_process(job.pe(2), Signal::STOP).unwrap();
+    job.stop(2);
     fs::write(job.path().join("go"), "").unwrap();
     assert_has(&ask(&job, job.pe(0), &[wait]), &["PE 2 (process ", "does not answer"]);
     kill_process(job.pe(2), Signal::CONT).unwrap();

@@ -156,19 +156,26 @@ impl Job {
         self.until(|| self.output().matches(part).count() >= times);
     }
 
-    /// Waits for the end of all its processes, checks that they have left no file, and says whether
-    /// the launcher succeeded.
+    /// Returns once no thread of the PE runs.
+    pub fn stop(&self, pe: usize) {
+        let pid = self.pe(pe);
+        kill_process(pid, Signal::STOP).unwrap();
+        let threads = || fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
+        self.until(|| threads().all(|thread| is_in_state(&thread.path(), 'T')));
+    }
+
+    /// Waits until all its processes and files have gone, and says whether the launcher succeeded.
     #[track_caller]
     pub fn finish(&mut self) -> bool {
-        self.until(|| fs::read(format!("/proc/{}/stat", self.launcher.id())).is_ok_and(is_zombie));
-        self.until(|| self.processes("").is_empty());
-        let left =
-            Command::new("find").arg(self.path().join("tmp")).args(["-mindepth", "1"]).output();
-        let left = String::from_utf8(left.unwrap().stdout).unwrap();
-        assert!(left.is_empty(), "these are left:\n{left}{}", self.output());
-        for shared in self.output().lines().filter_map(|line| line.strip_prefix(MPI_FOLDER)) {
-            assert!(!Path::new(shared.trim()).exists(), "{shared} is left");
-        }
+        self.until(|| is_in_state(format!("/proc/{}", self.launcher.id()).as_ref(), 'Z'));
+        // A process in the middle of `exec` shows no environment, so the files are awaited too.
+        self.until(|| {
+            let output = self.output();
+            let mut shared = output.lines().filter_map(|line| line.strip_prefix(MPI_FOLDER));
+            fs::read_dir(self.path().join("tmp")).unwrap().next().is_none()
+                && !shared.any(|folder| Path::new(folder.trim()).exists())
+                && self.processes("").is_empty()
+        });
         self.launcher.wait().unwrap().success()
     }
 
@@ -180,8 +187,8 @@ impl Job {
     }
 }
 
-fn is_zombie(stat: Vec<u8>) -> bool {
-    String::from_utf8_lossy(&stat).contains(") Z ")
+fn is_in_state(task: &Path, state: char) -> bool {
+    fs::read_to_string(task.join("stat")).is_ok_and(|it| it.contains(&format!(") {state} ")))
 }
 
 impl Drop for Job {
