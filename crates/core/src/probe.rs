@@ -205,10 +205,12 @@ pub fn is_on() -> bool {
 /// Tells the probe, if there is one. Addresses among the words are those of live memory.
 #[inline(always)]
 pub fn tell<const N: usize>(tag: Tag, words: [u64; N]) -> u64 {
+    /// It keeps a frame of its own, whose file shows the check where the library's sources lie.
     #[cold]
+    #[inline(never)]
     fn call(entry: Entry, tag: Tag, words: &[u64]) -> u64 {
         // SAFETY: the promise made to `install`.
-        unsafe { entry(tag as u32, words.as_ptr(), words.len()) }
+        std::hint::black_box(unsafe { entry(tag as u32, words.as_ptr(), words.len()) })
     }
     entry().map_or(0, |entry| call(entry, tag, &{ words }))
 }
