@@ -120,7 +120,7 @@ impl Bench {
 
         model.finish();
         let obstacles = model.obstacles(stall.since);
-        let mut explainer = Explainer { model: &model, symbols: &mut self.symbols };
+        let mut explainer = Explainer::new(&model, &mut self.symbols);
         let mut findings: Vec<_> =
             model.faults.all.iter().filter_map(|it| explainer.fault(it)).collect();
         let ending = match hang {

@@ -5,6 +5,7 @@ mod races;
 
 use oxshmem_core::probe::Meeting;
 use oxshmem_core::{NumberKind, ReduceOp};
+use rustc_hash::FxHashMap;
 
 use crate::model::{
     CallId, Ends, Fault, HEAP, Holder, Model, Request, Role, Side, Spot, Touch, Verb,
@@ -13,8 +14,9 @@ use crate::report::{Finding, Kind, Party};
 use crate::symbols::{Line, Symbols};
 
 pub struct Explainer<'a> {
-    pub model: &'a Model,
-    pub symbols: &'a mut Symbols,
+    model: &'a Model,
+    symbols: &'a mut Symbols,
+    lines: FxHashMap<CallId, Line>,
 }
 
 fn party(pe: usize, workgroup: Option<u64>, line: Line, does: String) -> Party {
@@ -27,7 +29,11 @@ fn span(start: u64, end: u64) -> String {
     if end - start == 1 { format!("byte {start}") } else { format!("bytes {start}..{end}") }
 }
 
-impl Explainer<'_> {
+impl<'a> Explainer<'a> {
+    pub fn new(model: &'a Model, symbols: &'a mut Symbols) -> Self {
+        Self { model, symbols, lines: FxHashMap::default() }
+    }
+
     pub fn fault(&mut self, fault: &Fault) -> Option<Finding> {
         match fault {
             Fault::Race { earlier, later, spot, informant } => {
@@ -38,8 +44,16 @@ impl Explainer<'_> {
         }
     }
 
-    /// A stream's own kernels and copies have the line that queued them.
     fn line(&mut self, call: CallId) -> Line {
+        if !self.lines.contains_key(&call) {
+            let line = self.find_line(call);
+            self.lines.insert(call, line);
+        }
+        self.lines[&call].clone()
+    }
+
+    /// A stream's own kernels and copies have the line that queued them.
+    fn find_line(&mut self, call: CallId) -> Line {
         let (call, places) = (self.model.calls.get(call), &self.model.places);
         let mut candidates = [call.place].into_iter().chain(call.queued_at);
         let line = candidates.find_map(|place| self.symbols.line(places.get(place)));

@@ -252,10 +252,10 @@ impl Model {
     }
 
     fn acquire(&mut self, who: Who, pe: usize, bytes: &Bytes) {
-        let (view, word) = (self.view(who, None), self.pes[pe].word(bytes));
+        let (mut view, word) = (self.view(who, None), self.pes[pe].word(bytes));
+        view.clock.learn(&word.clock);
         word.show_to(&view);
-        let news = word.clock.clone();
-        self.pes[who.pe].actors.get(who).clock.learn(&news);
+        self.pes[who.pe].actors.get(who).clock = view.clock;
     }
 
     fn access(&mut self, record: &Record) {

@@ -3,6 +3,7 @@
 //! Time is the number of a record. Scopes nest, as stream, workgroup, wave and lane do, so one time
 //! takes the place of a thousand lanes' once they have met.
 
+use std::ops::RangeInclusive;
 use std::rc::Rc;
 
 use super::CallId;
@@ -48,6 +49,11 @@ impl Scope {
 
     pub fn workgroup_number(self) -> Option<u64> {
         ((self.0 & SPANS[3]) >> 13).checked_sub(1)
+    }
+
+    /// Those in its workgroup.
+    pub fn neighbours(self) -> RangeInclusive<Self> {
+        Self(self.0 & !SPANS[2])..=Self(self.0 | SPANS[2])
     }
 
     pub fn contains(self, other: Self) -> bool {

@@ -2,6 +2,7 @@
 //! one access comes before another.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::CallId;
@@ -15,9 +16,13 @@ const KEPT: usize = 32;
 /// Who has seen an update land, by a wait or a fetch.
 #[derive(Default)]
 pub struct Sightings {
-    by: RefCell<Vec<(Scope, Time)>>,
+    by: RefCell<BTreeMap<Scope, Time>>,
     /// Those of the whole put, where these are of one of its words.
     whole: Option<Rc<Sightings>>,
+}
+
+fn knows_any<'a>(view: &View, mut all: impl Iterator<Item = (&'a Scope, &'a Time)>) -> bool {
+    all.any(|(&scope, &time)| view.knows(Domain::MADE, scope, time))
 }
 
 impl PartialEq for Sightings {
@@ -27,15 +32,19 @@ impl PartialEq for Sightings {
 }
 
 impl Sightings {
-    /// Adds one, and says whether `view` knew of none.
+    /// Adds one, unless a short look shows that `view` knows of another. It says whether it has.
     pub fn add(&self, view: &View) -> bool {
-        let is_first = !self.has_own(view);
-        self.by.borrow_mut().extend(is_first.then_some((view.scope, view.time)));
-        is_first
+        let mut by = self.by.borrow_mut();
+        let is_new = !knows_any(view, by.iter().take(2).chain(by.get_key_value(&view.scope)));
+        by.extend(is_new.then_some((view.scope, view.time)));
+        is_new
     }
 
+    /// Of a large grid's sightings, a lane most likely knows its own or its workgroup's.
     fn has_own(&self, view: &View) -> bool {
-        self.by.borrow().iter().rev().any(|&(scope, time)| view.knows(Domain::MADE, scope, time))
+        let by = self.by.borrow();
+        let (own, near) = (by.get_key_value(&view.scope), by.range(view.scope.neighbours()));
+        knows_any(view, own.into_iter().chain(near).chain(&*by))
     }
 
     fn has(&self, view: &View) -> bool {

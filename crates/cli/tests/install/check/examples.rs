@@ -38,10 +38,10 @@ fn an_example_raises_no_alarm(site: Site, #[case] arguments: &str) {
 #[ignore = "`make test-check` runs it"]
 fn the_standard_tier_raises_no_alarm(site: Site) {
     let rows = site.run("oxshmem verify --list --tier standard");
-    let mut kinds: Vec<_> = rows.lines().filter_map(|row| row.split_whitespace().next()).collect();
-    kinds.dedup();
-    for rows in kinds.chunks(8) {
-        let arguments = format!("-n 2 --schedules 1 oxshmem verify {}", rows.join(" "));
+    assert_eq!(rows.lines().count(), 114);
+    for row in rows.lines().filter_map(|row| row.split_whitespace().next()) {
+        let pes = row.rsplit("_n").next().unwrap().split('_').next().unwrap();
+        let arguments = format!("-n {pes} --schedules 1 oxshmem verify {row}");
         assert_eq!(check(&site, "", &arguments), [] as [Value; 0], "{arguments}");
     }
 }
