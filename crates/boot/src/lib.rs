@@ -37,15 +37,10 @@ pub use launcher::{Launcher, Outcome};
 pub use unique_id::UniqueId;
 
 use std::io;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use nix::libc::{EMFILE, ENFILE};
+use oxshmem_core::mutex::lock;
 use oxshmem_core::{Error, MAX_PES, Result, bail, error};
-
-/// Locks `mutex` even after a panic, because a job must still be able to end then.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 fn out_of_descriptors(cause: &io::Error) -> bool {
     matches!(cause.raw_os_error(), Some(EMFILE | ENFILE))

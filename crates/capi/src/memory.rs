@@ -6,10 +6,11 @@ use std::ptr::null_mut;
 use std::sync::Mutex;
 
 use oxshmem::Registration;
+use oxshmem_core::mutex::lock;
 use oxshmem_core::{Contents, ErrorKind, Pe, ReduceOp, Result, bail, error};
 
 use crate::boundary::Call;
-use crate::process::{Process, lock};
+use crate::process::Process;
 
 /// The least alignment that a program may ask for.
 const MIN_ALIGN: usize = 8;

@@ -4,10 +4,11 @@
 
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicPtr, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use oxshmem::front::Engine;
 use oxshmem_boot::Job;
+use oxshmem_core::mutex::lock;
 use oxshmem_core::{Result, Settings};
 
 use crate::context::Contexts;
@@ -33,10 +34,6 @@ pub struct Process {
 static CURRENT: AtomicPtr<Process> = AtomicPtr::new(null_mut());
 /// How many starts no finish has yet matched.
 static STARTS: Mutex<usize> = Mutex::new(0);
-
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 impl Process {
     /// The job, between [`start`](Self::start) and the last [`finish`](Self::finish).

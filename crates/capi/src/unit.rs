@@ -6,11 +6,12 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use oxshmem_core::layout::KernelState;
+use oxshmem_core::mutex::lock;
 use oxshmem_core::settings::DeviceKind;
 use oxshmem_core::{Result, bail};
 
 use crate::boundary::Call;
-use crate::process::{Process, lock};
+use crate::process::Process;
 
 /// Copies a state to a unit's own. It gives null, or the driver's reason for failing.
 pub type FillUnit = unsafe extern "C" fn(state: *const KernelState) -> *const c_char;

@@ -15,6 +15,7 @@ mod ids;
 pub mod layout;
 mod lock;
 mod mixed;
+pub mod mutex;
 mod number;
 pub mod probe;
 pub mod proxy;

@@ -6,7 +6,7 @@
 use std::cell::Cell;
 use std::ffi::{CStr, c_char};
 use std::fmt;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
@@ -166,7 +166,7 @@ struct Entry {
 static ENTRIES: Mutex<Vec<Option<Entry>>> = Mutex::new(Vec::new());
 
 fn entries() -> MutexGuard<'static, Vec<Option<Entry>>> {
-    ENTRIES.lock().unwrap_or_else(PoisonError::into_inner)
+    crate::mutex::lock(&ENTRIES)
 }
 
 /// One wait of a host thread's. It lies on that thread's stack, within the call that waits.

@@ -2,8 +2,9 @@
 
 use std::cell::Cell;
 use std::collections::{HashMap, VecDeque};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
+use oxshmem_core::mutex::lock;
 use oxshmem_core::settings::DeviceKind;
 use oxshmem_core::{Pe, Result};
 use oxshmem_trace::{self as trace, Category, Pen, Track, Verb};
@@ -52,7 +53,7 @@ static TIMER: Mutex<Option<Timer>> = Mutex::new(None);
 thread_local!(static IS_WRITER: Cell<bool> = const { Cell::new(false) });
 
 fn timer() -> MutexGuard<'static, Option<Timer>> {
-    TIMER.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&TIMER)
 }
 
 impl Heaps {

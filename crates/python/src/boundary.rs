@@ -2,9 +2,10 @@
 
 use std::ptr::with_exposed_provenance_mut;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, PoisonError, RwLock, TryLockError, TryLockResult};
+use std::sync::{Mutex, RwLock, TryLockError, TryLockResult};
 
 use oxshmem_capi::process::Process;
+use oxshmem_core::mutex::lock;
 use oxshmem_core::probe::{self, Tag};
 use oxshmem_core::settings::{BackendKind, DeviceKind};
 use oxshmem_core::stuck::InCall;
@@ -23,10 +24,6 @@ const FIRST_ADDRESS: usize = 4096;
 static IN_USE: RwLock<()> = RwLock::new(());
 /// Whether this PE has left a collective half done, so that it counts them unlike its peers.
 static OUT_OF_STEP: AtomicBool = AtomicBool::new(false);
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// An address that the runtime or the driver will check.
 pub fn pointer<T>(address: usize) -> *mut T {

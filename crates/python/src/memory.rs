@@ -5,11 +5,12 @@ use std::sync::{Arc, Mutex, Weak};
 
 use oxshmem::front::Engine;
 use oxshmem_capi::memory;
+use oxshmem_core::mutex::lock;
 use oxshmem_core::{Contents, bail};
 use pyo3::prelude::*;
 
 use crate::add_functions;
-use crate::boundary::{Call, lock, pointer, with_job};
+use crate::boundary::{Call, pointer, with_job};
 
 const BLOCK_ALIGN: usize = 128;
 const MIN_ALIGN: usize = 8;

@@ -4,12 +4,13 @@ use std::sync::Mutex;
 
 use oxshmem::Message;
 use oxshmem::front::Channels;
+use oxshmem_core::mutex::lock;
 use oxshmem_core::{Pe, Result};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
 use crate::add_functions;
-use crate::boundary::{Call, local, lock};
+use crate::boundary::{Call, local};
 use crate::stream::{drain, with_stream};
 
 pub fn add_to(module: &Bound<PyModule>) -> PyResult<()> {

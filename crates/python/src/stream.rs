@@ -5,12 +5,13 @@ use std::sync::{Arc, Mutex};
 
 use oxshmem_boot::local_rank_from_env;
 use oxshmem_capi::process::Process;
+use oxshmem_core::mutex::lock;
 use oxshmem_core::settings::{BackendKind, DeviceKind};
 use oxshmem_core::{Result, Settings, bail, error};
 use oxshmem_device::{self as device, Device};
 use pyo3::prelude::*;
 
-use crate::boundary::{Call, lock, pointer, with_job};
+use crate::boundary::{Call, pointer, with_job};
 use crate::{add_functions, waiting};
 
 /// The open streams that Python has made, by handle. The CPU device has no others but stream 0.

@@ -37,8 +37,4 @@ pub use record::{Call, call, is_on, note, operation, saw};
 pub use session::Session;
 pub use spool::prepare;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+use oxshmem_core::mutex::lock;

@@ -11,6 +11,7 @@ use oxshmem_core::layout::{
     CHANNEL_SLOTS, ChannelEnd, GROUP_MESSAGES, MessageGroup, MessengerState, QueuedMessage,
     SizeMismatch,
 };
+use oxshmem_core::mutex::lock;
 use oxshmem_core::settings::DeviceKind;
 use oxshmem_core::{Contents, Pe, Result, TeamRank, Transport, bail};
 use oxshmem_device::{Grid, Kernel, Program, Stream};
@@ -18,7 +19,6 @@ use oxshmem_trace::{Op, Verb};
 
 pub use self::registry::Registration;
 pub(super) use self::registry::Registry;
-use self::registry::lock;
 use super::Engine;
 
 const KERNEL: &str = "send_and_receive";

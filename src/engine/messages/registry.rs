@@ -5,17 +5,14 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
+use oxshmem_core::mutex::lock;
 use oxshmem_core::settings::DeviceKind;
 use oxshmem_core::{Result, error};
 use oxshmem_device::{Pinned, Stream};
 
 use crate::engine::Engine;
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// The addresses of a buffer. One of no bytes may be anywhere.
 pub fn range(buffer: *const u8, bytes: usize) -> Result<Range<usize>> {

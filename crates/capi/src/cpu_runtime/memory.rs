@@ -5,10 +5,11 @@ use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::Mutex;
 
+use oxshmem_core::mutex::lock;
 use oxshmem_device::Memory;
 
 use super::{Outcome, Status, enter, produce};
-use crate::process::{Process, lock};
+use crate::process::Process;
 
 /// The values of `hipMemcpyKind`.
 const HOST_TO_DEVICE: u32 = 1;

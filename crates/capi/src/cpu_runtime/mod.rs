@@ -9,10 +9,9 @@ use std::ffi::{CString, c_char, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, LazyLock, Mutex};
 
+use oxshmem_core::mutex::lock;
 use oxshmem_core::{Error, ErrorKind, Settings};
 use oxshmem_device::{Device, Event, Graph, Stream};
-
-use crate::process::lock;
 
 /// HIP's errors, with HIP's numbers.
 #[derive(Clone, Copy)]

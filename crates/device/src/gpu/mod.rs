@@ -13,11 +13,12 @@ use std::ffi::{CStr, c_void};
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use api::{Api, Context, INVALID_HANDLE, NO_CONTEXT, NOT_FOUND, NOT_READY, SUCCESS, Status};
 use compiler::Toolchain;
+use oxshmem_core::mutex::lock;
 use oxshmem_core::settings::DeviceKind;
 use oxshmem_core::{Result, bail};
 
@@ -73,7 +74,7 @@ impl Gpu {
         let count = (api.count)()? as usize;
         let chosen = (api.chosen)();
         let ordinal = chosen.unwrap_or((local_rank % count) as i32);
-        let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut open = lock(&OPEN);
         let gpu = match open.iter().find(|gpu| (gpu.api.kind, gpu.ordinal) == (kind, ordinal)) {
             Some(gpu) => gpu.clone(),
             None => open.push_mut(Arc::new(Self::new(api, ordinal)?)).clone(),
