@@ -105,7 +105,7 @@ const CALL: usize = 0;
 const RETURN: usize = 1;
 /// Its effect at the target, or for a store, that other PEs see it.
 const EFFECT: usize = 2;
-/// The last use of a non-blocking call's buffer, or of a non-blocking get's target.
+/// The last use of a put's source, or of either side of a non-blocking get.
 const BUFFER: usize = 3;
 
 /// For each moment, the moments that it comes before.
@@ -134,6 +134,10 @@ fn order(steps: &[Step]) -> Vec<Vec<bool>> {
             edge(RETURN, CALL, follows);
             edge(EFFECT, CALL, follows && if one.does == Store { publishes } else { completes });
             edge(BUFFER, CALL, follows && completes);
+            // A blocking put has read its source when it returns, and when its data has landed.
+            for end in [RETURN, EFFECT] {
+                edge(BUFFER, end, i == j && matches!(one.does, Put | Signal));
+            }
             edge(EFFECT, EFFECT, is_behind);
             edge(EFFECT, RETURN, other.does == Wait(i));
             edge(
@@ -161,8 +165,9 @@ fn races(steps: &[Step]) -> BTreeSet<[usize; 2]> {
         let its = match step.does {
             Load => vec![(here, false, CALL, RETURN)],
             Store => vec![(here, true, CALL, RETURN)],
-            Put | Signal => vec![(here, false, CALL, RETURN), (there, true, EFFECT, EFFECT)],
-            PutNbi => vec![(here, false, CALL, BUFFER), (there, true, EFFECT, EFFECT)],
+            Put | PutNbi | Signal => {
+                vec![(here, false, CALL, BUFFER), (there, true, EFFECT, EFFECT)]
+            }
             Get => vec![(here, true, CALL, RETURN), (there, false, CALL, RETURN)],
             GetNbi => vec![(here, true, CALL, BUFFER), (there, false, CALL, BUFFER)],
             Add => vec![(there, true, EFFECT, EFFECT)],
