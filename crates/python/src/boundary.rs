@@ -2,10 +2,9 @@
 
 use std::ptr::with_exposed_provenance_mut;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Mutex, RwLock, TryLockError, TryLockResult};
+use std::sync::{RwLock, TryLockError, TryLockResult};
 
 use oxshmem_capi::process::Process;
-use oxshmem_core::mutex::lock;
 use oxshmem_core::probe::{self, Tag};
 use oxshmem_core::settings::{BackendKind, DeviceKind};
 use oxshmem_core::stuck::InCall;

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::Write;
-use std::sync::Barrier;
+use std::sync::{Barrier, Mutex};
 
 use oxshmem_core::{Bootstrap, Pe, Result};
 use proptest::prelude::*;
