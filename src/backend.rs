@@ -7,8 +7,7 @@ use oxshmem_core::layout::RingState;
 use oxshmem_core::settings::BackendKind;
 use oxshmem_core::transport::{Atomic, Completion, Fetch, Mapping, Remote, Signal, Width};
 use oxshmem_core::{
-    Backoff, Bootstrap, ContextId, Offset, Pe, Result, Segment, SegmentSizes, Settings, Transport,
-    bail,
+    Backoff, Bootstrap, ContextId, Offset, Pe, Result, Segment, Settings, Transport, bail,
 };
 use oxshmem_device::Device;
 #[cfg(feature = "gda")]
@@ -111,7 +110,8 @@ impl Backend {
         device: &Device,
         settings: &Settings,
     ) -> Result<Self> {
-        let sizes = SegmentSizes::new(settings);
+        #[cfg(any(feature = "gda", feature = "ipc", feature = "ro"))]
+        let sizes = oxshmem_core::SegmentSizes::new(settings);
         match kind {
             #[cfg(feature = "ipc")]
             BackendKind::Ipc => Ipc::connect(job, |_| true, device, sizes).map(Self::Ipc),
@@ -231,6 +231,7 @@ impl Backend {
 
     /// Ends what ties this PE to others. All PEs call it, after their last operation is complete.
     /// This PE's own memory lasts until the value is dropped.
+    #[allow(clippy::only_used_in_recursion, reason = "the simulator alone needs no job")]
     pub(crate) fn disconnect(&self, job: &Job) -> Result<()> {
         // Any backend's PEs may have met through MPI.
         #[cfg(feature = "ro")]

@@ -39,6 +39,8 @@ pub struct Engine {
     parts: ManuallyDrop<Parts>,
     settings: Settings,
     finished: AtomicBool,
+    /// No kernel and no peer outlives it, so its parts can go even if it has not finished.
+    is_in_process: bool,
     trace: Option<Session>,
 }
 
@@ -92,7 +94,7 @@ impl Engine {
                 return Err(error);
             }
         };
-        let engine = Self::assemble(job, parts, settings, trace);
+        let engine = Arc::new(Self::assemble(job, parts, settings, trace));
         engine.introduce();
         // SAFETY: an engine drops its job before its memory.
         let mut kernels = unsafe { KernelWaits::new(engine.device(), engine.kernel_state()) };
@@ -107,7 +109,7 @@ impl Engine {
     /// A PE that is a thread of this process, on the CPU device.
     ///
     /// # Safety
-    /// As for [`Runtime::new`].
+    /// As for [`Runtime::new`]. Once it is dropped unfinished, none of its operations lands.
     pub unsafe fn in_process(
         backend: Backend,
         me: Pe,
@@ -117,12 +119,14 @@ impl Engine {
         // SAFETY: the caller's promise.
         let parts =
             unsafe { Parts::new(backend, me, n_pes, Device::cpu(&settings), false, &settings)? };
-        Ok(Self::assemble(Job::solo(&settings), parts, settings, None))
+        let mut engine = Self::assemble(Job::solo(&settings), parts, settings, None);
+        engine.is_in_process = true;
+        Ok(Arc::new(engine))
     }
 
-    fn assemble(job: Job, parts: Parts, settings: Settings, trace: Option<Session>) -> Arc<Self> {
+    fn assemble(job: Job, parts: Parts, settings: Settings, trace: Option<Session>) -> Self {
         let (job, parts) = (ManuallyDrop::new(job), ManuallyDrop::new(parts));
-        Arc::new(Self { job, parts, settings, finished: false.into(), trace })
+        Self { job, parts, settings, finished: false.into(), is_in_process: false, trace }
     }
 
     /// Adds the work of streams and the calls of kernels to the trace, if there is one.
@@ -281,7 +285,7 @@ impl Drop for Engine {
         // SAFETY: neither field is used again.
         unsafe {
             ManuallyDrop::drop(&mut self.job);
-            if *self.finished.get_mut() {
+            if *self.finished.get_mut() || self.is_in_process {
                 ManuallyDrop::drop(&mut self.parts);
             }
         }
