@@ -61,9 +61,11 @@ loom:
 mutants: loom
 	$(UNDER_LOOM) test $(MODELS) --config "target.'cfg(loom)'.runner = ['$(CURDIR)/scripts/mutants']" -- '$(REPORTS)'
 
-# Compiles with NVIDIA's and AMD's compilers, which need no GPU.
+# Compiles with NVIDIA's and AMD's compilers, which need no GPU. Only the tests get CUDA_HOME: if
+# cargo saw it, it would build cudarc and all above it again.
 test-vendors:
-	CUDA_HOME='$(CURDIR)/build/cuda' $(TEST) --tests -- --ignored vendor_
+	$(TEST) --tests --config "target.'cfg(unix)'.runner = ['env', 'CUDA_HOME=$(CURDIR)/build/cuda']" \
+		-- --ignored vendor_
 
 INSTALL_PYTHON = MATURIN_PEP517_ARGS='--profile dev --features ro' \
 	$(PYTHON) -m pip install -q --force-reinstall --root-user-action ignore .

@@ -15,7 +15,7 @@ concurrency:
 jobs:
   test:
     runs-on: ubuntu-latest
-    timeout-minutes: 60
+    timeout-minutes: 90
     container:
       image: rust:1.95-bookworm
       # Tests make namespaces, and leave it to the first process to reap what they kill.
@@ -27,3 +27,5 @@ jobs:
         with:
           init-shell: none
       - run: make test
+        env:
+          CARGO_INCREMENTAL: 0
