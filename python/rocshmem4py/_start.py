@@ -65,10 +65,12 @@ def init_with_torch(
     group: Any = None, backend: str = _TORCH_BACKEND, init_method: str | None = None
 ) -> None:
     """Make a job of a torch process group. If torch has none, make its default group first."""
+    import torch
     import torch.distributed as dist
 
     makes_group = not dist.is_initialized()
-    if backend == _TORCH_BACKEND and not dist.is_nccl_available():
+    # PyPI's torch has NCCL on every machine, and cannot start it on one with no card.
+    if backend == _TORCH_BACKEND and not (dist.is_nccl_available() and torch.cuda.is_available()):
         backend = "gloo"
     if makes_group:
         set_hip_device_from_env()
