@@ -117,20 +117,17 @@ fn a_command_that_cannot_be_carried_out_ends_the_job() {
     assert_eq!(outcome.unwrap_err().kind(), oxshmem::ErrorKind::PeFailed);
 }
 
-/// It takes the best of five seconds, since other tests share the machine's caches.
 #[test]
 fn an_idle_proxy_uses_under_two_percent_of_a_core() -> oxshmem::Result<()> {
     use rustix::time::{ClockId, clock_gettime};
     job(1, 16).run(|world| {
         let _ring = support::ring(world, Manner::Batched, false)?;
-        let used = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap();
-        let seconds = [(); 5].map(|()| {
-            let before = used();
-            std::thread::sleep(Duration::from_secs(1));
-            used() - before
-        });
-        println!("used in each second: {seconds:?}");
-        assert!(seconds.iter().any(|&used| used < Duration::from_millis(20)), "{seconds:?}");
+        let used = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime));
+        std::thread::sleep(Duration::from_millis(200));
+        let before = used()?;
+        std::thread::sleep(Duration::from_secs(2));
+        let used = used()? - before;
+        assert!(used < Duration::from_millis(40), "{used:?} in 2 s");
         Ok(())
     })
 }

@@ -13,7 +13,7 @@ const YIELD_FOR: Duration = Duration::from_millis(2);
 /// A sleep lasts this fraction of the wait so far, which bounds what it adds to the wait.
 const SLEEP_DIVISOR: u32 = 16;
 /// The longest sleep. It keeps an idle PE under 2% of a core on a virtual machine, where one
-/// wake-up can cost 40 µs.
+/// wake-up costs tens of microseconds.
 const LONGEST_SLEEP: Duration = Duration::from_millis(4);
 
 static INTERRUPTER: OnceLock<fn() -> Result<()>> = OnceLock::new();
