@@ -152,6 +152,9 @@ fn no_forbidden_outcome_comes_in_many_runs(
 ) {
     let asked = std::env::var("LITMUS_ROUNDS").ok().map(|it| it.parse().unwrap());
     let rounds = asked.unwrap_or(1000);
+    // Each round has words of its own.
+    let heap_bytes = (16 << 20) + rounds * WORDS * size_of::<u64>();
+    let backend = backend.env("ROCSHMEM_HEAP_SIZE", heap_bytes);
     backend.run(n_pes, |world| {
         let performer = Performer::new(world, side)?;
         for (name, program, allowed) in TESTS {
