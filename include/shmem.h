@@ -8,7 +8,17 @@
 extern "C" {
 #endif
 
-#define OXSHMEM_CALL(RESULT, NAME, PARAMETERS, ...) RESULT shmem_##NAME PARAMETERS;
+/* A jump through the linker's stub is a good part of a small put's time. */
+#if defined(__has_attribute) && !defined(__CUDACC__)
+#if __has_attribute(__noplt__)
+#define OXSHMEM_NO_STUB __attribute__((__noplt__))
+#endif
+#endif
+#ifndef OXSHMEM_NO_STUB
+#define OXSHMEM_NO_STUB
+#endif
+
+#define OXSHMEM_CALL(RESULT, NAME, PARAMETERS, ...) OXSHMEM_NO_STUB RESULT shmem_##NAME PARAMETERS;
 #define OXSHMEM_BARE_CALL(RESULT, NAME, PARAMETERS, ...) RESULT NAME PARAMETERS;
 __attribute__((noreturn)) void shmem_global_exit(int status);
 OXSHMEM_STANDARD_CALLS
@@ -18,6 +28,7 @@ OXSHMEM_UNTYPED_WAIT
 #endif
 #undef OXSHMEM_CALL
 #undef OXSHMEM_BARE_CALL
+#undef OXSHMEM_NO_STUB
 
 #ifdef __cplusplus
 }

@@ -5,14 +5,14 @@
 
 namespace oxshmem::standard {
 
-inline void put(const char* call, shmem_ctx_t context, void* dest, const void* source, size_t bytes,
-                int pe, Completion until) {
+IN_CALLER void put(const char* call, shmem_ctx_t context, void* dest, const void* source,
+                   size_t bytes, int pe, Completion until) {
   if (context == SHMEM_CTX_DEFAULT) return oxshmem_put_by_default(in_heap(dest), source, bytes, pe, until, call);
   oxshmem_put(call, handle_of(context), in_heap(dest), source, bytes, pe, until);
 }
 
-inline void get(const char* call, shmem_ctx_t context, void* dest, const void* source, size_t bytes,
-                int pe, Completion until) {
+IN_CALLER void get(const char* call, shmem_ctx_t context, void* dest, const void* source,
+                   size_t bytes, int pe, Completion until) {
   if (context == SHMEM_CTX_DEFAULT) return oxshmem_get_by_default(dest, in_heap(source), bytes, pe, until, call);
   oxshmem_get(call, handle_of(context), dest, in_heap(source), bytes, pe, until);
 }
@@ -24,12 +24,12 @@ inline void put_signal(const char* call, shmem_ctx_t context, void* dest, const 
 }
 
 template <class T>
-void put_value(const char* call, shmem_ctx_t context, T* dest, T value, int pe) {
+IN_CALLER void put_value(const char* call, shmem_ctx_t context, T* dest, T value, int pe) {
   put(call, context, dest, &value, sizeof value, pe, Completion::Blocking);
 }
 
 template <class T>
-T get_value(const char* call, shmem_ctx_t context, const T* source, int pe) {
+IN_CALLER T get_value(const char* call, shmem_ctx_t context, const T* source, int pe) {
   T value;
   get(call, context, &value, source, sizeof value, pe, Completion::Blocking);
   return value;
@@ -54,12 +54,13 @@ __attribute__((noinline)) void in_blocks(const char* call, shmem_ctx_t context, 
 }
 
 template <class T>
-void post(const char* call, shmem_ctx_t context, T* word, int pe, AtomicOp op, T operand) {
+IN_CALLER void post(const char* call, shmem_ctx_t context, T* word, int pe, AtomicOp op, T operand) {
   oxshmem_post_atomic(call, handle_of(context), in_heap(word), sizeof(T), op, to_word(operand), pe);
 }
 
 template <class T>
-T fetch(const char* call, shmem_ctx_t context, const T* word, int pe, AtomicOp op, T operand, T expected = {}) {
+IN_CALLER T fetch(const char* call, shmem_ctx_t context, const T* word, int pe, AtomicOp op,
+                  T operand, T expected = {}) {
   if (context == SHMEM_CTX_DEFAULT && op != AtomicOp::CompareSwap) {
     return from_word<T>(oxshmem_fetch_atomic_by_default(in_heap(word), to_word(operand), pe, sizeof(T), op, call));
   }

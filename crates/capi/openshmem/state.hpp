@@ -7,6 +7,9 @@
 #include <oxshmem/host.hpp>
 #include <oxshmem/number.hpp>
 
+// The front is one large unit, in which a compiler stops inlining before it reaches most calls.
+#define IN_CALLER __attribute__((always_inline)) inline
+
 // A context that the program has made. The live ones form a list.
 struct oxshmem_context {
   oxshmem::ContextHandle handle;
@@ -29,12 +32,14 @@ static Job job{{}, {}, 0, SHMEM_THREAD_SINGLE, nullptr, PTHREAD_MUTEX_INITIALIZE
 
 // The heap's address of a global or static variable. Any other address stays as it is.
 template <class T>
-T* in_heap(T* address) {
-  const uintptr_t offset = uintptr_t(address) - job.statics.start;
-  return offset < job.statics.bytes ? reinterpret_cast<T*>(uintptr_t(job.statics.in_heap) + offset) : address;
+IN_CALLER T* in_heap(T* address) {
+  // With no branch, neither kind of address pays for a jump.
+  const uintptr_t if_static = -uintptr_t(uintptr_t(address) - job.statics.start < job.statics.bytes);
+  const uintptr_t distance = uintptr_t(job.statics.in_heap) - job.statics.start;
+  return reinterpret_cast<T*>(uintptr_t(address) + (distance & if_static));
 }
 
-inline ContextHandle handle_of(shmem_ctx_t context) {
+IN_CALLER ContextHandle handle_of(shmem_ctx_t context) {
   if (context == SHMEM_CTX_DEFAULT) return {DEFAULT_CONTEXT, 0, 1, ~0u};
   return context ? context->handle : ContextHandle{INVALID_CONTEXT, 0, 1, 0};
 }

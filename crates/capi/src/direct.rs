@@ -90,7 +90,7 @@ impl Direct {
             return None;
         }
         let offset = address.addr().wrapping_sub(self.heap.load(Relaxed));
-        if self.heap_bytes.load(Relaxed).checked_sub(offset).is_none_or(|room| bytes > room) {
+        if offset.checked_add(bytes).is_none_or(|end| end > self.heap_bytes.load(Relaxed)) {
             cold_path();
             return None;
         }

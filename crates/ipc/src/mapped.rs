@@ -20,7 +20,12 @@ fn by_shape(
     if bytes == 8 && (dest.addr() | source.addr()).is_multiple_of(8) {
         return word(Width::Eight);
     }
-    shim::one_word(dest, source, bytes).map_or_else(range, word)
+    // Only lays the code out: a branch that is taken shows in a word's time, and not in a range's.
+    std::hint::cold_path();
+    match shim::one_word(dest, source, bytes) {
+        Some(width) => word(width),
+        None => range(),
+    }
 }
 
 /// Writes to a peer.
@@ -29,11 +34,11 @@ pub unsafe fn put(dest: *mut u8, source: *const u8, bytes: usize) {
     // SAFETY: the module's contract, and `by_shape` checks the alignment.
     unsafe {
         // The word may be an acknowledgement, which must follow this thread's loads.
-        let word = |width| {
+        let word = move |width| {
             let value = shim::load(source, width, Ordering::Relaxed);
             shim::store(dest, width, value, Ordering::Release);
         };
-        by_shape((dest, source, bytes), word, || shim::copy(dest, source, bytes));
+        by_shape((dest, source, bytes), word, move || shim::copy(dest, source, bytes));
     }
 }
 
@@ -43,11 +48,11 @@ pub unsafe fn get(dest: *mut u8, source: *const u8, bytes: usize) {
     // SAFETY: the module's contract, and `by_shape` checks the alignment.
     unsafe {
         // The word may be a flag, which pairs with its writer's release.
-        let word = |width| {
+        let word = move |width| {
             let value = shim::load(source, width, Ordering::Acquire);
             shim::store(dest, width, value, Ordering::Relaxed);
         };
-        by_shape((dest, source, bytes), word, || {
+        by_shape((dest, source, bytes), word, move || {
             shim::copy(dest, source, bytes);
             shim::fence(Ordering::Acquire);
         });

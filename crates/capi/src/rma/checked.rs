@@ -1,5 +1,6 @@
 //! The long way of each put, get and atomic: counted, checked with a message, and over any backend.
-//! They stay out of line, so that the direct way needs no frame.
+//! They stay out of line. Those that have their callers' own signatures are reached by a jump, so
+//! that the direct way needs no frame.
 
 use std::ffi::{c_char, c_void};
 
@@ -9,9 +10,10 @@ use oxshmem_core::transport::{Atomic, AtomicOp, Completion, Fetch};
 
 use super::{signal_update, width_of};
 use crate::boundary::Call;
+use crate::context::DEFAULT;
 
 #[inline(never)]
-pub unsafe fn put(
+pub unsafe extern "C" fn put(
     call: *const c_char,
     context: ContextHandle,
     dest: *mut c_void,
@@ -31,7 +33,20 @@ pub unsafe fn put(
 }
 
 #[inline(never)]
-pub unsafe fn get(
+pub unsafe extern "C" fn put_by_default(
+    dest: *mut c_void,
+    source: *const c_void,
+    bytes: usize,
+    pe: i32,
+    completion: Completion,
+    call: *const c_char,
+) {
+    // SAFETY: the crate's contract.
+    unsafe { put(call, DEFAULT, dest, source, bytes, pe, completion) }
+}
+
+#[inline(never)]
+pub unsafe extern "C" fn get(
     call: *const c_char,
     context: ContextHandle,
     dest: *mut c_void,
@@ -48,6 +63,19 @@ pub unsafe fn get(
         // SAFETY: the context is checked, and the caller vouches for the destination.
         unsafe { runtime.get(&context, dest, source, bytes, rank, completion) }
     });
+}
+
+#[inline(never)]
+pub unsafe extern "C" fn get_by_default(
+    dest: *mut c_void,
+    source: *const c_void,
+    bytes: usize,
+    pe: i32,
+    completion: Completion,
+    call: *const c_char,
+) {
+    // SAFETY: the crate's contract.
+    unsafe { get(call, DEFAULT, dest, source, bytes, pe, completion) }
 }
 
 #[inline(never)]
@@ -69,6 +97,19 @@ pub unsafe fn atomic(
         // SAFETY: the context is checked, and the caller vouches for where the old value goes.
         unsafe { runtime.atomic(&context, word, atomic, rank, fetch) }
     })
+}
+
+#[inline(never)]
+pub unsafe extern "C" fn fetch_atomic_by_default(
+    word: *const c_void,
+    operand: u64,
+    pe: i32,
+    width: usize,
+    op: AtomicOp,
+    call: *const c_char,
+) -> u64 {
+    // SAFETY: the crate's contract.
+    unsafe { atomic(call, DEFAULT, word, width, (op, operand, 0), pe, Fetch::Now) }
 }
 
 #[inline(never)]

@@ -10,7 +10,6 @@ use oxshmem_core::layout::ContextHandle;
 use oxshmem_core::transport::{Atomic, AtomicOp, Completion, Fetch, Signal, SignalOp, Width};
 use oxshmem_core::{Result, error};
 
-use crate::context::DEFAULT;
 use crate::direct::DIRECT;
 
 mod checked;
@@ -66,7 +65,7 @@ pub unsafe extern "C" fn oxshmem_put_by_default(
     unsafe {
         match DIRECT.find_on(pe, dest, bytes) {
             Some(there) => mapped::put(there, source.cast(), bytes),
-            None => checked::put(call, DEFAULT, dest, source, bytes, pe, completion),
+            None => checked::put_by_default(dest, source, bytes, pe, completion, call),
         }
     }
 }
@@ -105,7 +104,7 @@ pub unsafe extern "C" fn oxshmem_get_by_default(
     unsafe {
         match DIRECT.find_on(pe, source, bytes) {
             Some(there) => mapped::get(dest.cast(), there, bytes),
-            None => checked::get(call, DEFAULT, dest, source, bytes, pe, completion),
+            None => checked::get_by_default(dest, source, bytes, pe, completion, call),
         }
     }
 }
@@ -198,7 +197,7 @@ pub unsafe extern "C" fn oxshmem_fetch_atomic_by_default(
     // SAFETY: the crate's contract, and what is found is mapped.
     unsafe {
         update(there, width, change, Fetch::Now)
-            .unwrap_or_else(|| checked::atomic(call, DEFAULT, word, width, change, pe, Fetch::Now))
+            .unwrap_or_else(|| checked::fetch_atomic_by_default(word, operand, pe, width, op, call))
     }
 }
 
