@@ -19,7 +19,8 @@ export PATH := $(CURDIR)/build/tools/bin:$(PATH)
 .PHONY: test-default test-python test-python-long test-peers bench-cpu bench-gpu plots
 .PHONY: test-check test-workloads test-failures soak fuzz test-asan
 
-test: tools lint test-rust loom test-ro test-gda test-vendors test-peers test-python
+# `installed` comes before `test-python`, whose build overwrites the C library and forces a relink.
+test: tools lint test-rust loom test-ro test-gda test-vendors test-peers installed test-python
 test: test-manual test-interface
 
 test-long: tools test-default mutants test-python-long test-install test-ordering test-matrix test-ro-long test-gda-long test-verbs test-bare
