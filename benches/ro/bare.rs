@@ -28,7 +28,7 @@ pub fn time(work: &[Work], value: i64) -> Vec<f64> {
             let start = Instant::now();
             if rank == 0 {
                 for index in 0..work.count {
-                    put(index * work.stride, work.length);
+                    put(work.place(index), work.length);
                     if work.awaits_each {
                         MPI_Win_flush(1, window);
                     }

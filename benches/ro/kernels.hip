@@ -8,6 +8,13 @@ __global__ void small_puts(long* words, int stride, int count, long value) {
   }
 }
 
+// The same, with no pattern that one copy could follow.
+__global__ void uneven_puts(long* words, int stride, int count, long value) {
+  for (int at = blockIdx.x * blockDim.x + threadIdx.x; at < count; at += gridDim.x * blockDim.x) {
+    rocshmem_long_p(words + size_t(at) * stride + size_t(at) * at % 7, value, 1);
+  }
+}
+
 __global__ void put_and_quiet(long* word, int, int count, long value) {
   for (int i = 0; i < count; ++i) {
     rocshmem_long_p(word, value, 1);

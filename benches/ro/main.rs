@@ -24,24 +24,31 @@ struct Work {
     length: usize,
     stride: usize,
     awaits_each: bool,
+    /// Whether each place is moved on by a few words.
+    is_uneven: bool,
 }
 
 const fn puts(name: &'static str, count: usize, length: usize, stride: usize) -> Work {
-    Work { name, count, length, stride, awaits_each: false }
+    Work { name, count, length, stride, awaits_each: false, is_uneven: false }
 }
 
-const WORK: [Work; 5] = [
+const WORK: [Work; 6] = [
     Work { awaits_each: true, ..puts("8-byte put + quiet, us", 2000, 1, 0) },
-    puts("scattered 8-byte puts, M/s", 1 << 16, 1, 8),
+    puts("strided 8-byte puts, M/s", 1 << 16, 1, 8),
+    Work { is_uneven: true, ..puts("scattered 8-byte puts, M/s", 1 << 16, 1, 8) },
     puts("adjacent 8-byte puts, M/s", 1 << 16, 1, 1),
     puts("1 MiB puts, GB/s", 128, 1 << 17, 0),
     puts("16 MiB puts, GB/s", 8, WORDS, 0),
 ];
 
 impl Work {
+    fn place(&self, index: usize) -> usize {
+        index * self.stride + if self.is_uneven { index * index % 7 } else { 0 }
+    }
+
     fn has_landed(&self, words: &[i64], value: i64) -> bool {
         let is_whole =
-            |index| words[index * self.stride..][..self.length].iter().all(|&it| it == value);
+            |index| words[self.place(index)..][..self.length].iter().all(|&it| it == value);
         (0..if self.stride == 0 { 1 } else { self.count }).all(is_whole)
     }
 
@@ -95,7 +102,7 @@ fn main() -> PeResult {
 /// The seconds of each piece of work from the host and from a kernel, and those of as many round
 /// trips between a kernel and the host as the first has puts.
 fn time(world: &World, value: i64) -> Result<(Vec<[f64; 2]>, f64)> {
-    let kernels = ["small_puts", "put_and_quiet", "large_puts", "bare_round_trip"];
+    let kernels = ["small_puts", "uneven_puts", "put_and_quiet", "large_puts", "bare_round_trip"];
     let program = Program::new("ro.hip", include_str!("kernels.hip"));
     let module = world.compile(&kernels.into_iter().fold(program, Program::kernel))?;
     let (words, stream) = (world.alloc::<i64>(WORDS)?, world.device().create_stream()?);
@@ -105,22 +112,22 @@ fn time(world: &World, value: i64) -> Result<(Vec<[f64; 2]>, f64)> {
             stream.launch(&module.kernel(name)?, grid, (words, size as i32, count as i32, value))
         }
     };
-    let from_host = |&Work { count, length, stride, awaits_each, .. }: &Work| {
+    let from_host = |work @ &Work { count, length, awaits_each, .. }: &Work| {
         if length > 1 {
             let block = words.slice(..length);
             return world.nbi(|nbi| (0..count).try_for_each(|_| nbi.put(&block, &block, Pe(1))));
         }
         (0..count).try_for_each(|index| {
-            world.put(&words.slice(index * stride..=index * stride), &[value], Pe(1))?;
+            world.put(&words.slice(work.place(index)..=work.place(index)), &[value], Pe(1))?;
             if awaits_each { world.quiet() } else { Ok(()) }
         })
     };
-    let from_kernel = |&Work { count, length, stride, awaits_each, .. }: &Work| {
+    let from_kernel = |&Work { count, length, stride, awaits_each, is_uneven, .. }: &Work| {
         // More lanes gain nothing where they take turns on a core.
         let wide = if world.device().kind() == DeviceKind::Cpu { (1, 1) } else { (32, 256) };
         let (name, (workgroups, threads), size) = match (awaits_each, length) {
             (true, _) => ("put_and_quiet", (1, 1), 0),
-            (_, 1) => ("small_puts", wide, stride),
+            (_, 1) => (if is_uneven { "uneven_puts" } else { "small_puts" }, wide, stride),
             _ => ("large_puts", (1, 1), length),
         };
         launch(name, Grid::new(workgroups, threads), words.as_ptr(), size, count)?;

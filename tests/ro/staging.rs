@@ -47,20 +47,22 @@ unsafe impl Transport for Veiled {
 
 const ROOM: usize = 2 << 20;
 
-/// Parts of the room that do not overlap, in no order. Many touch.
+/// Parts of the room that do not overlap, in no order. Many touch, or lie evenly apart.
 fn parts(random: &mut fastrand::Rng) -> Vec<(usize, usize)> {
-    let sizes: &[usize] = match random.u8(..4) {
+    let sizes: &[usize] = match random.u8(..5) {
         0 => &[8],
+        4 => std::slice::from_ref(random.choice(&[1, 4, 12, 4096]).unwrap()),
         1 => &[8, 8, 256],
         2 => &[1, 3, 8, 40, 257, 20_000],
         _ => &[8, 4096, 70_000, 1_200_001],
     };
     let (mut parts, mut at, most) = (Vec::new(), 8 * random.usize(..64), random.usize(1..300));
+    let even_gap = random.bool().then(|| 8 * random.usize(..9));
     while let Some(&bytes) =
         random.choice(sizes).filter(|&it| at + it <= ROOM && parts.len() < most)
     {
         parts.push((at, bytes));
-        at += bytes + 8 * random.usize(..2);
+        at += bytes + even_gap.unwrap_or_else(|| 8 * random.usize(..2));
     }
     random.shuffle(&mut parts);
     parts

@@ -14,7 +14,7 @@ use oxshmem_core::Result;
 use oxshmem_core::settings::DeviceKind;
 
 use crate::cache::Image;
-use crate::{Device, Grid, Program, Trampoline, WordOp};
+use crate::{Device, Grid, Program, Rows, Trampoline, WordOp};
 
 /// A driver's handle, or an address.
 pub(crate) type Raw = *mut c_void;
@@ -130,6 +130,16 @@ pub(crate) trait Driver: Send + Sync {
         self.create_stream(false)
     }
     unsafe fn enqueue(&self, stream: Raw, op: Op) -> Result<()>;
+    unsafe fn copy_rows(&self, stream: Raw, rows: Rows) -> Result<()> {
+        let Rows { dst, src, pitch, bytes: len, count } = rows;
+        // SAFETY: the trait's contract.
+        (0..count).try_for_each(|row| unsafe {
+            self.enqueue(
+                stream,
+                Op::Copy { dst: dst.add(row * pitch), src: src.add(row * len), len },
+            )
+        })
+    }
     /// Says whether the stream is idle; with `wait`, once it is.
     unsafe fn stream_done(&self, stream: Raw, wait: bool) -> Result<bool>;
     unsafe fn begin_capture(&self, stream: Raw) -> Result<()>;

@@ -34,9 +34,6 @@ pub enum WordOp {
         /// What is stored.
         value: u64,
     },
-    /// Stores a value, which may be seen before the stream's earlier work. That spares a fence.
-    #[doc(hidden)]
-    WriteUnordered { address: *mut u64, value: u64 },
     /// Holds the stream until the word equals a value.
     WaitEqual {
         /// The word.
@@ -61,11 +58,28 @@ unsafe impl Sync for WordOp {}
 impl WordOp {
     pub(crate) fn operands(self) -> (*mut u64, u64) {
         let (Self::Write { address, value }
-        | Self::WriteUnordered { address, value }
         | Self::WaitEqual { address, value }
         | Self::WaitAtLeast { address, value }) = self;
         (address, value)
     }
+}
+
+/// Rows that lie end to end at `src`, and `pitch` bytes apart at `dst`.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug)]
+pub struct Rows {
+    pub dst: *mut u8,
+    pub src: *const u8,
+    /// It is from `bytes` to [`MAX_PITCH`](Self::MAX_PITCH).
+    pub pitch: usize,
+    /// The size of each.
+    pub bytes: usize,
+    pub count: usize,
+}
+
+impl Rows {
+    /// Cards take less than 2 GiB.
+    pub const MAX_PITCH: usize = 1 << 30;
 }
 
 impl Device {
@@ -194,6 +208,17 @@ impl Stream {
     pub unsafe fn copy(&self, dst: *mut u8, src: *const u8, len: usize) -> Result<()> {
         // SAFETY: the caller's promise.
         if len == 0 { Ok(()) } else { unsafe { self.enqueue(Op::Copy { dst, src, len }) } }
+    }
+
+    /// Queues one copy of many rows, which a trace does not show.
+    ///
+    /// # Safety
+    ///
+    /// As for [`copy`](Self::copy), for each row. There is one, and it is not empty.
+    #[doc(hidden)]
+    pub unsafe fn copy_rows(&self, rows: Rows) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.0.driver().copy_rows(self.0.raw, rows) }
     }
 
     /// Queues the setting of `len` bytes to `byte`.

@@ -7,8 +7,9 @@ use bytemuck::Pod;
 use oxshmem_core::Result;
 use oxshmem_device::{Device, Memory};
 
-/// The size of the largest packet, and so of the chunks in which a long transfer is staged.
-pub const CAPACITY: usize = 512 << 10;
+/// The size of the largest packet: a chunk of a long transfer, and its two heads. Chunks are a power
+/// of two, as most transfers are, so that no packet is left with a few bytes.
+pub const CAPACITY: usize = (512 << 10) + 32;
 
 type Block = MaybeUninit<[u64; CAPACITY / 8]>;
 

@@ -1,7 +1,8 @@
 //! Moving bytes between packets and a GPU's memory, in as few calls of its driver as can be.
 //!
-//! A call costs microseconds whatever its size. So writes that no fence parts are sorted and those
-//! that touch become one copy, lone words go in batches, and nothing waits until it must.
+//! A call costs microseconds whatever its size. So writes that no fence parts are sorted, those
+//! that touch or lie evenly apart become one copy, lone words go in batches, and nothing waits until
+//! it must.
 
 use std::ops::Range;
 
@@ -9,30 +10,17 @@ use oxshmem_core::Result;
 use oxshmem_core::settings::DeviceKind;
 use oxshmem_core::shim::{self, Ordering};
 use oxshmem_core::transport::{Atomic, Width};
-use oxshmem_device::{Device, Memory, Stream, WordOp};
+use oxshmem_device::{Device, Memory, Rows, Stream, WordOp};
 
 use crate::buffer::CAPACITY;
 use crate::network::BULKY;
+use crate::writes::{LONGEST_RUN, Write, next_run};
 
 /// From this many words, one batch of a stream's writes is quicker than a copy for each.
 const WORDS_WORTH_A_BATCH: usize = 4;
-/// Up to this size, a copy on the host costs less than a call of the driver.
-const WORTH_JOINING: usize = 16 << 10;
-
-/// A copy from the host that has been put off.
-#[derive(Clone, Copy)]
-struct Write {
-    dest: *mut u8,
-    source: *const u8,
-    bytes: usize,
-}
-
-impl Write {
-    fn joins(&self, next: &Self) -> bool {
-        self.dest.wrapping_add(self.bytes) == next.dest
-            && self.bytes.max(next.bytes) <= WORTH_JOINING
-    }
-}
+/// What aligning a run may add to it.
+const SLACK: usize = 16;
+const _: () = assert!(LONGEST_RUN + SLACK <= CAPACITY);
 
 /// Each unsafe method takes ranges that stay valid until the next [`settle`](Self::settle).
 ///
@@ -44,8 +32,8 @@ pub struct Gpu {
     is_busy: bool,
     /// The word of the latest atomic, whose value stands in `scratch`, and whether it has changed.
     held: Option<(*mut u8, Width, bool)>,
-    /// Whole words, each with whether it must follow all before it.
-    words: Vec<(Write, bool)>,
+    /// Whole words, which the stream writes in order.
+    words: Vec<Write>,
     /// The writes since the latest fence.
     writes: Vec<Write>,
     /// Pinned room in which writes are joined, and how much of it the stream may be reading.
@@ -100,43 +88,52 @@ impl Gpu {
         writes.sort_by_key(|write| write.dest);
         // On AMD GPUs a stream's write is a kernel, and gains nothing.
         let has_batches = self.device.kind() != DeviceKind::Hip;
-        let is_word = |run: &&[Write]| match **run {
-            [Write { dest, source, bytes }] => {
-                has_batches && shim::one_word(dest, source, bytes) == Some(Width::Eight)
+        let (mut rest, mut words) = (&writes[..], Vec::new());
+        while let Some((run, pitch)) = next_run(&mut rest) {
+            match *run {
+                [word] if has_batches && word.is_word() => words.push(word),
+                _ => {
+                    self.submit_words()?;
+                    // SAFETY: as was promised to `write`.
+                    unsafe { self.copy_run(run, pitch)? };
+                }
             }
-            _ => false,
-        };
-        for run in writes.chunk_by(Write::joins).filter(|run| !is_word(run)) {
-            self.submit_words()?;
-            // SAFETY: as was promised to `write`.
-            unsafe { self.copy_run(run)? };
         }
-        let words = writes.chunk_by(Write::joins).filter(is_word).enumerate();
-        self.words.extend(words.map(|(index, run)| (run[0], index == 0)));
+        self.words.append(&mut words);
         writes.clear();
         self.writes = writes;
         Ok(())
     }
 
-    /// Makes one copy of writes that follow each other in the GPU's memory, if there is room.
-    unsafe fn copy_run(&mut self, run: &[Write]) -> Result<()> {
-        let (dest, bytes) = (run[0].dest, run.iter().map(|it| it.bytes).sum());
-        let (room, used) = &mut self.joined;
-        // The source is aligned as the destination is, so that words stay whole.
-        let start = used.next_multiple_of(8) + dest.addr() % 8;
+    /// Makes one copy of what [`next_run`] gave.
+    unsafe fn copy_run(&mut self, run: &[Write], pitch: Option<usize>) -> Result<()> {
+        let (dst, bytes) = (run[0].dest, run.iter().map(|it| it.bytes).sum());
         // SAFETY: the caller's promise, and the room is not used again until the stream is idle.
         unsafe {
-            if run.len() == 1 || start + bytes > room.len() {
-                return run
-                    .iter()
-                    .try_for_each(|it| self.stream.copy(it.dest, it.source, it.bytes));
+            let one_by_one = |stream: &Stream| {
+                run.iter().try_for_each(|it| stream.copy(it.dest, it.source, it.bytes))
+            };
+            if run.len() == 1 {
+                return one_by_one(&self.stream);
             }
-            *used = start;
+            if self.joined.1 + bytes + SLACK > CAPACITY {
+                self.synchronize()?;
+            }
+            // The source is aligned as the destination is, so that words stay whole.
+            let (room, used) = &mut self.joined;
+            *used = used.next_multiple_of(8) + dst.addr() % 8;
+            let src = room.ptr().add(*used);
             for write in run {
                 shim::copy(room.ptr().add(*used), write.source, write.bytes);
                 *used += write.bytes;
             }
-            self.stream.copy(dest, room.ptr().add(start), bytes)
+            let (count, each) = (run.len(), run[0].bytes);
+            let as_one = match pitch {
+                Some(pitch) => self.stream.copy_rows(Rows { dst, src, pitch, bytes: each, count }),
+                None => self.stream.copy(dst, src, bytes),
+            };
+            // The driver refuses a copy that spans two of the program's allocations.
+            as_one.or_else(|_| one_by_one(&self.stream))
         }
     }
 
@@ -149,16 +146,11 @@ impl Gpu {
             }
             if self.words.len() < WORDS_WORTH_A_BATCH {
                 let mut words = self.words.drain(..);
-                return words.try_for_each(|(it, _)| self.stream.copy(it.dest, it.source, 8));
+                return words.try_for_each(|it| self.stream.copy(it.dest, it.source, 8));
             }
-            // The last one's fence puts the others before whatever the stream does next.
-            self.words.last_mut().into_iter().for_each(|last| last.1 = true);
-            let op = |(Write { dest, source, .. }, is_ordered)| {
-                let (address, value) = (dest.cast(), source.cast::<u64>().read());
-                match is_ordered {
-                    true => WordOp::Write { address, value },
-                    false => WordOp::WriteUnordered { address, value },
-                }
+            let op = |Write { dest, source, .. }| WordOp::Write {
+                address: dest.cast(),
+                value: source.cast::<u64>().read(),
             };
             self.stream.word_ops(&self.words.drain(..).map(op).collect::<Vec<_>>())
         }

@@ -25,6 +25,7 @@ mod network;
 mod packet;
 mod peer;
 mod transport;
+mod writes;
 
 pub use channel::Traffic;
 pub use library::{Communicator, describe, job_has_ended};

@@ -15,7 +15,7 @@ const RECEIVES: usize = 6;
 /// The buffers that are kept for packets that leave.
 const SENDS: usize = 12;
 /// From this size an operation waits for one of those, which bounds memory however many the peers.
-pub const BULKY: usize = CAPACITY / 8;
+pub const BULKY: usize = 64 << 10;
 /// A caller that never waits polls after this many bytes of packets, or their like in other calls.
 const POLL_AFTER: usize = 16 << 10;
 

@@ -23,8 +23,9 @@ pub struct Header {
 
 pub const HEADER: usize = size_of::<Header>();
 
-/// The most bytes that one put or get carries. It is a multiple of 8.
+/// The most bytes that one put or get carries.
 pub const LARGEST: usize = CAPACITY - HEADER - size_of::<Record>();
+const _: () = assert!(LARGEST.is_power_of_two());
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]

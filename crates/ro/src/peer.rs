@@ -107,6 +107,8 @@ pub struct Peer {
     wants_flush: bool,
     /// Whether pieces have started or ended since the peer last had a packet.
     owes_a_call: bool,
+    /// How many fences came before the latest operation of a request.
+    fences: u64,
     sent: u32,
     /// The sequence number of its packet that is to be read next.
     pub expected: u32,
@@ -142,10 +144,10 @@ impl Peer {
             self.queue.push_back(Queued::Request(request, buffer));
             self.queued_requests += 1;
         }
+        let is_fenced = std::mem::replace(&mut self.fences, stamp.fences[1]) != stamp.fences[1];
         let (request, buffer) = self.open(operation).expect("any operation fits an empty packet");
         request.stamp.contexts.0 |= stamp.contexts.0;
-        let fences = std::mem::replace(&mut request.stamp.fences[1], stamp.fences[1]);
-        let is_fenced = buffer.len == HEADER || fences != stamp.fences[1];
+        request.stamp.fences[1] = stamp.fences[1];
         if operation.reply_bytes() > 0 {
             let index = request.reply_bytes + operation.skew();
             request.landings.push(Landing { dest, index, bytes: operation.bytes });

@@ -1,9 +1,11 @@
 //! The operations: which route each takes, and how its caller waits.
 
+use std::cell::Cell;
 use std::mem::ManuallyDrop;
 use std::ptr;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard};
+use std::time::{Duration, Instant};
 
 use oxshmem_core::settings::{DebugLevel, DeviceKind, Windows};
 use oxshmem_core::shim::lock;
@@ -25,6 +27,9 @@ use crate::packet::{LARGEST, Operation, Verb};
 const PIECE: usize = 4 << 20;
 /// A thread that makes only calls that send nothing serves its peers after this many.
 const CALLS_PER_POLL: u32 = 64;
+/// A thread whose poll has kept a caller waiting makes none for this long, or each of that caller's
+/// next calls would wait for one too.
+const GIVE_WAY_FOR: Duration = Duration::from_micros(5);
 
 /// A caller's buffer, and for how long a put may read it.
 type Lent = (*mut u8, Completion);
@@ -186,9 +191,15 @@ impl<L: Transport> Ro<L> {
 
     /// Polls unless another thread is at work, and says whether anything happened.
     fn serve(&self) -> Result<bool> {
-        let free = (self.queuing.load(Relaxed) == 0).then(|| self.state.try_lock().ok());
-        match free.flatten() {
-            Some(mut state) if !matches!(state.life, Life::Closed) => state.with(Network::poll),
+        thread_local!(static GAVE_WAY: Cell<Option<Instant>> = const { Cell::new(None) });
+        GAVE_WAY.set(GAVE_WAY.get().filter(|since| since.elapsed() < GIVE_WAY_FOR));
+        let may = GAVE_WAY.get().is_none() && self.queuing.load(Relaxed) == 0;
+        match may.then(|| self.state.try_lock().ok()).flatten() {
+            Some(mut state) if !matches!(state.life, Life::Closed) => {
+                let happened = state.with(Network::poll);
+                GAVE_WAY.set((self.queuing.load(Relaxed) > 0).then(Instant::now));
+                happened
+            }
             _ => Ok(false),
         }
     }

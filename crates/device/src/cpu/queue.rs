@@ -84,7 +84,7 @@ unsafe fn run_word_op(op: WordOp) {
     let word = unsafe { AtomicU64::from_ptr(address) };
     // The release pairs with the acquire of a wait, on a stream or in a kernel.
     let done = || match op {
-        WordOp::Write { .. } | WordOp::WriteUnordered { .. } => {
+        WordOp::Write { .. } => {
             tell(Tag::Release, [probe::word(address)]);
             word.store(value, Ordering::Release);
             true

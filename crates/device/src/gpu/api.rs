@@ -7,7 +7,7 @@ use oxshmem_core::{Error, ErrorKind, Result};
 
 use super::compiler::Toolchain;
 use crate::driver::{Card, IpcHandle, Place, Raw};
-use crate::{Grid, WordOp};
+use crate::{Grid, Rows, WordOp};
 
 /// A vendor's result code. Both vendors give these the same numbers.
 pub type Status = u32;
@@ -63,6 +63,7 @@ pub struct Api {
     /// From here to `launch_graph`, the first parameter is the stream.
     pub launch: unsafe fn(Raw, Raw, Grid, *mut Raw) -> Status,
     pub copy: unsafe fn(Raw, *mut u8, *const u8, usize) -> Status,
+    pub copy_rows: unsafe fn(Raw, Rows) -> Status,
     pub fill: unsafe fn(Raw, *mut u8, u8, usize) -> Status,
     pub words: unsafe fn(Raw, &[WordOp]) -> Result<()>,
     pub call: unsafe fn(Raw, Callback, Raw) -> Status,

@@ -15,7 +15,7 @@ use super::PORTABLE_AND_MAPPED;
 use super::api::{Api, Callback, Context, SUCCESS, Status, owned};
 use super::compiler::{Dialect, Toolchain};
 use crate::driver::{Card, Place, Raw};
-use crate::{Grid, WordOp};
+use crate::{Grid, Rows, WordOp};
 
 /// The version of the oldest driver that has every call in the table.
 const OLDEST_DRIVER: i32 = 12030;
@@ -93,6 +93,7 @@ pub static API: Api = unsafe {
         await_stream: |stream| cuStreamSynchronize(stream.cast()) as _,
         launch,
         copy: |stream, dst, src, len| cuMemcpyAsync(dst as _, src as _, len, stream.cast()) as _,
+        copy_rows,
         fill: |stream, dst, byte, len| cuMemsetD8Async(dst as _, byte, len, stream.cast()) as _,
         words,
         call: |stream, callback, data| cuLaunchHostFunc(stream.cast(), Some(callback), data) as _,
@@ -242,11 +243,33 @@ unsafe fn launch(stream: Raw, function: Raw, grid: Grid, args: *mut Raw) -> Stat
     unsafe { cuLaunchKernelEx(&config, function.cast(), args, null_mut()) as _ }
 }
 
-/// A write with no flags has a fence of system scope before it.
+unsafe fn copy_rows(stream: Raw, Rows { dst, src, pitch, bytes, count }: Rows) -> Status {
+    let copy = CUDA_MEMCPY2D {
+        srcXInBytes: 0,
+        srcY: 0,
+        srcMemoryType: CUmemorytype::CU_MEMORYTYPE_UNIFIED,
+        srcHost: null(),
+        srcDevice: src as _,
+        srcArray: null_mut(),
+        srcPitch: bytes,
+        dstXInBytes: 0,
+        dstY: 0,
+        dstMemoryType: CUmemorytype::CU_MEMORYTYPE_UNIFIED,
+        dstHost: null_mut(),
+        dstDevice: dst as _,
+        dstArray: null_mut(),
+        dstPitch: pitch,
+        WidthInBytes: bytes,
+        Height: count,
+    };
+    // SAFETY: the table's contract.
+    unsafe { cuMemcpy2DAsync_v2(&copy, stream.cast()) as _ }
+}
+
+/// Each write has a fence of system scope before it. The driver refuses the flag that would spare it.
 unsafe fn words(stream: Raw, ops: &[WordOp]) -> Result<()> {
     use CUstreamBatchMemOpType::*;
     use CUstreamWaitValue_flags::*;
-    use CUstreamWriteValue_flags::*;
     /// The driver takes up to 255; fewer keep the batch on the stack.
     const BATCH: usize = 64;
 
@@ -255,10 +278,6 @@ unsafe fn words(stream: Raw, ops: &[WordOp]) -> Result<()> {
         for (entry, op) in batch.iter_mut().zip(ops) {
             let (operation, flags) = match op {
                 WordOp::Write { .. } => (CU_STREAM_MEM_OP_WRITE_VALUE_64, 0),
-                WordOp::WriteUnordered { .. } => (
-                    CU_STREAM_MEM_OP_WRITE_VALUE_64,
-                    CU_STREAM_WRITE_VALUE_NO_MEMORY_BARRIER as u32,
-                ),
                 WordOp::WaitEqual { .. } => {
                     (CU_STREAM_MEM_OP_WAIT_VALUE_64, CU_STREAM_WAIT_VALUE_EQ as u32)
                 }

@@ -14,7 +14,7 @@ use super::PORTABLE_AND_MAPPED;
 use super::api::{Api, Callback, Context, NO_CONTEXT, SUCCESS, Status, owned};
 use super::compiler::{Dialect, Toolchain, call};
 use crate::driver::{Card, Place, Raw};
-use crate::{Grid, WordOp};
+use crate::{Grid, Rows, WordOp};
 
 const INVALID_VALUE: Status = hipError_t::hipErrorInvalidValue as _;
 const NOT_SUPPORTED: Status = hipError_t::hipErrorNotSupported as _;
@@ -120,6 +120,10 @@ pub static API: Api = unsafe {
                 stream.cast(),
             ) as _
         },
+        copy_rows: |stream, Rows { dst, src, pitch, bytes, count }| {
+            let (dst, src, kind) = (dst.cast(), src.cast(), hipMemcpyKind::hipMemcpyDefault);
+            hipMemcpy2DAsync(dst, pitch, src, bytes, bytes, count, kind, stream.cast()) as _
+        },
         fill: |stream, dst, byte, len| {
             hipMemsetAsync(dst.cast(), byte.into(), len, stream.cast()) as _
         },
@@ -224,9 +228,7 @@ unsafe fn words(stream: Raw, ops: &[WordOp]) -> Result<()> {
             let (stream, (address, value)) = (stream.cast(), op.operands());
             let wait = |flags| hipStreamWaitValue64(stream, address.cast(), value, flags, u64::MAX);
             let status = match op {
-                WordOp::Write { .. } | WordOp::WriteUnordered { .. } => {
-                    hipStreamWriteValue64(stream, address.cast(), value, 0)
-                }
+                WordOp::Write { .. } => hipStreamWriteValue64(stream, address.cast(), value, 0),
                 WordOp::WaitEqual { .. } => wait(hipStreamWaitValueEq),
                 WordOp::WaitAtLeast { .. } => wait(hipStreamWaitValueGte),
             };

@@ -22,9 +22,9 @@ use oxshmem_core::mutex::lock;
 use oxshmem_core::settings::DeviceKind;
 use oxshmem_core::{Result, bail};
 
-use crate::Program;
 use crate::cache::Image;
 use crate::driver::{Card, Driver, Function, HostFunction, IpcHandle, Op, Place, Raw, Resource};
+use crate::{Program, Rows};
 
 // Both vendors give these the same numbers.
 const NON_BLOCKING: u32 = 1;
@@ -305,6 +305,11 @@ impl Driver for Gpu {
             };
             api.check(what, status)
         })
+    }
+
+    unsafe fn copy_rows(&self, stream: Raw, rows: Rows) -> Result<()> {
+        // SAFETY: the trait's contract.
+        self.on_card(|api| api.check("copy rows", unsafe { (api.copy_rows)(stream, rows) }))
     }
 
     unsafe fn stream_done(&self, stream: Raw, wait: bool) -> Result<bool> {
