@@ -37,7 +37,7 @@ fn program() -> Program {
     kernels.into_iter().fold(program, Program::kernel)
 }
 
-/// The same, but on the CPU device a wave's lanes post together, by the code that GPUs run.
+/// The same, but on the CPU device a wave's lanes post together, by the code that AMD GPUs run.
 fn program_with_crews() -> Program {
     const CREW: &str = "oxshmem/nic/crew.hpp";
     let mut text = oxshmem::front::device::headers().find(|it| it.0 == CREW).unwrap().1.to_owned();

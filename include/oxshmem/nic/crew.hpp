@@ -17,7 +17,6 @@ OXSHMEM_DEVICE unsigned rank_in(LaneSet set) {
   asm("mov.u32 %0, %%lanemask_lt;" : "=r"(lower));
   return count_of(set & lower);
 }
-OXSHMEM_DEVICE LaneSet those_of(LaneSet set, bool holds) { return __ballot_sync(set, holds); }
 OXSHMEM_DEVICE uint32_t from_first(LaneSet set, LaneSet among, uint32_t value) {
   return __shfl_sync(set, value, __ffs(int(among)) - 1);
 }
@@ -52,11 +51,18 @@ struct Crew {
   }
 };
 
-// Calls `body` once in each lane, in crews of at most `most` whose keys are equal. One crew is done
-// before the next begins, so a wave that runs in lockstep never waits for itself.
+// Calls `body` once in each lane, in crews of at most `most` whose keys are equal.
 template <class Body>
 OXSHMEM_DEVICE void in_crews(uint32_t key, unsigned most, Body body) {
   const LaneSet here = lanes_here();
+#if defined(OXSHMEM_CUDA)
+  // Lanes run apart here, so all crews go at once. They must: a lane that waits to shuffle with
+  // the whole set, while a crew spins and meets under a mask of its own, hangs or is let go early.
+  const unsigned place = rank_in(__match_any_sync(here, key));
+  const LaneSet members = __match_any_sync(here, uint64_t(place / most) << 32 | key);
+  body(Crew{members, place % most, count_of(members)});
+#else
+  // One crew is done before the next begins, so a wave that runs in lockstep never waits for itself.
   bool is_waiting = true;
   OXSHMEM_UNROLL(1)
   for (LaneSet left = here; left != 0;) {
@@ -68,6 +74,7 @@ OXSHMEM_DEVICE void in_crews(uint32_t key, unsigned most, Body body) {
     is_waiting &= !joins;
     left &= ~members;
   }
+#endif
 }
 
 #else  // The CPU device's lanes take turns, so none arrives with another.
