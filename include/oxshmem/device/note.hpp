@@ -40,6 +40,7 @@ struct Note {
       set(note->kind, unsigned(kind)), set(note->compare, unsigned(compare));
       set(note->workgroup, blockIdx.x + gridDim.x * (blockIdx.y + gridDim.y * blockIdx.z));
       set(note->thread, lanes(Scope::Workgroup).rank);
+      call = as_written(call);
       OXSHMEM_UNROLL(1)
       for (unsigned at = 0; at < sizeof note->call; ++at) {
         set(note->call[at], uint8_t(call[at]));

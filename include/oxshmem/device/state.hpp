@@ -30,6 +30,17 @@ namespace oxshmem::device {
 
 OXSHMEM_DEVICE const KernelState& state() { return oxshmem_state; }
 
+// A call's name as the program wrote it. NVRTC's `__func__` begins with the namespaces.
+OXSHMEM_DEVICE const char* as_written(const char* call) {
+#if defined(__CUDACC_RTC__)
+  OXSHMEM_UNROLL(1)
+  for (const char* at = call; *at; ++at) {
+    if (at[0] == ':' && at[1] == 'r') return at + 1;
+  }
+#endif
+  return call;
+}
+
 // Ends the kernel with the message "CALL on PE N: BEFORE VALUE AFTER".
 [[noreturn]] __device__ inline __attribute__((noinline)) void fail(
     [[maybe_unused]] const char* call, const char* before, long long value, const char* after) {
@@ -40,7 +51,7 @@ OXSHMEM_DEVICE const KernelState& state() { return oxshmem_state; }
             "loaded at run time";
   }
 #define OXSHMEM_MESSAGE(HEAD, TAIL) \
-  HEAD "%s on PE %d: %s %lld%s" TAIL, call, state().my_pe, before, value, after
+  HEAD "%s on PE %d: %s %lld%s" TAIL, as_written(call), state().my_pe, before, value, after
 #if defined(OXSHMEM_CPU)
   char message[512];
   snprintf(message, sizeof message, OXSHMEM_MESSAGE("", ""));

@@ -49,6 +49,7 @@ __device__ inline __attribute__((noinline)) void log_call(const char* call, Call
   record.facts = facts;
   record.workgroup = blockIdx.x + gridDim.x * (blockIdx.y + gridDim.y * blockIdx.z);
   record.thread = lanes(Scope::Workgroup).rank;
+  call = as_written(call);
   for (size_t i = 0; i < sizeof record.name; ++i) {
     record.name[i] = uint8_t(call[i]);
     if (call[i] == 0) break;

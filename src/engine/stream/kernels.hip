@@ -51,7 +51,7 @@ KERNEL stream_sync(const void* team, uint32_t context) {
   take_turn();
   if (team) {
     sync(CALL, Scope::Thread, team, context);
-  } else {
+  } else if (context != INVALID_CONTEXT) {
     quiet(CALL, {context, 0, 1, ~0u}, nullptr);
   }
 }
