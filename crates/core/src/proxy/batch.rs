@@ -121,12 +121,16 @@ impl<T: Transport> Batch<'_, T> {
         let older = self.workspace.debts.len();
         let alike =
             |a: &Command, b: &Command| a.runs_into(b) || a.is(Verb::Fence) && a.head == b.head;
-        for run in commands.chunk_by(alike) {
-            match run {
-                [first, _, ..] if !first.is(Verb::Fence) => self.merged_put(run)?,
-                [only] if only.is(Verb::PutWord) => self.put_word(only)?,
-                _ => self.one(&run[0], defer)?,
-            }
+        let mut rest = commands;
+        while let Some(run) = rest.chunk_by(alike).next() {
+            let done = match run {
+                [first, _, ..] if !first.is(Verb::Fence) => {
+                    self.merged_put(run).map(|()| run.len())
+                }
+                [only] if only.is(Verb::PutWord) => self.put_words(rest),
+                _ => self.one(&run[0], defer).map(|()| run.len()),
+            };
+            rest = &rest[done?..];
         }
         if let debts @ [_, ..] = &mut self.workspace.debts[older..] {
             let mark = self.transport.mark().unwrap_or_default();
@@ -136,13 +140,27 @@ impl<T: Transport> Batch<'_, T> {
         Ok(())
     }
 
-    /// The commonest command, which must not pay for the others.
-    #[inline(always)]
-    fn put_word(&self, command: &Command) -> Result<()> {
-        let value = command.first;
-        let ((to, width), source) = (self.word(command)?, (&raw const value).cast());
-        // SAFETY: the place is checked, and the value outlasts a blocking put.
-        unsafe { self.transport.put(to, source, width.bytes(), Completion::Blocking) }
+    /// The commonest command, which must not pay for the others. It carries out the first, and those
+    /// after it that have the same head and are not to be merged, and says how many that makes.
+    #[inline(never)]
+    fn put_words(&self, commands: &[Command]) -> Result<usize> {
+        let ((mut to, width), transport) = (self.word(&commands[0])?, self.transport);
+        let (bytes, head) = (width.bytes(), bytemuck::cast::<_, u64>(commands[0].head));
+        let last_offset = (self.plan.heap_bytes - bytes) as u64;
+        let mut done = 0;
+        loop {
+            let source = (&raw const commands[done].first).cast();
+            // SAFETY: the place is checked, and the value outlasts a blocking put.
+            unsafe { transport.put(to, source, bytes, Completion::Blocking)? };
+            done += 1;
+            let [next, after, ..] = &commands[done..] else { return Ok(done) };
+            let is_valid = next.offset <= last_offset && next.offset & (bytes as u64 - 1) == 0;
+            let is_alike = bytemuck::cast::<_, u64>(next.head) == head;
+            if !(is_valid && is_alike) || next.offset + bytes as u64 == after.offset {
+                return Ok(done);
+            }
+            to.offset = Offset::new(Segment::HEAP, next.offset as usize);
+        }
     }
 
     /// With `defer`, an awaited transfer is only begun.
@@ -166,7 +184,7 @@ impl<T: Transport> Batch<'_, T> {
         // that the kernel keeps valid for as long as the completion says.
         unsafe {
             match verb {
-                Verb::PutWord => self.put_word(command)?,
+                Verb::PutWord => _ = self.put_words(std::slice::from_ref(command))?,
                 Verb::Put => {
                     let (to, bytes) = (self.remote(command, command.bytes())?, command.bytes());
                     transport.put(to, self.buffer_of(command)?, bytes, completion)?;

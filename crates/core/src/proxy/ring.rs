@@ -40,8 +40,14 @@ pub(super) struct Command {
 impl Command {
     #[inline]
     pub fn has(&self, flag: u8) -> bool {
-        self.head.flags & flag != 0
+        has_flag(bytemuck::cast(self.head), flag)
     }
+}
+
+/// It takes the head as one word, which the compiler would otherwise copy field by field.
+#[inline(always)]
+fn has_flag(head: u64, flags: u8) -> bool {
+    head & bytemuck::cast::<_, u64>(CommandHead { flags, ..bytemuck::Zeroable::zeroed() }) != 0
 }
 
 impl RingState {
@@ -124,11 +130,11 @@ impl RingState {
         };
         let ([head, offset], [first, second]) =
             (self.pair(self.fronts, ticket), self.pair(self.backs, ticket));
-        let head: CommandHead = bytemuck::cast(word(head)?);
-        let top = |flag| if head.flags & flag == 0 { 0 } else { LAP_BIT };
+        let head = word(head)?;
+        let top = |flag| if has_flag(head, flag) { LAP_BIT } else { 0 };
         Some(Command {
             ticket,
-            head,
+            head: bytemuck::cast(head),
             offset: word(offset)?,
             first: word(first)? | top(COMMAND_FIRST_TOP),
             second: word(second)? | top(COMMAND_SECOND_TOP),
@@ -169,17 +175,20 @@ impl Reader {
     /// Fills `batch` with up to `most` commands, as far as the first that is not yet published.
     pub fn take(&mut self, batch: &mut Vec<Command>, most: usize) {
         batch.clear();
+        batch.reserve(most);
         // Copies of the ring and the ticket stay in registers across the atomic loads.
         let (ring, mut next, before) = (self.ring, self.next, self.awaited.len());
-        for _ in 0..most {
+        for place in &mut batch.spare_capacity_mut()[..most] {
             let Some(command) = ring.read(next) else { break };
             if command.has(COMMAND_AWAITED) {
                 self.awaited.push_back(next);
             }
-            batch.push(command);
+            place.write(command);
             next = next.wrapping_add(1);
             ring.prefetch(next.wrapping_add(LOOKAHEAD));
         }
+        // SAFETY: one has been written for each ticket.
+        unsafe { batch.set_len(next.wrapping_sub(self.next) as usize) };
         self.next = next;
         self.awaited_in_batch = self.awaited.len() - before;
         if !batch.is_empty() {
