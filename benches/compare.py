@@ -24,7 +24,10 @@ Samples = dict[str, list[float]]
 
 @dataclass
 class Target:
-    """For a time, `ratio` is the most that ours may be of `against`; for a rate, the least."""
+    """For a time, `ratio` is the most that ours may be of `against`; for a rate, the least.
+
+    `against` is `peer`, `limit`, or a rate that a peer which is not run here has reached.
+    """
 
     title: str
     unit: str = "GB/s"
@@ -42,6 +45,9 @@ class Target:
         """The ratio, the target and the verdict."""
         is_rate = self.unit in RATES
         wanted = f"{'≥' if is_rate else '≤'} {self.ratio:g}× {self.against}"
+        if self.against.isdigit():
+            wanted += f" {self.unit}"
+            medians = medians | {self.against: RATES[self.unit] / int(self.against)}
         if self.against not in medians:
             return ["", wanted, "not measured"]
         ours = medians["ours"]

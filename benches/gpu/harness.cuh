@@ -126,9 +126,9 @@ class Job {
     require(!*wrong, row + " moved wrong bytes");
   }
 
-  void expect_word(const std::string& row, uint64_t wanted) {
+  void expect_word(const std::string& row, const uint64_t* at, uint64_t wanted) {
     uint64_t found;
-    ok(cudaMemcpy(&found, word, sizeof found, cudaMemcpyDeviceToHost));
+    ok(cudaMemcpy(&found, at, sizeof found, cudaMemcpyDeviceToHost));
     require(found == wanted, row + " left a wrong word");
   }
 

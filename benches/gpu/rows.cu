@@ -4,6 +4,9 @@
 // Each row is timed through the library and, where there is one, as the same work written bare.
 #include "harness.cuh"
 #include "moe.cuh"
+#if !defined(PEER)
+#include <oxshmem/bulk.hpp>
+#endif
 
 enum class Who { Thread, Wave, Workgroup };
 
@@ -85,20 +88,36 @@ void small_calls(Job& job) {
   time_calls(job, "put_signal", "library", TIMES, [=] __device__(uint64_t i) {
     SHMEM(putmem_signal)(dest, source, 8, word, i, SHMEM_CONSTANT(SIGNAL_SET), 1);
   });
-  if (job.me == 1) job.expect("put_signal", dest, 8, 0), job.expect_word("put_signal", TIMES);
+  if (job.me == 1) job.expect("put_signal", dest, 8, 0), job.expect_word("put_signal", word, TIMES);
   time_calls(job, "put_signal", "limit", TIMES, [=] __device__(uint64_t i) {
     bare_store(there, *reinterpret_cast<uint64_t*>(source));
     asm volatile("st.release.sys.u64 [%0], %1;" ::"l"(flag), "l"(i) : "memory");
   });
+}
 
-  // Each old value is stored, so that the next add waits for it.
-  time_calls(job, "fetch_add", "library", TIMES, [=] __device__(uint64_t) {
-    bare_store(dest, SHMEM(uint64_atomic_fetch_add)(word, 1, 1));
-  });
-  if (job.me == 1) job.expect_word("fetch_add", TIMES * Job::SAMPLES);
-  time_calls(job, "fetch_add", "limit", TIMES, [=] __device__(uint64_t) {
-    bare_store(dest, atomicAdd_system(reinterpret_cast<unsigned long long*>(flag), 1));
-  });
+// Each old value is stored, so that the next add waits for it.
+template <bool bare>
+__global__ void fetch_adds(uint64_t* word, uint64_t* old, int times) {
+  for (int i = 0; i < times; ++i) {
+    bare_store(old, bare ? atomicAdd_system(reinterpret_cast<unsigned long long*>(word), 1)
+                         : SHMEM(uint64_atomic_fetch_add)(word, 1, 1));
+  }
+}
+
+// A word's place in the L2 cache decides between 180 and 280 ns, so the row is the mean of many.
+void time_fetch_adds(Job& job) {
+  constexpr int WORDS = 64, APART = (36 * KIB + 128) / 8, TIMES = 2000;
+  auto* const words = reinterpret_cast<uint64_t*>(job.dest);
+  for (const bool bare : {false, true}) {
+    uint64_t* const first = bare ? on_peer(job, words) : words;
+    job.clear(8 * WORDS * APART);
+    job.time("fetch_add", bare ? "limit" : "library", WORDS * TIMES, [&] {
+      for (int k = 0; k < WORDS && job.me == 0; ++k) {
+        (bare ? fetch_adds<true> : fetch_adds<false>)<<<1, 1, 0, job.stream>>>(first + k * APART, job.word, TIMES);
+      }
+    });
+    for (int k = 0; k < WORDS && job.me == 1; ++k) job.expect_word("fetch_add", words + k * APART, TIMES * Job::SAMPLES);
+  }
 }
 
 void grid_of_words(Job& job) {
@@ -130,17 +149,22 @@ struct Copy {
 };
 
 // Prints nanoseconds a byte.
-template <Who who, bool get = false>
-void time_copy(Job& job, const std::string& row, Copy copy) {
+void time_kernel(Job& job, const std::string& row, Copy copy, void (*kernel)(char*, const char*, size_t, int),
+                 size_t shared_bytes, bool get) {
   const size_t all = copy.bytes * copy.workgroups;
   char* const dest = job.dest + copy.dest_offset;
   job.clear(all + copy.dest_offset);
   job.time(row, "library", double(all) * copy.times, [&] {
     if (job.me != 0) return;
-    transfer<who, get><<<copy.workgroups, copy.threads, 0, job.stream>>>(
+    kernel<<<copy.workgroups, copy.threads, shared_bytes, job.stream>>>(
         dest, job.source + copy.source_offset, copy.bytes, copy.times);
   });
   if (job.me == !get) job.expect(row, dest, all, get, copy.source_offset);
+}
+
+template <Who who, bool get = false>
+void time_copy(Job& job, const std::string& row, Copy copy) {
+  time_kernel(job, row, copy, transfer<who, get>, 0, get);
 }
 
 template <Who who, bool get = false>
@@ -159,6 +183,27 @@ void time_copy_and_limit(Job& job, const char* row, Copy copy) {
   });
 }
 
+#if !defined(PEER)
+constexpr size_t LENT = 64 * KIB;
+
+template <Who who>
+__global__ void lending_transfer(char* dest, const char* source, size_t bytes, int times) {
+  extern __shared__ char lent[];
+  const oxshmem::Bulk bulk(lent, LENT);
+  dest += blockIdx.x * bytes;
+  source += blockIdx.x * bytes;
+  for (int i = 0; i < times; ++i) {
+    who == Who::Wave ? bulk.putmem_wave(dest, source, bytes, 1) : bulk.putmem_wg(dest, source, bytes, 1);
+  }
+}
+
+template <Who who>
+void time_lending_copy(Job& job, const char* row, Copy copy) {
+  ok(cudaFuncSetAttribute(lending_transfer<who>, cudaFuncAttributeMaxDynamicSharedMemorySize, LENT));
+  time_kernel(job, row, copy, lending_transfer<who>, LENT, false);
+}
+#endif
+
 void copies(Job& job) {
   time_copy_and_limit<Who::Thread>(job, "thread_put", {1, 1, 64 * KIB, 16});
   time_copy_and_limit<Who::Wave>(job, "wave_put", {1, 32, 4 * MIB, 8});
@@ -167,6 +212,10 @@ void copies(Job& job) {
   time_copy_and_limit<Who::Workgroup, true>(job, "get_16", {16, 1024, 16 * MIB, 8});
   time_copy_and_limit<Who::Workgroup>(job, "put_256", {256, 1024, MIB, 16});
   time_copy_and_limit<Who::Workgroup>(job, "put_256_misaligned", {256, 1024, MIB, 16, 1});
+#if !defined(PEER)
+  time_lending_copy<Who::Wave>(job, "wave_lending", {1, 32, 4 * MIB, 8});
+  time_lending_copy<Who::Workgroup>(job, "put_16_lending", {16, 1024, 16 * MIB, 8});
+#endif
 }
 
 template <Who who>
@@ -294,6 +343,7 @@ int main(int argc, char** argv) {
   Job job;
   if (part == "turns") {
     small_calls(job);
+    time_fetch_adds(job);
     grid_of_words(job);
     copies(job);
     host_calls(job);

@@ -6,7 +6,7 @@
 // and done in one turn. No byte outside either range is touched.
 #pragma once
 
-#include <oxshmem/device/group.hpp>
+#include <oxshmem/device/engine.hpp>
 #include <oxshmem/device/shim.hpp>
 
 namespace oxshmem::device {
@@ -14,6 +14,16 @@ namespace oxshmem::device {
 struct alignas(16) Vector {
   uint32_t word[4];
 };
+
+// What depends on this zero cannot be hoisted out of a caller's loop, where all of a copy's cases
+// together would take more registers than 1024 threads have.
+OXSHMEM_DEVICE unsigned hidden_zero() {
+  unsigned zero = 0;
+#if defined(OXSHMEM_CUDA)
+  asm volatile("" : "+r"(zero));
+#endif
+  return zero;
+}
 
 // Runs `store(i, load(i))` for `depth` values of i from `first`, all loads before the first store.
 // They lie `step` apart, which is a constant, so they share one address register.
@@ -72,8 +82,15 @@ struct VectorPair {
 
 // `dest` is aligned. The depths leave a kernel of 1024 threads registers for its own work.
 template <unsigned step>
-OXSHMEM_DEVICE void copy_vectors(Lanes lanes, char* dest, const char* source, size_t count) {
+OXSHMEM_DEVICE void copy_vectors(Lanes lanes, char* dest, const char* source, size_t count,
+                                 [[maybe_unused]] Loan loan) {
   const unsigned shift = uintptr_t(source) % sizeof(Vector);
+#if defined(OXSHMEM_HAS_ENGINE)
+  if (shift == 0 && engine::serves(loan, lanes, dest, source, count * sizeof(Vector))) {
+    if (lanes.rank == 0) engine::copy(loan, dest, source, count * sizeof(Vector));
+    return;
+  }
+#endif
   Vector* const to = reinterpret_cast<Vector*>(dest);
   const Vector* const from = reinterpret_cast<const Vector*>(source - shift);
   if (shift == 0) {
@@ -86,6 +103,12 @@ OXSHMEM_DEVICE void copy_vectors(Lanes lanes, char* dest, const char* source, si
         [=](size_t i) { return VectorPair{shim::read(from + i), shim::read(from + i + 1)}; },
         [=](size_t i, VectorPair pair) { shim::write(to + i, pair.from_byte(shift)); });
   }
+}
+
+// The widest of 1, 2, 4, 8 and 16 that divides `bits`.
+OXSHMEM_DEVICE unsigned widest_unit(size_t bits) {
+  const unsigned all = unsigned(bits) | unsigned(sizeof(Vector));
+  return all & (0 - all);
 }
 
 // A range with a hole: `head` bytes, a `body` that is left out, and the rest of `bytes`.
@@ -109,22 +132,40 @@ OXSHMEM_DEVICE void write_at(char* at, Word value) {
   shim::write(reinterpret_cast<Word*>(at), value);
 }
 
+// The `bytes` that are left over after a copy's last whole vector or word, in ever narrower words.
+struct Tail {
+  unsigned bytes;
+  uint64_t eight;
+  uint32_t four;
+  uint16_t two;
+  uint8_t one;
+
+  OXSHMEM_DEVICE Tail(const char* end, unsigned bytes)
+      : bytes(bytes),
+        eight(bytes & 8 ? read_at<uint64_t>(end - bytes) : 0),
+        four(bytes & 4 ? read_at<uint32_t>(end - bytes % 8) : 0),
+        two(bytes & 2 ? read_at<uint16_t>(end - bytes % 4) : 0),
+        one(bytes & 1 ? read_at<uint8_t>(end - 1) : 0) {}
+
+  OXSHMEM_DEVICE void write(char* end) const {
+    if (bytes & 8) write_at(end - bytes, eight);
+    if (bytes & 4) write_at(end - bytes % 8, four);
+    if (bytes & 2) write_at(end - bytes % 4, two);
+    if (bytes & 1) write_at(end - 1, one);
+  }
+};
+
 // Both sides, and the head's length, are aligned to a `Word`. The leader takes what is left over.
 template <class Word, unsigned step>
 OXSHMEM_DEVICE void copy_words(Lanes lanes, char* dest, const char* source, Edges edges) {
-  const unsigned rest = lanes.rank == 0 ? edges.bytes % sizeof(Word) : 0;
   const size_t end = edges.body + edges.bytes;
-  const uint32_t four = rest & 4 ? read_at<uint32_t>(source + end - rest) : 0;
-  const uint16_t two = rest & 2 ? read_at<uint16_t>(source + end - rest % 4) : 0;
-  const uint8_t one = rest & 1 ? read_at<uint8_t>(source + end - 1) : 0;
+  const Tail tail(source + end, lanes.rank == 0 ? edges.bytes % sizeof(Word) : 0);
   const auto place = [=](unsigned i) { return edges.place(i * unsigned(sizeof(Word))); };
   pipeline<EDGE_DEPTH, step, false>(
       lanes, unsigned(edges.bytes / sizeof(Word)),
       [=](unsigned i) { return read_at<Word>(source + place(i)); },
       [=](unsigned i, Word value) { write_at(dest + place(i), value); });
-  if (rest & 4) write_at(dest + end - rest, four);
-  if (rest & 2) write_at(dest + end - rest % 4, two);
-  if (rest & 1) write_at(dest + end - 1, one);
+  tail.write(dest + end);
 }
 
 // Uses the widest word that both sides allow, so that no aligned word of an array tears.
@@ -143,21 +184,15 @@ OXSHMEM_DEVICE void copy_edges(Lanes lanes, char* dest, const char* source, Edge
 }
 
 template <unsigned step>
-OXSHMEM_DEVICE void copy_bytes(Lanes lanes, char* dest, const char* source, size_t bytes) {
-#if defined(OXSHMEM_CUDA)
-  // A zero that the compiler cannot see through. Without it, all that follows would be hoisted out
-  // of a caller's loop, into more registers than 1024 threads have.
-  unsigned zero = 0;
-  asm volatile("" : "+r"(zero));
+OXSHMEM_DEVICE void copy_bytes(Lanes lanes, char* dest, const char* source, size_t bytes, Loan loan) {
+  const unsigned zero = hidden_zero();
   dest += zero, source += zero;
   if (step > 1) lanes.rank += zero;
-#endif
   constexpr unsigned wide = sizeof(Vector);
   const unsigned both = unsigned(uintptr_t(dest) | uintptr_t(source));
   const bool whole_vectors = (both | unsigned(bytes)) % wide == 0;
   // Around a body there would be up to three vectors of edges, so fewer than that go without one.
-  const unsigned word = (both | 8) & (0 - (both | 8));
-  if (!whole_vectors && (bytes <= EDGE_DEPTH * word * lanes.size || bytes < 3 * wide)) {
+  if (!whole_vectors && (bytes <= EDGE_DEPTH * widest_unit(both | 8) * lanes.size || bytes < 3 * wide)) {
     return copy_edges<step>(lanes, dest, source, {0, 0, unsigned(bytes)});
   }
   // The body's pairs reach `shift` bytes before it and the rest of a vector after it.
@@ -168,23 +203,92 @@ OXSHMEM_DEVICE void copy_bytes(Lanes lanes, char* dest, const char* source, size
   if (!whole_vectors) {
     copy_edges<step>(lanes, dest, source, {head, vectors * wide, unsigned(bytes - vectors * wide)});
   }
-  copy_vectors<step>(lanes, dest + head, source + head, vectors);
+  copy_vectors<step>(lanes, dest + head, source + head, vectors, loan);
 }
 
-// The rarer widths are tested apart, not as a chain, so that a GPU needs no branch for them.
-OXSHMEM_DEVICE void copy_unit(char* dest, const char* source, unsigned width) {
-  if (width == sizeof(Vector)) return write_at(dest, read_at<Vector>(source));
-  if (width & 8) write_at(dest, read_at<uint64_t>(source));
-  if (width & 4) write_at(dest, read_at<uint32_t>(source));
-  if (width & 2) write_at(dest, read_at<uint16_t>(source));
-  if (width & 1) write_at(dest, read_at<uint8_t>(source));
-}
+// A copy that is one turn with no loop: in the widest unit that both sides and the length allow, or
+// else as vectors and a tail. Unless it is `deep`, a thread takes one unit, which compiles far sooner.
+template <unsigned step, bool deep>
+class ShortCopy {
+ public:
+  OXSHMEM_DEVICE ShortCopy(Lanes lanes, char* dest, const char* source, size_t bytes)
+      : rank_(lanes.rank), threads_(lanes.size / step * step), dest_(dest), source_(source), bytes_(bytes) {}
 
-// Does this thread's part of a copy between ranges that lie apart. It does not wait for the group.
-OXSHMEM_DEVICE void copy(Scope scope, void* dest, const void* source, size_t bytes) {
+  OXSHMEM_DEVICE bool fits() const {
+    return bytes_ <= share(deep && sides() % sizeof(Vector) == 0 ? sizeof(Vector) : unit()) * threads_;
+  }
+
+  OXSHMEM_DEVICE void run() const {
+    const unsigned width = unit(), bytes = unsigned(bytes_);
+    const unsigned at = step == 1 ? hidden_zero() : first_byte(rank_, width);
+    // Tests of bits, since a table of jumps is slower.
+    if (__builtin_expect(width & 16, 1)) return turn<Vector>(at, bytes);
+    if (deep && bytes > share(width) * threads_) return with_tail(bytes + hidden_zero());
+    if (at >= bytes) return;
+    if (width & 1) return turn<uint8_t>(at, bytes);
+    if (width & 4) return turn<uint32_t>(at, bytes);
+    if (width & 8) return turn<uint64_t>(at, bytes);
+    turn<uint16_t>(at, bytes);
+  }
+
+ private:
+  // The bytes that one thread holds.
+  static OXSHMEM_DEVICE constexpr unsigned share(size_t width) {
+    return unsigned(!deep ? width : width < 8 ? 8 * width : 64);
+  }
+
+  static OXSHMEM_DEVICE unsigned first_byte(unsigned rank, unsigned width) {
+    return rank / step * step * share(width) + rank % step * width;
+  }
+
+  OXSHMEM_DEVICE size_t sides() const { return uintptr_t(dest_) | uintptr_t(source_); }
+  OXSHMEM_DEVICE unsigned unit() const { return widest_unit(sides() | bytes_); }
+
+  template <class Unit>
+  OXSHMEM_DEVICE void turn(unsigned at, unsigned end) const {
+    char* const to = dest_ + at;
+    const char* const from = source_ + at;
+    one_turn<share(sizeof(Unit)) / sizeof(Unit), step * sizeof(Unit)>(
+        size_t(0), at < end ? end - at : 0, [=](size_t i) { return read_at<Unit>(from + i); },
+        [=](size_t i, Unit value) { write_at(to + i, value); });
+  }
+
+  OXSHMEM_DEVICE void with_tail(unsigned bytes) const {
+    const unsigned rest = bytes % sizeof(Vector), at = first_byte(rank_ + hidden_zero(), sizeof(Vector));
+    if (at >= bytes) return;
+    const Tail tail(source_ + bytes, rank_ == 0 ? rest : 0);
+    turn<Vector>(at, bytes - rest);
+    tail.write(dest_ + bytes);
+  }
+
+  unsigned rank_, threads_;
+  char* dest_;
+  const char* source_;
+  size_t bytes_;
+};
+
+// Makes the copy if it `may` and it is short, and says whether it has. A lone wave spends tens of
+// nanoseconds on each branch, so `may` lets the caller's own tests share this one.
+template <bool deep>
+OXSHMEM_DEVICE bool copy_if_short(bool may, Scope scope, void* dest, const void* source, size_t bytes) {
+  const auto attempt = [=](auto copy) {
+    if (__builtin_expect(!(int(may) & int(copy.fits())), 0)) return false;
+    // The copy's types are not the program's, and the compiler must not reorder on that ground.
+    shim::compiler_barrier();
+    copy.run();
+    shim::compiler_barrier();
+    return true;
+  };
   char* const to = static_cast<char*>(dest);
   const char* const from = static_cast<const char*>(source);
-  // The copy's types are not the program's, and the compiler must not reorder on that ground.
+  return scope == Scope::Thread ? attempt(ShortCopy<1, deep>(lanes(scope), to, from, bytes))
+                                : attempt(ShortCopy<32, deep>(lanes(scope), to, from, bytes));
+}
+
+// It takes any length, but is slow to start.
+OXSHMEM_DEVICE void copy_long(Scope scope, void* dest, const void* source, size_t bytes, Loan loan) {
+  char* const to = static_cast<char*>(dest);
+  const char* const from = static_cast<const char*>(source);
   shim::compiler_barrier();
 #if defined(OXSHMEM_CPU)
   // Lanes take turns on one core, where their strides would evict each other's cache lines.
@@ -193,21 +297,25 @@ OXSHMEM_DEVICE void copy(Scope scope, void* dest, const void* source, size_t byt
     return shim::compiler_barrier();
   }
 #endif
-  const Lanes group = lanes(scope);
-  const unsigned all = unsigned(uintptr_t(to) | uintptr_t(from) | bytes) | unsigned(sizeof(Vector));
-  const unsigned width = all & (0 - all);
   if (scope == Scope::Thread) {
-    if (width == sizeof(Vector) && bytes == width) {
-      copy_unit(to, from, sizeof(Vector));
-    } else {
-      copy_bytes<1>(group, to, from, bytes);
-    }
-  } else if (bytes > width * group.size) {
-    copy_bytes<32>(group, to, from, bytes);
-  } else if (const unsigned at = group.rank * width; at < unsigned(bytes)) {
-    copy_unit(to + at, from + at, width);
+    copy_bytes<1>(lanes(scope), to, from, bytes, loan);
+  } else {
+    copy_bytes<32>(lanes(scope), to, from, bytes, loan);
   }
   shim::compiler_barrier();
+}
+
+// What a caller knows of a copy.
+struct Hints {
+  bool is_long = false;  // `copy_if_short` has declined it.
+  Loan loan = {};
+};
+
+// Does this thread's part of a copy between ranges that lie apart. It does not wait for the group.
+OXSHMEM_DEVICE void copy(Scope scope, void* dest, const void* source, size_t bytes, Hints hints = {}) {
+  if (hints.is_long || !copy_if_short<false>(true, scope, dest, source, bytes)) {
+    copy_long(scope, dest, source, bytes, hints.loan);
+  }
 }
 
 }  // namespace oxshmem::device

@@ -23,6 +23,18 @@ OXSHMEM_DEVICE transport::Remote locate(const char* call, ContextHandle context,
   return {context.id, pe, address};
 }
 
+// The place that `locate` gives if its checks pass. It has no branch.
+OXSHMEM_DEVICE transport::Guess guess(ContextHandle context, const void* address, [[maybe_unused]] size_t bytes,
+                                      int rank) {
+#if defined(OXSHMEM_UNCHECKED)
+  const bool is_valid = true;
+#else
+  const uint64_t size = state().heap_bytes, offset = heap_offset(address);
+  const bool is_valid = int(unsigned(rank) < n_pes(context)) & int(offset < size) & int(bytes <= size - offset);
+#endif
+  return transport::guess({context.id, int(context.start + unsigned(rank) * context.stride), address}, is_valid);
+}
+
 // The address at which a kernel loads and stores `pe`'s copy of `address`, or null.
 OXSHMEM_DEVICE void* peer_pointer(const void* address, int pe) {
   const bool known = unsigned(pe) < unsigned(state().n_pes) && heap_offset(address) < state().heap_bytes;
@@ -35,7 +47,10 @@ OXSHMEM_DEVICE void put_word(const char* call, ContextHandle context, void* dest
                              uint64_t value, int rank) {
   tally(Scope::Thread, Activity::Put, width);
   OXSHMEM_TRACED(call, Scope::Thread, Activity::Put, width, context, rank, dest);
-  transport::put_word(locate(call, context, dest, width, rank), width, value);
+  if (const auto to = guess(context, dest, width, rank); __builtin_expect(to.is_near, 1)) {
+    return transport::put_word_directly(to.there, width, value);
+  }
+  transport::send_put_word(locate(call, context, dest, width, rank), width, value);
 }
 
 OXSHMEM_DEVICE uint64_t get_word(const char* call, ContextHandle context, const void* source,
@@ -49,25 +64,29 @@ OXSHMEM_DEVICE uint64_t get_word(const char* call, ContextHandle context, const 
 // that any one of them may fence, signal or reuse the buffer. A thread that puts one word loads it
 // before the checks, which then take no time of their own.
 OXSHMEM_DEVICE void put(const char* call, Scope scope, ContextHandle context, void* dest,
-                        const void* source, size_t bytes, int rank, Completion completion) {
+                        const void* source, size_t bytes, int rank, Completion completion,
+                        Loan loan = {}) {
   if (scope == Scope::Thread && transport::goes_as_word(dest, source, bytes, completion)) {
     return put_word(call, context, dest, bytes, transport::read_word(source, bytes), rank);
   }
-  const transport::Remote to = locate(call, context, dest, bytes, rank);
   tally(scope, Activity::Put, bytes);
   OXSHMEM_TRACED(call, scope, Activity::Put, bytes, context, rank, dest);
   meet(scope);
-  transport::put(scope, to, source, bytes, completion);
+  if (!transport::put_if_short(scope, guess(context, dest, bytes, rank), source, bytes)) {
+    transport::put(scope, locate(call, context, dest, bytes, rank), source, bytes, completion, {true, loan});
+  }
   meet(scope);
 }
 
 OXSHMEM_DEVICE void get(const char* call, Scope scope, ContextHandle context, void* dest,
-                        const void* source, size_t bytes, int rank, Completion completion) {
-  const transport::Remote from = locate(call, context, source, bytes, rank);
+                        const void* source, size_t bytes, int rank, Completion completion,
+                        Loan loan = {}) {
   tally(scope, Activity::Get, bytes);
   OXSHMEM_TRACED(call, scope, Activity::Get, bytes, context, rank, source);
   meet(scope);
-  transport::get(scope, dest, from, bytes, completion);
+  if (!transport::get_if_short(scope, dest, guess(context, source, bytes, rank), bytes)) {
+    transport::get(scope, dest, locate(call, context, source, bytes, rank), bytes, completion, {true, loan});
+  }
   meet(scope);
 }
 
@@ -89,7 +108,7 @@ OXSHMEM_DEVICE void post_atomic(const char* call, ContextHandle context, void* w
 
 OXSHMEM_DEVICE void put_signal(const char* call, Scope scope, ContextHandle context, void* dest,
                                const void* source, size_t bytes, uint64_t* signal, uint64_t value,
-                               int signal_op, int rank, Completion completion) {
+                               int signal_op, int rank, Completion completion, Loan loan = {}) {
   const AtomicOp op = SignalOp(signal_op) == SignalOp::Set ? AtomicOp::Swap : AtomicOp::Add;
   const bool known_op = unsigned(signal_op) <= unsigned(SignalOp::Add);
   tally(scope, Activity::Signal, bytes);
@@ -110,7 +129,7 @@ OXSHMEM_DEVICE void put_signal(const char* call, Scope scope, ContextHandle cont
   require(known_op, call, "there is no signal operator", signal_op,
           ": give ROCSHMEM_SIGNAL_SET or ROCSHMEM_SIGNAL_ADD");
   meet(scope);
-  transport::put_signal(scope, to, source, bytes, signal, op, value, completion);
+  transport::put_signal(scope, to, source, bytes, signal, op, value, completion, loan);
   meet(scope);
 }
 

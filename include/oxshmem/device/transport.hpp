@@ -55,15 +55,28 @@ OXSHMEM_DEVICE uint64_t send_word(Verb verb, Remote at, size_t width, bool waits
                     heap_offset(at.own), first, second);
 }
 
-// The address of a place whose PE is mapped.
-OXSHMEM_DEVICE void* mapped(Remote at) {
+OXSHMEM_DEVICE void* away_by(const void* own, int64_t distance) {
 #if defined(OXSHMEM_CPU)
-  return reinterpret_cast<void*>(uintptr_t(at.own) + distance(at.pe));
+  return reinterpret_cast<void*>(uintptr_t(own) + distance);
 #else
   // Built from the heap's base, so the compiler takes it for neither the caller's object nor
   // shared or local memory.
-  return state().heap + (heap_offset(at.own) + distance(at.pe));
+  return state().heap + (heap_offset(own) + distance);
 #endif
+}
+
+// The address of a place whose PE is mapped.
+OXSHMEM_DEVICE void* mapped(Remote at) { return away_by(at.own, distance(at.pe)); }
+
+// A place that may not have been checked, so that the checks and the route can take one branch.
+struct Guess {
+  bool is_near;  // It is valid, and its PE is mapped.
+  void* there;
+};
+
+OXSHMEM_DEVICE Guess guess(Remote at, bool is_valid) {
+  const int64_t away = __builtin_expect(unsigned(at.pe) < INLINE_PES, 1) || is_valid ? distance(at.pe) : UNMAPPED;
+  return {bool(is_valid & (away != UNMAPPED)), away_by(at.own, away)};
 }
 
 OXSHMEM_DEVICE bool is_one_word(const void* dest, const void* source, size_t bytes) {
@@ -91,12 +104,17 @@ OXSHMEM_DEVICE void write_word(void* at, size_t width, uint64_t value) {
 }
 
 // One word is an atomic access, because the target may be waiting on it.
+OXSHMEM_DEVICE void put_word_directly(void* there, size_t width, uint64_t value) {
+  shim::store<Order::Relaxed>(there, width, value);
+}
+
+OXSHMEM_DEVICE void send_put_word(Remote to, size_t width, uint64_t value) {
+  send_word(Verb::PutWord, to, width, false, AtomicOp::Swap, value);
+}
+
 OXSHMEM_DEVICE void put_word(Remote to, size_t width, uint64_t value) {
-  if (is_far(to.pe)) {
-    send_word(Verb::PutWord, to, width, false, AtomicOp::Swap, value);
-  } else {
-    shim::store<Order::Relaxed>(mapped(to), width, value);
-  }
+  if (is_far(to.pe)) return send_put_word(to, width, value);
+  put_word_directly(mapped(to), width, value);
 }
 
 // Acquires, as every fetch does: it pairs with the fence before the update that it sees.
@@ -116,31 +134,49 @@ OXSHMEM_DEVICE bool goes_as_word(const void* dest, const void* source, size_t by
 
 // This thread's part of the group's put. The caller meets the group before and after.
 OXSHMEM_DEVICE void put(Scope scope, Remote to, const void* source, size_t bytes,
-                        Completion completion) {
+                        Completion completion, Hints hints = {}) {
   if (goes_as_word(to.own, source, bytes, completion)) {
     if (leads(scope)) put_word(to, bytes, read_word(source, bytes));
   } else if (is_far(to.pe)) {
     far::put(lanes(scope), transfer_head(Verb::Put, to, completion), heap_offset(to.own), source, bytes);
   } else {
-    copy(scope, mapped(to), source, bytes);
+    copy(scope, mapped(to), source, bytes, hints);
   }
 }
 
+// The same, if it is a short copy. It says whether it is.
+OXSHMEM_DEVICE bool put_if_short(Scope scope, Guess to, const void* source, size_t bytes) {
+  return copy_if_short<true>(to.is_near & !is_one_word(to.there, source, bytes), scope, to.there, source, bytes);
+}
+
+OXSHMEM_DEVICE void end_copied_get() {
+#if defined(OXSHMEM_CPU)
+  // Acquires, and keeps the loads before a later acknowledgement, which is relaxed. A GPU thread
+  // issues in order, and has had each value by the time it has issued that value's store.
+  shim::fence<Order::AcqRel>();
+#endif
+}
+
 // This thread's part of the group's get. The caller meets the group before and after.
-OXSHMEM_DEVICE void get(Scope scope, void* dest, Remote from, size_t bytes, Completion completion) {
+OXSHMEM_DEVICE void get(Scope scope, void* dest, Remote from, size_t bytes, Completion completion,
+                        Hints hints = {}) {
   const bool one_word = is_one_word(dest, from.own, bytes);
   if (is_far(from.pe) && (!one_word || completion != Completion::Blocking || OXSHMEM_IS_PROBED())) {
     far::get(lanes(scope), transfer_head(Verb::Get, from, completion), heap_offset(from.own), dest, bytes);
   } else if (!one_word) {
-    copy(scope, dest, mapped(from), bytes);
-#if defined(OXSHMEM_CPU)
-    // Acquires, and keeps the loads before a later acknowledgement, which is relaxed. A GPU thread
-    // issues in order, and has had each value by the time it has issued that value's store.
-    shim::fence<Order::AcqRel>();
-#endif
+    copy(scope, dest, mapped(from), bytes, hints);
+    end_copied_get();
   } else if (leads(scope)) {
     write_word(dest, bytes, get_word(from, bytes));
   }
+}
+
+// The same, if it is a short copy. It says whether it is.
+OXSHMEM_DEVICE bool get_if_short(Scope scope, void* dest, Guess from, size_t bytes) {
+  const bool may = from.is_near & !is_one_word(dest, from.there, bytes);
+  if (!copy_if_short<true>(may, scope, dest, from.there, bytes)) return false;
+  end_copied_get();
+  return true;
 }
 
 OXSHMEM_DEVICE uint64_t fetch_atomic(Remote at, size_t width, AtomicOp op, uint64_t operand,
@@ -200,12 +236,12 @@ OXSHMEM_DEVICE void put_word_signal_directly(Remote to, size_t width, uint64_t w
 // The group's whole put with signal. The caller meets the group before and after.
 OXSHMEM_DEVICE void put_signal(Scope scope, Remote to, const void* source, size_t bytes,
                                const uint64_t* signal, AtomicOp op, uint64_t value,
-                               Completion completion) {
+                               Completion completion, Loan loan = {}) {
   if (is_far(to.pe) && far::put_signal(leads(scope), transfer_head(Verb::PutSignal, to, completion, op),
                                         heap_offset(to.own), source, bytes, heap_offset(signal), value)) {
     return;
   }
-  put(scope, to, source, bytes, completion);
+  put(scope, to, source, bytes, completion, {false, loan});
   meet(scope);
   if (!leads(scope)) return;
   const Remote word{to.context, to.pe, signal};
