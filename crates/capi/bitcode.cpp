@@ -17,6 +17,7 @@
 
 #define __activemask __nvvm_activemask
 #define __isGlobal __nvvm_isspacep_global
+#define __isShared __nvvm_isspacep_shared
 #define __popc __builtin_popcount
 #define __ffs __builtin_ffs
 #define memcpy __builtin_memcpy
@@ -35,6 +36,10 @@ static __device__ __forceinline__ void __nanosleep(unsigned time) {
 
 static __device__ __forceinline__ size_t __cvta_generic_to_global(const void* at) {
   return size_t((const __attribute__((address_space(1))) void*)at);
+}
+
+static __device__ __forceinline__ size_t __cvta_generic_to_shared(const void* at) {
+  return size_t((const __attribute__((address_space(3))) void*)at);
 }
 
 static __device__ __forceinline__ void* __cvta_global_to_generic(size_t at) {

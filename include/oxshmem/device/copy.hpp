@@ -214,6 +214,16 @@ class ShortCopy {
   OXSHMEM_DEVICE ShortCopy(Lanes lanes, char* dest, const char* source, size_t bytes)
       : rank_(lanes.rank), threads_(lanes.size / step * step), dest_(dest), source_(source), bytes_(bytes) {}
 
+  OXSHMEM_DEVICE bool run_if(bool may) const {
+    if (__builtin_expect(!(int(may) & int(fits())), 0)) return false;
+    // The copy's types are not the program's, and the compiler must not reorder on that ground.
+    shim::compiler_barrier();
+    run();
+    shim::compiler_barrier();
+    return true;
+  }
+
+ private:
   OXSHMEM_DEVICE bool fits() const {
     return bytes_ <= share(deep && sides() % sizeof(Vector) == 0 ? sizeof(Vector) : unit()) * threads_;
   }
@@ -231,7 +241,6 @@ class ShortCopy {
     turn<uint16_t>(at, bytes);
   }
 
- private:
   // The bytes that one thread holds.
   static OXSHMEM_DEVICE constexpr unsigned share(size_t width) {
     return unsigned(!deep ? width : width < 8 ? 8 * width : 64);
@@ -271,18 +280,10 @@ class ShortCopy {
 // nanoseconds on each branch, so `may` lets the caller's own tests share this one.
 template <bool deep>
 OXSHMEM_DEVICE bool copy_if_short(bool may, Scope scope, void* dest, const void* source, size_t bytes) {
-  const auto attempt = [=](auto copy) {
-    if (__builtin_expect(!(int(may) & int(copy.fits())), 0)) return false;
-    // The copy's types are not the program's, and the compiler must not reorder on that ground.
-    shim::compiler_barrier();
-    copy.run();
-    shim::compiler_barrier();
-    return true;
-  };
   char* const to = static_cast<char*>(dest);
   const char* const from = static_cast<const char*>(source);
-  return scope == Scope::Thread ? attempt(ShortCopy<1, deep>(lanes(scope), to, from, bytes))
-                                : attempt(ShortCopy<32, deep>(lanes(scope), to, from, bytes));
+  return scope == Scope::Thread ? ShortCopy<1, deep>(lanes(scope), to, from, bytes).run_if(may)
+                                : ShortCopy<32, deep>(lanes(scope), to, from, bytes).run_if(may);
 }
 
 // It takes any length, but is slow to start.
