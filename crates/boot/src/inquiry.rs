@@ -29,11 +29,19 @@ pub struct Inquiry {
     /// Why the job ends after the report, if it does.
     pub ending: Option<String>,
     pub answers: BTreeMap<usize, Vec<Statement>>,
+    /// The PE that has been sent the report, and whose answer says that it has printed it.
+    pub printer: Option<usize>,
 }
 
 impl Inquiry {
     pub fn new() -> Self {
-        Self { deadline: Instant::now() + PATIENCE, ending: None, answers: BTreeMap::new() }
+        let (ending, answers, printer) = Default::default();
+        Self { deadline: Instant::now() + PATIENCE, ending, answers, printer }
+    }
+
+    pub fn is_over(&self, n_pes: usize) -> bool {
+        let has_printed = self.printer.map(|printer| self.answers.contains_key(&printer));
+        has_printed.unwrap_or(self.answers.len() == n_pes) || self.deadline <= Instant::now()
     }
 
     /// The lines of the report. `pes` has all of the job's, in order.

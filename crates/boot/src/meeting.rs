@@ -232,11 +232,19 @@ impl Meeting {
     }
 
     fn report(&mut self, inquiry: Inquiry) {
+        if let (Some(_), Some(reason)) = (inquiry.printer, &inquiry.ending) {
+            return self.end(Verdict::Stopped(reason.clone()));
+        }
         let pes: Vec<_> = self.now.members.values().map(|member| &member.who).collect();
         // One that has answered is known to be able to print.
-        let printer = inquiry.answers.keys().next().unwrap_or(&0);
-        self.send(self.now.members[printer].id, &Reply::Report(inquiry.report(&pes)));
-        inquiry.ending.into_iter().for_each(|reason| self.end(Verdict::Stopped(reason)));
+        let printer = *inquiry.answers.keys().next().unwrap_or(&0);
+        let id = self.now.members[&printer].id;
+        self.send(id, &Reply::Report(inquiry.report(&pes)));
+        // No PE ends before the report is out, since `mpirun` would then kill the printer.
+        if let ending @ Some(_) = inquiry.ending {
+            self.send(id, &Reply::Question);
+            self.now.inquiry = Some(Inquiry { ending, printer: Some(printer), ..Inquiry::new() });
+        }
     }
 
     fn missing(&self) -> Vec<usize> {
@@ -264,8 +272,7 @@ impl Meeting {
     pub fn check_deadline(&mut self) {
         const NAMED: usize = 16;
         let n_pes = self.now.n_pes;
-        let is_over = |it: &mut Inquiry| it.answers.len() == n_pes || it.deadline <= Instant::now();
-        if let Some(inquiry) = self.now.inquiry.take_if(is_over) {
+        if let Some(inquiry) = self.now.inquiry.take_if(|it| it.is_over(n_pes)) {
             self.report(inquiry);
         }
         let Some((_, timeout)) = self.now.deadline.filter(|&(at, _)| at <= Instant::now()) else {
@@ -354,6 +361,19 @@ mod tests {
             assert_eq!(frame[4..7], [0, 0, 1]);
             assert!(String::from_utf8_lossy(frame).contains("a PE has oxshmem 99. and"));
         }
+    }
+
+    #[test]
+    fn a_timeout_ends_no_pe_before_its_report_is_printed() {
+        let mut meeting = Meeting::new(TOKEN, who());
+        (0..2).for_each(|rank| meeting.greet(rank, &hello(rank as usize)).unwrap());
+        meeting.inquire(Some("it is stuck".into()));
+        let answer = postcard::to_stdvec(&Request::Answer(Vec::new())).unwrap();
+        for id in [0, 1, 1, 0] {
+            assert!(meeting.verdict().is_none());
+            meeting.request(id, &answer).unwrap();
+        }
+        assert!(matches!(meeting.verdict(), Some(Verdict::Stopped(_))));
     }
 
     proptest! {
