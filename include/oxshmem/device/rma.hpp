@@ -50,7 +50,7 @@ OXSHMEM_DEVICE void put_word(const char* call, ContextHandle context, void* dest
   if (const auto to = guess(context, dest, width, rank); __builtin_expect(to.is_near, 1)) {
     return transport::put_word_directly(to.there, width, value);
   }
-  transport::send_put_word(locate(call, context, dest, width, rank), width, value);
+  transport::put_word(locate(call, context, dest, width, rank), width, value);
 }
 
 OXSHMEM_DEVICE uint64_t get_word(const char* call, ContextHandle context, const void* source,

@@ -108,13 +108,12 @@ OXSHMEM_DEVICE void put_word_directly(void* there, size_t width, uint64_t value)
   shim::store<Order::Relaxed>(there, width, value);
 }
 
-OXSHMEM_DEVICE void send_put_word(Remote to, size_t width, uint64_t value) {
-  send_word(Verb::PutWord, to, width, false, AtomicOp::Swap, value);
-}
-
 OXSHMEM_DEVICE void put_word(Remote to, size_t width, uint64_t value) {
-  if (is_far(to.pe)) return send_put_word(to, width, value);
-  put_word_directly(mapped(to), width, value);
+  if (is_far(to.pe)) {
+    send_word(Verb::PutWord, to, width, false, AtomicOp::Swap, value);
+  } else {
+    put_word_directly(mapped(to), width, value);
+  }
 }
 
 // Acquires, as every fetch does: it pairs with the fence before the update that it sees.
