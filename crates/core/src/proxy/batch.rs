@@ -149,9 +149,10 @@ impl<T: Transport> Batch<'_, T> {
         let last_offset = (self.plan.heap_bytes - bytes) as u64;
         let mut done = 0;
         loop {
-            let source = (&raw const commands[done].first).cast();
+            // On the stack, where a transport need not ask a GPU's driver what memory it is.
+            let value = commands[done].first;
             // SAFETY: the place is checked, and the value outlasts a blocking put.
-            unsafe { transport.put(to, source, bytes, Completion::Blocking)? };
+            unsafe { transport.put(to, (&raw const value).cast(), bytes, Completion::Blocking)? };
             done += 1;
             let [next, after, ..] = &commands[done..] else { return Ok(done) };
             let is_valid = next.offset <= last_offset && next.offset & (bytes as u64 - 1) == 0;

@@ -8,6 +8,7 @@ mod compiler;
 mod cuda;
 #[cfg(feature = "hip")]
 mod hip;
+mod own_stack;
 
 use std::ffi::{CStr, c_void};
 use std::os::fd::{FromRawFd, OwnedFd};
@@ -270,8 +271,10 @@ impl Driver for Gpu {
     }
 
     fn is_on_host(&self, address: Raw) -> bool {
+        // The driver takes 200 ns to answer, and most small sources are local variables.
         // SAFETY: the card is current.
-        self.on_card(|api| Ok(unsafe { (api.is_on_host)(address) })).unwrap_or(false)
+        own_stack::holds(address.addr())
+            || self.on_card(|api| Ok(unsafe { (api.is_on_host)(address) })).unwrap_or(false)
     }
 
     fn create_urgent_stream(&self) -> Result<Raw> {
