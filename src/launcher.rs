@@ -12,6 +12,11 @@ use oxshmem_ro::Mpirun;
 /// By default CUDA loads a kernel at its first launch. That waits for running kernels, and keeps the
 /// proxy from making the copies that those may be waiting for.
 const LOADING: &str = "CUDA_MODULE_LOADING";
+/// How many hardware queues a process's streams share: 8, or 2 under MPS. A stream that waits for a
+/// far PE holds one, and the proxy's copies hang unless another is free.
+const QUEUES: &str = "CUDA_DEVICE_MAX_CONNECTIONS";
+/// Under MPS, a card's processes draw their queues from one pool. A job keeps to this many of it.
+const QUEUES_OF_A_JOB: usize = 64;
 
 /// What a job with a proxy on a CUDA device must be told, if its launcher was not ours.
 pub(crate) fn warning_of_lazy_loading() -> Option<String> {
@@ -26,8 +31,15 @@ pub(crate) fn warning_of_lazy_loading() -> Option<String> {
 /// Starts `n_pes` processes of `program` on this machine, as the backend of `settings` needs.
 pub fn launcher(n_pes: usize, program: impl AsRef<OsStr>, settings: &Settings) -> Launcher {
     let mut launcher = Launcher::new(n_pes, program);
-    if settings.backend.is_some_and(|it| it != BackendKind::Ipc) && env::var_os(LOADING).is_none() {
-        launcher = launcher.env(LOADING, "EAGER");
+    if settings.backend.is_some_and(|it| it != BackendKind::Ipc) {
+        let queues =
+            Some(QUEUES_OF_A_JOB / n_pes.clamp(2, 64).next_power_of_two()).filter(|&it| it >= 8);
+        let wanted = queues.map(|it| (QUEUES, it.to_string())).into_iter();
+        for (name, value) in wanted.chain([(LOADING, "EAGER".into())]) {
+            if env::var_os(name).is_none() {
+                launcher = launcher.env(name, value);
+            }
+        }
     }
     match settings.backend {
         #[cfg(feature = "ro")]

@@ -89,10 +89,10 @@ fn each_sub_communicator_is_a_job_in_its_own_order_and_all_ranks_can_follow() {
 }
 
 #[test]
-fn our_launcher_has_cuda_load_all_kernels_at_the_start() -> oxshmem::Result<()> {
-    let wanted = std::env::var("CUDA_MODULE_LOADING").ok();
+fn our_launcher_keeps_cuda_from_holding_up_the_proxy() -> oxshmem::Result<()> {
+    let wanted = ["CUDA_MODULE_LOADING", "CUDA_DEVICE_MAX_CONNECTIONS"].map(std::env::var_os);
     crate::support::apart(1).run(|_| {
-        assert!(wanted.is_some(), "a PE may load lazily");
+        assert!(wanted.iter().all(Option::is_some), "{wanted:?}");
         Ok(())
     })
 }

@@ -146,7 +146,8 @@ impl Device {
 
     /// Copies between any two of host and device memory, and is complete on return. It waits for no
     /// stream's work, and may be called while a stream is capturing. The exception is CUDA with all
-    /// its hardware queues held by waiting streams: there are 8, or `CUDA_DEVICE_MAX_CONNECTIONS`.
+    /// its hardware queues held by waiting streams: there are 8, or 2 under MPS, or
+    /// `CUDA_DEVICE_MAX_CONNECTIONS`.
     ///
     /// # Safety
     ///
