@@ -17,6 +17,7 @@ pub unsafe fn with_ring<T: Transport + 'static>(
     device: &Device,
     settings: &Settings,
 ) -> Result<Proxied<T>> {
+    device.keep_queues_short();
     let on_cpu = device.kind() == DeviceKind::Cpu;
     let least = if on_cpu { 2 } else { device.wave_width() as usize };
     let depth = settings.ring_depth.max(least).next_power_of_two();

@@ -130,6 +130,7 @@ pub(crate) trait Driver: Send + Sync {
         self.create_stream(false)
     }
     unsafe fn enqueue(&self, stream: Raw, op: Op) -> Result<()>;
+    fn keep_queues_short(&self) {}
     unsafe fn copy_rows(&self, stream: Raw, rows: Rows) -> Result<()> {
         let Rows { dst, src, pitch, bytes: len, count } = rows;
         // SAFETY: the trait's contract.

@@ -115,6 +115,13 @@ impl Device {
         Stream(self.handle(Resource::Borrowed, raw))
     }
 
+    /// From now on, a call that would fill one of CUDA's queues waits where it holds up no other
+    /// thread. A job needs it if its kernels wait for a thread that calls the driver.
+    #[doc(hidden)]
+    pub fn keep_queues_short(&self) {
+        self.driver.keep_queues_short();
+    }
+
     /// Refuses a stream of another device.
     #[doc(hidden)]
     pub fn check_stream(&self, stream: &Stream) -> Result<()> {

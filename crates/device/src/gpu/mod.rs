@@ -9,6 +9,7 @@ mod cuda;
 #[cfg(feature = "hip")]
 mod hip;
 mod own_stack;
+mod pace;
 
 use std::ffi::{CStr, c_void};
 use std::os::fd::{FromRawFd, OwnedFd};
@@ -61,6 +62,8 @@ pub(crate) struct Gpu {
     /// hardware queues of its own, so there no stream that is waiting can be ahead of it.
     transfers: Raw,
     toolchain: OnceLock<Result<Toolchain>>,
+    /// It is set once a proxy depends on the driver.
+    paces: OnceLock<Mutex<pace::Paces>>,
 }
 
 // SAFETY: both vendors take a stream from any thread, and from several at once.
@@ -89,8 +92,8 @@ impl Gpu {
 
     fn new(api: &'static Api, ordinal: i32) -> Result<Self> {
         let (card, context) = ((api.card)(ordinal)?, (api.context)(ordinal)?);
-        let toolchain = OnceLock::new();
-        let mut gpu = Self { api, ordinal, card, context, transfers: null_mut(), toolchain };
+        let (toolchain, paces) = Default::default();
+        let mut gpu = Self { api, ordinal, card, context, transfers: null_mut(), toolchain, paces };
         gpu.transfers = gpu.stream(NON_BLOCKING, URGENT)?;
         Ok(gpu)
     }
@@ -195,6 +198,9 @@ impl Driver for Gpu {
     }
 
     unsafe fn release(&self, resource: Resource, raw: Raw) {
+        if resource == Resource::Stream {
+            self.forget_pace(raw);
+        }
         let release = match resource {
             Resource::Memory(Place::Host) => self.api.free_host,
             Resource::Memory(_) => self.api.free,
@@ -307,7 +313,15 @@ impl Driver for Gpu {
                 ),
             };
             api.check(what, status)
-        })
+        })?;
+        // SAFETY: the trait's contract.
+        unsafe { self.keep_pace(stream) }
+    }
+
+    fn keep_queues_short(&self) {
+        if self.api.kind == DeviceKind::Cuda {
+            self.paces.get_or_init(Mutex::default);
+        }
     }
 
     unsafe fn copy_rows(&self, stream: Raw, rows: Rows) -> Result<()> {

@@ -1,0 +1,75 @@
+//! Keeps a stream's queue from filling.
+//!
+//! With about a thousand pieces of work queued, CUDA's next call waits while it holds a lock that
+//! other threads' calls need. If the queued kernels wait for a proxy, that never ends. So a caller
+//! that is far ahead waits here, outside the driver.
+
+use std::collections::{HashMap, VecDeque};
+
+use oxshmem_core::mutex::lock;
+use oxshmem_core::{Backoff, Result};
+
+use super::Gpu;
+use crate::driver::{Driver, Raw, Resource};
+
+/// An event follows each this many pieces of work.
+const STRIDE: u64 = 128;
+/// How many of those events may be still to come.
+const MARKS: usize = 3;
+
+/// By handle, the streams that have had work.
+pub type Paces = HashMap<usize, Pace>;
+
+#[derive(Default)]
+pub struct Pace {
+    queued: u64,
+    marks: VecDeque<Raw>,
+}
+
+impl Pace {
+    /// Says whether an event is due.
+    fn count(&mut self) -> bool {
+        self.queued += 1;
+        self.queued.is_multiple_of(STRIDE)
+    }
+
+    fn take_oldest(&mut self) -> Option<Raw> {
+        if self.marks.len() >= MARKS { self.marks.pop_front() } else { None }
+    }
+}
+
+impl Gpu {
+    /// Counts a piece of work that has just been queued.
+    ///
+    /// # Safety
+    /// The stream is live.
+    pub(super) unsafe fn keep_pace(&self, stream: Raw) -> Result<()> {
+        let Some(paces) = self.paces.get() else { return Ok(()) };
+        let key = stream.addr();
+        let is_due = lock(paces).entry(key).or_default().count();
+        // SAFETY: the caller's promise. An event is taken off its list before it is used.
+        unsafe {
+            if !is_due || self.is_capturing(stream)? {
+                return Ok(());
+            }
+            let oldest = lock(paces).entry(key).or_default().take_oldest();
+            let mark = oldest.map_or_else(|| self.create_event(), Ok)?;
+            let mut backoff = Backoff::new();
+            while !self.event_done(mark, false)? {
+                backoff.pause();
+            }
+            self.on_card(|api| api.check("record an event", (api.record)(stream, mark)))?;
+            lock(paces).entry(key).or_default().marks.push_back(mark);
+        }
+        Ok(())
+    }
+
+    /// The stream is being destroyed.
+    pub(super) fn forget_pace(&self, stream: Raw) {
+        let pace = self.paces.get().and_then(|paces| lock(paces).remove(&stream.addr()));
+        for mark in pace.into_iter().flat_map(|pace| pace.marks) {
+            // SAFETY: the list was its one owner.
+            unsafe { self.release(Resource::Event, mark) }
+        }
+    }
+}
