@@ -59,8 +59,10 @@ pub fn run(
     let (experts, device) = (module.kernel("experts")?, world.device());
     let grid = match device.kind() {
         DeviceKind::Cpu => Grid::new(2, device.wave_width()),
-        // Waiting workgroups must leave room for those of the card's other PEs.
-        _ if device.shares_at_once() => Grid::new(2 * device.compute_units() / n_pes as u32, 512),
+        // Waiting workgroups must leave room for the card's other PEs, and an exact fit is too tight.
+        _ if device.shares_at_once() => {
+            Grid::new((device.compute_units() / n_pes as u32).max(1), 512)
+        }
         _ => Grid::new(device.compute_units(), 512),
     };
 

@@ -73,7 +73,7 @@ class Buffer:
             # Waiting workgroups must leave room for those of the card's other PEs.
             sharers = -(-shmem.rocshmem_n_pes() // torch.cuda.device_count())
             units = torch.cuda.get_device_properties().multi_processor_count
-            workgroups = max(2 * units // max(sharers, 2), 1)
+            workgroups = max(units // sharers, 1)
             self.module.launch(
                 kernel, workgroups, 512, args, torch.cuda.current_stream().cuda_stream
             )

@@ -131,6 +131,10 @@ pub(crate) trait Driver: Send + Sync {
     }
     unsafe fn enqueue(&self, stream: Raw, op: Op) -> Result<()>;
     fn keep_queues_short(&self) {}
+    /// Hears that `pieces` of work have been queued, and may wait until the stream has caught up.
+    unsafe fn keep_pace(&self, _stream: Raw, _pieces: u64) -> Result<()> {
+        Ok(())
+    }
     unsafe fn copy_rows(&self, stream: Raw, rows: Rows) -> Result<()> {
         let Rows { dst, src, pitch, bytes: len, count } = rows;
         // SAFETY: the trait's contract.

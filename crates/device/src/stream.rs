@@ -13,7 +13,15 @@ use crate::{Args, Device, Grid, Kernel, Trampoline};
 /// A queue of work that the device does in order, while the host goes on. Work that is queued when
 /// the stream is dropped is still done.
 #[derive(Debug)]
-pub struct Stream(pub(crate) Handle);
+pub struct Stream(pub(crate) Handle, Owner);
+
+/// Whose work a stream has. The library's is neither traced nor paced: both make events, which a
+/// proxy cannot do while one of the program's launches waits for room.
+#[derive(Debug)]
+enum Owner {
+    Program,
+    Library,
+}
 
 /// A point in a stream's work.
 #[derive(Debug)]
@@ -85,24 +93,27 @@ impl Rows {
 impl Device {
     /// A new stream that is not ordered with stream 0.
     pub fn create_stream(&self) -> Result<Stream> {
-        Ok(Stream(self.handle(Resource::Stream, self.driver.create_stream(false)?)))
+        Ok(Stream(self.handle(Resource::Stream, self.driver.create_stream(false)?), Owner::Program))
     }
 
-    /// A new stream that is not ordered with stream 0, and whose work goes before other streams'.
+    /// A stream for the library's own work, which goes before other streams' and is not traced.
     #[doc(hidden)]
     pub fn create_urgent_stream(&self) -> Result<Stream> {
-        Ok(Stream(self.handle(Resource::Stream, self.driver.create_urgent_stream()?)))
+        Ok(Stream(
+            self.handle(Resource::Stream, self.driver.create_urgent_stream()?),
+            Owner::Library,
+        ))
     }
 
     /// A new stream whose work waits for earlier work on stream 0, and holds up later work there.
     #[doc(hidden)]
     pub fn create_blocking_stream(&self) -> Result<Stream> {
-        Ok(Stream(self.handle(Resource::Stream, self.driver.create_stream(true)?)))
+        Ok(Stream(self.handle(Resource::Stream, self.driver.create_stream(true)?), Owner::Program))
     }
 
     /// Stream 0, which is ordered with all blocking streams and cannot capture.
     pub fn default_stream(&self) -> Stream {
-        Stream(self.handle(Resource::Borrowed, std::ptr::null_mut()))
+        Stream(self.handle(Resource::Borrowed, std::ptr::null_mut()), Owner::Program)
     }
 
     /// Uses a `cudaStream_t`, a `hipStream_t` or the result of [`Stream::raw`], without owning it.
@@ -112,7 +123,7 @@ impl Device {
     ///
     /// `raw` is a stream of this device, and outlives the result.
     pub unsafe fn borrow_stream(&self, raw: *mut c_void) -> Stream {
-        Stream(self.handle(Resource::Borrowed, raw))
+        Stream(self.handle(Resource::Borrowed, raw), Owner::Program)
     }
 
     /// From now on, a call that would fill one of CUDA's queues waits where it holds up no other
@@ -141,10 +152,13 @@ impl Stream {
     unsafe fn enqueue(&self, op: Op) -> Result<()> {
         // SAFETY: the stream is live, and the caller answers for `op`.
         unsafe {
-            match oxshmem_trace::is_on() {
-                true => crate::timing::enqueue(self, op),
-                false => self.0.driver().enqueue(self.0.raw, op),
-            }
+            let (driver, raw) = (self.0.driver(), self.0.raw);
+            let pieces = match (&self.1, oxshmem_trace::is_on()) {
+                (Owner::Library, _) => return driver.enqueue(raw, op),
+                (Owner::Program, true) => crate::timing::enqueue(self, op)?,
+                (Owner::Program, false) => driver.enqueue(raw, op).map(|()| 1)?,
+            };
+            driver.keep_pace(raw, pieces)
         }
     }
 
@@ -217,7 +231,7 @@ impl Stream {
         if len == 0 { Ok(()) } else { unsafe { self.enqueue(Op::Copy { dst, src, len }) } }
     }
 
-    /// Queues one copy of many rows, which a trace does not show.
+    /// Queues one copy of many rows. It is for the library's own streams.
     ///
     /// # Safety
     ///

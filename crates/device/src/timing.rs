@@ -1,6 +1,5 @@
 //! Streams' work in a trace. Each piece lies between two events, which the trace's writer reads.
 
-use std::cell::Cell;
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Mutex, MutexGuard};
 
@@ -48,9 +47,6 @@ struct Timer {
 
 /// No call of the driver is made under its lock.
 static TIMER: Mutex<Option<Timer>> = Mutex::new(None);
-
-// What the writer asks of the device is not the program's work.
-thread_local!(static IS_WRITER: Cell<bool> = const { Cell::new(false) });
 
 fn timer() -> MutexGuard<'static, Option<Timer>> {
     lock(&TIMER)
@@ -116,23 +112,25 @@ impl Timer {
     }
 }
 
-/// Queues `op`, between two events if the trace shows it.
+/// Queues `op`, between two events if the trace shows it, and says how many pieces that makes.
 ///
 /// # Safety
 /// As for the driver's `enqueue`.
 #[cold]
-pub(crate) unsafe fn enqueue(stream: &Stream, op: Op) -> Result<()> {
+pub(crate) unsafe fn enqueue(stream: &Stream, op: Op) -> Result<u64> {
     // SAFETY: the caller's promise.
     let untimed = |op: Op| unsafe { stream.0.driver().enqueue(stream.raw(), op) };
-    if IS_WRITER.get() || stream.is_capturing()? {
-        return untimed(op);
+    if stream.is_capturing()? {
+        return untimed(op).map(|()| 1);
     }
     if let Op::Words(words @ [_, _, ..]) = op {
         // SAFETY: the caller's promise.
-        return words.chunks(1).try_for_each(|word| unsafe { enqueue(stream, Op::Words(word)) });
+        return words.chunks(1).map(|word| unsafe { enqueue(stream, Op::Words(word)) }).sum();
     }
     let prepared = timer().as_mut().and_then(|it| Some((it.prepare(stream, &op)?, it.spare.pop())));
-    let Some(((track, category, name, facts), spare)) = prepared else { return untimed(op) };
+    let Some(((track, category, name, facts), spare)) = prepared else {
+        return untimed(op).map(|()| 1);
+    };
     let device = &stream.0.device;
     let events =
         spare.map_or_else(|| Ok([device.create_event()?, device.create_event()?]), Result::Ok)?;
@@ -143,7 +141,7 @@ pub(crate) unsafe fn enqueue(stream: &Stream, op: Op) -> Result<()> {
         timer.fresh.push((track, Timed { category, name, facts, events }));
         timer.queued += 1;
     }
-    Ok(())
+    Ok(3)
 }
 
 /// A stream is gone, and the next with its handle is another.
@@ -214,7 +212,6 @@ impl StreamTimes {
 
     /// Writes what has begun or ended since the last call. Work that failed ends at once.
     pub fn write(&mut self, pen: &mut Pen) {
-        IS_WRITER.set(true);
         if let Some(timer) = &mut *timer() {
             pen.count_dropped(std::mem::take(&mut timer.dropped));
             for (track, timed) in timer.fresh.drain(..) {

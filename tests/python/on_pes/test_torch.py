@@ -9,6 +9,17 @@ DEVICE = "cuda" if ON_GPU else "cpu"
 needs_gpu = pytest.mark.skipif(not ON_GPU, reason="the heap is not on a GPU")
 
 
+@pytest.fixture(autouse=True)
+def reads_wait_for_the_stream(monkeypatch):
+    """With a proxy, a copy to pageable memory must not wait in CUDA: see docs/across-machines.md."""
+
+    def after_the_stream(read):
+        return lambda tensor: torch.cuda.current_stream().synchronize() or read(tensor)
+
+    for name in ["tolist", "cpu", "item", "__bool__"] if ON_GPU and not MAPPED else []:
+        monkeypatch.setattr(torch.Tensor, name, after_the_stream(getattr(torch.Tensor, name)))
+
+
 def holding(values, dtype=torch.int64):
     values = torch.as_tensor(values, dtype=dtype)
     return symmetric.create_tensor(values.shape, dtype).copy_(values)

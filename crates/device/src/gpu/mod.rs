@@ -313,9 +313,12 @@ impl Driver for Gpu {
                 ),
             };
             api.check(what, status)
-        })?;
+        })
+    }
+
+    unsafe fn keep_pace(&self, stream: Raw, pieces: u64) -> Result<()> {
         // SAFETY: the trait's contract.
-        unsafe { self.keep_pace(stream) }
+        unsafe { self.count_work(stream, pieces) }
     }
 
     fn keep_queues_short(&self) {

@@ -1,8 +1,8 @@
 //! Keeps a stream's queue from filling.
 //!
-//! With about a thousand pieces of work queued, CUDA's next call waits while it holds a lock that
-//! other threads' calls need. If the queued kernels wait for a proxy, that never ends. So a caller
-//! that is far ahead waits here, outside the driver.
+//! With about a thousand pieces of work queued, CUDA's next launch waits while it holds the context's
+//! lock. Once another thread has asked for an event, all calls wait behind that, and so the kernels
+//! wait for their proxy for ever. So a caller that is far ahead waits here, outside the driver.
 
 use std::collections::{HashMap, VecDeque};
 
@@ -15,7 +15,7 @@ use crate::driver::{Driver, Raw, Resource};
 /// An event follows each this many pieces of work.
 const STRIDE: u64 = 128;
 /// How many of those events may be still to come.
-const MARKS: usize = 3;
+const MARKS: usize = 6;
 
 /// By handle, the streams that have had work.
 pub type Paces = HashMap<usize, Pace>;
@@ -28,9 +28,9 @@ pub struct Pace {
 
 impl Pace {
     /// Says whether an event is due.
-    fn count(&mut self) -> bool {
-        self.queued += 1;
-        self.queued.is_multiple_of(STRIDE)
+    fn count(&mut self, pieces: u64) -> bool {
+        self.queued += pieces;
+        self.queued % STRIDE < pieces
     }
 
     fn take_oldest(&mut self) -> Option<Raw> {
@@ -39,14 +39,14 @@ impl Pace {
 }
 
 impl Gpu {
-    /// Counts a piece of work that has just been queued.
+    /// Counts pieces of work that have just been queued.
     ///
     /// # Safety
     /// The stream is live.
-    pub(super) unsafe fn keep_pace(&self, stream: Raw) -> Result<()> {
+    pub(super) unsafe fn count_work(&self, stream: Raw, pieces: u64) -> Result<()> {
         let Some(paces) = self.paces.get() else { return Ok(()) };
         let key = stream.addr();
-        let is_due = lock(paces).entry(key).or_default().count();
+        let is_due = lock(paces).entry(key).or_default().count(pieces);
         // SAFETY: the caller's promise. An event is taken off its list before it is used.
         unsafe {
             if !is_due || self.is_capturing(stream)? {
