@@ -32,13 +32,12 @@ pub(crate) fn warning_of_lazy_loading() -> Option<String> {
 pub fn launcher(n_pes: usize, program: impl AsRef<OsStr>, settings: &Settings) -> Launcher {
     let mut launcher = Launcher::new(n_pes, program);
     if settings.backend.is_some_and(|it| it != BackendKind::Ipc) {
-        let queues =
-            Some(QUEUES_OF_A_JOB / n_pes.clamp(2, 64).next_power_of_two()).filter(|&it| it >= 8);
-        let wanted = queues.map(|it| (QUEUES, it.to_string())).into_iter();
-        for (name, value) in wanted.chain([(LOADING, "EAGER".into())]) {
-            if env::var_os(name).is_none() {
-                launcher = launcher.env(name, value);
-            }
+        if env::var_os(LOADING).is_none() {
+            launcher = launcher.env(LOADING, "EAGER");
+        }
+        let queues = QUEUES_OF_A_JOB / n_pes.clamp(2, 64).next_power_of_two();
+        if queues >= 8 && env::var_os(QUEUES).is_none() {
+            launcher = launcher.env(QUEUES, queues.to_string());
         }
     }
     match settings.backend {

@@ -10,7 +10,7 @@ use oxshmem_core::mutex::lock;
 use oxshmem_core::{Backoff, Result};
 
 use super::Gpu;
-use crate::driver::{Driver, Raw, Resource};
+use crate::driver::{Driver, Op, Raw, Resource};
 
 /// An event follows each this many pieces of work.
 const STRIDE: u64 = 128;
@@ -58,7 +58,7 @@ impl Gpu {
             while !self.event_done(mark, false)? {
                 backoff.pause();
             }
-            self.on_card(|api| api.check("record an event", (api.record)(stream, mark)))?;
+            self.enqueue(stream, Op::Record(mark))?;
             lock(paces).entry(key).or_default().marks.push_back(mark);
         }
         Ok(())
