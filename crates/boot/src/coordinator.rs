@@ -5,13 +5,13 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak, mpsc};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::eventfd::{EfdFlags, EventFd};
-use oxshmem_core::Result;
+use oxshmem_core::{Result, threads};
 
 use crate::fork::Private;
 use crate::meeting::{Id, Meeting};
@@ -96,8 +96,7 @@ impl Coordinator {
                 meeting,
                 service,
             };
-            let thread = thread::Builder::new().name("oxshmem-meet".into());
-            Ok(Self { shared, thread: Some(thread.spawn(move || server.run(&inbox))?) })
+            Ok(Self { shared, thread: Some(threads::spawn("meet", move || server.run(&inbox))?) })
         };
         let coordinator = start().map_err(|cause| cannot("start the job's coordinator", cause))?;
         let mut all = lock(&ALL);

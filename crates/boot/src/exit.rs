@@ -4,10 +4,10 @@ use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc;
 use std::time::Duration;
-use std::{io, ptr, thread};
+use std::{io, ptr};
 
 use nix::libc;
-use oxshmem_core::Pe;
+use oxshmem_core::{Pe, threads};
 
 use crate::coordinator;
 use crate::wire::Verdict;
@@ -44,7 +44,7 @@ pub fn last_words(line: Option<String>) {
             task();
             drop(sender);
         };
-        said = thread::Builder::new().spawn(task).is_ok();
+        said = threads::spawn("exit", task).is_ok();
     }
     if !said {
         say();

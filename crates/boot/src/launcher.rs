@@ -12,7 +12,7 @@ use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::{Pid, getpid, getppid};
-use oxshmem_core::{Result, Settings, bail};
+use oxshmem_core::{Result, Settings, bail, threads};
 
 use crate::coordinator::{Command, Coordinator, Service};
 use crate::exit::FAILURE;
@@ -222,6 +222,7 @@ impl Launcher {
 
     fn command(&self, rank: usize, sweeper: Option<&Sweeper>) -> io::Result<process::Command> {
         let mut command = process::Command::new(self.mpirun.first().unwrap_or(&self.program));
+        threads::with_programs_mask(&mut command);
         if let Some(sweeper) = sweeper {
             sweeper.serve(&mut command);
         }
@@ -297,7 +298,8 @@ impl Children {
             while waitid(Id::Pid(pid), flags) == Err(Errno::EINTR) {}
             _ = events.send(Event::Exited(rank));
         };
-        thread::Builder::new().name("oxshmem-wait".into()).stack_size(128 << 10).spawn(wait)?;
+        let thread = thread::Builder::new().name("oxshmem-wait".into()).stack_size(128 << 10);
+        threads::spawn_with(thread, wait)?;
         Ok(())
     }
 

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use oxshmem_core::{Pe, Result, bail, error};
+use oxshmem_core::{Pe, Result, bail, error, threads};
 
 use crate::coordinator::{self, Coordinator};
 use crate::fork::Private;
@@ -89,9 +89,7 @@ impl Link {
         let line = Arc::new(Line { socket, sending, questions, abandoned: false.into() });
         let (sender, replies) = mpsc::channel();
         let watched = line.clone();
-        thread::Builder::new()
-            .name("oxshmem-watch".into())
-            .spawn(move || watch(&watched, pe, coordinator, &sender))
+        threads::spawn("watch", move || watch(&watched, pe, coordinator, &sender))
             .map_err(|cause| cannot("start the thread that watches the job", cause))?;
         Ok((Self { line, replies: Mutex::new(replies), _coordinator: own }, hosts))
     }

@@ -24,6 +24,7 @@ impl Address {
     }
 
     fn open(&self) -> io::Result<(Private, SockAddr)> {
+        oxshmem_core::descriptors::reserve_standard();
         let address = match self {
             Self::Local(name) => SockAddr::unix(format!("\0{name}"))?,
             Self::Tcp(address) => SockAddr::from(*address),

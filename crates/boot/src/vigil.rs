@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use nix::libc;
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
-use oxshmem_core::Result;
 use oxshmem_core::stuck::{self, Wait};
+use oxshmem_core::{Result, threads};
 
 use crate::inquiry::{Inquiry, Statement};
 use crate::link::Line;
@@ -78,8 +78,7 @@ impl Vigil {
         line.iter().for_each(|line| line.pass_questions_to(orders.clone()));
         let kernels = Arc::new(Mutex::<Kernels>::new(Box::new(Vec::new)));
         let watch = Watch { me, limit, line, ear: Ear::new(), kernels: kernels.clone() };
-        let thread = thread::Builder::new().name("oxshmem-vigil".into());
-        let thread = thread.spawn(move || watch.run(&inbox));
+        let thread = threads::spawn("vigil", move || watch.run(&inbox));
         let thread = thread.map_err(|cause| cannot("start the thread that times waits", cause))?;
         Ok(Self { orders, kernels, thread: Some(thread) })
     }

@@ -99,7 +99,11 @@ impl<T: Transport> Runtime<T> {
             );
         }
         let used_before = heap.untouched.saturating_sub(start).min(bytes);
-        heap.untouched = heap.untouched.max(start + bytes.next_multiple_of(GRAIN));
+        let fresh = heap.untouched..start + bytes.next_multiple_of(GRAIN);
+        heap.untouched = heap.untouched.max(fresh.end);
+        if self.transport.mapping(self.my_pe(), Segment::HEAP).is_some_and(|it| it.on_host) {
+            crate::core_dump::include(base, self.sizes().heap_bytes, fresh);
+        }
         drop(heap);
 
         let block = base.wrapping_add(start);

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use oxshmem_core::settings::DeviceKind;
-use oxshmem_core::{Result, Settings, bail};
+use oxshmem_core::{Result, Settings, bail, threads};
 
 use crate::cpu::Cpu;
 use crate::driver::{Driver, Handle, Raw, Resource};
@@ -35,7 +35,8 @@ pub fn choose(settings: &Settings) -> DeviceKind {
 fn cards(kind: DeviceKind, settings: &Settings) -> Result<Vec<String>> {
     match kind {
         DeviceKind::Cpu => Ok(vec![Device::cpu(settings).name().to_owned()]),
-        _ => gpu::cards(kind),
+        // A driver starts its threads when it is first called.
+        _ => threads::without_signals(|| gpu::cards(kind)),
     }
 }
 
@@ -47,10 +48,10 @@ impl Device {
     /// otherwise it is `local_rank` modulo the number of cards, and becomes current in this thread.
     #[doc(hidden)]
     pub fn open(settings: &Settings, local_rank: usize) -> Result<Self> {
-        match choose(settings) {
+        threads::without_signals(|| match choose(settings) {
             DeviceKind::Cpu => Ok(Self::cpu(settings)),
             kind => Ok(Self::new(Gpu::open(kind, local_rank)?, settings)),
-        }
+        })
     }
 
     /// The process's one CPU device. The first call fixes its wave width, stack size and compiler.

@@ -4,7 +4,7 @@ use std::io::pipe;
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::Instant;
 
 use oxshmem_core::settings::{DebugLevel, GdaProvider};
@@ -12,7 +12,7 @@ use oxshmem_core::shim::Mutex;
 use oxshmem_core::transport::{Atomic, AtomicOp, Fetch, Remote, Width};
 use oxshmem_core::{
     Backoff, Bootstrap, ContextId, Offset, Result, Segment, SegmentSizes, Settings, Transport,
-    bail, error,
+    bail, error, threads,
 };
 use oxshmem_device::Device;
 
@@ -47,8 +47,8 @@ impl Worker {
         work: impl FnOnce() + Send + 'static,
         stop: impl FnOnce() + Send + 'static,
     ) -> Result<Self> {
-        let thread = thread::Builder::new().name(name.into()).spawn(work).map_err(|cause| {
-            error!(StartUp, "cannot start the thread {name}: {cause}; raise `ulimit -u`")
+        let thread = threads::spawn(name, work).map_err(|cause| {
+            error!(StartUp, "cannot start the thread oxshmem-{name}: {cause}; raise `ulimit -u`")
         })?;
         Ok(Self { stop: Some(Box::new(stop)), thread: Some(thread) })
     }
@@ -62,7 +62,7 @@ impl Worker {
                 if model.step() { backoff = Backoff::new() } else { backoff.pause() }
             }
         };
-        Self::start("oxshmem-mlx5", watch, move || stopping.store(true, Ordering::Relaxed))
+        Self::start("mlx5", watch, move || stopping.store(true, Ordering::Relaxed))
     }
 }
 
@@ -163,7 +163,7 @@ impl<L: Transport + Clone + 'static> Gda<L> {
                 move || _ = agent.serve(&memory, stopped.as_fd()).map_err(|it| failure.set(it));
             // A forked child may hold the pipe open, so closing it would not be enough.
             let stop = move || _ = std::io::Write::write(&mut stop, &[0]);
-            worker = Some(Worker::start("oxshmem-agent", serve, stop)?);
+            worker = Some(Worker::start("agent", serve, stop)?);
         }
         let (worker, patrolled) = (Mutex::new(worker), Mutex::new(Instant::now()));
         let gda = Self {

@@ -9,7 +9,7 @@ use mpi::environment::{is_finalized, is_initialized, library_version, threading_
 use mpi::{Threading, ffi};
 use oxshmem_core::settings::{DeviceKind, Size, Windows};
 use oxshmem_core::shim::lock;
-use oxshmem_core::{Error, Result, Settings, bail, error};
+use oxshmem_core::{Error, Result, Settings, bail, error, threads};
 
 unsafe extern "C" {
     safe static OXSHMEM_MPI_MAX_ERROR_STRING: c_int;
@@ -88,8 +88,7 @@ fn start() -> Result<bool> {
             // SAFETY: every job has ended.
             _ = unsafe { call!(MPI_Finalize()) };
         };
-        let thread = thread::Builder::new().name("oxshmem-mpi".into()).spawn(own);
-        let thread = thread.map_err(|cause| {
+        let thread = threads::spawn("mpi", own).map_err(|cause| {
             error!(StartUp, "cannot start MPI's thread: {cause}; raise `ulimit -u`")
         })?;
         *starter = Some(Starter { process: process::id(), hold, thread });

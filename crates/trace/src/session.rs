@@ -5,11 +5,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, mpsc};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::Duration;
 use std::{fs, io};
 
-use oxshmem_core::{Bootstrap, Pe, Result, Settings, bail, error};
+use oxshmem_core::{Bootstrap, Pe, Result, Settings, bail, error, threads};
 
 use crate::proto::{FORMAT, Head};
 use crate::spool::Spool;
@@ -76,9 +76,8 @@ impl Session {
         let pen = Pen::new(me, n_pes, shifts[me.index()], size as usize / n_pes);
         let (sources, (stop, stopped)) = (Arc::<Mutex<_>>::default(), mpsc::channel());
         let writer = Writer { me, pen, spool: Some(spool.clone()), sources: sources.clone() };
-        let thread = thread::Builder::new().name("oxshmem-trace".into());
         endings::writer_begins();
-        let thread = thread.spawn(move || writer.run(&stopped)).map_err(|cause| {
+        let thread = threads::spawn("trace", move || writer.run(&stopped)).map_err(|cause| {
             endings::writer_has_ended();
             error!(StartUp, "cannot start the trace's thread: {cause}; raise `ulimit -u`")
         })?;

@@ -144,7 +144,7 @@ impl Drop for HeldByDriver {
         }
         if self.0.iter().any(|it| !it.starts.is_empty()) {
             let last = std::mem::take(&mut self.0);
-            _ = std::thread::Builder::new().spawn(move || drop(last));
+            _ = oxshmem_core::threads::spawn("release", move || drop(last));
         }
     }
 }

@@ -239,8 +239,8 @@ impl<T: Transport + 'static> Proxied<T> {
     pub fn start(mut self) -> Result<Self> {
         let Plan { manner, on_cpu, .. } = self.proxy.plan;
         if !(on_cpu && manner == Manner::Literal) {
-            let (proxy, builder) = (self.proxy.clone(), std::thread::Builder::new());
-            let thread = builder.name("oxshmem-proxy".into()).spawn(move || proxy.serve());
+            let proxy = self.proxy.clone();
+            let thread = crate::threads::spawn("proxy", move || proxy.serve());
             self.thread = Some(thread.map_err(|cause| {
                 error!(StartUp, "cannot start the proxy's thread: {cause}; raise `ulimit -u`")
             })?);

@@ -64,6 +64,7 @@ pub struct Compiler {
 
 impl Compiler {
     fn run(&self, command: &mut Command, what: &str) -> Result<String> {
+        let command = oxshmem_core::threads::with_programs_mask(command);
         let output = command.stdin(Stdio::null()).output().map_err(|why| {
             let (name, cure) = (self.command.display(), "install g++ or clang, or set OXSHMEM_CXX");
             error!(

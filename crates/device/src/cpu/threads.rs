@@ -12,9 +12,7 @@ use oxshmem_core::turns::{self, Seat};
 use oxshmem_core::{Backoff, Result, error};
 
 pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<()> {
-    let thread =
-        std::thread::Builder::new().name(format!("oxshmem-{name}")).spawn(turns::seated(body));
-    thread.map(drop).map_err(|why| {
+    oxshmem_core::threads::spawn(name, turns::seated(body)).map(drop).map_err(|why| {
         error!(Device, "the CPU device cannot start a thread: {why}; raise `ulimit -u`")
     })
 }

@@ -112,7 +112,7 @@ impl Sim {
             courier_needed: Condvar::new(),
         });
         let (courier, patience) = (scheduler.clone(), settings.sim_patience);
-        let thread = std::thread::Builder::new().name("oxshmem-courier".into()).spawn(move || {
+        let thread = oxshmem_core::threads::spawn("courier", move || {
             probe::tell(Tag::Mute, []);
             courier.keep_watch(patience);
             courier.deliver();
