@@ -1,7 +1,6 @@
 //! Arrays in the symmetric heap.
 
 use std::marker::PhantomData;
-use std::mem::ManuallyDrop;
 use std::ops::{Bound, Deref, RangeBounds};
 
 use oxshmem_core::{Contents, Transport, bail};
@@ -11,7 +10,8 @@ use crate::{Pe, Pod, Result, Word};
 
 /// An array that every PE has at the same place in its heap. It dereferences to a [`Slice`].
 ///
-/// Dropping it waits for no PE, and the space returns once all have dropped it.
+/// Dropping it waits for no PE. The space is used again once all have dropped it, in any order, and
+/// have done the work that their contexts and streams had by then.
 pub struct Symmetric<'w, T>(Slice<'w, T>);
 
 /// A run of values in a [`Symmetric`] array. As the remote side of a call it names that PE's copy;
@@ -35,10 +35,10 @@ impl<'w, T: Pod> Symmetric<'w, T> {
         Ok(Self(Slice { engine, first, len, values: PhantomData }))
     }
 
-    /// Gives the space back now. All PEs make the same call, which is a barrier.
+    /// Drops the array on every PE. All PEs make the same call, which is a barrier.
     pub fn free(self) -> Result<()> {
-        let Slice { engine, first, .. } = ManuallyDrop::new(self).0;
-        engine.waiting("free", || engine.runtime().free(first.cast()))
+        let Slice { engine, first, .. } = self.0;
+        engine.waiting("free", || engine.runtime().retire(first.cast()))
     }
 }
 

@@ -81,6 +81,7 @@ impl Engine {
             // SAFETY: the backend has just made the job's segments from these settings.
             let parts =
                 unsafe { Parts::new(backend, me, job.n_pes(), device, overlap, &settings)? };
+            parts.runtime.set_streams(Arc::new(parts.device.clone()));
             if parts.device.kind() == DeviceKind::Cpu {
                 parts.runtime.set_backed_bytes(host_memory::share(&job, &settings)?);
             }

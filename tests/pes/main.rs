@@ -4,6 +4,7 @@ mod bulk;
 mod copies;
 mod costs;
 mod errors;
+mod reclaim;
 
 use std::time::Duration;
 

@@ -74,6 +74,11 @@ impl Allocator {
         self.live[&start]
     }
 
+    /// The starts of the live blocks, in order.
+    pub(crate) fn starts(&self) -> impl Iterator<Item = usize> {
+        self.live.keys().copied()
+    }
+
     pub(crate) fn largest_hole(&self) -> usize {
         self.holes_by_size.last().map_or(0, |&(size, _)| size)
     }

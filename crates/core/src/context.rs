@@ -71,6 +71,13 @@ impl<T: Transport> Runtime<T> {
         (0..self.contexts.end).try_for_each(|id| self.transport.quiet(ContextId(id), None))
     }
 
+    /// Completes the operations of the host contexts that are in use.
+    pub(crate) fn quiet_created_contexts(&self) -> Result<()> {
+        let free = lock(&self.contexts.free).clone();
+        let all = (FIRST_HOST_CONTEXT..self.contexts.end).map(ContextId);
+        all.filter(|id| !free.contains(id)).try_for_each(|id| self.transport.quiet(id, None))
+    }
+
     /// Orders the context's earlier updates before its later ones, to `target` or to each PE.
     #[inline]
     pub fn fence(&self, context: &Context, target: Option<TeamRank>) -> Result<()> {

@@ -1,10 +1,12 @@
 //! Collective allocation. PEs compare their arguments first, so their heaps never drift apart.
 
-use std::collections::BTreeSet;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
 
 use crate::allocator::{Allocator, GRAIN};
 use crate::probe::{Collective, Meeting, Tag, Until};
+use crate::reclaim::{Drain, Need, Streams, digest};
 use crate::settings::Size;
 use crate::shim::lock;
 use crate::{ContextId, ErrorKind, Offset, ReduceOp, Result, Runtime, Segment, Transport, bail};
@@ -18,10 +20,24 @@ pub enum Contents {
     Zeroed,
 }
 
+/// How far a block has come on its way back to the allocator, as this PE sees it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Stage {
+    /// All PEs have freed it, and this one still has a view of it.
+    Retired,
+    /// This PE has let go of it. Work that it began earlier may still use it.
+    Abandoned,
+    /// Only other PEs may still use it.
+    Settled,
+}
+
 pub(crate) struct Heap {
-    allocator: Allocator,
-    /// Blocks that this PE has let go of, and that others may still use.
-    abandoned: BTreeSet<usize>,
+    pub(crate) allocator: Allocator,
+    /// By their starts. The allocator counts them as live.
+    pub(crate) leaving: BTreeMap<usize, Stage>,
+    pub(crate) streams: Option<Arc<dyn Streams>>,
+    /// The latest wait for the streams, which may have been given up.
+    pub(crate) drain: Option<Drain>,
     /// Nothing from here on has been handed out, so it is zero without being touched.
     untouched: usize,
     /// The machine has no memory for what lies past this.
@@ -32,9 +48,54 @@ impl Heap {
     pub(crate) fn new(bytes: usize) -> Self {
         Self {
             allocator: Allocator::new(bytes),
-            abandoned: BTreeSet::new(),
+            leaving: BTreeMap::new(),
+            streams: None,
+            drain: None,
             untouched: 0,
             backed: bytes,
+        }
+    }
+
+    /// The starts of the blocks at some stages, in order.
+    pub(crate) fn blocks(&self, wanted: impl Fn(Stage) -> bool) -> Vec<usize> {
+        self.leaving.iter().filter(|it| wanted(*it.1)).map(|it| *it.0).collect()
+    }
+
+    /// Takes a block. It gives the start, and the untouched range that the heap has grown by.
+    fn take(&mut self, bytes: usize, align: usize, size: Size) -> Result<(usize, Range<usize>)> {
+        let Some(start) = self.allocator.allocate(bytes, align) else {
+            bail!(
+                OutOfMemory,
+                "no room for {bytes} bytes: the largest free block of the {size} heap has {}{}; \
+                 free memory or raise ROCSHMEM_HEAP_SIZE (or SHMEM_SYMMETRIC_SIZE, if that is set)",
+                self.allocator.largest_hole(),
+                self.held_back()
+            );
+        };
+        if start + bytes > self.backed {
+            self.allocator.free(start);
+            bail!(
+                OutOfMemory,
+                "no memory for {bytes} bytes at heap offset {start}: each PE's share of its \
+                 machine's is {}{}; use fewer PEs on a machine, or raise OXSHMEM_HOST_MEMORY if \
+                 most of the heap stays untouched",
+                self.backed,
+                self.held_back()
+            );
+        }
+        let fresh = self.untouched..start + bytes.next_multiple_of(GRAIN);
+        self.untouched = self.untouched.max(fresh.end);
+        Ok((start, fresh))
+    }
+
+    /// A clause on the space that the program may take to be free.
+    fn held_back(&self) -> String {
+        match self.leaving.keys().map(|&start| self.allocator.size_at(start)).sum() {
+            0_usize => String::new(),
+            bytes => format!(
+                ", and some PE still holds {bytes} bytes, or a view of them, that this one has \
+                 freed or dropped"
+            ),
         }
     }
 }
@@ -48,13 +109,11 @@ impl<T: Transport> Runtime<T> {
     /// Allocates on every PE, and acts as a barrier. Zero bytes give null.
     pub fn allocate(&self, bytes: usize, align: usize, contents: Contents) -> Result<*mut u8> {
         let meeting = Collective::new(self.world(), Meeting::Allocate, bytes, align as u64);
-        let abandoned = lock(&self.heap).abandoned.clone();
-        let mut digest = DefaultHasher::new();
-        abandoned.hash(&mut digest);
+        let settled = self.settle(Need::Optional)?;
         let base = self.address(Offset::new(Segment::HEAP, 0));
         let base_align = 1 << base.addr().trailing_zeros();
         let [sizes, aligns, digests, (base_align, _)] =
-            self.spread([bytes as u64, align as u64, digest.finish(), base_align])?;
+            self.spread([bytes as u64, align as u64, digest(&settled), base_align])?;
         if sizes.0 != sizes.1 || aligns.0 != aligns.1 {
             bail!(
                 Mismatch,
@@ -69,42 +128,19 @@ impl<T: Transport> Runtime<T> {
             bail!(BadArgument, "cannot align to {align}: give a power of two up to {base_align}");
         }
 
-        let mut heap = lock(&self.heap);
-        if digests.0 == digests.1 {
-            for block in abandoned {
-                heap.abandoned.remove(&block);
-                heap.allocator.free(block);
-            }
-        }
+        self.reclaim(settled, digests)?;
         if bytes == 0 {
             return Ok(std::ptr::null_mut());
         }
-        let Some(start) = heap.allocator.allocate(bytes, align) else {
-            bail!(
-                OutOfMemory,
-                "no room for {bytes} bytes: the largest free block of the {} heap has {}; free \
-                 memory or raise ROCSHMEM_HEAP_SIZE (or SHMEM_SYMMETRIC_SIZE, if that is set)",
-                Size(self.sizes().heap_bytes),
-                heap.allocator.largest_hole()
-            );
+        let take = || lock(&self.heap).take(bytes, align, Size(self.sizes().heap_bytes));
+        let (start, fresh) = match take() {
+            Err(_) if self.reclaim_all()? => take()?,
+            taken => taken?,
         };
-        if start + bytes > heap.backed {
-            heap.allocator.free(start);
-            bail!(
-                OutOfMemory,
-                "no memory for {bytes} bytes at heap offset {start}: each PE's share of its \
-                 machine's is {}; use fewer PEs on a machine, or raise OXSHMEM_HOST_MEMORY if \
-                 most of the heap stays untouched",
-                heap.backed
-            );
-        }
-        let used_before = heap.untouched.saturating_sub(start).min(bytes);
-        let fresh = heap.untouched..start + bytes.next_multiple_of(GRAIN);
-        heap.untouched = heap.untouched.max(fresh.end);
+        let used_before = fresh.start.saturating_sub(start).min(bytes);
         if self.transport.mapping(self.my_pe(), Segment::HEAP).is_some_and(|it| it.on_host) {
             crate::core_dump::include(base, self.sizes().heap_bytes, fresh);
         }
-        drop(heap);
 
         let block = base.wrapping_add(start);
         meeting.moves((block, bytes), (block, 0));
@@ -118,9 +154,24 @@ impl<T: Transport> Runtime<T> {
 
     /// Frees a block on every PE, after a barrier. Null frees nothing.
     pub fn free(&self, block: *mut u8) -> Result<()> {
-        if block.is_null() {
-            return Ok(());
+        if !block.is_null() {
+            let start = self.agree_to_free(block)?;
+            lock(&self.heap).allocator.free(start);
         }
+        Ok(())
+    }
+
+    /// As [`free`](Self::free), but the space stays out of use until each PE, in its own time, has
+    /// [abandoned](Self::abandon) the block.
+    pub fn retire(&self, block: *mut u8) -> Result<()> {
+        if !block.is_null() {
+            let start = self.agree_to_free(block)?;
+            lock(&self.heap).leaving.entry(start).or_insert(Stage::Retired);
+        }
+        Ok(())
+    }
+
+    fn agree_to_free(&self, block: *mut u8) -> Result<usize> {
         let start = self.start_of(block);
         let offset = start.as_ref().map_or(u64::MAX, |&at| at as u64);
         let _meeting = Collective::new(self.world(), Meeting::Free, 0, offset);
@@ -129,8 +180,7 @@ impl<T: Transport> Runtime<T> {
         if least != most {
             bail!(Mismatch, "PEs free different blocks: all must free the same one");
         }
-        lock(&self.heap).allocator.free(start);
-        Ok(())
+        Ok(start)
     }
 
     /// Moves a live block's contents into a new one of `bytes`, on every PE, and frees it. If there
@@ -154,19 +204,29 @@ impl<T: Transport> Runtime<T> {
     }
 
     /// Lets go of a block without waiting for any PE, so it is fit for destructors and error paths.
-    /// The space returns at the first allocation before which all PEs have abandoned the same blocks.
+    /// The space returns at an allocation, once all PEs have let go and their earlier work is done.
     pub fn abandon(&self, block: *mut u8) -> Result<()> {
         if !block.is_null() {
-            let start = self.start_of(block)?;
-            lock(&self.heap).abandoned.insert(start);
+            let offset = self.offset(block, 1)?.bytes();
+            let is_retired = lock(&self.heap).leaving.get(&offset) == Some(&Stage::Retired);
+            let start = if is_retired { offset } else { self.start_of(block)? };
+            lock(&self.heap).leaving.insert(start, Stage::Abandoned);
         }
         Ok(())
+    }
+
+    /// The first byte of the allocation that holds `address`, even one that is on its way back.
+    pub fn block_around(&self, address: *const u8) -> Option<*mut u8> {
+        let offset = self.offset(address, 1).ok()?.bytes();
+        let start = lock(&self.heap).allocator.block_around(offset)?;
+        Some(self.address(Offset::new(Segment::HEAP, start)))
     }
 
     fn start_of(&self, block: *mut u8) -> Result<usize> {
         let offset = self.offset(block, 1)?.bytes();
         let heap = lock(&self.heap);
-        match heap.allocator.block_around(offset).filter(|start| !heap.abandoned.contains(start)) {
+        match heap.allocator.block_around(offset).filter(|start| !heap.leaving.contains_key(start))
+        {
             Some(start) if start == offset => Ok(start),
             Some(start) => bail!(
                 BadAddress,
@@ -178,7 +238,7 @@ impl<T: Transport> Runtime<T> {
     }
 
     /// A barrier that also gives the least and the greatest of each value over all PEs.
-    fn spread<const N: usize>(&self, values: [u64; N]) -> Result<[(u64, u64); N]> {
+    pub(crate) fn spread<const N: usize>(&self, values: [u64; N]) -> Result<[(u64, u64); N]> {
         self.transport.quiet(ContextId::DEFAULT, None)?;
         let mut pairs = values.map(|value| [!value, value]);
         self.all_reduce_values(self.world(), pairs.as_flattened_mut(), ReduceOp::Max)?;

@@ -99,6 +99,8 @@ pub enum Awaited {
     Lock(usize),
     /// The completion of operations on far PEs.
     Network,
+    /// The work on the device's streams.
+    Streams,
     /// The same step of start-up or finalization on all of this many PEs.
     Job(usize),
 }
@@ -120,6 +122,7 @@ impl fmt::Display for Awaited {
             Self::Word(word) => word.fmt(f),
             Self::Lock(offset) => write!(f, "the lock at heap offset {offset}"),
             Self::Network => f.write_str("the network to complete its operations"),
+            Self::Streams => f.write_str("its streams to finish their work"),
             Self::Job(_) => f.write_str("all PEs"),
         }
     }

@@ -132,6 +132,24 @@ impl Device {
     }
 }
 
+#[doc(hidden)]
+impl oxshmem_core::Streams for Device {
+    fn are_idle(&self) -> bool {
+        self.driver.is_idle()
+    }
+
+    fn drain(&self) -> bool {
+        match self.kind() {
+            // Its failures are reported once, so they are left for the program's own wait.
+            DeviceKind::Cpu => {
+                self.driver.drain();
+                true
+            }
+            _ => self.driver.synchronize().is_ok(),
+        }
+    }
+}
+
 impl fmt::Debug for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} ({})", self.kind(), self.name())

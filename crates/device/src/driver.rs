@@ -108,6 +108,10 @@ pub(crate) trait Driver: Send + Sync {
     fn drain(&self) {
         _ = self.synchronize();
     }
+    /// Whether all streams are known to be idle. A GPU's driver cannot tell without waiting.
+    fn is_idle(&self) -> bool {
+        false
+    }
 
     fn alloc(&self, place: Place, bytes: usize) -> Result<Raw>;
     unsafe fn export(&self, memory: Raw) -> Result<IpcHandle>;

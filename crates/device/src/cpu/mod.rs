@@ -168,6 +168,10 @@ impl Driver for Cpu {
         self.streams.drain();
     }
 
+    fn is_idle(&self) -> bool {
+        self.streams.are_idle()
+    }
+
     fn alloc(&self, _: Place, bytes: usize) -> Result<Raw> {
         let mut memory = std::ptr::null_mut();
         // SAFETY: the alignment is a power of two, and `memory` takes the result.

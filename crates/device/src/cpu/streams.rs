@@ -203,6 +203,16 @@ impl Streams {
         self.drain().iter().try_for_each(|stream| stream.queue.take_error())
     }
 
+    pub fn are_idle(&self) -> bool {
+        let all = self.created.lock().clone();
+        let marks: Vec<_> = all.iter().chain([&self.zero]).map(|it| it.queue.mark()).collect();
+        let are_idle = marks.iter().all(Mark::is_reached);
+        if are_idle {
+            marks.iter().for_each(Mark::was_seen);
+        }
+        are_idle
+    }
+
     /// Waits for all streams, and gives them.
     pub fn drain(&self) -> Vec<Arc<Stream>> {
         let mut all = self.created.lock().clone();
