@@ -17,6 +17,14 @@ where
     PossibleValuesParser::new(T::VARIANTS.iter().map(|&it| it.into())).try_map(|it| it.parse())
 }
 
+/// The setting that makes a network backend carry the traffic between PEs of one machine too.
+pub const ALL_OVER_THE_NETWORK: &str = "ROCSHMEM_DISABLE_MIXED_IPC";
+
+/// Whether a test or a measurement of a backend must give that setting, because the user has not.
+pub fn routing_is_unset() -> bool {
+    std::env::var_os(ALL_OVER_THE_NETWORK).is_none_or(|it| it.to_string_lossy().trim().is_empty())
+}
+
 #[derive(Clone, Copy, clap::Args)]
 pub struct Choice {
     /// How PEs reach each other, in place of ROCSHMEM_BACKEND.

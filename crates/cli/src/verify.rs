@@ -17,7 +17,7 @@ use oxshmem::{BackendKind, Settings};
 use oxshmem_verify::{Local, Member, News, Options, Plan, Report, Row, Tier};
 
 use crate::Outcome;
-use crate::choice::{Choice, word};
+use crate::choice::{ALL_OVER_THE_NETWORK, Choice, routing_is_unset, word};
 
 /// The status with which rocSHMEM's tester says that it skipped its one case.
 const SKIPPED: u8 = 125;
@@ -178,14 +178,13 @@ impl Verify {
 
     /// Keeps near PEs from mapping each other, which would leave a network backend untested.
     fn send_all_over_the_network(&self) -> oxshmem::Result<()> {
-        const SETTING: &str = "ROCSHMEM_DISABLE_MIXED_IPC";
         let may_be_network = match self.choice.backend.or(Settings::from_env()?.backend) {
             Some(kind) => matches!(kind, BackendKind::Ro | BackendKind::Gda),
             None => boot::launched(),
         };
-        if may_be_network && env::var_os(SETTING).is_none() {
+        if may_be_network && routing_is_unset() {
             // SAFETY: the process has no other thread yet.
-            unsafe { env::set_var(SETTING, "1") };
+            unsafe { env::set_var(ALL_OVER_THE_NETWORK, "1") };
         }
         Ok(())
     }

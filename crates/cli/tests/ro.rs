@@ -61,3 +61,18 @@ fn the_quick_tier_passes_and_its_bytes_go_through_mpi() {
 fn verify_leaves_near_pes_mapped_when_it_is_told_to() {
     assert_eq!(verify(&["-a", "put"], Some("0")), [0; 4]);
 }
+
+/// A fetch-add takes nanoseconds on shared memory, and a round trip of messages through MPI.
+#[test]
+fn bench_times_mpi_unless_it_is_told_to_map_near_pes_and_then_says_so() {
+    let bench = |disable_mixed_ipc| {
+        let mut bench = oxshmem(&["bench", "--json", "--backend", "ro", "host_fetch_add"]);
+        let output = bench.env("ROCSHMEM_DISABLE_MIXED_IPC", disable_mixed_ipc).output().unwrap();
+        let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+        let result = &report["results"][0];
+        (result["nanoseconds"].as_f64().unwrap(), result["caveat"].to_string())
+    };
+    let ((by_default, no_caveat), (mapped, caveat)) = (bench(""), bench("0"));
+    assert!(by_default > 3.0 * mapped, "{by_default} ns by default, and {mapped} ns mapped");
+    assert!(no_caveat == "null" && caveat.contains("ran on shared memory"), "{no_caveat} {caveat}");
+}

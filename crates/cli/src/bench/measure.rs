@@ -5,7 +5,8 @@
 use std::time::{Duration, Instant};
 
 use oxshmem::device::{Grid, Kernel, Program, Stream};
-use oxshmem::{Compare, Pe, ReduceOp, Slice, Symmetric, TeamRank, World};
+use oxshmem::front::core::{Segment, Transport};
+use oxshmem::{BackendKind, Compare, Pe, ReduceOp, Slice, Symmetric, TeamRank, World};
 
 use super::Result;
 use super::cases::Case;
@@ -57,8 +58,7 @@ pub fn case(world: &World, case: &Case) -> Result<Vec<Measurement>> {
     rig.source.write(&(0..room).map(|at| pattern(world.my_pe(), at)).collect::<Vec<_>>())?;
     let messages = case.messages(world.n_pes(), world.device().wave_width());
     let (&Case { test, workgroups, threads, .. }, backend) = (case, world.backend());
-    let imitation = world.engine().runtime().transport().imitation();
-    let caveat = imitation
+    let caveat = stand_in(world)?
         .map(|what| format!("{backend} ran on {what}, so its times are no measure of a network"));
     let measure = |bytes| {
         Ok(Measurement {
@@ -72,6 +72,17 @@ pub fn case(world: &World, case: &Case) -> Result<Vec<Measurement>> {
         })
     };
     case.sizes(messages).into_iter().map(measure).collect()
+}
+
+/// What carries the traffic in place of the backend's network, if something does.
+fn stand_in(world: &World) -> Result<Option<&'static str>> {
+    let transport = world.engine().runtime().transport();
+    let is_mapped = |pe| pe != world.my_pe() && transport.mapping(pe, Segment::HEAP).is_some();
+    let mut maps_a_peer =
+        [u8::from(world.backend() != BackendKind::Ipc && world.pes().any(is_mapped))];
+    world.team().all_reduce_values(&mut maps_a_peer, ReduceOp::Max)?;
+    let shared = "shared memory within each machine (ROCSHMEM_DISABLE_MIXED_IPC=0)";
+    Ok((maps_a_peer == [1]).then_some(shared).or(transport.imitation()))
 }
 
 impl Rig<'_> {

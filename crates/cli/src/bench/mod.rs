@@ -19,7 +19,7 @@ use oxshmem::{BackendKind, DeviceKind, Pe, Settings, World};
 use self::cases::Case;
 use self::report::Report;
 use crate::Outcome;
-use crate::choice::{Choice, word};
+use crate::choice::{Choice, routing_is_unset, word};
 
 type Result<V> = std::result::Result<V, Box<dyn std::error::Error>>;
 
@@ -135,6 +135,8 @@ impl Bench {
 fn measure_as_a_pe(cases: &[Case]) -> Result<Option<Report>> {
     let mut settings = Settings::from_env()?;
     settings.heap_size = cases.iter().map(measure::heap_bytes).max().unwrap_or(settings.heap_size);
+    // Near PEs would map each other, and a network's column would time shared memory.
+    settings.disable_mixed_ipc |= routing_is_unset();
     let world = World::init_with(settings)?;
     if world.n_pes() < 2 {
         return Err("there is no peer to measure against: start at least 2 PEs".into());
