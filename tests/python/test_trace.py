@@ -261,6 +261,30 @@ with marker("last"):
     assert "did not finalize" in report and table(report, "Begun and never ended")[-1][-1] == "last"
 
 
+@pytest.mark.parametrize("backend", ["ipc", "sim"])
+def test_a_trace_keeps_each_job_of_its_processes_and_no_earlier_run(backend, trace):
+    source = """
+signal_pe_0(76)
+rocshmem_finalize()
+with marker("around the second"):
+    rocshmem_init()
+    data, flag, stream = rocshmem_calloc(1, 1 << 16), rocshmem_calloc(1, 8), Stream()
+    signal_pe_0(77)
+    rocshmem_finalize()
+"""
+    for _ in range(2):
+        run([OXSHMEM, "run", "-n", 2, sys.executable, "-c", PRELUDE + source], **on(backend, trace))
+    timeline = Timeline(trace)
+    waits = timeline.find(pe=0, category="stream", name="wait")
+    assert backend == "sim" or [it.args["value"] for it in waits] == [76, 77]
+    assert len(timeline.find(name="finalize")) == 4
+    assert len(timeline.find(name="around the second")) == 2
+    if backend == "ipc":
+        assert_one_arrow_from_pe_1(timeline)
+    report = run([OXSHMEM, "report", trace])
+    assert "of 2 jobs" in report and "dropped 0" in report and "did not finalize" not in report
+
+
 def test_an_interrupted_job_leaves_a_trace(trace):
     command = [OXSHMEM, "run", "-n", 2, "--trace", trace, sys.executable, "-c"]
     job = start(

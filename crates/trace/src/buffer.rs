@@ -58,6 +58,11 @@ struct Pool {
 static POOL: Mutex<Pool> = Mutex::new(Pool { free: Vec::new(), taken: Vec::new(), made: 0 });
 static DROPPED: AtomicU64 = AtomicU64::new(0);
 
+#[cold]
+pub fn count_dropped() {
+    DROPPED.fetch_add(1, Relaxed);
+}
+
 /// Lets the pool grow to `bytes`.
 pub fn provide(bytes: usize) {
     let mut pool = lock(&POOL);
@@ -125,7 +130,7 @@ impl Filler {
     fn renew(&mut self, bytes: usize) -> bool {
         let mut pool = lock(&POOL);
         let Some(fresh) = pool.free.pop_if(|_| self.skipped == 0 && bytes <= CHUNK_BYTES) else {
-            DROPPED.fetch_add(1, Relaxed);
+            count_dropped();
             return false;
         };
         self.close();

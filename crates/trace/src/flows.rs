@@ -22,11 +22,12 @@ pub struct Flow {
 
 pub(crate) fn find(trace: &Trace) -> Vec<Flow> {
     // By word and time; at one time, an update comes before a wait's end.
+    let word = |slice: &Slice, pe| (trace.tracks[slice.track as usize].job, pe, slice.op.offset);
     let key = |(index, slice): (usize, &Slice)| match slice.op.verb {
-        Verb::Wait => Some(((trace.pe_of(slice), slice.op.offset), slice.end?, true, index)),
+        Verb::Wait => Some((word(slice, trace.pe_of(slice)), slice.end?, true, index)),
         Verb::Put if slice.op.bytes > FLAG_BYTES => None,
         Verb::Put | Verb::Set | Verb::Add | Verb::Update => {
-            Some(((slice.op.peer, slice.op.offset), slice.begin, false, index))
+            Some((word(slice, slice.op.peer), slice.begin, false, index))
         }
         _ => None,
     };

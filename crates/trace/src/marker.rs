@@ -9,7 +9,7 @@ use libloading::os::unix::{Library, RTLD_LAZY};
 use oxshmem_core::Settings;
 
 use crate::buffer::MAX_NAME;
-use crate::{is_on, record};
+use crate::record;
 
 /// rocprofv3's library, and then that of the profilers before it.
 const ROCTX_LIBRARIES: [&str; 2] = ["librocprofiler-sdk-roctx.so.1", "libroctx64.so.4"];
@@ -62,7 +62,7 @@ pub fn push_marker(name: &str) {
             unsafe { (roctx.push)(name.as_ptr()) };
         }
     }
-    if is_on() {
+    if record::markers_are_on() {
         record::begin_marker(name);
     }
 }

@@ -12,29 +12,14 @@ use crate::{MAX_BYTES, Trace};
 /// Gives its flows to the trace of a job that did not finalize, once all its processes have ended.
 pub fn mend(path: &Path) -> Result<()> {
     match crate::spool::head_of(path) {
-        Some(Head { complete: true, .. }) => Ok(()),
-        _ => rewrite(path, &load(path)?, false, &|_, time| time),
+        Some(Head { unfinished: 0, .. }) => Ok(()),
+        _ => rewrite(path, &load(path)?, &|_, time| time),
     }
 }
 
-/// `parts` are packets that are not in the file, and `correct` gives what a time should have been.
-pub(crate) fn complete(
-    path: &Path,
-    parts: &[Vec<u8>],
-    correct: &dyn Fn(u32, u64) -> u64,
-) -> Result<()> {
-    let mut bytes = load(path)?;
-    parts.iter().for_each(|part| bytes.extend(part));
-    rewrite(path, &bytes, true, correct)
-}
-
-/// The new file takes the old one's place only once it is whole.
-fn rewrite(
-    path: &Path,
-    bytes: &[u8],
-    complete: bool,
-    correct: &dyn Fn(u32, u64) -> u64,
-) -> Result<()> {
+/// The new file takes the old one's place only once it is whole. `correct` gives what a time on the
+/// track of some uuid should have been.
+pub(crate) fn rewrite(path: &Path, bytes: &[u8], correct: &dyn Fn(u64, u64) -> u64) -> Result<()> {
     let trace = Trace::parse(bytes, correct).map_err(|cause| unreadable(path, cause))?;
     // Each flow's two packets. An arrow leaves where its signal begins, and lands where its wait ends.
     let room = MAX_BYTES.saturating_sub(bytes.len() as u64) / FLOW_BYTES;
@@ -57,7 +42,7 @@ fn rewrite(
         for number in 0.. {
             let Some(Ok(mut packet)) = Packet::take(&mut rest) else { break };
             if let (Some(event), Some(time)) = (&mut packet.event, &mut packet.timestamp) {
-                *time = correct(proto::pe_of(event.track_uuid), *time);
+                *time = correct(event.track_uuid, *time);
                 let ids =
                     std::iter::from_fn(|| ends.next_if(|end| end.0 == number).map(|end| end.1));
                 match event.kind {
@@ -71,7 +56,7 @@ fn rewrite(
         }
         let length = out.stream_position()?;
         out.rewind()?;
-        out.write_all(&Head { length, complete, ..head }.encode())?;
+        out.write_all(&Head { length, ..head }.encode())?;
         out.into_inner()?;
         new.persist(path).map(drop).map_err(io::Error::from)
     };

@@ -19,6 +19,7 @@ struct Nesting {
 /// Writes slices, whose times are those of [`now`](crate::now). Once this PE has had its share of
 /// the file, it only ends those that it has begun.
 pub struct Pen {
+    job: u16,
     pe: u32,
     n_pes: u32,
     shift: i64,
@@ -28,6 +29,8 @@ pub struct Pen {
     names: HashMap<Box<str>, u64>,
     tracks: Vec<Nesting>,
     dropped: u64,
+    /// How many slices begin in `out`, or are shown there as dropped.
+    unsaved: u64,
 }
 
 fn numbered<T: VariantArray + Copy + Into<&'static str>>() -> Vec<Name> {
@@ -40,12 +43,23 @@ fn argument(key: Key, number: u64) -> Argument {
 
 impl Pen {
     /// `shift` is added to each time.
-    pub(crate) fn new(pe: Pe, n_pes: usize, shift: i64, room: usize) -> Self {
-        let (out, names, tracks, dropped) = Default::default();
-        let mut pen =
-            Self { pe: pe.0, n_pes: n_pes as u32, shift, out, room, names, tracks, dropped };
+    pub(crate) fn new(job: u16, pe: Pe, n_pes: usize, shift: i64, room: usize) -> Self {
+        let (out, names, tracks, dropped, unsaved) = Default::default();
+        let mut pen = Self {
+            job,
+            pe: pe.0,
+            n_pes: n_pes as u32,
+            shift,
+            out,
+            room,
+            names,
+            tracks,
+            dropped,
+            unsaved,
+        };
         let (system, pid) = (rustix::system::uname(), std::process::id());
-        let labels = vec![format!("process {pid} on {}", system.nodename().to_string_lossy())];
+        let mut labels = vec![format!("process {pid} on {}", system.nodename().to_string_lossy())];
+        labels.extend((job > 0).then(|| format!("job {}", u32::from(job) + 1)));
         let process = Some(proto::Process { pid: pen.pid(), name: pe.to_string(), labels });
         let track = TrackDescriptor { uuid: pen.uuid(None), process, ..Default::default() };
         let interned =
@@ -57,15 +71,21 @@ impl Pen {
 
     /// Machines' own numbers for processes and threads may collide, so they stand in names.
     fn pid(&self) -> i32 {
-        self.pe as i32 + 1
+        // The first job's threads have the numbers that follow its PEs'.
+        self.number() as i32 + if self.job == 0 { 1 } else { 1 << 30 }
+    }
+
+    /// No other PE of any job in the file has it.
+    fn number(&self) -> u32 {
+        u32::from(self.job) * MAX_PES as u32 + self.pe
     }
 
     fn uuid(&self, track: Option<Track>) -> u64 {
-        proto::track_uuid(self.pe, track.map(|track| track.0))
+        proto::track_uuid(self.job, self.pe, track.map(|track| track.0))
     }
 
     fn write(&mut self, packet: Packet) {
-        Packet { sequence: self.pe + 3, ..packet }.append_to(&mut self.out);
+        Packet { sequence: self.number() + 3, ..packet }.append_to(&mut self.out);
     }
 
     fn event(&mut self, time: u64, event: Event, interned: Option<Box<Interned>>) {
@@ -104,6 +124,7 @@ impl Pen {
             return self.count_dropped(1);
         }
         self.nesting(track).open += 1;
+        self.unsaved += 1;
         if !std::mem::replace(&mut self.nesting(track).is_described, true) {
             self.describe(track);
         }
@@ -164,6 +185,7 @@ impl Pen {
     /// Shows how many slices have been dropped since it last did, if any have.
     pub(crate) fn show_dropped(&mut self, time: u64) {
         if self.dropped > 0 {
+            self.unsaved += self.dropped;
             let arguments = vec![argument(Key::Count, std::mem::take(&mut self.dropped))];
             let (kind, name, track_uuid) =
                 (proto::INSTANT, Some(proto::DROPPED.into()), self.uuid(None));
@@ -184,9 +206,14 @@ impl Pen {
         }
     }
 
-    /// The packets that have been written since the last call.
-    pub(crate) fn take(&mut self) -> Vec<u8> {
-        self.room = self.room.saturating_sub(self.out.len());
-        std::mem::take(&mut self.out)
+    /// Gives `save` the packets that have been written since the last call. If it fails, their
+    /// slices count as dropped, and so do all later ones, which would refer to what is lost.
+    pub(crate) fn save<E>(&mut self, save: impl FnOnce(&[u8]) -> Result<(), E>) -> Result<(), E> {
+        let (packets, unsaved) = (std::mem::take(&mut self.out), std::mem::take(&mut self.unsaved));
+        self.room = self.room.saturating_sub(packets.len());
+        save(&packets).inspect_err(|_| {
+            (self.room, self.dropped) = (0, self.dropped + unsaved);
+            self.tracks.iter_mut().for_each(|track| track.open = 0);
+        })
     }
 }

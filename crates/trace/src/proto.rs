@@ -37,9 +37,13 @@ pub enum Key {
     Count,
 }
 
-/// The track of a PE's process, or with `track` one of its own.
-pub fn track_uuid(pe: u32, track: Option<u32>) -> u64 {
-    u64::from(track.map_or(1, |track| track + 2)) << 16 | u64::from(pe)
+/// The track of a PE's process, or with `track` one of its own. A file's jobs count from 0.
+pub fn track_uuid(job: u16, pe: u32, track: Option<u32>) -> u64 {
+    u64::from(job) << 48 | u64::from(track.map_or(1, |track| track + 2)) << 16 | u64::from(pe)
+}
+
+pub fn job_of(track_uuid: u64) -> u16 {
+    (track_uuid >> 48) as u16
 }
 
 pub fn pe_of(track_uuid: u64) -> u32 {
@@ -173,27 +177,39 @@ pub struct Thread {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Head {
     pub format: u64,
-    /// When PE 0 began the trace. It tells one job's file from another's.
+    /// When PE 0 began the trace. It tells one run's file from another's.
     pub start: u64,
+    /// How many PEs the first job has.
     pub pes: u64,
-    /// How much of the file is whole packets. It is stored as a double, which has one size.
+    /// How much of the file is whole packets. It and the next two are stored as doubles, which have
+    /// one size.
     pub length: u64,
-    /// Whether every PE finalized.
-    pub complete: bool,
+    /// How many jobs have begun.
+    pub jobs: u64,
+    /// How many of them have not finalized.
+    pub unfinished: u64,
 }
 
 impl Head {
     const TRACK: u64 = 1;
 
-    /// Its size depends on neither `length` nor `complete`.
+    /// That of a file whose first job has begun.
+    pub const fn new(start: u64, pes: u64) -> Self {
+        Self { format: FORMAT, start, pes, length: 0, jobs: 1, unfinished: 1 }
+    }
+
+    /// Its size depends only on `format`, `start` and `pes`.
     pub fn encode(&self) -> Vec<u8> {
         let named = |name: &str| Argument { name: Some(name.into()), ..Default::default() };
         let number = |name, number| Argument { number: Some(number), ..named(name) };
+        let real = |name, number| Argument { real: Some(number as f64), ..named(name) };
         let arguments = vec![
             number("format", self.format),
             number("pes", self.pes),
-            number("complete", self.complete.into()),
-            Argument { real: Some(self.length as f64), ..named("length") },
+            number("complete", (self.unfinished == 0).into()),
+            real("length", self.length),
+            real("jobs", self.jobs),
+            real("unfinished", self.unfinished),
         ];
         let (uuid, name) = (Self::TRACK, Some(HEAD.to_owned()));
         let track = TrackDescriptor { uuid, name: Some("job".into()), ..Default::default() };
@@ -220,12 +236,14 @@ impl Head {
         let event = packet.event.as_ref().filter(|it| it.name.as_deref() == Some(HEAD))?;
         let find = |name| event.arguments.iter().find(|it| it.name.as_deref() == Some(name));
         let number = |name| find(name).and_then(|it| it.number);
+        let real = |name| find(name).and_then(|it| it.real).map(|it| it as u64);
         Some(Self {
             format: number("format")?,
             start: packet.timestamp.unwrap_or(0),
             pes: number("pes").unwrap_or(0),
-            length: find("length").and_then(|it| it.real).unwrap_or(0.0) as u64,
-            complete: number("complete") == Some(1),
+            length: real("length").unwrap_or(0),
+            jobs: real("jobs").unwrap_or(1),
+            unfinished: real("unfinished").unwrap_or((number("complete") != Some(1)).into()),
         })
     }
 }

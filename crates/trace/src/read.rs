@@ -18,6 +18,8 @@ pub const MAX_BYTES: u64 = 1 << 30;
 /// A track of one PE.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TrackName {
+    /// Which of the file's jobs it belongs to, from 0.
+    pub job: u16,
     /// The PE.
     pub pe: u32,
     /// What the timeline calls it.
@@ -58,7 +60,9 @@ impl Slice {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Trace {
-    /// How many PEs the job had.
+    /// How many jobs its processes have run.
+    pub jobs: u64,
+    /// How many PEs the largest had.
     pub pes: u32,
     /// Whether they all finalized.
     pub complete: bool,
@@ -121,11 +125,12 @@ impl Trace {
         Self::parse(&load(path)?, &|_, time| time).map_err(|cause| unreadable(path, cause))
     }
 
-    /// `correct` gives what a PE's time should have been.
-    pub(crate) fn parse(bytes: &[u8], correct: &dyn Fn(u32, u64) -> u64) -> Result<Self, String> {
+    /// `correct` gives what a time on the track of some uuid should have been.
+    pub(crate) fn parse(bytes: &[u8], correct: &dyn Fn(u64, u64) -> u64) -> Result<Self, String> {
         let mut rest = bytes;
         let head = take_head(&mut rest)?;
-        let trace = Self { pes: head.pes as u32, complete: head.complete, ..Self::default() };
+        let (jobs, pes, complete) = (head.jobs, head.pes as u32, head.unfinished == 0);
+        let trace = Self { jobs, pes, complete, ..Self::default() };
         let mut reader = Reader { trace, start: head.start, ..Reader::default() };
         for number in 0.. {
             let at = bytes.len() - rest.len();
@@ -174,11 +179,11 @@ impl Reader {
         &mut self,
         packet: Packet,
         at: u32,
-        correct: &dyn Fn(u32, u64) -> u64,
+        correct: &dyn Fn(u64, u64) -> u64,
     ) -> Result<(), String> {
         // The files of PEs that wrote apart may be joined end to end.
         if Head::of(&packet).is_some_and(|head| head.start != self.start) {
-            return Err("another job's trace begins there".into());
+            return Err("another run's trace begins there".into());
         }
         let trace = &mut self.trace;
         for proto::Name { iid, name } in packet.interned.into_iter().flat_map(|it| it.names) {
@@ -188,11 +193,15 @@ impl Reader {
             });
             self.interned.insert((packet.sequence, iid), *place);
         }
+        if let Some(track) = packet.track.as_ref().filter(|track| track.process.is_some()) {
+            trace.pes = trace.pes.max(proto::pe_of(track.uuid) + 1);
+        }
         if let Some(track) = packet.track
             && let Some(name) = track.thread.map(|it| it.name).or(track.parent_uuid.and(track.name))
         {
             self.tracks.insert(track.uuid, (trace.tracks.len() as u32, Vec::new()));
-            trace.tracks.push(TrackName { pe: proto::pe_of(track.uuid), name });
+            let (job, pe) = (proto::job_of(track.uuid), proto::pe_of(track.uuid));
+            trace.tracks.push(TrackName { job, pe, name });
         }
         let Some(event) = packet.event else { return Ok(()) };
         let pe = proto::pe_of(event.track_uuid);
@@ -203,7 +212,7 @@ impl Reader {
         if ![proto::SLICE_BEGIN, proto::SLICE_END].contains(&event.kind) {
             return Ok(());
         }
-        let time = correct(pe, packet.timestamp.ok_or("a slice has no time")?);
+        let time = correct(event.track_uuid, packet.timestamp.ok_or("a slice has no time")?);
         let (track, open) = self.tracks.get_mut(&event.track_uuid).ok_or("a slice has no track")?;
         if event.kind == proto::SLICE_BEGIN {
             let category = event.category_iids.first().and_then(|&iid| variant(iid));

@@ -14,6 +14,8 @@ use crate::buffer::{self, Filler};
 use crate::{Category, Op, Track, Verb, moment, now};
 
 static ON: AtomicBool = AtomicBool::new(false);
+/// It stays set after a traced job, for the markers that begin before the next.
+static MARKERS_ON: AtomicBool = AtomicBool::new(false);
 
 /// Whether this process records. It is settled by the time that its job has started.
 #[inline(always)]
@@ -24,10 +26,21 @@ pub fn is_on() -> bool {
 pub(crate) fn turn_on(buffer_bytes: usize) {
     buffer::provide(buffer_bytes);
     ON.store(true, Relaxed);
+    MARKERS_ON.store(true, Relaxed);
+}
+
+pub(crate) fn keep_only_markers() {
+    ON.store(false, Relaxed);
+}
+
+#[inline(always)]
+pub(crate) fn markers_are_on() -> bool {
+    MARKERS_ON.load(Relaxed)
 }
 
 pub(crate) fn turn_off() {
     ON.store(false, Relaxed);
+    MARKERS_ON.store(false, Relaxed);
 }
 
 /// The call that a thread is in.
@@ -55,8 +68,21 @@ thread_local! {
 /// It does nothing in a thread that is ending, or in a signal handler that interrupts a record.
 #[inline(always)]
 fn with<R: Default>(work: impl FnOnce(&mut Recorder) -> R) -> R {
-    let done = RECORDER.try_with(|it| it.try_borrow_mut().map(|mut it| work(&mut it)).ok());
-    done.ok().flatten().unwrap_or_default()
+    try_with(work).unwrap_or_default()
+}
+
+#[inline(always)]
+fn try_with<R>(work: impl FnOnce(&mut Recorder) -> R) -> Option<R> {
+    RECORDER.try_with(|it| it.try_borrow_mut().map(|mut it| work(&mut it)).ok()).ok().flatten()
+}
+
+/// As [`with`], for work that begins a slice, which counts as dropped if the work is not done.
+#[inline(always)]
+fn beginning<R: Default>(work: impl FnOnce(&mut Recorder) -> R) -> R {
+    try_with(work).unwrap_or_else(|| {
+        buffer::count_dropped();
+        R::default()
+    })
 }
 
 impl Recorder {
@@ -122,7 +148,7 @@ pub struct Call {
 pub fn call<'a, N: AsRef<[u8]> + ?Sized + 'a>(name: impl FnOnce() -> &'a N) -> Call {
     #[cold]
     fn begin(name: &[u8]) -> bool {
-        with(|it| it.begin_call(name, None))
+        beginning(|it| it.begin_call(name, None))
     }
     Call { is_open: is_on() && begin(name().as_ref()), on_its_thread: PhantomData }
 }
@@ -148,7 +174,7 @@ pub fn operation(name: &'static str, op: Op) -> Call {
             false
         }
     };
-    Call { is_open: is_on() && with(begin), on_its_thread: PhantomData }
+    Call { is_open: is_on() && beginning(begin), on_its_thread: PhantomData }
 }
 
 /// Notes an operation of the call that this thread is in, if it is in one.
@@ -175,7 +201,7 @@ pub fn saw(offset: u64, value: u64) {
 }
 
 pub(crate) fn begin_marker(name: &str) {
-    with(|it| {
+    beginning(|it| {
         let track = it.track();
         it.filler.begin(track, now(), Category::Marker, name.as_bytes());
     });

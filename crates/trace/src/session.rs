@@ -1,8 +1,9 @@
 //! One PE's part in a job's trace, from start-up to finalization.
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::JoinHandle;
@@ -11,7 +12,8 @@ use std::{fs, io};
 
 use oxshmem_core::{Bootstrap, Pe, Result, Settings, bail, error, threads};
 
-use crate::proto::{FORMAT, Head};
+use crate::proto::{self, Head};
+use crate::read::load;
 use crate::spool::Spool;
 use crate::{Pen, buffer, clock, endings, lock, merge, now, record};
 
@@ -25,12 +27,16 @@ const PIECES_BYTES: usize = 4 << 20;
 type Source = Box<dyn FnMut(&mut Pen) + Send>;
 
 static IN_SESSION: AtomicBool = AtomicBool::new(false);
+/// Each file in which this process has had a job, and the start in its head.
+static WRITTEN: Mutex<BTreeMap<PathBuf, u64>> = Mutex::new(BTreeMap::new());
 
 /// While it lasts, this process's events go to the job's trace.
 pub struct Session {
     /// The first PE of this machine.
     first_near: u32,
-    head: Head,
+    /// Which of the file's jobs this is, and when it began on PE 0's clock.
+    number: u16,
+    start: u64,
     /// What each PE adds to its times.
     shifts: Vec<i64>,
     spool: Arc<Spool>,
@@ -64,18 +70,31 @@ impl Session {
         };
         agree(job, alone)?;
 
-        let [start, size] = job.gather_values([now(), settings.trace_size as u64])?[0];
-        let head = Head { format: FORMAT, start, pes: n_pes as u64, length: 0, complete: false };
-        let made = agree(job, (me == Pe(0)).then(|| Spool::create(path, head)).transpose())?;
+        let earlier = job.gather_values(lock(&WRITTEN).get(path).copied().unwrap_or(0))?;
+        let begin = || {
+            let head = Head::new(now(), n_pes as u64);
+            Spool::resume(path, &earlier)?
+                .map_or_else(|| Ok((Spool::create(path, head)?, head)), Ok)
+        };
+        let (made, head) = agree(job, (me == Pe(0)).then(begin).transpose())?.unzip();
+        let Head { start, pes, jobs, length, .. } = head.unwrap_or(Head::new(0, 0));
+        let room = (settings.trace_size as u64).saturating_sub(length);
+        let [first_start, pes, jobs, room, start] =
+            job.gather_values([start, pes, jobs, room, now()])?[0];
+        let (head, number) = (Head::new(first_start, pes), (jobs - 1) as u16);
+        lock(&WRITTEN).insert(path.into(), first_start);
         let shared = made.or_else(|| Spool::join(path, head));
         let is_apart = shared.is_none();
-        let own = || Spool::create(&path.with_added_extension(format!("pe{}", me.0)), head);
+        let ending =
+            if jobs == 1 { format!("pe{}", me.0) } else { format!("pe{}.job{jobs}", me.0) };
+        let own = || Spool::create(&path.with_added_extension(ending), head);
         let spool = Arc::new(agree(job, shared.map_or_else(own, Ok))?);
 
         let shifts = clock::shifts(job, first_near.0)?;
-        let pen = Pen::new(me, n_pes, shifts[me.index()], size as usize / n_pes);
+        let pen = Pen::new(number, me, n_pes, shifts[me.index()], room as usize / n_pes);
         let (sources, (stop, stopped)) = (Arc::<Mutex<_>>::default(), mpsc::channel());
-        let writer = Writer { me, pen, spool: Some(spool.clone()), sources: sources.clone() };
+        let writer =
+            Writer { me, pen, spool: spool.clone(), has_failed: false, sources: sources.clone() };
         endings::writer_begins();
         let thread = threads::spawn("trace", move || writer.run(&stopped)).map_err(|cause| {
             endings::writer_has_ended();
@@ -85,7 +104,7 @@ impl Session {
         oxshmem_core::proxy::observe(record::served);
         record::turn_on(settings.trace_buffer);
         let (first_near, writer) = (first_near.0, Mutex::new(Some((stop, thread))));
-        Ok(Some(Self { first_near, head, shifts, spool, is_apart, sources, writer }))
+        Ok(Some(Self { first_near, number, start, shifts, spool, is_apart, sources, writer }))
     }
 
     /// Has `source` write what is new, each time that events are written.
@@ -96,7 +115,7 @@ impl Session {
     /// Completes the file. All PEs call it. Trouble with the file is told, and fails no job.
     pub fn finish(&self, job: &dyn Bootstrap) -> Result<()> {
         let Some((stop, thread)) = lock(&self.writer).take() else { return Ok(()) };
-        record::turn_off();
+        record::keep_only_markers();
         _ = stop.send(());
         _ = thread.join();
         lock(&self.sources).clear();
@@ -105,13 +124,20 @@ impl Session {
         let (shifts, parts) = (clock::shifts(job, self.first_near)?, self.gather_parts(job)?);
         if job.my_pe() == Pe(0) {
             // Machines' clocks drift apart, at a rate that is taken to be steady.
-            let (start, span) = (self.head.start, (now() - self.head.start) as f64);
-            let correct = |pe: u32, time: u64| {
-                let drift = shifts.get(pe as usize).zip(self.shifts.get(pe as usize));
+            let (start, span) = (self.start, (now() - self.start) as f64);
+            let correct = |track: u64, time: u64| {
+                let pe = proto::pe_of(track) as usize;
+                let drift = shifts.get(pe).zip(self.shifts.get(pe));
+                let drift = drift.filter(|_| proto::job_of(track) == self.number);
                 let drift = drift.map_or(0, |(last, first)| last - first) as f64;
                 time.saturating_add_signed((drift * (time as f64 - start as f64) / span) as i64)
             };
-            if let Err(error) = merge::complete(&self.spool.path, &parts, &correct) {
+            let path = &self.spool.path;
+            for (pe, part) in (0..).map(Pe).zip(&parts) {
+                self.spool.append(part).unwrap_or_else(|cause| trouble(pe, path, &cause));
+            }
+            if let Err(error) = self.spool.end_job(|| merge::rewrite(path, &load(path)?, &correct))
+            {
                 eprintln!("oxshmem: {error}");
             }
         }
@@ -174,8 +200,8 @@ fn trouble(me: Pe, path: &Path, cause: &io::Error) {
 struct Writer {
     me: Pe,
     pen: Pen,
-    /// None once it has failed.
-    spool: Option<Arc<Spool>>,
+    spool: Arc<Spool>,
+    has_failed: bool,
     sources: Arc<Mutex<Vec<Source>>>,
 }
 
@@ -214,12 +240,10 @@ impl Writer {
     }
 
     fn write(&mut self) {
-        let packets = self.pen.take();
-        if let Some(spool) = &self.spool
-            && let Err(cause) = spool.append(&packets)
+        if let Err(cause) = self.pen.save(|packets| self.spool.append(packets))
+            && !std::mem::replace(&mut self.has_failed, true)
         {
-            trouble(self.me, &spool.path, &cause);
-            self.spool = None;
+            trouble(self.me, &self.spool.path, &cause);
         }
     }
 }

@@ -2,10 +2,13 @@
 //!
 //! Each append holds the file's lock, and ends by storing the new length in the head. What a killed
 //! process has left half written lies beyond that length, and the next append replaces it.
+//!
+//! Processes that have traced a job add their later ones to its file. The job that finalizes last
+//! replaces the file by one with flows, and holds the lock while it does.
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, Read};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use oxshmem_core::{Result, error};
@@ -57,14 +60,61 @@ impl Spool {
         Ok(Self { file, path, head_bytes })
     }
 
+    fn open(path: &Path, head: Head) -> io::Result<Self> {
+        let file = OpenOptions::new().read(true).write(true).open(path)?;
+        Ok(Self { file, path: path.canonicalize()?, head_bytes: head.encode().len() })
+    }
+
     /// The file that PE 0 has made with `head`, if this process sees it and can lock it.
     pub fn join(path: &Path, head: Head) -> Option<Self> {
-        let file = OpenOptions::new().read(true).write(true).open(path).ok()?;
-        let spool = Self { file, path: path.into(), head_bytes: head.encode().len() };
+        let spool = Self::open(path, head).ok()?;
         spool.file.lock().ok()?;
         let found = spool.head();
         spool.file.unlock().ok()?;
         (found.ok()?.start == head.start).then_some(spool)
+    }
+
+    /// Begins another job in the file, if it is a trace that began at one of `starts`.
+    pub fn resume(path: &Path, starts: &[u64]) -> Result<Option<(Self, Head)>> {
+        let resume = || loop {
+            let found = path.is_file().then(|| head_of(path)).flatten();
+            let Some(head) = found.filter(|head| starts.contains(&head.start)) else {
+                return Ok(None);
+            };
+            let spool = Self::open(path, head)?;
+            let begun = spool.locked(|head| {
+                if spool.file.metadata()?.ino() != path.metadata()?.ino() {
+                    return Ok(None);
+                } else if head.jobs > u16::MAX.into() {
+                    return Err(io::Error::other("it holds 65536 jobs, which is the most"));
+                }
+                let head = Head { jobs: head.jobs + 1, unfinished: head.unfinished + 1, ..head };
+                spool.file.write_all_at(&head.encode(), 0).map(|()| Some(head))
+            })?;
+            if let Some(head) = begun {
+                return Ok(Some((spool, head)));
+            }
+        };
+        resume()
+            .map_err(|cause: io::Error| error!(Setting, "cannot add this job to {path:?}: {cause}"))
+    }
+
+    /// Notes that a job has finalized, and calls `last` if no other is running.
+    pub fn end_job(&self, last: impl FnOnce() -> Result<()>) -> Result<()> {
+        let ended = self.locked(|head| {
+            let unfinished = head.unfinished.saturating_sub(1);
+            self.file.write_all_at(&Head { unfinished, ..head }.encode(), 0)?;
+            Ok(if unfinished == 0 { last() } else { Ok(()) })
+        });
+        ended.map_err(|cause| error!(Unavailable, "cannot complete {:?}: {cause}", self.path))?
+    }
+
+    fn locked<T>(&self, work: impl FnOnce(Head) -> io::Result<T>) -> io::Result<T> {
+        // Where there are no locks, no other process has joined.
+        while self.file.lock().is_err_and(|it| it.kind() == io::ErrorKind::Interrupted) {}
+        let done = self.head().and_then(work);
+        _ = self.file.unlock();
+        done
     }
 
     fn head(&self) -> io::Result<Head> {
@@ -77,9 +127,7 @@ impl Spool {
         if packets.is_empty() {
             return Ok(());
         }
-        // Where there are no locks, no other process has joined.
-        while self.file.lock().is_err_and(|it| it.kind() == io::ErrorKind::Interrupted) {}
-        let appended = self.head().and_then(|head| {
+        self.locked(|head| {
             let length = head.length + packets.len() as u64;
             if self.file.metadata()?.len() > head.length {
                 self.file.set_len(head.length)?;
@@ -87,9 +135,7 @@ impl Spool {
             let written = self.file.write_all_at(packets, head.length);
             written.inspect_err(|_| _ = self.file.set_len(head.length))?;
             self.file.write_all_at(&Head { length, ..head }.encode(), 0)
-        });
-        _ = self.file.unlock();
-        appended
+        })
     }
 
     /// Reads packets from `offset` on, and gives fewer than `most` bytes only at their end.

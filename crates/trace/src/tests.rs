@@ -10,17 +10,23 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 use strum::VariantArray;
 
-use crate::proto::{FORMAT, Head};
+use crate::proto::Head;
 use crate::spool::Spool;
 use crate::*;
 
-const HEAD: Head = Head { format: FORMAT, start: 1, pes: 3, length: 0, complete: false };
+const HEAD: Head = Head::new(1, 3);
 
 /// A slice as it is written: its PE, category, name, times and facts.
 type Written = (u32, Category, String, [u64; 2], Op);
 
 fn pen(pe: u32) -> Pen {
-    Pen::new(Pe(pe), HEAD.pes as usize, 0, usize::MAX)
+    Pen::new(0, Pe(pe), HEAD.pes as usize, 0, usize::MAX)
+}
+
+fn saved(pen: &mut Pen) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    pen.save(|packets| bytes.write_all(packets)).unwrap();
+    bytes
 }
 
 /// Each PE's slices lie on one track, each within the one before.
@@ -30,7 +36,7 @@ fn file_of(slices: &[Written]) -> Vec<u8> {
         let (mut pen, own) = (pen(pe), slices.iter().filter(|it| it.0 == pe));
         own.clone().for_each(|it| pen.begin(track, it.3[0], it.1, &it.2));
         own.rev().for_each(|it| pen.end(track, it.3[1], &it.4));
-        bytes.extend(pen.take());
+        bytes.extend(saved(&mut pen));
     }
     bytes
 }
@@ -149,7 +155,7 @@ fn an_append_replaces_what_a_killed_process_left_half_written() {
     let packets = |pe, name: &str| {
         let mut pen = pen(pe);
         pen.begin(track, 5, Category::Marker, name);
-        pen.take()
+        saved(&mut pen)
     };
     Spool::create(&path, HEAD).unwrap().append(&packets(0, "before")).unwrap();
     let torn = &packets(1, &"torn".repeat(200))[..600];
@@ -157,6 +163,64 @@ fn an_append_replaces_what_a_killed_process_left_half_written() {
     assert!(Spool::join(&path, Head { start: 2, ..HEAD }).is_none());
     Spool::join(&path, HEAD).unwrap().append(&packets(2, "after")).unwrap();
     assert_eq!(Trace::read(&path).unwrap().names, ["before", "after"]);
+}
+
+#[test]
+fn what_cannot_be_saved_is_counted() {
+    let (mut pen, track) = (pen(1), Track::new("a track".into()));
+    pen.begin(track, 1, Category::Marker, "kept");
+    let mut bytes = [HEAD.encode(), saved(&mut pen)].concat();
+    pen.begin(track, 2, Category::Marker, "lost");
+    pen.count_dropped(10);
+    pen.show_dropped(3);
+    pen.save(|_| Err("the disk is full")).unwrap_err();
+    pen.begin(track, 4, Category::Marker, "lost");
+    (0..3).for_each(|_| pen.end(track, 5, &Op::NONE));
+    pen.show_dropped(6);
+    bytes.extend(saved(&mut pen));
+    let trace = parse(&bytes).unwrap();
+    assert_eq!((trace.names, trace.dropped[&1]), (vec!["kept".into()], 12));
+}
+
+#[test]
+fn a_head_from_before_files_had_several_jobs_opens() {
+    let mut rest = &*Head { unfinished: 0, ..HEAD }.encode();
+    let mut bytes = Vec::new();
+    while let Some(Ok(mut packet)) = proto::Packet::take(&mut rest) {
+        packet.event.iter_mut().for_each(|event| event.arguments.truncate(4));
+        packet.append_to(&mut bytes);
+    }
+    let trace = parse(&bytes).unwrap();
+    assert_eq!((trace.jobs, trace.pes, trace.complete), (1, 3, true));
+}
+
+#[test]
+fn jobs_share_a_file_whose_flows_the_last_to_end_adds() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, track) = (folder.path().join("trace"), Track::new("a track".into()));
+    let first = Spool::create(&path, HEAD).unwrap();
+    assert!(Spool::resume(&path, &[0, 2]).unwrap().is_none());
+    let (second, head) = Spool::resume(&path, &[0, 1]).unwrap().unwrap();
+    assert_eq!((head.jobs, head.unfinished), (2, 2));
+    // One job's signal is not what another's wait saw.
+    for (job, spool, pe, verb) in [(0, &first, 1, Verb::Set), (1, &second, 4, Verb::Wait)] {
+        let mut pen = Pen::new(job, Pe(pe), 5, 0, usize::MAX);
+        pen.begin(track, 5, Category::Api, "a call");
+        pen.end(track, 6, &Op { verb, peer: 4, value: 1, ..Op::NONE });
+        spool.append(&saved(&mut pen)).unwrap();
+    }
+    let mut last = Vec::new();
+    for (number, spool) in [first, second].iter().enumerate() {
+        assert!(!Trace::read(&path).unwrap().complete);
+        let note = || {
+            last.push(number);
+            Ok(())
+        };
+        spool.end_job(note).unwrap();
+    }
+    let trace = Trace::read(&path).unwrap();
+    assert_eq!((last, trace.jobs, trace.pes, trace.complete), (vec![1], 2, 5, true));
+    assert_eq!((trace.slices.len(), trace.flows.len()), (2, 0));
 }
 
 /// A PE that is a thread, and that gathers its times as if its clock were an hour ahead per PE.

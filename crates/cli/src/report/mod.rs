@@ -81,8 +81,12 @@ fn summary(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {
     let (pes, slices, flows) = (trace.pes, trace.slices.len(), trace.flows.len());
     let span = time(span.into());
     writeln!(out, "PEs {pes}, time {span}, slices {slices}, flows {flows}, dropped {dropped}")?;
+    if trace.jobs > 1 {
+        writeln!(out, "The figures are of {} jobs together.", trace.jobs)?;
+    }
     if !trace.complete {
-        writeln!(out, "The job did not finalize, or is still running.")?;
+        let which = if trace.jobs > 1 { "A" } else { "The" };
+        writeln!(out, "{which} job did not finalize, or is still running.")?;
     }
     let title =
         "Dropped, and missing from all figures: raise OXSHMEM_TRACE_BUFFER or OXSHMEM_TRACE_SIZE";
