@@ -3,6 +3,8 @@
 
 fn main() {
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,liboxshmem.so");
+    // Its threads and handlers outlive a program's last `dlclose` of a library that needs it.
+    println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
     let headers = ["shmem.h", "pshmem.h", "oxshmem/openshmem", "oxshmem/type_lists.h"];
     let shared = ["host", "layout", "number", "platform"].map(|name| format!("oxshmem/{name}.hpp"));
     for header in headers.map(String::from).into_iter().chain(shared) {

@@ -47,6 +47,9 @@ typedef unsigned long uint64_t;
 #include <oxshmem/cpu/math.hpp>
 #include <oxshmem/cpu/vectors.hpp>
 #include <oxshmem/cpu/wave.hpp>
+#if !defined(OXSHMEM_RUNTIME_COMPILE)
+#include <oxshmem/cpu/closure.hpp>
+#endif
 
 #elif defined(OXSHMEM_HIP_BARE)
 #define __global__ __attribute__((global))

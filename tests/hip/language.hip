@@ -7,6 +7,7 @@
 #endif
 
 #include <iostream>
+#include <vector>
 
 #include "check.hpp"
 
@@ -83,6 +84,45 @@ void launches() {
   EXPECT(counted == 5);
 }
 
+__global__ void wait_for(volatile int* gate) {
+  while (*gate == 0) {}
+}
+
+template <class T>
+__global__ void deduced(T* out, bool on, const int* more = nullptr, int2 pair = {0, 0}) {
+  *out += on + (more ? 1000 : 0) + pair.y;
+}
+__global__ void either(int* out, bool on) { *out += on; }
+__global__ void either(float*, bool) {}
+__global__ void defaulted(int* out, bool on, int = 0);
+__global__ void defaulted(int* out, bool on, int) { *out += on; }
+__global__ void plain(int* out, bool on) { *out += on; }
+
+// Here the name of those kernels is a variable's.
+void hidden(void (*either)(int*, bool), int* out) { either<<<1, 1>>>(out, true); }
+
+// The kernels run only once the flag has changed.
+void arguments_convert_at_the_launch() {
+  Words sum;
+  int* gate;
+  OK(hipHostMalloc(&gate, sizeof *gate));
+  *gate = 0;
+  std::vector<bool> flags{true};
+  wait_for<<<1, 1>>>(gate);
+  deduced<<<1, 1>>>(sum.at, flags[0]);
+  deduced<int><<<1, 1>>>(sum.at, flags[0], 0, {0, 100});
+  hipLaunchKernelGGL(deduced, 1, 1, 0, 0, sum.at, flags[0], NULL);
+  either<<<1, 1>>>(sum.at, flags[0]);
+  hipLaunchKernelGGL((either), 1, 1, 0, 0, sum.at, flags[0]);
+  defaulted<<<1, 1>>>(sum.at, flags[0]);
+  hidden(plain, sum.at);
+  EXPECT(hipStreamQuery(0) == hipErrorNotReady);
+  flags[0] = false;
+  *static_cast<volatile int*>(gate) = 1;
+  EXPECT(sum[0] == 107);
+  OK(hipHostFree(gate));
+}
+
 extern __shared__ int at_file_scope[];
 
 template <class T>
@@ -122,6 +162,7 @@ __global__ void narrow_floats(int* out) {
 
 int main() {
   launches();
+  arguments_convert_at_the_launch();
   Words reversed(256), agreed, floats(2);
   reverse<<<2, 128, 128 * sizeof(int)>>>(reversed.at);
   EXPECT(reversed[0] == 1254 && reversed[255] == 1256);

@@ -39,6 +39,8 @@ void devices() {
   OK(hipOccupancyMaxActiveBlocksPerMultiprocessor(&resident, meet, 1, 0));
   OK(hipLaunchCooperativeKernel(meet, facts.multiProcessorCount, 1, args, 0, nullptr));
   EXPECT(resident > 0 && arrived[0] == facts.multiProcessorCount);
+  const hipError_t too_many = hipLaunchCooperativeKernel(meet, dim3(1024, 1024), 1, args, 0, nullptr);
+  EXPECT(too_many == hipErrorCooperativeLaunchTooLarge && hipGetLastError() == too_many);
 }
 
 void errors() {

@@ -13,11 +13,10 @@ __global__ void scramble(uint64_t* words, uint64_t* arrived, int pe) {
 
 // The first workgroup spins on plain memory, with no call, until the last and a peer have written.
 __global__ void spin(uint64_t* flags, int pe) {
-  volatile uint64_t* const seen = flags;
   if (blockIdx.x == 0) {
     rocshmem_uint64_p(flags, 1, pe);
-    while (seen[0] == 0 || seen[1] == 0) {}
+    while (flags[0] == 0 || flags[1] == 0) asm volatile("" ::: "memory");
   } else if (blockIdx.x == gridDim.x - 1) {
-    seen[1] = 1;
+    flags[1] = 1;
   }
 }

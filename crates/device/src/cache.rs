@@ -46,10 +46,10 @@ pub(crate) fn folder(chosen: Option<&PathBuf>) -> Result<PathBuf> {
 /// Of all the processes that ask for one key at once, one builds. With no key, each does.
 pub(crate) fn get_or_build(
     folder: &Path,
-    key: Option<u128>,
+    find_key: impl Fn() -> Result<Option<u128>>,
     build: impl FnOnce() -> Result<Image>,
 ) -> Result<Image> {
-    let Some(key) = key else { return build() };
+    let Some(key) = find_key()? else { return build() };
     let path = folder.join(format!("{key:032x}.bin"));
     if let Some(image) = Image::read(&path) {
         return Ok(image);
@@ -66,6 +66,10 @@ pub(crate) fn get_or_build(
         return Ok(image);
     }
     let image = build()?;
+    // A header may have changed while the compiler ran.
+    if find_key()? != Some(key) {
+        return Ok(image);
+    }
     let mut file = tempfile::NamedTempFile::new_in(folder).map_err(unusable)?;
     file.write_all(&image.encode()).map_err(unusable)?;
     file.persist(path).map_err(|failure| unusable(failure.error))?;

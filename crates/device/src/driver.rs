@@ -162,6 +162,8 @@ pub(crate) trait Driver: Send + Sync {
 
     /// All that decides the compiler's output, beside the program: version, target and options.
     fn compiler_identity(&self) -> Result<String>;
+    /// The folders in which the compiler looks for a header, beside the program's.
+    fn include_path(&self) -> Result<Vec<std::path::PathBuf>>;
     fn compile(&self, program: &Program) -> Result<Image>;
     fn load(&self, code: &[u8]) -> Result<Raw>;
     unsafe fn function(&self, module: Raw, symbol: &CStr) -> Result<Function>;

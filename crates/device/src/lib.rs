@@ -27,6 +27,7 @@ mod cpu;
 mod device;
 mod driver;
 mod gpu;
+mod includes;
 mod launch;
 mod memory;
 mod module;
@@ -35,7 +36,7 @@ mod stream;
 mod timing;
 
 #[doc(hidden)]
-pub use cpu::{Entry, Trampoline, Workgroup, instrumenting_options};
+pub use cpu::{Entry, Trampoline, Workgroup, instrumenting_options, rewrite};
 pub use device::{Device, choose, probe};
 pub use launch::{Args, Dim3, Grid};
 pub use memory::{Memory, Pinned};

@@ -37,7 +37,8 @@ impl Device {
         program.check()?;
         let folder = cache::folder(self.cache_dir.as_deref())?;
         let image = oxshmem_core::turns::while_busy(|| {
-            let key = program.fingerprint(&self.driver.compiler_identity()?);
+            let compiler = self.driver.compiler_identity()?;
+            let key = || program.fingerprint(&compiler, || self.driver.include_path());
             cache::get_or_build(&folder, key, || self.driver.compile(program))
         })?;
         let module = Module {

@@ -1,12 +1,14 @@
 //! Source code for a device, and the headers that every compilation can include.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::path::{Component, Path, PathBuf};
 
 use include_dir::{Dir, include_dir};
 use oxshmem_core::{Result, bail};
 use xxhash_rust::xxh3::Xxh3;
+
+use crate::includes;
 
 static INCLUDE: Dir = include_dir!("$CARGO_MANIFEST_DIR/include");
 
@@ -23,7 +25,8 @@ pub fn headers() -> impl Iterator<Item = (&'static str, &'static str)> {
 /// HIP or CUDA source, and how to compile it.
 ///
 /// It is compiled as optimised C++17, with `OXSHMEM_RUNTIME_COMPILE` defined, with
-/// `oxshmem/kernel_language.hpp` included first, and with [`headers`] on the include path.
+/// `oxshmem/kernel_language.hpp` included first, and with [`headers`] on the include path. A
+/// change to a file that it includes is noticed.
 #[derive(Clone, Debug, Hash)]
 #[must_use]
 pub struct Program {
@@ -63,7 +66,7 @@ impl Program {
         self
     }
 
-    /// Adds a folder to the include path. A change to a file that is included from it is noticed.
+    /// Adds a folder to the include path.
     pub fn include_dir(mut self, path: impl AsRef<Path>) -> Self {
         let path = path.as_ref();
         self.include_dirs.push(std::path::absolute(path).unwrap_or_else(|_| path.to_owned()));
@@ -137,46 +140,26 @@ impl Program {
     }
 
     /// A hash of all that decides the compiled code; none, if the included files cannot be told.
-    pub(crate) fn fingerprint(&self, compiler: &str) -> Option<u128> {
-        let mut hasher = Xxh3::new();
-        (env!("CARGO_PKG_VERSION"), compiler, self, self.all_headers(true)).hash(&mut hasher);
+    /// `include_path` gives the compiler's own folders.
+    pub(crate) fn fingerprint(
+        &self,
+        compiler: &str,
+        include_path: impl FnOnce() -> Result<Vec<PathBuf>>,
+    ) -> Result<Option<u128>> {
+        let (mut hasher, supplied) = (Xxh3::new(), self.all_headers(false));
+        (env!("CARGO_PKG_VERSION"), compiler, self, &supplied).hash(&mut hasher);
         self.units().chain(self.options()).for_each(|text| text.hash(&mut hasher));
-        self.files_on_disk()?.hash(&mut hasher);
-        Some(hasher.digest128())
-    }
-
-    /// Every file that an `#include` line could reach in the program's folders, whatever `#if` says.
-    fn files_on_disk(&self) -> Option<BTreeMap<PathBuf, Vec<u8>>> {
-        let given = self.sources.iter().chain(self.headers.values());
-        let mut unread: Vec<(Option<PathBuf>, String)> =
-            given.map(|text| (None, text.clone())).collect();
-        let (mut files, mut seen) = (BTreeMap::new(), HashSet::new());
-        while let Some((beside, text)) = unread.pop() {
-            for operand in text.lines().filter_map(include_operand) {
-                // An operand that is a macro could name any file.
-                let name = operand.strip_prefix(['"', '<'])?.split(['"', '>']).next()?;
-                let folders = beside.iter().chain(&self.include_dirs);
-                let absolute = Path::new(name).is_absolute().then(|| name.into());
-                for path in folders.map(|folder| folder.join(name)).chain(absolute) {
-                    if let Ok(real) = path.canonicalize()
-                        && let Ok(bytes) = std::fs::read(&real)
-                    {
-                        if seen.insert(real) {
-                            let text = String::from_utf8_lossy(&bytes).into_owned();
-                            unread.push((path.parent().map(Path::to_owned), text));
-                        }
-                        files.insert(path, bytes);
-                    }
-                }
-            }
+        includes::PATH_VARIABLES.map(std::env::var_os).hash(&mut hasher);
+        let texts = self.sources.iter().chain(self.headers.values());
+        let Some(mut names) = includes::named_in(texts) else { return Ok(None) };
+        names.retain(|name| !supplied.contains_key(&**name));
+        if !names.is_empty() {
+            let folders = [self.include_dirs.clone(), include_path()?].concat();
+            let Some(files) = includes::files(names, &folders) else { return Ok(None) };
+            files.hash(&mut hasher);
         }
-        Some(files)
+        Ok(Some(hasher.digest128()))
     }
-}
-
-fn include_operand(line: &str) -> Option<&str> {
-    let directive = line.trim_start_matches('\u{feff}').trim_start().strip_prefix('#')?;
-    Some(directive.trim_start().strip_prefix("include")?.trim_start())
 }
 
 /// Whether `name` stays inside the folder to which it is joined.

@@ -11,6 +11,15 @@ namespace cpu {
 /// Bytes of dynamic shared memory that a workgroup can have.
 constexpr static const uint32_t MAX_SHARED_BYTES = 65536;
 
+/// The most workgroups of one grid that run at once.
+constexpr static const size_t MAX_RESIDENT = 1024;
+
+/// The site of a `__syncwarp()` with no mask.
+constexpr static const uint32_t WAVE_BARRIER = 4294967295;
+
+/// The site at which a lane only lets those behind it catch up, and in time gives up on those that poll.
+constexpr static const uint32_t LOCKSTEP = 4294967294;
+
 /// A size in up to three dimensions, made from `x`, `(x, y)` or `(x, y, z)`.
 struct Dim3 {
   /// The dimension that varies fastest.
@@ -19,6 +28,18 @@ struct Dim3 {
   uint32_t y;
   /// The dimension that varies slowest.
   uint32_t z;
+};
+
+/// A call, a turn of a loop or a branch that a lane is in. Lanes whose steps are all equal are
+/// together, and otherwise the outermost difference says which is behind.
+struct Step {
+  Step *outer;
+  /// Tells it from others that lanes may enter from the same point, such as an `if`'s two arms.
+  uint32_t id;
+  /// The statement that the lane has come to.
+  uint32_t place;
+  /// How many times that has begun or ended a call, a turn or a wave operation.
+  uint64_t events;
 };
 
 /// What a lane learns from a barrier or a wave operation.
@@ -34,9 +55,11 @@ struct Reply {
 /// One lane's part in an operation of its wave.
 struct Offer {
   uint64_t value;
-  /// The lanes that must take part unless they have exited; zero for whichever come to `site`.
+  /// The lanes that must take part unless they have exited; zero for whichever come to this point.
   uint64_t mask;
-  /// Where in the source the operation is. Of a wave's divergent lanes, the lowest site goes first.
+  /// The lane's innermost step; null in code that was not rewritten.
+  Step *step;
+  /// The line of the operation.
   uint32_t site;
   /// The lane of the wave whose value is wanted.
   uint32_t source;
@@ -59,6 +82,8 @@ struct Workgroup {
   bool progressed;
   /// Set by a lane to say that what looks like polling may be work, which must not sleep.
   bool restless;
+  /// The running lane's innermost step.
+  Step *step;
   void *dynamic_shared;
   Reply (*barrier)(Workgroup *workgroup, bool vote);
   Reply (*exchange)(Workgroup *workgroup, Offer offer);

@@ -1,11 +1,17 @@
 // Fences and atomic functions on the CPU device. All have system scope.
 #pragma once
 
-#include <oxshmem/cpu/lanes.hpp>
+#include <oxshmem/cpu/steps.hpp>
 
-// The lanes of a workgroup share a thread.
-inline void __threadfence_block() { __atomic_signal_fence(__ATOMIC_SEQ_CST); }
-inline void __threadfence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
+// The lanes of a workgroup share a thread. A loop may poll with a plain load and a fence.
+inline void __threadfence_block() {
+  __atomic_signal_fence(__ATOMIC_SEQ_CST);
+  oxshmem::cpu::may_be_polling();
+}
+inline void __threadfence() {
+  __atomic_thread_fence(__ATOMIC_SEQ_CST);
+  oxshmem::cpu::may_be_polling();
+}
 inline void __threadfence_system() { __threadfence(); }
 
 namespace oxshmem::cpu {
@@ -16,10 +22,8 @@ struct Exactly {
   using Type = T;
 };
 
-inline thread_local unsigned idle_updates = 0;
-
 // Replaces *word by change(*word), and gives the old value. An update that changes nothing may be
-// a poll, so now and then it lets other lanes run. It may as well be work, so it never sleeps.
+// a poll.
 template <class T, class Change>
 T update(T* word, Change change) {
   constexpr unsigned idle_updates_per_turn = 32;
@@ -30,7 +34,7 @@ T update(T* word, Change change) {
   } while (!__atomic_compare_exchange(word, &old, &next, true, __ATOMIC_ACQ_REL, __ATOMIC_RELAXED));
   if (in_kernel()) current->restless = true;
   const bool idle = __builtin_memcmp(&old, &next, sizeof(T)) == 0;
-  if (idle && ++idle_updates % idle_updates_per_turn == 0) relax();
+  if (idle) count_possible_poll(idle_updates_per_turn);
   return old;
 }
 

@@ -11,14 +11,21 @@
 
 #include <utility>
 
+#undef __global__
+#undef __device__
+#undef __shared__
+#ifdef OXSHMEM_REWRITING
+// Marks, which oshc++ and the run-time compiler look for in the preprocessed source.
+#define __global__ __oxshmem_global
+#define __device__ __oxshmem_device
+#define __shared__ __oxshmem_shared
+#else
 #define __global__
 #define __device__
-#define __host__
-#define __constant__
-// oshc++ defines this as a mark, to find and rewrite `extern __shared__`.
-#ifndef __shared__
 #define __shared__ thread_local
 #endif
+#define __host__
+#define __constant__
 #define __forceinline__ inline __attribute__((always_inline))
 // Empty, because the standard library writes __attribute__((__noinline__)).
 #define __noinline__
@@ -72,6 +79,17 @@ inline void relax() {
   current->relax(current);
 }
 
+inline thread_local unsigned possible_polls = 0;
+
+// What the calling lane does may be a poll, so now and then this lets other lanes run. It may as
+// well be work, so it never sleeps.
+inline void count_possible_poll(unsigned per_turn) {
+  if (!in_kernel() || ++possible_polls < per_turn) return;
+  possible_polls = 0;
+  current->restless = true;
+  relax();
+}
+
 // The calling lane's wait has ended. Without this, a lane that waits again and again looks like
 // one long wait, and its sleeps grow.
 inline void progress() {
@@ -106,6 +124,7 @@ inline void run_lanes(Workgroup* group, Kernel kernel) noexcept {
     const uint32_t lane = group->lane = group->next_lane++;
     threadIdx = lane < size.x ? uint3{lane, 0, 0}
                               : uint3{lane % size.x, lane / size.x % size.y, lane / size.x / size.y};
+    group->step = nullptr;
     kernel();
   }
 }

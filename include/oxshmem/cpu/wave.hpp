@@ -1,10 +1,10 @@
 // Shuffles, votes and barriers within a wave, on the CPU device.
 //
 // A call with a mask waits for the lanes in it. A call without one waits until no lane of the wave
-// can move, and then joins the lanes that stand at the same source line, the lowest line first.
+// can move, and then joins the lanes that are furthest behind, as their steps tell.
 #pragma once
 
-#include <oxshmem/cpu/lanes.hpp>
+#include <oxshmem/cpu/steps.hpp>
 
 inline unsigned __lane_id() {
   return oxshmem::cpu::current->lane & static_cast<unsigned>(warpSize - 1);
@@ -28,8 +28,7 @@ Meeting masked(Mask mask) {
 }
 
 inline Reply exchange(Meeting meeting, uint64_t value, unsigned source = 0) {
-  KeepIndex keep;
-  return current->exchange(current, {value, meeting.mask, meeting.site, source});
+  return offer(value, meeting.mask, meeting.site, source);
 }
 
 template <class T>
@@ -97,8 +96,7 @@ inline unsigned long long __activemask(uint32_t site = __builtin_LINE()) {
   return __ballot(1, site);
 }
 
-// The highest site: divergent lanes finish their other wave operations first.
-inline void __syncwarp() { oxshmem::cpu::exchange({0, ~0u}, 0); }
+inline void __syncwarp() { oxshmem::cpu::exchange({0, oxshmem::cpu::WAVE_BARRIER}, 0); }
 
 template <class Mask>
 void __syncwarp(Mask mask) {

@@ -18,6 +18,7 @@ enum class Status : int32_t {
   InvalidHandle = 400,
   NotReady = 600,
   LaunchFailure = 719,
+  CooperativeLaunchTooLarge = 720,
   NotSupported = 801,
   Unknown = 999,
 };

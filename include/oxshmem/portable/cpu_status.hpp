@@ -19,6 +19,7 @@ using hipGraphNode_t = struct hipGraphNode*;
   X(InvalidHandle, "a stream, event or graph is not live")                  \
   X(NotReady, "the work is not done yet")                                   \
   X(LaunchFailure, "work on the device has failed")                         \
+  X(CooperativeLaunchTooLarge, "the grid cannot all run at once")           \
   X(NotSupported, "the device cannot do this")                              \
   X(Unknown, "an unknown error")
 

@@ -22,6 +22,7 @@ using hipModule_t = struct CUmod_st*;
 #define hipErrorInvalidResourceHandle cudaErrorInvalidResourceHandle
 #define hipErrorNotReady cudaErrorNotReady
 #define hipErrorLaunchFailure cudaErrorLaunchFailure
+#define hipErrorCooperativeLaunchTooLarge cudaErrorCooperativeLaunchTooLarge
 #define hipErrorNotSupported cudaErrorNotSupported
 #define hipErrorUnknown cudaErrorUnknown
 #define hipGetLastError cudaGetLastError

@@ -60,8 +60,12 @@ __device__ __forceinline__ long long wall_clock64() {
   return now;
 }
 
+#elif defined(OXSHMEM_HIP_IS_CPU) && defined(OXSHMEM_REWRITING)
+#define hipLaunchKernelGGL(kernel, workgroups, threads, shared_bytes, stream, ...) \
+  __oxshmem_macro kernel<<<workgroups, threads, shared_bytes, stream>>>(__VA_ARGS__)
+
 #elif defined(OXSHMEM_HIP_IS_CPU)
-// oshc++ turns <<<...>>> into the same call, which launch.hpp explains.
+// launch.hpp explains this call.
 #define hipLaunchKernelGGL(kernel, workgroups, threads, shared_bytes, stream, ...) \
   ::oxshmem::cpu::launcher(                                                        \
       [&](auto oxshmem_probe) -> decltype(oxshmem_probe(kernel)) {                 \

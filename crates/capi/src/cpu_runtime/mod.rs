@@ -27,6 +27,7 @@ pub enum Status {
     InvalidHandle = 400,
     NotReady = 600,
     LaunchFailure = 719,
+    CooperativeLaunchTooLarge = 720,
     NotSupported = 801,
     Unknown = 999,
 }

@@ -1,12 +1,13 @@
-//! Builds for the CPU device. A source with syntax that C++ lacks is preprocessed and rewritten
-//! first, so that launches in headers and macros count too.
+//! Builds for the CPU device. A source is preprocessed before it is rewritten, so that what is in
+//! headers and macros counts too.
 
 use std::ffi::OsString;
 use std::fs;
 use std::process::Command;
 
+use oxshmem::front::device::rewrite::{MARKING_OPTION, rewrite};
+
 use super::arguments::{Argument, Role};
-use super::rewrite::{self, rewrite};
 use super::{Build, Result, Scratch};
 
 /// Kernels pun types freely.
@@ -38,7 +39,8 @@ pub fn build(build: &Build) -> Result<()> {
             build.spell(|it| matches!(it, Role::General | Role::Preprocessor | Role::Dependencies)),
         );
         command.args(arguments.dependency_defaults(source.path()));
-        command.arg(format!("-D__shared__={}", rewrite::SHARED_MARK));
+        // A program may define the marked words anew, which is harmless.
+        command.args([MARKING_OPTION, "-Wno-error"]);
         command.args(["-E", "-o"]).arg(&file).args(spell(source));
         // Its warnings wait, because the build in one step gives them again.
         let warnings = file.with_extension("log");
@@ -46,10 +48,10 @@ pub fn build(build: &Build) -> Result<()> {
         let warnings = String::from_utf8_lossy(&fs::read(warnings)?).into_owned();
         preprocessed.inspect_err(|_| eprint!("{warnings}"))?;
 
-        let rewritten = rewrite(&fs::read(&file)?)?;
+        let rewritten = rewrite(&fs::read(&file)?, true)?;
         fs::write(&file, rewritten.text)?;
         // Standard input can be read only once.
-        must_use_them |= rewritten.was_not_cpp || source.name() == "-";
+        must_use_them |= rewritten.is_needed || source.name() == "-";
         files.push((file, warnings));
     }
     // A compiler that sees the macros gives better messages, and fewer false warnings.

@@ -4,8 +4,6 @@
 mod arguments;
 mod cpu;
 mod cuda;
-mod rewrite;
-mod tokens;
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};

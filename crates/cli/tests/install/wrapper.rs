@@ -62,6 +62,35 @@ fn hip_programs_run_on_the_cpu(
 }
 
 #[rstest]
+#[case("g++", "")]
+#[case("clang++-19", "-O0 -DINDIRECT")]
+fn a_waves_lanes_meet_as_on_a_gpu(site: Site, #[case] compiler: &str, #[case] options: &str) {
+    site.run(&format!(
+        "OXSHMEM_CXX={compiler} oshc++ {STRICT} {options} waves.hip waves_helper.hip"
+    ));
+    assert_eq!(site.run("./a.out; OXSHMEM_CPU_WAVE_WIDTH=32 ./a.out"), "passed\npassed\n");
+}
+
+#[rstest]
+fn a_plain_compiler_refuses_what_only_rewriting_gets_right(site: Site) {
+    let plain = "c++ $(oshc++ --showme:compile)";
+    let said = site.run(&format!("{plain} plain_waves.cpp $(oshc++ --showme:link); ./a.out 2>&1"));
+    assert!(said.contains("line 4 at different times") && said.ends_with("passed\n"), "{said}");
+
+    let source = "#include <hip/hip_runtime.h>\n#include <vector>\n\
+        template <class T> __global__ void k(T*, bool) {}\n\
+        void f(int* p, std::vector<bool> v) { hipLaunchKernelGGL(k, 1, 1, 0, 0, p, v[0]); }";
+    fs::write(site.path("late.cpp"), source).unwrap();
+    assert!(site.fail(&format!("{plain} -fsyntax-only late.cpp")).1.contains("convert too late"));
+}
+
+#[rstest]
+fn a_library_of_kernels_can_be_unloaded(site: Site) {
+    site.run("oshc++ -DPLUGIN -shared -fPIC -fvisibility=hidden -fno-gnu-unique unloading.hip -o plugin.so");
+    assert_eq!(site.run("c++ -x c++ unloading.hip; ./a.out ./plugin.so"), "passed\n");
+}
+
+#[rstest]
 #[case::cuda("--device cuda --offload-arch=sm_90")]
 #[case::hip("--device=hip --offload-arch=gfx90a")]
 #[ignore = "needs nvcc and hipcc: `make test-vendors` runs it"]

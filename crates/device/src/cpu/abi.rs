@@ -8,6 +8,9 @@ use crate::Dim3;
 /// Bytes of dynamic shared memory that a workgroup can have.
 pub const MAX_SHARED_BYTES: u32 = 65536;
 
+/// The most workgroups of one grid that run at once.
+pub const MAX_RESIDENT: usize = 1024;
+
 /// Starts lanes of the workgroup, one after another, until none is unstarted.
 pub type Entry = unsafe extern "C" fn(workgroup: *mut Workgroup, args: *const c_void);
 
@@ -19,14 +22,34 @@ pub struct KernelInfo {
     pub parameter_sizes: *const usize,
 }
 
+/// The site of a `__syncwarp()` with no mask.
+pub const WAVE_BARRIER: u32 = 0xffff_ffff;
+/// The site at which a lane only lets those behind it catch up, and in time gives up on those that poll.
+pub const LOCKSTEP: u32 = 0xffff_fffe;
+
+/// A call, a turn of a loop or a branch that a lane is in. Lanes whose steps are all equal are
+/// together, and otherwise the outermost difference says which is behind.
+#[repr(C)]
+pub struct Step {
+    pub outer: *mut Step,
+    /// Tells it from others that lanes may enter from the same point, such as an `if`'s two arms.
+    pub id: u32,
+    /// The statement that the lane has come to.
+    pub place: u32,
+    /// How many times that has begun or ended a call, a turn or a wave operation.
+    pub events: u64,
+}
+
 /// One lane's part in an operation of its wave.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct Offer {
     pub value: u64,
-    /// The lanes that must take part unless they have exited; zero for whichever come to `site`.
+    /// The lanes that must take part unless they have exited; zero for whichever come to this point.
     pub mask: u64,
-    /// Where in the source the operation is. Of a wave's divergent lanes, the lowest site goes first.
+    /// The lane's innermost step; null in code that was not rewritten.
+    pub step: *mut Step,
+    /// The line of the operation.
     pub site: u32,
     /// The lane of the wave whose value is wanted.
     pub source: u32,
@@ -62,6 +85,8 @@ pub struct Workgroup {
     pub(super) progressed: bool,
     /// Set by a lane to say that what looks like polling may be work, which must not sleep.
     pub(super) restless: bool,
+    /// The running lane's innermost step.
+    pub(super) step: *mut Step,
     pub(super) dynamic_shared: *mut c_void,
     pub(super) barrier: unsafe extern "C" fn(workgroup: *mut Workgroup, vote: bool) -> Reply,
     pub(super) exchange: unsafe extern "C" fn(workgroup: *mut Workgroup, offer: Offer) -> Reply,

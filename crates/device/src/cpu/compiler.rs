@@ -2,13 +2,15 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fmt::Write;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 use std::{fs, io};
 
 use oxshmem_core::probe::{self, Tag};
 use oxshmem_core::{Error, Result, bail, error};
 
+use super::rewrite::{MARKING_OPTION, rewrite};
 use crate::Program;
 use crate::cache::Image;
 use crate::program::is_plain_path;
@@ -63,7 +65,7 @@ pub struct Compiler {
 }
 
 impl Compiler {
-    fn run(&self, command: &mut Command, what: &str) -> Result<String> {
+    fn run(&self, command: &mut Command, what: &str) -> Result<Output> {
         let command = oxshmem_core::threads::with_programs_mask(command);
         let output = command.stdin(Stdio::null()).output().map_err(|why| {
             let (name, cure) = (self.command.display(), "install g++ or clang, or set OXSHMEM_CXX");
@@ -76,12 +78,27 @@ impl Compiler {
             let log = String::from_utf8_lossy(&output.stderr);
             bail!(Compile, "{what} ({}):\n{}", output.status, log.trim_end());
         }
-        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+        Ok(output)
     }
 
     fn version(&self) -> Result<String> {
         let what = format!("`{} --version` fails; check OXSHMEM_CXX", self.command.display());
-        self.run(Command::new(&self.command).arg("--version"), &what)
+        let output = self.run(Command::new(&self.command).arg("--version"), &what)?;
+        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    }
+
+    /// GCC and clang list it alike, with the folders of `CPATH` and its like.
+    pub fn include_path(&self) -> Result<Vec<PathBuf>> {
+        let what = format!("`{} -E -v` fails; check OXSHMEM_CXX", self.command.display());
+        let mut command = Command::new(&self.command);
+        let log =
+            self.run(command.args(["-E", "-v", "-xc++", "-"]).env("LC_ALL", "C"), &what)?.stderr;
+        let lines = log.split(|&byte| byte == b'\n');
+        let listed = lines.skip_while(|line| !line.ends_with(b"search starts here:"));
+        let listed = listed.take_while(|line| !line.starts_with(b"End of search list"));
+        Ok(listed
+            .filter_map(|line| Some(OsStr::from_bytes(line.strip_prefix(b" ")?).into()))
+            .collect())
     }
 
     pub fn identity(&self) -> Result<String> {
@@ -116,7 +133,7 @@ impl Compiler {
         }
 
         let mut command = Command::new(&self.command);
-        command.current_dir(&folder).args(OPTIONS).args(program.options()).args(["-o", LIBRARY]);
+        command.current_dir(&folder).args(OPTIONS).args(program.options());
         command.arg(format!("-DOXSHMEM_CPU_WAVE_WIDTH={}", self.wave_width));
         let is_clang = self.version()?.contains("clang");
         if !is_clang {
@@ -131,12 +148,19 @@ impl Compiler {
                 command.arg("-Wl,-z,undefs");
             }
         }
+        let (what, mut files) =
+            (format!("{} does not compile for the CPU", program.name), Vec::new());
         for (index, text) in units.iter().enumerate() {
             let name = format!("oxshmem-unit-{index}.cpp");
             write(&name, text).map_err(no_scratch)?;
-            command.arg(name);
+            let mut preprocess = Command::new(&self.command);
+            preprocess.current_dir(&folder).arg("-E").args(command.get_args());
+            let text = self.run(preprocess.args([MARKING_OPTION, &name]), &what)?.stdout;
+            let text = rewrite(&text, false).map_err(|why| error!(Compile, "{what}: {why}"))?.text;
+            let file = files.push_mut(folder.path().join(name).with_extension("ii"));
+            fs::write(file, text).map_err(no_scratch)?;
         }
-        self.run(&mut command, &format!("{} does not compile for the CPU", program.name))?;
+        self.run(command.args(files).args(["-o", LIBRARY]), &what)?;
         Ok(Image { symbols, code: fs::read(folder.path().join(LIBRARY)).map_err(no_scratch)? })
     }
 }

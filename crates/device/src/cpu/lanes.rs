@@ -15,7 +15,7 @@ use oxshmem_core::probe::{self, Tag, tell};
 use oxshmem_core::settings::Size;
 use oxshmem_core::{Error, Result, bail, error};
 
-use super::abi::{MAX_SHARED_BYTES, Offer, Reply, Workgroup};
+use super::abi::{LOCKSTEP, MAX_SHARED_BYTES, Offer, Reply, Workgroup};
 use super::pool::Job;
 use super::stacks::{Stack, Stacks};
 use super::threads::Poller;
@@ -69,9 +69,9 @@ unsafe fn stop<'a>(
     unsafe {
         note(&mut *context);
         (*context).depth = (&raw const depth).addr();
-        let yielder = (*context).yielder;
+        let (yielder, step) = ((*context).yielder, (*workgroup).step);
         (*yielder).suspend(why);
-        (*context).yielder = yielder;
+        ((*context).yielder, (*workgroup).step) = (yielder, step);
         &*context
     }
 }
@@ -153,6 +153,7 @@ impl Scheduler {
             running: false,
             progressed: false,
             restless: false,
+            step: std::ptr::null_mut(),
             dynamic_shared: std::ptr::null_mut(),
             barrier,
             exchange,
@@ -199,7 +200,7 @@ impl Scheduler {
 
     /// Runs the workgroup at `index` to its end, or until the job fails.
     pub fn run(&mut self, job: &Arc<Job>, index: Dim3) -> Result<()> {
-        let (grid, shared) = (job.launch.grid, self.dynamic_shared.as_mut_ptr());
+        let (grid, shared) = (job.grid, self.dynamic_shared.as_mut_ptr());
         let (lanes, width) = (grid.threads.count() as usize, self.wave_width);
         let workgroup = self.workgroup();
         (workgroup.index, workgroup.grid, workgroup.threads) =
@@ -207,10 +208,8 @@ impl Scheduler {
         (workgroup.lanes, workgroup.next_lane) = (lanes as u32, 0);
         (workgroup.dynamic_shared, workgroup.running) = (shared.cast(), true);
         self.waves.clear();
-        self.waves.extend((0..lanes).step_by(width).map(|first| Wave {
-            moving: u64::MAX >> (64 - width.min(lanes - first)),
-            ..Wave::default()
-        }));
+        self.waves
+            .extend((0..lanes).step_by(width).map(|first| Wave::new(width.min(lanes - first))));
 
         let outcome = if probe::is_on() {
             let Dim3 { x, y, .. } = grid.workgroups;
@@ -245,7 +244,7 @@ impl Scheduler {
         }
         let mut poller = Poller::default();
         while self.ended < self.fibers.len() && !job.has_failed() {
-            self.complete_wave_operations::<CHECKED>();
+            self.complete_wave_operations::<CHECKED>()?;
             // Pollers get a turn beside a busy wave too, or it would starve them.
             if !self.polling.is_empty() {
                 self.poll_again(job, &mut poller);
@@ -287,7 +286,7 @@ impl Scheduler {
         if (slot + 1).is_multiple_of(FIBERS_PER_HEARTBEAT) {
             job.heartbeat();
         }
-        let (context, (entry, args)) = (self.context.get(), job.launch.kernel.parts());
+        let (context, (entry, args)) = (self.context.get(), job.entry_and_args());
         let body = move |yielder: &Yielder<(), Stop>, ()| {
             // SAFETY: the context and the job outlive the fiber; the launcher answers for the kernel.
             unsafe {
@@ -367,13 +366,17 @@ impl Scheduler {
         }
     }
 
-    fn complete_wave_operations<const CHECKED: bool>(&mut self) {
+    fn complete_wave_operations<const CHECKED: bool>(&mut self) -> Result<()> {
         let Context { offers, replies, .. } = self.context.get_mut();
         let waves = self.waves.iter_mut().zip((0..).step_by(self.wave_width));
         for (wave, first) in waves.filter(|(wave, _)| wave.offering != 0) {
-            while let Some(meeting) = wave.next_meeting(&offers[first..]) {
+            let polling = wave.moving;
+            while let Some(meeting) =
+                // SAFETY: a lane that is offering is parked, with its steps on its stack.
+                unsafe { wave.next_meeting(&offers[first..], wave.moving & !polling) }?
+            {
                 wave.offering &= !meeting;
-                if CHECKED {
+                if CHECKED && offers[first + meeting.trailing_zeros() as usize].site != LOCKSTEP {
                     let is_whole = wave.offering | wave.moving | wave.at_barrier == 0;
                     tell(Tag::Wave, [(first / self.wave_width) as u64, meeting, is_whole.into()]);
                 }
@@ -385,6 +388,7 @@ impl Scheduler {
             }
         }
         self.workgroup().restless |= !self.ready.is_empty();
+        Ok(())
     }
 
     /// No lane can move, so the barrier completes now or never.
@@ -401,9 +405,7 @@ impl Scheduler {
                 index.z
             );
         }
-        for wave in &mut self.waves {
-            wave.moving = take(&mut wave.at_barrier);
-        }
+        self.waves.iter_mut().for_each(Wave::pass_barrier);
         let (votes, voters) =
             (take(&mut self.context().barrier_votes), self.at_barrier.len() as u64);
         self.context().barrier_reply = Reply { value: 0, votes, voters };

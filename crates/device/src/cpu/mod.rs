@@ -9,6 +9,7 @@ mod lanes;
 mod library;
 mod pool;
 mod queue;
+pub mod rewrite;
 mod stacks;
 mod streams;
 mod threads;
@@ -16,6 +17,7 @@ mod wave;
 
 use std::ffi::CStr;
 use std::mem::MaybeUninit;
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -258,6 +260,10 @@ impl Driver for Cpu {
 
     fn compiler_identity(&self) -> Result<String> {
         self.compiler.identity()
+    }
+
+    fn include_path(&self) -> Result<Vec<PathBuf>> {
+        self.compiler.include_path()
     }
 
     fn compile(&self, program: &Program) -> Result<Image> {

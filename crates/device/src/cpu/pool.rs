@@ -17,13 +17,11 @@ use oxshmem_core::probe::{Key, Tag};
 use oxshmem_core::{Error, Result};
 use rustix::time::{ClockId, clock_gettime};
 
-use super::abi::Entry;
+use super::abi::{Entry, MAX_RESIDENT};
 use super::lanes::Scheduler;
 use super::threads::{self, Lock, Signal};
 use crate::{Dim3, Grid};
 
-/// The most workgroups of one grid that run at once.
-const MAX_RESIDENT: usize = 1024;
 /// A grid with this many lanes is worth waking workers for at once.
 const BIG_GRID: u64 = 1 << 16;
 const TICK: Duration = Duration::from_millis(1);
@@ -56,10 +54,6 @@ impl Trampoline {
     pub fn new(entry: Entry, args: *const c_void, owner: impl Send + Sync + 'static) -> Self {
         Self { entry, args, _owner: Box::new(owner) }
     }
-
-    pub(super) fn parts(&self) -> (Entry, *const c_void) {
-        (self.entry, self.args)
-    }
 }
 
 pub struct Launch {
@@ -68,8 +62,12 @@ pub struct Launch {
 }
 
 /// One run of a grid. Its atomics only count; `outcome` orders the workgroups' writes.
+///
+/// A worker may hold it long after the run. So it does not own the kernel, whose owner's code may
+/// be unloaded by then.
 pub struct Job {
-    pub launch: Arc<Launch>,
+    kernel: Trampoline,
+    pub grid: Grid,
     pub key: Key,
     pool: Arc<Pool>,
     next: AtomicU64,
@@ -89,6 +87,11 @@ struct Outcome {
 }
 
 impl Job {
+    /// They are valid while a workgroup runs.
+    pub fn entry_and_args(&self) -> (Entry, *const c_void) {
+        (self.kernel.entry, self.kernel.args)
+    }
+
     pub fn heartbeat(&self) {
         self.heartbeats.fetch_add(1, Relaxed);
         self.polls_in_vain.store(0, Relaxed);
@@ -115,12 +118,12 @@ impl Job {
     }
 
     fn unclaimed(&self) -> u64 {
-        let left = self.launch.grid.workgroups.count().saturating_sub(self.next.load(Relaxed));
+        let left = self.grid.workgroups.count().saturating_sub(self.next.load(Relaxed));
         if self.has_failed() { 0 } else { left }
     }
 
     fn claim(&self) -> Option<Dim3> {
-        let (grid, next) = (self.launch.grid.workgroups, self.next.fetch_add(1, Relaxed));
+        let (grid, next) = (self.grid.workgroups, self.next.fetch_add(1, Relaxed));
         let (x, y) = (u64::from(grid.x), u64::from(grid.y));
         let index = ((next % x) as u32, (next / x % y) as u32, (next / x / y) as u32);
         (next < grid.count() && !self.has_failed()).then(|| index.into())
@@ -165,9 +168,10 @@ impl Pool {
     }
 
     /// Runs the grid to its end.
-    pub fn run(self: &Arc<Self>, launch: &Arc<Launch>) -> Result<()> {
+    pub fn run(self: &Arc<Self>, launch: &Launch) -> Result<()> {
         let job = Arc::new(Job {
-            launch: launch.clone(),
+            kernel: Trampoline::new(launch.kernel.entry, launch.kernel.args, ()),
+            grid: launch.grid,
             key: Key::fresh(),
             pool: self.clone(),
             next: AtomicU64::new(0),

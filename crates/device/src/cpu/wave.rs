@@ -1,9 +1,14 @@
 //! Which lanes of a wave meet in a shuffle, vote or wave barrier.
 
-use super::abi::{Offer, Reply};
+use oxshmem_core::{Result, bail};
+
+use super::abi::{LOCKSTEP, Offer, Reply, WAVE_BARRIER};
+
+/// A lane that has yielded for this many rounds is taken to be waiting, and not working.
+const ROUNDS_OF_PATIENCE: u32 = 64;
 
 /// Each set is a mask of the wave's lanes.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub struct Wave {
     /// Lanes that have made an offer and wait for its reply.
     pub offering: u64,
@@ -11,6 +16,30 @@ pub struct Wave {
     pub at_barrier: u64,
     /// Lanes that have not started, are ready to run or are polling.
     pub moving: u64,
+    /// For how many rounds on end it has waited for lanes that poll.
+    rounds_held: u32,
+    guesses: Vec<Guess>,
+}
+
+/// Lanes with no steps went past `site` without others, which they have not met since.
+struct Guess {
+    site: u32,
+    went: u64,
+    left_out: u64,
+}
+
+/// What [`Step`](super::abi::Step)s are compared by.
+type Key = (u32, u32, u64);
+
+/// The keys of a lane's steps, from the innermost.
+///
+/// # Safety
+///
+/// The lane stays parked while the result is in use.
+unsafe fn keys(offer: &Offer) -> impl Iterator<Item = Key> {
+    // SAFETY: a lane's steps are on its stack, and each outlives those within it.
+    let steps = unsafe { std::iter::successors(offer.step.as_ref(), |step| step.outer.as_ref()) };
+    steps.map(|step| (step.id, step.place, step.events))
 }
 
 pub fn lanes(mut mask: u64) -> impl Iterator<Item = usize> {
@@ -21,28 +50,121 @@ pub fn lanes(mut mask: u64) -> impl Iterator<Item = usize> {
     })
 }
 
+fn those(among: u64, offers: &[Offer], agree: impl Fn(&Offer) -> bool) -> u64 {
+    lanes(among).filter(|&lane| agree(&offers[lane])).map(|lane| 1 << lane).sum()
+}
+
 impl Wave {
-    fn those(&self, offers: &[Offer], agree: impl Fn(&Offer) -> bool) -> u64 {
-        lanes(self.offering).filter(|&lane| agree(&offers[lane])).map(|lane| 1 << lane).sum()
+    /// A wave of `size` lanes that have not started.
+    pub fn new(size: usize) -> Self {
+        Self { moving: u64::MAX >> (64 - size), ..Self::default() }
+    }
+
+    pub fn pass_barrier(&mut self) {
+        self.moving = std::mem::take(&mut self.at_barrier);
+        self.guesses.clear();
     }
 
     /// A set of lanes whose operation can complete.
-    pub fn next_meeting(&self, offers: &[Offer]) -> Option<u64> {
+    /// Of those that move, all but `released` are polling.
+    ///
+    /// # Safety
+    ///
+    /// The lanes that are offering are parked.
+    pub unsafe fn next_meeting(&mut self, offers: &[Offer], released: u64) -> Result<Option<u64>> {
         let live = self.offering | self.at_barrier | self.moving;
-        let mut masked = self.those(offers, |offer| offer.mask != 0);
-        let unmasked = self.offering & !masked;
+        let mut masked = those(self.offering, offers, |offer| offer.mask != 0);
+        let mut unmasked = self.offering & !masked;
         while let Some(lane) = lanes(masked).next() {
             let mask = offers[lane].mask;
-            let arrived = self.those(offers, |offer| offer.mask == mask);
+            let arrived = those(masked, offers, |offer| offer.mask == mask);
             if mask & live & !arrived == 0 {
-                return Some(arrived);
+                self.note_meeting(arrived);
+                return Ok(Some(arrived));
             }
             masked &= !arrived;
         }
-        // Without a mask, any lane that still moves may yet come, as it would in lockstep.
-        let site = lanes(unmasked).map(|lane| offers[lane].site).min()?;
-        (self.moving == 0).then(|| self.those(offers, |o| o.mask == 0 && o.site == site))
+        // Without a mask, any lane that still moves may yet come, as it would in lockstep. But one
+        // that polls may be waiting for a store.
+        if self.moving != 0 {
+            let all_poll = self.moving & released == 0;
+            self.rounds_held = self.rounds_held.saturating_add(all_poll.into());
+            let goes_on = all_poll && self.rounds_held > ROUNDS_OF_PATIENCE;
+            unmasked = those(unmasked, offers, |offer| goes_on && offer.site == LOCKSTEP);
+        } else {
+            self.rounds_held = 0;
+        }
+        if unmasked == 0 {
+            Ok(None)
+        } else if those(unmasked, offers, |offer| offer.step.is_null()) != 0 {
+            self.guess(unmasked, offers).map(Some)
+        } else {
+            // SAFETY: the caller's promise.
+            Ok(Some(unsafe { hindmost(unmasked, offers) }))
+        }
     }
+
+    /// With no steps to go by, the lowest line goes first. That was wrong if one of the lanes that
+    /// it left out comes to that line next.
+    fn guess(&mut self, among: u64, offers: &[Offer]) -> Result<u64> {
+        let site = lanes(among).map(|lane| offers[lane].site).min().unwrap_or_default();
+        let went = those(among, offers, |offer| offer.site == site);
+        if self.guesses.iter().any(|it| it.site == site && it.left_out & went != 0) {
+            bail!(
+                Device,
+                "a wave's lanes came to the shuffle or vote on line {site} at different times, and \
+                 only oshc++ lets the CPU device tell whether they belong together: build the kernel \
+                 with oshc++, or give the call a mask"
+            );
+        }
+        self.note_meeting(went);
+        let left_out = among & !went;
+        if left_out != 0
+            && !self.guesses.iter().any(|it| (it.site, it.left_out) == (site, left_out))
+        {
+            self.guesses.push(Guess { site, went, left_out });
+        }
+        Ok(went)
+    }
+
+    fn note_meeting(&mut self, meeting: u64) {
+        self.guesses.retain_mut(|guess| {
+            guess.left_out &= if guess.went & meeting == 0 { u64::MAX } else { !meeting };
+            guess.left_out != 0
+        });
+    }
+}
+
+/// The lanes that are furthest behind, which a GPU would run next.
+///
+/// # Safety
+///
+/// The lanes are parked.
+unsafe fn hindmost(among: u64, offers: &[Offer]) -> u64 {
+    // SAFETY: the caller's promise.
+    let keys = |offer| unsafe { keys(offer) };
+    let (mut groups, mut rest) = (Vec::new(), among);
+    while let Some(lane) = lanes(rest).next() {
+        let first = &offers[lane];
+        let is_with =
+            |&lane: &usize| offers[lane].site == first.site && keys(&offers[lane]).eq(keys(first));
+        let group: u64 = lanes(rest).filter(is_with).map(|lane| 1 << lane).sum();
+        if group == among {
+            return group;
+        }
+        let mut path: Vec<_> = keys(first).collect();
+        path.reverse();
+        groups.push((path, first.site, group));
+        rest &= !group;
+    }
+    groups.sort_unstable();
+    // CUDA joins the `__syncwarp()`s of an `if`'s arms. HIP gives the arms no order, so it allows that.
+    let are_arms = |a: &[Key], b: &[Key]| {
+        a.iter().zip(b).find(|(a, b)| a != b).is_some_and(|(a, b)| a.0 != b.0)
+    };
+    let all_join = groups.iter().all(|group| group.1 == WAVE_BARRIER)
+        && groups.windows(2).all(|pair| are_arms(&pair[0].0, &pair[1].0));
+    if all_join { among } else { groups[0].2 }
 }
 
 /// The reply for each lane of a meeting.

@@ -12,6 +12,7 @@ use super::api::{SUCCESS, Status, owned};
 use crate::Program;
 use crate::cache::Image;
 use crate::driver::Raw;
+use crate::includes::PATH_VARIABLES;
 
 type Code = Vec<u8>;
 
@@ -29,6 +30,14 @@ pub struct Dialect {
     /// Asks for code that can be linked.
     pub relocatable: &'static str,
     pub link: fn(&Toolchain, &mut [Code]) -> Result<Code>,
+}
+
+/// A unit counts as a file of the current folder, and hiprtc is clang, which reads the variables.
+/// The vendor's own headers are left out, since the compiler's identity stands for them.
+pub fn include_path() -> Vec<PathBuf> {
+    let lists = PATH_VARIABLES.into_iter().filter_map(std::env::var_os);
+    let named = lists.flat_map(|list| Vec::from_iter(std::env::split_paths(&list)));
+    named.chain([".".into()]).collect()
 }
 
 /// A vendor's compiler, set up for one card.

@@ -395,6 +395,10 @@ impl Driver for Gpu {
         self.toolchain()?.identity()
     }
 
+    fn include_path(&self) -> Result<Vec<std::path::PathBuf>> {
+        Ok(compiler::include_path())
+    }
+
     fn compile(&self, program: &Program) -> Result<Image> {
         self.beside_captures(|_| self.toolchain()?.compile(program))
     }

@@ -1,4 +1,6 @@
 // Not for GPUs: kernels for what only the CPU device does.
+__device__ uint64_t those_here() { return __ballot(1); }
+
 __global__ void give_up(uint64_t* out, uint64_t) {
   if (blockIdx.x == 5 && threadIdx.x == 3) oxshmem::cpu::fail("the reason");
   while (*out == 0) oxshmem::cpu::relax();
@@ -27,6 +29,12 @@ __global__ void reconverge(uint64_t* out, uint64_t) {
     branch = __ballot(1);
   }
   out[threadIdx.x] = branch << 8 | __ballot(1);
+}
+
+__global__ void after_ragged_loop(uint64_t* out, uint64_t) {
+  uint64_t turns = 0;
+  for (unsigned at = threadIdx.x; at < 10; at += blockDim.x) turns += __any(1);
+  out[threadIdx.x] = turns << 8 | those_here();
 }
 
 // Lane 0 polls for a lane of another wave; its own wave waits for it.

@@ -18,8 +18,8 @@ fn cpu() -> Rig {
 }
 
 fn kernel(cpu: &Rig, name: &str) -> Kernel {
-    let all = "give_up diverge recurse reconverge broadcast_after_poll convert<__half> \
-        convert<__hip_bfloat16>";
+    let all = "give_up diverge recurse reconverge after_ragged_loop broadcast_after_poll \
+        convert<__half> convert<__hip_bfloat16>";
     let module = cpu.device.compile(&program("cpu.hip", include_str!("cpu.hip"), all));
     module.unwrap().kernel(name).unwrap()
 }
@@ -48,6 +48,12 @@ fn a_failure_is_reported_once_and_the_stream_goes_on(
 fn divergent_lanes_vote_apart_and_then_together(cpu: Rig) {
     let out = cpu.run(&kernel(&cpu, "reconverge"), Grid::new(1, 6), 6, 0).unwrap();
     assert_eq!(out, [0x73f, 0x73f, 0x73f, 0x183f, 0x183f, 0x3f]);
+}
+
+#[rstest]
+fn lanes_meet_again_in_a_helper_that_stands_before_their_loop(cpu: Rig) {
+    let out = cpu.run(&kernel(&cpu, "after_ragged_loop"), Grid::new(1, 4), 4, 0).unwrap();
+    assert_eq!(out, [0x30f, 0x30f, 0x20f, 0x20f]);
 }
 
 #[rstest]
@@ -132,11 +138,35 @@ fn the_kernel_tests_pass_with_waves_of_32() {
     assert_passed(rerun("kernels::").envs(settings).spawn().unwrap());
 }
 
+#[rstest]
+fn a_change_to_a_header_on_the_compilers_own_path_is_noticed(cpu: Rig) {
+    let Some(folder) = std::env::var_os("HEADERS_FOR_TEST").map(std::path::PathBuf::from) else {
+        let folder = tempfile::tempdir().unwrap();
+        let mut command = rerun("a_change_to_a_header_on_the_compilers_own_path");
+        let variables = ["HEADERS_FOR_TEST", "CPLUS_INCLUDE_PATH"];
+        return assert_passed(
+            command.envs(variables.map(|it| (it, folder.path()))).spawn().unwrap(),
+        );
+    };
+    let source = "#if __has_include(<value.h>)\n#/**/ include <value.h>\n#else\n#define VALUE 0\n#endif\n\
+        __global__ void store(uint64_t* out, uint64_t) { *out = VALUE; }";
+    let mut settings = settings();
+    settings.cache_dir = Some(folder.clone());
+    let device = Device::cpu(&settings);
+    for value in 0..3 {
+        let store = device.compile(&program("store.hip", source, "store")).unwrap().kernel("store");
+        assert_eq!(cpu.run(&store.unwrap(), Grid::new(1, 1), 1, 0).unwrap(), [value]);
+        std::fs::write(folder.join("value.h"), "#include \"inner.h\"").unwrap();
+        std::fs::write(folder.join("inner.h"), format!("#define VALUE {}", value + 1)).unwrap();
+    }
+}
+
 #[test]
 fn eight_processes_compile_once() {
     let folder = tempfile::tempdir().unwrap();
     let (compiler, log) = (folder.path().join("compiler"), folder.path().join("compiler.log"));
-    let script = "#!/bin/sh\n[ \"$1\" = --version ] || echo ran >>\"$0.log\"\nexec c++ \"$@\"\n";
+    let script =
+        "#!/bin/sh\ncase $1 in --version|-E) ;; *) echo ran >>\"$0.log\"; esac\nexec c++ \"$@\"\n";
     std::fs::write(&compiler, script).unwrap();
     std::fs::set_permissions(&compiler, PermissionsExt::from_mode(0o755)).unwrap();
     let mut command = rerun("a_wave_waits_for_its_polling_lane");

@@ -5,6 +5,10 @@
 pub struct Token<'a> {
     pub text: &'a [u8],
     pub start: usize,
+    /// Whether it is from one of oxshmem's headers.
+    pub is_ours: bool,
+    /// Whether it is from a system header.
+    pub is_system: bool,
 }
 
 impl Token<'_> {
@@ -63,26 +67,43 @@ fn length(text: &[u8]) -> usize {
 /// Leaves out spaces, comments, line markers and pragmas.
 pub fn tokens(text: &[u8]) -> Vec<Token<'_>> {
     let (mut tokens, mut start) = (Vec::new(), 0);
+    let (mut is_ours, mut is_system) = (false, false);
+    let ours: Vec<_> = crate::headers().map(|(name, _)| name).collect();
     while let rest @ [first, ..] = &text[start..] {
         start += match rest {
-            [b'#', ..] | [b'/', b'/', ..] => past(rest, 0, b"\n"),
+            [b'#', ..] => {
+                let line = &rest[..past(rest, 0, b"\n")];
+                if let Some((_, file, flags)) = line_marker(line) {
+                    is_ours = ours.iter().any(|name| file.ends_with(name));
+                    is_system = flags.contains('3');
+                }
+                line.len()
+            }
+            [b'/', b'/', ..] => past(rest, 0, b"\n"),
             [b'/', b'*', ..] => past(rest, 2, b"*/"),
             _ if first.is_ascii_whitespace() => 1,
-            _ => tokens.push_mut(Token { text: &rest[..length(rest)], start }).text.len(),
+            _ => {
+                let text = &rest[..length(rest)];
+                tokens.push(Token { text, start, is_ours, is_system });
+                text.len()
+            }
         };
     }
     tokens
 }
 
+/// The number, file and flags of a line such as `# 10 "a.hpp" 1 3`.
+fn line_marker(line: &[u8]) -> Option<(usize, &str, &str)> {
+    let (number, rest) = str::from_utf8(line).ok()?.strip_prefix("# ")?.split_once(" \"")?;
+    let (file, flags) = rest.rsplit_once('"')?;
+    Some((number.parse().ok()?, file, flags))
+}
+
 /// The file and line of the byte at `at`, by the preprocessor's last line marker.
 pub fn place(text: &[u8], at: usize) -> String {
     let marked = text[..at].rsplit(|&byte| byte == b'\n').enumerate().find_map(|(since, line)| {
-        let (number, rest) = str::from_utf8(line).ok()?.strip_prefix("# ")?.split_once(" \"")?;
-        Some(format!(
-            "{}:{}",
-            rest.rsplit_once('"')?.0,
-            (number.parse::<usize>().ok()? + since).saturating_sub(1)
-        ))
+        let (number, file, _) = line_marker(line)?;
+        Some(format!("{file}:{}", number.saturating_add(since).saturating_sub(1)))
     });
     marked.unwrap_or_else(|| "the source".into())
 }
