@@ -3,22 +3,18 @@
 use oxshmem_boot::Job;
 use oxshmem_core::{Result, Settings};
 #[cfg(feature = "ro")]
-use {oxshmem_boot::UniqueId, oxshmem_core::bail, oxshmem_ro::Communicator};
+use {
+    oxshmem_boot::{Ranks, UniqueId, say_if_slow},
+    oxshmem_core::bail,
+    oxshmem_ro::Communicator,
+};
 
 /// Joins the job that this process was launched in, or makes a job of one PE if there is none.
 pub fn join_launched(settings: &Settings) -> Result<Job> {
     #[cfg(feature = "ro")]
-    if let Some(launched) = oxshmem_boot::spread_mpi_ranks(settings) {
-        let world = Communicator::world()?;
-        let (_, size) = world.place()?;
-        if size != launched {
-            bail!(
-                StartUp,
-                "{launched} ranks were launched and MPI counts {size}: use the mpirun of the MPI \
-                 that oxshmem is built with, or give srun the --mpi that it needs"
-            );
-        }
-        return join_communicator(world, settings);
+    if oxshmem_boot::spread_mpi_ranks(settings).is_some() {
+        let awaited = "all ranks to start MPI";
+        return join_communicator(say_if_slow(settings, awaited, Communicator::world)?, settings);
     }
     Job::from_env(settings)
 }
@@ -28,10 +24,13 @@ pub fn join_launched(settings: &Settings) -> Result<Job> {
 #[cfg(feature = "ro")]
 pub fn join_communicator(ranks: Communicator, settings: &Settings) -> Result<Job> {
     let (rank, n_pes) = ranks.place()?;
+    if let Some(launched) = Ranks::from_env().filter(|_| ranks.is_world()) {
+        launched.compare_with_mpi(n_pes)?;
+    }
     // Rank 0 sends zeros if it has no id, so that the others do not wait for it.
     let made = (rank == 0).then(|| UniqueId::new(settings));
     let mut bytes = made.iter().flatten().next().map_or([0; _], UniqueId::to_bytes);
-    ranks.broadcast(&mut bytes)?;
+    say_if_slow(settings, "rank 0 to call init", || ranks.broadcast(&mut bytes))?;
     made.transpose()?;
     if bytes == [0; _] {
         bail!(StartUp, "rank 0 cannot listen for the others: see its own error");

@@ -43,8 +43,9 @@ pub fn launcher(n_pes: usize, program: impl AsRef<OsStr>, settings: &Settings) -
     match settings.backend {
         #[cfg(feature = "ro")]
         Some(BackendKind::Ro) => {
-            let Mpirun { command, env } = Mpirun::local(n_pes, settings);
-            env.into_iter().fold(launcher.through(command), |it, (name, value)| it.env(name, value))
+            let Mpirun { command, env, unblocks_signals } = Mpirun::local(n_pes, settings);
+            let launcher = launcher.through(command, unblocks_signals);
+            env.into_iter().fold(launcher, |it, (name, value)| it.env(name, value))
         }
         _ => launcher,
     }

@@ -117,6 +117,9 @@ def init_with_mpi(mpi_comm: Any = None) -> None:
         from mpi4py import MPI
 
         mpi_comm = MPI.COMM_WORLD
+        # So it does under any launcher that its MPI does not know.
+        if mpi_comm.Get_size() == 1:
+            return native.rocshmem_init()
     # A communicator's ranks need not be the launcher's local ranks, which pick the cards.
     native._open_device()
     _init_by_broadcast(mpi_comm.Get_rank(), mpi_comm.Get_size(), mpi_comm.bcast)

@@ -11,7 +11,8 @@ use oxshmem_core::{Offset, Pe, Result, Runtime, Segment, Settings, bail, probe};
 use oxshmem_device::{Device, Memory, Module, Program, Stream};
 use strum::VariantArray;
 
-use super::{Engine, call_log};
+use super::stream_waits::MARKS;
+use super::{Engine, call_log, device_reader};
 use crate::backend::Backend;
 
 /// The state's name in a module that was compiled at run time, and in one compiled with a host part.
@@ -25,6 +26,10 @@ pub struct KernelSide {
     /// Where kernels keep their calls, in a job that is traced.
     pub calls: Option<Arc<Memory>>,
     traces_programs: bool,
+    /// Where streams show that they wait.
+    pub marks: *mut u64,
+    /// Pinned memory through which waits are read.
+    pub reader_buffer: Memory,
 }
 
 // SAFETY: the state's addresses are only handed to the device.
@@ -78,7 +83,9 @@ impl KernelSide {
         // SAFETY: both sides have the state's size.
         unsafe { device.copy(on_device.ptr(), (&raw const state).cast(), on_device.len())? };
         let traces_programs = is_traced && settings.trace_kernels;
-        Ok(Self { state, on_device, _tables: tables, calls, traces_programs })
+        let marks = upload(device, &[0u64; MARKS], &mut tables)?;
+        let reader_buffer = device.alloc_pinned(device_reader::BUFFER_BYTES)?;
+        Ok(Self { state, on_device, _tables: tables, calls, traces_programs, marks, reader_buffer })
     }
 
     /// Says whether the module has a state to fill in.

@@ -2,11 +2,13 @@
 
 mod agreement;
 mod call_log;
+mod device_reader;
 mod host_memory;
 mod kernel_state;
 mod kernel_waits;
 mod messages;
 mod stream;
+mod stream_waits;
 
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
@@ -21,12 +23,14 @@ use oxshmem_core::{
 use oxshmem_device::{Device, Heaps, StreamTimes};
 use oxshmem_trace::Session;
 
+use self::device_reader::DeviceReader;
 use self::kernel_state::KernelSide;
 use self::kernel_waits::KernelWaits;
 use self::messages::Registry;
 pub use self::messages::{Channels, Message, Registration};
 pub use self::stream::StreamCalls;
 use self::stream::StreamSide;
+use self::stream_waits::StreamWaits;
 use crate::backend::Backend;
 use crate::traced::Traced;
 
@@ -97,9 +101,7 @@ impl Engine {
         };
         let engine = Arc::new(Self::assemble(job, parts, settings, trace));
         engine.introduce();
-        // SAFETY: an engine drops its job before its memory.
-        let mut kernels = unsafe { KernelWaits::new(engine.device(), engine.kernel_state()) };
-        engine.job.follow_kernels(move || kernels.look());
+        engine.follow_device();
         engine.name("init", engine.trace_device())?;
         // No PE may write to a peer that is still preparing its team areas.
         engine.name("init", engine.job.all_gather(&[]))?;
@@ -128,6 +130,20 @@ impl Engine {
     fn assemble(job: Job, parts: Parts, settings: Settings, trace: Option<Session>) -> Self {
         let (job, parts) = (ManuallyDrop::new(job), ManuallyDrop::new(parts));
         Self { job, parts, settings, finished: false.into(), is_in_process: false, trace }
+    }
+
+    /// Adds the waits of kernels and streams to the job's reports. A check follows them itself.
+    fn follow_device(&self) {
+        let (state, queued) = (self.kernel_state(), self.parts.streams.queued.clone());
+        // SAFETY: an engine stops following before it disconnects, and drops its job before its memory.
+        let (mut device, mut kernels, mut streams) = unsafe {
+            let device = DeviceReader::new(self.device(), self.parts.kernels.reader_buffer.ptr());
+            (device, KernelWaits::new(state), StreamWaits::new(queued, state))
+        };
+        if !oxshmem_core::probe::is_on() {
+            let look = move || [kernels.look(&mut device), streams.look(&mut device)].concat();
+            self.job.follow_kernels(look);
+        }
     }
 
     /// Adds the work of streams and the calls of kernels to the trace, if there is one.
@@ -184,6 +200,7 @@ impl Engine {
         let _waiting = InCall::unless_named("finalize");
         let (runtime, call) = (self.runtime(), oxshmem_trace::call(|| "finalize"));
         self.device().synchronize()?;
+        self.job.follow_kernels(Vec::new);
         runtime.quiet_all()?;
         runtime.sync(runtime.world())?;
         // Completes the sync's own reports, so that nothing is in flight when the backend stops.

@@ -36,3 +36,5 @@ extern "C" __global__ void read_after_wait(uint64_t* seen, const uint64_t* inbox
   while (kind == 6 && rocshmem_signal_fetch(flag) != value) {}
   for (int at = 0; at < 64; ++at) seen[at] = inbox[at];
 }
+
+extern "C" __global__ void fetch(int* word, int pe) { *word = rocshmem_int_atomic_fetch_add(word, 0, pe); }

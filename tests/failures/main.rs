@@ -7,6 +7,7 @@ mod backends;
 mod kills;
 mod known_faults;
 mod limits;
+mod overdue;
 mod soak;
 mod start_up;
 mod stuck;

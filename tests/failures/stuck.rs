@@ -31,7 +31,7 @@ fn ask(job: &Job, whom: Pid, parts: &[&str]) -> String {
 }
 
 /// Compiles the kernels while no wait is timed, and leaves them in the cache.
-fn warm_up(world: &World) -> oxshmem::Result<()> {
+pub fn warm_up(world: &World) -> oxshmem::Result<()> {
     // SAFETY: the kernel has no parameter.
     unsafe { start_kernel(world, "barrier", Grid::new(1, 1), ())? }.synchronize()?;
     let stream = world.device().create_stream()?;

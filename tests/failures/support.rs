@@ -71,7 +71,7 @@ pub unsafe fn start_kernel(
     args: impl Args,
 ) -> Result<Stream> {
     let program = Program::new("failures.hip", include_str!("kernels.hip"));
-    let names = ["await_word", "await_any", "barrier", "put_by_groups", "read_after_wait"];
+    let names = ["await_word", "await_any", "barrier", "fetch", "put_by_groups", "read_after_wait"];
     let module = world.compile(&names.into_iter().fold(program, Program::kernel))?;
     let stream = world.device().create_stream()?;
     // SAFETY: the caller's promise.

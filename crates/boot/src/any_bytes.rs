@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use crate::UniqueId;
+use crate::key::Key;
 use crate::meeting::Meeting;
 use crate::rendezvous::first_host;
-use crate::wire::{self, Greeting, Hello, Reply, Token, VERSION, Who};
+use crate::wire::{self, Greeting, Hello, KNOCK, Reply, Token, VERSION, Who};
 
 const TOKEN: Token = *b"sixteen  letters";
 /// Connections below this number have the token.
@@ -29,6 +30,7 @@ pub fn check_any_bytes(bytes: &[u8]) {
 fn hold_a_meeting(mut script: &[u8]) {
     let who = |pe| Who { pe, pid: 1, host: "host".into() };
     let (mut meeting, mut verdict) = (Meeting::new(TOKEN, who(None)), None);
+    meeting.key = Some(Key::from_secret("job", b"secret"));
     // For each of the four callers, its connection and whether that has greeted.
     let mut callers = [0, 1, 2, 3].map(|id| (id, false));
     while let [step, length, rest @ ..] = script {
@@ -36,7 +38,7 @@ fn hold_a_meeting(mut script: &[u8]) {
         (body, script) = rest.split_at(rest.len().min(usize::from(length % 64)));
         let (caller, deed) = (step % 4, step / 4 % 8);
         let (id, has_greeted) = &mut callers[usize::from(caller)];
-        let token = if u64::from(caller) < TRUSTED { TOKEN } else { Token::default() };
+        let token = if u64::from(caller) < TRUSTED { TOKEN } else { KNOCK };
         let greeting = postcard::to_stdvec(&Greeting { token, version: VERSION.into() }).unwrap();
         let hello = Hello {
             rank: caller.into(),
@@ -58,7 +60,7 @@ fn hold_a_meeting(mut script: &[u8]) {
         };
         assert!(token == TOKEN || !meeting.is_member(*id), "a stranger has joined");
         if stays.is_none() {
-            meeting.connection_ended(*id);
+            meeting.connection_ended(*id, None);
             (*id, *has_greeted) = (*id + 4, false);
         }
         meeting.check_deadline();

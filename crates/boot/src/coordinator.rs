@@ -14,6 +14,7 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 use oxshmem_core::{Result, threads};
 
 use crate::fork::Private;
+use crate::inquiry::Occasion;
 use crate::meeting::{Id, Meeting};
 use crate::socket::{self, Sender};
 use crate::wire::{self, Verdict, Who};
@@ -147,6 +148,8 @@ struct Connection {
     outbox: VecDeque<Arc<[u8]>>,
     /// Bytes of the outbox's first frame that have gone.
     sent: usize,
+    /// The socket's first error. It gives that once, to a write or a read.
+    error: Option<io::Error>,
 }
 
 fn is_transient(cause: &io::Error) -> bool {
@@ -159,7 +162,11 @@ impl Connection {
         match (&*self.socket).read(buffer) {
             Ok(0) => return None,
             Ok(count) => self.inbox.extend(&buffer[..count]),
-            Err(cause) => return is_transient(&cause).then_some(()),
+            Err(cause) if is_transient(&cause) => return Some(()),
+            Err(cause) => {
+                self.error.get_or_insert(cause);
+                return None;
+            }
         }
         loop {
             let limit = if meeting.is_member(id) { wire::MAX_REQUEST } else { wire::MAX_HELLO };
@@ -180,7 +187,10 @@ impl Connection {
                 Ok(count) => self.sent += count,
                 Err(cause) if is_transient(&cause) => return,
                 // Reading finds the end of the connection, after the peer's last words.
-                Err(_) => self.sent = frame.len(),
+                Err(cause) => {
+                    self.error.get_or_insert(cause);
+                    self.sent = frame.len();
+                }
             }
             if self.sent == frame.len() {
                 self.outbox.pop_front();
@@ -215,8 +225,8 @@ impl Server {
             for id in ready {
                 let connection = self.connections.get_mut(&id).expect("it was just polled");
                 if connection.receive(id, &mut self.meeting, &mut buffer).is_none() {
-                    self.connections.remove(&id);
-                    self.meeting.connection_ended(id);
+                    let cause = self.connections.remove(&id).and_then(|it| it.error);
+                    self.meeting.connection_ended(id, cause.as_ref());
                 }
             }
             if called {
@@ -227,10 +237,13 @@ impl Server {
                 match command {
                     Command::Exited { who, success } => self.meeting.process_exited(who, success),
                     Command::End(verdict) => self.meeting.end(verdict),
-                    Command::Inquire => self.meeting.inquire(None),
+                    Command::Inquire => self.meeting.inquire(Occasion::Signal),
                     Command::Flush(waiter) => flushes.push(waiter),
                     Command::Stop => stop = true,
                 }
+            }
+            if stop {
+                self.meeting.close();
             }
             self.meeting.check_deadline();
             self.publish();
@@ -285,8 +298,8 @@ impl Server {
                 Ok(socket) => {
                     let hang_up = EpollEvent::new(EpollFlags::EPOLLRDHUP, self.next_id);
                     _ = self.hang_ups.add(socket.as_fd(), hang_up);
-                    let (inbox, outbox) = Default::default();
-                    let connection = Connection { socket, greeted: false, inbox, outbox, sent: 0 };
+                    let (greeted, inbox, outbox, sent, error) = Default::default();
+                    let connection = Connection { socket, greeted, inbox, outbox, sent, error };
                     self.connections.insert(self.next_id, connection);
                     strangers.push_back(self.next_id);
                     self.next_id += 1;

@@ -1,118 +1,19 @@
 //! What launchers tell a process through its environment.
 
-use std::ffi::OsString;
 use std::{env, fs};
 
 use oxshmem_core::settings::BackendKind;
 use oxshmem_core::{Result, Settings, bail, error};
 
-use crate::link::Door;
+use crate::key::Key;
+use crate::launchers::{Evidence, Extent, JOB, KINDS, Kind, OURS, SIZE, SRUN};
+use crate::link::{Door, Pass};
 use crate::rendezvous::{Rendezvous, first_host};
 use crate::socket::Address;
 use crate::wire::Token;
 
-const JOB: &str = "OXSHMEM_LAUNCH_JOB";
-const RANK: &str = "OXSHMEM_LAUNCH_RANK";
-const SIZE: &str = "OXSHMEM_LAUNCH_SIZE";
-const WORD: &str = "OXSHMEM_LAUNCH_WORD_";
-
 /// Slurm numbers its batch, extern and interactive steps from here up.
 const SLURM_SPECIAL_STEPS: usize = 0xffff_fff0;
-
-/// How a job of one launcher is told from every other on the machine.
-enum Identity {
-    Variables(&'static [&'static str]),
-    /// The launcher names its jobs nowhere, so its process id serves.
-    Process,
-}
-
-/// How to tell that all ranks are on one machine.
-enum Extent {
-    Local,
-    RanksHere(&'static str),
-    Machines(&'static str),
-}
-
-struct Kind {
-    name: &'static str,
-    /// Set by this launcher alone, in the processes that it starts.
-    marker: &'static str,
-    rank: &'static str,
-    size: &'static str,
-    local_rank: &'static str,
-    extent: Extent,
-    identity: Identity,
-    /// The variables that name a job alike on all its machines.
-    everywhere: &'static [&'static str],
-    /// The variable that names rank 0's machine.
-    first_machine: Option<&'static str>,
-}
-
-/// One that is often run under another comes before it, since the outer one's variables remain.
-const KINDS: &[Kind] = &[
-    Kind {
-        name: "oxshmem run",
-        marker: JOB,
-        rank: RANK,
-        size: SIZE,
-        local_rank: RANK,
-        extent: Extent::Local,
-        identity: Identity::Variables(&[JOB]),
-        everywhere: &[],
-        first_machine: None,
-    },
-    Kind {
-        name: "torchrun",
-        marker: "TORCHELASTIC_RUN_ID",
-        rank: "RANK",
-        size: "WORLD_SIZE",
-        local_rank: "LOCAL_RANK",
-        extent: Extent::RanksHere("LOCAL_WORLD_SIZE"),
-        identity: Identity::Variables(&[
-            "TORCHELASTIC_RUN_ID",
-            "TORCHELASTIC_RESTART_COUNT",
-            "MASTER_ADDR",
-            "MASTER_PORT",
-        ]),
-        everywhere: &["TORCHELASTIC_RUN_ID", "MASTER_PORT"],
-        first_machine: Some("MASTER_ADDR"),
-    },
-    Kind {
-        name: "Open MPI's mpirun",
-        marker: "OMPI_COMM_WORLD_SIZE",
-        rank: "OMPI_COMM_WORLD_RANK",
-        size: "OMPI_COMM_WORLD_SIZE",
-        local_rank: "OMPI_COMM_WORLD_LOCAL_RANK",
-        extent: Extent::RanksHere("OMPI_COMM_WORLD_LOCAL_SIZE"),
-        // Before version 5 the namespace has only 16 bits that differ between jobs.
-        identity: Identity::Variables(&["PMIX_NAMESPACE", "PMIX_SERVER_URI2", "PMIX_SERVER_URI21"]),
-        everywhere: &["PMIX_NAMESPACE"],
-        first_machine: None,
-    },
-    Kind {
-        name: "MPICH's mpirun",
-        marker: "MPI_LOCALNRANKS",
-        rank: "PMI_RANK",
-        size: "PMI_SIZE",
-        local_rank: "MPI_LOCALRANKID",
-        extent: Extent::RanksHere("MPI_LOCALNRANKS"),
-        identity: Identity::Process,
-        everywhere: &[],
-        first_machine: None,
-    },
-    // A batch script has SLURM_PROCID and SLURM_NTASKS too, but it is no step.
-    Kind {
-        name: "srun",
-        marker: "SLURM_STEP_NUM_TASKS",
-        rank: "SLURM_PROCID",
-        size: "SLURM_STEP_NUM_TASKS",
-        local_rank: "SLURM_LOCALID",
-        extent: Extent::Machines("SLURM_STEP_NUM_NODES"),
-        identity: Identity::Variables(&["SLURM_CLUSTER_NAME", "SLURM_JOB_ID", "SLURM_STEP_ID"]),
-        everywhere: &["SLURM_CLUSTER_NAME", "SLURM_JOB_ID", "SLURM_STEP_ID"],
-        first_machine: Some("SLURM_STEP_NODELIST"),
-    },
-];
 
 /// This process's place in a launched job.
 pub struct Launch {
@@ -121,6 +22,8 @@ pub struct Launch {
     pub listen: Address,
     pub rank: usize,
     pub n_pes: usize,
+    /// What was guessed, for an error to say if the ranks do not meet.
+    pub guess: Option<String>,
 }
 
 fn text(name: &str) -> Option<String> {
@@ -132,15 +35,68 @@ fn number(name: &str) -> Option<usize> {
     text(name)?.parse().ok()
 }
 
+fn values(names: &[&str]) -> String {
+    names.iter().map(|name| text(name).unwrap_or_default()).collect::<Vec<_>>().join("\0")
+}
+
+impl Kind {
+    fn size_variable(&self) -> Option<&'static str> {
+        self.sizes.iter().copied().find(|name| text(name).is_some())
+    }
+
+    fn size(&self) -> Option<usize> {
+        number(self.size_variable()?)
+    }
+
+    fn has_peers(&self) -> bool {
+        number(self.rank) > Some(0) || self.size() != Some(1)
+    }
+
+    fn is_shown(&self) -> bool {
+        self.markers.iter().all(|name| text(name).is_some())
+            && match self.evidence {
+                Evidence::Rank | Evidence::Task => true,
+                Evidence::Convention => self.has_peers(),
+                Evidence::LaterRank => number(self.rank) > Some(0),
+            }
+    }
+
+    /// Whether its `n_pes` ranks are on several machines, if it says.
+    fn is_spread(&self, n_pes: usize) -> Option<bool> {
+        match self.extent {
+            _ if n_pes == 1 => Some(false),
+            Extent::Local => Some(false),
+            Extent::RanksHere(name) => number(name).map(|here| here < n_pes),
+            Extent::Machines(name) => number(name).map(|machines| machines > 1),
+            Extent::Unknown => None,
+        }
+    }
+
+    fn evidence(&self) -> String {
+        format!("{} shows that {} started this process", self.markers[0], self.name)
+    }
+}
+
 fn kind() -> Option<&'static Kind> {
-    let special_step = number("SLURM_STEP_ID").is_some_and(|step| step >= SLURM_SPECIAL_STEPS);
-    let kind = KINDS.iter().find(|kind| text(kind.marker).is_some());
-    kind.filter(|kind| !(kind.name == "srun" && special_step))
+    let mut shown = KINDS.iter().filter(|kind| kind.is_shown());
+    let first = shown.next()?;
+    if first.evidence != Evidence::Task {
+        return Some(first);
+    }
+    let is_special = number("SLURM_STEP_ID").is_some_and(|step| step >= SLURM_SPECIAL_STEPS);
+    let task = Some(first).filter(|kind| !(kind.name == SRUN.name && is_special));
+    let tasks = task.map_or(Some(1), Kind::size);
+    shown.find(|inner| inner.name != first.name && inner.size() > tasks).or(task)
 }
 
 /// Whether the environment shows that a launcher started this process.
 pub fn launched() -> bool {
     kind().is_some()
+}
+
+/// Whether that launcher is [`Launcher`](crate::Launcher).
+pub fn launched_by_us() -> bool {
+    kind().is_some_and(|kind| kind.name == OURS.name)
 }
 
 /// This process's number among its launcher's processes on this machine, known before any job
@@ -153,22 +109,53 @@ pub fn local_rank_from_env() -> Option<usize> {
         "FLUX_TASK_LOCAL_ID",
         "LOCAL_RANK",
     ];
-    kind().map(|kind| kind.local_rank).into_iter().chain(others).find_map(number)
+    kind().and_then(|kind| kind.local_rank).into_iter().chain(others).find_map(number)
 }
 
-/// How many ranks `mpirun` or `srun` has started, if they are on several machines and had best
-/// meet through MPI: their backend needs it anyway, or nothing says where rank 0 is.
-pub fn spread_mpi_ranks(settings: &Settings) -> Option<usize> {
-    let needs_mpi = |kind: &&Kind| match settings.backend {
-        Some(backend) => backend == BackendKind::Ro,
-        None => kind.first_machine.is_none() && settings.bootstrap_address.is_none(),
+/// The ranks that a launcher has started, of which this process is one.
+#[derive(Clone, Copy)]
+pub struct Ranks(&'static Kind);
+
+impl Ranks {
+    /// Those of this process, unless it is known to be alone.
+    pub fn from_env() -> Option<Self> {
+        kind().filter(|kind| kind.has_peers()).map(Self)
+    }
+
+    /// Refuses an MPI whose world, of `counted` ranks, is not the launcher's job. One that does not
+    /// know the launcher makes a world of each process.
+    pub fn compare_with_mpi(self, counted: usize) -> Result<()> {
+        let cure = "use the mpirun of the MPI that oxshmem is built with, or give srun the --mpi \
+                    that it needs";
+        match self.0.size() {
+            // A launcher of ranks may be run by one task of another's.
+            Some(launched) if counted < launched => {
+                bail!(StartUp, "{launched} ranks were launched and MPI counts {counted}: {cure}")
+            }
+            None if counted == 1 => bail!(StartUp, "{}; or {cure}", unknown_size(self.0)),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The launcher's ranks, if they had best meet through MPI: only MPI knows how many they are; or they
+/// are on several machines, and their backend needs MPI anyway or nothing says where rank 0 is.
+pub fn spread_mpi_ranks(settings: &Settings) -> Option<Ranks> {
+    let kind = kind().filter(|kind| kind.has_mpi)?;
+    let is_best = match (kind.size().map(|n_pes| kind.is_spread(n_pes)), settings.backend) {
+        (None, _) => kind.size_variable().is_none(),
+        (Some(spread), Some(backend)) => backend == BackendKind::Ro && spread != Some(false),
+        (Some(spread), None) => spread == Some(true) && first_machine(kind, settings).is_none(),
     };
-    let kind = kind().filter(|kind| kind.name != "torchrun").filter(needs_mpi)?;
-    number(kind.size).filter(|&n_pes| match kind.extent {
-        Extent::Local => false,
-        Extent::RanksHere(name) => number(name).is_some_and(|here| here < n_pes),
-        Extent::Machines(name) => number(name).is_some_and(|machines| machines > 1),
-    })
+    is_best.then_some(Ranks(kind))
+}
+
+fn unknown_size(kind: &Kind) -> String {
+    format!(
+        "{}, and nothing says how many ranks it has: give every rank that number in {}",
+        kind.evidence(),
+        kind.sizes[kind.sizes.len() - 1]
+    )
 }
 
 pub fn find(settings: &Settings) -> Result<Option<Launch>> {
@@ -177,84 +164,78 @@ pub fn find(settings: &Settings) -> Result<Option<Launch>> {
         number(name).ok_or_else(|| {
             error!(
                 StartUp,
-                "{name}={:?} is no number, though {} shows that {} started this process: pass \
-                 on all of the launcher's variables, or none",
+                "{name}={:?} is no number, though {}: pass on all of the launcher's variables, or \
+                 none",
                 text(name).unwrap_or_default(),
-                kind.marker,
-                kind.name
+                kind.evidence()
             )
         })
     };
-    let (rank, n_pes) = (required(kind.rank)?, required(kind.size)?);
-    let (ours, spread) = match kind.extent {
-        Extent::Local => (true, false),
-        Extent::RanksHere(name) => (false, required(name)? < n_pes),
-        Extent::Machines(name) => (false, required(name)? > 1),
-    };
-    if spread {
-        let (door, listen) = far_door(kind, settings)?;
-        return Ok(Some(Launch { door, listen, rank, n_pes }));
-    }
-    let identity = match kind.identity {
-        Identity::Variables(names) => {
-            names.iter().map(|name| text(name).unwrap_or_default()).collect::<Vec<_>>().join("\0")
-        }
-        Identity::Process => nearest_ancestor_without(kind.marker).to_string(),
-    };
-    let door = door(kind, &identity, !ours);
-    Ok(Some(Launch { listen: door.address.clone(), door, rank, n_pes }))
-}
+    let rank = required(kind.rank)?;
+    let size = kind.size_variable().ok_or_else(|| error!(StartUp, "{}", unknown_size(kind)))?;
+    let n_pes = required(size)?;
 
-/// The door of a job on several machines, and where PE 0 opens it.
-fn far_door(kind: &Kind, settings: &Settings) -> Result<(Door, Address)> {
-    let told = kind.first_machine.and_then(|name| Some((name, text(name)?)));
-    let (source, place) = match (&settings.bootstrap_address, told) {
-        (Some(place), _) => ("OXSHMEM_BOOTSTRAP_ADDRESS", place.clone()),
-        (None, Some((name, list))) if kind.name == "srun" => (name, first_host(&list)),
-        (None, Some(told)) => told,
-        (None, None) => bail!(
+    let (spread, job) = (kind.is_spread(n_pes), values(kind.everywhere));
+    let job = format!("{}\0{job}", kind.markers[0]);
+    let seed = blake3::hash(job.as_bytes());
+    let seed = u16::from_le_bytes([seed.as_bytes()[0], seed.as_bytes()[1]]);
+    let first = first_machine(kind, settings).filter(|_| spread != Some(false));
+    let first = first.map(|(source, place)| Rendezvous::at(&place, source, seed)).transpose()?;
+    let (door, listen) = match first.filter(|at| spread.is_some() || !at.listen.ip().is_loopback())
+    {
+        Some(at) => {
+            let pass = Pass::Key(Key::of(&job, kind.secret.and_then(text), settings)?);
+            let door = Door { address: Address::Tcp(at.call), pass, opened_by_pe_0: true };
+            (door, Address::Tcp(at.listen))
+        }
+        None if spread == Some(true) => bail!(
             StartUp,
             "{} put ranks on several machines, and does not say which has rank 0: give every rank \
              its name in OXSHMEM_BOOTSTRAP_ADDRESS",
             kind.name
         ),
+        None => {
+            let identity = match kind.identity.iter().any(|name| text(name).is_some()) {
+                true => values(kind.identity),
+                false => nearest_ancestor_without(kind.markers[0]).to_string(),
+            };
+            let (address, token) = local_door(kind, &identity);
+            let (pass, opened_by_pe_0) = (Pass::Token(token), kind.name != OURS.name);
+            (Door { address: address.clone(), pass, opened_by_pe_0 }, address)
+        }
     };
-    let names = kind.everywhere.iter().map(|name| text(name).unwrap_or_default());
-    let hash = blake3::hash(
-        format!("{}\0{}", kind.marker, names.collect::<Vec<_>>().join("\0")).as_bytes(),
-    );
-    let (seed, token) = hash.as_bytes().split_last_chunk().expect("a hash has 32 bytes");
-    let at = Rendezvous::at(&place, source, u16::from_le_bytes([seed[0], seed[1]]))?;
-    let door = Door { address: Address::Tcp(at.call), token: *token, opened_by_pe_0: true };
-    Ok((door, Address::Tcp(at.listen)))
+    let guess = spread.is_none().then(|| {
+        format!(
+            "{}, as rank {rank} of {n_pes}. If the ranks are on several machines, give each the \
+             name of rank 0's in OXSHMEM_BOOTSTRAP_ADDRESS. To run it alone, use `oxshmem run -n 1`",
+            kind.evidence()
+        )
+    });
+    Ok(Some(Launch { door, listen, rank, n_pes, guess }))
+}
+
+/// The variable that names rank 0's machine, and that machine.
+fn first_machine(kind: &Kind, settings: &Settings) -> Option<(&'static str, String)> {
+    if let Some(place) = &settings.bootstrap_address {
+        return Some(("OXSHMEM_BOOTSTRAP_ADDRESS", place.clone()));
+    }
+    let (name, place) = (kind.first_machine?, text(kind.first_machine?)?);
+    Some((name, if kind.name == SRUN.name { first_host(&place) } else { place }))
 }
 
 /// Any user can list the names of abstract sockets, and a name tells nothing of its token.
-fn door(kind: &Kind, identity: &str, opened_by_pe_0: bool) -> Door {
+fn local_door(kind: &Kind, identity: &str) -> (Address, Token) {
     let uid = nix::unistd::geteuid();
-    let hash = blake3::hash(format!("{}\0{uid}\0{identity}", kind.marker).as_bytes());
+    let hash = blake3::hash(format!("{}\0{uid}\0{identity}", kind.markers[0]).as_bytes());
     let (name, token) = hash.as_bytes().split_last_chunk().expect("a hash has 32 bytes");
-    Door { address: Address::local(name), token: *token, opened_by_pe_0 }
+    (Address::local(name), *token)
 }
 
-/// The door of our own launcher's job, and the variables that lead each rank to it.
-pub fn offer(secret: Token, n_pes: usize) -> (Door, impl Fn(u32) -> [(&'static str, String); 3]) {
+/// Where our own launcher's job meets, its token, and the variables that lead every rank there.
+pub fn offer(secret: Token, n_pes: usize) -> (Address, Token, [(&'static str, String); 2]) {
     let job = hex::encode(secret);
-    let door = door(&KINDS[0], &job, false);
-    (door, move |rank| [(JOB, job.clone()), (RANK, rank.to_string()), (SIZE, n_pes.to_string())])
-}
-
-/// The script by which a rank of `mpirun` becomes that PE of our launcher's job, and the variables
-/// that hold its command. As arguments, `mpirun` would read words such as `:` as its own.
-pub fn handover<'a>(
-    command: impl Iterator<Item = &'a OsString>,
-) -> (String, Vec<(String, &'a OsString)>) {
-    let words: Vec<_> =
-        command.enumerate().map(|(at, word)| (format!("{WORD}{at}"), word)).collect();
-    let values: String = words.iter().map(|(name, _)| format!(" \"${name}\"")).collect();
-    let names: String = words.iter().map(|(name, _)| format!(" {name}")).collect();
-    let rank = "${OMPI_COMM_WORLD_RANK:-$PMI_RANK}";
-    (format!("set --{values}; unset{names}; export {RANK}={rank}; exec \"$@\""), words)
+    let (address, token) = local_door(&OURS, &job);
+    (address, token, [(JOB, job), (SIZE, n_pes.to_string())])
 }
 
 /// The process that set `variable` for its children, past any wrapper script between.

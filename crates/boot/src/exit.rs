@@ -63,10 +63,15 @@ pub fn now(status: i32, line: Option<String>) -> ! {
 }
 
 pub fn because(pe: Pe, verdict: &Verdict) -> ! {
+    now(if let Verdict::Exit(status) = verdict { *status } else { FAILURE }, reason(pe, verdict))
+}
+
+/// The line with which `pe` ends.
+pub fn reason(pe: Pe, verdict: &Verdict) -> Option<String> {
     match verdict {
-        Verdict::Exit(status) => now(*status, None),
+        Verdict::Exit(_) => None,
         // That PE prints its reason itself.
-        Verdict::Failed(who, _) => now(FAILURE, Some(format!("{pe} ends because {who} failed"))),
-        _ => now(FAILURE, Some(format!("{pe} ends because {verdict}"))),
+        Verdict::Failed(who, _) => Some(format!("{pe} ends because {who} failed")),
+        _ => Some(format!("{pe} ends because {verdict}")),
     }
 }

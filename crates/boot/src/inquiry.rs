@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::wire::Who;
 
 /// How long PEs have to answer.
-const PATIENCE: Duration = Duration::from_secs(2);
+pub const PATIENCE: Duration = Duration::from_secs(2);
 /// The most runs of PEs that a line names.
 const NAMED: usize = 16;
 
@@ -23,20 +23,29 @@ pub struct Statement {
     pub collective: Option<Collective>,
 }
 
+/// Why a report is made. A later one takes an earlier one's place.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Occasion {
+    Signal,
+    /// A wait has lasted long, as this says, and goes on.
+    Overdue(String),
+    /// The job is to end after the report, for this reason.
+    Ending(String),
+}
+
 /// A question that has gone to all PEs.
 pub struct Inquiry {
     pub deadline: Instant,
-    /// Why the job ends after the report, if it does.
-    pub ending: Option<String>,
+    pub occasion: Occasion,
     pub answers: BTreeMap<usize, Vec<Statement>>,
     /// The PE that has been sent the report, and whose answer says that it has printed it.
     pub printer: Option<usize>,
 }
 
 impl Inquiry {
-    pub fn new() -> Self {
-        let (ending, answers, printer) = Default::default();
-        Self { deadline: Instant::now() + PATIENCE, ending, answers, printer }
+    pub fn new(occasion: Occasion) -> Self {
+        let (answers, printer) = Default::default();
+        Self { deadline: Instant::now() + PATIENCE, occasion, answers, printer }
     }
 
     pub fn is_over(&self, n_pes: usize) -> bool {
@@ -63,11 +72,11 @@ impl Inquiry {
         };
         let absences: HashMap<_, _> = arrived.into_iter().map(absence).collect();
 
-        let mut report = String::new();
-        let mut say = |line: String| report += &format!("oxshmem: {line}\n");
+        let mut lines = Vec::new();
+        let mut say = |line| lines.push(line);
         for (pe, who) in pes.iter().enumerate() {
             match self.answers.get(&pe).map(Vec::as_slice) {
-                None => say(format!("{who} does not answer: it may be stopped")),
+                None => say(silent(who)),
                 Some([]) => say(format!("{who} is in no wait of the library's")),
                 Some(statements) => statements.iter().for_each(|it| match &it.collective {
                     Some(call) => say(format!("PE {pe}, {}; {}", it.text, absences[call])),
@@ -75,8 +84,25 @@ impl Inquiry {
                 }),
             }
         }
-        report
+        self.finish(lines)
     }
+
+    /// The report of one PE, whose `coordinator` has not asked the others.
+    pub fn report_without(&self, coordinator: &Who, me: &Who, statements: &[Statement]) -> String {
+        let waits = statements.iter().map(|it| format!("{me}, {}", it.text));
+        self.finish(waits.chain([silent(coordinator)]).collect())
+    }
+
+    fn finish(&self, mut lines: Vec<String>) -> String {
+        if let Occasion::Overdue(headline) = &self.occasion {
+            lines.insert(0, headline.clone());
+        }
+        lines.iter().map(|line| format!("oxshmem: {line}\n")).collect()
+    }
+}
+
+fn silent(who: &Who) -> String {
+    format!("{who} does not answer: it may be stopped")
 }
 
 /// Says that the PEs `absent`, which are in order, have not arrived.

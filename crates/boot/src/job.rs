@@ -5,20 +5,22 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::{fmt, process, thread};
 
 use oxshmem_core::stuck::{Awaited, Note, Wait};
-use oxshmem_core::{Bootstrap, Pe, Result, Settings, bail};
+use oxshmem_core::{Bootstrap, ErrorKind, Pe, Result, Settings, bail, error};
 
 use crate::coordinator::{self, Coordinator, Service};
-use crate::link::{Door, ECHO_LIMIT, Link};
+use crate::link::{Door, ECHO_LIMIT, Link, Pass};
 use crate::meeting::Meeting;
+use crate::signals::Ear;
 use crate::socket::Address;
-use crate::vigil::{Ear, Vigil};
-use crate::wire::{Hello, MAX_GATHER, MAX_PIECE, Reply, Request, Who};
+use crate::vigil::Vigil;
+use crate::wire::{Hello, MAX_GATHER, MAX_PIECE, Reply, Request, Who, random_token};
 use crate::{UniqueId, cannot, environment, exit, lock};
 
 /// This process's membership of a job, from the meeting of all PEs until [`Job::leave`].
 ///
 /// If another PE dies or fails in that time, or while this one waits for the rest to arrive, this
 /// process prints a line that names it and exits with status 1, whatever its threads are doing.
+/// Only a signal's handler, which may be saving the program's work, is given time first.
 ///
 /// Dropping a job without leaving it ends the other PEs in that way. This process goes on, so
 /// that it can report the error or panic that it is unwinding from.
@@ -36,8 +38,8 @@ pub struct Job {
 impl Job {
     /// Joins the job that this process was launched in, or makes a job of one PE if there is none.
     ///
-    /// It knows [`Launcher`](crate::Launcher), and `torchrun`, Open MPI's and MPICH's `mpirun` and
-    /// `srun`. Under `mpirun` on several machines it needs `OXSHMEM_BOOTSTRAP_ADDRESS`.
+    /// It knows [`Launcher`](crate::Launcher) and the launchers of clusters. On several machines it
+    /// needs `OXSHMEM_BOOTSTRAP_ADDRESS`, unless the launcher names the first.
     pub fn from_env(settings: &Settings) -> Result<Self> {
         let Some(launch) = environment::find(settings)? else { return Ok(Self::solo(settings)) };
         let door = &launch.door;
@@ -50,16 +52,26 @@ impl Job {
                 local => format!("listen on {local}, as only one process of rank 0 may"),
             };
             let listener = launch.listen.listen().map_err(|cause| cannot(&what, cause))?;
-            let meeting = Meeting::new(door.token, Who::this_process(Some(0), settings)?);
+            let (token, key) = match &door.pass {
+                Pass::Token(token) => (*token, None),
+                Pass::Key(key) => (random_token()?, Some(key.clone())),
+            };
+            let mut meeting = Meeting::new(token, Who::this_process(Some(0), settings)?);
+            meeting.key = key;
             own = Some(Coordinator::start(listener, meeting, Service::Once)?);
         }
         let hello = hello(launch.rank, launch.n_pes, own.is_some(), settings)?;
-        Self::meet(door, &hello, own)
+        Self::meet(door, &hello, own, settings).map_err(|cause| match launch.guess {
+            Some(guess) if cause.kind() == ErrorKind::StartUp => {
+                error!(StartUp, "{cause}. {guess}")
+            }
+            _ => cause,
+        })
     }
 
     /// Joins as PE `rank` the `n_pes` processes that have `id`, and waits for them all.
     pub fn join(id: &UniqueId, rank: usize, n_pes: usize, settings: &Settings) -> Result<Self> {
-        Self::meet(&id.door(), &hello(rank, n_pes, id.was_made_here(), settings)?, None)
+        Self::meet(&id.door(), &hello(rank, n_pes, id.was_made_here(), settings)?, None, settings)
     }
 
     /// A job of one PE. It needs no socket or thread.
@@ -67,10 +79,15 @@ impl Job {
         Self { me: Pe(0), hosts: vec![0], link: None, left: false.into(), vigil: None.into() }
     }
 
-    fn meet(door: &Door, hello: &Hello, own: Option<Coordinator>) -> Result<Self> {
+    fn meet(
+        door: &Door,
+        hello: &Hello,
+        own: Option<Coordinator>,
+        settings: &Settings,
+    ) -> Result<Self> {
         // From here on SIGUSR1 does not kill a PE.
         Ear::new();
-        let (link, hosts) = Link::open(door, hello, own)?;
+        let (link, hosts) = Link::open(door, hello, own, settings.grace_period)?;
         Ok(Self {
             me: Pe(hello.rank as u32),
             hosts,
@@ -96,15 +113,16 @@ impl Job {
     }
 
     /// From now until it leaves, this PE says what it waits for: when any PE or the launcher gets
-    /// SIGUSR1, and when a wait passes `OXSHMEM_TIMEOUT`, which then ends the job.
+    /// SIGUSR1, and when a wait passes `OXSHMEM_REPORT_AFTER` or `OXSHMEM_TIMEOUT`. The last ends the
+    /// job.
     pub fn keep_vigil(&self, settings: &Settings) -> Result<()> {
         let me = Who::this_process(Some(self.me.0), settings)?;
         let line = self.link.as_ref().map(|link| link.line.clone());
-        *lock(&self.vigil) = Some((me.pid, Vigil::start(me, settings.timeout, line)?));
+        *lock(&self.vigil) = Some((me.pid, Vigil::start(me, settings, line)?));
         Ok(())
     }
 
-    /// Adds the waits of kernels to the vigil. `look` gives those that its last call found too, and
+    /// Adds the waits of kernels and streams to the vigil. `look` gives those that its last call found too, and
     /// is not called after this PE has left or dropped the job.
     pub fn follow_kernels(&self, look: impl FnMut() -> Vec<Wait> + Send + 'static) {
         if let Some((_, vigil)) = &*lock(&self.vigil) {
@@ -126,6 +144,10 @@ impl Job {
     /// one in a forked child.
     pub fn leave(&self) -> Result<()> {
         if let Some(link) = self.live_link() {
+            // Other launchers kill all PEs when one exits with a failure, as it may from now on.
+            if !environment::launched_by_us() {
+                exit::last_words(None);
+            }
             self.call(link, &Request::Leave);
             coordinator::flush();
         }

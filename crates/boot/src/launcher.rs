@@ -1,38 +1,34 @@
 //! Starting a job's PEs on this machine.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, File};
-use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{self, Child, ExitStatus, Stdio};
-use std::sync::mpsc;
-use std::time::{Duration, Instant};
-use std::{io, thread};
+use std::fs::File;
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::process::{self, Stdio};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
 use nix::errno::Errno;
-use nix::sys::signal::{Signal, kill};
-use nix::sys::wait::{Id, WaitPidFlag, waitid};
-use nix::unistd::{Pid, getpid, getppid};
-use oxshmem_core::{Result, Settings, bail, threads};
+use nix::sys::signal::{Signal, raise};
+use nix::unistd::{getpid, getppid};
+use oxshmem_core::{Result, Settings, threads};
 
-use crate::coordinator::{Command, Coordinator, Service};
-use crate::exit::FAILURE;
+use crate::children::Children;
+use crate::coordinator::{Coordinator, Service};
+use crate::launchers::RANK;
 use crate::meeting::Meeting;
-use crate::sweeper::Sweeper;
-use crate::vigil::{Ear, TICK};
-use crate::wire::{Verdict, Who, random_token};
+use crate::outcome::Outcome;
+use crate::ranks::MpiRanks;
+use crate::signals::{self, RELAYED, Relay};
+use crate::supervisor::{Event, Limits, Started, Supervisor};
+use crate::wire::{Who, random_token};
 use crate::{cannot, check_size, environment};
-
-/// How long PEs have to end by themselves once the job is over.
-const GRACE: Duration = Duration::from_secs(1);
-/// The same under `mpirun`, which then clears up its files.
-const MPIRUN_GRACE: Duration = Duration::from_secs(3);
-/// The status with which `timeout` reports its limit.
-const TIMED_OUT: i32 = 124;
 
 /// Runs a program as the PEs of one job on this machine.
 ///
 /// The PEs do not outlive the launcher, however it ends. Only PE 0 gets its standard input.
-/// SIGUSR1 has the job say what its PEs wait for, unless the program handles that signal itself.
+/// SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1 and SIGUSR2 are passed on to the PEs, unless this process
+/// handles or ignores them. SIGUSR1 also has the job say what its PEs wait for.
 ///
 /// ```
 /// # use oxshmem_boot::Launcher;
@@ -51,62 +47,24 @@ pub struct Launcher {
     output: Option<File>,
     /// `mpirun` and its arguments, or nothing.
     mpirun: Vec<OsString>,
-}
-
-/// How a launched job ended.
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct Outcome {
-    status: i32,
-    failure: Option<String>,
-    timed_out: bool,
-}
-
-impl Outcome {
-    /// The status for the launcher to exit with: that given to [`Job::end_job`](crate::Job::end_job);
-    /// that of the first PE to fail, or 128 plus its signal; 124 at the time limit; 1 for any
-    /// other failure; otherwise 0.
-    pub fn status(&self) -> i32 {
-        self.status
-    }
-
-    /// What failed first. A job that a PE ends on purpose has no failure, whatever its status.
-    pub fn failure(&self) -> Option<&str> {
-        self.failure.as_deref()
-    }
-
-    /// Whether the time limit ended the job.
-    pub fn timed_out(&self) -> bool {
-        self.timed_out
-    }
-
-    /// An error unless the status is 0.
-    pub fn into_result(self) -> Result<()> {
-        match (self.failure, self.status) {
-            (Some(failure), _) => bail!(PeFailed, "{failure}"),
-            (None, 0) => Ok(()),
-            (None, status) => bail!(PeFailed, "{}", Verdict::Exit(status)),
-        }
-    }
-}
-
-enum Event {
-    Exited(usize),
-    Over(Verdict),
+    shields_mpirun: bool,
 }
 
 impl Launcher {
     /// A job of `n_pes` processes of `program`, which is looked for in `PATH`.
     pub fn new(n_pes: usize, program: impl AsRef<OsStr>) -> Self {
         let program = program.as_ref().into();
-        let (args, env, mpirun) = Default::default();
-        Self { n_pes, program, args, env, time_limit: None, output: None, mpirun }
+        let (args, env, time_limit, output, mpirun, shields_mpirun) = Default::default();
+        Self { n_pes, program, args, env, time_limit, output, mpirun, shields_mpirun }
     }
 
     /// Has `mpirun` start the PEs, so that they are the ranks of an MPI job too. The words are the
     /// command that starts as many ranks on this machine, up to the program's name.
-    pub fn through(self, mpirun: Vec<OsString>) -> Self {
-        Self { mpirun, ..self }
+    ///
+    /// One that `unblocks_signals` in its ranks runs with them blocked, or it would kill the ranks
+    /// at a Ctrl-C that they handle.
+    pub fn through(self, mpirun: Vec<OsString>, unblocks_signals: bool) -> Self {
+        Self { mpirun, shields_mpirun: unblocks_signals, ..self }
     }
 
     /// Adds arguments for every PE.
@@ -135,108 +93,81 @@ impl Launcher {
 
     /// Runs the job until all its processes have ended. An error says that it could not start.
     ///
-    /// PEs read their own settings from the environment: `settings` are the launcher's alone.
+    /// PEs read their own settings from the environment: `settings` are the launcher's alone. A signal
+    /// that would have ended this process does so once the job has ended.
     pub fn run(&self, settings: &Settings) -> Result<Outcome> {
-        check_size(self.n_pes)?;
-        let mut deadline = self.time_limit.and_then(|limit| Instant::now().checked_add(limit));
-        let mut ear = Ear::new();
-        let me = Who::this_process(None, settings)?;
-        let (door, variables) = environment::offer(random_token()?, self.n_pes);
-        let listener = door.address.listen().map_err(|cause| cannot("listen for PEs", cause))?;
-        let (sender, events) = mpsc::channel();
-        let verdicts = sender.clone();
-        let service = Service::Launcher(Box::new(move |over| _ = verdicts.send(Event::Over(over))));
-        let coordinator =
-            Coordinator::start(listener, Meeting::new(door.token, me.clone()), service)?;
+        let outcome = self.supervise(settings, false)?;
+        let is_fatal = |signal: &Signal| !matches!(signal, Signal::SIGUSR1 | Signal::SIGUSR2);
+        outcome.signal.filter(is_fatal).inspect(|&signal| _ = raise(signal));
+        Ok(outcome)
+    }
 
-        let sweeper = (!self.mpirun.is_empty())
+    /// As [`run`](Self::run), in a process that only stands for the job. It passes on the signals
+    /// that it has handlers for too, and lives to call [`Outcome::exit`].
+    pub fn run_as_command(&self, settings: &Settings) -> Result<Outcome> {
+        self.supervise(settings, true)
+    }
+
+    fn supervise(&self, settings: &Settings, takes_all_signals: bool) -> Result<Outcome> {
+        check_size(self.n_pes)?;
+        let relay = Arc::new(Relay::start(takes_all_signals, settings.grace_period));
+        let launcher = Who::this_process(None, settings)?;
+        let (address, token, variables) = environment::offer(random_token()?, self.n_pes);
+        let listener = address.listen().map_err(|cause| cannot("listen for PEs", cause))?;
+        let (sender, events) = mpsc::channel();
+        let (verdicts, signals) = (sender.clone(), relay.clone());
+        let service = Service::Launcher(Box::new(move |over| _ = verdicts.send(Event::Over(over))));
+        let mut meeting = Meeting::new(token, launcher.clone());
+        meeting.handlers_run_until = Box::new(move || signals.handlers_run_until());
+        let coordinator = Coordinator::start(listener, meeting, service)?;
+
+        let ranks = (!self.mpirun.is_empty())
             .then_some(random_token()?)
-            .map(Sweeper::start)
+            .map(|random| MpiRanks::new([&self.program].into_iter().chain(&self.args), random))
             .transpose()
-            .map_err(|cause| cannot("start the shell that sweeps up after MPI", cause))?;
-        let mut children = Children(Vec::new());
-        // `mpirun` is one child for all PEs, and exits as the first to fail does.
-        let (n_children, grace) =
-            if self.mpirun.is_empty() { (self.n_pes, GRACE) } else { (1, MPIRUN_GRACE) };
-        for rank in 0..n_children {
-            self.command(rank, sweeper.as_ref())
-                .and_then(|mut command| command.envs(variables(rank as u32)).spawn())
-                .and_then(|child| children.watch(child, sender.clone()))
+            .map_err(|cause| cannot("prepare a temporary folder for MPI", cause))?;
+        let mut children = Children::default();
+        // `mpirun` is one child for all PEs.
+        for index in 0..if ranks.is_some() { 1 } else { self.n_pes } {
+            let exits = sender.clone();
+            self.command(index, ranks.as_ref())
+                .and_then(|mut command| command.envs(variables.clone()).spawn())
+                .and_then(|child| {
+                    children.watch(child, move || _ = exits.send(Event::Exited(index)))
+                })
                 .map_err(|cause| match self.mpirun.first() {
-                    None => cannot(&format!("start {:?} as PE {rank}", self.program), cause),
+                    None => cannot(&format!("start {:?} as PE {index}", self.program), cause),
                     Some(name) => cannot(&format!("start {name:?} (see OXSHMEM_MPIRUN)"), cause),
                 })?;
         }
+        relay.all_have_started();
 
-        let mut statuses = vec![None; self.n_pes];
-        let (mut verdict, mut timed_out) = (None, false);
-        let mut running = n_children;
-        while running > 0 {
-            let wait = deadline.map(|at| at.saturating_duration_since(Instant::now()));
-            if ear.heard() {
-                coordinator.tell(Command::Inquire);
-            }
-            match events.recv_timeout(wait.map_or(TICK, |wait| wait.min(TICK))) {
-                Ok(Event::Exited(rank)) => {
-                    let (pid, status) = children.reap(rank);
-                    let who = Who { pe: Some(rank as u32), pid, ..me.clone() };
-                    let success = status.is_some_and(|status| status.success());
-                    if self.mpirun.is_empty() {
-                        coordinator.tell(Command::Exited { who, success });
-                        statuses[rank] = status;
-                    } else {
-                        statuses.fill(status);
-                    }
-                    running -= 1;
-                }
-                Ok(Event::Over(over)) => {
-                    verdict = Some(over);
-                    deadline = Some(Instant::now() + grace);
-                }
-                Err(_) if deadline.is_none_or(|at| at > Instant::now()) => {}
-                Err(_) if verdict.is_some() || timed_out => break,
-                Err(_) => {
-                    let limit = self.time_limit.unwrap_or_default();
-                    let reason = format!("the job passed its time limit of {limit:?}");
-                    coordinator.tell(Command::End(Verdict::Stopped(reason)));
-                    timed_out = true;
-                    deadline = Some(Instant::now() + GRACE);
-                }
-            }
-        }
-        drop(children);
-        // Once the coordinator has stopped, it has judged the last exit too.
-        drop(coordinator);
-        let late = events.try_iter().find_map(|event| match event {
-            Event::Over(over) => Some(over),
-            Event::Exited(_) => None,
-        });
-        Ok(match (verdict.or(late), self.mpirun.first(), statuses[0]) {
-            (None, Some(name), Some(status)) if !status.success() => {
-                let failure = Some(format!("{} {}", name.display(), describe(Some(status))));
-                Outcome { status: status.code().unwrap_or(FAILURE), failure, timed_out }
-            }
-            (verdict, ..) => judge(verdict, &statuses, timed_out),
-        })
+        let Settings { grace_period, report_after, .. } = *settings;
+        let limits = Limits { time: self.time_limit, grace_period, report_after };
+        let mpirun = self.mpirun.first().map(|name| name.display().to_string()).zip(ranks.as_ref());
+        let (n_pes, relay) = (self.n_pes, &*relay);
+        let job = Started { launcher, n_pes, children, mpirun, coordinator, events, relay, limits };
+        Ok(Supervisor::new(job).run())
     }
 
-    fn command(&self, rank: usize, sweeper: Option<&Sweeper>) -> io::Result<process::Command> {
+    fn command(&self, rank: usize, ranks: Option<&MpiRanks>) -> io::Result<process::Command> {
         let mut command = process::Command::new(self.mpirun.first().unwrap_or(&self.program));
-        threads::with_programs_mask(&mut command);
-        if let Some(sweeper) = sweeper {
-            sweeper.serve(&mut command);
-        }
         command.envs(self.env.iter().map(|(name, value)| (name, value)));
+        threads::with_programs_mask(&mut command);
         // `mpirun` must live to end its ranks.
-        let last_signal = if let [_, flags @ ..] = &self.mpirun[..] {
-            let (script, words) =
-                environment::handover([&self.program].into_iter().chain(&self.args));
-            command.args(flags).args(["sh", "-c", &script]).envs(words);
-            Signal::SIGTERM
-        } else {
-            command.args(&self.args);
-            Signal::SIGKILL
+        let last_signal = match ranks {
+            None => Signal::SIGKILL,
+            Some(_) if self.shields_mpirun => Signal::SIGHUP,
+            Some(_) => Signal::SIGTERM,
         };
+        match ranks {
+            Some(ranks) => ranks.serve(command.args(&self.mpirun[1..])),
+            None => _ = command.args(&self.args).env(RANK, rank.to_string()),
+        }
+        if self.shields_mpirun {
+            let others = RELAYED.into_iter().filter(|&signal| signal != last_signal);
+            signals::block_in(&mut command, others.collect());
+        }
         if rank > 0 {
             command.stdin(Stdio::null());
         }
@@ -252,81 +183,5 @@ impl Launcher {
         // SAFETY: the closure makes two system calls, and neither allocates nor locks.
         unsafe { command.pre_exec(die_with_launcher) };
         Ok(command)
-    }
-}
-
-/// `statuses` has those of the PEs that ended by themselves.
-fn judge(verdict: Option<Verdict>, statuses: &[Option<ExitStatus>], timed_out: bool) -> Outcome {
-    let status_of = |who: &Who| *statuses.get(who.pe? as usize)?;
-    let code = |status: ExitStatus| status.code().or(status.signal().map(|signal| 128 + signal));
-    let failing_code = |who| status_of(who).and_then(code).filter(|&code| code != 0);
-    let timed_out = timed_out && matches!(verdict, Some(Verdict::Stopped(_)));
-    let (status, failure) = match &verdict {
-        None => (Some(0), None),
-        Some(Verdict::Exit(status)) => (Some(*status), None),
-        Some(Verdict::Died(who)) => {
-            (failing_code(who), Some(format!("{who} {}", describe(status_of(who)))))
-        }
-        Some(failed @ Verdict::Failed(who, _)) => (failing_code(who), Some(failed.to_string())),
-        Some(other) => (timed_out.then_some(TIMED_OUT), Some(other.to_string())),
-    };
-    Outcome { status: status.unwrap_or(FAILURE), failure, timed_out }
-}
-
-fn describe(status: Option<ExitStatus>) -> String {
-    match status.map(|status| (status.code(), status.signal())) {
-        Some((Some(0), _)) => "exited without finalizing".into(),
-        Some((Some(code), _)) => format!("exited with status {code}"),
-        Some((_, Some(number))) => match Signal::try_from(number) {
-            Ok(signal) => format!("was killed by signal {number} ({signal})"),
-            Err(_) => format!("was killed by signal {number}"),
-        },
-        _ => "died".into(),
-    }
-}
-
-/// The PEs' processes, by rank. Dropping it kills those that have not been reaped.
-struct Children(Vec<Option<Child>>);
-
-impl Children {
-    /// Reports the child's exit but leaves it unreaped, so that its id stays safe to kill.
-    fn watch(&mut self, child: Child, events: mpsc::Sender<Event>) -> io::Result<()> {
-        let (rank, pid) = (self.0.len(), Pid::from_raw(child.id() as i32));
-        self.0.push(Some(child));
-        let wait = move || {
-            let flags = WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT;
-            while waitid(Id::Pid(pid), flags) == Err(Errno::EINTR) {}
-            _ = events.send(Event::Exited(rank));
-        };
-        let thread = thread::Builder::new().name("oxshmem-wait".into()).stack_size(128 << 10);
-        threads::spawn_with(thread, wait)?;
-        Ok(())
-    }
-
-    fn reap(&mut self, rank: usize) -> (u32, Option<ExitStatus>) {
-        let mut child = self.0[rank].take().expect("a process exits once");
-        (child.id(), child.wait().ok())
-    }
-}
-
-impl Drop for Children {
-    fn drop(&mut self) {
-        self.0.iter().flatten().for_each(|child| kill_tree(Pid::from_raw(child.id() as i32)));
-        self.0.iter_mut().flatten().for_each(|child| _ = child.wait());
-    }
-}
-
-/// Kills a process and its descendants, as a PE may be a script around the real program. A
-/// process group of their own would instead cut the PEs off from the terminal.
-fn kill_tree(root: Pid) {
-    let mut doomed = vec![root];
-    while let Some(pid) = doomed.pop() {
-        // A stopped process neither starts nor reaps children.
-        _ = kill(pid, Signal::SIGSTOP);
-        for task in fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten() {
-            let children = fs::read_to_string(task.path().join("children")).unwrap_or_default();
-            doomed.extend(children.split_whitespace().flat_map(str::parse).map(Pid::from_raw));
-        }
-        _ = kill(pid, Signal::SIGKILL);
     }
 }

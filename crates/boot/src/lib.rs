@@ -5,8 +5,8 @@
 //! | Start-up by | The process of | Listening on | Letting in |
 //! |---|---|---|---|
 //! | [`Launcher`] | the launcher | an abstract unix socket | the same user, with a random token |
-//! | `mpirun`, `srun`, `torchrun` | PE 0 | an abstract unix socket named after the job | the same user |
-//! | the same, on several machines | PE 0 | TCP, at a port named after the job | whoever knows the job's name |
+//! | another launcher | PE 0 | an abstract unix socket named after the job | the same user |
+//! | the same, on several machines | PE 0 | TCP, at a port named after the job | whoever has the user's key |
 //! | [`UniqueId`] | whoever made the id | TCP, on the bootstrap interface | the id's random token |
 //!
 //! The kernel closes a dead process's sockets, so a death needs no heartbeat: the coordinator
@@ -15,26 +15,36 @@
 
 #[cfg(any(test, fuzzing))]
 pub mod any_bytes;
+mod children;
 mod coordinator;
 mod environment;
 mod exit;
 mod fork;
 mod inquiry;
 mod job;
+mod key;
 mod launcher;
+mod launchers;
 mod link;
 mod meeting;
+mod outcome;
+mod processes;
+mod ranks;
 mod rendezvous;
+mod signals;
 mod socket;
+mod supervisor;
 mod sweeper;
 mod unique_id;
 mod vigil;
 mod wire;
 
-pub use environment::{launched, local_rank_from_env, spread_mpi_ranks};
+pub use environment::{Ranks, launched, local_rank_from_env, spread_mpi_ranks};
 pub use job::Job;
-pub use launcher::{Launcher, Outcome};
+pub use launcher::Launcher;
+pub use outcome::Outcome;
 pub use unique_id::UniqueId;
+pub use vigil::say_if_slow;
 
 use std::io;
 

@@ -11,10 +11,11 @@ use oxshmem_core::{Pe, Result, bail, error, threads};
 
 use crate::coordinator::{self, Coordinator};
 use crate::fork::Private;
+use crate::key::{self, Key};
 use crate::meeting::did_not_arrive;
 use crate::socket::{Address, Sender};
 use crate::vigil::{self, Order};
-use crate::wire::{self, Greeting, Hello, Reply, Request, Token, VERSION, Verdict, Who};
+use crate::wire::{self, Greeting, Hello, KNOCK, Reply, Request, Token, VERSION, Verdict, Who};
 use crate::{cannot, exit, lock};
 
 /// How long a PE that ends the job waits to hear that the coordinator knows.
@@ -27,13 +28,21 @@ const MAX_REDIALS: u32 = 20;
 /// How to reach a coordinator.
 pub struct Door {
     pub address: Address,
-    pub token: Token,
+    pub pass: Pass,
     /// Whether PE 0 opens it, and so may not have yet.
     pub opened_by_pe_0: bool,
 }
 
+/// What lets a PE in.
+pub enum Pass {
+    Token(Token),
+    /// It opens the token that the coordinator gives out.
+    Key(Key),
+}
+
 /// What the PE's threads share of the connection.
 pub struct Line {
+    pub coordinator: Who,
     socket: Private,
     sending: Mutex<()>,
     questions: Mutex<Questions>,
@@ -63,6 +72,12 @@ impl Line {
         }
     }
 
+    /// Says whether there is a vigil to choose the moment of this process's end.
+    fn pass_doom(&self, verdict: &Verdict) -> bool {
+        let order = Order::EndWhenHeldUp(verdict.clone());
+        matches!(&*lock(&self.questions), Questions::To(vigil) if vigil.send(order).is_ok())
+    }
+
     fn pass_question(&self) {
         match &mut *lock(&self.questions) {
             Questions::Held(has_come) => *has_come = true,
@@ -81,15 +96,24 @@ pub struct Link {
 
 impl Link {
     /// Waits for all PEs, and gives each one's host number.
-    pub fn open(door: &Door, hello: &Hello, own: Option<Coordinator>) -> Result<(Self, Vec<u32>)> {
+    pub fn open(
+        door: &Door,
+        hello: &Hello,
+        own: Option<Coordinator>,
+        grace_period: Duration,
+    ) -> Result<(Self, Vec<u32>)> {
+        // Our own launcher knows when a signal has come, and holds back the verdict itself.
+        let is_launchers = matches!(door.address, Address::Local(_)) && !door.opened_by_pe_0;
+        let grace_period = Some(grace_period).filter(|_| !is_launchers);
         let pe = Pe(hello.rank as u32);
         let (socket, coordinator, hosts) =
             meet(door, hello, pe).inspect_err(|_| coordinator::flush())?;
         let (sending, questions) = (Mutex::new(()), Mutex::new(Questions::Held(false)));
-        let line = Arc::new(Line { socket, sending, questions, abandoned: false.into() });
+        let line =
+            Arc::new(Line { coordinator, socket, sending, questions, abandoned: false.into() });
         let (sender, replies) = mpsc::channel();
         let watched = line.clone();
-        threads::spawn("watch", move || watch(&watched, pe, coordinator, &sender))
+        threads::spawn("watch", move || watch(&watched, pe, grace_period, &sender))
             .map_err(|cause| cannot("start the thread that watches the job", cause))?;
         Ok((Self { line, replies: Mutex::new(replies), _coordinator: own }, hosts))
     }
@@ -115,10 +139,12 @@ impl Link {
     }
 }
 
-fn watch(line: &Line, pe: Pe, coordinator: Who, replies: &mpsc::Sender<Reply>) {
+fn watch(line: &Line, pe: Pe, grace_period: Option<Duration>, replies: &mpsc::Sender<Reply>) {
     let verdict = loop {
         match wire::read(&*line.socket, wire::MAX_REPLY) {
             Ok(Reply::Over(verdict)) => break verdict,
+            Ok(Reply::Doomed(verdict)) if !line.pass_doom(&verdict) => break verdict,
+            Ok(Reply::Doomed(_)) => {}
             Ok(Reply::Left) => {
                 _ = line.socket.shutdown(Shutdown::Both);
                 _ = replies.send(Reply::Left);
@@ -127,12 +153,22 @@ fn watch(line: &Line, pe: Pe, coordinator: Who, replies: &mpsc::Sender<Reply>) {
             Ok(Reply::Question) => line.pass_question(),
             Ok(Reply::Report(report)) => vigil::print(&report),
             Ok(reply) => _ = replies.send(reply),
-            Err(_) => break Verdict::Died(coordinator),
+            Err(cause) => break Verdict::lost(line.coordinator.clone(), Some(&cause)),
         }
     };
-    if !line.abandoned.load(SeqCst) {
-        exit::because(pe, &verdict);
+    if line.abandoned.load(SeqCst) {
+        return;
     }
+    // The PE that has ended may have had SIGTERM as this one has, and been quicker to save its work.
+    if let Some(grace_period) = grace_period
+        && matches!(verdict, Verdict::Died(_) | Verdict::Failed(..))
+        && oxshmem_trace::program_handles(nix::libc::SIGTERM)
+        && line.pass_doom(&verdict)
+    {
+        exit::last_words(exit::reason(pe, &verdict));
+        thread::sleep(grace_period);
+    }
+    exit::because(pe, &verdict);
 }
 
 fn meet(door: &Door, hello: &Hello, pe: Pe) -> Result<(Private, Who, Vec<u32>)> {
@@ -178,12 +214,12 @@ fn meet(door: &Door, hello: &Hello, pe: Pe) -> Result<(Private, Who, Vec<u32>)> 
                 bail!(Mismatch, "{reason}")
             }
             (Reply::Over(Verdict::Refused { reason, .. }), _) => bail!(StartUp, "{reason}"),
-            (Reply::Over(verdict), _) => exit::because(pe, &verdict),
+            (Reply::Over(verdict) | Reply::Doomed(verdict), _) => exit::because(pe, &verdict),
             _ => return Err(unreachable(ErrorKind::InvalidData.into())),
         }
         reply = match (read_in_time(&socket), &coordinator) {
             (Err(cause), Some(who)) if cause.kind() != ErrorKind::TimedOut => {
-                exit::because(pe, &Verdict::Died(who.clone()))
+                exit::because(pe, &Verdict::lost(who.clone(), Some(&cause)))
             }
             (reply, _) => reply.map_err(unreachable)?,
         };
@@ -197,19 +233,44 @@ fn read_in_time(socket: &Private) -> io::Result<Reply> {
     })
 }
 
+/// One attempt of [`dial`].
+fn enter(door: &Door, hello: &Hello, patience: Duration) -> io::Result<(Private, Reply)> {
+    let greeting = |token| Greeting { token, version: VERSION.into() };
+    let ask = |frame: Vec<u8>| {
+        let socket = door.address.connect(patience)?;
+        socket.set_read_timeout(Some(patience))?;
+        Sender(&socket).write_all(&frame)?;
+        read_in_time(&socket).map(|reply| (socket, reply))
+    };
+    let token = match &door.pass {
+        Pass::Token(token) => *token,
+        Pass::Key(key) => {
+            let challenge = wire::random_token().map_err(io::Error::other)?;
+            let (socket, reply) = ask(wire::frame(&(greeting(KNOCK), challenge)))?;
+            let opened = if let Reply::Token(it) = reply { key.open(it, challenge) } else { None };
+            let Some(token) = opened else {
+                let reason = format!(
+                    "PE {} and the process at {} have different keys, or are of different users or \
+                     jobs: {}",
+                    hello.rank,
+                    door.address,
+                    key::CURE
+                );
+                return Ok((socket, Reply::Over(Verdict::Refused { mismatch: false, reason })));
+            };
+            token
+        }
+    };
+    ask(wire::frame(&(greeting(token), hello)))
+}
+
 /// Connects and says hello, and gives the first reply.
 fn dial(door: &Door, hello: &Hello) -> io::Result<(Private, Reply)> {
-    let frame = wire::frame(&(Greeting { token: door.token, version: VERSION.into() }, hello));
     let start = Instant::now();
     let mut redials = 0;
     loop {
         let patience = hello.timeout.saturating_sub(start.elapsed()).saturating_add(TIMEOUT_MARGIN);
-        let attempt = door.address.connect(patience).and_then(|socket| {
-            socket.set_read_timeout(Some(patience))?;
-            Sender(&socket).write_all(&frame)?;
-            let reply = read_in_time(&socket)?;
-            Ok((socket, reply))
-        });
+        let attempt = enter(door, hello, patience);
         match attempt.as_ref().map_err(io::Error::kind) {
             _ if start.elapsed() >= hello.timeout => return attempt,
             Err(ErrorKind::ConnectionRefused) if door.opened_by_pe_0 => {}

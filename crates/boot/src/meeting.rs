@@ -1,15 +1,18 @@
 //! What a coordinator decides, apart from its sockets.
 //!
 //! A generation forms while PEs arrive, runs once all are there, and is forgotten when all have
-//! left. The first [`Verdict`] is final: every PE gets it, even one that arrives later.
+//! left. The first [`Verdict`] is final: every PE gets it, even one that arrives later. While signals'
+//! handlers may be at work, the end of one PE only dooms the job, and the verdict waits for them.
 
 use std::collections::{BTreeMap, HashMap};
+use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::inquiry::{Inquiry, not_arrived};
+use crate::inquiry::{Inquiry, Occasion, not_arrived};
+use crate::key::Key;
 use crate::vigil::MAX_STATEMENTS;
-use crate::wire::{self, Greeting, Hello, Reply, Request, Token, VERSION, Verdict, Who};
+use crate::wire::{self, Greeting, Hello, KNOCK, Reply, Request, Token, VERSION, Verdict, Who};
 
 /// A connection's number. A later connection has a greater one.
 pub type Id = u64;
@@ -35,10 +38,18 @@ struct Generation {
 
 pub struct Meeting {
     token: Token,
+    /// Seals the token for those who ask, in a job whose PEs are not given it.
+    pub key: Option<Key>,
+    /// When the PEs' handlers of a signal have had their time, if that is yet to come.
+    pub handlers_run_until: Box<dyn Fn() -> Option<Instant> + Send>,
     coordinator: Who,
     now: Generation,
     /// A launched process that has exited, so that no further generation can form.
     gone: Option<Who>,
+    /// The first process to fail after it had left. The others need it no more, so they go on.
+    failed_after_leaving: Option<Who>,
+    /// The verdict to come, and when.
+    doom: Option<(Verdict, Instant)>,
     verdict: Option<Verdict>,
     /// How many generations have started.
     pub generations: usize,
@@ -48,8 +59,19 @@ pub struct Meeting {
 
 impl Meeting {
     pub fn new(token: Token, coordinator: Who) -> Self {
-        let now = Generation::default();
-        Self { token, coordinator, now, gone: None, verdict: None, generations: 0, outbox: vec![] }
+        Self {
+            token,
+            key: None,
+            handlers_run_until: Box::new(|| None),
+            coordinator,
+            now: Generation::default(),
+            gone: None,
+            failed_after_leaving: None,
+            doom: None,
+            verdict: None,
+            generations: 0,
+            outbox: Vec::new(),
+        }
     }
 
     pub fn verdict(&self) -> Option<&Verdict> {
@@ -75,12 +97,19 @@ impl Meeting {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.now.deadline.map(|(at, _)| at).or(self.now.inquiry.as_ref().map(|it| it.deadline))
+        let (start_up, inquiry) = (self.now.deadline, self.now.inquiry.as_ref());
+        let doom = self.doom.as_ref().map(|it| it.1);
+        [start_up.map(|it| it.0), inquiry.map(|it| it.deadline), doom].into_iter().flatten().min()
     }
 
     /// Takes a connection's first frame. `None` says that it is junk.
     pub fn greet(&mut self, id: Id, body: &[u8]) -> Option<()> {
         let (greeting, rest) = postcard::take_from_bytes::<Greeting>(body).ok()?;
+        if let Some(key) = self.key.as_ref().filter(|_| greeting.token == KNOCK) {
+            let sealed = key.seal(self.token, postcard::from_bytes(rest).ok()?).ok()?;
+            self.send(id, &Reply::Token(sealed));
+            return Some(());
+        }
         // Hashes compare in constant time.
         if blake3::hash(&greeting.token) != blake3::hash(&self.token) {
             self.turn_away(id, "the coordinator serves another job: give all PEs one unique id");
@@ -103,7 +132,7 @@ impl Meeting {
         if let Err(reason) = admitted {
             self.end(Verdict::Refused { mismatch: true, reason });
         }
-        if let Some(verdict) = self.verdict.clone() {
+        if let Some(verdict) = self.verdict.clone().or(self.doom.clone().map(|it| it.0)) {
             self.send(id, &Reply::Over(verdict));
         } else if self.is_running() {
             self.start();
@@ -114,9 +143,9 @@ impl Meeting {
     fn admit(&mut self, id: Id, hello: Hello) -> Result<(), String> {
         let Hello { rank, n_pes, who, runs_coordinator, timeout } = hello;
         if let Some(gone) = self.gone.take() {
-            self.end(Verdict::NeverJoined(gone));
+            self.lose(Verdict::NeverJoined(gone));
         }
-        if self.verdict.is_some() {
+        if self.verdict.is_some() || self.doom.is_some() {
             return Ok(());
         }
         crate::check_size(n_pes).map_err(|cause| format!("{who}: {cause}"))?;
@@ -170,9 +199,19 @@ impl Meeting {
             _ if self.verdict.is_some() => {}
             Request::Exit(status) => self.end(Verdict::Exit(status)),
             Request::Fail(reason) => {
-                self.end(Verdict::Failed(self.now.members[&rank].who.clone(), reason));
+                let verdict = Verdict::Failed(self.now.members[&rank].who.clone(), reason);
+                self.lose(verdict.clone());
+                if self.doom.is_some() {
+                    self.send(id, &Reply::Over(verdict));
+                }
             }
-            Request::Inquire { ending } => self.inquire(ending),
+            Request::Inquire(occasion) => {
+                // A PE that gets no question takes this process to be stopped.
+                if self.now.inquiry.as_ref().is_some_and(|it| it.answers.contains_key(&rank)) {
+                    self.send(id, &Reply::Question);
+                }
+                self.inquire(occasion);
+            }
             Request::Answer(statements) if statements.len() > MAX_STATEMENTS => return None,
             Request::Answer(statements) => {
                 // An answer may come after its inquiry has given up on it.
@@ -216,13 +255,13 @@ impl Meeting {
     }
 
     /// Asks all PEs what they wait for. Those who ask while that is going on share one report.
-    pub fn inquire(&mut self, ending: Option<String>) {
+    pub fn inquire(&mut self, occasion: Occasion) {
         if self.is_running() {
             if self.now.inquiry.is_none() {
                 self.broadcast(&Reply::Question);
             }
-            let inquiry = self.now.inquiry.get_or_insert_with(Inquiry::new);
-            inquiry.ending = inquiry.ending.take().or(ending);
+            let inquiry = self.now.inquiry.get_or_insert_with(|| Inquiry::new(Occasion::Signal));
+            inquiry.occasion = occasion.max(inquiry.occasion.clone());
         } else if let Some(first) =
             self.now.members.values().next().filter(|_| self.verdict.is_none())
         {
@@ -232,7 +271,7 @@ impl Meeting {
     }
 
     fn report(&mut self, inquiry: Inquiry) {
-        if let (Some(_), Some(reason)) = (inquiry.printer, &inquiry.ending) {
+        if let (Some(_), Occasion::Ending(reason)) = (inquiry.printer, &inquiry.occasion) {
             return self.end(Verdict::Stopped(reason.clone()));
         }
         let pes: Vec<_> = self.now.members.values().map(|member| &member.who).collect();
@@ -241,9 +280,9 @@ impl Meeting {
         let id = self.now.members[&printer].id;
         self.send(id, &Reply::Report(inquiry.report(&pes)));
         // No PE ends before the report is out, since `mpirun` would then kill the printer.
-        if let ending @ Some(_) = inquiry.ending {
+        if let ending @ Occasion::Ending(_) = inquiry.occasion {
             self.send(id, &Reply::Question);
-            self.now.inquiry = Some(Inquiry { ending, printer: Some(printer), ..Inquiry::new() });
+            self.now.inquiry = Some(Inquiry { printer: Some(printer), ..Inquiry::new(ending) });
         }
     }
 
@@ -251,26 +290,52 @@ impl Meeting {
         (0..self.now.n_pes).filter(|rank| !self.now.members.contains_key(rank)).collect()
     }
 
-    pub fn connection_ended(&mut self, id: Id) {
+    pub fn connection_ended(&mut self, id: Id, cause: Option<&io::Error>) {
         if let Some(rank) = self.now.ranks.remove(&id) {
-            self.end(Verdict::Died(self.now.members[&rank].who.clone()));
+            self.lose(Verdict::lost(self.now.members[&rank].who.clone(), cause));
         }
     }
 
     /// Takes the launcher's word that a process which it started has exited.
     pub fn process_exited(&mut self, who: Who, success: bool) {
-        let joined = who.pe.is_some_and(|pe| self.now.members.contains_key(&(pe as usize)));
-        if joined || !success {
-            self.end(Verdict::Died(who));
-        } else if !self.now.members.is_empty() {
-            self.end(Verdict::NeverJoined(who));
+        let is_awaited = !self.now.members.is_empty();
+        if let Some(member) = who.pe.and_then(|pe| self.now.members.get(&(pe as usize))) {
+            self.lose(Verdict::Died(member.who.clone()));
+        } else if !success && (is_awaited || self.generations == 0) {
+            self.lose(Verdict::Died(who));
+        } else if is_awaited {
+            self.lose(Verdict::NeverJoined(who));
         } else {
+            self.failed_after_leaving =
+                self.failed_after_leaving.take().or((!success).then(|| who.clone()));
             self.gone.get_or_insert(who);
+        }
+    }
+
+    /// One PE's end fails the job, though not while others may be saving their work.
+    fn lose(&mut self, verdict: Verdict) {
+        if self.verdict.is_some() || self.doom.is_some() {
+            return;
+        }
+        let verdict = self.failed_after_leaving.take().map_or(verdict, Verdict::Died);
+        let Some(until) = (self.handlers_run_until)() else { return self.end(verdict) };
+        self.broadcast(&Reply::Doomed(verdict.clone()));
+        self.doom = Some((verdict, until));
+    }
+
+    /// No process is left, so a failure that has waited for the others is the verdict.
+    pub fn close(&mut self) {
+        let doom = self.doom.take().map(|it| it.0);
+        if let Some(verdict) = doom.or(self.failed_after_leaving.take().map(Verdict::Died)) {
+            self.end(verdict);
         }
     }
 
     pub fn check_deadline(&mut self) {
         const NAMED: usize = 16;
+        if let Some((verdict, _)) = self.doom.take_if(|it| it.1 <= Instant::now()) {
+            self.end(verdict);
+        }
         let n_pes = self.now.n_pes;
         if let Some(inquiry) = self.now.inquiry.take_if(|it| it.is_over(n_pes)) {
             self.report(inquiry);
@@ -300,6 +365,7 @@ impl Meeting {
 
     pub fn end(&mut self, verdict: Verdict) {
         if self.verdict.is_none() {
+            let verdict = self.doom.take().map_or(verdict, |it| it.0);
             self.broadcast(&Reply::Over(verdict.clone()));
             self.verdict = Some(verdict);
             (self.now.deadline, self.now.inquiry) = (None, None);
@@ -367,7 +433,7 @@ mod tests {
     fn a_timeout_ends_no_pe_before_its_report_is_printed() {
         let mut meeting = Meeting::new(TOKEN, who());
         (0..2).for_each(|rank| meeting.greet(rank, &hello(rank as usize)).unwrap());
-        meeting.inquire(Some("it is stuck".into()));
+        meeting.inquire(Occasion::Ending("it is stuck".into()));
         let answer = postcard::to_stdvec(&Request::Answer(Vec::new())).unwrap();
         for id in [0, 1, 1, 0] {
             assert!(meeting.verdict().is_none());
@@ -385,7 +451,7 @@ mod tests {
             meeting.greet(0, &hello(0)).unwrap();
             meeting.greet(1, &junk);
             meeting.request(1, &junk);
-            meeting.connection_ended(1);
+            meeting.connection_ended(1, None);
             meeting.greet(2, &hello(1)).unwrap();
             prop_assert!(meeting.is_running() && !meeting.is_member(1));
         }

@@ -10,6 +10,9 @@ use socket2::{SockAddr, Socket, TcpKeepalive, Type};
 
 use crate::fork::Private;
 
+/// How long the machine at the other end of a connection may fail to answer.
+const SILENCE: Duration = Duration::from_secs(15);
+
 /// Where a coordinator listens.
 #[derive(Clone, Debug)]
 pub enum Address {
@@ -82,12 +85,11 @@ fn prepare(socket: &Socket, listener: &SockAddr) -> io::Result<()> {
         }
         return Ok(());
     }
-    // A machine that loses power closes nothing. Probes find that out in 20 s.
-    let probes = TcpKeepalive::new()
-        .with_time(Duration::from_secs(10))
-        .with_interval(Duration::from_secs(2))
-        .with_retries(5);
+    // A cut link closes nothing. Probes go out only while all that was sent has been acknowledged,
+    // and the limit covers the other case too. A stopped process's kernel still answers.
+    let probes = TcpKeepalive::new().with_time(SILENCE / 3).with_interval(Duration::from_secs(1));
     socket.set_tcp_keepalive(&probes)?;
+    socket.set_tcp_user_timeout(Some(SILENCE))?;
     socket.set_tcp_nodelay(true)
 }
 

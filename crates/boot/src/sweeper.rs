@@ -27,7 +27,7 @@ const VARIABLES: [&[&str]; 2] = [
 
 /// A shell removes the folders when its input ends, which is when all who hold the pipe have ended.
 pub struct Sweeper {
-    folders: [PathBuf; 2],
+    folders: [io::Result<PathBuf>; 2],
     shell: Child,
     pipe: PipeWriter,
 }
@@ -42,16 +42,26 @@ impl Sweeper {
         shell.args(["-c", r#"read -r _; exec rm -rf -- "$@""#, "oxshmem-sweep"]).args(&folders);
         // In a group of its own, Ctrl-C passes it by.
         shell.stdin(input).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
-        Ok(Self { folders, shell: shell.spawn()?, pipe })
+        let shell = shell.spawn()?;
+        // Where there can be none, MPI finds another place or says why not.
+        let make = |folder: PathBuf| DirBuilder::new().mode(0o700).create(&folder).map(|()| folder);
+        Ok(Self { folders: folders.map(make), shell, pipe })
+    }
+
+    /// One of the folders.
+    pub fn folder(&self) -> io::Result<&PathBuf> {
+        let [first, second] = self.folders.each_ref().map(Result::as_ref);
+        first.or(second).map_err(|cause| cause.kind().into())
     }
 
     /// Hands the folders to `mpirun`. Should this process be killed, they last until that has ended.
     pub fn serve(&self, mpirun: &mut Command) {
         for (folder, names) in self.folders.iter().zip(VARIABLES) {
-            // Where there can be none, MPI finds another place or says why not.
-            if DirBuilder::new().mode(0o700).create(folder).is_ok() {
-                let unset = names.iter().filter(|name| env::var_os(name).is_none());
-                mpirun.envs(unset.map(|name| (name, folder)));
+            if let Ok(folder) = folder {
+                let is_given = |name: &str| mpirun.get_envs().any(|(given, _)| given == name);
+                let unset = names.iter().filter(|it| env::var_os(it).is_none() && !is_given(it));
+                let unset: Vec<_> = unset.collect();
+                mpirun.envs(unset.iter().map(|name| (name, folder)));
             }
         }
         let pipe = self.pipe.as_raw_fd();
@@ -65,7 +75,7 @@ impl Sweeper {
 
 impl Drop for Sweeper {
     fn drop(&mut self) {
-        self.folders.iter().for_each(|folder| _ = fs::remove_dir_all(folder));
+        self.folders.iter().flatten().for_each(|folder| _ = fs::remove_dir_all(folder));
         _ = self.shell.kill();
         _ = self.shell.wait();
     }

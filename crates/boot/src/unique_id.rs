@@ -9,7 +9,7 @@ use oxshmem_core::settings::SocketFamily;
 use oxshmem_core::{Result, Settings, bail, error};
 
 use crate::coordinator::{Coordinator, Service};
-use crate::link::Door;
+use crate::link::{Door, Pass};
 use crate::meeting::Meeting;
 use crate::socket::Address;
 use crate::wire::{Token, Who, random_token};
@@ -90,7 +90,8 @@ impl UniqueId {
     }
 
     pub(crate) fn door(&self) -> Door {
-        Door { address: Address::Tcp(self.address), token: self.token, opened_by_pe_0: false }
+        let (address, pass) = (Address::Tcp(self.address), Pass::Token(self.token));
+        Door { address, pass, opened_by_pe_0: false }
     }
 
     pub(crate) fn was_made_here(&self) -> bool {

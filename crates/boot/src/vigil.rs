@@ -1,63 +1,35 @@
 //! The thread that notices when its PE has waited too long, or is asked why it waits.
 
 use std::io;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, Mutex, Once};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use nix::libc;
-use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 use oxshmem_core::stuck::{self, Wait};
-use oxshmem_core::{Result, threads};
+use oxshmem_core::{Pe, Result, Settings, threads};
 
-use crate::inquiry::{Inquiry, Statement};
+use crate::inquiry::{self, Inquiry, Occasion, Statement};
 use crate::link::Line;
-use crate::wire::{Request, Who};
+use crate::signals::Ear;
+use crate::wire::{Request, Verdict, Who};
 use crate::{cannot, exit, lock};
 
 /// How often signals and the age of waits are looked at.
-pub const TICK: Duration = Duration::from_millis(250);
+const TICK: Duration = Duration::from_millis(250);
+/// A device on which nothing waits is looked at this often in the time that makes a wait overdue.
+const IDLE_LOOKS: u32 = 30;
 /// The time between the two looks of an answer. Kernels' waits that miss either are left out.
 const SECOND_LOOK: Duration = Duration::from_millis(100);
+/// How long a wait of a doomed job lasts before it is taken to be one for the PE that has ended.
+const HOPELESS: Duration = Duration::from_secs(1);
 /// The most waits that a PE reports. They are its longest.
 pub const MAX_STATEMENTS: usize = 32;
 
-static SIGNALS: AtomicU32 = AtomicU32::new(0);
-
-extern "C" fn count_signal(_: i32) {
-    SIGNALS.fetch_add(1, Relaxed);
-}
-
-/// Hears of SIGUSR1, unless the program has a use of its own for that.
-pub struct Ear(u32);
-
-impl Ear {
-    pub fn new() -> Self {
-        static HANDLER: Once = Once::new();
-        // SAFETY: a null action only reads the present one, and the handler only adds to an atomic.
-        HANDLER.call_once(|| unsafe {
-            let mut present: libc::sigaction = std::mem::zeroed();
-            libc::sigaction(libc::SIGUSR1, std::ptr::null(), &mut present);
-            if present.sa_sigaction == libc::SIG_DFL {
-                let handler = SigHandler::Handler(count_signal);
-                let action = SigAction::new(handler, SaFlags::SA_RESTART, SigSet::empty());
-                _ = sigaction(Signal::SIGUSR1, &action);
-            }
-        });
-        Self(SIGNALS.load(Relaxed))
-    }
-
-    /// Whether the signal has come since the last call.
-    pub fn heard(&mut self) -> bool {
-        let count = SIGNALS.load(Relaxed);
-        std::mem::replace(&mut self.0, count) != count
-    }
-}
-
 pub enum Order {
     Answer,
+    /// The job has failed, and this PE may go on for as long as it needs no other.
+    EndWhenHeldUp(Verdict),
     Stop,
 }
 
@@ -73,11 +45,23 @@ pub struct Vigil {
 
 impl Vigil {
     /// `line` is `None` in a solo job.
-    pub fn start(me: Who, limit: Option<Duration>, line: Option<Arc<Line>>) -> Result<Self> {
+    pub fn start(me: Who, settings: &Settings, line: Option<Arc<Line>>) -> Result<Self> {
         let (orders, inbox) = mpsc::channel();
         line.iter().for_each(|line| line.pass_questions_to(orders.clone()));
         let kernels = Arc::new(Mutex::<Kernels>::new(Box::new(Vec::new)));
-        let watch = Watch { me, limit, line, ear: Ear::new(), kernels: kernels.clone() };
+        let watch = Watch {
+            me,
+            limit: settings.timeout,
+            report_after: settings.report_after,
+            line,
+            ear: Ear::new(),
+            kernels: kernels.clone(),
+            next_look: Instant::now(),
+            was_overdue: false,
+            answered: None,
+            asked: None,
+            doom: None,
+        };
         let thread = threads::spawn("vigil", move || watch.run(&inbox));
         let thread = thread.map_err(|cause| cannot("start the thread that times waits", cause))?;
         Ok(Self { orders, kernels, thread: Some(thread) })
@@ -98,52 +82,129 @@ impl Drop for Vigil {
 struct Watch {
     me: Who,
     limit: Option<Duration>,
+    report_after: Option<Duration>,
     line: Option<Arc<Line>>,
     ear: Ear,
     kernels: Arc<Mutex<Kernels>>,
+    /// When the device's waits are next read.
+    next_look: Instant,
+    /// Whether the last tick found an overdue wait. So does the first after a process was stopped.
+    was_overdue: bool,
+    /// When this PE last told of its waits. Those that had begun are not reported again.
+    answered: Option<Instant>,
+    /// A report that the coordinator has not begun, and when it was asked for.
+    asked: Option<(Occasion, Instant)>,
+    doom: Option<(Verdict, Instant)>,
 }
 
 impl Watch {
     fn run(mut self, orders: &mpsc::Receiver<Order>) {
         loop {
-            match (orders.recv_timeout(TICK), &self.line) {
-                (Ok(Order::Answer), Some(line)) => line.send(&Request::Answer(self.answer())),
-                (Err(RecvTimeoutError::Timeout), _) => {}
+            match (orders.recv_timeout(TICK), self.line.clone()) {
+                (Ok(Order::Answer), Some(line)) => {
+                    // The coordinator may yet be stopped before it has ended the job.
+                    let ending = self.asked.take().filter(|it| matches!(it.0, Occasion::Ending(_)));
+                    self.asked = ending.map(|it| (it.0, Instant::now() + inquiry::PATIENCE));
+                    line.send(&Request::Answer(self.answer()));
+                }
+                (Ok(Order::EndWhenHeldUp(verdict)), _) => {
+                    self.doom = Some((verdict, Instant::now()));
+                }
+                (Err(RecvTimeoutError::Timeout), _) => self.tick(),
                 _ => return,
             }
-            let is_passed = |&limit: &Duration| self.waits().iter().any(|it| it.lasted > limit);
-            if let Some(limit) = self.limit.filter(is_passed) {
-                self.limit = None;
-                self.ask(Some(format!("{} has waited over {limit:?} (OXSHMEM_TIMEOUT)", self.me)));
-            } else if self.ear.heard() {
-                self.ask(None);
+        }
+    }
+
+    fn tick(&mut self) {
+        if let Some((verdict, since)) = &self.doom
+            && since.elapsed().min(stuck::held_up_for()) > HOPELESS
+        {
+            exit::because(Pe(self.me.pe.unwrap_or_default()), verdict);
+        }
+        if let Some((occasion, _)) = self.asked.take_if(|it| it.1.elapsed() > inquiry::PATIENCE) {
+            self.report_alone(occasion);
+        }
+        let (waits, me) = (self.timed_waits(), self.me.clone());
+        let is_passed =
+            |&limit: &_| waits.iter().any(|it| it.lasted > limit && it.awaited.is_timed());
+        let is_new = |wait: &&Wait| self.answered.is_none_or(|at| wait.lasted < at.elapsed());
+        let longest = waits.iter().filter(is_new).map(|wait| wait.lasted).max();
+        let overdue = self.report_after.filter(|&after| longest > Some(after));
+        let was_overdue = std::mem::replace(&mut self.was_overdue, overdue.is_some());
+        if let Some(limit) = self.limit.filter(is_passed) {
+            self.limit = None;
+            self.ask(Occasion::Ending(format!("{me} has waited over {limit:?} (OXSHMEM_TIMEOUT)")));
+        } else if let Some(after) = overdue.filter(|_| was_overdue && self.asked.is_none()) {
+            self.ask(Occasion::Overdue(format!(
+                "the job may be stuck, and goes on waiting: {me} has waited over {after:?} \
+                 (OXSHMEM_REPORT_AFTER)"
+            )));
+        } else if self.ear.heard() {
+            self.ask(Occasion::Signal);
+        }
+    }
+
+    /// The host's waits, and the device's if it is time to read them, which takes a copy.
+    fn timed_waits(&mut self) -> Vec<Wait> {
+        let pause =
+            self.limit.map(|_| Duration::ZERO).or(self.report_after.map(|it| it / IDLE_LOOKS));
+        let mut waits = Vec::new();
+        if let Some(pause) = pause.filter(|_| self.next_look <= Instant::now()) {
+            waits = lock(&self.kernels)();
+            self.next_look = Instant::now() + if waits.is_empty() { pause } else { Duration::ZERO };
+        }
+        [stuck::host_waits(), waits].concat()
+    }
+
+    fn ask(&mut self, occasion: Occasion) {
+        let Some(line) = &self.line else { return self.report_alone(occasion) };
+        line.send(&Request::Inquire(occasion.clone()));
+        self.asked = self.asked.take().max(Some((occasion, Instant::now())));
+    }
+
+    /// Tells of this PE's waits, in a job of one or of a coordinator that does not answer.
+    fn report_alone(&mut self, occasion: Occasion) {
+        let mut inquiry = Inquiry::new(occasion);
+        let statements = self.answer();
+        match &self.line {
+            None => {
+                inquiry.answers.insert(0, statements);
+                print(&inquiry.report(&[&self.me]));
             }
+            Some(line) => print(&inquiry.report_without(&line.coordinator, &self.me, &statements)),
+        }
+        if let Occasion::Ending(reason) = inquiry.occasion {
+            exit::now(exit::FAILURE, Some(reason));
         }
     }
 
-    fn waits(&self) -> Vec<Wait> {
-        [stuck::host_waits(), lock(&self.kernels)()].concat()
-    }
-
-    fn ask(&self, ending: Option<String>) {
-        if let Some(line) = &self.line {
-            return line.send(&Request::Inquire { ending });
-        }
-        let mut inquiry = Inquiry::new();
-        inquiry.answers.insert(0, self.answer());
-        print(&inquiry.report(&[&self.me]));
-        if ending.is_some() {
-            exit::now(exit::FAILURE, ending);
-        }
-    }
-
-    fn answer(&self) -> Vec<Statement> {
-        self.waits();
+    fn answer(&mut self) -> Vec<Statement> {
+        let look = || [stuck::host_waits(), lock(&self.kernels)()].concat();
+        look();
         thread::sleep(SECOND_LOOK);
-        let mut waits = self.waits();
+        let mut waits = look();
+        self.answered = Some(Instant::now());
         waits.sort_by_key(|wait| std::cmp::Reverse(wait.lasted));
         waits.into_iter().take(MAX_STATEMENTS).map(state).collect()
     }
+}
+
+/// Does `work`, which waits for other processes before there is a job. If that lasts longer than
+/// `OXSHMEM_REPORT_AFTER`, it says once that this process waits for `awaited`.
+pub fn say_if_slow<R>(settings: &Settings, awaited: &str, work: impl FnOnce() -> R) -> R {
+    let (Some(after), Ok(me)) = (settings.report_after, Who::this_process(None, settings)) else {
+        return work();
+    };
+    let (Who { pid, host, .. }, (_working, done)) = (me, mpsc::channel::<()>());
+    let line =
+        format!("oxshmem: process {pid} on host {host} has waited {after:?} for {awaited}\n");
+    _ = threads::spawn("vigil", move || {
+        if done.recv_timeout(after) == Err(RecvTimeoutError::Timeout) {
+            print(&line);
+        }
+    });
+    work()
 }
 
 fn state(Wait { waiter, call, awaited, lasted }: Wait) -> Statement {

@@ -9,6 +9,9 @@
 //! 4. All PEs send [`Request::Leave`] and get [`Reply::Left`]. The coordinator is then ready for
 //!    the next generation, which comes on new connections.
 //!
+//! On several machines a PE first learns the token, on a connection of its own: it sends a greeting
+//! with [`KNOCK`] and a challenge, and gets [`Reply::Token`]. The `key` module says why.
+//!
 //! Between steps 2 and 4 any PE may send [`Request::Inquire`]. All then get [`Reply::Question`] and
 //! send [`Request::Answer`], and one gets the [`Reply::Report`].
 //!
@@ -26,7 +29,8 @@ use oxshmem_core::{Result, Settings, bail};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::inquiry::Statement;
+use crate::inquiry::{Occasion, Statement};
+use crate::key::Sealed;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -44,6 +48,9 @@ const MAX_HOST: usize = 255;
 
 /// The secret that admits a PE.
 pub type Token = [u8; 16];
+
+/// Stands in a greeting for the token that the caller asks for.
+pub const KNOCK: Token = *b"what is my token";
 
 pub fn random_token() -> Result<Token> {
     let mut token = Token::default();
@@ -112,10 +119,7 @@ pub enum Request {
     Leave,
     Exit(i32),
     Fail(String),
-    /// `ending` says why the job is to end after the report, if it is.
-    Inquire {
-        ending: Option<String>,
-    },
+    Inquire(Occasion),
     Answer(Vec<Statement>),
 }
 
@@ -131,6 +135,9 @@ pub enum Reply {
     Question,
     /// Lines to print.
     Report(String),
+    Token(Sealed),
+    /// The job has failed while signals' handlers may be at work, so `Over` comes later.
+    Doomed(Verdict),
 }
 
 /// Why a job ends other than by all PEs leaving.
@@ -148,6 +155,20 @@ pub enum Verdict {
     /// No one PE is at fault.
     Stopped(String),
     Exit(i32),
+    Unreachable(Who),
+}
+
+impl Verdict {
+    /// That on a process whose connection has ended, by `cause` if there was an error.
+    pub fn lost(who: Who, cause: Option<&io::Error>) -> Self {
+        use io::ErrorKind::{HostUnreachable, NetworkDown, NetworkUnreachable, TimedOut};
+        match cause.map(io::Error::kind) {
+            Some(TimedOut | HostUnreachable | NetworkUnreachable | NetworkDown) => {
+                Self::Unreachable(who)
+            }
+            _ => Self::Died(who),
+        }
+    }
 }
 
 impl fmt::Display for Verdict {
@@ -155,6 +176,12 @@ impl fmt::Display for Verdict {
         match self {
             Self::Refused { reason, .. } | Self::Stopped(reason) => f.write_str(reason),
             Self::Died(who) => write!(f, "{who} died"),
+            Self::Unreachable(who) => {
+                write!(
+                    f,
+                    "{who} cannot be reached: the link to its machine is cut, or that is down"
+                )
+            }
             Self::NeverJoined(who) => write!(f, "{who} exited without joining the job"),
             Self::Failed(who, reason) => write!(f, "{who} failed: {reason}"),
             Self::Exit(status) => write!(f, "a PE ended the job with status {status}"),

@@ -22,7 +22,7 @@ pub fn join_launched(settings: &Settings) -> Result<Job> {
     })?;
     let launcher = oxshmem::front::launcher(settings.local_pes, program, settings);
     let launcher = launcher.args(std::env::args_os().skip(1));
-    std::process::exit(launcher.run(settings)?.status())
+    launcher.run_as_command(settings)?.exit()
 }
 
 /// Starts this PE in the job that it was launched in, or in a job of one.

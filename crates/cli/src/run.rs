@@ -1,7 +1,6 @@
 //! `oxshmem run`, and `oshrun`.
 
 use std::ffi::OsString;
-use std::process::ExitCode;
 
 use clap::Parser;
 use oxshmem::Settings;
@@ -12,7 +11,7 @@ use crate::choice::Choice;
 
 /// Starts a program as the PEs of one job on this machine.
 ///
-/// It exits with the status of the first PE to fail. Only PE 0 reads standard input.
+/// It passes signals on, and exits with the status of the first PE to fail. Only PE 0 reads standard input.
 #[derive(Parser)]
 #[command(version, after_help = "Example:\n  oxshmem run -n 4 --device cpu ./solver --size 1000")]
 pub struct Run {
@@ -36,14 +35,11 @@ impl Run {
         let trace = trace.as_deref().map(trace::prepare).transpose()?;
         let launcher = self.choice.launcher(self.n, &self.command[0]).args(&self.command[1..]);
         let launcher = trace.iter().fold(launcher, |it, path| it.env("OXSHMEM_TRACE", path));
-        let outcome = launcher.run(&settings)?;
-        if let Some(failure) = outcome.failure() {
-            eprintln!("oxshmem: {failure}");
-        }
+        let outcome = launcher.run_as_command(&settings)?;
         if let Some(Err(error)) = trace.as_deref().map(trace::mend) {
             eprintln!("oxshmem: {error}");
         }
-        Ok(ExitCode::from(outcome.status() as u8))
+        outcome.exit()
     }
 }
 

@@ -10,7 +10,7 @@ use std::sync::{Mutex, MutexGuard};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use crate::{Compare, Members, NumberKind, with_number};
+use crate::{Compare, Members, NumberKind, Pe, with_number};
 
 /// Failed polls before a wait leaves a note. By then it has begun to yield its core.
 const QUIET_POLLS: u64 = 160;
@@ -103,9 +103,18 @@ pub enum Awaited {
     Streams,
     /// The same step of start-up or finalization on all of this many PEs.
     Job(usize),
+    /// The simulator's turn, which this PE has and does not use.
+    Turn(Pe),
+    /// A step of MPI's own start or end, which all ranks take together.
+    Mpi,
 }
 
 impl Awaited {
+    /// Whether `OXSHMEM_TIMEOUT` limits it. MPI takes long to start even if no rank is late.
+    pub fn is_timed(&self) -> bool {
+        !matches!(self, Self::Mpi)
+    }
+
     /// The PEs that must all make the call, if it is collective.
     pub fn team(&self) -> Option<Members> {
         match *self {
@@ -124,6 +133,8 @@ impl fmt::Display for Awaited {
             Self::Network => f.write_str("the network to complete its operations"),
             Self::Streams => f.write_str("its streams to finish their work"),
             Self::Job(_) => f.write_str("all PEs"),
+            Self::Turn(pe) => write!(f, "{pe} to hand on the simulator's turn"),
+            Self::Mpi => f.write_str("MPI, and so for all its ranks"),
         }
     }
 }
@@ -163,6 +174,9 @@ struct Entry {
     call: Option<Name>,
     awaited: Awaited,
     since: Instant,
+    /// When the thread last polled. It does not while a signal's handler runs on it.
+    polled: Instant,
+    is_main: bool,
 }
 
 /// A [`Note`] owns its entry until it is dropped. This orders nothing, so it is outside the shim.
@@ -202,9 +216,14 @@ fn post(index: Option<usize>, awaited: Awaited) -> usize {
         entries.push(None);
         entries.len() - 1
     });
-    let new =
-        || Entry { thread: thread::current(), call: CALL.get(), awaited, since: Instant::now() };
-    entries[index].get_or_insert_with(new).awaited = awaited;
+    let now = Instant::now();
+    let entry = entries[index].get_or_insert_with(|| {
+        // SAFETY: neither call has preconditions.
+        let is_main = unsafe { libc::syscall(libc::SYS_gettid) == libc::getpid().into() };
+        let (thread, call) = (thread::current(), CALL.get());
+        Entry { thread, call, awaited, since: now, polled: now, is_main }
+    });
+    (entry.awaited, entry.polled) = (awaited, now);
     index
 }
 
@@ -220,6 +239,22 @@ impl Drop for Note {
             retract(index);
         }
     }
+}
+
+/// How long the program has done nothing but wait: on its main thread, or in start-up or finalization.
+pub fn held_up_for() -> Duration {
+    const POLLS_WITHIN: Duration = Duration::from_millis(500);
+    let holds_up = |it: &&Entry| {
+        matches!(it.awaited, Awaited::Job(_) | Awaited::Mpi)
+            || it.is_main && it.polled.elapsed() < POLLS_WITHIN
+    };
+    entries()
+        .iter()
+        .flatten()
+        .filter(holds_up)
+        .map(|it| it.since.elapsed())
+        .max()
+        .unwrap_or_default()
 }
 
 /// The long waits of this process's threads.

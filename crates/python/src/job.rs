@@ -9,6 +9,7 @@ use oxshmem_capi::{context, job, unit};
 use oxshmem_core::settings::DeviceKind;
 use oxshmem_core::{Bootstrap, Result, Settings, bail};
 use pyo3::prelude::*;
+use pyo3::types::IntoPyDict;
 
 use crate::boundary::{Call, finish, in_step, is_out_of_step, pointer, with_job};
 use crate::stream::{drain_device, with_stream};
@@ -25,8 +26,16 @@ pub fn add_to(module: &Bound<PyModule>) -> PyResult<()> {
     Ok(())
 }
 
+/// Another PE can end this process at any moment, when Python's buffers cannot be reached. A stream
+/// that is absent, or one of the program's own, is left as it is.
+fn buffer_lines(py: Python) -> PyResult<()> {
+    let options = [("line_buffering", true)].into_py_dict(py)?;
+    py.import("sys")?.getattr("stdout")?.call_method("reconfigure", (), Some(&options)).map(drop)
+}
+
 /// Starts this PE in the job that `join` gives, which may wait long for the other PEs.
 fn start(join: impl FnOnce(&Settings) -> Result<Job> + Send + 'static) -> Result<()> {
+    Python::attach(|py| _ = buffer_lines(py));
     in_step(|| {
         Process::start(|settings| {
             // Such ranks may meet through MPI, which must start on the thread that ends it.

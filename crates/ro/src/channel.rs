@@ -6,6 +6,7 @@ use std::mem::zeroed;
 use std::ptr;
 
 use mpi::ffi;
+use oxshmem_core::stuck::{Awaited, Note};
 use oxshmem_core::transport::Mapping;
 use oxshmem_core::{Bootstrap, Error, Pe, Result, bail};
 
@@ -191,6 +192,7 @@ impl Channel {
 
     /// Delivers the one-sided puts to `pe`. It is the only call here that waits for a peer.
     pub fn flush(&mut self, pe: Pe) -> Result<()> {
+        let _note = Note::posted(Awaited::Network);
         // SAFETY: the window is locked.
         unsafe { call!(MPI_Win_flush(pe.0 as c_int, self.window())) }
     }

@@ -215,6 +215,12 @@ impl Communicator {
         Ok(Self(raw))
     }
 
+    /// Whether it is `MPI_COMM_WORLD`.
+    pub fn is_world(self) -> bool {
+        // SAFETY: nothing writes to the constant.
+        self.0 == unsafe { ffi::RSMPI_COMM_WORLD }
+    }
+
     /// This process's rank, and how many there are.
     pub fn place(self) -> Result<(usize, usize)> {
         let (mut rank, mut size) = (0, 0);

@@ -111,6 +111,7 @@ impl<L: Transport + Clone> Ro<L> {
     ) -> Result<Self> {
         let (me, sizes) = (job.my_pe(), SegmentSizes::new(settings));
         let heap = local.mapping(me, Segment::HEAP).expect("own memory is mapped");
+        let _note = Note::posted(Awaited::Mpi);
         let mut channel = Channel::open(job)?;
         let wanted = u8::from(library::wants_window(device.kind(), settings)?);
         if !job.gather_values(wanted)?.contains(&0)
@@ -143,6 +144,7 @@ impl<L: Transport> Ro<L> {
     pub fn disconnect(&self, job: &dyn Bootstrap) -> Result<()> {
         drop(self.until(|network| network.is_idle())?);
         job.all_gather(&[])?;
+        let _note = Note::posted(Awaited::Mpi);
         let mut state = self.lock();
         state.with(|network| network.channel.close())?;
         state.life = Life::Closed;

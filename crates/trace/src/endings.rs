@@ -78,11 +78,28 @@ pub(crate) fn writer_begins() {
     });
 }
 
+/// Whether the program has a handler for `signal`. The one that flushes a trace does not count.
+pub fn program_handles(signal: c_int) -> bool {
+    // SAFETY: a null action only reads the present one.
+    let mut handler = unsafe {
+        let mut action: libc::sigaction = mem::zeroed();
+        libc::sigaction(signal, ptr::null(), &mut action);
+        action.sa_sigaction
+    };
+    if handler == on_signal as *const () as usize {
+        handler = earlier(signal).map_or(libc::SIG_DFL, |action| action.sa_sigaction);
+    }
+    handler != libc::SIG_DFL && handler != libc::SIG_IGN
+}
+
+fn earlier(signal: c_int) -> Option<&'static libc::sigaction> {
+    EARLIER[SIGNALS.iter().position(|&it| it == signal)?].get()
+}
+
 extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
     type Plain = extern "C" fn(c_int);
     type Informed = extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
-    let index = SIGNALS.iter().position(|&it| it == signal);
-    let Some(earlier) = index.and_then(|index| EARLIER[index].get()) else { return };
+    let Some(earlier) = earlier(signal) else { return };
     // SAFETY: `errno` is this thread's, and the flags say which type the earlier handler has.
     unsafe {
         let errno = *libc::__errno_location();

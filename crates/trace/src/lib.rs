@@ -26,7 +26,7 @@ mod spool;
 mod tests;
 
 pub use clock::{bracket, moment, now};
-pub use endings::flush;
+pub use endings::{flush, program_handles};
 pub use event::{Category, Op, Track, Verb};
 pub use flows::Flow;
 pub use marker::{Marker, marker, pop_marker, push_marker};

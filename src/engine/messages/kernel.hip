@@ -144,11 +144,19 @@ struct Channel {
     return true;
   }
 
-  // Shows a report on a stuck job that the other end has not come to this message.
+  // Shows a report on a stuck job that the other end has not come to this message, or has stopped in it.
   OXSHMEM_DEVICE void show_wait(Note& note) const {
-    const uint64_t number = mine().messages, *const word = &mine().notes[number % 2].number;
-    note.beat(message.sends ? "a send that no receive has met" : "a receive that no send has met", word, 1,
-              NumberKind::U64, Compare::Ge, number, transport::load(word, 8));
+    const char* call = CALL;
+    uint64_t wanted = mine().messages;
+    const uint64_t* word = &mine().moved;
+    if (progress.stage == Stage::Announced) {
+      call = message.sends ? "a send that no receive has met" : "a receive that no send has met";
+      word = &mine().notes[wanted % 2].number;
+    } else if (progress.stage == Stage::Matched) {
+      word = message.sends ? &mine().emptied : &mine().filled[mine().pieces % CHANNEL_SLOTS];
+      wanted = mine().pieces + 1 - (message.sends ? CHANNEL_SLOTS : 0);
+    }
+    note.beat(call, word, 1, NumberKind::U64, Compare::Ge, wanted, transport::load(word, 8));
   }
 
   // Does what needs no waiting, and says whether that has given a step.
@@ -195,8 +203,9 @@ __global__ __launch_bounds__(512) void send_and_receive(MessengerState messenger
       } else if (++idle == group.count) {
         idle = 0;
         if (note.is_due()) {
+          // A message that waits its turn follows one that does not.
           unsigned first = 0;
-          while (first < group.count && progress[first].stage != Stage::Announced) ++first;
+          while (first < group.count && progress[first].stage == Stage::Done) ++first;
           if (first < group.count) {
             const QueuedMessage unmet = group.messages[first];
             Channel{messenger, unmet, progress[first]}.show_wait(note);

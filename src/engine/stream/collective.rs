@@ -13,6 +13,7 @@ use oxshmem_device::WordOp;
 
 use super::StreamCalls;
 use super::kernels::Builtin;
+use crate::engine::stream_waits::{Goal, Queued};
 
 #[derive(Clone, Copy)]
 enum Gate {
@@ -140,7 +141,7 @@ impl StreamCalls<'_> {
 
     /// Notes that a stream has work on `team`, and gives the team's handle for kernels.
     fn enlist(&self, team: &Team) -> usize {
-        self.side().teams_in_use[team.slot() as usize].store(true, SeqCst);
+        self.side().queued.teams_in_use[team.slot() as usize].store(true, SeqCst);
         team.slot() as usize + 1
     }
 
@@ -168,7 +169,11 @@ impl StreamCalls<'_> {
                 ops.extend(own.map(|address| WordOp::Write { address, value: 0 }));
             }
         }
-        // SAFETY: the flags lie in the members' team areas.
+        if Queued::marks_gates(team.members().size()) {
+            let [before, after] = self.side().queued.mark(self.stream, Goal::Gate(team.members()));
+            ops = [&[before], &ops[..], &[after]].concat();
+        }
+        // SAFETY: the flags lie in the members' team areas, and the mark lasts as long.
         unsafe { self.stream.word_ops(&ops) }
     }
 

@@ -9,13 +9,15 @@ mod collective;
 mod kernels;
 mod rma;
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use oxshmem_core::settings::DeviceKind;
 use oxshmem_core::{Runtime, Team};
 use oxshmem_device::{Device, Stream};
 
 use self::kernels::Builtins;
+use super::stream_waits::Queued;
 use super::{Engine, KernelSide};
 use crate::backend::Backend;
 
@@ -26,8 +28,7 @@ pub struct StreamSide {
     all_mapped: bool,
     kernels_overlap: bool,
     builtins: Builtins,
-    /// For each team slot, whether a stream has been given work on its team.
-    teams_in_use: Box<[AtomicBool]>,
+    pub(super) queued: Arc<Queued>,
 }
 
 impl StreamSide {
@@ -42,13 +43,13 @@ impl StreamSide {
             // Where there is a ring, the proxy makes all updates of signal words.
             all_mapped: runtime.transport().ring().is_none(),
             builtins: Builtins::new(device, kernels),
-            teams_in_use: (0..runtime.sizes().team_slots).map(|_| false.into()).collect(),
+            queued: Arc::new(Queued::new(kernels.marks, runtime.sizes().team_slots)),
         }
     }
 
     /// Says whether a stream may still have work on `team`, which is being destroyed.
     pub(super) fn forget(&self, team: &Team) -> bool {
-        self.teams_in_use[team.slot() as usize].swap(false, SeqCst)
+        self.queued.teams_in_use[team.slot() as usize].swap(false, SeqCst)
     }
 }
 
@@ -78,7 +79,8 @@ impl StreamCalls<'_> {
         self.side().all_mapped && self.engine.device().kind() != DeviceKind::Hip
     }
 
-    /// Whether the stream itself waits. Only a kernel's wait can be timed and reported.
+    /// Whether the stream itself waits. A time limit needs a kernel: a stream's own waits that
+    /// follow each other may look like one long wait.
     fn waits_by_word_ops(&self) -> bool {
         self.uses_word_ops() && self.engine.settings().timeout.is_none()
     }

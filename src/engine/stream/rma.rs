@@ -9,6 +9,7 @@ use oxshmem_trace::{Op, Verb};
 
 use super::StreamCalls;
 use super::kernels::Builtin;
+use crate::engine::stream_waits::Goal;
 
 impl StreamCalls<'_> {
     /// Checks a symmetric range, and gives `pe`'s copy of it if the stream can address that itself.
@@ -104,7 +105,8 @@ impl StreamCalls<'_> {
     /// To be found greater than a value below 2⁶³, the word must be below 2⁶³ too.
     pub fn wait_until(&self, word: *mut u64, compare: Compare, value: u64) -> Result<()> {
         let runtime = self.engine.runtime();
-        let address = runtime.address(runtime.word_offset(word.cast(), Width::Eight, 1)?).cast();
+        let at = runtime.word_offset(word.cast(), Width::Eight, 1)?;
+        let address = runtime.address(at).cast();
         let small = value < i64::MAX as u64;
         let own_wait = match compare {
             Compare::Eq => Some(WordOp::WaitEqual { address, value }),
@@ -115,7 +117,11 @@ impl StreamCalls<'_> {
         // SAFETY: the word is checked.
         unsafe {
             match own_wait.filter(|_| self.waits_by_word_ops()) {
-                Some(wait) => self.stream.word_ops(&[wait]),
+                Some(wait) => {
+                    let goal = Goal::Word(at.bytes(), compare, value);
+                    let [before, after] = self.side().queued.mark(self.stream, goal);
+                    self.stream.word_ops(&[before, wait, after])
+                }
                 None => self.launch(Builtin::Wait, 1, 0, (address, compare, value)),
             }
         }

@@ -4,6 +4,8 @@ use std::time::Duration;
 use std::{process, thread};
 
 use nix::libc;
+use nix::sys::signal::{SigHandler, Signal, kill, signal};
+use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::{ForkResult, fork};
 use oxshmem_core::Bootstrap;
 use rstest::rstest;
@@ -218,4 +220,73 @@ fn the_death_of_a_coordinator_that_is_no_pe_ends_the_job() {
     let (status, output) = pe.finish();
     assert_has(output, &named);
     assert_eq!(status, Some(1));
+}
+
+#[rstest]
+#[case::goes_on("OXSHMEM_REPORT_AFTER", 0)]
+#[case::ends("OXSHMEM_TIMEOUT", 1)]
+fn a_stopped_coordinator_is_named_by_those_that_wait(#[case] setting: &str, #[case] status: i32) {
+    let program = Program::new(|| {
+        let job = join().unwrap();
+        job.keep_vigil(&settings()).unwrap();
+        println!("joined");
+        wait_for(|| std::fs::read(std::env::var("SLURM_JOB_ID").unwrap()).ok());
+        work_and_leave(job);
+    });
+    let folder = tempfile::tempdir().unwrap();
+    let go = folder.path().join("go").display().to_string();
+    let start =
+        |rank| program.spawn(srun(&go, rank, 2).into_iter().chain([(setting, "0.2".into())]));
+    let [first, second] = [0, 1].map(start);
+    wait_for(|| first.output().find("joined").and(second.output().find("joined")));
+    let coordinator = nix::unistd::Pid::from_raw(first.child.id() as i32);
+    kill(coordinator, Signal::SIGSTOP).unwrap();
+    waitpid(coordinator, Some(WaitPidFlag::WUNTRACED)).unwrap();
+    std::fs::write(&go, "").unwrap();
+    wait_for(|| second.output().find("does not answer: it may be stopped"));
+    if status == 0 {
+        kill(coordinator, Signal::SIGCONT).unwrap();
+    }
+    let (ended, output) = second.finish();
+    assert_has(&output, &format!("oxshmem: PE 0 (process {coordinator} "));
+    assert_has(&output, " for all PEs");
+    assert_eq!(ended, Some(status), "{output}");
+}
+
+#[test]
+fn output_is_flushed_before_another_launcher_can_kill_a_pe_that_has_left() {
+    let program = Program::new(|| {
+        let job = join().unwrap();
+        // SAFETY: the format is a C string with no conversions.
+        unsafe { libc::printf(c"from C;".as_ptr()) };
+        job.leave().unwrap();
+        crash();
+    });
+    assert_eq!(program.run(Slurm, 2).1.matches("from C;").count(), 2);
+}
+
+/// PE 1 may have exited from its handler, and nothing tells whether PE 0 is in its own.
+#[rstest]
+fn a_pe_that_handles_sigterm_goes_on_until_it_needs_a_dead_one(
+    #[values(Slurm, UniqueId)] method: Method,
+) {
+    extern "C" fn handle(_: i32) {}
+    let program = Program::new(|| {
+        let job = join().unwrap();
+        job.keep_vigil(&settings()).unwrap();
+        // SAFETY: the handler does nothing.
+        unsafe { signal(Signal::SIGTERM, SigHandler::Handler(handle)) }.unwrap();
+        exchange(&job);
+        if rank() == 1 {
+            process::exit(0);
+        }
+        thread::sleep(Duration::from_millis(1500));
+        println!("saved");
+        job.leave().unwrap();
+    });
+    let start = std::time::Instant::now();
+    let (statuses, output) = program.run(method, 2);
+    assert_named(&output, 2, 1, "died");
+    assert_has(output, "saved");
+    assert!(statuses[0] == Some(1) && start.elapsed() < settings().grace_period);
 }

@@ -97,6 +97,22 @@ fn a_failure_after_leaving_is_reported() {
 }
 
 #[test]
+fn pes_that_outlast_a_failed_one_are_awaited_with_a_line() {
+    let program = Program::new(|| {
+        if oxshmem_boot::launched() {
+            work_and_leave(join().unwrap());
+            thread::sleep(Duration::from_millis(1500) * rank() as u32);
+            println!("PE {} is done", rank());
+            process::exit(4 + rank() as i32);
+        }
+        let outcome = Program(std::env::args().collect()).launcher(2).run(&settings());
+        assert_eq!(outcome.unwrap().status(), 4);
+    });
+    let output = program.spawn([("OXSHMEM_REPORT_AFTER", "100ms".into())]).succeed();
+    assert_has(output, "exited with status 4; other PEs have yet to exit\nPE 1 is done");
+}
+
+#[test]
 fn the_time_limit_ends_the_job() {
     let (outcome, _) = run(shell(2, "exec sleep 99").time_limit(Duration::from_millis(50)));
     assert!(outcome.timed_out());

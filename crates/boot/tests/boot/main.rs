@@ -2,6 +2,7 @@
 
 mod death;
 mod launcher;
+mod machines;
 mod other_launchers;
 mod support;
 mod unique_id;

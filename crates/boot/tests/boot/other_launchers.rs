@@ -15,6 +15,12 @@ const SRUN: &str = "SLURM_JOB_ID=1 SLURM_STEP_ID=% SLURM_PROCID=# SLURM_LOCALID=
                     SLURM_STEP_NUM_TASKS=2 SLURM_STEP_NUM_NODES=1";
 const ONE_SRUN_TASK: &str = "SLURM_JOB_ID=1 SLURM_STEP_ID=0 SLURM_PROCID=0 SLURM_LOCALID=0 \
                              SLURM_STEP_NUM_TASKS=1 SLURM_STEP_NUM_NODES=1";
+const FLUX: &str = "FLUX_JOB_ID=% FLUX_TASK_RANK=# FLUX_TASK_LOCAL_ID=# FLUX_JOB_SIZE=2 \
+                    FLUX_JOB_NNODES=1";
+const JSRUN: &str = "PMIX_NAMESPACE=% PMIX_RANK=# JSM_NAMESPACE_RANK=# JSM_NAMESPACE_SIZE=2 \
+                     JSM_NAMESPACE_LOCAL_RANK=# JSM_NAMESPACE_LOCAL_SIZE=2";
+const PALS: &str = "PALS_APID=% PALS_RANKID=# PALS_LOCAL_RANKID=# PALS_LOCAL_SIZE=2";
+const PLAIN_TORCH: &str = "MASTER_ADDR=localhost MASTER_PORT=% RANK=# LOCAL_RANK=# WORLD_SIZE=2";
 
 fn variables(text: &str, job: u32, rank: usize) -> impl Iterator<Item = (&str, String)> {
     let job = (std::process::id() * 10 + job).to_string();
@@ -29,6 +35,13 @@ fn variables(text: &str, job: u32, rank: usize) -> impl Iterator<Item = (&str, S
 #[case(0, SRUN, "")]
 #[case(0, TORCHRUN, "")]
 #[case(2, TORCHRUN, ONE_SRUN_TASK)]
+#[case(0, FLUX, ONE_SRUN_TASK)]
+#[case(0, JSRUN, "")]
+#[case(0, PALS, "PMI_RANK=# PMI_SIZE=2")]
+#[case(2, PALS, "WORLD_SIZE=2")]
+#[case(0, PLAIN_TORCH, "")]
+#[case(2, PLAIN_TORCH, ONE_SRUN_TASK)]
+#[case(0, "PMIX_NAMESPACE=% PMIX_RANK=# LOCAL_RANK=#", "WORLD_SIZE=2")]
 fn two_jobs_of_one_launcher_do_not_meet(
     #[case] first: u32,
     #[case] inner: &str,
@@ -50,6 +63,7 @@ fn two_jobs_of_one_launcher_do_not_meet(
 
 #[rstest]
 #[case(TORCHRUN, "LOCAL_WORLD_SIZE=1 MASTER_ADDR=127.0.0.1")]
+#[case(FLUX, "FLUX_JOB_NNODES=2 OXSHMEM_BOOTSTRAP_ADDRESS=127.0.0.1")]
 #[case(SRUN, "SLURM_STEP_NUM_NODES=2 SLURM_STEP_NODELIST=127.0.0.[1-2]")]
 #[case(
     OPEN_MPI,
@@ -61,27 +75,36 @@ fn ranks_on_several_machines_meet_at_the_first(#[case] launcher: &str, #[case] c
         assert_eq!((job.my_pe().index(), job.n_pes(), job.local_size()), (rank(), 2, 1));
         work_and_leave(job);
     });
+    let home = tempfile::tempdir().unwrap();
     let text = format!("{launcher} {change} ROCSHMEM_BOOTSTRAP_HOSTID=machine#");
+    let key = [("OXSHMEM_KEY_FILE", home.path().join("key").display().to_string())];
     // The second job has the first one's port.
     for _ in 0..2 {
-        for pe in [1, 0].map(|rank| program.spawn(variables(&text, 5, rank))) {
+        for pe in [1, 0].map(|rank| program.spawn(variables(&text, 5, rank).chain(key.clone()))) {
             pe.succeed();
         }
     }
 }
 
-#[test]
-fn mpich_ranks_meet_by_the_process_that_started_them() {
+#[rstest]
+#[case::mpich("MPI_LOCALNRANKS=2 PMI_SIZE=2", "PMI_RANK=# MPI_LOCALRANKID=#")]
+#[case::mvapich("MV2_COMM_WORLD_SIZE=2", "MV2_COMM_WORLD_RANK=# MV2_COMM_WORLD_LOCAL_RANK=#")]
+#[case::pmi("PMI_SIZE=2", "PMI_RANK=# LOCAL_RANK=#")]
+fn ranks_of_a_nameless_job_meet_by_the_process_that_started_them(
+    #[case] common: &str,
+    #[case] own: &str,
+) {
     let program = Program::new(|| {
         let job = join().unwrap();
         assert_eq!((job.my_pe().index(), job.n_pes()), (rank(), 2));
         work_and_leave(job);
     });
-    let proxy = program.in_script(
-        r#"export MPI_LOCALNRANKS=2 PMI_SIZE=2
-           PMI_RANK=1 MPI_LOCALRANKID=1 sh -c '"$@"; exit $?' sh "$@" &
-           PMI_RANK=0 MPI_LOCALRANKID=0 "$@" && wait $!"#,
-    );
+    let [first, second] = ["0", "1"].map(|rank| own.replace('#', rank));
+    let proxy = program.in_script(&format!(
+        r#"export {common}
+           {second} sh -c '"$@"; exit $?' sh "$@" &
+           {first} "$@" && wait $!"#,
+    ));
     for job in [proxy.spawn([]), proxy.spawn([])] {
         job.succeed();
     }
@@ -91,6 +114,10 @@ fn mpich_ranks_meet_by_the_process_that_started_them() {
 #[case("")]
 #[case("SLURM_JOB_ID=1 SLURM_PROCID=0 SLURM_LOCALID=0 SLURM_NTASKS=4")]
 #[case("SLURM_STEP_ID=4294967290 SLURM_STEP_NUM_TASKS=4 SLURM_PROCID=0")]
+#[case("RANK=0 WORLD_SIZE=1")]
+#[case("RANK=8")]
+#[case("PMIX_RANK=0 OMPI_MCA_orte_ess_num_procs=1")]
+#[case("SLURM_STEP_ID=4294967290 SLURM_STEP_NUM_TASKS=1 SLURM_PROCID=0 PMIX_RANK=0")]
 fn with_no_launcher_a_program_is_a_job_of_one(#[case] text: &str) {
     let program = Program::new(|| {
         assert!(!launched());
@@ -109,6 +136,16 @@ fn with_no_launcher_a_program_is_a_job_of_one(#[case] text: &str) {
 #[case(TORCHRUN, "RANK=one", 0, r#"RANK="one" is no number"#)]
 #[case(SRUN, "ROCSHMEM_BOOTSTRAP_TIMEOUT=1", 0, "PE 1 did not arrive within 1s")]
 #[case(TORCHRUN, "ROCSHMEM_BOOTSTRAP_TIMEOUT=1", 1, "PE 0 did not arrive within 1s")]
+#[case(PALS, "", 0, "give every rank that number in WORLD_SIZE")]
+#[case("PMIX_RANK=#", "", 0, "PMIX_RANK shows that a launcher with PMIx started this process")]
+#[case("ALPS_APP_PE=#", "", 1, "nothing says how many ranks")]
+#[case(
+    "PMI_RANK=# PMI_SIZE=4",
+    "ROCSHMEM_BOOTSTRAP_TIMEOUT=1",
+    0,
+    "on several machines, give each"
+)]
+#[case("SLURM_PROCID=# SLURM_NTASKS=4", "ROCSHMEM_BOOTSTRAP_TIMEOUT=1", 1, "as rank 1 of 4")]
 fn a_job_that_cannot_meet_says_why(
     #[case] launcher: &str,
     #[case] change: &str,

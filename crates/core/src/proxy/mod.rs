@@ -21,6 +21,7 @@ use ring::{Command, Reader};
 
 use crate::layout::{PARCEL_BYTES, RingCounters, RingState};
 use crate::shim::{self, Mutex, lock};
+use crate::stuck::{Awaited, InCall, Note};
 use crate::transport::{Atomic, Completion, Fetch, Mapping, Remote, Signal, Width};
 use crate::{Backoff, ContextId, Error, Offset, Pe, Result, Segment, Transport, bail, error};
 
@@ -88,6 +89,8 @@ struct Proxy<T> {
     fatal: Fatal,
     /// It orders nothing, so it stays outside the shim.
     stopping: AtomicBool,
+    /// Whether a kernel waits for the network. Only a report reads it.
+    owes: AtomicBool,
     /// A value of the ring's `fenced` after which the ring has been flushed. The transport's own
     /// locks order what it stands for, so it too stays outside the shim.
     fence_passed: AtomicU64,
@@ -112,6 +115,7 @@ impl<T: Transport> Proxy<T> {
                 batch.run(commands)?;
                 batch.settle().map(|answered| worked |= answered)
             }));
+            self.owes.store(workspace.owed().next().is_some(), Ordering::Relaxed);
             observed.inspect(|(observer, since)| observer(*since, commands.len()));
         }
         reader.free(workspace.owed()) || worked
@@ -134,11 +138,17 @@ impl<T: Transport> Proxy<T> {
     }
 
     fn serve(&self) {
-        let mut backoff = Backoff::new();
+        let _call = InCall::new("a kernel's call");
+        let (mut backoff, mut note) = (Backoff::new(), Note::default());
         while !self.stopping.load(Ordering::Relaxed) {
             if self.drain() {
-                backoff = Backoff::new();
+                (backoff, note) = Default::default();
             } else {
+                if self.owes.load(Ordering::Relaxed) {
+                    note.poll_failed(|| Awaited::Network);
+                } else {
+                    note = Note::default();
+                }
                 self.or_end(self.transport.pause(&mut backoff));
             }
         }
@@ -228,10 +238,10 @@ impl<T: Transport + 'static> Proxied<T> {
             Reader::new(ring)
         };
         let consumer = Consumer { reader, commands: Vec::new(), workspace: Workspace::default() };
-        let (consumer, stopping) = (Mutex::new(consumer), AtomicBool::new(false));
+        let (consumer, (stopping, owes)) = (Mutex::new(consumer), Default::default());
         let (fence_passed, _memory) = (AtomicU64::new(ring.no_ticket()), memory.owner);
         let proxy =
-            Proxy { transport, plan, ring, consumer, fatal, stopping, fence_passed, _memory };
+            Proxy { transport, plan, ring, consumer, fatal, stopping, owes, fence_passed, _memory };
         Ok(Self { proxy: Arc::new(proxy), thread: None })
     }
 

@@ -75,6 +75,8 @@ settings! {
     "ROCSHMEM_BOOTSTRAP_TIMEOUT" = "60s" => bootstrap_timeout: Duration, seconds;
     /// PE 0's machine, as `host` or `host:port`, where a launcher has put PEs on several.
     "OXSHMEM_BOOTSTRAP_ADDRESS" = "" => bootstrap_address: Option<String>, optional;
+    /// The file whose contents let a PE into a job on several machines; unset, it is `~/.oxshmem-key`.
+    "OXSHMEM_KEY_FILE" = "" => key_file: Option<PathBuf>, optional;
     /// The network interface on which a unique id listens.
     "ROCSHMEM_BOOTSTRAP_SOCKET_IFNAME" = "" => bootstrap_interface: Option<String>, optional;
     /// The address family on which a unique id listens: unspec, inet or inet6.
@@ -93,6 +95,10 @@ settings! {
     "OXSHMEM_DEVICE" = "auto" => device: Option<DeviceKind>, automatic;
     /// How long one wait may last before the job says what its PEs wait for and ends; 0 is no limit.
     "OXSHMEM_TIMEOUT" = "0" => timeout: Option<Duration>, time_limit;
+    /// How long one wait may last before the job says what its PEs wait for and goes on; 0 is never.
+    "OXSHMEM_REPORT_AFTER" = "60s" => report_after: Option<Duration>, time_limit;
+    /// How long `oxshmem run` lets the PEs handle a signal before it ends them.
+    "OXSHMEM_GRACE_PERIOD" = "30s" => grace_period: Duration, seconds;
     /// What a machine's heaps may fill in all, on the CPU device; `auto` is its memory or cgroup limit.
     "OXSHMEM_HOST_MEMORY" = "auto" => host_memory: Option<usize>, automatic_size;
     /// Whether host calls are counted for `rocshmem_dump_stats`.

@@ -7,6 +7,7 @@ mod staging;
 
 use link::Link;
 pub use link::await_nic;
+use oxshmem_core::stuck::{Awaited, Note};
 use oxshmem_core::transport::{Atomic, AtomicOp, Completion, Width};
 use oxshmem_core::{Backoff, Offset, Pe, Result, Segment, shim};
 use staging::{Loan, PIECE, Staging, Then};
@@ -329,12 +330,13 @@ impl Lane {
                     deliver(memory, into, link.queue.old_value(reply, width), width)
                 }
                 Then::Answer(into, width) => {
-                    let mut backoff = Backoff::new();
+                    let (mut backoff, mut note) = (Backoff::new(), Note::default());
                     let old = loop {
                         match read_answer((place + size_of::<Message>()).ptr()) {
                             Some(old) => break old,
                             None => backoff.pause(),
                         }
+                        note.poll_failed(|| Awaited::Network);
                     };
                     link.messages -= 1;
                     into.map_or(Ok(()), |into| deliver(memory, into, old, width))

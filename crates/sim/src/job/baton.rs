@@ -8,10 +8,15 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 use std::time::Duration;
 
+use oxshmem_core::stuck::{Awaited, Note};
 use oxshmem_core::{Offset, Pe, Segment};
+use rustix::io::Errno;
 use rustix::thread::futex::{self, Flags};
 
 use crate::Memory;
+
+/// How often a PE that waits for the turn feels the pulse of the one that has it. It is several dozes.
+const LOOK_EVERY: Duration = Duration::from_millis(300);
 
 /// One PE's words. Those that speak of the whole job count only on PE 0.
 #[repr(C)]
@@ -23,6 +28,10 @@ struct Words {
     is_free: AtomicU32,
     /// How many polls the job has made since it last sent or landed anything.
     idle_polls: AtomicU32,
+    /// The PE that was last offered the turn.
+    holder: AtomicU32,
+    /// It grows for as long as this PE's process runs at all.
+    pulse: AtomicU32,
     /// Where in the heap this PE last tested or waited.
     polled: AtomicUsize,
 }
@@ -56,6 +65,7 @@ impl Baton {
     }
 
     pub fn offer(&self, pe: Pe) {
+        self.words(Pe(0)).holder.store(pe.0, Relaxed);
         let word = &self.words(pe).offered;
         word.store(1, SeqCst);
         wake_all(word);
@@ -64,9 +74,17 @@ impl Baton {
     /// Waits until this PE is offered the turn, or the job is free.
     pub fn take(&self) {
         let word = &self.words(self.me).offered;
+        let (look_every, mut seen, mut note) = (LOOK_EVERY.try_into().ok(), None, None);
         while !self.is_free() && word.swap(0, SeqCst) == 0 {
             // A wait that ends early is only repeated.
-            _ = futex::wait(word, Flags::empty(), 0, None);
+            if futex::wait(word, Flags::empty(), 0, look_every.as_ref()) == Err(Errno::TIMEDOUT) {
+                let holder = Pe(self.words(Pe(0)).holder.load(Relaxed));
+                let now = Some((holder, self.words(holder).pulse.load(Relaxed)));
+                // A holder that runs sets the job free by itself, if it keeps the turn too long.
+                let is_stopped = std::mem::replace(&mut seen, now) == now;
+                note =
+                    is_stopped.then(|| note.unwrap_or_else(|| Note::posted(Awaited::Turn(holder))));
+            }
         }
     }
 
@@ -91,6 +109,7 @@ impl Baton {
 
     /// Sleeps for `time`, or until the job is free.
     pub fn doze(&self, time: Duration) {
+        self.words(self.me).pulse.fetch_add(1, Relaxed);
         let time = time.try_into().ok();
         _ = futex::wait(&self.words(Pe(0)).is_free, Flags::empty(), 0, time.as_ref());
     }

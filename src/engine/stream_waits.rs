@@ -1,0 +1,179 @@
+//! Finding the waits that streams make by their own word operations, in which no code runs that could
+//! leave a note.
+//!
+//! A gate of one round shows by itself: the flags that this PE has set stay so until every member has
+//! come. Any other wait lies between two writes to its stream's *mark*: its number, and then zero.
+
+use std::collections::{HashMap, VecDeque};
+use std::mem::offset_of;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use oxshmem_core::layout::{KernelState, SYNC_RADIX, SYNC_ROUNDS, TeamArea};
+use oxshmem_core::mutex::lock;
+use oxshmem_core::stuck::{Awaited, Place, Wait, Word};
+use oxshmem_core::{Compare, Members, NumberKind, TeamRank};
+use oxshmem_device::{Stream, WordOp};
+
+use super::device_reader::DeviceReader;
+
+/// How many marks there are. Streams share them by their addresses, so it is a prime.
+pub const MARKS: usize = 251;
+/// How many of the latest marked waits can be described. A graph may replay an older one.
+const REMEMBERED: usize = 4096;
+/// As the stream's kernels have it.
+const CALL: &str = "a call on a stream";
+
+/// What a stream waits for.
+#[derive(Clone, Copy)]
+pub enum Goal {
+    /// The word at this offset in the heap.
+    Word(usize, Compare, u64),
+    Gate(Members),
+}
+
+/// What the host knows of the work that it has given to streams.
+pub struct Queued {
+    marks: *mut u64,
+    /// How many waits have been marked, and the goals of the latest.
+    goals: Mutex<(u64, VecDeque<Goal>)>,
+    /// For each team slot, whether a stream has been given work on its team.
+    pub teams_in_use: Box<[AtomicBool]>,
+}
+
+// SAFETY: the address is only handed to the device.
+unsafe impl Send for Queued {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Queued {}
+
+impl Queued {
+    /// `marks` are [`MARKS`] zeroed words of the device.
+    pub fn new(marks: *mut u64, team_slots: usize) -> Self {
+        let teams_in_use = (0..team_slots).map(|_| false.into()).collect();
+        Self { marks, goals: Mutex::default(), teams_in_use }
+    }
+
+    /// What goes before and after operations of `stream` that wait for `goal`.
+    pub fn mark(&self, stream: &Stream, goal: Goal) -> [WordOp; 2] {
+        let (count, latest) = &mut *lock(&self.goals);
+        *count += 1;
+        latest.truncate(REMEMBERED - 1);
+        latest.push_front(goal);
+        let address = self.marks.wrapping_add(stream.raw().addr() % MARKS);
+        [*count, 0].map(|value| WordOp::Write { address, value })
+    }
+
+    /// Whether the gates of a team of `size` need a mark.
+    pub fn marks_gates(size: usize) -> bool {
+        size > SYNC_RADIX
+    }
+
+    fn goal(&self, number: u64) -> Option<Goal> {
+        let (count, latest) = &*lock(&self.goals);
+        latest.get(count.checked_sub(number)? as usize).copied()
+    }
+}
+
+/// What shows that a stream waits. It is another wait once this has changed.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Sign {
+    Mark(u64),
+    /// A team's slot, and this PE's flags on the other members.
+    Flags(usize, Vec<u64>),
+}
+
+/// Follows the streams' waits from one look to the next.
+pub struct StreamWaits {
+    queued: Arc<Queued>,
+    state: KernelState,
+    first_seen: HashMap<Sign, Instant>,
+}
+
+// SAFETY: the state's addresses are only handed to the device.
+unsafe impl Send for StreamWaits {}
+
+impl StreamWaits {
+    /// # Safety
+    /// The marks, the state's tables and all heaps last for as long as [`look`](Self::look) is called.
+    pub unsafe fn new(queued: Arc<Queued>, state: &KernelState) -> Self {
+        Self { queued, state: *state, first_seen: HashMap::new() }
+    }
+
+    /// The waits that the last look found too.
+    pub fn look(&mut self, device: &mut DeviceReader) -> Vec<Wait> {
+        let mut found = self.marked(device);
+        for (slot, is_used) in self.queued.teams_in_use.iter().enumerate() {
+            found.extend(is_used.load(SeqCst).then(|| self.gate(device, slot)).flatten());
+        }
+        let (earlier, now) = (std::mem::take(&mut self.first_seen), Instant::now());
+        let follow = |(sign, awaited)| {
+            let first = earlier.get(&sign).copied();
+            self.first_seen.insert(sign, first.unwrap_or(now));
+            Some(Wait {
+                waiter: "a stream".into(),
+                call: Some(CALL.into()),
+                awaited,
+                lasted: now - first?,
+            })
+        };
+        found.into_iter().filter_map(follow).collect()
+    }
+
+    fn marked(&self, device: &mut DeviceReader) -> Vec<(Sign, Awaited)> {
+        if lock(&self.queued.goals).0 == 0 {
+            return Vec::new();
+        }
+        // SAFETY: the promise made to `new`.
+        let marks = unsafe { device.read::<[u64; MARKS]>(self.queued.marks.cast()) };
+        let describe = |number| {
+            let awaited = match self.queued.goal(number) {
+                Some(Goal::Word(offset, compare, wanted)) => {
+                    // SAFETY: as above, and the offset was checked.
+                    let seen = unsafe { device.read(self.state.heap.wrapping_add(offset).cast())? };
+                    word(Place::Heap(offset), compare, wanted, seen)
+                }
+                Some(Goal::Gate(members)) => gate(members),
+                None => Awaited::Streams,
+            };
+            Some((Sign::Mark(number), awaited))
+        };
+        marks.into_iter().flatten().filter(|&number| number != 0).filter_map(describe).collect()
+    }
+
+    fn gate(&self, device: &mut DeviceReader, slot: usize) -> Option<(Sign, Awaited)> {
+        const GATE_BYTES: usize = size_of::<[u64; SYNC_RADIX]>() * SYNC_ROUNDS;
+        // Where there is a ring, streams wait in kernels, and some heaps are not mapped.
+        if !self.state.ring.counters.is_null() {
+            return None;
+        }
+        // SAFETY: the promise made to `new`.
+        let (members, rank) = unsafe { device.team(&self.state, slot)? };
+        let size = Some(members.size()).filter(|&size| !Queued::marks_gates(size))?;
+        let gates =
+            self.state.teams.wrapping_add(slot).wrapping_byte_add(offset_of!(TeamArea, gates));
+        let mut flags = Vec::new();
+        for peer in 1..size {
+            let pe = members.pe(TeamRank(((rank + peer) % size) as u32)).ok()?;
+            // SAFETY: as above. The table has an entry for each PE, and all heaps are alike.
+            unsafe {
+                let distance: i64 =
+                    device.read(self.state.distances.wrapping_add(pe.index()).cast())?;
+                let theirs =
+                    gates.wrapping_byte_offset(distance as isize).wrapping_byte_add(peer * 8);
+                for at in [0, GATE_BYTES] {
+                    flags.push(device.read(theirs.wrapping_byte_add(at).cast())?);
+                }
+            }
+        }
+        flags.iter().any(|&flag| flag != 0).then(|| (Sign::Flags(slot, flags), gate(members)))
+    }
+}
+
+fn word(place: Place, compare: Compare, wanted: u64, seen: u64) -> Awaited {
+    Awaited::Word(Word { place, count: 1, kind: NumberKind::U64, compare, wanted, seen })
+}
+
+fn gate(members: Members) -> Awaited {
+    word(Place::Team(members), Compare::Ne, 0, 0)
+}
