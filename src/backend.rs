@@ -212,6 +212,21 @@ impl Backend {
         Ok(None)
     }
 
+    /// Keeps the mappings of peers' heaps past the job's end, if the result is still alive then.
+    pub fn hold_peers(&self) -> Option<std::sync::Arc<()>> {
+        match self {
+            #[cfg(feature = "ipc")]
+            Self::Ipc(ipc) => ipc.hold_peers(),
+            #[cfg(feature = "gda")]
+            Self::Gda(gda) => gda.inner().near.hold_peers(),
+            #[cfg(feature = "ro")]
+            Self::Ro(ro) => ro.inner().near.hold_peers(),
+            #[cfg(feature = "sim")]
+            Self::Sim(_) => None,
+            Self::Traced(traced) => traced.0.hold_peers(),
+        }
+    }
+
     /// Start-up is over. Until [`end_program`](Self::end_program), this PE waits for others only
     /// through the transport, which lets the simulator run one PE at a time.
     pub(crate) fn begin_program(&self) {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex
@@ -20,7 +21,7 @@ class SymmetricBuffer:
     With `ptr`, it stands for memory that exists. `dtype` is the default of `numpy()`.
 
     A buffer that owns its data gives it back when the last view of it dies, without waiting for
-    other PEs. The space is used again once they all have.
+    other PEs. The space is used again once they all have. Views hold the space even past a free.
     """
 
     def __init__(
@@ -33,9 +34,9 @@ class SymmetricBuffer:
         self.dtype = dtype
         self.own_data = own_data
         self._freed = False
-        self._lease = native._Lease(self.ptr if own_data else None)
-        # What owns the block that this is a view of.
-        self._source: object = None
+        self._lease = native._Lease(self.ptr, own_data)
+        # Stands for the views that keep this object alive, and nothing else.
+        self._view_lease: native._Lease | None = None
 
     def free(self) -> None:
         """Free the block on every PE, if it owns one that the job's end or a free has not taken."""
@@ -81,14 +82,9 @@ class SymmetricBuffer:
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        data = (self.__index__(), False)
-        return {
-            "version": 3,
-            "shape": (self.nbytes,),
-            "typestr": "<i1",
-            "data": data,
-            "strides": None,
-        }
+        interface = self._interface((self.__index__(), False))
+        self._view_lease = self._lease.for_view()
+        return interface
 
     @property
     def __array_interface__(self) -> dict[str, Any]:
@@ -97,7 +93,10 @@ class SymmetricBuffer:
                 "NumPy cannot view a heap in a GPU's memory: use torch.from_dlpack or "
                 "cupy.from_dlpack, or set OXSHMEM_DEVICE=cpu"
             )
-        return self.__cuda_array_interface__
+        # NumPy keeps the object that it is given as data.
+        data: Any = (ctypes.c_byte * self.nbytes).from_address(self.__index__())
+        data.lease = self._lease.for_view()
+        return self._interface(data)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._lease.device
@@ -114,21 +113,23 @@ class SymmetricBuffer:
         if copy or dl_device not in (None, self._lease.device):
             raise BufferError("a SymmetricBuffer gives only views, on its own device: copy one")
         versioned = max_version is not None and max_version[0] >= 1
-        return native._dlpack(self, self._lease, self.__index__(), self.nbytes, versioned)
+        owner = self, self._lease.for_view()
+        return native._dlpack(owner, self._lease, self.__index__(), self.nbytes, versioned)
+
+    def _interface(self, data: object) -> dict[str, Any]:
+        shape = (self.nbytes,)
+        return {"version": 3, "shape": shape, "typestr": "<i1", "data": data, "strides": None}
 
     def _is_live(self) -> bool:
-        source = self._source
-        return self._lease.is_live and (
-            not isinstance(source, SymmetricBuffer) or source._is_live()
-        )
+        return self._lease.is_live
 
     def _check_room(self, nelems: int) -> None:
         if nelems > self.nbytes:
             raise ValueError(f"{nelems} bytes do not fit in a buffer whose nbytes is {self.nbytes}")
 
 
-def view_on_peer(source: object, ptr: SupportsIndex, nbytes: int, peer: int) -> SymmetricBuffer:
-    """A view of `peer`'s copy of the `nbytes` at `ptr`, which keeps `source` alive."""
+def view_on_peer(ptr: SupportsIndex, nbytes: int, peer: int) -> SymmetricBuffer:
+    """A view of `peer`'s copy of the `nbytes` at `ptr`."""
     there = native.rocshmem_ptr(ptr, peer)
     if there == 0:
         me, n_pes = native.rocshmem_my_pe(), native.rocshmem_n_pes()
@@ -139,9 +140,7 @@ def view_on_peer(source: object, ptr: SupportsIndex, nbytes: int, peer: int) -> 
         else:
             why = f"the heap of PE {peer} is not mapped on this backend: use puts and gets"
         raise RuntimeError(f"a peer's view on PE {me}: {why}")
-    view = SymmetricBuffer(nbytes, ptr=there, own_data=False)
-    view._source = source
-    return view
+    return SymmetricBuffer(nbytes, ptr=there, own_data=False)
 
 
 def rocshmem_create_buffer(nbytes: int) -> SymmetricBuffer:
@@ -151,7 +150,7 @@ def rocshmem_create_buffer(nbytes: int) -> SymmetricBuffer:
 
 def rocshmem_get_peer_buffer(buf: SymmetricBuffer, peer: int) -> SymmetricBuffer:
     """A view of `peer`'s copy of `buf`, for loads and stores."""
-    view = view_on_peer(buf, buf, buf.nbytes, peer)
+    view = view_on_peer(buf, buf.nbytes, peer)
     view.dtype = buf.dtype
     return view
 

@@ -159,6 +159,22 @@ rocshmem_finalize()
     run_script(PRELUDE + source, **backend)
 
 
+def test_a_view_of_a_peers_tensor_outlives_the_job():
+    source = """
+import torch
+from rocshmem4py.interop.torch import create_tensor, get_peer_tensor
+theirs = get_peer_tensor(create_tensor(9, torch.int32).fill_(me), 1 - me)
+rocshmem_finalize()
+rocshmem_init()
+new = create_tensor(9, torch.int32).zero_()
+assert theirs.add_(5).tolist() == [6 - me] * 9
+rocshmem_barrier_all()
+assert not new.any()
+rocshmem_finalize()
+"""
+    run_script(PRELUDE + source)
+
+
 @pytest.mark.parametrize("ending", ["rocshmem_finalize()", "pass"])
 def test_tensors_outlive_the_job_and_die_in_any_order_at_exit(ending):
     source = f"""

@@ -89,12 +89,24 @@ impl Ipc {
         Self { peers: (0..).zip(&*self.peers).map(row).collect(), ..self.clone() }
     }
 
+    /// If the result lives when the job ends, peers' GPU heaps stay mapped for as long as the
+    /// process. Host memory needs no such hold, as it lasts with its last mapping.
+    pub fn hold_peers(&self) -> Option<Arc<()>> {
+        Some(self.gpu_heap.as_ref()?.views.clone())
+    }
+
     /// Lets go of the peers' GPU heaps, which a driver wants done before their owners free them.
     /// All PEs call it, once none uses another's heap any more.
     pub fn disconnect(&self, job: &dyn Bootstrap) -> Result<()> {
         if let Some(heap) = &self.gpu_heap {
-            heap.close_peers();
-            job.all_gather(&[])?;
+            let is_viewing = Arc::strong_count(&heap.views) > 1;
+            if !is_viewing {
+                heap.close_peers();
+            }
+            // An owner cannot learn when the last view of its heap has died.
+            if job.gather_values(u8::from(is_viewing))?.contains(&1) {
+                std::mem::forget(heap.clone());
+            }
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 //! Every operation here is complete when it returns.
 
 use std::ptr;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use oxshmem_core::settings::Size;
 use oxshmem_core::transport::{Atomic, AtomicOp, Fetch, Remote};
@@ -16,6 +16,8 @@ pub struct GpuHeap {
     /// Each PE's heap, or null.
     bases: Vec<*mut u8>,
     imports: Mutex<Vec<Memory>>,
+    /// Each view of a peer's heap that may outlive the job has a clone.
+    pub views: Arc<()>,
     /// A machine with no run-time compiler can do all but update a word from the host.
     updater: Result<Mutex<Updater>>,
 }
@@ -61,7 +63,8 @@ impl GpuHeap {
         }
         // Loaded now, since loading code later could wait for a kernel that waits for the host.
         let updater = Updater::new(device).map(Mutex::new);
-        Ok(Self { device: device.clone(), own, bases, imports: imports.into(), updater })
+        let (imports, views) = (imports.into(), Arc::default());
+        Ok(Self { device: device.clone(), own, bases, imports, views, updater })
     }
 
     pub fn close_peers(&self) {

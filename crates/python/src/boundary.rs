@@ -16,8 +16,6 @@ use crate::waiting;
 
 /// The most that a call copies with the GIL held. It takes about as long as letting go of the GIL.
 const BRIEF_BYTES: usize = 4096;
-/// No process maps the first page.
-const FIRST_ADDRESS: usize = 4096;
 
 /// Read for the whole of each call, and written to end the job. Nothing ever waits for it.
 static IN_USE: RwLock<()> = RwLock::new(());
@@ -27,15 +25,6 @@ static OUT_OF_STEP: AtomicBool = AtomicBool::new(false);
 /// An address that the runtime or the driver will check.
 pub fn pointer<T>(address: usize) -> *mut T {
     with_exposed_provenance_mut(address)
-}
-
-/// The local side of a transfer, of which only this much can be checked.
-#[inline]
-pub fn local(address: usize, bytes: usize) -> Result<*mut u8> {
-    if address < FIRST_ADDRESS && bytes > 0 {
-        bail!(BadAddress, "the local address is {address:#x}: pass that of {bytes} bytes");
-    }
-    Ok(pointer(address))
 }
 
 pub fn is_out_of_step() -> bool {

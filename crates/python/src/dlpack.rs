@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 
 use crate::add_functions;
 use crate::boundary::pointer;
-use crate::memory::Lease;
+use crate::lease::Lease;
 
 pub fn add_to(module: &Bound<PyModule>) -> PyResult<()> {
     add_functions!(module: _dlpack);

@@ -4,14 +4,16 @@
 //!
 //! # Safety
 //!
-//! A local address, and a GPU's stream or module, is taken on trust as in C: the Python caller
-//! keeps it valid for as long as the call's documentation says. All else is checked.
+//! A GPU's stream or module is taken on trust as in C, and a local address is only checked to be
+//! mapped: the Python caller keeps each valid for as long as the call's documentation says.
 #![allow(clippy::too_many_arguments, reason = "the lists are those of the public calls")]
 
 mod atomic;
 mod boundary;
 mod dlpack;
 mod job;
+mod lease;
+mod local;
 mod memory;
 mod messages;
 mod module;
@@ -78,6 +80,7 @@ fn _rocshmem4py(module: &Bound<PyModule>) -> PyResult<()> {
     dlpack::add_to(module)?;
     job::add_to(module)?;
     memory::add_to(module)?;
+    module.add_class::<lease::Lease>()?;
     messages::add_to(module)?;
     module.add_class::<module::Module>()?;
     on_stream::add_to(module)?;

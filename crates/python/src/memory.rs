@@ -1,33 +1,52 @@
-//! Symmetric memory, who owns a block of it, and registered buffers.
+//! Symmetric memory, and registered buffers.
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, Weak};
-
-use oxshmem::front::Engine;
 use oxshmem_capi::memory;
-use oxshmem_core::mutex::lock;
-use oxshmem_core::{Contents, bail};
+use oxshmem_capi::process::Process;
+use oxshmem_core::{Contents, ErrorKind, Result, bail};
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 
-use crate::add_functions;
 use crate::boundary::{Call, pointer, with_job};
+use crate::{add_functions, lease};
 
 const BLOCK_ALIGN: usize = 128;
 const MIN_ALIGN: usize = 8;
 
-/// The blocks that a [`Lease`] owns, and a token of that lease. A free takes its block out, so a
-/// lease never lets go of a later block at the same address.
-static OWNERS: Mutex<BTreeMap<usize, Arc<()>>> = Mutex::new(BTreeMap::new());
+static BEFORE_ALLOCATING: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
 
 pub fn add_to(module: &Bound<PyModule>) -> PyResult<()> {
     add_functions!(module: rocshmem_malloc, rocshmem_calloc, rocshmem_align, rocshmem_free,
         rocshmem_ptr, rocshmem_buffer_register, rocshmem_buffer_unregister,
-        rocshmem_buffer_unregister_all);
-    module.add_class::<Lease>()
+        rocshmem_buffer_unregister_all, _before_allocating);
+    Ok(())
+}
+
+/// Has every allocation begin with a call of `let_go`, which may give space back.
+#[pyfunction]
+fn _before_allocating(py: Python, let_go: Py<PyAny>) {
+    _ = BEFORE_ALLOCATING.set(py, let_go);
+}
+
+/// Runs `work`, which allocates on all PEs, and so lacks room on all or on none.
+pub fn allocating<R: Send>(call: Call, work: impl Fn(&Process) -> Result<R> + Sync) -> PyResult<R> {
+    let Call(py, _) = call;
+    let let_go = || BEFORE_ALLOCATING.get(py).map(|it| it.call0(py)).transpose();
+    let_go()?;
+    let made = call.collective(|process| match work(process) {
+        Err(error) if error.kind() == ErrorKind::OutOfMemory => Ok(None),
+        made => made.map(Some),
+    })?;
+    if let Some(made) = made {
+        return Ok(made);
+    }
+    // Buffers in reference cycles die only when each PE's collector happens to run.
+    py.import("gc")?.call_method0("collect")?;
+    let_go()?;
+    call.collective(&work)
 }
 
 fn allocate(call: Call, bytes: usize, align: usize, contents: Contents) -> PyResult<usize> {
-    call.collective(|process| {
+    allocating(call, |process| {
         if align < MIN_ALIGN {
             bail!(BadArgument, "cannot align to {align}: give {MIN_ALIGN} or more");
         }
@@ -56,14 +75,11 @@ fn rocshmem_align(py: Python, alignment: usize, size: usize) -> PyResult<usize> 
     allocate(Call(py, "rocshmem_align"), size, alignment, Contents::Any)
 }
 
-/// Frees a block on every PE, after a barrier. Zero frees nothing.
+/// Frees a block on every PE, after a barrier. Zero frees nothing. The space is used again once
+/// no view and no queued work can reach it.
 #[pyfunction]
 fn rocshmem_free(py: Python, ptr: usize) -> PyResult<()> {
-    Call(py, "rocshmem_free").collective(|process| {
-        process.engine.runtime().free(pointer(ptr))?;
-        lock(&OWNERS).remove(&ptr);
-        Ok(())
-    })
+    Call(py, "rocshmem_free").collective(|process| lease::free(&process.engine, ptr))
 }
 
 /// Where `pe`'s copy of `dest` lies in this process, or 0 if it is not mapped.
@@ -103,50 +119,4 @@ fn rocshmem_buffer_unregister_all(py: Python) -> PyResult<()> {
         unsafe { memory::oxshmem_unregister_buffers(c"rocshmem_buffer_unregister_all".as_ptr()) };
         Ok(())
     })
-}
-
-/// Keeps this PE's heap mapped, even past the job's end. It may own one block, which it lets go of
-/// when it dies, without waiting for any PE.
-#[pyclass(frozen, name = "_Lease", module = "_rocshmem4py")]
-pub struct Lease {
-    pub engine: Arc<Engine>,
-    block: Option<(usize, Weak<()>)>,
-}
-
-#[pymethods]
-impl Lease {
-    #[new]
-    fn new(py: Python, block: Option<usize>) -> PyResult<Self> {
-        let engine = Call(py, "SymmetricBuffer").quick(|process| Ok(process.engine.clone()))?;
-        let own = |block| {
-            let token = Arc::new(());
-            lock(&OWNERS).insert(block, token.clone());
-            (block, Arc::downgrade(&token))
-        };
-        Ok(Self { engine, block: block.map(own) })
-    }
-
-    /// Whether the job still runs, and any block is still this lease's.
-    #[getter]
-    fn is_live(&self) -> bool {
-        let is_its_job =
-            with_job(|job| Ok(job.is_some_and(|it| Arc::ptr_eq(&it.engine, &self.engine))));
-        is_its_job.unwrap_or(false) && self.block.as_ref().is_none_or(|it| it.1.strong_count() > 0)
-    }
-
-    /// The heap's device, by DLPack's numbers.
-    #[getter]
-    fn device(&self) -> (i32, i32) {
-        crate::dlpack::place(self.engine.device())
-    }
-}
-
-impl Drop for Lease {
-    fn drop(&mut self) {
-        if let Some((block, _)) = self.block.as_ref().filter(|it| it.1.strong_count() > 0) {
-            lock(&OWNERS).remove(block);
-            // The program may have called its own any address at all.
-            _ = self.engine.runtime().abandon(pointer(*block));
-        }
-    }
 }

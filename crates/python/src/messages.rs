@@ -10,7 +10,10 @@ use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
 use crate::add_functions;
-use crate::boundary::{Call, local};
+use crate::boundary::Call;
+use crate::local::Access::{Read, Write};
+use crate::local::local;
+use crate::memory::allocating;
 use crate::stream::{drain, with_stream};
 
 pub fn add_to(module: &Bound<PyModule>) -> PyResult<()> {
@@ -32,10 +35,12 @@ struct Messenger(Channels);
 impl Messenger {
     fn queue(&self, call: Call, sends: &[End], receives: &[End], stream: usize) -> PyResult<()> {
         call.blocking(|process| {
-            let send =
-                |&(at, bytes, pe): &End| Ok(Message::send(local(at, bytes)?, bytes, Pe(pe as u32)));
+            let engine = &process.engine;
+            let send = |&(at, bytes, pe): &End| {
+                Ok(Message::send(local(engine, at, bytes, Read)?, bytes, Pe(pe as u32)))
+            };
             let receive = |&(at, bytes, pe): &End| {
-                Ok(Message::receive(local(at, bytes)?, bytes, Pe(pe as u32)))
+                Ok(Message::receive(local(engine, at, bytes, Write)?, bytes, Pe(pe as u32)))
             };
             let messages = sends.iter().map(send).chain(receives.iter().map(receive));
             let messages = messages.collect::<Result<Vec<_>>>()?;
@@ -51,7 +56,7 @@ impl Messenger {
 impl Messenger {
     #[new]
     fn new(py: Python) -> PyResult<Self> {
-        Call(py, "Messenger").collective(|process| Channels::new(&process.engine).map(Self))
+        allocating(Call(py, "Messenger"), |process| Channels::new(&process.engine).map(Self))
     }
 
     /// Queues a send of `nbytes` from `source` to `pe`.
@@ -107,8 +112,9 @@ impl Registration {
     #[new]
     fn new(py: Python, address: usize, nbytes: usize) -> PyResult<Self> {
         Call(py, "Registration").blocking(|process| {
+            let buffer = local(&process.engine, address, nbytes, Read)?;
             // SAFETY: the crate's contract.
-            let made = unsafe { process.engine.register(local(address, nbytes)?, nbytes)? };
+            let made = unsafe { process.engine.register(buffer, nbytes)? };
             Ok(Self(Mutex::new(Some(made))))
         })
     }

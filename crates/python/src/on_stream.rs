@@ -8,7 +8,9 @@ use oxshmem_core::{NumberKind, Pe, ReduceOp, Result, Team, TeamRank, bail};
 use pyo3::prelude::*;
 
 use crate::add_functions;
-use crate::boundary::{Call, local, pointer};
+use crate::boundary::{Call, pointer};
+use crate::local::Access::{self, Read, Write};
+use crate::local::local;
 use crate::stream::with_stream;
 use crate::team::{WORLD, handle};
 
@@ -63,6 +65,12 @@ impl Queue<'_> {
     ) -> PyResult<()> {
         self.on_team(WORLD, counted, |on, _| work(on))
     }
+
+    /// Checks the local side of a transfer.
+    fn check(self, address: usize, bytes: usize, access: Access) -> PyResult<Self> {
+        self.0.quick(|process| local(&process.engine, address, bytes, access).map(drop))?;
+        Ok(self)
+    }
 }
 
 /// Queues a write of `nelems` bytes from `source` to `pe`'s copy of `dest`.
@@ -75,9 +83,10 @@ fn rocshmem_putmem_on_stream(
     pe: i32,
     stream: usize,
 ) -> PyResult<()> {
-    Queue(Call(py, "rocshmem_putmem_on_stream"), stream).run((Activity::Put, nelems), |on| {
+    let queue = Queue(Call(py, "rocshmem_putmem_on_stream"), stream);
+    queue.check(source, nelems, Read)?.run((Activity::Put, nelems), |on| {
         // SAFETY: the crate's contract.
-        unsafe { on.put(pointer(dest), local(source, nelems)?, nelems, Pe(pe as u32)) }
+        unsafe { on.put(pointer(dest), pointer(source), nelems, Pe(pe as u32)) }
     })
 }
 
@@ -91,9 +100,10 @@ fn rocshmem_getmem_on_stream(
     pe: i32,
     stream: usize,
 ) -> PyResult<()> {
-    Queue(Call(py, "rocshmem_getmem_on_stream"), stream).run((Activity::Get, nelems), |on| {
+    let queue = Queue(Call(py, "rocshmem_getmem_on_stream"), stream);
+    queue.check(dest, nelems, Write)?.run((Activity::Get, nelems), |on| {
         // SAFETY: the crate's contract.
-        unsafe { on.get(local(dest, nelems)?, pointer(source), nelems, Pe(pe as u32)) }
+        unsafe { on.get(pointer(dest), pointer(source), nelems, Pe(pe as u32)) }
     })
 }
 
@@ -111,9 +121,8 @@ fn rocshmem_putmem_signal_on_stream(
     stream: usize,
 ) -> PyResult<()> {
     let queue = Queue(Call(py, "rocshmem_putmem_signal_on_stream"), stream);
-    queue.run((Activity::Signal, nelems), |on| {
-        let (source, signal) =
-            (local(source, nelems)?, signal_update(pointer(sig_addr), sig_op, signal)?);
+    queue.check(source, nelems, Read)?.run((Activity::Signal, nelems), |on| {
+        let (source, signal) = (pointer(source), signal_update(pointer(sig_addr), sig_op, signal)?);
         // SAFETY: the crate's contract.
         unsafe { on.put_signal(pointer(dest), source, nelems, signal, Pe(pe as u32)) }
     })

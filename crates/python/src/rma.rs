@@ -6,7 +6,9 @@ use oxshmem_core::transport::Completion::{self, Blocking, NonBlocking};
 use pyo3::prelude::*;
 
 use crate::add_functions;
-use crate::boundary::{Call, local, pointer};
+use crate::boundary::{Call, pointer};
+use crate::local::Access::{Read, Write};
+use crate::local::local;
 
 pub fn add_to(module: &Bound<PyModule>) -> PyResult<()> {
     add_functions!(module: rocshmem_putmem, rocshmem_putmem_nbi, rocshmem_getmem,
@@ -25,7 +27,8 @@ fn put(
 ) -> PyResult<()> {
     call.transfer(bytes, |process| {
         process.statistics.count(Activity::Put, bytes);
-        let (runtime, source) = (process.engine.runtime(), local(source, bytes)?);
+        let (runtime, source) =
+            (process.engine.runtime(), local(&process.engine, source, bytes, Read)?);
         let (context, rank) = (runtime.default_context(), TeamRank(pe as u32));
         // SAFETY: the crate's contract.
         unsafe { runtime.put(&context, pointer(dest), source, bytes, rank, how) }
@@ -43,7 +46,8 @@ fn get(
 ) -> PyResult<()> {
     call.transfer(bytes, |process| {
         process.statistics.count(Activity::Get, bytes);
-        let (runtime, dest) = (process.engine.runtime(), local(dest, bytes)?);
+        let (runtime, dest) =
+            (process.engine.runtime(), local(&process.engine, dest, bytes, Write)?);
         let (context, rank) = (runtime.default_context(), TeamRank(pe as u32));
         // SAFETY: the crate's contract.
         unsafe { runtime.get(&context, dest, pointer(source), bytes, rank, how) }

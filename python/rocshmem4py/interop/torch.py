@@ -18,6 +18,7 @@ from torch.utils.dlpack import from_dlpack
 import _rocshmem4py as native
 
 from .._buffer import SymmetricBuffer, rocshmem_get_heap_bases, view_on_peer
+from ._freed import MARK, release_later
 
 __all__ = [
     "all_reduce",
@@ -35,7 +36,6 @@ __all__ = [
 
 _Stream: TypeAlias = torch.cuda.Stream | SupportsIndex | None
 
-_MARK = "__symm_tensor__"
 _OPERATORS = {
     "sum": native.ROCSHMEM_SUM,
     "max": native.ROCSHMEM_MAX,
@@ -51,7 +51,7 @@ _buffers: weakref.WeakValueDictionary[int, SymmetricBuffer] = weakref.WeakValueD
 
 
 def _heap_device() -> torch.device:
-    kind, card = native._Lease(None).device
+    kind, card = native._Lease().device
     return torch.device("cpu") if kind == 1 else torch.device("cuda", card)
 
 
@@ -66,22 +66,23 @@ def _as_bytes(buffer: SymmetricBuffer) -> torch.Tensor:
 
 def _storage_address(tensor: torch.Tensor, name: str) -> int:
     """Where the storage of a symmetric tensor, or of a view of one, begins."""
-    address = tensor.untyped_storage().data_ptr()
+    address = tensor.untyped_storage().data_ptr() if getattr(tensor, MARK, True) else 0
+    is_symmetric = native.rocshmem_ptr(address, native.rocshmem_my_pe()) != 0
     buffer = _buffers.get(address)
-    was_freed = not getattr(tensor, _MARK, True) or buffer is not None and buffer._freed
-    if was_freed or native.rocshmem_ptr(address, native.rocshmem_my_pe()) == 0:
+    if not is_symmetric or buffer is not None and not buffer._is_live():
         raise ValueError(f"{name} is not a symmetric tensor: pass a live one from create_tensor")
     return address
 
 
 def _check_pair(dst: torch.Tensor, src: torch.Tensor, *symmetric: str) -> None:
+    for name, tensor in ("dst", dst), ("src", src):
+        if name in symmetric:
+            _storage_address(tensor, name)
     if dst.nbytes != src.nbytes:
         raise ValueError(
             f"dst.nbytes is {dst.nbytes} and src.nbytes is {src.nbytes}: make them equal"
         )
     for name, tensor in ("dst", dst), ("src", src):
-        if name in symmetric:
-            _storage_address(tensor, name)
         if not tensor.is_contiguous() or tensor.is_conj() or tensor.is_neg():
             raise ValueError(f"{name} is not contiguous in memory: transfer a copy that is")
     if dst.device != src.device:
@@ -91,6 +92,7 @@ def _check_pair(dst: torch.Tensor, src: torch.Tensor, *symmetric: str) -> None:
 def _queue(
     device: torch.device, stream: _Stream, call: Callable[[int], None], *used: torch.Tensor
 ) -> None:
+    is_named = stream is not None
     if stream is None and device.type != "cpu":
         stream = torch.cuda.current_stream(device)
     if isinstance(stream, torch.cuda.Stream):
@@ -98,9 +100,14 @@ def _queue(
     else:
         handle = 0 if stream is None else operator.index(stream)
     call(handle)
-    if device.type == "cpu" and used:
-        # Torch frees a CPU tensor as soon as Python drops it, whatever a stream has yet to do.
-        native._keep_until_passed(handle, used)
+    # Torch uses an ordinary tensor's memory again once Python drops it, whatever another stream has
+    # yet to do. The heap waits for streams by itself.
+    ordinary = [it for it in used if it.untyped_storage().data_ptr() not in _buffers]
+    if isinstance(stream, torch.cuda.Stream):
+        for tensor in ordinary if is_named else ():
+            tensor.record_stream(stream)
+    elif ordinary:
+        native._keep_until_passed(handle, ordinary)
     if stream is None:
         native._drain_stream(handle)
 
@@ -111,31 +118,32 @@ def create_tensor(shape: int | Sequence[int], dtype: torch.dtype) -> torch.Tenso
     buffer = SymmetricBuffer(max(nbytes, dtype.itemsize))
     tensor = _as_bytes(buffer).view(dtype)[: nbytes // dtype.itemsize].view(shape).detach()
     _buffers[buffer.ptr] = buffer
-    setattr(tensor, _MARK, True)
+    setattr(tensor, MARK, True)
     return tensor
 
 
 def free_tensor(tensor: torch.Tensor) -> None:
     """Free a tensor from create_tensor on every PE, once all streams are done.
 
+    After the next allocation any use of it raises, unless it has views. Those keep its memory.
     A second call, or one after the job's end, does nothing.
     """
-    buffer = _buffers.get(tensor.untyped_storage().data_ptr())
-    mark = getattr(tensor, _MARK, None)
+    mark = getattr(tensor, MARK, None)
     if mark is False:
         return
+    buffer = _buffers.get(tensor.untyped_storage().data_ptr())
     if mark is None or buffer is None:
         raise ValueError("this is not a symmetric tensor: pass the one that create_tensor gave")
     if buffer._is_live():
         native.hip_device_synchronize()
     buffer.free()
-    setattr(tensor, _MARK, False)
+    release_later(tensor)
 
 
 def get_peer_tensor(tensor: torch.Tensor, peer: int) -> torch.Tensor:
     """A view of `peer`'s copy of a symmetric tensor, for loads and stores."""
     address, nbytes = _storage_address(tensor, "this"), tensor.untyped_storage().nbytes()
-    storage = _as_bytes(view_on_peer(tensor, address, nbytes, peer)).untyped_storage()
+    storage = _as_bytes(view_on_peer(address, nbytes, peer)).untyped_storage()
     view = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
     return view.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
 

@@ -1,5 +1,6 @@
 import copy
 import ctypes
+import gc
 
 import numpy
 import pytest
@@ -8,13 +9,24 @@ from peek import MAPPED, ON_GPU, read, write
 
 import rocshmem4py as shmem
 
+# On a GPU, smaller blocks come back only once they add up.
+LARGE = 8 << 20
 
-def test_blocks_are_aligned_and_calloc_clears_a_used_one():
-    used, aligned = shmem.rocshmem_malloc(8), shmem.rocshmem_align(4096, 1)
+
+@pytest.fixture
+def tidy():
+    """The next allocation takes back all that earlier tests have dropped."""
+    gc.collect()
+    shmem.rocshmem_free(shmem.rocshmem_malloc(LARGE))
+
+
+def test_blocks_are_aligned_and_calloc_clears_a_used_one(tidy):
+    used, aligned = shmem.rocshmem_malloc(LARGE), shmem.rocshmem_align(4096, 1)
     assert used % 128 == aligned % 4096 == 0
     write(used, -1)
     shmem.rocshmem_free(used)
-    assert shmem.rocshmem_calloc(1, 8) == used and read(used) == 0
+    assert shmem.rocshmem_calloc(1, LARGE) == used and read(used) == 0
+    shmem.rocshmem_free(used)
 
 
 @pytest.mark.parametrize("size", [1, 8, 4097, 300_000])
@@ -120,24 +132,24 @@ def test_a_borrowed_buffer_frees_nothing(words):
     shmem.rocshmem_free(words[0])
 
 
-def test_a_block_returns_when_its_last_view_dies():
+def test_a_block_returns_when_its_last_view_dies(tidy):
     def next_address():
-        block = shmem.rocshmem_malloc(1 << 20)
+        block = shmem.rocshmem_malloc(LARGE)
         shmem.rocshmem_free(block)
         return block
 
     first = next_address()
     for view_of in torch.from_dlpack, shmem.SymmetricBuffer.__dlpack__:
-        view = view_of(shmem.SymmetricBuffer(1 << 20))
+        view = view_of(shmem.SymmetricBuffer(LARGE))
         assert next_address() != first
         del view
         assert next_address() == first
 
 
-def test_a_stale_buffer_leaves_the_next_block_at_its_address_alone():
-    buffer = shmem.SymmetricBuffer(1 << 20)
+def test_a_stale_buffer_leaves_the_next_block_at_its_address_alone(tidy):
+    buffer = shmem.SymmetricBuffer(LARGE)
     shmem.rocshmem_free(buffer.ptr)
-    block = shmem.rocshmem_malloc(1 << 20)
+    block = shmem.rocshmem_malloc(LARGE)
     assert block == buffer.ptr
     buffer.free()
     del buffer

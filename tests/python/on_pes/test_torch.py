@@ -60,7 +60,6 @@ def test_a_call_waits_its_turn_on_the_stream_that_it_names(words, me, after, bef
     shmem.rocshmem_barrier_all()
     with shmem.Stream() as stream:
         shmem.rocshmem_signal_wait_until_on_stream(words[0], shmem.ROCSHMEM_CMP_EQ, 1, stream)
-        # On the CPU a queued call keeps its tensors alive; on a GPU that is the caller's duty.
         symmetric.put(inbox, source if ON_GPU else source.clone(), after, stream)
         symmetric.barrier_all(stream.handle)
         shmem.rocshmem_barrier_all()
