@@ -1,6 +1,9 @@
 //! The local side of a put or get: the program's own memory, or this PE's symmetric memory.
 
-use crate::{Pod, Slice, Symmetric};
+use oxshmem_core::bail;
+
+use crate::engine::Engine;
+use crate::{DeviceKind, Pod, Result, Slice, Symmetric};
 
 /// What a put can read for `'a`: a borrowed slice, array, `Vec`, [`Slice`] or [`Symmetric`].
 pub trait Source<'a, T>: Borrowed<T> {}
@@ -10,22 +13,23 @@ pub trait Source<'a, T>: Borrowed<T> {}
 pub trait Sink<'a, T>: Borrowed<T> {}
 
 pub trait Borrowed<T> {
-    /// The first value and how many there are. They stay valid for as long as the borrow did.
-    fn into_raw(self) -> (*mut u8, usize);
+    /// The first value and how many there are. They stay valid for as long as the borrow did, and
+    /// lie where the transport of `user` can address them.
+    fn into_raw(self, user: &Engine) -> Result<(*mut u8, usize)>;
 }
 
 macro_rules! private {
     ($([$($parameter:tt)*] $type:ty),*) => {$(
         impl<T: Pod, $($parameter)*> Borrowed<T> for &$type {
             #[inline]
-            fn into_raw(self) -> (*mut u8, usize) {
-                (self.as_ptr().cast_mut().cast(), self.len())
+            fn into_raw(self, _: &Engine) -> Result<(*mut u8, usize)> {
+                Ok((self.as_ptr().cast_mut().cast(), self.len()))
             }
         }
         impl<T: Pod, $($parameter)*> Borrowed<T> for &mut $type {
             #[inline]
-            fn into_raw(self) -> (*mut u8, usize) {
-                (self.as_mut_ptr().cast(), self.len())
+            fn into_raw(self, _: &Engine) -> Result<(*mut u8, usize)> {
+                Ok((self.as_mut_ptr().cast(), self.len()))
             }
         }
         impl<'a, T: Pod, $($parameter)*> Source<'a, T> for &'a $type {}
@@ -35,12 +39,28 @@ macro_rules! private {
 
 private!([] [T], [const N: usize] [T; N], [] Vec<T>);
 
+/// A transport takes any buffer outside its own device for host memory.
+#[cold]
+fn check_reach(owner: &Engine, user: &Engine) -> Result<()> {
+    let [has, uses] = [owner, user].map(|it| (it.device().kind(), it.device().card_id()));
+    if has.0 != DeviceKind::Cpu && has != uses {
+        bail!(
+            BadAddress,
+            "the local slice is on the GPU of another `World`: copy it with `to_vec`"
+        );
+    }
+    Ok(())
+}
+
 macro_rules! symmetric {
     ($($type:ident),*) => {$(
         impl<T: Pod> Borrowed<T> for &$type<'_, T> {
             #[inline]
-            fn into_raw(self) -> (*mut u8, usize) {
-                (self.address(), self.len())
+            fn into_raw(self, user: &Engine) -> Result<(*mut u8, usize)> {
+                if !std::ptr::eq(self.engine, user) {
+                    check_reach(self.engine, user)?;
+                }
+                Ok((self.address(), self.len()))
             }
         }
         impl<'a, T: Pod> Source<'a, T> for &'a $type<'_, T> {}

@@ -111,7 +111,7 @@ impl<R: Rank> Context<'_, R> {
         pe: R,
     ) -> Result<()> {
         // SAFETY: the source is borrowed until the call returns.
-        let result = unsafe { self.write(dest, source.into_raw(), None, pe, Completion::Blocking) };
+        let result = unsafe { self.write(dest, source, None, pe, Completion::Blocking) };
         self.engine.name("put", result)
     }
 
@@ -125,8 +125,7 @@ impl<R: Rank> Context<'_, R> {
         pe: R,
     ) -> Result<()> {
         // SAFETY: the source is borrowed until the call returns.
-        let result =
-            unsafe { self.write(dest, source.into_raw(), Some(signal), pe, Completion::Blocking) };
+        let result = unsafe { self.write(dest, source, Some(signal), pe, Completion::Blocking) };
         self.engine.name("put_signal", result)
     }
 
@@ -134,7 +133,7 @@ impl<R: Rank> Context<'_, R> {
     #[inline]
     pub fn get<'d, T: Pod>(&self, dest: impl Sink<'d, T>, source: &Slice<T>, pe: R) -> Result<()> {
         // SAFETY: the destination is borrowed until the call returns.
-        let result = unsafe { self.read(dest.into_raw(), source, pe, Completion::Blocking) };
+        let result = unsafe { self.read(dest, source, pe, Completion::Blocking) };
         self.engine.name("get", result)
     }
 
@@ -153,14 +152,15 @@ impl<R: Rank> Context<'_, R> {
     /// # Safety
     /// The source's values stay valid for as long as `how` says.
     #[inline(always)]
-    pub(crate) unsafe fn write<T: Pod>(
+    pub(crate) unsafe fn write<'s, T: Pod>(
         &self,
         dest: &Slice<T>,
-        (source, len): (*mut u8, usize),
+        source: impl Source<'s, T>,
         signal: Option<Signal>,
         pe: R,
         how: Completion,
     ) -> Result<()> {
+        let (source, len) = source.into_raw(&self.engine)?;
         let (runtime, to, bytes) = (self.engine.runtime(), dest.address(), dest.bytes_for(len)?);
         // SAFETY: the caller's promise.
         unsafe {
@@ -176,13 +176,14 @@ impl<R: Rank> Context<'_, R> {
     /// # Safety
     /// The destination's values stay valid for as long as `how` says.
     #[inline(always)]
-    pub(crate) unsafe fn read<T: Pod>(
+    pub(crate) unsafe fn read<'d, T: Pod>(
         &self,
-        (dest, len): (*mut u8, usize),
+        dest: impl Sink<'d, T>,
         source: &Slice<T>,
         pe: R,
         how: Completion,
     ) -> Result<()> {
+        let (dest, len) = dest.into_raw(&self.engine)?;
         let bytes = source.bytes_for(len)?;
         // SAFETY: the caller's promise.
         unsafe {

@@ -99,7 +99,7 @@ impl<'scope, R: Rank> Nbi<'scope, '_, R> {
         pe: R,
     ) -> Result<()> {
         // SAFETY: the source is borrowed until the scope's quiet.
-        let result = unsafe { self.context.write(dest, source.into_raw(), None, pe, NonBlocking) };
+        let result = unsafe { self.context.write(dest, source, None, pe, NonBlocking) };
         self.context.engine.name("put_nbi", result)
     }
 
@@ -113,8 +113,7 @@ impl<'scope, R: Rank> Nbi<'scope, '_, R> {
         pe: R,
     ) -> Result<()> {
         // SAFETY: the source is borrowed until the scope's quiet.
-        let result =
-            unsafe { self.context.write(dest, source.into_raw(), Some(signal), pe, NonBlocking) };
+        let result = unsafe { self.context.write(dest, source, Some(signal), pe, NonBlocking) };
         self.context.engine.name("put_signal_nbi", result)
     }
 
@@ -122,7 +121,7 @@ impl<'scope, R: Rank> Nbi<'scope, '_, R> {
     #[inline]
     pub fn get<T: Pod>(&self, dest: impl Sink<'scope, T>, source: &Slice<T>, pe: R) -> Result<()> {
         // SAFETY: the destination is borrowed until the scope's quiet.
-        let result = unsafe { self.context.read(dest.into_raw(), source, pe, NonBlocking) };
+        let result = unsafe { self.context.read(dest, source, pe, NonBlocking) };
         self.context.engine.name("get_nbi", result)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use oxshmem_core::bail;
 use oxshmem_device::Stream;
 
 use crate::engine::{Engine, StreamCalls};
@@ -31,19 +32,25 @@ use crate::{Compare, Number, Pe, Pod, ReduceOp, Result, Signal, Slice, Team, Tea
 pub struct OnStream<'a> {
     engine: &'a Arc<Engine>,
     stream: &'a Stream,
+    is_explored: bool,
 }
 
 impl<'a> OnStream<'a> {
-    pub(crate) fn new(engine: &'a Arc<Engine>, stream: &'a Stream) -> Self {
-        Self { engine, stream }
+    pub(crate) fn new(engine: &'a Arc<Engine>, stream: &'a Stream, is_explored: bool) -> Self {
+        Self { engine, stream, is_explored }
     }
 
-    /// Finalizing drains the streams. A graph can be launched later still, so it keeps the heap.
+    /// The heap outlasts the queued work: finalizing drains the streams, a world that is dropped
+    /// keeps its memory, and whoever launches a graph vouches for the job.
     fn calls(&self) -> Result<StreamCalls<'a>> {
-        self.engine.device().check_stream(self.stream)?;
-        if self.stream.is_capturing()? {
-            std::mem::forget(self.engine.clone());
+        if self.is_explored {
+            bail!(
+                Unavailable,
+                "an explored PE's memory goes with its run, so no stream can use it: run the \
+                 program with ROCSHMEM_BACKEND=sim"
+            );
         }
+        self.engine.device().check_stream(self.stream)?;
         Ok(self.engine.on(self.stream))
     }
 

@@ -113,10 +113,11 @@ impl Explorer {
         let pe = |sim: Sim| -> Result<R, Box<dyn std::error::Error>> {
             let me = sim.my_pe();
             // SAFETY: the transport is of that memory, which each run begins by clearing.
-            let world = World::from_engine(unsafe {
+            let mut world = World::from_engine(unsafe {
                 let sim = with_ring(sim, Manner::Literal, (me, n_pes), &device, &settings)?;
                 Engine::in_process(Backend::Sim(sim), me, n_pes, settings.clone())?
             });
+            world.is_explored = true;
             let result = program(&world)?;
             world.finalize()?;
             Ok(result)

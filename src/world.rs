@@ -24,6 +24,8 @@ use crate::{BackendKind, Context, OnStream, Pe, Pod, Result, Settings, Symmetric
 /// ```
 pub struct World {
     default: Context<'static>,
+    /// It is a PE of an `Explorer`, whose run may end at any call.
+    pub(crate) is_explored: bool,
 }
 
 impl World {
@@ -63,7 +65,8 @@ impl World {
     #[doc(hidden)]
     pub fn from_engine(engine: Arc<Engine>) -> Self {
         oxshmem_core::probe::tell(oxshmem_core::probe::Tag::Opaque, []);
-        Self { default: Context::wrap(engine.runtime().default_context(), engine) }
+        let default = Context::wrap(engine.runtime().default_context(), engine);
+        Self { default, is_explored: false }
     }
 
     #[doc(hidden)]
@@ -144,7 +147,7 @@ impl World {
 
     /// The calls that `stream` carries out in its own order.
     pub fn on<'a>(&'a self, stream: &'a Stream) -> OnStream<'a> {
-        OnStream::new(self.engine(), stream)
+        OnStream::new(self.engine(), stream, self.is_explored)
     }
 
     /// Compiles HIP or CUDA source for the device, or finds it in the cache on disk. Its kernels may

@@ -262,3 +262,40 @@ fn a_call_from_another_thread_names_the_backend_to_use() {
     });
     assert!(failure.unwrap_err().to_string().contains("ROCSHMEM_BACKEND=sim"));
 }
+
+#[test]
+fn no_stream_work_outlives_the_run_whose_memory_it_uses() {
+    let stream = std::cell::OnceCell::new();
+    let failure = Explorer::new(1).run(|world| -> PeResult {
+        let stream = stream.get_or_init(|| world.device().create_stream().unwrap());
+        let words = world.alloc::<u64>(2)?;
+        stream.call(|| std::thread::sleep(std::time::Duration::from_millis(500)))?;
+        world.on(stream).put(&words.slice(..1), &words.slice(1..), Pe(0))?;
+        Err("it ends with the put still queued".into())
+    });
+    stream.get().unwrap().synchronize().unwrap();
+    assert!(failure.unwrap_err().to_string().contains("ROCSHMEM_BACKEND=sim"));
+}
+
+#[test]
+fn a_run_that_is_given_up_drops_what_its_pes_hold_and_lands_nothing_more() {
+    /// Counts its drop, if no get has filled it.
+    struct Buffer<'a>([u64; 1], &'a Cell<usize>);
+    impl Drop for Buffer<'_> {
+        fn drop(&mut self) {
+            self.1.update(|count| count + usize::from(self.0 == [0]));
+        }
+    }
+    let dropped = Cell::new(0);
+    let failure = Explorer::new(2).run(|world| -> PeResult {
+        let (word, mut buffer) = (world.alloc::<u64>(1)?, Buffer([0], &dropped));
+        word.write(&[7])?;
+        world.barrier()?;
+        Ok(world.nbi(|nbi| {
+            nbi.get(&mut buffer.0, &word, world.pe_after(1))?;
+            assert!(world.my_pe() == Pe(0), "on purpose");
+            word.at(0).wait_until(Compare::Eq, 0).map(drop)
+        })?)
+    });
+    assert_eq!((failure.unwrap_err().kind(), dropped.get()), (FailureKind::PeFails, 2));
+}

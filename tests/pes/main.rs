@@ -4,7 +4,9 @@ mod bulk;
 mod copies;
 mod costs;
 mod errors;
+mod launching;
 mod reclaim;
+mod worlds;
 
 use std::time::Duration;
 

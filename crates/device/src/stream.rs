@@ -2,6 +2,7 @@
 
 use std::ffi::c_void;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use oxshmem_core::{Result, bail};
@@ -11,9 +12,12 @@ use crate::launch::MAX_THREADS;
 use crate::{Args, Device, Grid, Kernel, Trampoline};
 
 /// A queue of work that the device does in order, while the host goes on. Work that is queued when
-/// the stream is dropped is still done.
+/// the stream is dropped is still done, and a capture that it began is discarded.
 #[derive(Debug)]
-pub struct Stream(pub(crate) Handle, Owner);
+pub struct Stream(pub(crate) Handle, Owner, BeganCapture);
+
+/// Whether a capture has begun on the stream, and not ended. One that it only joined does not count.
+type BeganCapture = AtomicBool;
 
 /// Whose work a stream has. The library's is neither traced nor paced: both make events, which a
 /// proxy cannot do while one of the program's launches waits for room.
@@ -93,13 +97,16 @@ impl Rows {
 impl Device {
     /// A new stream that is not ordered with stream 0.
     pub fn create_stream(&self) -> Result<Stream> {
-        Ok(Stream(self.handle(Resource::Stream, self.driver.create_stream(false)?), Owner::Program))
+        Ok(Stream::new(
+            self.handle(Resource::Stream, self.driver.create_stream(false)?),
+            Owner::Program,
+        ))
     }
 
     /// A stream for the library's own work, which goes before other streams' and is not traced.
     #[doc(hidden)]
     pub fn create_urgent_stream(&self) -> Result<Stream> {
-        Ok(Stream(
+        Ok(Stream::new(
             self.handle(Resource::Stream, self.driver.create_urgent_stream()?),
             Owner::Library,
         ))
@@ -108,12 +115,15 @@ impl Device {
     /// A new stream whose work waits for earlier work on stream 0, and holds up later work there.
     #[doc(hidden)]
     pub fn create_blocking_stream(&self) -> Result<Stream> {
-        Ok(Stream(self.handle(Resource::Stream, self.driver.create_stream(true)?), Owner::Program))
+        Ok(Stream::new(
+            self.handle(Resource::Stream, self.driver.create_stream(true)?),
+            Owner::Program,
+        ))
     }
 
     /// Stream 0, which is ordered with all blocking streams and cannot capture.
     pub fn default_stream(&self) -> Stream {
-        Stream(self.handle(Resource::Borrowed, std::ptr::null_mut()), Owner::Program)
+        Stream::new(self.handle(Resource::Borrowed, std::ptr::null_mut()), Owner::Program)
     }
 
     /// Uses a `cudaStream_t`, a `hipStream_t` or the result of [`Stream::raw`], without owning it.
@@ -123,7 +133,7 @@ impl Device {
     ///
     /// `raw` is a stream of this device, and outlives the result.
     pub unsafe fn borrow_stream(&self, raw: *mut c_void) -> Stream {
-        Stream(self.handle(Resource::Borrowed, raw), Owner::Program)
+        Stream::new(self.handle(Resource::Borrowed, raw), Owner::Program)
     }
 
     /// From now on, a call that would fill one of CUDA's queues waits where it holds up no other
@@ -146,6 +156,10 @@ impl Device {
 }
 
 impl Stream {
+    fn new(handle: Handle, owner: Owner) -> Self {
+        Self(handle, owner, false.into())
+    }
+
     /// # Safety
     ///
     /// The addresses in `op` are valid until it is done, and its handles are this device's.
@@ -303,7 +317,7 @@ impl Stream {
             bail!(BadArgument, "stream 0 cannot capture: create a stream");
         }
         // SAFETY: the stream is live.
-        unsafe { self.0.driver().begin_capture(self.0.raw) }
+        unsafe { self.0.driver().begin_capture(self.0.raw) }.map(|()| self.2.store(true, Relaxed))
     }
 
     /// Whether work on this stream is being captured.
@@ -314,6 +328,7 @@ impl Stream {
 
     /// Ends the capture that this stream began. It must have waited for every stream that joined.
     pub fn end_capture(&self) -> Result<Graph> {
+        self.2.store(false, Relaxed);
         // SAFETY: the stream is live.
         let raw = unsafe { self.0.driver().end_capture(self.0.raw) }?;
         Ok(Graph(self.0.device.handle(Resource::Graph, raw)))
@@ -322,6 +337,15 @@ impl Stream {
     /// The `cudaStream_t` or `hipStream_t`; on the CPU, a pointer for [`Device::borrow_stream`].
     pub fn raw(&self) -> *mut c_void {
         self.0.raw
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        // Only this stream can end the capture, which would hold the streams that joined for ever.
+        if *self.2.get_mut() && self.0.resource == Resource::Stream {
+            _ = self.end_capture();
+        }
     }
 }
 

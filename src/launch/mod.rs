@@ -1,23 +1,36 @@
 //! Starting local PEs from Rust, by running this program again.
 
+mod roll;
+
 use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::{self, Write};
+use std::panic::Location;
+use std::sync::Mutex;
 use std::time::Duration;
 use std::{env, process, thread};
 
 use oxshmem_boot::{Launcher, launched};
-use oxshmem_core::error;
+use oxshmem_core::mutex::lock;
+use oxshmem_core::{bail, error};
 
+use self::roll::Roll;
 use crate::{Result, Settings, World};
 
-/// Tells a PE which of the program's launches it belongs to.
+/// Tells a PE where its [`Roll`] is, and after a space which of the program's launches it belongs to.
 const WHICH: &str = "OXSHMEM_LAUNCH";
+
+/// For each place in the source and name of a thread, how many launches it has made.
+static COUNTS: Mutex<BTreeMap<String, u32>> = Mutex::new(BTreeMap::new());
+/// The same keys, of the launches whose jobs are running.
+static RUNNING: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
 /// What a PE's closure gives. An error ends the job.
 pub type PeResult = Result<(), Box<dyn std::error::Error>>;
 
 /// Runs `pe` on `n_pes` new processes of this machine, and waits for them. See [`Launch`].
+#[track_caller]
 pub fn launch(n_pes: usize, pe: impl FnOnce(&World) -> PeResult) -> Result<()> {
     Launch::new(n_pes).run(pe)
 }
@@ -26,7 +39,8 @@ pub fn launch(n_pes: usize, pe: impl FnOnce(&World) -> PeResult) -> Result<()> {
 ///
 /// Each PE is this program, started again with the same arguments. It runs up to the same launch,
 /// passing over earlier ones as if they had succeeded, runs the closure and exits. So do little
-/// before a launch, and expect nothing back from it but success or the first failure.
+/// before a launch, and expect nothing back from it but success or the first failure. It is a failure
+/// too if a PE ends without reaching the launch. Threads that launch at once need different names.
 ///
 /// Under `oxshmem run`, `mpirun`, `srun` or `torchrun` no process is started: the closure runs on
 /// that launcher's PEs, however many they are.
@@ -73,36 +87,50 @@ impl Launch {
     }
 
     /// Runs `pe` on every PE, between their start-up and their finalization.
+    #[track_caller]
     pub fn run(self, pe: impl FnOnce(&World) -> PeResult) -> Result<()> {
-        thread_local!(static LAUNCHES: Cell<u32> = const { Cell::new(0) });
-        let count = LAUNCHES.replace(LAUNCHES.get() + 1);
-        let this_one = format!("{count} {}", thread::current().name().unwrap_or_default());
+        thread_local!(static IS_PE: Cell<bool> = const { Cell::new(false) });
+        if IS_PE.get() {
+            bail!(BadArgument, "no launch can be made within a PE's closure: make it afterwards");
+        }
+        let thread = thread::current();
+        let site = format!("{} on thread {:?}", Location::caller(), thread.name().unwrap_or(""));
+        let count = *lock(&COUNTS).entry(site.clone()).and_modify(|it| *it += 1).or_default();
+        let this_one = format!("{count} {site}");
         let settings = Settings::from_lookup(|name| {
             let given = self.env.iter().rfind(|entry| entry.0 == name).map(|entry| entry.1.clone());
             given.or_else(|| Some(env::var_os(name)?.to_string_lossy().into_owned()))
         })?;
-        match env::var(WHICH) {
-            Ok(which) if which != this_one => Ok(()),
-            Ok(_) => {
-                if let Err(error) = be_a_pe(settings, pe) {
+        let which = env::var(WHICH).unwrap_or_default();
+        match which.split_once(' ') {
+            None if launched() => be_a_pe(settings, pe),
+            Some((roll, which)) if !roll::has_an_ancestor(roll) => {
+                if which != this_one {
+                    return Ok(());
+                }
+                IS_PE.set(true);
+                if let Err(error) = roll::sign(roll).and_then(|()| be_a_pe(settings, pe)) {
                     // One write, so that the lines of several PEs do not mix.
                     _ = io::stderr().write_all(format!("oxshmem: {error}\n").as_bytes());
                     process::exit(1);
                 }
                 process::exit(io::stdout().flush().is_err().into())
             }
-            Err(_) if launched() => be_a_pe(settings, pe),
-            Err(_) => self.start(&settings, this_one),
+            _ => {
+                let _running = Running::new(site)?;
+                self.start(&settings, &this_one)
+            }
         }
     }
 
-    fn start(self, settings: &Settings, which: String) -> Result<()> {
+    fn start(self, settings: &Settings, which: &str) -> Result<()> {
+        let roll = Roll::new()?;
         let program = env::current_exe().map_err(|cause| {
             error!(StartUp, "cannot find this program to start it again: {cause}")
         })?;
         let mut launcher = crate::launcher::launcher(self.n_pes, program, settings)
             .args(self.args)
-            .env(WHICH, which);
+            .env(WHICH, format!("{} {which}", roll.path()));
         launcher = self.env.into_iter().fold(launcher, |it, (name, value)| it.env(name, value));
         launcher = self.time_limit.into_iter().fold(launcher, Launcher::time_limit);
         let outcome = launcher.run(settings)?;
@@ -110,7 +138,38 @@ impl Launch {
             // The job's own failure is the one to tell, and may be that it could write no trace.
             _ = oxshmem_trace::mend(path);
         }
-        outcome.into_result()
+        outcome.into_result()?;
+        match self.n_pes.saturating_sub(roll.count()?) {
+            0 => Ok(()),
+            absent => bail!(
+                StartUp,
+                "{absent} of {} PEs ended without reaching this launch, so its closure did not \
+                 run: each is this program started again, which must come to the same launch on a \
+                 thread of the same name; in a test, call `Launch::in_test` on the test's thread",
+                self.n_pes
+            ),
+        }
+    }
+}
+
+/// A launch's entry in [`RUNNING`].
+struct Running(String);
+
+impl Running {
+    /// PEs tell launches apart by their order, which two threads at once do not have.
+    fn new(site: String) -> Result<Self> {
+        let mut running = lock(&RUNNING);
+        if running.contains(&site) {
+            bail!(BadArgument, "two launches run at once at {site}: give each thread its own name");
+        }
+        running.push(site.clone());
+        Ok(Self(site))
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        lock(&RUNNING).retain(|site| *site != self.0);
     }
 }
 

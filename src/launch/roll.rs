@@ -1,0 +1,50 @@
+//! The list of the processes that have reached a launch. It is a file with no name, which the
+//! launcher holds open, with a line for each process's id.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::process;
+
+use oxshmem_core::{Error, Result, error};
+use rustix::fs::{MemfdFlags, memfd_create};
+
+pub struct Roll(File);
+
+fn unusable(cause: io::Error) -> Error {
+    error!(StartUp, "cannot keep the list of a launch's PEs: {cause}; see that /proc is mounted")
+}
+
+impl Roll {
+    pub fn new() -> Result<Self> {
+        let file = memfd_create("oxshmem-launch", MemfdFlags::CLOEXEC);
+        file.map(|it| Self(it.into())).map_err(|cause| unusable(cause.into()))
+    }
+
+    /// Where other processes find it, while `self` lives.
+    pub fn path(&self) -> String {
+        format!("/proc/{}/fd/{}", process::id(), self.0.as_raw_fd())
+    }
+
+    /// How many have signed.
+    pub fn count(&self) -> Result<usize> {
+        Ok(fs::read_to_string(self.path()).map_err(unusable)?.lines().count())
+    }
+}
+
+/// Adds this process to the roll at `path`.
+pub fn sign(path: &str) -> Result<()> {
+    let mut file = File::options().append(true).open(path).map_err(unusable)?;
+    file.write_all(format!("{}\n", process::id()).as_bytes()).map_err(unusable)
+}
+
+/// Whether this process descends from one on the roll at `path`, and so only inherited the path.
+pub fn has_an_ancestor(path: &str) -> bool {
+    let parent = |id: &String| {
+        let status = fs::read_to_string(format!("/proc/{id}/status")).ok()?;
+        Some(status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().to_owned())
+    };
+    let signed = fs::read_to_string(path).unwrap_or_default();
+    let mut ancestors = std::iter::successors(Some("self".to_owned()), parent).skip(1);
+    ancestors.any(|id| signed.lines().any(|line| line == id))
+}
