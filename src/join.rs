@@ -12,9 +12,10 @@ use {
 /// Joins the job that this process was launched in, or makes a job of one PE if there is none.
 pub fn join_launched(settings: &Settings) -> Result<Job> {
     #[cfg(feature = "ro")]
-    if oxshmem_boot::spread_mpi_ranks(settings).is_some() {
-        let awaited = "all ranks to start MPI";
-        return join_communicator(say_if_slow(settings, awaited, Communicator::world)?, settings);
+    if let Some(launched) = oxshmem_boot::spread_mpi_ranks(settings) {
+        let world = say_if_slow(settings, "all ranks to start MPI", Communicator::world)?;
+        launched.compare_with_mpi(world.place()?.1)?;
+        return join_communicator(world, settings);
     }
     Job::from_env(settings)
 }

@@ -29,7 +29,7 @@ pub struct World {
 }
 
 impl World {
-    /// Joins the job that `oxshmem run`, `mpirun`, `srun` or `torchrun` started this process in,
+    /// Joins the job that `oxshmem run` or a cluster's launcher started this process in,
     /// with the environment's settings. With no launcher, the job has this one PE.
     pub fn init() -> Result<Self> {
         Self::init_with(Settings::from_env()?)

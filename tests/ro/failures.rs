@@ -109,6 +109,28 @@ fn pes_that_mpirun_did_not_start_are_told_so() {
     assert_fails(job, "they are not ranks of one MPI job");
 }
 
+#[test]
+fn a_launcher_that_mpi_does_not_know_makes_no_job_of_one() {
+    let job = || {
+        let launcher = Launcher::new(1, "env").args(["-u", "OXSHMEM_LAUNCH_JOB", "PMIX_RANK=1"]);
+        launcher.args([std::env::current_exe().unwrap()]).env("OMPI_MCA_oob_tcp_if_include", "lo")
+    };
+    assert_fails(ranks(job, whole_job), "nothing says how many ranks it has");
+}
+
+#[test]
+fn nor_does_a_world_that_lacks_the_launchers_other_ranks() {
+    let launcher = Launcher::new(2, std::env::current_exe().unwrap());
+    let job = ranks(
+        || launcher.env("OMPI_MCA_oob_tcp_if_include", "lo"),
+        || {
+            let (universe, _) = mpi::initialize_with_threading(Threading::Multiple).unwrap();
+            Ok(World::init_on(&universe.world(), Default::default())?.finalize()?)
+        },
+    );
+    assert_fails(job, "2 ranks were launched and MPI counts 1");
+}
+
 #[rstest]
 #[case::killed(|_: &World| kill_process(getpid(), Signal::KILL).unwrap())]
 #[case::exits_without_finalizing(|_: &World| std::process::exit(0))]

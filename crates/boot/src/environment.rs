@@ -112,14 +112,18 @@ pub fn local_rank_from_env() -> Option<usize> {
     kind().and_then(|kind| kind.local_rank).into_iter().chain(others).find_map(number)
 }
 
-/// The ranks that a launcher has started, of which this process is one.
+/// The ranks that a launcher has started, of which this process is one. Take them before MPI starts,
+/// which may overwrite the launcher's variables.
 #[derive(Clone, Copy)]
-pub struct Ranks(&'static Kind);
+pub struct Ranks {
+    kind: &'static Kind,
+    size: Option<usize>,
+}
 
 impl Ranks {
     /// Those of this process, unless it is known to be alone.
     pub fn from_env() -> Option<Self> {
-        kind().filter(|kind| kind.has_peers()).map(Self)
+        kind().filter(|kind| kind.has_peers()).map(|kind| Self { kind, size: kind.size() })
     }
 
     /// Refuses an MPI whose world, of `counted` ranks, is not the launcher's job. One that does not
@@ -127,12 +131,12 @@ impl Ranks {
     pub fn compare_with_mpi(self, counted: usize) -> Result<()> {
         let cure = "use the mpirun of the MPI that oxshmem is built with, or give srun the --mpi \
                     that it needs";
-        match self.0.size() {
+        match self.size {
             // A launcher of ranks may be run by one task of another's.
             Some(launched) if counted < launched => {
                 bail!(StartUp, "{launched} ranks were launched and MPI counts {counted}: {cure}")
             }
-            None if counted == 1 => bail!(StartUp, "{}; or {cure}", unknown_size(self.0)),
+            None if counted == 1 => bail!(StartUp, "{}; or {cure}", unknown_size(self.kind)),
             _ => Ok(()),
         }
     }
@@ -147,7 +151,7 @@ pub fn spread_mpi_ranks(settings: &Settings) -> Option<Ranks> {
         (Some(spread), Some(backend)) => backend == BackendKind::Ro && spread != Some(false),
         (Some(spread), None) => spread == Some(true) && first_machine(kind, settings).is_none(),
     };
-    is_best.then_some(Ranks(kind))
+    is_best.then_some(Ranks { kind, size: kind.size() })
 }
 
 fn unknown_size(kind: &Kind) -> String {
@@ -174,6 +178,13 @@ pub fn find(settings: &Settings) -> Result<Option<Launch>> {
     let rank = required(kind.rank)?;
     let size = kind.size_variable().ok_or_else(|| error!(StartUp, "{}", unknown_size(kind)))?;
     let n_pes = required(size)?;
+    if rank >= n_pes {
+        bail!(
+            StartUp,
+            "{}={rank} is no rank of a job with {size}={n_pes}: count from 0",
+            kind.rank
+        );
+    }
 
     let (spread, job) = (kind.is_spread(n_pes), values(kind.everywhere));
     let job = format!("{}\0{job}", kind.markers[0]);

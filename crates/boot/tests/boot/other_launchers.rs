@@ -146,6 +146,7 @@ fn with_no_launcher_a_program_is_a_job_of_one(#[case] text: &str) {
     "on several machines, give each"
 )]
 #[case("SLURM_PROCID=# SLURM_NTASKS=4", "ROCSHMEM_BOOTSTRAP_TIMEOUT=1", 1, "as rank 1 of 4")]
+#[case("PMI_RANK=4 PMI_SIZE=4", "", 0, "PMI_RANK=4 is no rank of a job with PMI_SIZE=4")]
 fn a_job_that_cannot_meet_says_why(
     #[case] launcher: &str,
     #[case] change: &str,
