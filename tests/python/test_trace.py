@@ -241,6 +241,7 @@ rocshmem_finalize()
     [
         ("ctypes.string_at(0)", 139),
         ("rocshmem_global_exit(5)", 5),
+        ("with marker('just before'): pass\n        signal.raise_signal(signal.SIGALRM)", 142),
         ("time.sleep(2); os.kill(os.getpid(), signal.SIGKILL)", 137),
     ],
 )
@@ -256,6 +257,7 @@ with marker("last"):
 """
     timeline = run_traced(trace, source, status)
     assert [it.name for it in timeline.find(pe=1, end=None)] == ["last"]
+    assert len(timeline.find(name="just before")) == ending.count("just before")
     assert_one_arrow_from_pe_1(timeline)
     report = run([OXSHMEM, "report", trace])
     assert "did not finalize" in report and table(report, "Begun and never ended")[-1][-1] == "last"
@@ -290,14 +292,14 @@ def test_an_interrupted_job_leaves_a_trace(trace):
     job = start(
         [
             *command,
-            PRELUDE + "signal_pe_0(77); time.sleep(2); print('ready', flush=True); time.sleep(200)",
+            PRELUDE + "signal_pe_0(77); print('ready', flush=True); time.sleep(200)",
         ]
     )
     assert [job.stdout.readline(), job.stdout.readline()] == ["ready\n"] * 2
     os.kill(job.pid, signal.SIGINT)
     finish(job, (130, -signal.SIGINT))
-    (wait,) = Timeline(trace).find(pe=0, category="stream")
-    assert wait.args["value"] == 77 and "did not finalize" in run([OXSHMEM, "report", trace])
+    assert_one_arrow_from_pe_1(Timeline(trace))
+    assert "did not finalize" in run([OXSHMEM, "report", trace])
 
 
 def test_a_file_that_is_no_trace_is_neither_replaced_nor_read(trace):

@@ -11,9 +11,27 @@ use crate::{now, record};
 /// It is less than the time that the launcher gives a PE to end.
 const FLUSH_LIMIT_NS: u64 = 700_000_000;
 
-const SIGNALS: [c_int; 9] = {
+/// Each signal, and whether it is likely to end even a process that handles it.
+const SIGNALS: [(c_int, bool); 16] = {
     use libc::*;
-    [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGABRT, SIGSEGV, SIGBUS, SIGILL, SIGFPE]
+    [
+        (SIGINT, true),
+        (SIGTERM, true),
+        (SIGHUP, true),
+        (SIGQUIT, true),
+        (SIGABRT, true),
+        (SIGSEGV, true),
+        (SIGBUS, true),
+        (SIGILL, true),
+        (SIGFPE, true),
+        (SIGUSR2, false),
+        (SIGPIPE, false),
+        (SIGALRM, false),
+        (SIGTRAP, false),
+        (SIGXCPU, false),
+        (SIGXFSZ, false),
+        (SIGSYS, false),
+    ]
 };
 
 /// How many flushes have been asked for.
@@ -66,10 +84,11 @@ pub(crate) fn writer_begins() {
     HOOKS.call_once(|| unsafe {
         libc::atexit(at_exit);
         libc::pthread_atfork(None, None, Some(in_forked_child));
-        for (signal, earlier) in SIGNALS.into_iter().zip(&EARLIER) {
+        for ((signal, is_last), earlier) in SIGNALS.into_iter().zip(&EARLIER) {
             let mut action: libc::sigaction = mem::zeroed();
             libc::sigaction(signal, ptr::null(), &mut action);
-            if earlier.get_or_init(|| action).sa_sigaction != libc::SIG_IGN {
+            let handler = earlier.get_or_init(|| action).sa_sigaction;
+            if handler == libc::SIG_DFL || is_last && handler != libc::SIG_IGN {
                 action.sa_sigaction = on_signal as *const () as usize;
                 action.sa_flags |= libc::SA_SIGINFO | libc::SA_ONSTACK;
                 libc::sigaction(signal, &action, ptr::null_mut());
@@ -93,7 +112,7 @@ pub fn program_handles(signal: c_int) -> bool {
 }
 
 fn earlier(signal: c_int) -> Option<&'static libc::sigaction> {
-    EARLIER[SIGNALS.iter().position(|&it| it == signal)?].get()
+    EARLIER[SIGNALS.iter().position(|it| it.0 == signal)?].get()
 }
 
 extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {

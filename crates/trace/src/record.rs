@@ -6,6 +6,7 @@
 
 use std::cell::RefCell;
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
@@ -61,11 +62,29 @@ struct Recorder {
 }
 
 thread_local! {
-    static RECORDER: RefCell<Recorder> =
-        const { RefCell::new(Recorder { filler: Filler::new(), track: None, call: None }) };
+    /// It outlasts the thread's destructors, since `atexit` handlers run later and make calls.
+    static RECORDER: ManuallyDrop<RefCell<Recorder>> = const {
+        ManuallyDrop::new(RefCell::new(Recorder { filler: Filler::new(), track: None, call: None }))
+    };
+    static THREAD_END: ThreadEnd = const { ThreadEnd };
 }
 
-/// It does nothing in a thread that is ending, or in a signal handler that interrupts a record.
+/// Gives back the thread's part of the buffer.
+struct ThreadEnd;
+
+impl Drop for ThreadEnd {
+    fn drop(&mut self) {
+        with(|it| (it.filler, it.call) = (Filler::new(), None));
+    }
+}
+
+#[cold]
+fn begin_thread() -> Track {
+    _ = THREAD_END.try_with(|_| ());
+    Track::of_this_thread()
+}
+
+/// It does nothing in a signal handler that interrupts a record.
 #[inline(always)]
 fn with<R: Default>(work: impl FnOnce(&mut Recorder) -> R) -> R {
     try_with(work).unwrap_or_default()
@@ -73,7 +92,7 @@ fn with<R: Default>(work: impl FnOnce(&mut Recorder) -> R) -> R {
 
 #[inline(always)]
 fn try_with<R>(work: impl FnOnce(&mut Recorder) -> R) -> Option<R> {
-    RECORDER.try_with(|it| it.try_borrow_mut().map(|mut it| work(&mut it)).ok()).ok().flatten()
+    RECORDER.with(|it| it.try_borrow_mut().map(|mut it| work(&mut it)).ok())
 }
 
 /// As [`with`], for work that begins a slice, which counts as dropped if the work is not done.
@@ -88,7 +107,7 @@ fn beginning<R: Default>(work: impl FnOnce(&mut Recorder) -> R) -> R {
 impl Recorder {
     #[inline(always)]
     fn track(&mut self) -> Track {
-        *self.track.get_or_insert_with(Track::of_this_thread)
+        *self.track.get_or_insert_with(begin_thread)
     }
 
     /// Says whether it did: a call within a call is part of it.
@@ -219,6 +238,7 @@ pub(crate) fn served(since: Instant, commands: usize) {
         let track = *PROXY.get_or_init(|| Track::new("proxy".into()));
         let op = Op { verb: Verb::Serve, value: commands as u64, ..Op::NONE };
         let times = [moment(since), moment(Instant::now())];
+        _ = THREAD_END.try_with(|_| ());
         with(|it| it.filler.whole(track, times, Category::Proxy, "batch", op));
     }
 }

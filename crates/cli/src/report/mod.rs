@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use oxshmem::front::trace::{Trace, Verb};
+use oxshmem::front::trace::{Category, Trace, Verb};
 use tabwriter::{Alignment, TabWriter};
 
 use crate::Outcome;
@@ -83,6 +83,11 @@ fn summary(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "PEs {pes}, time {span}, slices {slices}, flows {flows}, dropped {dropped}")?;
     if trace.jobs > 1 {
         writeln!(out, "The figures are of {} jobs together.", trace.jobs)?;
+    }
+    let has = |category| trace.slices.iter().any(|slice| slice.category == category);
+    if has(Category::Kernel) && !has(Category::Device) {
+        let cure = "build them with -DOXSHMEM_TRACE_KERNELS, or set OXSHMEM_TRACE_KERNELS=1";
+        writeln!(out, "Kernels' own calls and bytes are not in the figures: {cure}.")?;
     }
     if !trace.complete {
         let which = if trace.jobs > 1 { "A" } else { "The" };
