@@ -25,12 +25,19 @@ pub fn named_in(texts: impl IntoIterator<Item = impl AsRef<str>>) -> Option<Vec<
             let is_directive = skip_comments(line).strip_prefix('#').map(skip_comments) == Some("");
             match operand.strip_prefix(['"', '<']) {
                 Some(name) => names.extend(name.split(['"', '>', '\n']).next().map(String::from)),
-                None if asks || is_directive => return None,
+                None if (asks || is_directive) && is_macro(operand) => return None,
                 None => {}
             }
         }
     }
     Some(names)
+}
+
+/// Whether a macro stands at the start of `operand`, and not the words of a comment.
+fn is_macro(operand: &str) -> bool {
+    let rest = operand.trim_start_matches(|it: char| it.is_alphanumeric() || it == '_');
+    let next = skip_comments(rest).chars().next();
+    rest.len() < operand.len() && matches!(next, None | Some('\n' | '\r' | '(' | ')' | '/'))
 }
 
 fn skip_comments(mut text: &str) -> &str {

@@ -35,7 +35,7 @@ struct Caller {
   void (*submit)(Caller& self, Closure closure);
 };
 
-__attribute__((visibility("default"))) inline thread_local Caller* caller = nullptr;
+OXSHMEM_PER_THREAD Caller* caller = nullptr;
 
 // oshc++ makes this the whole of a kernel whose parameters only a call can tell. `body` holds them
 // by value, and each lane gets a copy.

@@ -34,21 +34,24 @@
 #define HIP_DYNAMIC_SHARED(type, name) \
   type* const name = static_cast<type*>(::oxshmem::cpu::current->dynamic_shared);
 
+// One library may launch another's kernel, so they share these whatever else they hide.
+#define OXSHMEM_PER_THREAD __attribute__((visibility("default"))) inline thread_local
+
 // Variables and not macros, because host code often has locals of these names.
-inline thread_local uint3 threadIdx{};
-inline thread_local uint3 blockIdx{};
-inline thread_local dim3 blockDim;
-inline thread_local dim3 gridDim;
+OXSHMEM_PER_THREAD uint3 threadIdx{};
+OXSHMEM_PER_THREAD uint3 blockIdx{};
+OXSHMEM_PER_THREAD dim3 blockDim;
+OXSHMEM_PER_THREAD dim3 gridDim;
 #ifdef OXSHMEM_CPU_WAVE_WIDTH
 inline constexpr int warpSize = OXSHMEM_CPU_WAVE_WIDTH;
 #else
-inline thread_local int warpSize = 0;
+OXSHMEM_PER_THREAD int warpSize = 0;
 #endif
 
 namespace oxshmem::cpu {
 
 // Null on a thread that has never run a kernel.
-inline thread_local Workgroup* current = nullptr;
+OXSHMEM_PER_THREAD Workgroup* current = nullptr;
 
 // Whether the caller is a lane, and not a host thread.
 #ifdef OXSHMEM_RUNTIME_COMPILE

@@ -4,6 +4,7 @@
 #include <oxshmem/cpu/closure.hpp>
 #include <oxshmem/portable/cpu_status.hpp>
 
+#include <exception>
 #include <tuple>
 #include <type_traits>
 
@@ -38,15 +39,22 @@ class Launch : Caller {
     caller = this;
   }
   Launch(const Launch&) = delete;
-  ~Launch() { caller = outer_; }
+  ~Launch() {
+    caller = outer_;
+    if (is_taken_ || std::uncaught_exceptions() > 0) return;
+    fprintf(stderr, "oxshmem: %s cannot be launched from here\n", shape_.name);
+    fail("build its file with oshc++, and its library with no -Bsymbolic or version script");
+  }
 
  private:
   static void take(Caller& self, Closure closure) {
+    static_cast<Launch&>(self).is_taken_ = true;
     (void)static_cast<Launch&>(self).shape_.submit(closure);
   }
 
   Shape shape_;
   Caller* outer_;
+  bool is_taken_ = false;
 };
 
 // Whether a `T` may stand for a value that is kept elsewhere, as `vector<bool>`'s elements do.

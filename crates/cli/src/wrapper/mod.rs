@@ -115,6 +115,11 @@ fn vendor_compiler(name: &str, variable: &str, default: &str) -> PathBuf {
     folders.map(|folder| folder.join(name)).find(|path| path.is_file()).unwrap_or(name.into())
 }
 
+fn is_clang(compiler: &Path) -> bool {
+    let version = Command::new(compiler).arg("--version").output();
+    version.is_ok_and(|it| String::from_utf8_lossy(&it.stdout).contains("clang"))
+}
+
 impl Build {
     fn new(language: Language, arguments: Arguments) -> Result<Self> {
         let program = std::env::current_exe()?;
@@ -142,10 +147,7 @@ impl Build {
                     format!("--check builds for the CPU: leave out --device {device}").into()
                 );
             }
-            let version = Command::new(&compiler).arg("--version").output();
-            let is_clang =
-                version.is_ok_and(|it| String::from_utf8_lossy(&it.stdout).contains("clang"));
-            checking = instrumenting_options(is_clang, &prefix.join("include"));
+            checking = instrumenting_options(is_clang(&compiler), &prefix.join("include"));
             checking[1].push("-loxshmem_check".into());
         }
         Ok(Self { language, device, prefix: prefix.into(), compiler, arguments, checking })
@@ -187,7 +189,10 @@ impl Build {
         };
         let given = |start: &str| self.arguments.words().any(|word| word.starts_with(start));
         let has_card = ["-arch", "-gencode", "--gpu-arch", "--generate-code", "--offload-arch=sm"];
+        // With inline variables, as our headers have, GCC makes a library that never unloads.
+        let is_for_library = self.device == DeviceKind::Cpu && (given("-fPIC") || given("-fpic"));
         let defaults = [
+            ("-fno-gnu-unique", is_for_library && !is_clang(&self.compiler)),
             ("-std=c++17", !given("-std") && !given("--std")),
             ("-O2", self.device != DeviceKind::Hip && !given("-O")),
             ("-arch=native", self.device == DeviceKind::Cuda && !has_card.into_iter().any(given)),

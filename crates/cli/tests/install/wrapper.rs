@@ -52,6 +52,18 @@ fn a_hip_program_is_traced_and_its_markers_reach_the_vendors_profilers(site: Sit
 }
 
 #[rstest]
+fn a_trace_has_the_calls_at_exit_and_says_that_it_lacks_those_of_kernels(site: Site) {
+    let source = "#include <hip/hip_runtime.h>\n#include <rocshmem/rocshmem.hpp>\n\
+        using namespace rocshmem;\n__global__ void k() {}\n\
+        int main() { rocshmem_init(); k<<<1, 1>>>(); atexit([] { rocshmem_barrier_all(); rocshmem_finalize(); }); }";
+    fs::write(site.path("late.hip"), source).unwrap();
+    let report = site.run("oshc++ late.hip; oshrun -n 2 --trace t ./a.out; oxshmem report t");
+    for phrase in ["dropped 0\n", "rocshmem_barrier_all", "-DOXSHMEM_TRACE_KERNELS"] {
+        assert!(report.contains(phrase), "{phrase} is not in:\n{report}");
+    }
+}
+
+#[rstest]
 fn hip_programs_run_on_the_cpu(
     site: Site,
     #[values("language", "runtime")] program: &str,
@@ -86,8 +98,23 @@ fn a_plain_compiler_refuses_what_only_rewriting_gets_right(site: Site) {
 
 #[rstest]
 fn a_library_of_kernels_can_be_unloaded(site: Site) {
-    site.run("oshc++ -DPLUGIN -shared -fPIC -fvisibility=hidden -fno-gnu-unique unloading.hip -o plugin.so");
+    site.run("oshc++ -DPLUGIN -shared -fPIC unloading.hip -o plugin.so");
     assert_eq!(site.run("c++ -x c++ unloading.hip; ./a.out ./plugin.so"), "passed\n");
+}
+
+#[rstest]
+fn a_program_launches_the_kernels_of_a_library_that_hides_all_else(site: Site) {
+    let head = "#include <hip/hip_runtime.h>\n#pragma GCC visibility push(default)\n\
+        __global__ void plain(int*);\ntemplate <class T> __global__ void generic(T*);\n";
+    let library = "__global__ void plain(int* out) { atomicAdd(out, threadIdx.x); }\n\
+        template <class T> __global__ void generic(T* out) { atomicAdd(out, 10 * threadIdx.x); }\n\
+        template __global__ void generic(int*);";
+    let program = "int sum;\nint main() { plain<<<1, 4>>>(&sum); generic<<<1, 4>>>(&sum);\n\
+        hipDeviceSynchronize(); printf(\"%d\", sum); }";
+    fs::write(site.path("library.hip"), [head, library].concat()).unwrap();
+    fs::write(site.path("program.hip"), [head, program].concat()).unwrap();
+    site.run("oshc++ -shared -fPIC -fvisibility=hidden library.hip -o library.so");
+    assert_eq!(site.run("oshc++ program.hip ./library.so; ./a.out"), "66");
 }
 
 #[rstest]

@@ -149,7 +149,7 @@ fn a_change_to_a_header_on_the_compilers_own_path_is_noticed(cpu: Rig) {
         );
     };
     let source = "#if __has_include(<value.h>)\n#/**/ include <value.h>\n#else\n#define VALUE 0\n#endif\n\
-        __global__ void store(uint64_t* out, uint64_t) { *out = VALUE; }";
+        #include <limits.h>\n__global__ void store(uint64_t* out, uint64_t) { *out = VALUE; }";
     let mut settings = settings();
     settings.cache_dir = Some(folder.clone());
     let device = Device::cpu(&settings);
@@ -159,6 +159,8 @@ fn a_change_to_a_header_on_the_compilers_own_path_is_noticed(cpu: Rig) {
         std::fs::write(folder.join("value.h"), "#include \"inner.h\"").unwrap();
         std::fs::write(folder.join("inner.h"), format!("#define VALUE {}", value + 1)).unwrap();
     }
+    let files = std::fs::read_dir(folder).unwrap().map(|file| file.unwrap().path());
+    assert_eq!(files.filter(|path| path.extension().unwrap() == "bin").count(), 3);
 }
 
 #[test]
