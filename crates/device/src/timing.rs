@@ -75,16 +75,13 @@ impl Heaps {
                 (Category::Copy, "copy", trace::Op { bytes: len as u64, ..far.unwrap_or(none) })
             }
             Op::Words(&[word]) => {
-                let (name, verb) = match word {
-                    WordOp::Write { .. } => ("signal", Verb::Set),
-                    _ => ("wait", Verb::Wait),
-                };
                 let (address, value) = word.operands();
-                (
-                    Category::Stream,
-                    name,
-                    trace::Op { value, ..self.at(verb, address.addr()).unwrap_or(none) },
-                )
+                let (name, facts) = match word {
+                    // One to no heap is the mark that shows a stuck stream, and signals to nobody.
+                    WordOp::Write { .. } => ("signal", self.at(Verb::Set, address.addr())?),
+                    _ => ("wait", self.at(Verb::Wait, address.addr()).unwrap_or(none)),
+                };
+                (Category::Stream, name, trace::Op { value, ..facts })
             }
             _ => return None,
         })
