@@ -26,6 +26,12 @@ fn start(backend: &Backend, n_pes: usize, pe: impl FnOnce(&World) -> PeResult) -
     Job::start(&[("OXSHMEM_REPORT_AFTER", "3s")])
 }
 
+/// A signal to the whole process would let this thread run on for a while.
+fn stop_here() {
+    // SAFETY: `raise` has no preconditions.
+    unsafe { libc::raise(libc::SIGSTOP) };
+}
+
 fn release(job: &Job) {
     fs::write(job.path().join("go"), "").unwrap();
 }
@@ -99,7 +105,7 @@ fn a_stopped_pe_is_named_and_may_go_on(backend: Backend) {
     let job = start(&backend, 2, |world| {
         let word = world.alloc::<i32>(1)?;
         if world.my_pe() == Pe(1) {
-            kill_process(rustix::process::getpid(), Signal::STOP)?;
+            stop_here();
         }
         // A kernel then waits for the proxy, if only the stopped PE can answer.
         thread::sleep(Duration::from_millis(20));
@@ -119,7 +125,7 @@ fn a_stopped_pe_is_named_and_may_go_on(backend: Backend) {
 fn a_pe_that_is_stopped_with_the_simulators_turn_passes_a_time_limit() {
     program(&Backend::named("sim"), 2, |world| {
         if world.my_pe() == Pe(1) {
-            kill_process(rustix::process::getpid(), Signal::STOP)?;
+            stop_here();
         }
         Ok(world.barrier()?)
     });

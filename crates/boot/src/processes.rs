@@ -51,6 +51,10 @@ fn stat(pid: Pid, field: usize) -> Option<String> {
     Some(String::from_utf8_lossy(&line).rsplit(')').next()?.split(' ').nth(field - 2)?.into())
 }
 
+pub fn is_stopped(pid: Pid) -> bool {
+    stat(pid, 3).is_some_and(|state| state == "T")
+}
+
 /// Whether its end has begun, so that no signal changes its status. Freeing a large heap takes time.
 pub fn is_exiting(pid: Pid) -> bool {
     const PF_EXITING: u64 = 4;

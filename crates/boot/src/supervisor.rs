@@ -11,7 +11,7 @@ use nix::unistd::Pid;
 use crate::children::Children;
 use crate::coordinator::{Command, Coordinator};
 use crate::outcome::{Cut, Outcome, describe};
-use crate::processes::{Descendant, kill_tree};
+use crate::processes::{Descendant, is_stopped, kill_tree, tree};
 use crate::ranks::MpiRanks;
 use crate::signals::{ENDING, Heard, Relay};
 use crate::vigil;
@@ -68,8 +68,10 @@ pub struct Supervisor<'a> {
     /// Until when they are waited for.
     asked_until: Option<Instant>,
     signal: Option<Signal>,
-    /// When to tell of the first PE to fail, if the others are still running.
-    reminder: Option<(Instant, String)>,
+    /// How the first PE to fail ended.
+    failure: Option<String>,
+    /// When to see why some PEs have exited and others have not. The job itself can no longer say.
+    remind_at: Option<Instant>,
 }
 
 impl<'a> Supervisor<'a> {
@@ -85,7 +87,8 @@ impl<'a> Supervisor<'a> {
             asked: Vec::new(),
             asked_until: None,
             signal: None,
-            reminder: None,
+            failure: None,
+            remind_at: None,
         }
     }
 
@@ -153,8 +156,8 @@ impl<'a> Supervisor<'a> {
                 self.job.coordinator.tell(Command::End(Verdict::Stopped(reason)));
                 self.cut.get_or_insert(cut);
             }
-            if let Some((_, line)) = self.reminder.take_if(|it| is_past(it.0)) {
-                vigil::print(&line);
+            if self.remind_at.take_if(|at| is_past(*at)).is_some() {
+                self.remind();
             }
         }
     }
@@ -180,12 +183,31 @@ impl<'a> Supervisor<'a> {
     fn exited(&mut self, pe: usize, pid: u32, status: Option<ExitStatus>) {
         let who = Who { pe: Some(pe as u32), pid, ..self.job.launcher.clone() };
         let success = status.is_some_and(|status| status.success());
-        if !success && let Some(wait) = self.job.limits.report_after.take() {
-            let line = format!("oxshmem: {who} {}; other PEs have yet to exit\n", describe(status));
-            self.reminder = Instant::now().checked_add(wait).map(|at| (at, line));
+        if !success {
+            self.failure.get_or_insert(format!("{who} {}", describe(status)));
         }
+        self.remind_later();
         self.statuses[pe] = status;
         self.job.coordinator.tell(Command::Exited { who, success });
+    }
+
+    fn remind_later(&mut self) {
+        let later = self.job.limits.report_after.map(|wait| Instant::now() + wait);
+        self.remind_at = self.remind_at.or(later);
+    }
+
+    /// Tells, once, of a failure that waits for the other PEs, and of those that are stopped.
+    fn remind(&mut self) {
+        let stopped = self.pes().into_iter().flat_map(tree).filter(|&pid| is_stopped(pid));
+        let stopped =
+            stopped.map(|pid| format!("the job waits for process {pid}, which is stopped"));
+        let failure = self.failure.iter().map(|it| format!("{it}; other PEs have yet to exit"));
+        let report: String = failure.chain(stopped).map(|it| format!("oxshmem: {it}\n")).collect();
+        if !report.is_empty() {
+            vigil::print(&report);
+            self.job.limits.report_after = None;
+        }
+        self.remind_later();
     }
 
     fn note(&mut self, signal: Signal) {

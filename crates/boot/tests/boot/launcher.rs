@@ -113,6 +113,19 @@ fn pes_that_outlast_a_failed_one_are_awaited_with_a_line() {
 }
 
 #[test]
+fn a_stopped_pe_that_outlasts_the_others_is_named() {
+    let program = Program::new(|| {
+        let script = "[ $OXSHMEM_LAUNCH_RANK = 0 ] || kill -STOP $$";
+        shell(2, script).run(&settings()).unwrap().into_result().unwrap();
+    });
+    let launcher = program.spawn([("OXSHMEM_REPORT_AFTER", "100ms".into())]);
+    let named =
+        |output: String| output.split_once("for process ")?.1.split_once(',')?.0.parse().ok();
+    kill(Pid::from_raw(wait_for(|| named(launcher.output()))), Signal::SIGCONT).unwrap();
+    assert_eq!(launcher.succeed().matches("which is stopped").count(), 1);
+}
+
+#[test]
 fn the_time_limit_ends_the_job() {
     let (outcome, _) = run(shell(2, "exec sleep 99").time_limit(Duration::from_millis(50)));
     assert!(outcome.timed_out());
