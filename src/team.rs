@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use oxshmem_core::layout::UNTYPED;
 use oxshmem_core::{ContextId, bail};
 
 use crate::engine::Engine;
@@ -33,7 +34,7 @@ pub struct Team<'w> {
 
 enum Held<'w> {
     Predefined(&'w oxshmem_core::Team),
-    Split(Option<oxshmem_core::Team>),
+    Split(Option<Box<oxshmem_core::Team>>),
 }
 
 impl<'w> Team<'w> {
@@ -43,7 +44,7 @@ impl<'w> Team<'w> {
     }
 
     fn own(&self, team: oxshmem_core::Team) -> Self {
-        Self { engine: self.engine, held: Held::Split(Some(team)) }
+        Self { engine: self.engine, held: Held::Split(Some(Box::new(team))) }
     }
 
     #[inline]
@@ -127,14 +128,14 @@ impl<'w> Team<'w> {
         root: TeamRank,
     ) -> Result<()> {
         self.call("broadcast", Shape::Same, dest, source, |runtime, to, from, len| {
-            runtime.broadcast(self.raw(), to, from, len * size_of::<T>(), root)
+            runtime.broadcast(self.raw(), to, from, (len * size_of::<T>(), UNTYPED), root)
         })
     }
 
     /// Puts the members' sources side by side, in rank order, in every member's `dest`.
     pub fn all_gather<T: Pod>(&self, dest: &Slice<T>, source: &Slice<T>) -> Result<()> {
         self.call("all_gather", Shape::Gather, dest, source, |runtime, to, from, len| {
-            runtime.all_gather(self.raw(), to, from, len * size_of::<T>())
+            runtime.all_gather(self.raw(), to, from, (len * size_of::<T>(), UNTYPED))
         })
     }
 
@@ -142,7 +143,7 @@ impl<'w> Team<'w> {
     /// to block `i` of member `j`'s `dest`.
     pub fn all_to_all<T: Pod>(&self, dest: &Slice<T>, source: &Slice<T>) -> Result<()> {
         self.call("all_to_all", Shape::Exchange, dest, source, |runtime, to, from, len| {
-            runtime.all_to_all(self.raw(), to, from, len * size_of::<T>())
+            runtime.all_to_all(self.raw(), to, from, (len * size_of::<T>(), UNTYPED))
         })
     }
 
@@ -232,7 +233,7 @@ impl Drop for Team<'_> {
         if let Held::Split(team) = &mut self.held
             && let Some(team) = team.take()
         {
-            self.engine.destroy_team(team);
+            self.engine.destroy_team(*team);
         }
     }
 }

@@ -56,6 +56,7 @@ void oxshmem_broadcast(const char *call,
                        void *dest,
                        const void *source,
                        size_t bytes,
+                       uint32_t element,
                        int32_t root);
 
 /// Fills this PE's block of every member's `dest`: with the one block of `source`, or if `each` is
@@ -65,6 +66,7 @@ void oxshmem_distribute(const char *call,
                         void *dest,
                         const void *source,
                         size_t bytes,
+                        uint32_t element,
                         bool each);
 
 /// Joins the members' sources, of any lengths, in rank order.
@@ -72,7 +74,8 @@ void oxshmem_collect(const char *call,
                      const void *team,
                      void *dest,
                      const void *source,
-                     size_t bytes);
+                     size_t bytes,
+                     uint32_t element);
 
 /// Sends each member a block of its own length, counted in elements of `element` bytes.
 void oxshmem_all_to_all_uneven(const char *call,
@@ -194,13 +197,16 @@ const void *oxshmem_active_set(const char *call,
                                int32_t size,
                                void *words);
 
-/// A reduction or a scan of `bytes` of numbers that only `fold` knows.
+/// A reduction or a scan of `bytes` of numbers that only `fold` knows. It applies `op`, and `name`,
+/// which is below 128, tells the numbers' type from others.
 void oxshmem_fold(const char *call,
                   const void *team,
                   void *dest,
                   const void *source,
                   size_t bytes,
                   FoldNumbers fold,
+                  uint8_t name,
+                  ReduceOp op,
                   Ranks ranks);
 
 /// A broadcast that leaves the root's `dest` as it is, as the form on an active set does.

@@ -37,6 +37,16 @@ constexpr static const int64_t UNMAPPED = 1;
 /// 8-byte words of scratch that each team has for the kernels' collectives.
 constexpr static const size_t SCRATCH_WORDS = 1024;
 
+/// The ticket of a stream's collective that no other stream waits for by a word. It is past all others.
+constexpr static const uint64_t NO_TICKET = 4611686018427387904;
+
+/// The element type of a collective that moves plain bytes. That of any other is its `NumberKind`
+/// plus one, or a higher number for a type that is none.
+constexpr static const uint32_t UNTYPED = 0;
+
+/// A collective that only moves data has the element type this many bits up in its detail.
+constexpr static const uint32_t TYPE_SHIFT = 16;
+
 /// How many words kernels can be shown to wait on. It is prime, so no stride makes words collide.
 constexpr static const size_t WAIT_NOTES = 127;
 
@@ -132,6 +142,42 @@ enum class Verb : uint8_t {
   Combine,
 };
 
+/// The kinds of collective. All members of a team make the same one.
+enum class CollectiveKind : uint32_t {
+  /// It completes nothing.
+  Sync,
+  /// A sync that completes a context first.
+  Barrier,
+  /// The detail has the root in its lowest bits.
+  Broadcast,
+  /// Blocks of one size are joined.
+  Gather,
+  /// Each member sends each a block.
+  AllToAll,
+  /// The members' numbers are combined. The detail names the operator and the type.
+  Reduce,
+  /// The same, and each member gets a block.
+  ReduceScatter,
+  /// The same, over the ranks up to a member's own.
+  InclusiveScan,
+  /// The same, over the ranks below it.
+  ExclusiveScan,
+  /// Blocks of any size are joined.
+  Collect,
+  /// An all-to-all. The detail is the bytes from one element of `dest` to the next.
+  Strided,
+  /// Each member sends each a block of any size.
+  Uneven,
+  /// Teams are made.
+  Split,
+  /// A block is allocated.
+  Allocate,
+  /// A block is freed.
+  Free,
+  /// The job ends.
+  Finalize,
+};
+
 /// The updates that a word can take. They act on bits, so floats use them too.
 enum class AtomicOp : uint32_t {
   /// Leaves the word as it is.
@@ -176,7 +222,8 @@ enum class Compare : uint32_t {
   Le,
 };
 
-/// How a reduction combines values. Integers wrap; the bitwise operators take no floats.
+/// How a reduction combines values. Integers wrap, and the bitwise operators take no floats. Any NaN
+/// reaches a minimum or a maximum. 16-bit floats are combined as `f32`, and rounded once.
 enum class ReduceOp : uint32_t {
   Sum,
   Max,
@@ -199,6 +246,28 @@ struct TeamShape {
   int32_t rank;
 };
 
+/// What all members of a collective give alike. A digest of it travels in their reports.
+struct Signature {
+  /// A `CollectiveKind`.
+  uint64_t kind;
+  /// The size of one member's block.
+  uint64_t bytes;
+  /// What the kind says.
+  uint64_t detail;
+  /// Stands for the destination's place in the heap, if members take their own for each other's.
+  uint64_t dest;
+  /// The same for the source.
+  uint64_t source;
+};
+
+/// What a member shows of its call, so that one whose call differs can name both.
+struct Notice {
+  /// What it gives.
+  Signature signature;
+  /// The name of the call, up to a zero.
+  uint8_t call[64];
+};
+
 /// A word with a cache line to itself, on every device.
 struct Flag {
   /// The value.
@@ -210,11 +279,16 @@ struct Flag {
 struct TeamArea {
   /// Who is in the team.
   TeamShape shape;
-  uint64_t padding[14];
-  /// How many syncs this PE's kernels have made. Only they touch it.
-  Flag syncs;
-  /// For each round of the kernels' sync, how many arrivals peers have ever reported.
+  /// Its `reports` while a kernel has waited long for the others to begin a collective, or zero.
+  uint64_t noticed;
+  /// That kernel's call.
+  Notice notice;
+  /// The sum of one report of each sync of this PE's kernels, plus one within a collective.
+  Flag reports;
+  /// For each round of the kernels' sync, the sum of all reports that peers have ever sent.
   Flag arrivals[SYNC_ROUNDS];
+  /// The ticket of the last collective that a stream has finished in one kernel.
+  Flag finished;
   /// The flags of the streams' two gates, by round and sender.
   uint64_t gates[2][SYNC_ROUNDS][SYNC_RADIX];
   /// Belongs to the collective that is running.

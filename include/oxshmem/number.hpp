@@ -26,6 +26,16 @@ struct KindOf {
 OXSHMEM_KIND_OF(float, F32)
 OXSHMEM_KIND_OF(double, F64)
 
+// The element type of a collective that only moves data.
+template <class T>
+struct ElementOf {
+  static constexpr uint32_t value = sizeof(T) > 8 ? 0xff : uint32_t(KindOf<T>::value) + 1;
+};
+template <>
+struct ElementOf<void> {
+  static constexpr uint32_t value = UNTYPED;
+};
+
 OXSHMEM_ANYWHERE constexpr size_t width_of(NumberKind kind) {
   if (kind < NumberKind::F16) return size_t(1) << (unsigned(kind) % 4);
   return kind == NumberKind::F64 ? 8 : kind == NumberKind::F32 ? 4 : 2;

@@ -125,18 +125,18 @@ OXSHMEM_UNTYPED void sync(const char* call, Scope scope, const void* team, uint3
 }
 
 OXSHMEM_UNTYPED void broadcast(const char* call, Scope scope, const void* team, void* dest,
-                               const void* source, size_t bytes, int root) {
-  OXSHMEM_FORWARD_SCOPED(broadcast, team, dest, source, bytes, root);
+                               const void* source, size_t bytes, uint32_t element, int root) {
+  OXSHMEM_FORWARD_SCOPED(broadcast, team, dest, source, bytes, element, root);
 }
 
 OXSHMEM_UNTYPED void distribute(const char* call, Scope scope, const void* team, void* dest,
-                                const void* source, size_t bytes, bool each) {
-  OXSHMEM_FORWARD_SCOPED(distribute, team, dest, source, bytes, each);
+                                const void* source, size_t bytes, uint32_t element, bool each) {
+  OXSHMEM_FORWARD_SCOPED(distribute, team, dest, source, bytes, element, each);
 }
 
 OXSHMEM_UNTYPED void collect(const char* call, Scope scope, const void* team, void* dest,
-                             const void* source, size_t bytes) {
-  OXSHMEM_FORWARD_SCOPED(collect, team, dest, source, bytes);
+                             const void* source, size_t bytes, uint32_t element) {
+  OXSHMEM_FORWARD_SCOPED(collect, team, dest, source, bytes, element);
 }
 
 OXSHMEM_UNTYPED void all_to_all_uneven(const char* call, Scope scope, const void* team, Blocks dest,

@@ -45,19 +45,19 @@ OXSHMEM_SYNC(OXSHMEM_API, barrier, (rocshmem_team_t team), Scope::Thread, team,
   OXSHMEM_MOVING(API, SUFFIX, TYPE##broadcast##MEM,                                                \
                  (rocshmem_team_t team, T* dest, const T* source, int nelems, int pe_root),        \
                  broadcast(__func__, oxshmem::SCOPE, team, dest, source,                           \
-                           oxshmem::times(size_t(nelems), SIZE), pe_root))                         \
+                           oxshmem::times(size_t(nelems), SIZE), oxshmem::ElementOf<T>::value, pe_root)) \
   OXSHMEM_MOVING(API, SUFFIX, TYPE##alltoall##MEM,                                                 \
                  (rocshmem_team_t team, T* dest, const T* source, int nelems),                     \
                  distribute(__func__, oxshmem::SCOPE, team, dest, source,                          \
-                            oxshmem::times(size_t(nelems), SIZE), true))                           \
+                            oxshmem::times(size_t(nelems), SIZE), oxshmem::ElementOf<T>::value, true)) \
   OXSHMEM_MOVING(API, SUFFIX, TYPE##fcollect##MEM,                                                 \
                  (rocshmem_team_t team, T* dest, const T* source, int nelems),                     \
                  distribute(__func__, oxshmem::SCOPE, team, dest, source,                          \
-                            oxshmem::times(size_t(nelems), SIZE), false))                          \
+                            oxshmem::times(size_t(nelems), SIZE), oxshmem::ElementOf<T>::value, false)) \
   OXSHMEM_MOVING(API, SUFFIX, TYPE##collect##MEM,                                                  \
                  (rocshmem_team_t team, T* dest, const T* source, int nelems),                     \
                  collect(__func__, oxshmem::SCOPE, team, dest, source,                             \
-                         oxshmem::times(size_t(nelems), SIZE)))
+                         oxshmem::times(size_t(nelems), SIZE), oxshmem::ElementOf<T>::value))
 
 #define OXSHMEM_ALLTOALLV(API, SUFFIX, SCOPE, TYPE, T)                                            \
   OXSHMEM_MOVING(API, SUFFIX, TYPE##alltoallv,                                                    \

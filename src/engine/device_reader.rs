@@ -3,8 +3,8 @@
 use std::mem::offset_of;
 
 use bytemuck::Pod;
-use oxshmem_core::Members;
 use oxshmem_core::layout::{KernelState, TeamArea, TeamShape, WAIT_NOTES, WaitNote};
+use oxshmem_core::{Members, Pe};
 use oxshmem_device::Device;
 
 /// The most that is read at once.
@@ -36,6 +36,25 @@ impl DeviceReader {
         unsafe {
             self.device.copy(self.buffer, at, size_of::<V>()).ok()?;
             Some(self.buffer.cast::<V>().read_unaligned())
+        }
+    }
+
+    /// What lies `at` bytes into the area that `pe` has for the team in `slot`.
+    ///
+    /// # Safety
+    /// That PE's heap is mapped and live, `slot` is one of the state's, and a `V` lies there.
+    pub unsafe fn in_area<V: Pod>(
+        &mut self,
+        state: &KernelState,
+        slot: usize,
+        pe: Pe,
+        at: usize,
+    ) -> Option<V> {
+        // SAFETY: the caller's promise. The table has an entry for each PE, and all heaps are alike.
+        unsafe {
+            let distance: i64 = self.read(state.distances.wrapping_add(pe.index()).cast())?;
+            let area = state.teams.wrapping_add(slot).wrapping_byte_offset(distance as isize);
+            self.read(area.wrapping_byte_add(at).cast())
         }
     }
 

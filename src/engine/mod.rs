@@ -15,6 +15,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use oxshmem_boot::Job;
+use oxshmem_core::layout::CollectiveKind;
 use oxshmem_core::settings::{BackendKind, DebugLevel, DeviceKind};
 use oxshmem_core::stuck::InCall;
 use oxshmem_core::{
@@ -141,7 +142,7 @@ impl Engine {
             (device, KernelWaits::new(state), StreamWaits::new(queued, state))
         };
         if !oxshmem_core::probe::is_on() {
-            let look = move || [kernels.look(&mut device), streams.look(&mut device)].concat();
+            let look = move || Ok([kernels.look(&mut device), streams.look(&mut device)?].concat());
             self.job.follow_kernels(look);
         }
     }
@@ -200,9 +201,9 @@ impl Engine {
         let _waiting = InCall::unless_named("finalize");
         let (runtime, call) = (self.runtime(), oxshmem_trace::call(|| "finalize"));
         self.device().synchronize()?;
-        self.job.follow_kernels(Vec::new);
+        self.job.follow_kernels(|| Ok(Vec::new()));
         runtime.quiet_all()?;
-        runtime.sync(runtime.world())?;
+        runtime.sync_as(runtime.world(), CollectiveKind::Finalize)?;
         // Completes the sync's own reports, so that nothing is in flight when the backend stops.
         runtime.transport().quiet(ContextId::COLLECTIVE, None)?;
         runtime.transport().end_program();
@@ -257,9 +258,7 @@ impl Engine {
 
     /// Frees a team's slot, once the work that streams were given on that team is done.
     pub fn destroy_team(&self, team: Team) {
-        if self.parts.streams.forget(&team) {
-            self.device().drain();
-        }
+        self.parts.streams.forget(&team, self.device());
         self.runtime().destroy_team(team);
     }
 }

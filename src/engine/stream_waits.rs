@@ -5,18 +5,19 @@
 //! come. Any other wait lies between two writes to its stream's *mark*: its number, and then zero.
 
 use std::collections::{HashMap, VecDeque};
-use std::mem::offset_of;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use oxshmem_core::layout::{KernelState, SYNC_RADIX, SYNC_ROUNDS, TeamArea};
+use oxshmem_core::layout::{KernelState, SYNC_RADIX};
 use oxshmem_core::mutex::lock;
 use oxshmem_core::stuck::{Awaited, Place, Wait, Word};
-use oxshmem_core::{Compare, Members, NumberKind, TeamRank};
+use oxshmem_core::{Compare, Members, NumberKind, Result, TeamRank};
 use oxshmem_device::{Stream, WordOp};
 
 use super::device_reader::DeviceReader;
+use super::stream::gate::Gate;
+use super::stream::mismatch;
 
 /// How many marks there are. Streams share them by their addresses, so it is a prime.
 pub const MARKS: usize = 251;
@@ -100,11 +101,15 @@ impl StreamWaits {
         Self { queued, state: *state, first_seen: HashMap::new() }
     }
 
-    /// The waits that the last look found too.
-    pub fn look(&mut self, device: &mut DeviceReader) -> Vec<Wait> {
+    /// The waits that the last look found too. It fails if streams are in collectives that differ.
+    pub fn look(&mut self, device: &mut DeviceReader) -> Result<Vec<Wait>> {
         let mut found = self.marked(device);
-        for (slot, is_used) in self.queued.teams_in_use.iter().enumerate() {
-            found.extend(is_used.load(SeqCst).then(|| self.gate(device, slot)).flatten());
+        // Where there is a ring, streams wait in kernels, and some heaps are not mapped.
+        let teams = self.queued.teams_in_use.iter().filter(|_| self.state.ring.counters.is_null());
+        for (slot, _) in teams.enumerate().filter(|(_, is_used)| is_used.load(SeqCst)) {
+            // SAFETY: the promise made to `new`.
+            unsafe { mismatch::check(device, &self.state, slot)? };
+            found.extend(self.gate(device, slot));
         }
         let (earlier, now) = (std::mem::take(&mut self.first_seen), Instant::now());
         let follow = |(sign, awaited)| {
@@ -117,7 +122,7 @@ impl StreamWaits {
                 lasted: now - first?,
             })
         };
-        found.into_iter().filter_map(follow).collect()
+        Ok(found.into_iter().filter_map(follow).collect())
     }
 
     fn marked(&self, device: &mut DeviceReader) -> Vec<(Sign, Awaited)> {
@@ -142,28 +147,16 @@ impl StreamWaits {
     }
 
     fn gate(&self, device: &mut DeviceReader, slot: usize) -> Option<(Sign, Awaited)> {
-        const GATE_BYTES: usize = size_of::<[u64; SYNC_RADIX]>() * SYNC_ROUNDS;
-        // Where there is a ring, streams wait in kernels, and some heaps are not mapped.
-        if !self.state.ring.counters.is_null() {
-            return None;
-        }
         // SAFETY: the promise made to `new`.
         let (members, rank) = unsafe { device.team(&self.state, slot)? };
         let size = Some(members.size()).filter(|&size| !Queued::marks_gates(size))?;
-        let gates =
-            self.state.teams.wrapping_add(slot).wrapping_byte_add(offset_of!(TeamArea, gates));
         let mut flags = Vec::new();
         for peer in 1..size {
             let pe = members.pe(TeamRank(((rank + peer) % size) as u32)).ok()?;
-            // SAFETY: as above. The table has an entry for each PE, and all heaps are alike.
-            unsafe {
-                let distance: i64 =
-                    device.read(self.state.distances.wrapping_add(pe.index()).cast())?;
-                let theirs =
-                    gates.wrapping_byte_offset(distance as isize).wrapping_byte_add(peer * 8);
-                for at in [0, GATE_BYTES] {
-                    flags.push(device.read(theirs.wrapping_byte_add(at).cast())?);
-                }
+            for gate in [Gate::In, Gate::Out] {
+                // SAFETY: as above.
+                let flag = unsafe { device.in_area(&self.state, slot, pe, gate.flag(0, peer))? };
+                flags.push(if gate.is_set(flag) { flag } else { 0 });
             }
         }
         flags.iter().any(|&flag| flag != 0).then(|| (Sign::Flags(slot, flags), gate(members)))

@@ -79,7 +79,7 @@ fn hosts_kernels_streams_and_messages_are_reported_once(backend: Backend) {
     );
     assert_has(&output, &["PE 1, ", "in a receive that no send has met"]);
     for pe in ["PE 0, ", "PE 1, "] {
-        assert_has(&output, &[pe, "on a stream", "; PE 2 has not arrived"]);
+        assert_has(&output, &[pe, "stream", "; PE 2 has not arrived"]);
         assert_has(&output, &[pe, "in barrier", "; PE 2 has not arrived"]);
     }
     assert_eq!(output.matches(HEADLINE).count(), 1, "{output}");

@@ -120,7 +120,7 @@ fn a_timeout_reports_streams_locks_and_arrays() {
     });
     let output = time_out();
     assert_has(&output, &["PE 0, ", "on a stream for the word at heap offset 16 to be >= 9"]);
-    assert_has(&output, &["PE 1, ", "on a stream", "PEs 0, 2-3 have not arrived"]);
+    assert_has(&output, &["PE 1, ", "barrier_on_stream", "PEs 0, 2-3 have not arrived"]);
     assert_has(&output, &["PE 2, ", "for the lock at heap offset 8"]);
     assert_has(
         &output,

@@ -8,6 +8,7 @@ use std::rc::Rc;
 
 use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, Yielder};
+use oxshmem::front::core::layout::UNTYPED;
 use oxshmem::front::core::transport::{Atomic, Completion, Fetch, Mapping, Remote, Signal, Width};
 use oxshmem::front::core::{
     Backoff, ContextId, Members, NumberKind, Offset, Runtime, Segment, SegmentSizes, Settings,
@@ -181,19 +182,21 @@ fn sum(it: &Runtime<Port>, dest: *mut u8, source: *const u8, count: usize) -> Re
 /// Each with whether every PE has something of its own for every other.
 const COLLECTIVES: [(&str, bool, Collective); 10] = [
     ("Sync", false, |it, _, _| it.sync(it.world())),
-    ("Broadcast a word", false, |it, to, from| it.broadcast(it.world(), to, from, 8, TeamRank(1))),
+    ("Broadcast a word", false, |it, to, from| {
+        it.broadcast(it.world(), to, from, (8, UNTYPED), TeamRank(1))
+    }),
     ("All-reduce a word", false, |it, to, from| sum(it, to, from, 1)),
     ("Allocate", false, |it, _, _| {
         it.allocate(8, 8, oxshmem::front::core::Contents::Any).map(drop)
     }),
-    ("All-gather a word", true, |it, to, from| it.all_gather(it.world(), to, from, 8)),
-    ("All-to-all a word", true, |it, to, from| it.all_to_all(it.world(), to, from, 8)),
-    ("Collect a word", true, |it, to, from| it.collect(it.world(), to, from, 8)),
+    ("All-gather a word", true, |it, to, from| it.all_gather(it.world(), to, from, (8, UNTYPED))),
+    ("All-to-all a word", true, |it, to, from| it.all_to_all(it.world(), to, from, (8, UNTYPED))),
+    ("Collect a word", true, |it, to, from| it.collect(it.world(), to, from, (8, UNTYPED))),
     ("Reduce-scatter a word", true, |it, to, from| {
         it.reduce_scatter(it.world(), to, from, 1, NumberKind::U64, ReduceOp::Sum)
     }),
     ("Broadcast 1 MiB", true, |it, to, from| {
-        it.broadcast(it.world(), to, from, LARGE, TeamRank(1))
+        it.broadcast(it.world(), to, from, (LARGE, UNTYPED), TeamRank(1))
     }),
     ("All-reduce 1 MiB", true, |it, to, from| sum(it, to, from, LARGE / 8)),
 ];

@@ -2,6 +2,7 @@
 
 mod backends;
 
+mod arithmetic;
 mod collectives;
 mod conformance;
 #[cfg(feature = "sim")]
@@ -9,7 +10,9 @@ mod explorer;
 mod growth;
 mod litmus;
 mod messages;
+mod mismatches;
 mod random_programs;
 mod script;
 #[cfg(feature = "sim")]
 mod simulated_jobs;
+mod streams;

@@ -8,7 +8,7 @@ use oxshmem_core::stuck::{Awaited, Note, Wait};
 use oxshmem_core::{Bootstrap, ErrorKind, Pe, Result, Settings, bail, error};
 
 use crate::coordinator::{self, Coordinator, Service};
-use crate::link::{Door, ECHO_LIMIT, Link, Pass};
+use crate::link::{Door, ECHO_LIMIT, Line, Link, Pass};
 use crate::meeting::Meeting;
 use crate::signals::Ear;
 use crate::socket::Address;
@@ -122,9 +122,9 @@ impl Job {
         Ok(())
     }
 
-    /// Adds the waits of kernels and streams to the vigil. `look` gives those that its last call found too, and
-    /// is not called after this PE has left or dropped the job.
-    pub fn follow_kernels(&self, look: impl FnMut() -> Vec<Wait> + Send + 'static) {
+    /// Adds the waits of kernels and streams to the vigil. `look` gives those that its last call found
+    /// too, or an error that ends the job. It is not called after this PE has left or dropped the job.
+    pub fn follow_kernels(&self, look: impl FnMut() -> Result<Vec<Wait>> + Send + 'static) {
         if let Some((_, vigil)) = &*lock(&self.vigil) {
             vigil.follow(Box::new(look));
         }
@@ -159,13 +159,12 @@ impl Job {
     /// Makes every PE, and the launcher, exit quietly with `status`. Standard output and C's
     /// streams are flushed; exit handlers do not run.
     pub fn end_job(&self, status: i32) -> ! {
-        self.end(&Request::Exit(status), status)
+        end(self.live_line(), &Request::Exit(status), status)
     }
 
     /// Prints `message` and exits with status 1. The other PEs name this one and exit too.
     pub fn fail(&self, message: &str) -> ! {
-        exit::last_words(Some(message.trim_end().into()));
-        self.end(&Request::Fail(reason(message)), exit::FAILURE)
+        fail(self.live_line(), message)
     }
 
     /// Drops the job, and tells the launcher why: `mpirun` may kill this PE before it can say.
@@ -176,18 +175,28 @@ impl Job {
         self.left.store(true, SeqCst);
     }
 
-    fn end(&self, request: &Request, status: i32) -> ! {
-        if let Some(link) = self.live_link() {
-            link.line.send(request);
-            // The watcher ends the process as soon as the verdict comes back.
-            thread::sleep(ECHO_LIMIT);
-        }
-        exit::now(status, None)
+    fn live_line(&self) -> Option<&Line> {
+        self.live_link().map(|link| &*link.line)
     }
 
     fn live_link(&self) -> Option<&Link> {
         self.link.as_ref().filter(|link| !self.left.load(SeqCst) && !link.is_inherited())
     }
+}
+
+/// As [`Job::fail`]. There is no `line` in a job of one PE, or once it has been left.
+pub(crate) fn fail(line: Option<&Line>, message: &str) -> ! {
+    exit::last_words(Some(message.trim_end().into()));
+    end(line, &Request::Fail(reason(message)), exit::FAILURE)
+}
+
+fn end(line: Option<&Line>, request: &Request, status: i32) -> ! {
+    if let Some(line) = line {
+        line.send(request);
+        // The watcher ends the process as soon as the verdict comes back.
+        thread::sleep(ECHO_LIMIT);
+    }
+    exit::now(status, None)
 }
 
 fn reason(message: &str) -> String {

@@ -13,12 +13,14 @@ use crate::inquiry::{self, Inquiry, Occasion, Statement};
 use crate::link::Line;
 use crate::signals::Ear;
 use crate::wire::{Request, Verdict, Who};
-use crate::{cannot, exit, lock};
+use crate::{cannot, exit, job, lock};
 
 /// How often signals and the age of waits are looked at.
 const TICK: Duration = Duration::from_millis(250);
 /// A device on which nothing waits is looked at this often in the time that makes a wait overdue.
 const IDLE_LOOKS: u32 = 30;
+/// The longest time between two looks, which also find streams whose collectives differ.
+const IDLE_PAUSE: Duration = Duration::from_secs(1);
 /// The time between the two looks of an answer. Kernels' waits that miss either are left out.
 const SECOND_LOOK: Duration = Duration::from_millis(100);
 /// How long a wait of a doomed job lasts before it is taken to be one for the PE that has ended.
@@ -34,7 +36,7 @@ pub enum Order {
 }
 
 /// Gives the waits of a PE's kernels that its last call found too.
-pub type Kernels = Box<dyn FnMut() -> Vec<Wait> + Send>;
+pub type Kernels = Box<dyn FnMut() -> Result<Vec<Wait>> + Send>;
 
 /// A running vigil. Dropping it stops it, and waits for that.
 pub struct Vigil {
@@ -48,7 +50,7 @@ impl Vigil {
     pub fn start(me: Who, settings: &Settings, line: Option<Arc<Line>>) -> Result<Self> {
         let (orders, inbox) = mpsc::channel();
         line.iter().for_each(|line| line.pass_questions_to(orders.clone()));
-        let kernels = Arc::new(Mutex::<Kernels>::new(Box::new(Vec::new)));
+        let kernels = Arc::new(Mutex::<Kernels>::new(Box::new(|| Ok(Vec::new()))));
         let watch = Watch {
             me,
             limit: settings.timeout,
@@ -147,14 +149,19 @@ impl Watch {
 
     /// The host's waits, and the device's if it is time to read them, which takes a copy.
     fn timed_waits(&mut self) -> Vec<Wait> {
-        let pause =
-            self.limit.map(|_| Duration::ZERO).or(self.report_after.map(|it| it / IDLE_LOOKS));
+        let idle = self.report_after.map_or(IDLE_PAUSE, |it| IDLE_PAUSE.min(it / IDLE_LOOKS));
+        let pause = if self.limit.is_some() { Duration::ZERO } else { idle };
         let mut waits = Vec::new();
-        if let Some(pause) = pause.filter(|_| self.next_look <= Instant::now()) {
-            waits = lock(&self.kernels)();
+        if self.next_look <= Instant::now() {
+            waits = self.device_waits();
             self.next_look = Instant::now() + if waits.is_empty() { pause } else { Duration::ZERO };
         }
         [stuck::host_waits(), waits].concat()
+    }
+
+    fn device_waits(&self) -> Vec<Wait> {
+        let waits = lock(&self.kernels)();
+        waits.unwrap_or_else(|error| job::fail(self.line.as_deref(), &error.to_string()))
     }
 
     fn ask(&mut self, occasion: Occasion) {
@@ -180,7 +187,7 @@ impl Watch {
     }
 
     fn answer(&mut self) -> Vec<Statement> {
-        let look = || [stuck::host_waits(), lock(&self.kernels)()].concat();
+        let look = || [stuck::host_waits(), self.device_waits()].concat();
         look();
         thread::sleep(SECOND_LOOK);
         let mut waits = look();

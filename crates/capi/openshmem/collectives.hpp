@@ -17,8 +17,9 @@ inline const void* active_set(const char* call, int start, int log_stride, int s
   return oxshmem_active_set(call, start, log_stride, size, in_heap(words));
 }
 
-inline int broadcast(const char* call, const void* team, void* dest, const void* source, size_t bytes, int root) {
-  oxshmem_broadcast(call, team, in_heap(dest), in_heap(source), bytes, root);
+template <class T>
+int broadcast(const char* call, const void* team, T* dest, const T* source, size_t bytes, int root) {
+  oxshmem_broadcast(call, team, in_heap(dest), in_heap(source), bytes, ElementOf<T>::value, root);
   return !team;
 }
 
@@ -27,18 +28,21 @@ inline void broadcast_to_others(const char* call, const void* team, void* dest, 
   oxshmem_broadcast_to_others(call, team, in_heap(dest), in_heap(source), bytes, root);
 }
 
-inline int collect(const char* call, const void* team, void* dest, const void* source, size_t bytes) {
-  oxshmem_collect(call, team, in_heap(dest), in_heap(source), bytes);
+template <class T>
+int collect(const char* call, const void* team, T* dest, const T* source, size_t bytes) {
+  oxshmem_collect(call, team, in_heap(dest), in_heap(source), bytes, ElementOf<T>::value);
   return !team;
 }
 
-inline int distribute(const char* call, const void* team, void* dest, const void* source, size_t bytes, bool each) {
-  oxshmem_distribute(call, team, in_heap(dest), in_heap(source), bytes, each);
+template <class T>
+int distribute(const char* call, const void* team, T* dest, const T* source, size_t bytes, bool each) {
+  oxshmem_distribute(call, team, in_heap(dest), in_heap(source), bytes, ElementOf<T>::value, each);
   return !team;
 }
 
-inline int all_to_all_strided(const char* call, const void* team, void* dest, const void* source,
-                              ptrdiff_t dest_stride, ptrdiff_t source_stride, size_t count, size_t element) {
+template <class T>
+int all_to_all_strided(const char* call, const void* team, T* dest, const T* source,
+                       ptrdiff_t dest_stride, ptrdiff_t source_stride, size_t count, size_t element) {
   if (dest_stride == 1 && source_stride == 1) return distribute(call, team, dest, source, times(count, element), true);
   oxshmem_all_to_all_strided(call, team, in_heap(dest), in_heap(source), dest_stride, source_stride, count, element);
   return !team;
@@ -58,7 +62,8 @@ void fold(void* into, const void* from, size_t bytes) {
     } else if constexpr (op == ReduceOp::Prod) {
       a *= b;
     } else {
-      a = (op == ReduceOp::Max ? b > a : b < a) ? b : a;
+      // The first NaN stands.
+      a = a != a || (op == ReduceOp::Max ? b <= a : b >= a) ? a : b;
     }
     memcpy(static_cast<char*>(into) + at, &a, sizeof a);
   }
@@ -69,7 +74,10 @@ int reduce(const char* call, const void* team, T* dest, const T* source, size_t 
   if constexpr (ranks == Ranks::All && std::is_arithmetic_v<T> && sizeof(T) <= 8) {
     oxshmem_reduce(call, team, in_heap(dest), in_heap(source), count, KindOf<T>::value, op, false);
   } else {
-    oxshmem_fold(call, team, in_heap(dest), in_heap(source), times(count, sizeof(T)), fold<T, op>, ranks);
+    constexpr uint8_t type = sizeof(T) | (std::is_integral_v<T> ? 0 : 64);
+    constexpr bool is_complex = !std::is_arithmetic_v<T>;
+    oxshmem_fold(call, team, in_heap(dest), in_heap(source), times(count, sizeof(T)), fold<T, op>,
+                 type + is_complex, op, ranks);
   }
   return !team;
 }

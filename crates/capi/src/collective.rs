@@ -1,4 +1,6 @@
 //! The host's barriers and collectives. With the invalid team, each does nothing.
+//!
+//! The `element` of one that only moves data is its type, which members compare.
 
 use std::ffi::{c_char, c_void};
 use std::ops::Range;
@@ -50,12 +52,13 @@ pub unsafe extern "C" fn oxshmem_broadcast(
     dest: *mut c_void,
     source: *const c_void,
     bytes: usize,
+    element: u32,
     root: i32,
 ) {
     // SAFETY: the crate's contract.
     unsafe { Call::new(call) }.on_team(team, (Activity::Collective, bytes), |process, team| {
         let root = TeamRank(root as u32);
-        process.engine.runtime().broadcast(team, dest.cast(), source.cast(), bytes, root)
+        process.engine.runtime().broadcast(team, dest.cast(), source.cast(), (bytes, element), root)
     });
 }
 
@@ -68,15 +71,16 @@ pub unsafe extern "C" fn oxshmem_distribute(
     dest: *mut c_void,
     source: *const c_void,
     bytes: usize,
+    element: u32,
     each: bool,
 ) {
     // SAFETY: the crate's contract.
     unsafe { Call::new(call) }.on_team(team, (Activity::Collective, bytes), |process, team| {
         let (runtime, dest, source) = (process.engine.runtime(), dest.cast(), source.cast());
         if each {
-            runtime.all_to_all(team, dest, source, bytes)
+            runtime.all_to_all(team, dest, source, (bytes, element))
         } else {
-            runtime.all_gather(team, dest, source, bytes)
+            runtime.all_gather(team, dest, source, (bytes, element))
         }
     });
 }
@@ -89,10 +93,11 @@ pub unsafe extern "C" fn oxshmem_collect(
     dest: *mut c_void,
     source: *const c_void,
     bytes: usize,
+    element: u32,
 ) {
     // SAFETY: the crate's contract.
     unsafe { Call::new(call) }.on_team(team, (Activity::Collective, bytes), |process, team| {
-        process.engine.runtime().collect(team, dest.cast(), source.cast(), bytes)
+        process.engine.runtime().collect(team, dest.cast(), source.cast(), (bytes, element))
     });
 }
 

@@ -5,7 +5,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::allocator::{Allocator, GRAIN};
-use crate::probe::{Collective, Meeting, Tag, Until};
+use crate::layout::CollectiveKind;
+use crate::probe::{Collective, Tag, Until};
 use crate::reclaim::{Drain, Need, Streams, digest};
 use crate::settings::Size;
 use crate::shim::lock;
@@ -108,12 +109,13 @@ impl<T: Transport> Runtime<T> {
 
     /// Allocates on every PE, and acts as a barrier. Zero bytes give null.
     pub fn allocate(&self, bytes: usize, align: usize, contents: Contents) -> Result<*mut u8> {
-        let meeting = Collective::new(self.world(), Meeting::Allocate, bytes, align as u64);
+        let meeting = Collective::new(self.world(), CollectiveKind::Allocate, bytes, align as u64);
         let settled = self.settle(Need::Optional)?;
         let base = self.address(Offset::new(Segment::HEAP, 0));
         let base_align = 1 << base.addr().trailing_zeros();
+        let call = (CollectiveKind::Allocate, contents as u64);
         let [sizes, aligns, digests, (base_align, _)] =
-            self.spread([bytes as u64, align as u64, digest(&settled), base_align])?;
+            self.spread(call, [bytes as u64, align as u64, digest(&settled), base_align])?;
         if sizes.0 != sizes.1 || aligns.0 != aligns.1 {
             bail!(
                 Mismatch,
@@ -147,7 +149,7 @@ impl<T: Transport> Runtime<T> {
         if contents == Contents::Zeroed && used_before > 0 {
             // SAFETY: the block lies in this PE's heap.
             unsafe { self.transport.zero_local(block, used_before)? };
-            self.sync(self.world())?;
+            self.sync_as(self.world(), CollectiveKind::Allocate)?;
         }
         Ok(block)
     }
@@ -174,8 +176,8 @@ impl<T: Transport> Runtime<T> {
     fn agree_to_free(&self, block: *mut u8) -> Result<usize> {
         let start = self.start_of(block);
         let offset = start.as_ref().map_or(u64::MAX, |&at| at as u64);
-        let _meeting = Collective::new(self.world(), Meeting::Free, 0, offset);
-        let [(least, most)] = self.spread([offset])?;
+        let _meeting = Collective::new(self.world(), CollectiveKind::Free, 0, offset);
+        let [(least, most)] = self.spread((CollectiveKind::Free, 0), [offset])?;
         let start = start?;
         if least != most {
             bail!(Mismatch, "PEs free different blocks: all must free the same one");
@@ -238,10 +240,14 @@ impl<T: Transport> Runtime<T> {
     }
 
     /// A barrier that also gives the least and the greatest of each value over all PEs.
-    pub(crate) fn spread<const N: usize>(&self, values: [u64; N]) -> Result<[(u64, u64); N]> {
+    pub(crate) fn spread<const N: usize>(
+        &self,
+        call: (CollectiveKind, u64),
+        values: [u64; N],
+    ) -> Result<[(u64, u64); N]> {
         self.transport.quiet(ContextId::DEFAULT, None)?;
         let mut pairs = values.map(|value| [!value, value]);
-        self.all_reduce_values(self.world(), pairs.as_flattened_mut(), ReduceOp::Max)?;
+        self.agree(self.world(), call, pairs.as_flattened_mut(), ReduceOp::Max)?;
         Ok(pairs.map(|[least, most]| (!least, most)))
     }
 }

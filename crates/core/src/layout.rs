@@ -32,6 +32,9 @@ pub const UNMAPPED: i64 = 1;
 /// 8-byte words of scratch that each team has for the kernels' collectives.
 pub const SCRATCH_WORDS: usize = 1024;
 
+/// The ticket of a stream's collective that no other stream waits for by a word. It is past all others.
+pub const NO_TICKET: u64 = 0x4000_0000_0000_0000;
+
 /// A context, whole, so that a call through it reads no memory.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
@@ -69,17 +72,92 @@ pub struct TeamShape {
     pub rank: i32,
 }
 
+/// The kinds of collective. All members of a team make the same one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::FromRepr)]
+#[repr(u32)]
+pub enum CollectiveKind {
+    /// It completes nothing.
+    Sync,
+    /// A sync that completes a context first.
+    Barrier,
+    /// The detail has the root in its lowest bits.
+    Broadcast,
+    /// Blocks of one size are joined.
+    Gather,
+    /// Each member sends each a block.
+    AllToAll,
+    /// The members' numbers are combined. The detail names the operator and the type.
+    Reduce,
+    /// The same, and each member gets a block.
+    ReduceScatter,
+    /// The same, over the ranks up to a member's own.
+    InclusiveScan,
+    /// The same, over the ranks below it.
+    ExclusiveScan,
+    /// Blocks of any size are joined.
+    Collect,
+    /// An all-to-all. The detail is the bytes from one element of `dest` to the next.
+    Strided,
+    /// Each member sends each a block of any size.
+    Uneven,
+    /// Teams are made.
+    Split,
+    /// A block is allocated.
+    Allocate,
+    /// A block is freed.
+    Free,
+    /// The job ends.
+    Finalize,
+}
+
+/// The element type of a collective that moves plain bytes. That of any other is its `NumberKind`
+/// plus one, or a higher number for a type that is none.
+pub const UNTYPED: u32 = 0;
+/// A collective that only moves data has the element type this many bits up in its detail.
+pub const TYPE_SHIFT: u32 = 16;
+
+/// What all members of a collective give alike. A digest of it travels in their reports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Signature {
+    /// A `CollectiveKind`.
+    pub kind: u64,
+    /// The size of one member's block.
+    pub bytes: u64,
+    /// What the kind says.
+    pub detail: u64,
+    /// Stands for the destination's place in the heap, if members take their own for each other's.
+    pub dest: u64,
+    /// The same for the source.
+    pub source: u64,
+}
+
+/// What a member shows of its call, so that one whose call differs can name both.
+#[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Notice {
+    /// What it gives.
+    pub signature: Signature,
+    /// The name of the call, up to a zero.
+    pub call: [u8; 64],
+}
+
 /// One team's part of the heap segment. The host clears and fills it when the team is made.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct TeamArea {
     /// Who is in the team.
     pub shape: TeamShape,
-    padding: [u64; 14],
-    /// How many syncs this PE's kernels have made. Only they touch it.
-    pub syncs: Flag,
-    /// For each round of the kernels' sync, how many arrivals peers have ever reported.
+    /// Its `reports` while a kernel has waited long for the others to begin a collective, or zero.
+    pub noticed: u64,
+    /// That kernel's call.
+    pub notice: Notice,
+    /// The sum of one report of each sync of this PE's kernels, plus one within a collective.
+    pub reports: Flag,
+    /// For each round of the kernels' sync, the sum of all reports that peers have ever sent.
     pub arrivals: [Flag; SYNC_ROUNDS],
+    /// The ticket of the last collective that a stream has finished in one kernel.
+    pub finished: Flag,
     /// The flags of the streams' two gates, by round and sender.
     pub gates: [[[u64; SYNC_RADIX]; SYNC_ROUNDS]; 2],
     /// Belongs to the collective that is running.

@@ -1,10 +1,9 @@
-//! The one list of number types, and how their values are compared and combined.
+//! The one list of number types, and how their values are compared.
 
 use bytemuck::Pod;
 use half::{bf16, f16};
 
 use crate::transport::Width;
-use crate::{Result, bail};
 
 /// How a waited-for word is compared with a value. The word stands on the left.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
@@ -33,7 +32,8 @@ impl Compare {
     }
 }
 
-/// How a reduction combines values. Integers wrap; the bitwise operators take no floats.
+/// How a reduction combines values. Integers wrap, and the bitwise operators take no floats. Any NaN
+/// reaches a minimum or a maximum. 16-bit floats are combined as `f32`, and rounded once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
 #[repr(u32)]
 #[allow(missing_docs)]
@@ -84,17 +84,12 @@ macro_rules! with_number {
     };
 }
 
-/// Folds the second run of numbers into the first. Both are aligned for their type.
-pub(crate) type Fold = fn(&mut [u8], &[u8]);
-
 mod sealed {
-    pub trait Arithmetic {
-        fn fold(op: super::ReduceOp) -> Option<super::Fold>;
-    }
+    pub trait Sealed {}
 }
 
 /// A type that can be waited on and reduced: an integer or float of up to 8 bytes.
-pub trait Number: Pod + PartialOrd + Send + Sync + sealed::Arithmetic {
+pub trait Number: Pod + PartialOrd + Send + Sync + sealed::Sealed {
     #[doc(hidden)]
     const KIND: NumberKind;
     #[doc(hidden)]
@@ -125,54 +120,20 @@ impl NumberKind {
     pub fn width(self) -> Width {
         with_number!(self, N => N::WIDTH)
     }
-
-    /// Refuses an operator that this type does not have.
-    pub fn check(self, op: ReduceOp) -> Result<()> {
-        self.fold(op).map(drop)
-    }
-
-    pub(crate) fn fold(self, op: ReduceOp) -> Result<Fold> {
-        match with_number!(self, N => <N as sealed::Arithmetic>::fold(op)) {
-            Some(fold) => Ok(fold),
-            None => bail!(BadArgument, "{op:?} is bitwise and {self:?} is a float: use integers"),
-        }
-    }
-}
-
-#[multiversion::multiversion(targets("x86_64+avx2"))]
-fn fold_with<N: Pod>(into: &mut [u8], from: &[u8], combine: impl Fn(N, N) -> N) {
-    let from: &[N] = bytemuck::cast_slice(from);
-    for (into, from) in bytemuck::cast_slice_mut(into).iter_mut().zip(from) {
-        *into = combine(*into, *from);
-    }
 }
 
 macro_rules! numbers {
-    ([$($type:ident $kind:ident),*] $operators:tt) => { $(numbers!($type $kind $operators);)* };
-    ($type:ident $kind:ident { $($op:ident $combine:expr),* }) => {
+    ($($type:ident $kind:ident),*) => {$(
         impl Number for $type {
             const KIND: NumberKind = NumberKind::$kind;
         }
 
-        impl sealed::Arithmetic for $type {
-            fn fold(op: ReduceOp) -> Option<Fold> {
-                // Max and min are spelt as in the device header, so NaNs come out alike in both.
-                #[allow(unreachable_patterns)]
-                Some(match op {
-                    ReduceOp::Max => |x, y| fold_with::<Self>(x, y, |a, b| if b > a { b } else { a }),
-                    ReduceOp::Min => |x, y| fold_with::<Self>(x, y, |a, b| if b < a { b } else { a }),
-                    $(ReduceOp::$op => |x, y| fold_with::<Self>(x, y, $combine),)*
-                    _ => return None,
-                })
-            }
-        }
-    };
+        impl sealed::Sealed for $type {}
+    )*};
 }
 
-numbers!([i8 I8, i16 I16, i32 I32, i64 I64, isize I64, u8 U8, u16 U16, u32 U32, u64 U64, usize U64] {
-    Sum Self::wrapping_add, Prod Self::wrapping_mul, And |a, b| a & b, Or |a, b| a | b, Xor |a, b| a ^ b
-});
-numbers!([f16 F16, bf16 Bf16, f32 F32, f64 F64] { Sum |a, b| a + b, Prod |a, b| a * b });
+numbers!(i8 I8, i16 I16, i32 I32, i64 I64, isize I64, u8 U8, u16 U16, u32 U32, u64 U64, usize U64);
+numbers!(f16 F16, bf16 Bf16, f32 F32, f64 F64);
 
 const _: () = assert!(
     cfg!(all(target_pointer_width = "64", target_endian = "little")),

@@ -7,8 +7,8 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use crate::layout::INVALID_CONTEXT;
-use crate::{Compare, ContextId, Number, NumberKind, ReduceOp, Team};
+use crate::layout::{CollectiveKind, INVALID_CONTEXT};
+use crate::{Compare, ContextId, Number, NumberKind, Team};
 
 /// The probe's one function, which takes a [`Tag`] and its words.
 pub type Entry = unsafe extern "C" fn(tag: u32, words: *const u64, count: usize) -> u64;
@@ -82,9 +82,11 @@ pub enum Tag {
     /// The thread has polled in vain.
     Idle,
 
-    /// Team, start, stride, size, `Meeting`, bytes, detail, context to complete: a collective begins.
+    /// Team, start, stride, size, `CollectiveKind`, bytes, detail, context to complete: a collective
+    /// begins. An allocation's detail is the alignment, and a free's is the block's offset.
     Meet,
-    /// Address, size, whether it is written: a buffer of that collective.
+    /// Address, size, whether it is written: a buffer of that collective, or the block that it
+    /// allocates. A collect leaves out the size of its destination.
     Uses,
     /// The collective ends.
     Part,
@@ -141,43 +143,6 @@ pub enum Tag {
     Image,
     /// It gives whether kernels are to be compiled with instrumentation.
     Instruments,
-}
-
-/// The kinds of collective that all members must agree on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::FromRepr)]
-#[repr(u32)]
-pub enum Meeting {
-    /// A sync or a barrier.
-    Sync,
-    /// The detail is the root.
-    Broadcast,
-    /// Blocks of one size are joined.
-    Gather,
-    /// Blocks of any size are joined. The size in its `Uses` of the destination is left out.
-    Collect,
-    /// Each member sends each a block.
-    AllToAll,
-    /// The members' numbers are combined. The detail is from `reduction`, or zero.
-    Reduce,
-    /// The same, and each member gets a block.
-    ReduceScatter,
-    /// The detail is whether it is inclusive.
-    Scan,
-    /// Each member sends each a block of any size.
-    Uneven,
-    /// The members agree on private values.
-    Agree,
-    /// Teams are made.
-    Split,
-    /// The detail is the alignment. Its `Uses` is the block.
-    Allocate,
-    /// The detail is the block's offset.
-    Free,
-}
-
-/// The detail of a reduction.
-pub(crate) fn reduction(kind: NumberKind, op: ReduceOp) -> u64 {
-    (op as u64 + 1) << 8 | kind as u64
 }
 
 static ENTRY: OnceLock<Entry> = OnceLock::new();
@@ -255,9 +220,9 @@ pub(crate) struct Collective {
 
 impl Collective {
     #[inline(always)]
-    pub(crate) fn new(team: &Team, kind: Meeting, bytes: usize, detail: u64) -> Self {
+    pub(crate) fn new(team: &Team, kind: CollectiveKind, bytes: usize, detail: u64) -> Self {
         if is_on() {
-            let is_barrier = matches!(kind, Meeting::Allocate | Meeting::Free);
+            let is_barrier = matches!(kind, CollectiveKind::Allocate | CollectiveKind::Free);
             let completes = if is_barrier { ContextId::DEFAULT.0 } else { INVALID_CONTEXT };
             let (members, lent) = (team.members(), team.lent.map(|at| at.bytes() as u64 + 1));
             // Odd numbers are the kernels'.

@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use crate::heap::Stage;
+use crate::layout::CollectiveKind;
 use crate::shim::lock;
 use crate::stuck::{Awaited, Note};
 use crate::{ReduceOp, Result, Runtime, Transport, error, threads, turns};
@@ -17,6 +18,9 @@ use crate::{ReduceOp, Result, Runtime, Transport, error, threads, turns};
 const WORTH_A_WAIT: usize = 16;
 /// It waits no longer than this, since the streams may be waiting for the host.
 const PATIENCE: Duration = Duration::from_secs(1);
+
+/// The collective that the steps here belong to.
+const RECLAIMING: (CollectiveKind, u64) = (CollectiveKind::Allocate, 0);
 
 /// The streams of the device that holds the heap.
 pub trait Streams: Send + Sync {
@@ -101,7 +105,7 @@ impl<T: Transport> Runtime<T> {
         for index in mine.iter().filter_map(|start| live.binary_search(start).ok()) {
             bits[index / 64] |= 1 << (index % 64);
         }
-        self.all_reduce_values(self.world(), &mut bits, ReduceOp::And)?;
+        self.agree(self.world(), RECLAIMING, &mut bits, ReduceOp::And)?;
         let is_set = |index: usize| bits[index / 64] >> (index % 64) & 1 == 1;
         Ok((0..live.len()).filter(|&index| is_set(index)).map(|index| live[index]).collect())
     }
@@ -121,12 +125,12 @@ impl<T: Transport> Runtime<T> {
     /// whether there were any. All PEs call it.
     pub(crate) fn reclaim_all(&self) -> Result<bool> {
         let abandoned = lock(&self.heap).blocks(|stage| stage != Stage::Retired);
-        let [digests] = self.spread([digest(&abandoned)])?;
+        let [digests] = self.spread(RECLAIMING, [digest(&abandoned)])?;
         if self.common(abandoned, digests)?.is_empty() {
             return Ok(false);
         }
         let settled = self.settle(Need::Required)?;
-        let [digests] = self.spread([digest(&settled)])?;
+        let [digests] = self.spread(RECLAIMING, [digest(&settled)])?;
         self.reclaim(settled, digests).map(|()| true)
     }
 }

@@ -1,7 +1,7 @@
 //! Making teams. The parent's members agree on a slot, and all of them succeed or all fail.
 
-use crate::layout::TeamArea;
-use crate::probe::{Collective, Meeting};
+use crate::layout::{CollectiveKind, TeamArea};
+use crate::probe::Collective;
 use crate::shim::lock;
 use crate::{Members, ReduceOp, Result, Runtime, Team, TeamRank, Transport, bail};
 
@@ -15,7 +15,7 @@ impl<T: Transport> Runtime<T> {
         stride: i32,
         size: i32,
     ) -> Result<Option<Team>> {
-        let _meeting = Collective::new(parent, Meeting::Split, 0, 0);
+        let _meeting = Collective::new(parent, CollectiveKind::Split, 0, 0);
         let asked = parent.members().subset(start, stride, size);
         let mine = asked.filter(|members| members.rank_of(self.my_pe()).is_some());
 
@@ -30,7 +30,7 @@ impl<T: Transport> Runtime<T> {
             votes.fill(u64::MAX);
         }
         votes.extend([u64::from(asked.is_some()), u64::from(whole)]);
-        self.all_reduce_values(parent, &mut votes, ReduceOp::And)?;
+        self.agree(parent, (CollectiveKind::Split, 0), &mut votes, ReduceOp::And)?;
         let [free @ .., all_valid, all_whole] = &votes[..] else { unreachable!() };
         if asked.is_none() {
             bail!(
@@ -58,7 +58,7 @@ impl<T: Transport> Runtime<T> {
         claimed.map(|team| self.prepare(team)).transpose()?;
         // This is also the sync after which members may write to each other's fresh areas.
         let mut all_claimed = [u8::from(claimed.is_some() == team.is_some())];
-        self.all_reduce_values(parent, &mut all_claimed, ReduceOp::And)?;
+        self.agree(parent, (CollectiveKind::Split, 0), &mut all_claimed, ReduceOp::And)?;
         if all_claimed == [1] {
             return Ok(team);
         }
@@ -70,10 +70,10 @@ impl<T: Transport> Runtime<T> {
     /// Lays the parent out in rows of `width`, the last of which may be short, and gives this PE's
     /// row and column.
     pub fn split_2d(&self, parent: &Team, width: i32) -> Result<(Team, Team)> {
-        let _meeting = Collective::new(parent, Meeting::Split, 0, width as u64);
+        let _meeting = Collective::new(parent, CollectiveKind::Split, 0, width as u64);
         let (size, rank) = (parent.members().size() as i32, parent.rank().0 as i32);
         let mut widths = [width.min(size), !width.min(size)];
-        self.all_reduce_values(parent, &mut widths, ReduceOp::Max)?;
+        self.agree(parent, (CollectiveKind::Split, 0), &mut widths, ReduceOp::Max)?;
         if width < 1 || widths[0] != !widths[1] {
             bail!(BadArgument, "rows of {width} PEs: all must give the same width, of 1 or more");
         }

@@ -62,6 +62,15 @@ impl Drop for InCall {
     }
 }
 
+/// The name of the call that this thread is in.
+pub fn current_call() -> Option<String> {
+    CALL.get().map(|name| match name {
+        Name::Rust(name) => name.into(),
+        // SAFETY: the thread is within that call, whose name outlives it.
+        Name::C(name) => unsafe { CStr::from_ptr(name) }.to_string_lossy().into_owned(),
+    })
+}
+
 /// Where a word lies.
 #[derive(Clone, Copy, Debug)]
 pub enum Place {

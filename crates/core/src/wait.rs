@@ -2,7 +2,7 @@
 
 use crate::probe::{self, Tag, Until};
 use crate::stuck::{Awaited, Note, Place, Word};
-use crate::{Backoff, Compare, Number, Offset, Result, Runtime, Team, Transport};
+use crate::{Backoff, Compare, Number, Offset, Result, Runtime, Transport};
 
 /// What the words of a [`Watch`] are compared with.
 #[derive(Clone, Copy, Debug)]
@@ -188,18 +188,6 @@ impl<T: Transport> Runtime<T> {
         let (at, wanted) = (self.place_of(watch, index)?, watch.wanted(index));
         probe::wants(watch.compare, wanted);
         Ok(watch.compare.holds(self.load_at(at)?, wanted))
-    }
-
-    /// Waits within a collective of `team`'s, on a word of the library's own.
-    #[inline]
-    pub(crate) fn wait_in(
-        &self,
-        team: &Team,
-        at: Offset,
-        compare: Compare,
-        value: u64,
-    ) -> Result<u64> {
-        self.wait_at(|| (), at, Place::Team(team.members()), compare, value)
     }
 
     /// `at` is a checked word, or one of the library's own.

@@ -322,8 +322,21 @@ impl Stream {
 
     /// Whether work on this stream is being captured.
     pub fn is_capturing(&self) -> Result<bool> {
+        Ok(self.capture_id()?.is_some())
+    }
+
+    /// A number for the capture that this stream is in. It is unique while an event of it is kept.
+    #[doc(hidden)]
+    pub fn capture_id(&self) -> Result<Option<u64>> {
         // SAFETY: the stream is live.
-        unsafe { self.0.driver().is_capturing(self.0.raw) }
+        unsafe { self.0.driver().capture_id(self.0.raw) }
+    }
+
+    /// A number that no other stream with unfinished work has. Not for a stream that is capturing.
+    #[doc(hidden)]
+    pub fn id(&self) -> Result<u64> {
+        // SAFETY: the stream is live.
+        unsafe { self.0.driver().stream_id(self.0.raw) }
     }
 
     /// Ends the capture that this stream began. It must have waited for every stream that joined.

@@ -43,7 +43,7 @@ fn the_header_of_the_probes_tags_is_current() {
     check("cpu/tags.hpp", &["core/src/probe.rs"], &["oxshmem", "probe"], |config| {
         config.sys_includes = names("stdint.h");
         config.export.item_types = vec![ItemType::Enums];
-        config.export.include = names("Tag Meeting");
+        config.export.include = names("Tag");
     });
 }
 
@@ -62,7 +62,7 @@ fn the_layout_header_is_current() {
         config.export.item_types = vec![ItemType::Constants, ItemType::Enums, ItemType::Structs];
         config.export.include = names(
             "KernelState CallRecord WatchedWords Blocks Quorum Activity CommandHead Verb \
-             MessengerState MessageGroup \
+             MessengerState MessageGroup CollectiveKind \
              AtomicOp SignalOp Completion Compare ReduceOp",
         );
     });

@@ -78,15 +78,15 @@ size_t kernel_wait_any(const void* words, size_t count, uint64_t value) {
 void kernel_sync(uint32_t slot, uint32_t complete) { sync(CALL, GROUP, team_in(slot), complete); }
 
 void kernel_broadcast(void* dest, const void* source, size_t bytes, int root) {
-  broadcast(CALL, GROUP, team_in(WORLD_SLOT), dest, source, bytes, root);
+  broadcast(CALL, GROUP, team_in(WORLD_SLOT), dest, source, bytes, UNTYPED, root);
 }
 
 void kernel_all_to_all(void* dest, const void* source, size_t bytes) {
-  distribute(CALL, GROUP, team_in(WORLD_SLOT), dest, source, bytes, true);
+  distribute(CALL, GROUP, team_in(WORLD_SLOT), dest, source, bytes, UNTYPED, true);
 }
 
 void kernel_collect(void* dest, const void* source, size_t bytes) {
-  collect(CALL, GROUP, team_in(WORLD_SLOT), dest, source, bytes);
+  collect(CALL, GROUP, team_in(WORLD_SLOT), dest, source, bytes, UNTYPED);
 }
 
 void kernel_sum(void* dest, const void* source, size_t count) {

@@ -1,8 +1,8 @@
 //! Syncs, barriers and collectives, back to back so that their flags and scratch are used again.
 
-use oxshmem_core::Contents;
 use oxshmem_core::layout::{SHARED_SLOT, WORLD_SLOT};
 use oxshmem_core::transport::Completion::NonBlocking;
+use oxshmem_core::{Contents, ErrorKind, ReduceOp};
 use rstest::rstest;
 
 use crate::harness::Net::*;
@@ -232,4 +232,28 @@ fn an_allocation_is_a_barrier(#[values(Host(Ipc), Host(Sim))] route: Route) {
     };
     // A message is three pieces, and all must pass the put.
     model(route, 2, 3, 1).with(|it| it.whims = 3).on_each(each).gives([[1]]);
+}
+
+/// The last PE syncs while the others sum: by mailbox on two PEs, and on three by a tree.
+#[rstest]
+#[case::by_mailbox(Host(Ipc), 2, 2)]
+#[case::by_mailbox_on_a_network(Host(Sim), 2, 0)]
+#[case::by_a_tree(Host(Ipc), 3, 0)]
+fn calls_that_differ_fail_on_all_pes_and_leave_the_team_in_step(
+    #[case] route: Route,
+    #[case] n_pes: u64,
+    #[case] bound: usize,
+) {
+    let each = move |me: &Lane| {
+        let (host, mut ones) = (me.host(), [1u64]);
+        let first = match me.pe() == n_pes - 1 {
+            true => host.sync(host.world()),
+            false => host.all_reduce_values(host.world(), &mut [7u64], ReduceOp::Sum),
+        };
+        assert_eq!(first.map_err(|it| it.kind()), Err(ErrorKind::Mismatch));
+        assert!(host.all_reduce_values(host.world(), &mut ones, ReduceOp::Sum).is_ok());
+        assert_eq!(ones, [n_pes]);
+    };
+    let model = Model::new(route, n_pes as usize).within(bound, 0);
+    model.with(|it| (it.setup.radix, it.setup.words, it.whims) = (2, 128, 1)).on_each(each).holds();
 }

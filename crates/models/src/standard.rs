@@ -1,6 +1,6 @@
 //! What only the standard's front uses: locks, active sets and scans.
 
-use oxshmem_core::{Members, Offset, Segment};
+use oxshmem_core::{Fold, Members, Offset, ReduceOp, Segment};
 use rstest::rstest;
 
 use crate::harness::Net::*;
@@ -80,10 +80,13 @@ fn an_active_set_scans_twice_and_leaves_its_words_zero(
         let in_place = (address(me, COUNTER).cast(), address(me, COUNTER).cast_const().cast());
         me.store(COUNTER, &[1, 0]);
         for sum in [2, 3] {
-            me.host().scan(&set, in_place, 16, &add, true).unwrap();
+            me.host()
+                .scan(&set, in_place, 16, Fold::foreign(0, ReduceOp::Sum, &add), true)
+                .unwrap();
             assert_eq!(me.load(COUNTER..COUNTER + 1), [if me.pe() == 0 { 1 } else { sum }]);
         }
-        assert_eq!(me.host().load(address(me, LENT)).unwrap(), 0);
+        // The first slot follows the two counters of a tree.
+        assert_eq!(me.host().load(address(me, LENT + 2)).unwrap(), 0);
     };
     model(route, 2).with(|it| it.bound = 1).on_each(each).holds();
 }

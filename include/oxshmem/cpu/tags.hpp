@@ -71,9 +71,11 @@ enum class Tag : uint32_t {
   Waited,
   /// The thread has polled in vain.
   Idle,
-  /// Team, start, stride, size, `Meeting`, bytes, detail, context to complete: a collective begins.
+  /// Team, start, stride, size, `CollectiveKind`, bytes, detail, context to complete: a collective
+  /// begins. An allocation's detail is the alignment, and a free's is the block's offset.
   Meet,
-  /// Address, size, whether it is written: a buffer of that collective.
+  /// Address, size, whether it is written: a buffer of that collective, or the block that it
+  /// allocates. A collect leaves out the size of its destination.
   Uses,
   /// The collective ends.
   Part,
@@ -128,36 +130,6 @@ enum class Tag : uint32_t {
   Image,
   /// It gives whether kernels are to be compiled with instrumentation.
   Instruments,
-};
-
-/// The kinds of collective that all members must agree on.
-enum class Meeting : uint32_t {
-  /// A sync or a barrier.
-  Sync,
-  /// The detail is the root.
-  Broadcast,
-  /// Blocks of one size are joined.
-  Gather,
-  /// Blocks of any size are joined. The size in its `Uses` of the destination is left out.
-  Collect,
-  /// Each member sends each a block.
-  AllToAll,
-  /// The members' numbers are combined. The detail is from `reduction`, or zero.
-  Reduce,
-  /// The same, and each member gets a block.
-  ReduceScatter,
-  /// The detail is whether it is inclusive.
-  Scan,
-  /// Each member sends each a block of any size.
-  Uneven,
-  /// The members agree on private values.
-  Agree,
-  /// Teams are made.
-  Split,
-  /// The detail is the alignment. Its `Uses` is the block.
-  Allocate,
-  /// The detail is the block's offset.
-  Free,
 };
 
 }  // namespace probe

@@ -96,24 +96,29 @@ OXSHMEM_DEVICE bool holds(NumberKind kind, uint64_t seen, Compare compare, uint6
   return false;
 }
 
-// Integers wrap. The bitwise operators are never asked of floats.
+// It goes by the bits, since a program's -ffast-math lets the compiler take every float for a number.
+OXSHMEM_DEVICE bool is_nan(float value) { return uint32_t(to_word(value)) << 1 > 0xffu << 24; }
+OXSHMEM_DEVICE bool is_nan(double value) { return to_word(value) << 1 > uint64_t(0x7ff) << 53; }
+
+// Integers wrap. The bitwise operators are never asked of floats. In a minimum or a maximum the
+// first NaN stands, and so does the first of two equal numbers.
 template <NumberKind kind>
 OXSHMEM_DEVICE Number<kind> combine(Number<kind> a, ReduceOp op, Number<kind> b) {
   using T = Number<kind>;
-  if (op == ReduceOp::Max) return widen(b) > widen(a) ? b : a;
-  if (op == ReduceOp::Min) return widen(b) < widen(a) ? b : a;
   if constexpr (kind < NumberKind::F16) {
     switch (op) {
       case ReduceOp::Sum: return T(uint64_t(a) + uint64_t(b));
+      case ReduceOp::Max: return b > a ? b : a;
+      case ReduceOp::Min: return b < a ? b : a;
       case ReduceOp::Prod: return T(uint64_t(a) * uint64_t(b));
       case ReduceOp::And: return T(a & b);
       case ReduceOp::Or: return T(a | b);
       default: return T(a ^ b);
     }
-  } else if constexpr (sizeof(T) == 2) {
-    return T::narrow(op == ReduceOp::Sum ? a.widen() + b.widen() : a.widen() * b.widen());
   } else {
-    return op == ReduceOp::Sum ? a + b : a * b;
+    if (op == ReduceOp::Sum) return a + b;
+    if (op == ReduceOp::Prod) return a * b;
+    return !is_nan(a) && (is_nan(b) || (op == ReduceOp::Max ? b > a : b < a)) ? b : a;
   }
 }
 

@@ -16,17 +16,16 @@ OXSHMEM_DEVICE void require_apart(const char* call, const void* dest, size_t des
                                   const void* source, size_t source_bytes) {
   const uintptr_t to = uintptr_t(dest), from = uintptr_t(source);
   require(to >= from + source_bytes || from >= to + dest_bytes, call,
-          "the source overlaps the destination, at a distance of", (long long)(from - to),
-          " bytes: use two buffers");
+          "the source and the destination overlap, for they begin only",
+          (long long)(from > to ? from - to : to - from),
+          from > to ? " bytes apart: the destination is too short for this call, or needs a buffer of its own"
+                    : " bytes apart: the source is too short for this call, or needs a buffer of its own");
 }
 
 OXSHMEM_DEVICE void require_root(const char* call, const Team& team, int root) {
   require(unsigned(root) < unsigned(team.shape.size), call, "there is no root PE", root,
           ": give a number below the team's n_pes");
 }
-
-// Completes this PE's transfers, and waits until all members have completed theirs.
-OXSHMEM_DEVICE void finish(Scope scope, const Team& team) { sync(scope, team, COLLECTIVE_CONTEXT); }
 
 // Puts the block at `source + rank * step` at `dest` on each rank, starting with the next one.
 OXSHMEM_DEVICE void put_to_all(Scope scope, const Team& team, const void* dest, const void* source,
@@ -43,6 +42,7 @@ OXSHMEM_DEVICE void put_to_all(Scope scope, const Team& team, const void* dest, 
 OXSHMEM_DEVICE bool needs_tree(const Team& team) { return ring::exists() && team.shape.size > int(SYNC_RADIX); }
 
 // Passes the root's `source` down a tree into the others' `dest`, with a sync after each level.
+// It ends the collective.
 OXSHMEM_DEVICE void pass_down(Scope scope, const Team& team, void* dest, const void* source, size_t bytes,
                               int root) {
   const int size = team.shape.size, place = team.after(size - root);
@@ -56,12 +56,12 @@ OXSHMEM_DEVICE void pass_down(Scope scope, const Team& team, void* dest, const v
       const int parent = team.after(size - from_parent);
       transport::get(scope, dest, team.on(parent, parent == root ? source : dest), bytes, Completion::Blocking);
     }
-    sync(scope, team);
+    sync(scope, team, span > int(SYNC_RADIX) ? Step::Middle : Step::Last);
   }
 }
 
 OXSHMEM_DEVICE void broadcast(const char* call, Scope scope, const void* handle, void* dest,
-                              const void* source, size_t bytes, int root) {
+                              const void* source, size_t bytes, uint32_t element, int root) {
   if (!handle) return;
   const Team team = team_of(call, handle);
   require_root(call, team, root);
@@ -69,21 +69,23 @@ OXSHMEM_DEVICE void broadcast(const char* call, Scope scope, const void* handle,
   require_symmetric(call, dest, bytes);
   tally(scope, Activity::Collective, bytes);
   OXSHMEM_TRACED(call, scope, Activity::Collective, bytes);
-  OXSHMEM_MEETING(probe::Meeting::Broadcast, bytes, root);
+  const bool by_tree = needs_tree(team);
+  const Signature signature =
+      signature_of(CollectiveKind::Broadcast, bytes, element << TYPE_SHIFT | uint32_t(root), by_tree ? dest : nullptr, source);
+  OXSHMEM_MEETING(signature);
   OXSHMEM_USING(dest, team.shape.rank != root || dest != source ? bytes : 0, source,
                  team.shape.rank == root ? bytes : 0);
-  sync(scope, team);
-  const bool by_tree = needs_tree(team);
+  begin(scope, team, signature);
   if (team.shape.rank == root ? dest != source : !by_tree) {
     transport::get(scope, dest, team.on(root, source), bytes, Completion::Blocking);
   }
-  by_tree ? pass_down(scope, team, dest, source, bytes, root) : sync(scope, team);
+  by_tree ? pass_down(scope, team, dest, source, bytes, root) : sync(scope, team, Step::Last);
 }
 
 // Fills block `rank` of every member's `dest`: with the one block of `source`, or if `each` is set,
 // with that member's own block of it.
 OXSHMEM_DEVICE void distribute(const char* call, Scope scope, const void* handle, void* dest,
-                               const void* source, size_t bytes, bool each) {
+                               const void* source, size_t bytes, uint32_t element, bool each) {
   if (!handle) return;
   const Team team = team_of(call, handle);
   const size_t all = times(bytes, team.shape.size), sent = each ? all : bytes;
@@ -92,25 +94,28 @@ OXSHMEM_DEVICE void distribute(const char* call, Scope scope, const void* handle
   if (sent != bytes || source != own_block) require_apart(call, dest, all, source, sent);
   tally(scope, Activity::Collective, sent);
   OXSHMEM_TRACED(call, scope, Activity::Collective, sent);
-  OXSHMEM_MEETING(each ? probe::Meeting::AllToAll : probe::Meeting::Gather, bytes, 0);
+  const Signature signature =
+      signature_of(each ? CollectiveKind::AllToAll : CollectiveKind::Gather, bytes, element << TYPE_SHIFT, dest);
+  OXSHMEM_MEETING(signature);
   OXSHMEM_USING(dest, all, source, sent);
-  sync(scope, team);
+  begin(scope, team, signature);
   put_to_all(scope, team, own_block, source, bytes, each ? bytes : 0);
   finish(scope, team);
 }
 
 // Joins the members' sources, of any lengths, in rank order.
 OXSHMEM_DEVICE void collect(const char* call, Scope scope, const void* handle, void* dest,
-                            const void* source, size_t bytes) {
+                            const void* source, size_t bytes, uint32_t element) {
   if (!handle) return;
   const Team team = team_of(call, handle);
   tally(scope, Activity::Collective, bytes);
   OXSHMEM_TRACED(call, scope, Activity::Collective, bytes);
-  OXSHMEM_MEETING(probe::Meeting::Collect, bytes, 0);
+  const Signature signature = signature_of(CollectiveKind::Collect, bytes, element << TYPE_SHIFT, dest);
+  OXSHMEM_MEETING(signature);
   OXSHMEM_USING(dest, 0, source, bytes);
   uint64_t* const shown = team.area->scratch;
   if (leads(scope)) shim::write<uint64_t>(shown, bytes);
-  sync(scope, team);
+  begin(scope, team, signature);
   uint64_t before = 0;
   for (int rank = 0; leads(scope) && rank < team.shape.rank; ++rank) {
     before += transport::get_word(team.on(rank, shown), 8);
@@ -131,7 +136,8 @@ OXSHMEM_DEVICE void all_to_all_uneven(const char* call, Scope scope, const void*
   constexpr int window = SCRATCH_WORDS / 2;
   const int size = team.shape.size;
   uint64_t* const shown = team.area->scratch;
-  OXSHMEM_MEETING(probe::Meeting::Uneven, 0, 0);
+  const Signature signature = signature_of(CollectiveKind::Uneven);
+  OXSHMEM_MEETING(signature);
   for (int rank = 0; OXSHMEM_IS_PROBED() && rank < size; ++rank) {
     OXSHMEM_USING(advance(dest.base, dest.starts[rank] * element), dest.counts[rank] * element,
                    advance(source.base, source.starts[rank] * element), source.counts[rank] * element);
@@ -141,10 +147,10 @@ OXSHMEM_DEVICE void all_to_all_uneven(const char* call, Scope scope, const void*
     const int peers = size - first < window ? size - first : window;
     for (int i = int(lanes(scope).rank); i < peers; i += int(lanes(scope).size)) {
       const int sender = team.after(size - (first + i));
-      shim::write<uint64_t>(shown + 2 * i, dest.starts[sender]);
+      shim::write<uint64_t>(shown + 2 * i, heap_offset(advance(dest.base, dest.starts[sender] * element)));
       shim::write<uint64_t>(shown + 2 * i + 1, dest.counts[sender]);
     }
-    sync(scope, team);
+    begin(scope, team, signature);
     for (int i = 0; i < peers; ++i) {
       const int rank = team.after(first + i);
       const size_t count = source.counts[rank], bytes = times(count, element);
@@ -154,7 +160,7 @@ OXSHMEM_DEVICE void all_to_all_uneven(const char* call, Scope scope, const void*
         require(count <= transport::get_word(team.on(rank, shown + 2 * i + 1), 8), call,
                 "source_nelems is more than the dest_nelems of PE", rank, ": make the counts agree");
       }
-      const char* const to = advance(dest.base, from_leader(scope, start) * element);
+      const char* const to = advance(state().heap, from_leader(scope, start));
       require_symmetric(call, to, bytes);
       transport::put(scope, team.on(rank, to), advance(source.base, source.starts[rank] * element),
                      bytes, Completion::NonBlocking);

@@ -31,13 +31,12 @@ struct Between {
 struct Collective {
   Scope scope;
 
-  Collective(Scope group, size_t slot, TeamShape team, Meeting kind, size_t bytes, uint64_t detail,
-             uint32_t completes = INVALID_CONTEXT)
+  Collective(Scope group, size_t slot, TeamShape team, Signature call, uint32_t completes = INVALID_CONTEXT)
       : scope(group) {
     if (!is_on()) return;
     device::meet(scope);
     if (device::leads(scope)) {
-      tell(Tag::Meet, 2 * slot + 1, team.start, team.stride, team.size, kind, bytes, detail, completes);
+      tell(Tag::Meet, 2 * slot + 1, team.start, team.stride, team.size, call.kind, call.bytes, call.detail, completes);
     } else {
       tell(Tag::Hide);
     }

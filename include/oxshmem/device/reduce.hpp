@@ -2,6 +2,7 @@
 #pragma once
 
 #include <oxshmem/device/collective.hpp>
+#include <oxshmem/device/total.hpp>
 
 namespace oxshmem::device {
 
@@ -12,36 +13,6 @@ struct Share {
   size_t bytes;
   bool to_all;  // The result goes to every member, not to this PE alone.
 };
-
-template <NumberKind kind, ReduceOp op>
-OXSHMEM_DEVICE Vector combine_each(Vector a, Vector b) {
-  constexpr size_t count = sizeof(Vector) / width_of(kind);
-  Number<kind> into[count], from[count];
-  OXSHMEM_MEMCPY(into, &a, sizeof a);
-  OXSHMEM_MEMCPY(from, &b, sizeof b);
-  OXSHMEM_UNROLL(16)
-  for (size_t i = 0; i < count; ++i) into[i] = combine<kind>(into[i], op, from[i]);
-  OXSHMEM_MEMCPY(&a, into, sizeof a);
-  return a;
-}
-
-// Combines two vectors of numbers, place by place. A typed call folds to its one case.
-OXSHMEM_DEVICE Vector combine_vectors(NumberKind kind, ReduceOp op, Vector a, Vector b) {
-  if (op == ReduceOp::And) return combine_each<NumberKind::U32, ReduceOp::And>(a, b);
-  if (op == ReduceOp::Or) return combine_each<NumberKind::U32, ReduceOp::Or>(a, b);
-  if (op == ReduceOp::Xor) return combine_each<NumberKind::U32, ReduceOp::Xor>(a, b);
-  switch (kind) {
-#define OXSHMEM_CASE(KIND, T)                                                            \
-  case NumberKind::KIND:                                                                 \
-    if (op == ReduceOp::Sum) return combine_each<NumberKind::KIND, ReduceOp::Sum>(a, b); \
-    if (op == ReduceOp::Max) return combine_each<NumberKind::KIND, ReduceOp::Max>(a, b); \
-    if (op == ReduceOp::Min) return combine_each<NumberKind::KIND, ReduceOp::Min>(a, b); \
-    return combine_each<NumberKind::KIND, ReduceOp::Prod>(a, b);
-    OXSHMEM_NUMBER_KINDS(OXSHMEM_CASE)
-#undef OXSHMEM_CASE
-  }
-  return a;
-}
 
 // Combines a share whose members are all mapped: a vector an access as far as its alignment
 // allows, and then a number an access.
@@ -61,13 +32,16 @@ OXSHMEM_DEVICE void combine_mapped(Lanes lanes, const Team& team, Share share, N
       const uint64_t number = transport::read_word(from, width);
       return Vector{{uint32_t(number), uint32_t(number >> 32), 0, 0}};
     };
-    Vector result = read(0), next = team.shape.size > 1 ? read(1) : result;
+    const Vector first = read(0);
+    Vector next = team.shape.size > 1 ? read(1) : first;
+    Total total = total_of(kind, first);
     OXSHMEM_UNROLL(1)
     for (int rank = 1; rank < team.shape.size; ++rank) {
       const Vector operand = next;
       if (rank + 1 < team.shape.size) next = read(rank + 1);
-      result = combine_vectors(kind, op, result, operand);
+      add(total, kind, op, operand);
     }
+    const Vector result = result_of(total, kind);
     OXSHMEM_UNROLL(1)
     for (int steps = share.to_all ? 1 : team.shape.size; steps <= team.shape.size; ++steps) {
       void* const to = transport::mapped(team.on(team.after(steps), share.dest + at));
@@ -127,7 +101,7 @@ OXSHMEM_DEVICE void pass_up(Scope scope, const Team& team, Share all, NumberKind
       const TeamShape family{state().my_pe, shape.stride * distance, left < int(SYNC_RADIX) ? left : int(SYNC_RADIX), 0};
       combine_by_proxy(lanes(scope), family, all, kind, op);
     }
-    finish(scope, team);
+    sync(scope, team, Step::Middle, COLLECTIVE_CONTEXT);
   }
 }
 
@@ -145,8 +119,9 @@ OXSHMEM_DEVICE void reduce(const char* call, Scope scope, const void* handle, vo
   if (dest != source) require_apart(call, dest, bytes, source, all);
   tally(scope, Activity::Collective, all);
   OXSHMEM_TRACED(call, scope, Activity::Collective, all);
-  OXSHMEM_MEETING(scatter ? probe::Meeting::ReduceScatter : probe::Meeting::Reduce, bytes,
-                  (uint64_t(op) + 1) << 8 | uint64_t(kind));
+  const Signature signature = signature_of(scatter ? CollectiveKind::ReduceScatter : CollectiveKind::Reduce, bytes,
+                                           uint64_t(op) << 8 | uint64_t(kind), scatter ? nullptr : dest, source);
+  OXSHMEM_MEETING(signature);
   OXSHMEM_USING(dest, bytes, source, all);
 
   Share share = own_share(team, dest, source, bytes);
@@ -156,9 +131,9 @@ OXSHMEM_DEVICE void reduce(const char* call, Scope scope, const void* handle, vo
     char* const first_stop = static_cast<char*>(dest) + (dest == source ? own_block : 0);
     share = {first_stop, advance(source, own_block), bytes, false};
   }
-  sync(scope, team);
-  // With less than a share for each member, a few would talk to all.
-  if (!scatter && needs_tree(team) && bytes <= team.shape.size * sizeof(Flag)) {
+  begin(scope, team, signature);
+  // With less than a share for each member, a few would talk to all. But a tree rounds at each level.
+  if (!scatter && needs_tree(team) && !is_widened(kind) && bytes <= team.shape.size * sizeof(Flag)) {
     pass_up(scope, team, {static_cast<char*>(dest), advance(source, 0), bytes, false}, kind, op);
     return pass_down(scope, team, dest, dest, bytes, 0);
   }

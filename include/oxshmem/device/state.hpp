@@ -41,38 +41,59 @@ OXSHMEM_DEVICE const char* as_written(const char* call) {
   return call;
 }
 
+// Ends the kernel with the line "CALL on PE N: ", and then what printf makes of the rest.
+#if defined(OXSHMEM_CPU)
+#define OXSHMEM_FAIL(CALL, FORMAT, ...)                                                       \
+  do {                                                                                        \
+    char message[512];                                                                        \
+    snprintf(message, sizeof message, "%s on PE %d: " FORMAT, CALL, state().my_pe, __VA_ARGS__); \
+    cpu::fail(message);                                                                       \
+  } while (false)
+#else
+#define OXSHMEM_FAIL(CALL, FORMAT, ...)                                                           \
+  do {                                                                                            \
+    wait_to_speak();                                                                              \
+    OXSHMEM_PRINT("oxshmem: %s on PE %d: " FORMAT "\n", as_written(CALL), state().my_pe, __VA_ARGS__); \
+    end_kernel(CALL);                                                                             \
+  } while (false)
+#endif
+
+#if defined(OXSHMEM_CUDA)
+#define OXSHMEM_PRINT printf
+
+// One thread speaks, and its assertion ends the others. A bare trap would lose its words.
+__device__ inline void wait_to_speak() {
+  static __device__ unsigned spoken;
+  if (atomicExch(&spoken, 1) == 0) return;
+  for (;;) __nanosleep(1000);
+}
+
+[[noreturn]] OXSHMEM_DEVICE void end_kernel(const char* call) {
+  __assertfail("the arguments are valid", "oxshmem", 0, call, 1);
+  for (;;) __nanosleep(1000);
+}
+#elif !defined(OXSHMEM_CPU)
+#if defined(HIP_INCLUDE_HIP_HIP_RUNTIME_H) || defined(__HIPCC_RTC__)
+#define OXSHMEM_PRINT printf
+#else
+#define OXSHMEM_PRINT [](auto...) {}
+#endif
+
+OXSHMEM_DEVICE void wait_to_speak() {}
+
+[[noreturn]] OXSHMEM_DEVICE void end_kernel(const char*) { __builtin_trap(); }
+#endif
+
 // Ends the kernel with the message "CALL on PE N: BEFORE VALUE AFTER".
-[[noreturn]] __device__ inline __attribute__((noinline)) void fail(
-    [[maybe_unused]] const char* call, const char* before, long long value, const char* after) {
+[[noreturn]] __device__ inline __attribute__((noinline)) void fail(const char* call, const char* before,
+                                                                   long long value, const char* after) {
   if (state().n_pes == 0) {
     before = "this kernel's module knows of";
     value = 0;
     after = " PEs: call rocshmem_init first, and rocshmem_hipmodule_init on a module that is "
             "loaded at run time";
   }
-#define OXSHMEM_MESSAGE(HEAD, TAIL) \
-  HEAD "%s on PE %d: %s %lld%s" TAIL, as_written(call), state().my_pe, before, value, after
-#if defined(OXSHMEM_CPU)
-  char message[512];
-  snprintf(message, sizeof message, OXSHMEM_MESSAGE("", ""));
-  cpu::fail(message);
-#elif defined(OXSHMEM_CUDA)
-  // One thread speaks, and its assertion ends the others. A bare trap would lose its words.
-  static __device__ unsigned spoken;
-  if (atomicExch(&spoken, 1) == 0) {
-    printf(OXSHMEM_MESSAGE("oxshmem: ", "\n"));
-    __assertfail("the arguments are valid", "oxshmem", 0, call, 1);
-  }
-  for (;;) __nanosleep(1000);
-#else
-#if defined(HIP_INCLUDE_HIP_HIP_RUNTIME_H) || defined(__HIPCC_RTC__)
-  printf(OXSHMEM_MESSAGE("oxshmem: ", "\n"));
-#else
-  (void)before, (void)value, (void)after;
-#endif
-  __builtin_trap();
-#endif
-#undef OXSHMEM_MESSAGE
+  OXSHMEM_FAIL(call, "%s %lld%s", before, value, after);
 }
 
 // A check costs a compare and a branch that is not taken. OXSHMEM_UNCHECKED removes them all.

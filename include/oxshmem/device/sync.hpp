@@ -1,17 +1,72 @@
-// Sync and barrier in kernels: the host's algorithm, on counters of their own in the team's area.
+// Sync and barrier in kernels, by dissemination, on counters in the team's area.
 //
 // In each round a PE reports to up to seven others and waits for as many reports. Reports are added
-// to a counter that never resets, since adds may land in any order and stores may not.
+// to a counter that never resets, since adds may land in any order and stores may not. A report from
+// the next sync can stand in for a late one from this, which is sound: its sender has left this
+// sync, so every member has entered it, and in the same call.
+//
+// The first sync of a collective adds the call's digest to each report, and does not end while the
+// sum is wrong. So no member gets past calls that differ, and only a long wait looks for the cause.
 #pragma once
 
-#include <oxshmem/device/team.hpp>
+#include <oxshmem/device/signature.hpp>
 #include <oxshmem/device/wait.hpp>
 
 namespace oxshmem::device {
 
+// Which of a collective's syncs one is.
+enum class Step { Only, First, Middle, Last };
+
+// A report has a one in its lowest bit but one, so that sums count reports, and a digest above the
+// count. The lowest bit of a PE's own sum says that it is within a collective.
+constexpr uint64_t WITHIN = 1, ONE_REPORT = 2, DIGEST_BITS = ~uint64_t(0) << 17;
+
+// How many reports a difference of two sums stands for.
+OXSHMEM_DEVICE int count_of(uint64_t reports) { return int16_t(reports / ONE_REPORT); }
+
+// Fails if one of the `peers` that report to this PE in a round shows another call for this sync.
+OXSHMEM_OUT_OF_LINE void compare_notices(Team team, uint64_t reports, int distance, int peers) {
+  OXSHMEM_UNROLL(1)
+  for (int peer = 1; peer <= peers; ++peer) {
+    const transport::Remote sender = team.on(team.after(team.shape.size - peer * distance), &team.area->noticed);
+    const uint64_t theirs = transport::get_word(sender, 8);
+    if (theirs != 0 && theirs != reports && count_of((theirs & ~WITHIN) - (reports & ~WITHIN)) == 0) {
+      fail_for_mismatch(team.call, team.area, sender.pe);
+    }
+  }
+}
+
+// Waits for a round's reports. `reports` is the sum of this PE's own.
+OXSHMEM_DEVICE void await_round(const Team& team, Step step, Signature signature, uint64_t reports,
+                                int round, int distance, int peers) {
+  const bool compares = step == Step::Only || step == Step::First;
+  const uint64_t* const counter = &team.area->arrivals[round].word;
+  const uint64_t wanted = (reports & ~WITHIN) * uint64_t(peers);
+  bool has_notice = false;
+  OXSHMEM_BETWEEN(Waiting, Waited);
+  for (Note note;; transport::pause()) {
+    const uint64_t surplus = transport::load(counter, 8) - wanted;
+    const int ahead = count_of(surplus);
+    if (compares ? surplus == 0 || ahead > 0 : ahead >= 0) {
+      note.retract();
+      if (__builtin_expect(has_notice, 0)) shim::store<shim::Order::Relaxed>(&team.area->noticed, 8, 0);
+      return shim::progress();
+    }
+    // The sync before this one is not over.
+    require_alone(team, ahead >= -peers);
+    if (!note.is_due()) continue;
+    note.beat(team.call, counter, 1, NumberKind::U64, Compare::Ge, uint64_t(peers), uint64_t(peers + ahead));
+    if (!compares) continue;
+    if (!has_notice) post_notice(team.call, team.area, signature, reports);
+    has_notice = true;
+    if (ahead == 0) compare_notices(team, reports, distance, peers);
+  }
+}
+
 // Completes the operations of the context `complete`, unless that is INVALID_CONTEXT, and then
 // waits for all members. They see the group's earlier stores.
-OXSHMEM_DEVICE void sync(Scope scope, const Team& team, uint32_t complete = INVALID_CONTEXT) {
+OXSHMEM_DEVICE void sync(Scope scope, const Team& team, Step step, uint32_t complete = INVALID_CONTEXT,
+                         Signature signature = {}) {
   meet(scope);
   if (leads(scope)) {
     if (complete != INVALID_CONTEXT) {
@@ -19,34 +74,51 @@ OXSHMEM_DEVICE void sync(Scope scope, const Team& team, uint32_t complete = INVA
     } else {
       transport::fence(COLLECTIVE_CONTEXT, transport::ALL_PES);
     }
+    const bool begins = step == Step::Only || step == Step::First;
+    const uint64_t report = ONE_REPORT + (begins ? digest(signature) & DIGEST_BITS : 0);
     const int size = team.shape.size;
-    uint64_t syncs = 0;
+    uint64_t reports = 0;
     OXSHMEM_UNROLL(1)
     for (int round = 0, distance = 1; distance < size; ++round, distance *= int(SYNC_RADIX)) {
       // Passes on the stores that this thread learnt of in earlier rounds.
       if (round > 0) transport::fence(COLLECTIVE_CONTEXT, transport::ALL_PES);
-      const uint64_t* const counter = &team.area->arrivals[round].word;
-      unsigned peers = 0;
+      int peers = 0;
       OXSHMEM_UNROLL(1)
-      for (int steps = distance; steps < size && peers < SYNC_RADIX - 1; steps += distance, ++peers) {
-        transport::post_atomic(team.on(team.after(steps), counter), 8, AtomicOp::Add, 1);
+      for (int steps = distance; steps < size && peers < int(SYNC_RADIX) - 1; steps += distance, ++peers) {
+        const uint64_t* const counter = &team.area->arrivals[round].word;
+        transport::post_atomic(team.on(team.after(steps), counter), 8, AtomicOp::Add, report);
       }
-      // Counted here, where the load overlaps the reports' flight.
-      if (round == 0) shim::write(&team.area->syncs.word, syncs = shim::read(&team.area->syncs.word) + 1);
-      await(team.call, counter, NumberKind::U64, Compare::Ge, syncs * peers);
+      if (round == 0) {
+        // Counted here, where the update overlaps the reports' flight.
+        const uint64_t change = report + (step == Step::First ? WITHIN : step == Step::Last ? -WITHIN : 0);
+        reports = shim::update<shim::Order::Relaxed>(&team.area->reports.word, 8, AtomicOp::Add, change);
+        if (begins) require_alone(team, (reports & WITHIN) == 0);
+        reports += change;
+      }
+      await_round(team, step, signature, reports, round, distance, peers);
     }
   }
   meet(scope);
 }
 
-// With the invalid team it returns at once.
+// Begins a collective. No member gets past it until all have made the same call.
+OXSHMEM_DEVICE void begin(Scope scope, const Team& team, Signature signature) {
+  sync(scope, team, Step::First, INVALID_CONTEXT, signature);
+}
+
+// Ends a collective: completes this PE's transfers, and waits until all members have completed theirs.
+OXSHMEM_DEVICE void finish(Scope scope, const Team& team) { sync(scope, team, Step::Last, COLLECTIVE_CONTEXT); }
+
+// A sync or a barrier that is a call of its own. With the invalid team it returns at once.
 OXSHMEM_DEVICE void sync(const char* call, Scope scope, const void* handle, uint32_t complete) {
   if (!handle) return;
   tally(scope, Activity::Sync);
   OXSHMEM_TRACED(call, scope, Activity::Sync);
   const Team team = team_of(call, handle);
-  OXSHMEM_MEETING(probe::Meeting::Sync, 0, 0, complete);
-  sync(scope, team, complete);
+  const Signature signature =
+      signature_of(complete == INVALID_CONTEXT ? CollectiveKind::Sync : CollectiveKind::Barrier);
+  OXSHMEM_MEETING(signature, complete);
+  sync(scope, team, Step::Only, complete, signature);
 }
 
 }  // namespace oxshmem::device

@@ -33,6 +33,12 @@ OXSHMEM_DEVICE Team team_of(const char* call, const void* handle) {
   return {call, area, area->shape};
 }
 
+// A team has one set of counters, so its collectives cannot overlap.
+OXSHMEM_DEVICE void require_alone(const Team& team, bool is_alone) {
+  require(is_alone, team.call, "another workgroup, wave or thread is in a collective of this team of",
+          team.shape.size, " PEs: let one of them call, or give each a team of its own");
+}
+
 OXSHMEM_DEVICE TeamShape shape_of(const char* call, const void* handle) {
   return handle ? team_of(call, handle).shape : TeamShape{0, 1, -1, -1};
 }

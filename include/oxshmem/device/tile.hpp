@@ -112,9 +112,10 @@ OXSHMEM_DEVICE void tile_all_gather(const char* call, Scope scope, const void* h
   const Team team = team_of(call, handle);
   tally(scope, Activity::Collective);
   OXSHMEM_TRACED(call, scope, Activity::Collective);
-  OXSHMEM_MEETING(probe::Meeting::Gather, 0, 0);
+  const Signature signature = signature_of(CollectiveKind::Gather, bytes_of(tile), 0, tile.dest);
+  OXSHMEM_MEETING(signature);
   tile.dest += team.shape.rank * ptrdiff_t(tile.extent[0]) * tile.dest_stride[0];
-  sync(scope, team);
+  begin(scope, team, signature);
   for (int steps = 1; steps <= team.shape.size; ++steps) {
     const int pe = team.on(team.after(steps), nullptr).pe;
     move_tile(call, scope, Direction::Put, COLLECTIVE_CONTEXT, pe, tile);
@@ -130,12 +131,13 @@ OXSHMEM_DEVICE void tile_broadcast(const char* call, Scope scope, const void* ha
   require_root(call, team, root);
   tally(scope, Activity::Collective);
   OXSHMEM_TRACED(call, scope, Activity::Collective);
-  OXSHMEM_MEETING(probe::Meeting::Broadcast, 0, root);
-  sync(scope, team);
+  const Signature signature = signature_of(CollectiveKind::Broadcast, bytes_of(tile), root, nullptr, tile.source);
+  OXSHMEM_MEETING(signature);
+  begin(scope, team, signature);
   if (team.shape.rank != root || tile.dest != tile.source) {
     move_tile(call, scope, Direction::Get, COLLECTIVE_CONTEXT, team.on(root, nullptr).pe, tile);
   }
-  sync(scope, team);
+  sync(scope, team, Step::Last);
 }
 
 }  // namespace oxshmem::device

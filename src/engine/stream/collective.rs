@@ -1,44 +1,35 @@
 //! Collectives on a stream.
 //!
-//! On mapped memory each is two gates with the transfers between them. A gate is the host's
-//! dissemination sync made of a stream's word operations: write 1 to peers, wait for 1, and clear
-//! it. A peer comes back to a gate only through the other, which this PE enters after clearing.
+//! On mapped memory each is two gates with the transfers between them, unless it is one kernel.
 
 use std::mem::offset_of;
-use std::sync::atomic::Ordering::SeqCst;
 
-use oxshmem_core::layout::{INVALID_CONTEXT, SYNC_RADIX, SYNC_ROUNDS, TeamArea};
-use oxshmem_core::{ContextId, NumberKind, Offset, ReduceOp, Result, Team, TeamRank, rounds};
-use oxshmem_device::WordOp;
+use oxshmem_core::layout::{CollectiveKind, INVALID_CONTEXT, Signature, TeamArea};
+use oxshmem_core::{ContextId, Fold, NumberKind, Offset, ReduceOp, Result, Team, TeamRank};
 
-use super::StreamCalls;
 use super::kernels::Builtin;
-use crate::engine::stream_waits::{Goal, Queued};
-
-#[derive(Clone, Copy)]
-enum Gate {
-    In,
-    Out,
-}
+use super::order::{LastWord, Ticket};
+use super::{StreamCalls, handle};
 
 impl StreamCalls<'_> {
     /// Holds the stream until every member's has come here. It completes no put of a kernel's.
     pub fn sync(&self, team: &Team) -> Result<()> {
-        self.meet(team, ContextId(INVALID_CONTEXT))
+        self.meet(team, CollectiveKind::Sync, ContextId(INVALID_CONTEXT))
     }
 
     /// A [`quiet`](Self::quiet), and then a [`sync`](Self::sync).
     pub fn barrier(&self, team: &Team) -> Result<()> {
-        self.meet(team, ContextId::DEFAULT)
+        self.meet(team, CollectiveKind::Barrier, ContextId::DEFAULT)
     }
 
-    fn meet(&self, team: &Team, complete: ContextId) -> Result<()> {
-        let handle = self.enlist(team);
+    fn meet(&self, team: &Team, kind: CollectiveKind, complete: ContextId) -> Result<()> {
         if self.waits_by_word_ops() {
-            return self.pass(team, &[Gate::In, Gate::Out]);
+            return self.between_gates(team, Signature::new(kind, 0, 0), None);
         }
         // SAFETY: the kernel is given no address.
-        unsafe { self.launch(Builtin::Sync, 1, 0, (handle, complete)) }
+        self.in_order(team, LastWord::None, |_| unsafe {
+            self.launch(Builtin::Sync, 1, 0, (handle(team), complete))
+        })
     }
 
     /// Copies `root`'s `source` to every member's `dest`, the root's too. Both are symmetric.
@@ -53,14 +44,18 @@ impl StreamCalls<'_> {
         let runtime = self.engine.runtime();
         let (to, from) = runtime.same_or_apart(dest, bytes, source, bytes)?;
         team.members().pe(root)?;
-        let handle = self.enlist(team);
+        let read = if team.rank() == root { bytes } else { 0 };
+        runtime.require_rooms((to, bytes), (from, read))?;
         if self.is_one_kernel(bytes) {
             // SAFETY: both ranges are checked.
-            return unsafe {
-                self.launch(Builtin::Broadcast, 1, bytes, (handle, dest, source, bytes, root))
-            };
+            return self.in_one_kernel(team, |Ticket(ticket)| unsafe {
+                let args = (handle(team), dest, source, bytes, root, ticket);
+                self.launch(Builtin::Broadcast, 1, bytes, args)
+            });
         }
-        self.between_gates(team, || self.copy(team, (team.rank(), to), (root, from), bytes))
+        let signature = Signature::new(CollectiveKind::Broadcast, bytes, root.0.into());
+        let pull = || self.copy(team, (team.rank(), to), (root, from), bytes);
+        self.between_gates(team, signature.with_source(from), Some(&pull))
     }
 
     /// Sends block `j` of member `i`'s `source` to block `i` of member `j`'s `dest`.
@@ -95,19 +90,24 @@ impl StreamCalls<'_> {
     ) -> Result<()> {
         let runtime = self.engine.runtime();
         let (own_block, from) = runtime.distribution_places(team, dest, source, bytes, each)?;
-        let handle = self.enlist(team);
-        if self.is_one_kernel(bytes * team.members().size()) {
+        let all = bytes * team.members().size();
+        let to = runtime.offset(dest, all)?;
+        runtime.require_rooms((to, all), (from, if each { all } else { bytes }))?;
+        if self.is_one_kernel(all) {
             // SAFETY: both ranges are checked.
-            return unsafe {
-                self.launch(Builtin::Distribute, 1, bytes, (handle, dest, source, bytes, each))
-            };
+            return self.in_one_kernel(team, |Ticket(ticket)| unsafe {
+                let args = (handle(team), dest, source, bytes, each, ticket);
+                self.launch(Builtin::Distribute, 1, bytes, args)
+            });
         }
-        self.between_gates(team, || {
+        let kind = if each { CollectiveKind::AllToAll } else { CollectiveKind::Gather };
+        let push = || {
             team.rotation().try_for_each(|rank| {
                 let block = from + if each { rank.index() * bytes } else { 0 };
                 self.copy(team, (rank, own_block), (team.rank(), block), bytes)
             })
-        })
+        };
+        self.between_gates(team, Signature::new(kind, bytes, 0).with_dest(to), Some(&push))
     }
 
     /// Combines the members' `count` numbers at `source` into every member's `dest`. Both are
@@ -122,59 +122,32 @@ impl StreamCalls<'_> {
         op: ReduceOp,
     ) -> Result<()> {
         let (runtime, bytes) = (self.engine.runtime(), count.saturating_mul(kind.bytes()));
-        kind.check(op)?;
+        let fold = Fold::new(kind, op)?;
         runtime.word_offset(dest, kind.width(), count)?;
         runtime.word_offset(source, kind.width(), count)?;
-        runtime.same_or_apart(dest, bytes, source, bytes)?;
-        let args = (self.enlist(team), dest, source, count, kind, op);
+        let (to, from) = runtime.same_or_apart(dest, bytes, source, bytes)?;
+        runtime.require_rooms((to, bytes), (from, bytes))?;
         if self.is_one_kernel(bytes) {
             // SAFETY: both ranges are checked.
-            return unsafe { self.launch(Builtin::Reduce, 1, bytes, args) };
+            return self.in_one_kernel(team, |Ticket(ticket)| unsafe {
+                let args = (handle(team), dest, source, count, kind, op, ticket);
+                self.launch(Builtin::Reduce, 1, bytes, args)
+            });
         }
         let (workgroups, share) =
             (2 * self.engine.device().compute_units(), bytes / team.members().size());
+        let args = (handle(team), dest, source, count, kind, op);
         // SAFETY: both ranges are checked.
-        self.between_gates(team, || unsafe {
-            self.launch(Builtin::ReduceShare, workgroups, share, args)
-        })
+        let combine = || unsafe { self.launch(Builtin::ReduceShare, workgroups, share, args) };
+        let signature = Signature::new(CollectiveKind::Reduce, bytes, fold.detail());
+        self.between_gates(team, signature.with_dest(to).with_source(from), Some(&combine))
     }
 
-    /// Notes that a stream has work on `team`, and gives the team's handle for kernels.
-    fn enlist(&self, team: &Team) -> usize {
-        self.side().queued.teams_in_use[team.slot() as usize].store(true, SeqCst);
-        team.slot() as usize + 1
-    }
-
-    fn between_gates(&self, team: &Team, work: impl FnOnce() -> Result<()>) -> Result<()> {
-        self.pass(team, &[Gate::In])?;
-        // The gates stay paired even if the work cannot be queued.
-        work().and(self.pass(team, &[Gate::Out]))
-    }
-
-    fn pass(&self, team: &Team, gates: &[Gate]) -> Result<()> {
-        if !self.waits_by_word_ops() {
-            return self.sync(team);
-        }
-        let flags = self.engine.runtime().kernel_area(team) + offset_of!(TeamArea, gates);
-        let mut ops = Vec::new();
-        for &gate in gates {
-            for round in rounds(team.members().size()) {
-                let first = flags + (gate as usize * SYNC_ROUNDS + round.index) * SYNC_RADIX * 8;
-                let flag = |rank, peer: usize| self.mapped(team, rank, first + peer * 8).cast();
-                let own = (1..=round.peers).map(|peer| flag(team.rank(), peer));
-                let theirs =
-                    (1..=round.peers).map(|peer| flag(team.after(peer * round.distance), peer));
-                ops.extend(theirs.map(|address| WordOp::Write { address, value: 1 }));
-                ops.extend(own.clone().map(|address| WordOp::WaitEqual { address, value: 1 }));
-                ops.extend(own.map(|address| WordOp::Write { address, value: 0 }));
-            }
-        }
-        if Queued::marks_gates(team.members().size()) {
-            let [before, after] = self.side().queued.mark(self.stream, Goal::Gate(team.members()));
-            ops = [&[before], &ops[..], &[after]].concat();
-        }
-        // SAFETY: the flags lie in the members' team areas, and the mark lasts as long.
-        unsafe { self.stream.word_ops(&ops) }
+    /// Queues a kernel that is a whole collective, and then stores its ticket.
+    fn in_one_kernel(&self, team: &Team, launch: impl FnOnce(Ticket) -> Result<()>) -> Result<()> {
+        let runtime = self.engine.runtime();
+        let finished = runtime.address(runtime.kernel_area(team) + offset_of!(TeamArea, finished));
+        self.in_order(team, LastWord::OfKernel(finished.cast()), launch)
     }
 
     /// Copies between checked ranges of two members, which lie apart or are the same.
@@ -190,7 +163,7 @@ impl StreamCalls<'_> {
         if to == from { Ok(()) } else { unsafe { self.stream.copy(dest, source, bytes) } }
     }
 
-    fn mapped(&self, team: &Team, rank: TeamRank, offset: Offset) -> *mut u8 {
+    pub(super) fn mapped(&self, team: &Team, rank: TeamRank, offset: Offset) -> *mut u8 {
         let pe = team.members().pe(rank).expect("the rank is checked");
         self.engine.runtime().peer_address(offset, pe).expect("every heap is mapped")
     }

@@ -50,26 +50,50 @@ KERNEL stream_wait(const uint64_t* signal, int compare, uint64_t value) {
 KERNEL stream_sync(const void* team, uint32_t context) {
   take_turn();
   if (team) {
-    sync(CALL, Scope::Thread, team, context);
+    sync(context == INVALID_CONTEXT ? "sync_on_stream" : "barrier_on_stream", Scope::Thread, team, context);
   } else if (context != INVALID_CONTEXT) {
     quiet(CALL, {context, 0, 1, ~0u}, nullptr);
   }
 }
 
-KERNEL stream_broadcast(const void* team, void* dest, const void* source, size_t bytes, int root) {
+// Stands in for a gate of word operations.
+KERNEL stream_gate(const void* team, Signature signature) {
   take_turn();
-  broadcast(CALL, Scope::Workgroup, team, dest, source, bytes, root);
+  const auto kind = CollectiveKind(signature.kind);
+  const char* const call = kind == CollectiveKind::Broadcast  ? "broadcast_on_stream"
+                           : kind == CollectiveKind::Gather   ? "all_gather_on_stream"
+                           : kind == CollectiveKind::AllToAll ? "alltoall_on_stream"
+                           : kind == CollectiveKind::Reduce   ? "reduce_on_stream"
+                                                              : CALL;
+  sync(Scope::Thread, team_of(call, team), Step::Only, INVALID_CONTEXT, signature);
 }
 
-KERNEL stream_distribute(const void* team, void* dest, const void* source, size_t bytes, bool each) {
+// Lets the team's next collective begin on another stream. The closing sync has completed all else.
+__device__ inline void leave_ticket(const void* team, uint64_t ticket) {
+  if (ticket == NO_TICKET || !leads(Scope::Workgroup)) return;
+  shim::store<shim::Order::Relaxed>(&state().teams[uintptr_t(team) - 1].finished.word, 8, ticket);
+}
+
+KERNEL stream_broadcast(const void* team, void* dest, const void* source, size_t bytes, int root,
+                        uint64_t ticket) {
   take_turn();
-  distribute(CALL, Scope::Workgroup, team, dest, source, bytes, each);
+  broadcast("broadcast_on_stream", Scope::Workgroup, team, dest, source, bytes, UNTYPED, root);
+  leave_ticket(team, ticket);
+}
+
+KERNEL stream_distribute(const void* team, void* dest, const void* source, size_t bytes, bool each,
+                         uint64_t ticket) {
+  take_turn();
+  distribute(each ? "alltoall_on_stream" : "all_gather_on_stream", Scope::Workgroup, team, dest, source, bytes,
+             UNTYPED, each);
+  leave_ticket(team, ticket);
 }
 
 KERNEL stream_reduce(const void* team, void* dest, const void* source, size_t count, NumberKind kind,
-                     ReduceOp op) {
+                     ReduceOp op, uint64_t ticket) {
   take_turn();
-  reduce(CALL, Scope::Workgroup, team, dest, source, count, kind, op, false);
+  reduce("reduce_on_stream", Scope::Workgroup, team, dest, source, count, kind, op, false);
+  leave_ticket(team, ticket);
 }
 
 // This PE's share of an all-reduce, by a whole grid, between two gates.

@@ -18,6 +18,7 @@ pub enum Builtin {
     Get,
     Wait,
     Sync,
+    Gate,
     Broadcast,
     Distribute,
     Reduce,

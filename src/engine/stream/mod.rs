@@ -6,17 +6,22 @@
 //! stream can do. Nothing here counts on the host, so all of it can be replayed in a graph.
 
 mod collective;
+pub(super) mod gate;
 mod kernels;
+pub(super) mod mismatch;
+mod order;
 mod rma;
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex};
 
+use oxshmem_core::mutex::lock;
 use oxshmem_core::settings::DeviceKind;
 use oxshmem_core::{Runtime, Team};
 use oxshmem_device::{Device, Stream};
 
 use self::kernels::Builtins;
+use self::order::Order;
 use super::stream_waits::Queued;
 use super::{Engine, KernelSide};
 use crate::backend::Backend;
@@ -28,6 +33,8 @@ pub struct StreamSide {
     all_mapped: bool,
     kernels_overlap: bool,
     builtins: Builtins,
+    /// For each team slot.
+    orders: Box<[Mutex<Order>]>,
     pub(super) queued: Arc<Queued>,
 }
 
@@ -43,19 +50,28 @@ impl StreamSide {
             // Where there is a ring, the proxy makes all updates of signal words.
             all_mapped: runtime.transport().ring().is_none(),
             builtins: Builtins::new(device, kernels),
+            orders: (0..runtime.sizes().team_slots).map(|_| Mutex::default()).collect(),
             queued: Arc::new(Queued::new(kernels.marks, runtime.sizes().team_slots)),
         }
     }
 
-    /// Says whether a stream may still have work on `team`, which is being destroyed.
-    pub(super) fn forget(&self, team: &Team) -> bool {
-        self.queued.teams_in_use[team.slot() as usize].swap(false, SeqCst)
+    /// Waits for any work that streams have on `team`, which is being destroyed, and forgets it.
+    pub(super) fn forget(&self, team: &Team, device: &Device) {
+        if self.queued.teams_in_use[team.slot() as usize].swap(false, SeqCst) {
+            device.drain();
+            *lock(&self.orders[team.slot() as usize]) = Order::default();
+        }
     }
+}
+
+/// What a kernel knows a team by.
+fn handle(team: &Team) -> usize {
+    team.slot() as usize + 1
 }
 
 /// The calls on one stream. Each checks its arguments, queues its work and returns.
 ///
-/// A team's collectives share its flags, so two of them must not run at once on different streams.
+/// A team's collectives run in the order in which they were queued, on one stream or several.
 #[derive(Clone, Copy)]
 pub struct StreamCalls<'a> {
     engine: &'a Engine,

@@ -2,8 +2,8 @@
 
 use std::ffi::{c_char, c_void};
 
-use oxshmem_core::layout::Activity;
-use oxshmem_core::{Backoff, ErrorKind, TeamRank, Transport, bail};
+use oxshmem_core::layout::{Activity, UNTYPED};
+use oxshmem_core::{Backoff, ErrorKind, Fold, ReduceOp, TeamRank, Transport, bail};
 
 use crate::boundary::Call;
 
@@ -22,7 +22,8 @@ pub enum Ranks {
     BelowOwn,
 }
 
-/// A reduction or a scan of `bytes` of numbers that only `fold` knows.
+/// A reduction or a scan of `bytes` of numbers that only `fold` knows. It applies `op`, and `name`,
+/// which is below 128, tells the numbers' type from others.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn oxshmem_fold(
     call: *const c_char,
@@ -31,12 +32,15 @@ pub unsafe extern "C" fn oxshmem_fold(
     source: *const c_void,
     bytes: usize,
     fold: FoldNumbers,
+    name: u8,
+    op: ReduceOp,
     ranks: Ranks,
 ) {
     // SAFETY: the runtime passes two runs of one length.
-    let fold = &|into: &mut [u8], from: &[u8]| unsafe {
+    let combine = |into: &mut [u8], from: &[u8]| unsafe {
         fold(into.as_mut_ptr().cast(), from.as_ptr().cast(), from.len())
     };
+    let fold = Fold::foreign(name, op, &combine);
     // SAFETY: the crate's contract.
     unsafe { Call::new(call) }.on_team(team, (Activity::Collective, bytes), |process, team| {
         let (runtime, arrays) = (process.engine.runtime(), (dest.cast(), source.cast()));
@@ -61,7 +65,7 @@ pub unsafe extern "C" fn oxshmem_broadcast_to_others(
     // SAFETY: the crate's contract.
     unsafe { Call::new(call) }.on_team(team, (Activity::Collective, bytes), |process, team| {
         let (runtime, root) = (process.engine.runtime(), TeamRank(root as u32));
-        runtime.broadcast_to_others(team, dest.cast(), source.cast(), bytes, root)
+        runtime.broadcast_to_others(team, dest.cast(), source.cast(), (bytes, UNTYPED), root)
     });
 }
 

@@ -3,8 +3,7 @@
 mod endings;
 mod races;
 
-use oxshmem_core::probe::Meeting;
-use oxshmem_core::{NumberKind, ReduceOp};
+use oxshmem_core::layout::{CollectiveKind, Signature};
 use rustc_hash::FxHashMap;
 
 use crate::model::{
@@ -139,12 +138,9 @@ impl<'a> Explainer<'a> {
     }
 
     fn requester(&mut self, &Request { side, kind, bytes, detail }: &Request) -> Party {
-        let op = (detail >> 8).checked_sub(1).and_then(|it| ReduceOp::from_repr(it as u32));
-        let terms = match (kind, op.zip(NumberKind::from_repr(detail as u8 as u32))) {
-            (Meeting::Sync | Meeting::Split | Meeting::Uneven, _) => String::new(),
-            (Meeting::Broadcast, _) => format!(" for {bytes} bytes from root {detail}"),
-            (Meeting::Allocate, _) => format!(" for {bytes} bytes, aligned to {detail}"),
-            (Meeting::Free, _) => {
+        let terms = match kind {
+            CollectiveKind::Allocate => format!(" for {bytes} bytes, aligned to {detail}"),
+            CollectiveKind::Free => {
                 match self.model.holder(side.scope.pe(), HEAP.wrapping_add(detail)) {
                     Holder::Block(it) => {
                         format!(" for the block from {}", self.line(it.made_by).label())
@@ -152,8 +148,7 @@ impl<'a> Explainer<'a> {
                     _ => " for no block".into(),
                 }
             }
-            (_, Some((op, number))) => format!(" for the {op:?} of {bytes} bytes of {number:?}"),
-            _ => format!(" for {bytes} bytes"),
+            _ => Signature::new(kind, bytes as usize, detail).terms(),
         };
         let does = format!("calls {}{terms}", self.name(side.call));
         self.party(side, does)

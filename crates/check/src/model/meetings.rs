@@ -1,6 +1,6 @@
 //! Collectives: which calls of a team's members are one, and what each member learns from it.
 
-use oxshmem_core::probe::Meeting;
+use oxshmem_core::layout::{CollectiveKind, Signature};
 use rustc_hash::FxHashMap;
 
 use super::Side;
@@ -24,7 +24,7 @@ impl Team {
 #[derive(Clone, Copy, Debug)]
 pub struct Request {
     pub side: Side,
-    pub kind: Meeting,
+    pub kind: CollectiveKind,
     pub bytes: u64,
     pub detail: u64,
 }
@@ -32,7 +32,7 @@ pub struct Request {
 impl Request {
     fn matches(&self, other: &Self) -> bool {
         (self.kind, self.detail) == (other.kind, other.detail)
-            && (self.bytes == other.bytes || self.kind == Meeting::Collect)
+            && (self.bytes == other.bytes || self.kind == CollectiveKind::Collect)
     }
 }
 
@@ -79,8 +79,11 @@ impl Meetings {
             learnt
         };
         let learnt = match request.kind {
-            Meeting::Broadcast => of(request.detail as usize..request.detail as usize + 1),
-            Meeting::Scan => of(0..id.0.rank(pe)),
+            CollectiveKind::Broadcast => {
+                let root = Signature::new(request.kind, 0, request.detail).root();
+                of(root..root + 1)
+            }
+            CollectiveKind::InclusiveScan | CollectiveKind::ExclusiveScan => of(0..id.0.rank(pe)),
             _ if arrivals.iter().any(Option::is_none) => of(0..id.0.size),
             _ => all.get_or_insert_with(|| of(0..id.0.size)).clone(),
         };

@@ -1,7 +1,7 @@
 //! Waits, locks and collectives: what each caller learns, and what it waits for until then.
 
-use oxshmem_core::layout::{DEFAULT_CONTEXT, INVALID_CONTEXT};
-use oxshmem_core::probe::{self, Meeting, Tag};
+use oxshmem_core::layout::{CollectiveKind, DEFAULT_CONTEXT, INVALID_CONTEXT};
+use oxshmem_core::probe::{self, Tag};
 use oxshmem_core::{Compare, NumberKind};
 
 use super::clock::{Clock, Domain, View};
@@ -133,12 +133,15 @@ impl Model {
     pub(super) fn meet(&mut self, record: &Record) {
         let (who, [id, start, stride, size, kind, bytes, detail, completes]) =
             (record.who, record.take());
-        let Some(kind) = Meeting::from_repr(kind as u32) else { return };
+        let Some(kind) = CollectiveKind::from_repr(kind as u32) else { return };
         match completes as u32 {
             INVALID_CONTEXT => self.promote(who, &[Domain::PUBLISHED]),
             _ => self.order(who, Tag::Quiet, [completes, 0]),
         }
-        let verb = if kind == Meeting::Sync { Verb::Sync } else { Verb::Collective };
+        let verb = match kind {
+            CollectiveKind::Sync | CollectiveKind::Barrier | CollectiveKind::Finalize => Verb::Sync,
+            _ => Verb::Collective,
+        };
         let call = self.call(record, verb, None);
         let view = self.view(who, Some(call));
         let team = Team { id, start: start as i64, stride: stride as i64, size: size as usize };
@@ -175,9 +178,9 @@ impl Model {
         let entry = View { clock: entry, ..exit.clone() };
         for (mut bytes, writes) in uses {
             match request.kind {
-                Meeting::Allocate if writes => self.pes[who.pe].memory.allocate(bytes, call),
+                CollectiveKind::Allocate if writes => self.pes[who.pe].memory.allocate(bytes, call),
                 kind => {
-                    if kind == Meeting::Collect && writes {
+                    if kind == CollectiveKind::Collect && writes {
                         bytes.end = bytes.start.saturating_add(total);
                     }
                     let access = Access::local(&entry, call, Role::Buffer, writes);
@@ -185,7 +188,7 @@ impl Model {
                 }
             }
         }
-        if request.kind == Meeting::Free
+        if request.kind == CollectiveKind::Free
             && let Some(bytes) =
                 self.pes[who.pe].memory.free(HEAP.wrapping_add(request.detail), call)
         {

@@ -1,6 +1,7 @@
 //! An installed folder, moved after it was made, as users' builds meet it.
 
 mod check;
+mod collectives;
 mod endings;
 mod openshmem;
 mod openshmem_names;

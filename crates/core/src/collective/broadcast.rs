@@ -3,8 +3,8 @@
 
 use std::ops::Range;
 
-use super::Call;
-use crate::probe::{Collective, Meeting};
+use super::{Block, Call};
+use crate::layout::{CollectiveKind, Signature};
 use crate::transport::Completion;
 use crate::{Offset, Result, Runtime, Team, TeamRank, Transport};
 
@@ -23,6 +23,12 @@ struct Broadcast {
     to_root: bool,
 }
 
+impl Broadcast {
+    fn is_helped(self) -> bool {
+        !self.to_root && self.bytes >= HELPED_BYTES
+    }
+}
+
 impl<T: Transport> Runtime<T> {
     /// Copies `root`'s `source` to every member's `dest`, the root's too. Both are symmetric.
     pub fn broadcast(
@@ -30,11 +36,15 @@ impl<T: Transport> Runtime<T> {
         team: &Team,
         dest: *mut u8,
         source: *const u8,
-        bytes: usize,
+        (bytes, element): Block,
         root: TeamRank,
     ) -> Result<()> {
         let (to, from) = self.same_or_apart(dest, bytes, source, bytes)?;
-        self.begin(team)?.broadcast(Broadcast { to, from, bytes, root, to_root: to != from })
+        self.begin_broadcast(
+            team,
+            element,
+            Broadcast { to, from, bytes, root, to_root: to != from },
+        )
     }
 
     /// As [`broadcast`](Self::broadcast), but the root's `dest` stays as it is.
@@ -43,29 +53,37 @@ impl<T: Transport> Runtime<T> {
         team: &Team,
         dest: *mut u8,
         source: *const u8,
-        bytes: usize,
+        (bytes, element): Block,
         root: TeamRank,
     ) -> Result<()> {
         let (to, from) = self.same_or_apart(dest, bytes, source, bytes)?;
-        self.begin(team)?.broadcast(Broadcast { to, from, bytes, root, to_root: false })
+        self.begin_broadcast(team, element, Broadcast { to, from, bytes, root, to_root: false })
+    }
+
+    fn begin_broadcast(&self, team: &Team, element: u32, it: Broadcast) -> Result<()> {
+        team.members().pe(it.root)?;
+        let signature =
+            Signature::moving(CollectiveKind::Broadcast, (it.bytes, element), it.root.0);
+        self.begin(team, signature)?.broadcast(it)
     }
 }
 
 impl<T: Transport> Call<'_, T> {
     fn broadcast(&mut self, it: Broadcast) -> Result<()> {
-        self.team.members().pe(it.root)?;
-        let meeting = Collective::new(self.team, Meeting::Broadcast, it.bytes, it.root.0.into());
         let is_root = self.team.rank() == it.root;
         let [written, read] =
             [it.to_root || !is_root, is_root].map(|is| usize::from(is) * it.bytes);
-        meeting
-            .moves((self.runtime.address(it.to), written), (self.runtime.address(it.from), read));
+        self.uses((it.to, written), (it.from, read))?;
         if self.fits_mailbox(it.bytes) {
             return self.broadcast_by_mail(it);
         }
+        let all_mapped = self.runtime.shared().members().size() == self.runtime.n_pes();
+        self.signature = self.signature.with_source(it.from);
+        if !all_mapped || it.is_helped() {
+            self.signature = self.signature.with_dest(it.to);
+        }
         self.sync()?;
-        let runtime = self.runtime;
-        if runtime.shared().members().size() == runtime.n_pes() {
+        if all_mapped {
             return self.broadcast_by_copies(it);
         }
         if it.bytes < self.size() * LEAST_SHARE {
@@ -85,11 +103,10 @@ impl<T: Transport> Call<'_, T> {
                 // SAFETY: the source is checked.
                 unsafe { runtime.transport.copy_local(message.as_mut_ptr(), source, bytes)? };
             }
-            call.send_all(|_| if is_root { message } else { &[] })?;
-            for sender in team.rotation().filter(|&rank| rank != team.rank()) {
-                call.receive(sender, if sender == it.root { message } else { &mut [] })?;
-            }
-            if is_root && !it.to_root {
+            call.exchange(|_| if is_root { message } else { &[] })?;
+            if !is_root {
+                call.read_mail(it.root, message);
+            } else if !it.to_root {
                 return Ok(());
             }
             // SAFETY: the destination is checked.
@@ -99,7 +116,7 @@ impl<T: Transport> Call<'_, T> {
 
     /// On mapped memory all members copy at once, each into its own.
     fn broadcast_by_copies(&mut self, it: Broadcast) -> Result<()> {
-        let helps = !it.to_root && it.bytes >= HELPED_BYTES;
+        let helps = it.is_helped();
         let pulled = if helps { self.share_of(self.size() - 1, it.bytes).start } else { it.bytes };
         if self.team.rank() != it.root {
             self.pull(it, 0..pulled)?;

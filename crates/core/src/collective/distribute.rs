@@ -2,7 +2,8 @@
 //!
 //! Each opens with a sync or an exchange, so a member's buffers are touched only once it has called.
 
-use crate::probe::{Collective, Meeting};
+use super::Block;
+use crate::layout::{CollectiveKind, Signature};
 use crate::transport::Completion;
 use crate::{Offset, Result, Runtime, Team, TeamRank, Transport, bail};
 
@@ -16,16 +17,16 @@ enum Sends {
 }
 
 impl<T: Transport> Runtime<T> {
-    /// Puts each member's `bytes` at `source` side by side, in rank order, in every member's `dest`.
+    /// Puts each member's `block` at `source` side by side, in rank order, in every member's `dest`.
     /// The source may be the member's own block of `dest`.
     pub fn all_gather(
         &self,
         team: &Team,
         dest: *mut u8,
         source: *const u8,
-        bytes: usize,
+        block: Block,
     ) -> Result<()> {
-        self.distribute(team, dest, source, bytes, Sends::Same)
+        self.distribute(team, dest, source, block, Sends::Same)
     }
 
     /// Sends block `j` of member `i`'s `source` to block `i` of member `j`'s `dest`.
@@ -34,9 +35,9 @@ impl<T: Transport> Runtime<T> {
         team: &Team,
         dest: *mut u8,
         source: *const u8,
-        bytes: usize,
+        block: Block,
     ) -> Result<()> {
-        self.distribute(team, dest, source, bytes, Sends::Each)
+        self.distribute(team, dest, source, block, Sends::Each)
     }
 
     /// The places of this PE's block of an all-gather's `dest`, or with `each` of an all-to-all's,
@@ -54,6 +55,7 @@ impl<T: Transport> Runtime<T> {
         let (to, from) = (self.offset(dest, all)?, self.offset(source, sent)?);
         let own_block = to + team.rank().index() * bytes;
         if (sent, from) != (bytes, own_block) && to < from + sent && from < to + all {
+            self.require_rooms((to, all), (from, sent))?;
             bail!(BadAddress, "the source at {source:p} overlaps the destination: use two buffers");
         }
         Ok((own_block, from))
@@ -64,7 +66,7 @@ impl<T: Transport> Runtime<T> {
         team: &Team,
         dest: *mut u8,
         source: *const u8,
-        bytes: usize,
+        (bytes, element): Block,
         blocks: Sends,
     ) -> Result<()> {
         let all = bytes.saturating_mul(team.members().size());
@@ -72,30 +74,33 @@ impl<T: Transport> Runtime<T> {
         let (own_block, from) =
             self.distribution_places(team, dest, source, bytes, blocks == Sends::Each)?;
         let in_place = own_block == from;
-        let kind = if blocks == Sends::Each { Meeting::AllToAll } else { Meeting::Gather };
-        let meeting = Collective::new(team, kind, bytes, 0);
-        meeting.moves((dest, all), (source, sent));
-
-        let mut call = self.begin(team)?;
+        let kind = match blocks {
+            Sends::Same => CollectiveKind::Gather,
+            Sends::Each => CollectiveKind::AllToAll,
+        };
+        let to = self.offset(dest, all)?;
+        let mut call = self.begin(team, Signature::moving(kind, (bytes, element), 0))?;
+        call.uses((to, all), (from, sent))?;
         if call.fits_mailbox(bytes) {
             return call.with_buffer(sent + all, |call, buffer| {
                 let (outgoing, incoming) = buffer.split_at_mut(sent);
                 // SAFETY: the source is checked.
                 unsafe { self.transport.copy_local(outgoing.as_mut_ptr(), source, sent)? };
                 let block_for = |rank: TeamRank| &outgoing[rank.index() * step..][..bytes];
-                call.send_all(block_for)?;
+                call.exchange(block_for)?;
                 for sender in team.rotation() {
                     let block = &mut incoming[sender.index() * bytes..][..bytes];
                     if sender == team.rank() {
                         block.copy_from_slice(block_for(sender));
                     } else {
-                        call.receive(sender, block)?;
+                        call.read_mail(sender, block);
                     }
                 }
                 // SAFETY: the destination is checked.
                 unsafe { self.transport.copy_local(dest, incoming.as_ptr(), all) }
             });
         }
+        call.signature = call.signature.with_dest(to);
         call.sync()?;
         for rank in team.rotation().filter(|&rank| !(in_place && rank == team.rank())) {
             let (to, block) =

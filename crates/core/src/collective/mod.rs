@@ -4,8 +4,9 @@
 //!
 //! | Part | Written by | Read by |
 //! |---|---|---|
-//! | Counters, for syncs and trees | peers, by atomic add | its owner |
-//! | Two banks of mailboxes, one box for each sender | peers, by put with signal | its owner |
+//! | Counters, for trees | peers, by atomic add | its owner |
+//! | Two banks of slots, one for each peer of a sync | that peer, by atomic add | its owner |
+//! | A mailbox behind each slot of the first round | that peer, by put with signal | its owner |
 //! | Scratch | its owner, or peers between two syncs | the same |
 //!
 //! A PE returns from a collective only after all that was sent to it has arrived. So when a team
@@ -13,13 +14,16 @@
 
 mod active_set;
 mod broadcast;
-mod counter;
 mod distribute;
 mod fetch;
 mod mailbox;
+mod mismatch;
 mod reduce;
+mod report;
+mod room;
 mod scan;
 mod scratch;
+mod signature;
 mod sync;
 mod tree;
 mod uneven;
@@ -27,37 +31,49 @@ mod uneven;
 use std::ops::Range;
 use std::sync::TryLockError;
 
-use counter::COUNTERS;
 pub(crate) use reduce::Share;
 pub use sync::{Round, rounds};
 
-use crate::layout::{Flag, SYNC_RADIX};
+use crate::layout::{Flag, SYNC_RADIX, SYNC_ROUNDS, Signature};
+use crate::probe::Collective;
 use crate::shim::{self, MutexGuard};
 use crate::transport::Remote;
 use crate::{
     Context, ContextId, Offset, Result, Runtime, Segment, Team, TeamRank, Transport, bail,
 };
 
+/// The size in bytes of one member's block, and its element type.
+pub type Block = (usize, u32);
+
 /// The most that a mailbox, and the scratch, holds.
 const SMALL_BYTES: usize = 1024;
-/// The largest team that uses mailboxes.
-const MAILBOX_RANKS: usize = SYNC_RADIX;
-/// A signal word and its payload, so that a short message is one cache line.
+/// How many PEs a PE hears from in a full round of a sync.
+const PEERS: usize = SYNC_RADIX - 1;
+/// A slot and its payload, so that a short message is one cache line.
 const MAILBOX_BYTES: usize = (8 + SMALL_BYTES).next_multiple_of(size_of::<Flag>());
 
 /// Members' shares meet at multiples of this, so that no two write one cache line.
 const SHARE_GRAIN: usize = 128;
 
-const MAILBOXES_AT: usize = COUNTERS * size_of::<Flag>();
-const SCRATCH_AT: usize = MAILBOXES_AT + 2 * MAILBOX_RANKS * MAILBOX_BYTES;
+const SLOTS_AT: usize = tree::COUNTERS * size_of::<Flag>();
+/// Each round after the first has a line of slots in each bank.
+const MAILBOXES_AT: usize = SLOTS_AT + 2 * (SYNC_ROUNDS - 1) * size_of::<Flag>();
+const SCRATCH_AT: usize = MAILBOXES_AT + 2 * PEERS * MAILBOX_BYTES;
 pub(crate) const CONTROL_BYTES_PER_TEAM: usize = SCRATCH_AT + SMALL_BYTES;
 
 /// What a PE remembers of a team's collectives.
 #[derive(Default)]
 pub(crate) struct Progress {
-    /// How many signals each counter has been awaited for.
-    awaited: [u64; COUNTERS],
-    exchanges: u64,
+    /// How many syncs it has begun.
+    syncs: u64,
+    /// Whether an odd number of collectives have been a tree alone.
+    odd_trees: bool,
+    /// What it last sent in each bank and round.
+    sent: [[report::Report; SYNC_ROUNDS]; 2],
+    /// The sum of what it has taken from each of the tree's counters.
+    taken: [u64; tree::COUNTERS],
+    /// The blocks that held the last destination and source.
+    blocks: [Range<usize>; 2],
     /// Private host memory, aligned for every number, that is kept between calls.
     buffer: Vec<u64>,
 }
@@ -67,6 +83,10 @@ struct Call<'a, T> {
     runtime: &'a Runtime<T>,
     team: &'a Team,
     progress: MutexGuard<'a, Progress>,
+    signature: Signature,
+    /// The members have found that their calls differ, and are telling each other how.
+    is_explaining: bool,
+    probe: Collective,
 }
 
 fn control_area(team: &Team) -> Offset {
@@ -75,7 +95,7 @@ fn control_area(team: &Team) -> Offset {
 
 impl<T: Transport> Runtime<T> {
     #[inline]
-    fn begin<'a>(&'a self, team: &'a Team) -> Result<Call<'a, T>> {
+    fn begin<'a>(&'a self, team: &'a Team, signature: Signature) -> Result<Call<'a, T>> {
         let progress = match team.progress.try_lock() {
             Ok(progress) => progress,
             Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
@@ -84,7 +104,9 @@ impl<T: Transport> Runtime<T> {
                 "another thread is in a collective on this team: give each thread its own team"
             ),
         };
-        Ok(Call { runtime: self, team, progress })
+        let Signature { bytes, detail, .. } = signature;
+        let probe = Collective::new(team, signature.kind(), bytes as usize, detail);
+        Ok(Call { runtime: self, team, progress, signature, is_explaining: false, probe })
     }
 
     pub(crate) fn clear_control_area(&self, team: &Team) {

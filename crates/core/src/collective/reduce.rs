@@ -3,13 +3,10 @@
 
 use super::fetch::{fetch_each, room_for};
 use super::{Call, SHARE_GRAIN, SMALL_BYTES};
-use crate::probe::{self, Collective, Meeting};
+use crate::layout::{CollectiveKind, Signature};
 use crate::transport::Completion;
-use crate::{Context, ContextId, Members, bail, shim};
+use crate::{Context, ContextId, Fold, Members, bail, shim};
 use crate::{Number, NumberKind, Offset, ReduceOp, Result, Runtime, Team, TeamRank, Transport};
-
-/// Folds the second run of numbers into the first. Both are aligned to 8 bytes, or to their type.
-pub(super) type Fold<'f> = &'f dyn Fn(&mut [u8], &[u8]);
 
 /// Two pieces of this size stay in the first-level cache.
 const MAPPED_PIECE: usize = 8 << 10;
@@ -29,11 +26,10 @@ impl<T: Transport> Runtime<T> {
         op: ReduceOp,
     ) -> Result<()> {
         let bytes = count.saturating_mul(kind.bytes());
-        let _meeting = Collective::new(team, Meeting::Reduce, bytes, probe::reduction(kind, op));
-        self.all_reduce_by(team, dest, source, bytes, &kind.fold(op)?)
+        self.all_reduce_by(team, dest, source, bytes, Fold::new(kind, op)?)
     }
 
-    /// As [`all_reduce`](Self::all_reduce), for numbers that only `fold` knows. Their size divides 128.
+    /// As [`all_reduce`](Self::all_reduce), for `bytes` of the numbers that `fold` knows.
     pub fn all_reduce_by(
         &self,
         team: &Team,
@@ -43,10 +39,11 @@ impl<T: Transport> Runtime<T> {
         fold: Fold,
     ) -> Result<()> {
         let (to, from) = self.same_or_apart(dest, bytes, source, bytes)?;
-        let meeting = Collective::new(team, Meeting::Reduce, bytes, 0);
-        meeting.moves((dest, bytes), (source, bytes));
-        let mut call = self.begin(team)?;
+        let signature = Signature::new(CollectiveKind::Reduce, bytes, fold.detail());
+        let mut call = self.begin(team, signature)?;
+        call.uses((to, bytes), (from, bytes))?;
         if !call.fits_mailbox(bytes) {
+            call.signature = signature.with_dest(to).with_source(from);
             return call.reduce(to, from, bytes, fold);
         }
         call.with_buffer(3 * bytes, |call, buffer| {
@@ -66,9 +63,35 @@ impl<T: Transport> Runtime<T> {
         values: &mut [N],
         op: ReduceOp,
     ) -> Result<()> {
-        let fold = &N::KIND.fold(op)?;
-        let _meeting = Collective::new(team, Meeting::Agree, size_of_val(values), 0);
-        let mut call = self.begin(team)?;
+        let fold = Fold::new(N::KIND, op)?;
+        let signature = Signature::new(CollectiveKind::Reduce, size_of_val(values), fold.detail());
+        // No offset in the heap is that of private memory.
+        self.reduce_values(team, Signature { dest: u64::MAX, ..signature }, values, fold)
+    }
+
+    /// The same, as a step of a collective with this kind and detail. Each PE gives as many values.
+    pub(crate) fn agree<N: Number>(
+        &self,
+        team: &Team,
+        (kind, detail): (CollectiveKind, u64),
+        values: &mut [N],
+        op: ReduceOp,
+    ) -> Result<()> {
+        let signature = Signature::new(kind, size_of_val(values), detail);
+        self.reduce_values(team, signature, values, Fold::new(N::KIND, op)?)
+    }
+
+    fn reduce_values<N: Number>(
+        &self,
+        team: &Team,
+        signature: Signature,
+        values: &mut [N],
+        fold: Fold,
+    ) -> Result<()> {
+        let mut call = self.begin(team, signature)?;
+        if values.is_empty() {
+            return call.sync();
+        }
         for piece in bytemuck::cast_slice_mut::<N, u8>(values).chunks_mut(SMALL_BYTES) {
             let bytes = piece.len();
             if call.fits_mailbox(bytes) {
@@ -97,16 +120,15 @@ impl<T: Transport> Runtime<T> {
         kind: NumberKind,
         op: ReduceOp,
     ) -> Result<()> {
-        let (fold, bytes) = (&kind.fold(op)?, count.saturating_mul(kind.bytes()));
+        let (fold, bytes) = (Fold::new(kind, op)?, count.saturating_mul(kind.bytes()));
         let all = bytes.saturating_mul(team.members().size());
         let (to, from) = self.same_or_apart(dest, bytes, source, all)?;
-        let detail = probe::reduction(kind, op);
-        let meeting = Collective::new(team, Meeting::ReduceScatter, bytes, detail);
-        meeting.moves((dest, bytes), (source, all));
         let own_block = from + team.rank().index() * bytes;
         // In place, rank 0 is still reading the first block, and only this PE reads its own.
         let first_stop = if to == from { own_block } else { to };
-        let mut call = self.begin(team)?;
+        let signature = Signature::new(CollectiveKind::ReduceScatter, bytes, fold.detail());
+        let mut call = self.begin(team, signature.with_source(from))?;
+        call.uses((to, bytes), (from, all))?;
         call.sync()?;
         call.combine(Share { to: first_stop, from: own_block, bytes, fold, to_all: false })?;
         call.finish()?;
@@ -129,6 +151,7 @@ impl<T: Transport> Runtime<T> {
     ) -> Result<(Offset, Offset)> {
         let (to, from) = (self.offset(dest, dest_bytes)?, self.offset(source, source_bytes)?);
         if to != from && to < from + source_bytes && from < to + dest_bytes {
+            self.require_rooms((to, dest_bytes), (from, source_bytes))?;
             bail!(BadAddress, "the source overlaps the destination in part: use one array or two");
         }
         Ok((to, from))
@@ -140,26 +163,28 @@ impl<T: Transport> Call<'_, T> {
     fn reduce_by_mail<'b>(&mut self, buffer: &'b mut [u8], fold: Fold) -> Result<&'b [u8]> {
         let (mine, rest) = buffer.split_at_mut(buffer.len() / 3);
         let (result, theirs) = rest.split_at_mut(mine.len());
-        self.send_all(|_| mine)?;
+        self.exchange(|_| mine)?;
+        let mut total = fold.total(result);
         for rank in self.team.members().ranks() {
             let operand = if rank == self.team.rank() {
                 &*mine
             } else {
-                self.receive(rank, theirs)?;
+                self.read_mail(rank, theirs);
                 &*theirs
             };
             match rank.0 {
-                0 => result.copy_from_slice(operand),
-                _ => fold(result, operand),
+                0 => total.restart(operand),
+                _ => total.add(operand),
             }
         }
-        Ok(result)
+        Ok(total.into_result())
     }
 
     /// If there is enough for all, each member combines one share and sends it to all. No other
     /// member reads or writes that share, which is why this works in place.
     fn reduce(&mut self, to: Offset, from: Offset, bytes: usize, fold: Fold) -> Result<()> {
-        if bytes <= SMALL_BYTES.max(self.size() * SHARE_GRAIN) {
+        // A tree would round at each level.
+        if bytes <= SMALL_BYTES.max(self.size() * SHARE_GRAIN) && !fold.widens() {
             return self.reduce_by_tree(to, from, bytes, fold);
         }
         let share = self.own_share(bytes);
@@ -216,10 +241,12 @@ impl Share<'_> {
                     Completion::Blocking,
                 )?
             };
+            let mut total = fold.total(result);
             fetch_each(transport, members.ranks().skip(1).map(place), room, len, |_, operand| {
-                fold(result, operand);
+                total.add(operand);
                 Ok(())
             })?;
+            let result = total.into_result();
             for rank in members.ranks().filter(|&rank| to_all || rank == me) {
                 let to = context.remote(rank, to + done)?;
                 // SAFETY: the put is done with the result on return.

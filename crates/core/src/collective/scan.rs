@@ -1,9 +1,9 @@
 //! Prefix reductions. Each member works out one share for all, which is why they work in place.
 
-use super::reduce::{FAR_PIECE, Fold};
-use crate::probe::{Collective, Meeting};
+use super::reduce::FAR_PIECE;
+use crate::layout::{CollectiveKind, Signature};
 use crate::transport::Completion;
-use crate::{Result, Runtime, Team, TeamRank, Transport};
+use crate::{Fold, Result, Runtime, Team, TeamRank, Transport};
 
 impl<T: Transport> Runtime<T> {
     /// Leaves in each member's `dest` the combination of the `bytes` at `source` on all lower
@@ -17,16 +17,18 @@ impl<T: Transport> Runtime<T> {
         inclusive: bool,
     ) -> Result<()> {
         let (to, from) = self.same_or_apart(dest, bytes, source, bytes)?;
-        let meeting = Collective::new(team, Meeting::Scan, bytes, inclusive.into());
-        meeting.moves((dest, bytes), (source, bytes));
-        let mut call = self.begin(team)?;
+        let kind =
+            if inclusive { CollectiveKind::InclusiveScan } else { CollectiveKind::ExclusiveScan };
+        let signature = Signature::new(kind, bytes, fold.detail());
+        let mut call = self.begin(team, signature.with_dest(to).with_source(from))?;
+        call.uses((to, bytes), (from, bytes))?;
         let (context, share) = (call.context(), call.own_share(bytes));
         call.sync()?;
         for start in share.clone().step_by(FAR_PIECE) {
             let len = FAR_PIECE.min(share.end - start);
             // Words, so that it is aligned for every number.
-            let mut total = vec![0u64; len.div_ceil(8)];
-            let total = &mut bytemuck::cast_slice_mut(&mut total)[..len];
+            let mut words = vec![0u64; len.div_ceil(8)];
+            let mut total = fold.total(&mut bytemuck::cast_slice_mut(&mut words)[..len]);
             let sources = team.members().ranks().map(|rank| (rank, from + start));
             call.fetch_each(sources, len, |rank, operand| {
                 let there = context.remote(TeamRank(rank as u32), to + start)?;
@@ -35,13 +37,13 @@ impl<T: Transport> Runtime<T> {
                     self.transport.put(there, total.as_ptr(), len, Completion::Blocking)
                 };
                 if !inclusive {
-                    send(total)?;
+                    send(total.result())?;
                 }
                 match rank {
-                    0 => total.copy_from_slice(operand),
-                    _ => fold(total, operand),
+                    0 => total.restart(operand),
+                    _ => total.add(operand),
                 }
-                if inclusive { send(total) } else { Ok(()) }
+                if inclusive { send(total.result()) } else { Ok(()) }
             })?;
         }
         call.finish()

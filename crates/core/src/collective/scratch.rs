@@ -2,30 +2,38 @@
 
 use bytemuck::Pod;
 
-use super::{Call, SMALL_BYTES};
+use super::{Call, SMALL_BYTES, active_set};
+use crate::layout::{CollectiveKind, Signature};
 use crate::{Offset, Result, Runtime, Team, TeamRank, Transport, shim};
 
 impl<T: Transport> Runtime<T> {
-    /// Shows `mine` to the team, and gives what `rank` shows.
-    pub(crate) fn peek<V: Pod>(&self, team: &Team, mut mine: V, rank: TeamRank) -> Result<V> {
-        let mut call = self.begin(team)?;
-        let shown = call.show(bytemuck::bytes_of(&mine));
+    /// As a step of a split, shows `mine` to the team, and gives what `rank` shows.
+    pub(crate) fn peek<V: Pod>(&self, team: &Team, mine: V, rank: TeamRank) -> Result<V> {
+        let mut call = self.begin(team, Signature::new(CollectiveKind::Split, 0, 0))?;
+        call.show(bytemuck::bytes_of(&mine));
         call.sync()?;
-        call.fetch_each([(rank, shown)].into_iter(), size_of::<V>(), |_, theirs| {
-            mine = bytemuck::pod_read_unaligned(theirs);
-            Ok(())
-        })?;
-        call.sync()?;
-        Ok(mine)
+        let theirs = call.shown_by(rank)?;
+        call.sync().map(|()| theirs)
     }
 }
 
 impl<T: Transport> Call<'_, T> {
     /// Makes private bytes symmetric by copying them to the scratch.
     pub(super) fn show(&self, bytes: &[u8]) -> Offset {
-        assert!(bytes.len() <= SMALL_BYTES);
+        let room = if self.team.lent.is_some() { active_set::SCRATCH_BYTES } else { SMALL_BYTES };
+        assert!(bytes.len() <= room);
         // SAFETY: the scratch is host memory and holds that many bytes.
         unsafe { shim::copy(self.runtime.address(self.scratch()), bytes.as_ptr(), bytes.len()) };
         self.scratch()
+    }
+
+    /// What `rank` has shown before the last sync.
+    pub(super) fn shown_by<V: Pod>(&mut self, rank: TeamRank) -> Result<V> {
+        let mut value = V::zeroed();
+        self.fetch_each([(rank, self.scratch())].into_iter(), size_of::<V>(), |_, theirs| {
+            value = bytemuck::pod_read_unaligned(theirs);
+            Ok(())
+        })?;
+        Ok(value)
     }
 }

@@ -1,14 +1,12 @@
 //! Sync and barrier, by dissemination.
 //!
-//! In each round a PE reports to up to seven others and waits for as many reports. A report from
-//! the next sync can stand in for a late one from this, which is sound: its sender has left this
-//! sync, so every member has entered it.
+//! In each round a PE reports to up to seven others and waits for as many reports. Whoever finds one
+//! that differs from its own says so in all later rounds. So either all members' calls match, or all
+//! members learn that they do not.
 
 use super::Call;
-use super::counter::Counter;
-use crate::layout::SYNC_RADIX;
-use crate::probe::{Collective, Meeting};
-use crate::{ContextId, Result, Runtime, Team, Transport};
+use crate::layout::{CollectiveKind, SYNC_RADIX, Signature};
+use crate::{ContextId, Result, Runtime, Team, TeamRank, Transport};
 
 /// One round of a sync: a PE reports to those `distance`, `2 * distance`, … ranks after it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,28 +41,40 @@ pub fn rounds(size: usize) -> impl Iterator<Item = Round> {
 impl<T: Transport> Runtime<T> {
     /// Waits for all members, and shows them this thread's earlier stores. It completes no put.
     pub fn sync(&self, team: &Team) -> Result<()> {
-        let _meeting = Collective::new(team, Meeting::Sync, 0, 0);
-        self.begin(team)?.sync()
+        self.sync_as(team, CollectiveKind::Sync)
     }
 
     /// Completes the operations of `context`, and then syncs.
     pub fn barrier(&self, context: ContextId, team: &Team) -> Result<()> {
         self.transport.quiet(context, None)?;
-        self.sync(team)
+        self.sync_as(team, CollectiveKind::Barrier)
+    }
+
+    /// A sync that is a step of a collective of this `kind`.
+    #[inline]
+    pub fn sync_as(&self, team: &Team, kind: CollectiveKind) -> Result<()> {
+        self.begin(team, Signature::new(kind, 0, 0))?.sync()
     }
 }
 
 impl<T: Transport> Call<'_, T> {
     pub(super) fn sync(&mut self) -> Result<()> {
+        self.exchange(|_| &[])
+    }
+
+    /// A sync that also leaves each other member its message. Where there is more than one round,
+    /// or no mailbox, all messages are empty.
+    #[inline]
+    pub(super) fn exchange<'m>(&mut self, message: impl Fn(TeamRank) -> &'m [u8]) -> Result<()> {
+        self.progress.syncs += 1;
+        let mut report = self.report();
         for round in rounds(self.size()) {
             // Passes on this thread's stores, and those that it learnt of in earlier rounds.
             self.runtime.transport.fence(ContextId::COLLECTIVE, None)?;
-            for peer in 1..=round.peers {
-                self.signal(self.team.after(peer * round.distance), Counter(round.index))?;
-            }
-            self.await_signals(Counter(round.index), round.peers)?;
+            self.send(round, report, &message)?;
+            report = self.receive(round, report)?;
         }
-        Ok(())
+        report.witnesses().map_or(Ok(()), |witnesses| self.explain(witnesses))
     }
 }
 

@@ -4,14 +4,26 @@
 //! digit, in the radix of a sync. A child reports for the next collective only once its parent has
 //! released it from this one, and a release follows a step in which all members have been heard
 //! from. So neither counter mixes two collectives.
+//!
+//! A team's shortest all-reduces are a tree alone, with no sync to compare the members' calls. A
+//! member that finds its children's reports wrong, or the member before it in a sync, leaves the
+//! tree for that sync. The next member then does the same, and so all get there.
 
-use super::counter::Counter;
 use super::fetch::{fetch_each, room_for};
-use super::reduce::Fold;
 use super::sync::radix;
-use super::{Call, rounds};
+use super::{Call, SMALL_BYTES, active_set, control_area, rounds};
+use crate::layout::Flag;
 use crate::transport::Completion;
-use crate::{ContextId, Offset, Result, TeamRank, Transport};
+use crate::{ContextId, Fold, Offset, Result, TeamRank, Transport, bail};
+
+/// Where reports are added up. A team's own counters never reset.
+#[derive(Clone, Copy)]
+enum Counter {
+    FromChildren,
+    FromParent,
+}
+
+pub(super) const COUNTERS: usize = 2;
 
 /// One member's place in a tree.
 struct Family {
@@ -39,7 +51,8 @@ impl Family {
 }
 
 impl<T: Transport> Call<'_, T> {
-    /// An all-reduce, which is a sync as well. Each member shows its subtree's result at `to`.
+    /// An all-reduce, which is a sync as well. Each member shows its subtree's result: in its scratch
+    /// if that holds it, and else at `to`, which must wait until all calls are known to match.
     pub(super) fn reduce_by_tree(
         &mut self,
         to: Offset,
@@ -50,26 +63,36 @@ impl<T: Transport> Call<'_, T> {
         let (runtime, transport) = (self.runtime, &self.runtime.transport);
         let family = Family::new(self.size(), self.team.rank(), TeamRank(0));
         let room = room_for(family.children.len(), bytes);
-        self.await_signals(Counter::REPORTS, family.children.len())?;
+        let is_alone = self.team.lent.is_none() && bytes <= SMALL_BYTES;
+        let shown = if is_alone { self.scratch() } else { to };
+        let kept = if family.parent.is_some() { shown } else { to };
+        if !is_alone {
+            self.sync()?;
+        }
+        self.take(Counter::FromChildren, family.children.len(), is_alone)?;
         self.with_buffer(bytes + room, |call, buffer| {
             let (result, room) = buffer.split_at_mut(bytes);
-            let children = family.children.iter().map(|&child| call.remote(child, to));
+            let children = family.children.iter().map(|&child| call.remote(child, shown));
             // SAFETY: the caller has checked both ranges.
             unsafe {
                 transport.copy_local(result.as_mut_ptr(), runtime.address(from), bytes)?;
+                let mut total = fold.total(result);
                 fetch_each(transport, children, room, bytes, |_, operand| {
-                    fold(result, operand);
+                    total.add(operand);
                     Ok(())
                 })?;
-                transport.copy_local(runtime.address(to), result.as_ptr(), bytes)
+                transport.copy_local(runtime.address(kept), total.into_result().as_ptr(), bytes)
             }
         })?;
         if let Some(parent) = family.parent {
             // Passes on this thread's stores, and those that its children have passed to it.
             transport.fence(ContextId::COLLECTIVE, None)?;
-            self.signal(parent, Counter::REPORTS)?;
+            self.give(parent, Counter::FromChildren)?;
         }
-        self.pass_down(&family, to, to, bytes)
+        self.take(Counter::FromParent, family.parent.iter().len(), is_alone)?;
+        self.pass_down(&family, to, to, bytes)?;
+        self.progress.odd_trees ^= is_alone;
+        Ok(())
     }
 
     /// Copies `root`'s `from` to every other member's `to`. All members have entered the call.
@@ -80,13 +103,14 @@ impl<T: Transport> Call<'_, T> {
         bytes: usize,
         root: TeamRank,
     ) -> Result<()> {
-        self.pass_down(&Family::new(self.size(), self.team.rank(), root), to, from, bytes)
+        let family = Family::new(self.size(), self.team.rank(), root);
+        self.take(Counter::FromParent, family.parent.iter().len(), false)?;
+        self.pass_down(&family, to, from, bytes)
     }
 
     /// The root sends its `from`, and the others what they have received at `to`.
-    fn pass_down(&mut self, family: &Family, to: Offset, from: Offset, bytes: usize) -> Result<()> {
+    fn pass_down(&self, family: &Family, to: Offset, from: Offset, bytes: usize) -> Result<()> {
         let transport = &self.runtime.transport;
-        self.await_signals(Counter::RELEASES, family.parent.iter().len())?;
         let source = self.runtime.address(if family.parent.is_some() { to } else { from });
         // The largest subtree has the farthest to go.
         for &child in family.children.iter().rev() {
@@ -95,7 +119,54 @@ impl<T: Transport> Call<'_, T> {
         }
         // Keeps each release behind its payload, and passes on all members' earlier stores.
         transport.fence(ContextId::COLLECTIVE, None)?;
-        family.children.iter().rev().try_for_each(|&child| self.signal(child, Counter::RELEASES))
+        family.children.iter().rev().try_for_each(|&child| self.give(child, Counter::FromParent))
+    }
+
+    fn give(&self, rank: TeamRank, counter: Counter) -> Result<()> {
+        self.add(rank, self.place_of(counter), self.report().0)
+    }
+
+    /// Waits for `count` reports like this member's own. `is_alone` says that no sync has gone before.
+    fn take(&mut self, counter: Counter, count: usize, is_alone: bool) -> Result<()> {
+        if count == 0 {
+            return Ok(());
+        }
+        let (at, taken) = (self.place_of(counter), self.progress.taken[counter as usize]);
+        let sum = self.wait_for(count, || {
+            let sum = self.runtime.load_at::<u64>(at)?.wrapping_sub(taken);
+            let arrived = super::report::count(sum);
+            let is_over = arrived >= count || is_alone && self.predecessor_is_in_a_sync()?;
+            Ok((arrived, is_over.then_some(sum)))
+        })?;
+        let is_right = sum == self.report().0.wrapping_mul(count as u64);
+        match (self.team.lent, is_right) {
+            (None, true) => self.progress.taken[counter as usize] = taken.wrapping_add(sum),
+            (None, false) => {
+                self.sync()?;
+                bail!(Mismatch, "the team is out of step: a wait in a collective was interrupted")
+            }
+            (Some(_), true) => {
+                self.add(self.team.rank(), at, sum.wrapping_neg())?;
+                self.complete_subtractions()?;
+            }
+            (Some(_), false) => return Err(active_set::dirty(sum)),
+        }
+        Ok(())
+    }
+
+    /// Forgets the reports of a tree that was left. All of them have landed.
+    pub(super) fn forget_tree(&mut self) -> Result<()> {
+        for counter in [Counter::FromChildren, Counter::FromParent] {
+            self.progress.taken[counter as usize] = self.runtime.load_at(self.place_of(counter))?;
+        }
+        Ok(())
+    }
+
+    fn place_of(&self, counter: Counter) -> Offset {
+        match self.team.lent {
+            Some(words) => words + counter as usize * size_of::<u64>(),
+            None => control_area(self.team) + counter as usize * size_of::<Flag>(),
+        }
     }
 }
 

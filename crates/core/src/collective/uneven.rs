@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
-use super::SMALL_BYTES;
-use crate::probe::{self, Collective, Meeting};
+use super::{Block, SMALL_BYTES};
+use crate::layout::{CollectiveKind, Signature};
+use crate::probe;
 use crate::transport::Completion;
-use crate::{Result, Runtime, Team, Transport, bail};
+use crate::{Offset, Result, Runtime, Segment, Team, Transport, bail};
 
 impl<T: Transport> Runtime<T> {
     /// Joins the members' `bytes` at `source`, in rank order, in every member's `dest`.
@@ -14,12 +15,14 @@ impl<T: Transport> Runtime<T> {
         team: &Team,
         dest: *mut u8,
         source: *const u8,
-        bytes: usize,
+        (bytes, element): Block,
     ) -> Result<()> {
         let source = self.address(self.offset(source, bytes)?);
-        let meeting = Collective::new(team, Meeting::Collect, bytes, 0);
-        meeting.moves((dest, 0), (source, bytes));
-        let mut call = self.begin(team)?;
+        let to = self.offset(dest, 0)?;
+        let signature =
+            Signature::moving(CollectiveKind::Collect, (bytes, element), 0).with_dest(to);
+        let mut call = self.begin(team, signature)?;
+        call.probe.moves((dest, 0), (source, bytes));
         let shown = call.show(bytemuck::bytes_of(&bytes));
         call.sync()?;
         let (mut before, mut all) = (0, 0);
@@ -32,6 +35,7 @@ impl<T: Transport> Runtime<T> {
             Ok(())
         })?;
         let own_block = self.offset(dest, all)? + before;
+        self.require_rooms((to, all), (self.offset(source, bytes)?, bytes))?;
         let in_place = std::ptr::eq(source, self.address(own_block));
         for rank in team.rotation().filter(|&rank| !(in_place && rank == team.rank())) {
             let to = call.remote(rank, own_block)?;
@@ -57,12 +61,13 @@ impl<T: Transport> Runtime<T> {
         let span =
             |step: usize| last.map_or(0, |last| last.saturating_mul(step).saturating_add(element));
         let (to, from) = (self.offset(dest, span(to_step))?, self.offset(source, span(from_step))?);
-        let meeting = Collective::new(team, Meeting::AllToAll, count * element, 0);
+        self.require_rooms((to, span(to_step)), (from, span(from_step)))?;
+        let signature = Signature::new(CollectiveKind::Strided, count * element, to_step as u64);
+        let mut call = self.begin(team, signature.with_dest(to))?;
         for at in last.filter(|_| probe::is_on()).into_iter().flat_map(|last| 0..=last) {
             let (to, from) = (dest.wrapping_add(at * to_step), source.wrapping_add(at * from_step));
-            meeting.moves((to, element), (from, element));
+            call.probe.moves((to, element), (from, element));
         }
-        let mut call = self.begin(team)?;
         call.sync()?;
         for (rank, index) in team.rotation().flat_map(|rank| (0..count).map(move |at| (rank, at))) {
             let to = call.remote(rank, to + (team.rank().index() * count + index) * to_step)?;
@@ -87,16 +92,17 @@ impl<T: Transport> Runtime<T> {
     ) -> Result<()> {
         const ENTRY: usize = size_of::<[usize; 2]>();
         let size = team.members().size();
-        let meeting = Collective::new(team, Meeting::Uneven, 0, 0);
+        let heap = self.address(Offset::new(Segment::HEAP, 0));
+        let mut call = self.begin(team, Signature::new(CollectiveKind::Uneven, 0, 0))?;
         for (to, from) in received.iter().zip(sent).take_while(|_| probe::is_on()) {
             let block = (source.wrapping_add(from.start), from.len());
-            meeting.moves((dest.wrapping_add(to.start), to.len()), block);
+            call.probe.moves((dest.wrapping_add(to.start), to.len()), block);
         }
-        let mut call = self.begin(team)?;
         for first in (0..size).step_by(SMALL_BYTES / ENTRY) {
             let window = first..size.min(first + SMALL_BYTES / ENTRY);
             let rooms = window.clone().map(|steps| &received[team.after(size - steps).index()]);
-            let rooms: Vec<_> = rooms.map(|room| [room.start, room.len()]).collect();
+            let place = |start| dest.wrapping_add(start).addr().wrapping_sub(heap.addr());
+            let rooms: Vec<_> = rooms.map(|room| [place(room.start), room.len()]).collect();
             let shown = call.show(bytemuck::cast_slice(&rooms));
             call.sync()?;
             let rank_of = |entry| team.after(first + entry);
@@ -115,7 +121,7 @@ impl<T: Transport> Runtime<T> {
                         room[1]
                     );
                 }
-                let to = context.remote(rank, self.offset(dest.wrapping_add(room[0]), bytes)?)?;
+                let to = context.remote(rank, self.offset(heap.wrapping_add(room[0]), bytes)?)?;
                 let from = self.address(self.offset(source.wrapping_add(block.start), bytes)?);
                 // SAFETY: both ranges are checked, and the heap outlives the put.
                 unsafe { self.transport.put(to, from, bytes, Completion::NonBlocking) }

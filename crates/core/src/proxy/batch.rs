@@ -17,7 +17,7 @@ use crate::layout::{
 use crate::transport::{
     Atomic, AtomicOp, Completion, Fetch, Mark, Remote, Signal, SignalOp, Width,
 };
-use crate::{Backoff, TeamRank, Transport, error, shim};
+use crate::{Backoff, Fold, TeamRank, Transport, error, shim};
 use crate::{ContextId, Error, Members, NumberKind, Offset, Pe, ReduceOp, Result, Segment};
 
 thread_local! {
@@ -313,7 +313,7 @@ impl<T: Transport> Batch<'_, T> {
             to: self.range(command, command.offset, bytes)?,
             from: self.range(command, command.first, bytes)?,
             bytes,
-            fold: &kind.fold(op)?,
+            fold: Fold::new(kind, op)?,
             to_all: command.has(COMMAND_EVERY_PE),
         };
         share.combine(self.transport, members, TeamRank(rank as u32), &mut self.workspace.buffer)

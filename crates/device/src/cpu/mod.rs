@@ -228,9 +228,9 @@ impl Driver for Cpu {
         unsafe { self.stream(stream) }.begin_capture()
     }
 
-    unsafe fn is_capturing(&self, stream: Raw) -> Result<bool> {
+    unsafe fn capture_id(&self, stream: Raw) -> Result<Option<u64>> {
         // SAFETY: the trait's contract.
-        Ok(unsafe { self.stream(stream) }.is_capturing())
+        Ok(unsafe { self.stream(stream) }.capture_id())
     }
 
     unsafe fn end_capture(&self, stream: Raw) -> Result<Raw> {

@@ -58,8 +58,12 @@ impl Stream {
         capture.is_open().then(|| change(&mut capture, &membership))
     }
 
-    pub fn is_capturing(&self) -> bool {
-        self.in_capture(|_, _| ()).is_some()
+    pub fn capture_id(&self) -> Option<u64> {
+        self.in_capture(|_, at| Arc::as_ptr(&at.0) as u64)
+    }
+
+    fn is_capturing(&self) -> bool {
+        self.capture_id().is_some()
     }
 
     pub fn begin_capture(&self) -> Result<()> {

@@ -58,6 +58,7 @@ pub struct Api {
     /// Takes flags and a priority.
     pub create_stream: unsafe fn(*mut Raw, u32, i32) -> Status,
     pub destroy_stream: unsafe fn(Raw) -> Status,
+    pub stream_id: unsafe fn(Raw, *mut u64) -> Status,
     pub query_stream: unsafe fn(Raw) -> Status,
     pub await_stream: unsafe fn(Raw) -> Status,
     /// From here to `launch_graph`, the first parameter is the stream.
@@ -72,7 +73,8 @@ pub struct Api {
     pub launch_graph: unsafe fn(Raw, Raw) -> Status,
 
     pub begin_capture: unsafe fn(Raw) -> Status,
-    pub capture_status: unsafe fn(Raw, *mut u32) -> Status,
+    /// Also gives the capture's id, if there is one.
+    pub capture_status: unsafe fn(Raw, *mut u32, *mut u64) -> Status,
     /// Has the callback run once the graph that the stream is capturing, and its launches, are gone.
     pub tie_to_capture: unsafe fn(Raw, Callback, Raw) -> Result<()>,
     pub end_capture: unsafe fn(Raw, *mut Raw) -> Status,

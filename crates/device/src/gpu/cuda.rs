@@ -89,6 +89,7 @@ pub static API: Api = unsafe {
             cuStreamCreateWithPriority(out.cast(), flags, priority) as _
         },
         destroy_stream: |stream| cuStreamDestroy_v2(stream.cast()) as _,
+        stream_id: |stream, out| cuStreamGetId(stream.cast(), out) as _,
         query_stream: |stream| cuStreamQuery(stream.cast()) as _,
         await_stream: |stream| cuStreamSynchronize(stream.cast()) as _,
         launch,
@@ -105,7 +106,12 @@ pub static API: Api = unsafe {
             let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
             cuStreamBeginCapture_v2(stream.cast(), mode) as _
         },
-        capture_status: |stream, out| cuStreamIsCapturing(stream.cast(), out.cast()) as _,
+        capture_status: |stream, out, id| {
+            let none = null_mut::<u8>();
+            let (graph, nodes, edges, count) = (none.cast(), none.cast(), none.cast(), none.cast());
+            cuStreamGetCaptureInfo_v3(stream.cast(), out.cast(), id, graph, nodes, edges, count)
+                as _
+        },
         tie_to_capture,
         end_capture: |stream, out| cuStreamEndCapture(stream.cast(), out.cast()) as _,
         instantiate: |out, template| {

@@ -104,6 +104,11 @@ pub static API: Api = unsafe {
             hipStreamCreateWithPriority(out.cast(), flags, priority) as _
         },
         destroy_stream: |stream| hipStreamDestroy(stream.cast()) as _,
+        // `hipStreamPerThread` is another stream in each thread.
+        stream_id: |stream, out| {
+            *out = if stream.addr() == 2 { libc::pthread_self() } else { stream as u64 };
+            SUCCESS
+        },
         query_stream: |stream| hipStreamQuery(stream.cast()) as _,
         await_stream: |stream| hipStreamSynchronize(stream.cast()) as _,
         launch: |stream, function, Grid { workgroups: g, threads: t, shared_bytes, .. }, args| {
@@ -137,7 +142,9 @@ pub static API: Api = unsafe {
             hipStreamBeginCapture(stream.cast(), hipStreamCaptureMode::hipStreamCaptureModeRelaxed)
                 as _
         },
-        capture_status: |stream, out| hipStreamIsCapturing(stream.cast(), out.cast()) as _,
+        capture_status: |stream, out, id| {
+            hipStreamGetCaptureInfo(stream.cast(), out.cast(), id) as _
+        },
         tie_to_capture,
         end_capture: |stream, out| hipStreamEndCapture(stream.cast(), out.cast()) as _,
         instantiate: |out, template| {
@@ -221,7 +228,8 @@ unsafe fn words(stream: Raw, ops: &[WordOp]) -> Result<()> {
     // SAFETY: the table's contract.
     unsafe {
         // HIP would do them at once, and leave them out of the graph.
-        if !stream.is_null() && API.get(what, |out| (API.capture_status)(stream, out))? != 0 {
+        if !stream.is_null() && API.get(what, |out| (API.capture_status)(stream, out, &mut 0))? != 0
+        {
             bail!(Unavailable, "the hip device cannot capture operations on words: use a kernel");
         }
         ops.iter().try_for_each(|op| {

@@ -170,7 +170,7 @@ impl Gpu {
         let (api, what) = (self.api, "queue a host function");
         // SAFETY: the caller's promise. The box has one owner: the graph, or the one queued call.
         unsafe {
-            let captured = self.is_capturing(stream)?;
+            let captured = self.capture_id(stream)?.is_some();
             let function = Box::into_raw(Box::new(function)).cast();
             if captured {
                 (api.tie_to_capture)(stream, free, function)?;
@@ -343,15 +343,21 @@ impl Driver for Gpu {
         self.on_card(|api| api.check("begin a capture", unsafe { (api.begin_capture)(stream) }))
     }
 
-    unsafe fn is_capturing(&self, stream: Raw) -> Result<bool> {
+    unsafe fn capture_id(&self, stream: Raw) -> Result<Option<u64>> {
         if stream.is_null() {
-            return Ok(false);
+            return Ok(None);
         }
+        let mut id = 0;
         let status = |api: &Api| {
             // SAFETY: the trait's contract.
-            api.get("query a stream", |out| unsafe { (api.capture_status)(stream, out) })
+            api.get("query a stream", |out| unsafe { (api.capture_status)(stream, out, &mut id) })
         };
-        Ok(self.on_card(status)? != 0)
+        Ok((self.on_card(status)? != 0).then_some(id))
+    }
+
+    unsafe fn stream_id(&self, stream: Raw) -> Result<u64> {
+        // SAFETY: the trait's contract.
+        self.on_card(|api| api.get("query a stream", |out| unsafe { (api.stream_id)(stream, out) }))
     }
 
     unsafe fn end_capture(&self, stream: Raw) -> Result<Raw> {

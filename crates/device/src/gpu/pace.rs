@@ -49,7 +49,7 @@ impl Gpu {
         let is_due = lock(paces).entry(key).or_default().count(pieces);
         // SAFETY: the caller's promise. An event is taken off its list before it is used.
         unsafe {
-            if !is_due || self.is_capturing(stream)? {
+            if !is_due || self.capture_id(stream)?.is_some() {
                 return Ok(());
             }
             let oldest = lock(paces).entry(key).or_default().take_oldest();

@@ -10,7 +10,7 @@ use std::cell::Cell;
 use std::ops::Range;
 use std::rc::Rc;
 
-use oxshmem_core::layout::{INVALID_CONTEXT, KernelState, WORLD_SLOT};
+use oxshmem_core::layout::{INVALID_CONTEXT, KernelState, UNTYPED, WORLD_SLOT};
 use oxshmem_core::shim::model::{self, exact};
 use oxshmem_core::shim::{self, Ordering};
 use oxshmem_core::transport::Completion::{self, Blocking};
@@ -270,7 +270,9 @@ impl Lane {
             (self.host(), self.at(dest), self.at(source.start), 8 * source.len());
         match self.in_kernel() {
             true => unsafe { kernel_broadcast(to, from, bytes, root as u32) },
-            false => host.broadcast(host.world(), to, from, bytes, TeamRank(root as u32)).unwrap(),
+            false => host
+                .broadcast(host.world(), to, from, (bytes, UNTYPED), TeamRank(root as u32))
+                .unwrap(),
         }
     }
 
@@ -279,7 +281,7 @@ impl Lane {
         let (host, to, from) = (self.host(), self.at(dest), self.at(source));
         match self.in_kernel() {
             true => unsafe { kernel_all_to_all(to, from, 8 * block) },
-            false => host.all_to_all(host.world(), to, from, 8 * block).unwrap(),
+            false => host.all_to_all(host.world(), to, from, (8 * block, UNTYPED)).unwrap(),
         }
     }
 

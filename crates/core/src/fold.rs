@@ -1,0 +1,172 @@
+//! How a reduction combines runs of numbers. `device/arithmetic.hpp` gives the same bits.
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
+
+use crate::{NumberKind, ReduceOp, Result, bail};
+
+/// Combines the second run of numbers into the first. Both are aligned to 8 bytes, or to their type.
+type Combine<'f> = &'f dyn Fn(&mut [u8], &[u8]);
+
+/// An operator on numbers of one type.
+#[derive(Clone, Copy)]
+pub struct Fold<'f> {
+    /// It takes 16-bit floats as `f32`.
+    combine: Combine<'f>,
+    op: ReduceOp,
+    /// A [`NumberKind`], or a higher number for a type that Rust lacks.
+    number: u8,
+}
+
+impl<'f> Fold<'f> {
+    /// Refuses an operator that the type does not have.
+    pub fn new(kind: NumberKind, op: ReduceOp) -> Result<Self> {
+        let combine = match kind {
+            NumberKind::I8 => i8::combiner(op),
+            NumberKind::I16 => i16::combiner(op),
+            NumberKind::I32 => i32::combiner(op),
+            NumberKind::I64 => i64::combiner(op),
+            NumberKind::U8 => u8::combiner(op),
+            NumberKind::U16 => u16::combiner(op),
+            NumberKind::U32 => u32::combiner(op),
+            NumberKind::U64 => u64::combiner(op),
+            NumberKind::F16 | NumberKind::Bf16 | NumberKind::F32 => f32::combiner(op),
+            NumberKind::F64 => f64::combiner(op),
+        };
+        match combine {
+            Some(combine) => Ok(Self { combine, op, number: kind as u8 }),
+            None => bail!(BadArgument, "{op:?} is bitwise and {kind:?} is a float: use integers"),
+        }
+    }
+
+    /// `op` on numbers that only `combine` knows, and whose size divides 128. Their `name` is below
+    /// 128, and tells them from a caller's other types.
+    pub fn foreign(name: u8, op: ReduceOp, combine: Combine<'f>) -> Self {
+        Self { combine, op, number: 0x80 | name }
+    }
+
+    /// The detail of a collective's signature.
+    pub fn detail(self) -> u64 {
+        (self.op as u64) << 8 | u64::from(self.number)
+    }
+
+    /// Whether a total has more precision than its result.
+    pub(crate) fn widens(self) -> bool {
+        self.number == NumberKind::F16 as u8 || self.number == NumberKind::Bf16 as u8
+    }
+
+    /// A total that begins as the `numbers`, and takes their place.
+    #[inline]
+    pub(crate) fn total<'t>(self, numbers: &'t mut [u8]) -> Total<'f, 't> {
+        let mut total = Total { fold: self, numbers, wide: Vec::new() };
+        if self.widens() {
+            total.wide = vec![0.0; total.numbers.len() / 2];
+            self.widen(total.numbers, &mut total.wide);
+        }
+        total
+    }
+
+    fn widen(self, from: &[u8], to: &mut [f32]) {
+        match self.number == NumberKind::F16 as u8 {
+            true => cast_slice::<_, f16>(from).convert_to_f32_slice(to),
+            false => cast_slice::<_, bf16>(from).convert_to_f32_slice(to),
+        }
+    }
+
+    fn round(self, from: &[f32], to: &mut [u8]) {
+        match self.number == NumberKind::F16 as u8 {
+            true => cast_slice_mut::<_, f16>(to).convert_from_f32_slice(from),
+            false => cast_slice_mut::<_, bf16>(to).convert_from_f32_slice(from),
+        }
+    }
+}
+
+/// The combination so far of runs of one length.
+pub(crate) struct Total<'f, 't> {
+    fold: Fold<'f>,
+    numbers: &'t mut [u8],
+    /// It stands in for 16-bit floats, so that they are rounded once. Else it is empty.
+    wide: Vec<f32>,
+}
+
+impl<'t> Total<'_, 't> {
+    /// Makes `operand` the only run.
+    #[inline]
+    pub(crate) fn restart(&mut self, operand: &[u8]) {
+        match self.wide.is_empty() {
+            true => self.numbers.copy_from_slice(operand),
+            false => self.fold.widen(operand, &mut self.wide),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn add(&mut self, operand: &[u8]) {
+        match self.wide.is_empty() {
+            true => (self.fold.combine)(self.numbers, operand),
+            false => self.add_wide(operand),
+        }
+    }
+
+    fn add_wide(&mut self, operand: &[u8]) {
+        const STEP: usize = 256;
+        let mut widened = [0.0; STEP];
+        for (total, operand) in self.wide.chunks_mut(STEP).zip(operand.chunks(2 * STEP)) {
+            let widened = &mut widened[..total.len()];
+            self.fold.widen(operand, widened);
+            (self.fold.combine)(cast_slice_mut(total), cast_slice(widened));
+        }
+    }
+
+    #[inline]
+    pub(crate) fn result(&mut self) -> &[u8] {
+        if !self.wide.is_empty() {
+            self.fold.round(&self.wide, self.numbers);
+        }
+        self.numbers
+    }
+
+    #[inline]
+    pub(crate) fn into_result(mut self) -> &'t [u8] {
+        self.result();
+        self.numbers
+    }
+}
+
+#[multiversion::multiversion(targets("x86_64+avx2"))]
+fn combine_each<N: Pod>(into: &mut [u8], from: &[u8], combine: impl Fn(N, N) -> N) {
+    let from: &[N] = cast_slice(from);
+    for (into, from) in cast_slice_mut(into).iter_mut().zip(from) {
+        *into = combine(*into, *from);
+    }
+}
+
+trait Arithmetic {
+    fn combiner(op: ReduceOp) -> Option<Combine<'static>>;
+}
+
+macro_rules! arithmetic {
+    ([$($type:ident),*] $operators:tt) => { $(arithmetic!($type $operators);)* };
+    ($type:ident { $($op:ident $combine:expr),* }) => {
+        impl Arithmetic for $type {
+            fn combiner(op: ReduceOp) -> Option<Combine<'static>> {
+                #[allow(unreachable_patterns)]
+                match op {
+                    $(ReduceOp::$op => Some(&|x, y| combine_each::<Self>(x, y, $combine)),)*
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+arithmetic!([i8, i16, i32, i64, u8, u16, u32, u64] {
+    Sum Self::wrapping_add, Prod Self::wrapping_mul, Max Self::max, Min Self::min,
+    And |a, b| a & b, Or |a, b| a | b, Xor |a, b| a ^ b
+});
+// The first NaN stands, and so does the first of two equal numbers.
+arithmetic!([f32, f64] {
+    Sum |a, b| a + b, Prod |a, b| a * b,
+    Max |a: Self, b| if a.is_nan() | (b <= a) { a } else { b },
+    Min |a: Self, b| if a.is_nan() | (b >= a) { a } else { b }
+});

@@ -1,0 +1,95 @@
+//! Keeps a team's collectives in the order in which they were queued, whatever their streams.
+//!
+//! A collective that follows one on another stream waits for that one's end. Where the stream has
+//! word operations, the end shows in a word that the collective writes anyway, or that costs its
+//! kernel one store. Elsewhere it is an event, which would keep the next kernel from starting early.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use oxshmem_core::layout::NO_TICKET;
+use oxshmem_core::mutex::lock;
+use oxshmem_core::{Result, Team};
+use oxshmem_device::{Event, WordOp};
+
+use super::StreamCalls;
+
+/// What a collective leaves in its last word. Each of a team's is greater than the one before, and
+/// than the 1 that opens a gate.
+pub struct Ticket(pub u64);
+
+/// The word in which a collective leaves its ticket.
+#[derive(Clone, Copy)]
+pub enum LastWord {
+    /// No graph writes it.
+    OfKernel(*mut u64),
+    /// A graph writes it too. Its `NO_TICKET` holds up no stream, but would let one go too soon.
+    OfGate(*mut u64),
+    None,
+}
+
+enum End {
+    Word(WordOp),
+    Event(Event),
+}
+
+/// The last collective in a row.
+struct Tail {
+    /// The id of the capture that holds the row, if one does.
+    capture: Option<u64>,
+    stream: u64,
+    end: End,
+}
+
+/// What streams have been given of one team's collectives.
+#[derive(Default)]
+pub struct Order {
+    tickets: u64,
+    queued: Option<Tail>,
+    /// A graph's collectives are ordered with each other, and its launches are the program's to order.
+    captured: Option<Tail>,
+}
+
+impl StreamCalls<'_> {
+    /// Has `collective` queue its work, behind the team's earlier ones.
+    pub(super) fn in_order(
+        &self,
+        team: &Team,
+        last_word: LastWord,
+        collective: impl FnOnce(Ticket) -> Result<()>,
+    ) -> Result<()> {
+        let capture = self.stream.capture_id()?;
+        let stream = if capture.is_some() { self.stream.raw() as u64 } else { self.stream.id()? };
+        self.side().queued.teams_in_use[team.slot() as usize].store(true, SeqCst);
+        let mut order = lock(&self.side().orders[team.slot() as usize]);
+        let Order { tickets, queued, captured } = &mut *order;
+        let word = match last_word {
+            LastWord::OfKernel(word) => Some(word),
+            LastWord::OfGate(word) => Some(word).filter(|_| captured.is_none()),
+            LastWord::None => None,
+        };
+        let word = word.filter(|_| capture.is_none() && self.waits_by_word_ops());
+        let tail = if capture.is_some() { captured } else { queued };
+        match tail.as_ref().filter(|it| it.capture == capture && it.stream != stream) {
+            // SAFETY: the word lies in the team's area.
+            Some(Tail { end: End::Word(wait), .. }) => unsafe { self.stream.word_ops(&[*wait])? },
+            Some(Tail { end: End::Event(event), .. }) => self.stream.wait(event)?,
+            None => {}
+        }
+        let end = if let Some(address) = word {
+            *tickets += 1;
+            let value = *tickets + 1;
+            collective(Ticket(value))?;
+            End::Word(WordOp::WaitAtLeast { address, value })
+        } else {
+            collective(Ticket(NO_TICKET))?;
+            let event = match tail.take() {
+                Some(Tail { end: End::Event(event), .. }) => event,
+                _ => self.engine.device().create_event()?,
+            };
+            self.stream.record(&event)?;
+            End::Event(event)
+        };
+        *tail = Some(Tail { capture, stream, end });
+        Ok(())
+    }
+}

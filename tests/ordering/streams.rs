@@ -1,0 +1,74 @@
+//! One team's collectives on several streams run in the order in which they were queued.
+
+use std::time::Duration;
+
+use oxshmem::device::Stream;
+use oxshmem::{PeResult, ReduceOp, Result, Slice, World};
+use rstest_reuse::apply;
+
+use crate::backends::{Backend, every_backend};
+
+/// On a GPU the first is one kernel, and the second lies between gates.
+const LENGTHS: [usize; 2] = [64, 20_000];
+
+fn streams(world: &World) -> Result<[Stream; 3]> {
+    let new = || world.device().create_stream();
+    Ok([new()?, new()?, new()?])
+}
+
+/// Each stream's sum takes in the one before. Each PE is slow on another stream.
+fn chain(world: &World, streams: &[Stream; 3], arrays: [&Slice<u64>; 4]) -> Result<()> {
+    for (at, stream) in streams.iter().enumerate() {
+        if at == world.my_pe().index() {
+            stream.call(|| std::thread::sleep(Duration::from_millis(30)))?;
+        }
+        world.on(stream).all_reduce(&world.team(), arrays[at + 1], arrays[at], ReduceOp::Sum)?;
+    }
+    Ok(())
+}
+
+/// Gives `run` arrays of which the first is ones and the rest zero, and checks the last.
+fn check(world: &World, run: impl Fn([&Slice<u64>; 4]) -> Result<()>) -> PeResult {
+    for len in LENGTHS {
+        let all = world.alloc::<u64>(4 * len)?;
+        let arrays = [0, 1, 2, 3].map(|at| all.slice(at * len..(at + 1) * len));
+        arrays[0].write(&vec![1; len])?;
+        run(arrays.each_ref())?;
+        world.device().synchronize()?;
+        let wanted = world.n_pes().pow(3) as u64;
+        assert!(arrays[3].to_vec()?.iter().all(|&it| it == wanted), "{len} words");
+    }
+    Ok(())
+}
+
+#[apply(every_backend)]
+fn collectives_keep_their_order_across_streams(backend: Backend, #[values(1, 3)] n_pes: usize) {
+    backend.run(n_pes, |world| {
+        // The streams are gone before their work is done.
+        check(world, |arrays| chain(world, &streams(world)?, arrays))
+    });
+}
+
+#[test]
+fn they_keep_it_within_a_graph_and_after_one() {
+    Backend::named("ipc").run(2, |world| {
+        let (streams, event) = (streams(world)?, world.device().create_event()?);
+        let follow =
+            |later: &Stream, earlier: &Stream| earlier.record(&event).and(later.wait(&event));
+        let by_graph = |arrays: [&Slice<u64>; 4]| {
+            streams[0].begin_capture()?;
+            streams[1..].iter().try_for_each(|it| follow(it, &streams[0]))?;
+            chain(world, &streams, arrays)?;
+            streams[1..].iter().try_for_each(|it| follow(&streams[0], it))?;
+            let graph = streams[0].end_capture()?;
+            // SAFETY: the arrays and the job outlast the launch, which is awaited.
+            unsafe { graph.launch(&streams[0])? };
+            streams[0].synchronize()
+        };
+        for _ in 0..2 {
+            check(world, |arrays| chain(world, &streams, arrays))?;
+            check(world, by_graph)?;
+        }
+        Ok(())
+    });
+}
