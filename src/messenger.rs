@@ -10,9 +10,9 @@ use crate::{Message, Pe, Registration, Result, World};
 /// Sends and receives on streams. The nth send to a PE meets that PE's nth receive from this one,
 /// and holds its stream until then. Each call returns at once, and can be captured in a graph.
 ///
-/// Two sends to one PE, or two receives from it, must not run at once on two streams. Another
-/// messenger is independent of this one. Dropping one waits for no PE, and its space returns once
-/// all have dropped it.
+/// Sends to one PE, or receives from it, run in the order in which they were queued, whatever their
+/// streams. Another messenger is independent of this one. Dropping one waits for no PE, and its space
+/// returns once all have dropped it.
 ///
 /// ```
 /// use oxshmem::Message;

@@ -10,7 +10,7 @@ use crate::team::Shape;
 use crate::{Compare, Number, Pe, Pod, ReduceOp, Result, Signal, Slice, Team, TeamRank, Word};
 
 /// The calls on one stream. Each returns at once, is complete when the stream has passed it, and
-/// can be captured in a graph. Two collectives of one team must not run at once on two streams.
+/// can be captured in a graph. A team's collectives run in the order queued, on any streams.
 ///
 /// ```
 /// use oxshmem::{Compare, Signal};

@@ -212,6 +212,45 @@ fn a_graph_replays_100_times_and_holds_its_buffers(#[case] backend: Backend) {
 }
 
 #[apply(every_backend)]
+fn messages_on_two_streams_keep_their_order(
+    #[case] backend: Backend,
+    #[values(false, true)] in_a_graph: bool,
+) {
+    on_ring(&backend, 2, |ring @ Ring { world, messenger, stream }| {
+        let (device, peer) = (world.device(), world.pe_after(1));
+        let (other, fork) = (device.create_stream()?, device.create_event()?);
+        let buffers = [(); 2].map(|()| Buffer::new(world, Place::Private, 100).unwrap());
+        let sends = world.my_pe() == Pe(0);
+        for (nth, buffer) in buffers.iter().enumerate() {
+            buffer.write(&noise(world.my_pe(), nth, 100))?;
+        }
+        if in_a_graph {
+            stream.begin_capture()?;
+        }
+        stream.record(&fork)?;
+        other.wait(&fork)?;
+        // The sender's first stream is late, and the receiver's second.
+        let late = if sends { stream } else { &other };
+        late.call(|| std::thread::sleep(Duration::from_millis(100)))?;
+        let [first, second] =
+            buffers.each_ref().map(|it| if sends { it.to(peer) } else { it.from(peer) });
+        ring.queue(&[first])?;
+        // SAFETY: the first stream waits for this one, and the test for that.
+        unsafe { messenger.group(&other, &[second])? };
+        other.record(&fork)?;
+        stream.wait(&fork)?;
+        let graph = in_a_graph.then(|| stream.end_capture()).transpose()?;
+        // SAFETY: the buffers outlive the graph.
+        graph.iter().try_for_each(|graph| unsafe { graph.launch(stream) })?;
+        messenger.synchronize(stream)?;
+        for (nth, buffer) in buffers.iter().enumerate() {
+            assert!(buffer.read()? == noise(Pe(0), nth, 100));
+        }
+        Ok(())
+    });
+}
+
+#[apply(every_backend)]
 fn sizes_that_differ_give_both_ends_an_error_and_write_nothing(#[case] backend: Backend) {
     on_ring(&backend, 2, |ring| ring.mismatches());
 }

@@ -126,7 +126,7 @@ def free_tensor(tensor: torch.Tensor) -> None:
     """Free a tensor from create_tensor on every PE, once all streams are done.
 
     After the next allocation any use of it raises, unless it has views. Those keep its memory.
-    A second call, or one after the job's end, does nothing.
+    A second call does nothing, and one after the job's end waits for no PE.
     """
     mark = getattr(tensor, MARK, None)
     if mark is False:

@@ -1,6 +1,7 @@
 //! Two-sided sends and receives on a stream. `kernel.hip` has the protocol; this has its memory,
 //! and the checks.
 
+mod order;
 mod registry;
 
 use std::collections::HashMap;
@@ -17,6 +18,7 @@ use oxshmem_core::{Contents, Pe, Result, TeamRank, Transport, bail};
 use oxshmem_device::{Grid, Kernel, Program, Stream};
 use oxshmem_trace::{Op, Verb};
 
+use self::order::Order;
 pub use self::registry::Registration;
 pub(super) use self::registry::Registry;
 use super::Engine;
@@ -55,6 +57,7 @@ pub struct Channels {
     state: MessengerState,
     kernel: Kernel,
     grid: Grid,
+    order: Order,
     /// For each record of mismatches, how many have been reported.
     reported: Mutex<Vec<u64>>,
 }
@@ -97,7 +100,7 @@ impl Channels {
             small_bytes: slot_bytes.min(SMALL_BYTES),
         };
         let (grid, reported) = (Grid::new(workgroups, threads), vec![0; 2 * n_pes].into());
-        Ok(Self { engine: engine.clone(), state, kernel, grid, reported })
+        Ok(Self { engine: engine.clone(), state, kernel, grid, order: Order::new(n_pes), reported })
     }
 
     /// The PE that the channels belong to.
@@ -127,10 +130,12 @@ impl Channels {
                 false => engine.registry().share(buffer, bytes),
             });
         }
-        for group in launches {
+        self.order.keep(engine.device(), stream, messages, || {
             // SAFETY: these are the kernel's parameters, and the caller vouches for the buffers.
-            unsafe { stream.launch(&self.kernel, self.grid, (self.state, group))? };
-        }
+            launches.into_iter().try_for_each(|group| unsafe {
+                stream.launch(&self.kernel, self.grid, (self.state, group))
+            })
+        })?;
         registry::keep_until_passed(stream, held, engine.device().kind())
     }
 
