@@ -11,9 +11,10 @@ use std::time::{Duration, Instant};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::eventfd::{EfdFlags, EventFd};
+use oxshmem_core::descriptors::Kept;
 use oxshmem_core::{Result, threads};
 
-use crate::fork::Private;
+use crate::fork::{Private, or_exit};
 use crate::inquiry::Occasion;
 use crate::meeting::{Id, Meeting};
 use crate::socket::{self, Sender};
@@ -55,7 +56,7 @@ pub enum Command {
 
 struct Shared {
     commands: mpsc::Sender<Command>,
-    wake: EventFd,
+    wake: Kept<EventFd>,
     spent: AtomicBool,
     pid: u32,
 }
@@ -66,8 +67,11 @@ impl Shared {
     }
 
     fn tell(&self, command: Command) {
-        if self.is_ours() && self.commands.send(command).is_ok() {
-            _ = self.wake.write(1);
+        if self.is_ours()
+            && let Ok(wake) = self.wake.get()
+            && self.commands.send(command).is_ok()
+        {
+            _ = wake.write(1);
         }
     }
 }
@@ -85,7 +89,7 @@ impl Coordinator {
             let spare = Some(wake.as_fd().try_clone_to_owned()?);
             let (commands, inbox) = mpsc::channel();
             let (spent, pid) = (AtomicBool::new(false), std::process::id());
-            let shared = Arc::new(Shared { commands, wake, spent, pid });
+            let shared = Arc::new(Shared { commands, wake: Kept::new(wake), spent, pid });
             let server = Server {
                 shared: shared.clone(),
                 listener: Some(listener),
@@ -125,7 +129,7 @@ impl Drop for Coordinator {
     fn drop(&mut self) {
         self.tell(Command::Stop);
         match self.thread.take() {
-            Some(thread) if self.is_ours() => _ = thread.join(),
+            Some(thread) if self.is_ours() && self.shared.wake.get().is_ok() => _ = thread.join(),
             inherited => std::mem::forget(inherited),
         }
     }
@@ -232,7 +236,7 @@ impl Server {
             if called {
                 self.accept();
             }
-            _ = self.shared.wake.read();
+            _ = or_exit(&self.shared.wake).read();
             for command in commands.try_iter() {
                 match command {
                     Command::Exited { who, success } => self.meeting.process_exited(who, success),
@@ -265,7 +269,7 @@ impl Server {
                 PollFd::new(peer.socket.as_fd(), events)
             })
             .collect();
-        fds.push(PollFd::new(self.shared.wake.as_fd(), PollFlags::POLLIN));
+        fds.push(PollFd::new(or_exit(&self.shared.wake).as_fd(), PollFlags::POLLIN));
         let listener = self.listener.as_ref().filter(|_| self.paused_until.is_none());
         fds.extend(listener.map(|listener| PollFd::new(listener.as_fd(), PollFlags::POLLIN)));
         let deadline = self.meeting.deadline().into_iter().chain(self.paused_until).min();

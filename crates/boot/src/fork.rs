@@ -1,36 +1,50 @@
-//! Sockets that a forked child does not inherit.
+//! Sockets that a forked child does not inherit, and that the program cannot close unnoticed.
 //!
 //! A PE counts as alive while its socket is open. `CLOEXEC` covers children that run another
 //! program; this covers those that only fork, such as Python's data loaders.
 
-use std::mem::ManuallyDrop;
+use std::io::{self, Read};
 use std::ops::Deref;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Once;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicU32, AtomicUsize};
 
 use nix::libc;
+use oxshmem_core::descriptors::{Kept, identity};
 use socket2::Socket;
 
-/// A bit for each descriptor up to Linux's default ceiling. A child may take no lock.
-static OPEN: [AtomicU64; 1 << 14] = [const { AtomicU64::new(0) }; 1 << 14];
-static WORDS_USED: AtomicUsize = AtomicUsize::new(0);
+use crate::exit;
+
+/// For each descriptor up to Linux's default ceiling, the inode of our socket there, or zero. A child
+/// may take no lock.
+static OPEN: [AtomicU32; 1 << 20] = [const { AtomicU32::new(0) }; 1 << 20];
+static ENTRIES_USED: AtomicUsize = AtomicUsize::new(0);
+
+/// Linux numbers sockets' inodes with 32 bits, and skips zero.
+fn inode(descriptor: RawFd) -> u32 {
+    identity(descriptor).map_or(0, |(_, inode)| inode as u32)
+}
 
 extern "C" fn close_in_child() {
-    for (index, word) in OPEN.iter().enumerate().take(WORDS_USED.load(SeqCst)) {
-        let bits = word.swap(0, SeqCst);
-        for bit in (0..64).filter(|bit| bits >> bit & 1 == 1) {
-            // SAFETY: the descriptor is a `Private`'s, which no child uses or closes.
-            unsafe { libc::close((index * 64 + bit) as i32) };
+    for (descriptor, entry) in (0..).zip(&OPEN[..ENTRIES_USED.load(SeqCst)]) {
+        let ours = entry.swap(0, SeqCst);
+        if ours != 0 && ours == inode(descriptor) {
+            // SAFETY: the descriptor is a `Private`'s, which no child uses.
+            unsafe { libc::close(descriptor) };
         }
     }
+}
+
+/// Ends the process with a line if the program has closed the descriptor, as the job is then lost.
+pub fn or_exit<T: AsRawFd>(descriptor: &Kept<T>) -> &T {
+    descriptor.get().unwrap_or_else(|closed| exit::now(exit::FAILURE, Some(closed.to_string())))
 }
 
 /// A socket that is open only in the process that made it. Holders that a forked child can reach
 /// check their process id before they use it.
 pub struct Private {
-    socket: ManuallyDrop<Socket>,
+    socket: Kept<Socket>,
     pid: u32,
 }
 
@@ -38,15 +52,15 @@ impl Private {
     pub fn new(socket: Socket) -> Self {
         static HANDLER: Once = Once::new();
         HANDLER.call_once(|| {
-            // SAFETY: the handler uses only atomics and `close`, which are async-signal-safe.
+            // SAFETY: the handler uses only atomics, `fstat` and `close`, which are async-signal-safe.
             unsafe { libc::pthread_atfork(None, None, Some(close_in_child)) };
         });
-        let fd = socket.as_raw_fd() as usize;
-        if let Some(word) = OPEN.get(fd / 64) {
-            WORDS_USED.fetch_max(fd / 64 + 1, SeqCst);
-            word.fetch_or(1 << (fd % 64), SeqCst);
+        let descriptor = socket.as_raw_fd();
+        if let Some(entry) = OPEN.get(descriptor as usize) {
+            ENTRIES_USED.fetch_max(descriptor as usize + 1, SeqCst);
+            entry.store(inode(descriptor), SeqCst);
         }
-        Self { socket: ManuallyDrop::new(socket), pid: std::process::id() }
+        Self { socket: Kept::new(socket), pid: std::process::id() }
     }
 
     /// Whether this is a forked child, in which the socket is closed.
@@ -59,20 +73,22 @@ impl Deref for Private {
     type Target = Socket;
 
     fn deref(&self) -> &Socket {
-        &self.socket
+        or_exit(&self.socket)
+    }
+}
+
+/// A reader may sleep for the whole job, so it looks at the descriptor before each read.
+impl Read for &Private {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        Read::read(&mut &***self, buffer)
     }
 }
 
 impl Drop for Private {
     fn drop(&mut self) {
-        if self.is_inherited() {
-            return;
+        if let Some(entry) = self.socket.get().ok().and_then(|it| OPEN.get(it.as_raw_fd() as usize))
+        {
+            entry.store(0, SeqCst);
         }
-        let fd = self.socket.as_raw_fd() as usize;
-        if let Some(word) = OPEN.get(fd / 64) {
-            word.fetch_and(!(1 << (fd % 64)), SeqCst);
-        }
-        // SAFETY: the socket is not used after this.
-        unsafe { ManuallyDrop::drop(&mut self.socket) };
     }
 }

@@ -141,7 +141,7 @@ impl Link {
 
 fn watch(line: &Line, pe: Pe, grace_period: Option<Duration>, replies: &mpsc::Sender<Reply>) {
     let verdict = loop {
-        match wire::read(&*line.socket, wire::MAX_REPLY) {
+        match wire::read(&line.socket, wire::MAX_REPLY) {
             Ok(Reply::Over(verdict)) => break verdict,
             Ok(Reply::Doomed(verdict)) if !line.pass_doom(&verdict) => break verdict,
             Ok(Reply::Doomed(_)) => {}
@@ -227,7 +227,7 @@ fn meet(door: &Door, hello: &Hello, pe: Pe) -> Result<(Private, Who, Vec<u32>)> 
 }
 
 fn read_in_time(socket: &Private) -> io::Result<Reply> {
-    wire::read(&**socket, wire::MAX_REPLY).map_err(|cause| match cause.kind() {
+    wire::read(socket, wire::MAX_REPLY).map_err(|cause| match cause.kind() {
         ErrorKind::WouldBlock => ErrorKind::TimedOut.into(),
         _ => cause,
     })

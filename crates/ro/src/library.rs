@@ -3,10 +3,11 @@
 use std::ffi::{CStr, c_int, c_void};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Mutex, mpsc};
-use std::{env, process, ptr, thread};
+use std::{env, io, process, ptr, thread};
 
 use mpi::environment::{is_finalized, is_initialized, library_version, threading_support};
 use mpi::{Threading, ffi};
+use oxshmem_core::descriptors::Kept;
 use oxshmem_core::settings::{DeviceKind, Size, Windows};
 use oxshmem_core::shim::lock;
 use oxshmem_core::{Error, Result, Settings, bail, error, threads};
@@ -50,6 +51,9 @@ struct Starter {
     /// The thread finalizes MPI when this is dropped.
     hold: mpsc::Sender<()>,
     thread: thread::JoinHandle<()>,
+    /// It lies beside MPI's descriptors. A program that has closed it has closed those too, and
+    /// MPI would then wait for ever.
+    canary: Kept<io::PipeReader>,
 }
 
 static STARTER: Mutex<Option<Starter>> = Mutex::new(None);
@@ -65,12 +69,17 @@ fn start() -> Result<bool> {
     if is_finalized() {
         bail!(StartUp, "MPI has been finalized, and cannot start again: call MPI_Finalize last");
     }
+    if let Some(Err(closed)) = starter.as_ref().map(|it| it.canary.get()) {
+        bail!(StartUp, "MPI cannot be used again, because {closed}");
+    }
     if !is_initialized() {
         // Open MPI needs about 20, and crashes without them.
         if (0..32).map(|_| std::fs::File::open("/dev/null")).collect::<Result<Vec<_>, _>>().is_err()
         {
             bail!(StartUp, "cannot start MPI: too few file descriptors; raise `ulimit -n`");
         }
+        let (canary, _) =
+            io::pipe().map_err(|cause| error!(StartUp, "cannot start MPI: {cause}"))?;
         let ((hold, held), (report, started)) = (mpsc::channel(), mpsc::channel());
         let own = move || {
             let mut provided = 0;
@@ -91,7 +100,8 @@ fn start() -> Result<bool> {
         let thread = threads::spawn("mpi", own).map_err(|cause| {
             error!(StartUp, "cannot start MPI's thread: {cause}; raise `ulimit -u`")
         })?;
-        *starter = Some(Starter { process: process::id(), hold, thread });
+        *starter =
+            Some(Starter { process: process::id(), hold, thread, canary: Kept::new(canary) });
         started.recv().expect("the thread reports")?;
         // SAFETY: the handler is a plain function.
         unsafe { libc::atexit(finalize_at_exit) };
@@ -101,13 +111,18 @@ fn start() -> Result<bool> {
 
 /// Finalizing waits for all ranks, so a PE whose job has failed exits without it.
 extern "C" fn finalize_at_exit() {
-    let Some(Starter { process, hold, thread }) = lock(&STARTER).take() else { return };
+    let Some(Starter { process, hold, thread, canary }) = lock(&STARTER).take() else { return };
     if process == process::id() && !IN_A_JOB.load(SeqCst) && !is_finalized() {
-        drop(hold);
-        _ = thread.join();
-    } else {
-        std::mem::forget((hold, thread));
+        match canary.get() {
+            Ok(_) => {
+                drop(hold);
+                _ = thread.join();
+                return;
+            }
+            Err(closed) => eprintln!("oxshmem: MPI cannot be finalized, because {closed}"),
+        }
     }
+    std::mem::forget((hold, thread));
 }
 
 /// Says that all PEs have come to the end of their job, so that MPI may be finalized at exit.

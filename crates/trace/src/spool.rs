@@ -11,12 +11,13 @@ use std::io::{self, Read};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use oxshmem_core::descriptors::Kept;
 use oxshmem_core::{Result, error};
 
 use crate::proto::{HEAD_BYTES, Head};
 
 pub struct Spool {
-    file: File,
+    file: Kept<File>,
     pub path: PathBuf,
     head_bytes: usize,
 }
@@ -57,20 +58,24 @@ impl Spool {
             file.sync_data().map(|()| file)
         };
         let file = begin().map_err(|cause| error!(Setting, "cannot write {path:?}: {cause}"))?;
-        Ok(Self { file, path, head_bytes })
+        Ok(Self { file: Kept::new(file), path, head_bytes })
     }
 
     fn open(path: &Path, head: Head) -> io::Result<Self> {
         let file = OpenOptions::new().read(true).write(true).open(path)?;
-        Ok(Self { file, path: path.canonicalize()?, head_bytes: head.encode().len() })
+        Ok(Self {
+            file: Kept::new(file),
+            path: path.canonicalize()?,
+            head_bytes: head.encode().len(),
+        })
     }
 
     /// The file that PE 0 has made with `head`, if this process sees it and can lock it.
     pub fn join(path: &Path, head: Head) -> Option<Self> {
         let spool = Self::open(path, head).ok()?;
-        spool.file.lock().ok()?;
+        spool.file.get().ok()?.lock().ok()?;
         let found = spool.head();
-        spool.file.unlock().ok()?;
+        spool.file.get().ok()?.unlock().ok()?;
         (found.ok()?.start == head.start).then_some(spool)
     }
 
@@ -83,13 +88,13 @@ impl Spool {
             };
             let spool = Self::open(path, head)?;
             let begun = spool.locked(|head| {
-                if spool.file.metadata()?.ino() != path.metadata()?.ino() {
+                if spool.file.get()?.metadata()?.ino() != path.metadata()?.ino() {
                     return Ok(None);
                 } else if head.jobs > u16::MAX.into() {
                     return Err(io::Error::other("it holds 65536 jobs, which is the most"));
                 }
                 let head = Head { jobs: head.jobs + 1, unfinished: head.unfinished + 1, ..head };
-                spool.file.write_all_at(&head.encode(), 0).map(|()| Some(head))
+                spool.file.get()?.write_all_at(&head.encode(), 0).map(|()| Some(head))
             })?;
             if let Some(head) = begun {
                 return Ok(Some((spool, head)));
@@ -103,23 +108,24 @@ impl Spool {
     pub fn end_job(&self, last: impl FnOnce() -> Result<()>) -> Result<()> {
         let ended = self.locked(|head| {
             let unfinished = head.unfinished.saturating_sub(1);
-            self.file.write_all_at(&Head { unfinished, ..head }.encode(), 0)?;
+            self.file.get()?.write_all_at(&Head { unfinished, ..head }.encode(), 0)?;
             Ok(if unfinished == 0 { last() } else { Ok(()) })
         });
         ended.map_err(|cause| error!(Unavailable, "cannot complete {:?}: {cause}", self.path))?
     }
 
     fn locked<T>(&self, work: impl FnOnce(Head) -> io::Result<T>) -> io::Result<T> {
+        let file = self.file.get()?;
         // Where there are no locks, no other process has joined.
-        while self.file.lock().is_err_and(|it| it.kind() == io::ErrorKind::Interrupted) {}
+        while file.lock().is_err_and(|it| it.kind() == io::ErrorKind::Interrupted) {}
         let done = self.head().and_then(work);
-        _ = self.file.unlock();
+        _ = file.unlock();
         done
     }
 
     fn head(&self) -> io::Result<Head> {
         let mut bytes = vec![0; self.head_bytes];
-        self.file.read_exact_at(&mut bytes, 0)?;
+        self.file.get()?.read_exact_at(&mut bytes, 0)?;
         Head::take(&mut &*bytes).ok_or_else(|| io::Error::other("something else has written to it"))
     }
 
@@ -129,12 +135,13 @@ impl Spool {
         }
         self.locked(|head| {
             let length = head.length + packets.len() as u64;
-            if self.file.metadata()?.len() > head.length {
-                self.file.set_len(head.length)?;
+            let file = self.file.get()?;
+            if file.metadata()?.len() > head.length {
+                file.set_len(head.length)?;
             }
-            let written = self.file.write_all_at(packets, head.length);
-            written.inspect_err(|_| _ = self.file.set_len(head.length))?;
-            self.file.write_all_at(&Head { length, ..head }.encode(), 0)
+            let written = file.write_all_at(packets, head.length);
+            written.inspect_err(|_| _ = file.set_len(head.length))?;
+            file.write_all_at(&Head { length, ..head }.encode(), 0)
         })
     }
 
@@ -142,6 +149,6 @@ impl Spool {
     pub fn read(&self, offset: usize, most: usize) -> io::Result<Vec<u8>> {
         let from = self.head_bytes + offset;
         let mut bytes = vec![0; most.min((self.head()?.length as usize).saturating_sub(from))];
-        self.file.read_exact_at(&mut bytes, from as u64).map(|()| bytes)
+        self.file.get()?.read_exact_at(&mut bytes, from as u64).map(|()| bytes)
     }
 }

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::Path;
 
+use oxshmem_core::descriptors::Kept;
 use oxshmem_core::{Bootstrap, Pe, Result, error};
 
 use crate::{Event, Names, Observer};
@@ -13,9 +14,21 @@ const HEADING: &str = "oxshmem simulator log 1";
 #[derive(Default)]
 pub struct Log {
     /// The file until turns begin, and from then on.
-    unused: Option<File>,
-    file: Option<BufWriter<File>>,
+    unused: Option<Sink>,
+    file: Option<BufWriter<Sink>>,
     failure: Option<std::io::Error>,
+}
+
+struct Sink(Kept<File>);
+
+impl Write for Sink {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.0.get()?.write(bytes)
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
 }
 
 impl Log {
@@ -31,7 +44,8 @@ impl Log {
         }
         job.all_gather(&[])?;
         let file = path.map(|path| File::options().append(true).create(true).open(path));
-        Ok(Self { unused: file.transpose().map_err(unusable)?, ..Self::default() })
+        let file = file.transpose().map_err(unusable)?;
+        Ok(Self { unused: file.map(|file| Sink(Kept::new(file))), ..Self::default() })
     }
 
     /// Start-up runs on all PEs at once, so it is left out.
@@ -54,7 +68,7 @@ impl Log {
         })
     }
 
-    fn attempt(&mut self, work: impl FnOnce(&mut BufWriter<File>) -> std::io::Result<()>) {
+    fn attempt(&mut self, work: impl FnOnce(&mut BufWriter<Sink>) -> std::io::Result<()>) {
         if let Some(Err(why)) = self.file.as_mut().map(work) {
             (self.file, self.failure) = (None, Some(why));
         }
