@@ -26,6 +26,8 @@ pub struct World {
     default: Context<'static>,
     /// It is a PE of an `Explorer`, whose run may end at any call.
     pub(crate) is_explored: bool,
+    /// The process that is this PE, as a forked child is not.
+    process: u32,
 }
 
 impl World {
@@ -66,7 +68,7 @@ impl World {
     pub fn from_engine(engine: Arc<Engine>) -> Self {
         oxshmem_core::probe::tell(oxshmem_core::probe::Tag::Opaque, []);
         let default = Context::wrap(engine.runtime().default_context(), engine);
-        Self { default, is_explored: false }
+        Self { default, is_explored: false, process: std::process::id() }
     }
 
     #[doc(hidden)]
@@ -75,8 +77,12 @@ impl World {
         &self.default.engine
     }
 
-    /// Completes this PE's operations and kernels, waits for all PEs, and leaves the job.
+    /// Completes this PE's operations and kernels, waits for all PEs, and leaves the job. In a
+    /// forked child it does nothing.
     pub fn finalize(self) -> Result<()> {
+        if self.process != std::process::id() {
+            return Ok(());
+        }
         self.engine().name("finalize", self.engine().finish())
     }
 

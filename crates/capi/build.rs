@@ -14,5 +14,8 @@ fn main() {
     let mut build = cc::Build::new();
     build.cpp(true).cpp_link_stdlib(None).std("c++17").opt_level(2).debug(false);
     build.flags(["-fno-exceptions", "-fno-rtti", "-fno-plt", "-fvisibility=hidden"]);
-    build.include("include").file("openshmem/front.cpp").compile("oxshmem_openshmem");
+    build
+        .include("include")
+        .files(["openshmem/front.cpp", "openshmem/static_fork.cpp"])
+        .compile("oxshmem_openshmem");
 }

@@ -157,13 +157,6 @@ int32_t oxshmem_unregister_buffer(const char *call, void *buffer);
 /// Undoes every local registration.
 void oxshmem_unregister_buffers(const char *call);
 
-/// Gives, on every PE, a symmetric copy of a buffer, or null on failure.
-void *oxshmem_register_symmetric(const char *call, void *buffer, size_t bytes);
-
-/// Writes a symmetric copy back to its buffer and frees it, on every PE. It gives 0, or 1 on failure.
-int32_t oxshmem_unregister_symmetric(const char *call,
-                                     void *copy);
-
 /// Makes a messenger on every PE.
 void *oxshmem_create_messenger(const char *call);
 
@@ -243,7 +236,7 @@ void oxshmem_pause(const char *call);
 bool oxshmem_is_symmetric(const char *call, const void *address);
 
 /// Starts this PE, or counts the call in a job that has started, and makes the program's variables
-/// symmetric. No other thread may write to one of them meanwhile.
+/// symmetric. If the PEs run different executables, it gives no bytes.
 Statics oxshmem_init_with_statics(const char *call);
 
 /// Writes `bytes` from `source` to `rank`'s copy of `dest`.
@@ -417,6 +410,12 @@ void oxshmem_stream_reduce(const char *call,
                            size_t count,
                            NumberKind kind,
                            ReduceOp op);
+
+/// Makes a buffer symmetric, on every PE. It gives the same memory's address in the heap, or null.
+void *oxshmem_register_symmetric(const char *call, void *buffer, size_t bytes);
+
+/// Undoes that on every PE, and the buffer keeps its contents. It gives 0, or 1 on failure.
+int32_t oxshmem_unregister_symmetric(const char *call, void *in_heap);
 
 /// Who is in `team`. The invalid team's size and rank are -1.
 TeamShape oxshmem_shape_of(const char *call, const void *team);

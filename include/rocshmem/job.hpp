@@ -106,8 +106,8 @@ inline int rocshmem_buffer_unregister(void* addr) {
 
 inline void rocshmem_buffer_unregister_all() { oxshmem::oxshmem_unregister_buffers(__func__); }
 
-// All PEs call, with one length. It gives the address to use from then on, or null. That is a copy
-// in the symmetric heap, which unregistering writes back.
+// All PEs call, with one length. It gives the same memory's address in the symmetric heap, or null.
+// The buffer is whole pages of host memory, one of the executable's variables, or in the heap.
 inline void* rocshmem_buffer_register_symmetric(void* addr, size_t length) {
   return oxshmem::oxshmem_register_symmetric(__func__, addr, length);
 }

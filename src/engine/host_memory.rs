@@ -37,6 +37,8 @@ pub fn share(job: &Job, settings: &Settings) -> Result<usize> {
     let theirs: Vec<Pool> = theirs.map(bytemuck::pod_read_unaligned).collect();
     let users = |pool: &Pool| theirs.iter().filter(|it| it.id == pool.id).count() as u64;
     let share = mine.iter().map(|pool| pool.bytes / users(pool)).fold(u64::MAX, u64::min);
+    // Forked children's copies of the heap come out of the same memory.
+    oxshmem_ipc::process::fork::limit_copies(share as usize / 4);
     let shares = (job as &dyn Bootstrap).gather_values(share)?;
     Ok(shares.into_iter().fold(share, u64::min) as usize)
 }

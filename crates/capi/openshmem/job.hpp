@@ -14,6 +14,7 @@ inline void init(const char* call, int requested) {
   if (job.starts++ == 0) {
     job.statics = oxshmem_init_with_statics(call);
     job.world = oxshmem_shape_of(call, SHMEM_TEAM_WORLD);
+    job.process = getpid();
     job.thread_level = SHMEM_THREAD_SINGLE;
   }
   if (requested > SHMEM_THREAD_MULTIPLE) requested = SHMEM_THREAD_MULTIPLE;
@@ -21,7 +22,7 @@ inline void init(const char* call, int requested) {
 }
 
 inline void finalize(const char* call) {
-  if (job.starts == 0) return;
+  if (job.starts == 0 || job.process != getpid()) return;
   if (--job.starts > 0) return oxshmem_sync(call, SHMEM_TEAM_WORLD, DEFAULT_CONTEXT);
   destroy_contexts(call, [](shmem_ctx_t) { return true; });
   oxshmem_finalize(call);
@@ -30,12 +31,10 @@ inline void finalize(const char* call) {
 
 // A PE that exits with a failure does not wait for the others: it ends them.
 inline void init_until_exit(const char* call) {
-  static pid_t starter;
   if (job.starts > 0) return;
   init(call, SHMEM_THREAD_SERIALIZED);
-  starter = getpid();
   const auto at_exit = [](int status, void*) {
-    if (status == 0 && getpid() == starter) finalize("exit");
+    if (status == 0) finalize("exit");
   };
   on_exit(at_exit, nullptr);
 }

@@ -23,12 +23,13 @@ struct Job {
   Statics statics;
   TeamShape world;  // Its size is zero before the first start. It outlasts the job.
   int starts;
+  pid_t process;  // A forked child has another.
   int thread_level;
   oxshmem_context* contexts;
   pthread_mutex_t contexts_lock;
 };
 
-static Job job{{}, {}, 0, SHMEM_THREAD_SINGLE, nullptr, PTHREAD_MUTEX_INITIALIZER};
+static Job job{{}, {}, 0, 0, SHMEM_THREAD_SINGLE, nullptr, PTHREAD_MUTEX_INITIALIZER};
 
 // The heap's address of a global or static variable. Any other address stays as it is.
 template <class T>

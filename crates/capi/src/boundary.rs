@@ -7,9 +7,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use oxshmem_core::probe::{self, Tag};
 use oxshmem_core::settings::DebugLevel;
 use oxshmem_core::stuck::InCall;
-use oxshmem_core::{Error, Result, Settings, error};
+use oxshmem_core::{Error, ErrorKind, Result, Settings, error};
 
-use crate::process::Process;
+use crate::process::{Process, no_job};
 use crate::unit;
 
 /// The name of the call that the program made.
@@ -99,7 +99,9 @@ impl Call {
     #[inline(never)]
     fn fail(self, error: Error) -> ! {
         if let Some(process) = self.process() {
-            process.engine.job().fail(&self.describe(&error));
+            let hint = process.variables.hint().filter(|_| error.kind() == ErrorKind::BadAddress);
+            let hint = hint.map(|it| format!("; also, {it}")).unwrap_or_default();
+            process.engine.job().fail(&(self.describe(&error) + &hint));
         }
         self.say(&error);
         std::process::exit(1)
@@ -118,9 +120,4 @@ impl Call {
             None => format!("{name}: {error}"),
         }
     }
-}
-
-#[cold]
-fn no_job() -> Error {
-    error!(BadArgument, "this process is in no job: make the call between init and finalize")
 }

@@ -140,7 +140,9 @@ pub unsafe extern "C" fn oxshmem_job_shape(call: *const c_char) -> TeamShape {
     let call = unsafe { Call::new(call) };
     call.guard(|| {
         unit::catch_up()?;
-        Ok(call.process().map_or(NO_TEAM, |process| shape(process.engine.runtime().world())))
+        // SAFETY: the crate's contract.
+        let process = unsafe { Process::current_or_inherited() };
+        Ok(process.map_or(NO_TEAM, |process| shape(process.engine.runtime().world())))
     })
 }
 

@@ -18,6 +18,8 @@ pub mod context;
 /// cbindgen:ignore
 pub mod cpu_runtime;
 mod direct;
+/// cbindgen:ignore
+mod executable;
 pub mod job;
 // It has a header of its own.
 /// cbindgen:ignore
@@ -29,6 +31,10 @@ pub mod process;
 pub mod rma;
 pub mod statistics;
 pub mod stream;
+pub mod symmetric_buffers;
 pub mod team;
 pub mod unit;
+// Its one function is for `openshmem/static_fork.cpp`.
+/// cbindgen:ignore
+mod variables;
 pub mod wait;

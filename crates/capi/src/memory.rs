@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{c_char, c_void};
-use std::ptr::null_mut;
+use std::ops::Range;
+use std::ptr::{null_mut, with_exposed_provenance_mut};
 use std::sync::Mutex;
 
 use oxshmem::Registration;
 use oxshmem_core::mutex::lock;
-use oxshmem_core::{Contents, ErrorKind, Pe, ReduceOp, Result, bail, error};
+use oxshmem_core::{Contents, ErrorKind, Pe, Result, bail, error};
 
 use crate::boundary::Call;
 use crate::process::Process;
@@ -20,8 +21,6 @@ const MIN_ALIGN: usize = 8;
 pub(crate) struct Buffers {
     /// By start: the end, and the hold on the buffer.
     local: Mutex<BTreeMap<usize, (usize, Registration)>>,
-    /// By the address of its stand-in in the heap: a buffer's own address and size.
-    symmetric: Mutex<BTreeMap<usize, (usize, usize)>>,
 }
 
 /// Allocates on every PE. It gives null for no bytes, a full heap or a bad alignment.
@@ -67,7 +66,7 @@ pub unsafe extern "C" fn oxshmem_peer_pointer(address: *const c_void, pe: i32) -
     find().unwrap_or(null_mut()).cast()
 }
 
-fn end_of(buffer: *mut c_void, bytes: usize) -> Result<usize> {
+pub(crate) fn end_of(buffer: *mut c_void, bytes: usize) -> Result<usize> {
     let end = buffer.addr().checked_add(bytes).filter(|_| !buffer.is_null() && bytes > 0);
     end.ok_or_else(|| error!(BadArgument, "{bytes} bytes at {buffer:p} are no buffer: give one"))
 }
@@ -80,7 +79,7 @@ pub unsafe extern "C" fn oxshmem_register_buffer(
     bytes: usize,
 ) -> i32 {
     let register = |process: &Process| {
-        let (start, end) = (buffer.addr(), end_of(buffer, bytes)?);
+        let (start, end) = (buffer.expose_provenance(), end_of(buffer, bytes)?);
         let mut local = lock(&process.buffers.local);
         if let Some((other, _)) = local.range(..end).next_back().filter(|(_, it)| it.0 > start) {
             bail!(BadAddress, "{buffer:p} overlaps the buffer at {other:#x}: unregister that one");
@@ -119,67 +118,23 @@ pub unsafe extern "C" fn oxshmem_unregister_buffers(call: *const c_char) {
 }
 
 impl Process {
-    /// Passes on `mine` if all PEs succeeded, so that none goes on to a collective alone.
-    fn agree<R>(&self, mine: Result<R>) -> Result<R> {
-        let (runtime, mut all) = (self.engine.runtime(), [u8::from(mine.is_ok())]);
-        runtime.all_reduce_values(runtime.world(), &mut all, ReduceOp::And)?;
-        match mine {
-            Ok(_) if all == [0] => bail!(Mismatch, "another PE's buffer was refused: see its line"),
-            mine => mine,
+    /// Does `work`, which puts other pages in the place of `pages`. A NIC would keep the old ones,
+    /// so the buffers there are registered anew.
+    pub(crate) fn moving(
+        &self,
+        pages: &Range<usize>,
+        work: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let mut local = lock(&self.buffers.local);
+        let moved = local.extract_if(..pages.end, |_, (end, _)| *end > pages.start);
+        let moved: Vec<_> = moved.map(|(start, (end, _))| start..end).collect();
+        let outcome = work();
+        for Range { start, end } in moved {
+            // SAFETY: the buffer is still registered, as far as the program knows.
+            let hold =
+                unsafe { self.engine.register(with_exposed_provenance_mut(start), end - start)? };
+            local.insert(start, (end, hold));
         }
+        outcome
     }
-}
-
-/// Gives, on every PE, a symmetric copy of a buffer, or null on failure.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn oxshmem_register_symmetric(
-    call: *const c_char,
-    buffer: *mut c_void,
-    bytes: usize,
-) -> *mut c_void {
-    let register = |process: &Process| {
-        let runtime = process.engine.runtime();
-        let mut symmetric = lock(&process.buffers.symmetric);
-        process.agree(end_of(buffer, bytes).and_then(|end| {
-            match symmetric.values().find(|(at, size)| *at < end && buffer.addr() < at + size) {
-                Some((other, _)) => {
-                    bail!(BadAddress, "{buffer:p} overlaps the buffer at {other:#x}")
-                }
-                None => Ok(()),
-            }
-        }))?;
-        let copy = runtime.allocate(bytes, MIN_ALIGN, Contents::Any)?;
-        // SAFETY: the caller vouches for the buffer, and the block is new and as large.
-        unsafe { process.engine.device().copy(copy, buffer.cast(), bytes)? };
-        symmetric.insert(copy.addr(), (buffer.expose_provenance(), bytes));
-        runtime.sync(runtime.world())?;
-        Ok(copy.cast())
-    };
-    // SAFETY: the crate's contract.
-    let call = unsafe { Call::new(call) };
-    call.run(|process| Ok(call.excuse(register(process)).unwrap_or(null_mut())))
-}
-
-/// Writes a symmetric copy back to its buffer and frees it, on every PE. It gives 0, or 1 on failure.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn oxshmem_unregister_symmetric(
-    call: *const c_char,
-    copy: *mut c_void,
-) -> i32 {
-    let unregister = |process: &Process| {
-        let runtime = process.engine.runtime();
-        let mut symmetric = lock(&process.buffers.symmetric);
-        runtime.barrier(runtime.default_context().id, runtime.world())?;
-        let (buffer, bytes) =
-            process.agree(symmetric.get(&copy.addr()).copied().ok_or_else(|| {
-                error!(BadAddress, "{copy:p} is not registered: pass what registration gave")
-            }))?;
-        let buffer = std::ptr::with_exposed_provenance_mut(buffer);
-        // SAFETY: a buffer stays valid for as long as it is registered.
-        unsafe { process.engine.device().copy(buffer, copy.cast(), bytes)? };
-        symmetric.remove(&copy.addr());
-        runtime.free(copy.cast())
-    };
-    // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }.status(unregister)
 }

@@ -29,7 +29,7 @@ impl Ipc {
             .transpose()?;
 
         let (mut peers, mut mappings) = (vec![NOWHERE; job.n_pes()], Vec::new());
-        let (mut backings, mut unopened) = (Vec::new(), None);
+        let mut unopened = None;
         for segment in Segment::ALL {
             if segment == Segment::HEAP && gpu_heap.is_some() {
                 continue;
@@ -37,25 +37,22 @@ impl Ipc {
             let bytes = sizes.of(segment);
             let backing = Backing::new(bytes).map_err(|cause| cannot_make(bytes, cause))?;
             let ticket = backing.ticket().map_err(|cause| cannot_make(bytes, cause))?;
+            let own = backing.map_as_own(segment).map_err(|cause| cannot_make(bytes, cause))?;
+            peers[me.index()][segment.index()] = own.base();
+            mappings.push(own);
             for (pe, ticket) in (0..).map(Pe).zip(job.gather_values::<Ticket>(ticket)?) {
-                let memory = if pe == me {
-                    backing.map()
-                } else if is_near(pe) {
-                    match Backing::open(ticket) {
-                        Ok(theirs) => theirs.map(),
-                        Err(cause) => {
-                            unopened.get_or_insert(cannot_open(pe, cause));
-                            continue;
-                        }
-                    }
-                } else {
+                if pe == me || !is_near(pe) {
                     continue;
-                };
-                let memory = memory.map_err(|cause| cannot_make(bytes, cause))?;
-                peers[pe.index()][segment.index()] = memory.base();
-                mappings.push(memory);
+                }
+                match Backing::open(ticket).map(Backing::map_as_peers) {
+                    Ok(memory) => {
+                        let memory = memory.map_err(|cause| cannot_make(bytes, cause))?;
+                        peers[pe.index()][segment.index()] = memory.base();
+                        mappings.push(memory);
+                    }
+                    Err(cause) => _ = unopened.get_or_insert(cannot_open(pe, cause)),
+                }
             }
-            backings.push(backing);
         }
         // The tickets must last until every peer has used them.
         job.all_gather(&[])?;

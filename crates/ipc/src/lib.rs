@@ -8,6 +8,7 @@
 mod connect;
 mod gpu_heap;
 pub mod mapped;
+pub mod process;
 mod shared_memory;
 mod transport;
 

@@ -1,11 +1,13 @@
 //! Host memory that other processes of this user can map, and that has no name to leave behind.
 
 use std::fs::File;
+use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::{io, process, ptr};
 
 use bytemuck::{Pod, Zeroable};
+use oxshmem_core::{Segment, core_dump};
 use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, memfd_create};
 use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
 use rustix::process::{Resource, getrlimit};
@@ -40,7 +42,7 @@ impl Backing {
         Ok(Self(file))
     }
 
-    /// Valid while `self` lives.
+    /// Valid while the file is open.
     pub fn ticket(&self) -> io::Result<Ticket> {
         let inode = self.0.metadata()?.ino();
         Ok(Ticket { process: process::id(), descriptor: self.0.as_raw_fd(), inode })
@@ -55,6 +57,24 @@ impl Backing {
         File::options().read(true).write(true).open(path).map(Self)
     }
 
+    /// Maps a peer's segment, which no core dump holds and no forked child can write to.
+    pub fn map_as_peers(self) -> io::Result<SharedMemory> {
+        let memory = self.map()?;
+        core_dump::exclude(memory.base, memory.bytes);
+        crate::process::add_segment(memory.pages(), None);
+        Ok(memory)
+    }
+
+    /// Maps one of this PE's segments, of which a forked child gets a copy. Its ticket stays valid.
+    pub fn map_as_own(self, segment: Segment) -> io::Result<SharedMemory> {
+        let memory = self.map()?;
+        if segment == Segment::HEAP {
+            core_dump::exclude(memory.base, memory.bytes);
+        }
+        crate::process::add_segment(memory.pages(), Some(self.0));
+        Ok(memory)
+    }
+
     /// Maps all of it, at an address aligned to its size or to 1 GiB.
     pub fn map(&self) -> io::Result<SharedMemory> {
         let bytes = self.0.metadata()?.len() as usize;
@@ -64,7 +84,7 @@ impl Backing {
         let start =
             unsafe { mmap_anonymous(ptr::null_mut(), reserved, ProtFlags::empty(), flags)? };
         let base = start.map_addr(|address| address.next_multiple_of(align));
-        let memory = SharedMemory { start: start.cast(), reserved, base: base.cast() };
+        let memory = SharedMemory { start: start.cast(), reserved, base: base.cast(), bytes };
         let (access, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED);
         // SAFETY: the range lies within the reservation, which nothing else uses.
         unsafe { mmap(base, bytes, access, flags | MapFlags::FIXED, &self.0, 0)? };
@@ -77,6 +97,7 @@ pub struct SharedMemory {
     start: *mut u8,
     reserved: usize,
     base: *mut u8,
+    bytes: usize,
 }
 
 // SAFETY: it only owns a mapping, which any thread may undo.
@@ -88,10 +109,16 @@ impl SharedMemory {
     pub fn base(&self) -> *mut u8 {
         self.base
     }
+
+    fn pages(&self) -> Range<usize> {
+        let start = self.base.expose_provenance();
+        start..start + self.bytes.next_multiple_of(rustix::param::page_size())
+    }
 }
 
 impl Drop for SharedMemory {
     fn drop(&mut self) {
+        crate::process::remove_segment(self.base.addr());
         // SAFETY: this value made the reservation, and its users keep it alive.
         _ = unsafe { munmap(self.start.cast(), self.reserved) };
     }

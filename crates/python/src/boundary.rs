@@ -4,11 +4,11 @@ use std::ptr::with_exposed_provenance_mut;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{RwLock, TryLockError, TryLockResult};
 
-use oxshmem_capi::process::Process;
+use oxshmem_capi::process::{Process, no_job};
 use oxshmem_core::probe::{self, Tag};
 use oxshmem_core::settings::{BackendKind, DeviceKind};
 use oxshmem_core::stuck::InCall;
-use oxshmem_core::{Error, ErrorKind, Result, bail, error};
+use oxshmem_core::{Error, ErrorKind, Result, bail};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
@@ -59,6 +59,12 @@ pub fn with_job<R>(work: impl FnOnce(Option<&Process>) -> Result<R>) -> Result<R
     work(unsafe { Process::current() })
 }
 
+/// As [`with_job`], but a forked child gets its parent's job, which it may only ask about.
+pub fn about_job<R>(ask: impl FnOnce(&Process) -> R) -> Option<R> {
+    // SAFETY: the job is held.
+    with_job(|_| Ok(unsafe { Process::current_or_inherited() }.map(ask))).ok()?
+}
+
 /// Matches a start.
 pub fn finish() -> Result<()> {
     let Some(_held) = unless_held(IN_USE.try_write()) else {
@@ -70,14 +76,7 @@ pub fn finish() -> Result<()> {
 
 #[inline]
 fn in_job<R>(work: impl FnOnce(&Process) -> Result<R>) -> Result<R> {
-    with_job(|process| {
-        work(process.ok_or_else(|| {
-            error!(
-                BadArgument,
-                "this process is in no job: make the call between init and finalize"
-            )
-        })?)
-    })
+    with_job(|process| work(process.ok_or_else(no_job)?))
 }
 
 /// A call from Python, and its name there.

@@ -11,7 +11,7 @@ use oxshmem_core::{Bootstrap, Result, Settings, bail};
 use pyo3::prelude::*;
 use pyo3::types::IntoPyDict;
 
-use crate::boundary::{Call, finish, in_step, is_out_of_step, pointer, with_job};
+use crate::boundary::{Call, about_job, finish, in_step, is_out_of_step, pointer, with_job};
 use crate::stream::{drain_device, with_stream};
 use crate::{add_functions, waiting};
 
@@ -109,13 +109,13 @@ fn rocshmem_global_exit(py: Python, status: i32) -> PyResult<()> {
 /// This PE's number, or -1 outside a job.
 #[pyfunction]
 fn rocshmem_my_pe() -> i64 {
-    with_job(|job| Ok(job.map_or(-1, |it| it.engine.runtime().my_pe().0.into()))).unwrap_or(-1)
+    about_job(|job| job.engine.runtime().my_pe().0.into()).unwrap_or(-1)
 }
 
 /// How many PEs the job has, or -1 outside one.
 #[pyfunction]
 fn rocshmem_n_pes() -> i64 {
-    with_job(|job| Ok(job.map_or(-1, |it| it.engine.runtime().n_pes() as i64))).unwrap_or(-1)
+    about_job(|job| job.engine.runtime().n_pes() as i64).unwrap_or(-1)
 }
 
 /// The level of thread support: 4, for any call from any thread.

@@ -12,7 +12,7 @@ use oxshmem_core::mutex::lock;
 use oxshmem_core::{Offset, Pe, Result, Segment};
 use pyo3::prelude::*;
 
-use crate::boundary::{Call, pointer, with_job};
+use crate::boundary::{Call, about_job, pointer};
 
 /// The blocks that are not freed and have had a lease, by their starts.
 static BLOCKS: Mutex<BTreeMap<usize, Weak<Block>>> = Mutex::new(BTreeMap::new());
@@ -128,8 +128,7 @@ impl Lease {
     /// Whether the job still runs, and the block is not freed.
     #[getter]
     fn is_live(&self) -> bool {
-        let is_its_job =
-            with_job(|job| Ok(job.is_some_and(|it| Arc::ptr_eq(&it.engine, &self.engine))));
+        let is_its_job = about_job(|job| Arc::ptr_eq(&job.engine, &self.engine));
         is_its_job.unwrap_or(false) && self.block.as_ref().is_none_or(|it| it.space().is_some())
     }
 

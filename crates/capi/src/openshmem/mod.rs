@@ -4,4 +4,3 @@
 pub mod active_set;
 pub mod calls;
 pub mod start;
-mod statics;

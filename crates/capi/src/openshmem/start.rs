@@ -3,12 +3,11 @@
 use std::env;
 use std::ffi::{c_char, c_void};
 
-use oxshmem_core::probe::{Tag, tell, word};
 use oxshmem_core::settings::{DebugLevel, DeviceKind};
-use oxshmem_core::{Contents, Pe, Result, Settings, bail};
+use oxshmem_core::{Bootstrap, Pe, Result, Settings};
 
-use super::statics::Variables;
 use crate::boundary::Call;
+use crate::executable::EXECUTABLE;
 use crate::job::join_launched;
 use crate::process::Process;
 
@@ -25,13 +24,13 @@ pub struct Statics {
 }
 
 /// Each `SHMEM_` name also has an older form, which begins with `SMA_`.
-fn settings(room_for_variables: usize) -> Result<Settings> {
+fn settings() -> Result<Settings> {
     let mut settings = Settings::from_lookup(|name| {
         let older = || env::var_os(format!("SMA_{}", name.strip_prefix("SHMEM_")?));
         Some(env::var_os(name).or_else(older)?.to_string_lossy().into_owned())
     })?;
     settings.device = Some(DeviceKind::Cpu);
-    settings.heap_size = settings.symmetric_size.unwrap_or(settings.heap_size) + room_for_variables;
+    settings.heap_size = settings.symmetric_size.unwrap_or(settings.heap_size);
     if settings.shmem_debug.is_some() {
         settings.debug_level = settings.debug_level.max(DebugLevel::Info);
     }
@@ -52,26 +51,25 @@ fn introduce(settings: &Settings) {
 }
 
 /// Starts this PE, or counts the call in a job that has started, and makes the program's variables
-/// symmetric. No other thread may write to one of them meanwhile.
+/// symmetric. If the PEs run different executables, it gives no bytes.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn oxshmem_init_with_statics(call: *const c_char) -> Statics {
     // SAFETY: the crate's contract.
-    let (call, variables) = (unsafe { Call::new(call) }, Variables::of_the_program());
-    call.guard(|| Process::start_with(|| settings(variables.bytes()), join_launched));
-    call.run(|process| {
-        let (runtime, device) = (process.engine.runtime(), process.engine.device());
-        if device.kind() != DeviceKind::Cpu {
-            bail!(BadArgument, "the job's heap is on {device:?}: call shmem_init first");
+    let (call, span, mut do_line_up) = (unsafe { Call::new(call) }, EXECUTABLE.span(), None);
+    let join = |settings: &mut Settings| {
+        let (job, mine) = (join_launched(settings)?, EXECUTABLE.identity().to_le_bytes());
+        if *do_line_up.insert(job.all_gather(&mine)?.iter().all(|theirs| *theirs == mine)) {
+            settings.heap_size += span.len();
         }
-        let block =
-            runtime.allocate(variables.bytes(), rustix::param::page_size(), Contents::Zeroed)?;
-        // SAFETY: the block is new, zeroed shared memory, and the caller keeps other threads away.
-        unsafe { variables.share_with(block)? };
-        tell(Tag::Statics, [variables.start() as u64, variables.bytes() as u64, word(block)]);
-        runtime.sync(runtime.world())?;
-        if runtime.my_pe() == Pe(0) {
+        Ok(job)
+    };
+    call.guard(|| Process::start_with(settings, join));
+    call.run(|process| {
+        let in_heap = process.share_variables(do_line_up)?;
+        if process.engine.runtime().my_pe() == Pe(0) {
             introduce(process.engine.settings());
         }
-        Ok(Statics { start: variables.start(), bytes: variables.bytes(), in_heap: block.cast() })
+        let bytes = in_heap.map_or(0, |_| span.len());
+        Ok(Statics { start: span.start, bytes, in_heap: in_heap.unwrap_or_default().cast() })
     })
 }

@@ -37,6 +37,9 @@ All else goes to the compiler: -c, -o, -E, -O3, -I, -D, -l and so on.
 Example:
   oshc++ ring.hip -o ring && oshrun -n 4 ./ring";
 
+/// What liboxshmem.a needs, and its wrapper that gives a forked child variables of its own.
+const STATIC_OPTIONS: &[&str] = &["-lm", "-Wl,--wrap=_Fork,-u,_Fork,-u,__wrap__Fork"];
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Language {
     /// It has no kernels, so its arguments pass as they are.
@@ -157,6 +160,13 @@ impl Build {
         if self.arguments.is_empty() {
             return Err("no files are given: try `oshc++ program.hip -o program`, or --help".into());
         }
+        if cfg!(any(feature = "ro", feature = "hip")) && self.is_static() && self.arguments.links()
+        {
+            let cure = "leave out -static, or install a build without the features ro and hip";
+            return Err(
+                format!("this oxshmem needs the shared library of MPI or HIP: {cure}").into()
+            );
+        }
         match self.device {
             _ if self.language == Language::C => self.execute(&mut self.whole_command()),
             DeviceKind::Hip => self.execute(&mut self.whole_command()),
@@ -200,6 +210,10 @@ impl Build {
         defaults.into_iter().filter(|it| it.1).map(|it| it.0).chain(own.iter().copied())
     }
 
+    fn is_static(&self) -> bool {
+        self.arguments.words().any(|it| matches!(&*it, "-static" | "--static" | "-static-pie"))
+    }
+
     fn link_options(&self) -> Vec<OsString> {
         let lib = self.prefix.join("lib");
         let search = match self.device {
@@ -212,7 +226,8 @@ impl Build {
             .filter(|it| self.device == DeviceKind::Cuda && it.join("libcudadevrt.a").exists());
         let folders = [lib].into_iter().chain(toolkit).map(|folder| joined("-L", &folder));
         let own = [search, "-loxshmem_openshmem".into(), "-loxshmem".into()];
-        folders.chain(own).chain(self.checking[1].iter().cloned()).collect()
+        let statically = STATIC_OPTIONS.iter().filter(|_| self.is_static()).map(Into::into);
+        folders.chain(own).chain(statically).chain(self.checking[1].iter().cloned()).collect()
     }
 
     /// The compiler, with the options that are added for compiling.

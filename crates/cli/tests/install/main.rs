@@ -6,6 +6,7 @@ mod endings;
 mod openshmem;
 mod openshmem_names;
 mod packages;
+mod process;
 mod wrapper;
 
 use std::ffi::OsStr;

@@ -1,0 +1,125 @@
+//! Makes pages of the program one memory with a block of the heap, and private again.
+//!
+//! The pages are replaced by a second mapping of the block. So each byte has two addresses, and by
+//! the heap's one every backend reaches it as it reaches any allocation. The other threads are
+//! paused from the copy to the replacement, so no write falls between the two.
+
+use std::ops::Range;
+use std::{fs, io};
+
+use oxshmem_core::mutex::lock;
+use rustix::mm::{Advice, madvise};
+
+use super::pages::{self, pointer};
+use super::pause::while_paused;
+use super::{REGIONS, Region, Role, core_dump};
+
+/// Moves the contents of whole `pages` into `block`, and maps that in their place.
+///
+/// # Safety
+/// `block` is as large, zeroed, and aligned to a page. It lies in this PE's heap, and is not freed
+/// before [`unshare`].
+pub unsafe fn share(pages: &Range<usize>, block: *mut u8) -> io::Result<()> {
+    if !is_mapped_as(pages, "rw-p")? {
+        return Err(io::Error::other("it is not private, writable memory of the host"));
+    }
+    // SAFETY: the caller's promise.
+    unsafe { move_in(&mut lock(&REGIONS), pages, block.expose_provenance()) }
+}
+
+/// As [`share`], for good, with the runs of pages that lie within `span`. The `constant` ones are
+/// only copied. The `writable` ones may still be shared with an earlier job's heap.
+///
+/// # Safety
+/// The pages are mapped. `block` is as for [`share`], is as large as `span`, and is never freed.
+pub unsafe fn share_variables(
+    span: &Range<usize>,
+    (constant, writable): (&[Range<usize>], &[Range<usize>]),
+    block: *mut u8,
+) -> io::Result<()> {
+    let (mut regions, start) = (lock(&REGIONS), block.expose_provenance());
+    let place_of = |pages: &Range<usize>| start + (pages.start - span.start);
+    if let Some(heap) = regions.iter_mut().find(|it| it.pages.contains(&start)) {
+        heap.role = Role::Own { variables: start..start + span.len() };
+    }
+    // SAFETY: the caller's promise.
+    unsafe {
+        constant.iter().for_each(|pages| pages::copy(place_of(pages), pages));
+        writable.iter().try_for_each(|pages| move_in(&mut regions, pages, place_of(pages)))?;
+    }
+    oxshmem_core::core_dump::exclude(block, span.len());
+    core_dump::spare_untouched(writable.iter().map(Range::len).sum());
+    Ok(())
+}
+
+/// Makes pages that [`share`] has taken private again, with their contents.
+///
+/// # Safety
+/// No peer or device writes to them any more.
+pub unsafe fn unshare(pages: &Range<usize>) -> io::Result<()> {
+    let mut regions = lock(&REGIONS);
+    let Some(index) = regions.iter().position(|it| it.pages == *pages) else { return Ok(()) };
+    // The program may have unmapped them.
+    if is_mapped_as(pages, "rw-s")? {
+        let copy = pages::private(pages.len())?;
+        invalidate_registrations(pages);
+        // SAFETY: the copy is new and as large, and nothing writes between the two steps.
+        let moved = while_paused(|| unsafe {
+            regions[index].copy_to(copy, &(0..0));
+            pages::replace(pages, copy, pages.len())
+        });
+        // SAFETY: a copy that has not moved is unused.
+        moved.inspect_err(|_| unsafe { pages::discard(copy, pages.len()) })?;
+    }
+    regions.remove(index);
+    Ok(())
+}
+
+/// # Safety
+/// As for [`share`], and the pages are mapped.
+unsafe fn move_in(regions: &mut Vec<Region>, pages: &Range<usize>, block: usize) -> io::Result<()> {
+    let heap = regions.iter().find(|it| it.pages.contains(&block));
+    let file = heap.and_then(|it| Some((it.file.clone()?.0, block - it.pages.start)));
+    let earlier = regions.iter().find(|it| it.pages == *pages);
+    // SAFETY: the caller's promise, and nothing writes between the two steps.
+    while_paused(|| unsafe {
+        match earlier {
+            Some(earlier) => earlier.copy_to(block, &(0..0)),
+            None => pages::copy(block, pages),
+        }
+        pages::replace(pages, block, 0)
+    })?;
+    // The second mapping has inherited the heap's advice.
+    for advice in [Advice::LinuxDoDump, Advice::LinuxDoFork] {
+        // SAFETY: this advice changes nothing that the process can see.
+        _ = unsafe { madvise(pointer(pages.start), pages.len(), advice) };
+    }
+    invalidate_registrations(pages);
+    regions.retain(|it| it.pages != *pages);
+    regions.push(Region { pages: pages.clone(), role: Role::Alias, file, copy: None });
+    Ok(())
+}
+
+/// MPI caches the pages that it has registered with a NIC, and forgets them when the C library's
+/// `madvise` is told to drop them. Its hook takes locks, so it cannot run during the pause.
+fn invalidate_registrations(shared: &Range<usize>) {
+    // SAFETY: shared pages keep their contents.
+    unsafe { libc::madvise(pointer(shared.start), shared.len(), libc::MADV_DONTNEED) };
+}
+
+/// Whether all the pages are mapped, with these permissions.
+fn is_mapped_as(pages: &Range<usize>, permissions: &str) -> io::Result<bool> {
+    let maps = fs::read("/proc/thread-self/maps")?;
+    let mut reached = pages.start;
+    for line in String::from_utf8_lossy(&maps).lines() {
+        let mut fields = line.splitn(4, ['-', ' ']);
+        let mut address = || usize::from_str_radix(fields.next()?, 16).ok();
+        if let Some((start, end)) = address().zip(address())
+            && (start..end).contains(&reached)
+            && line.split(' ').nth(1) == Some(permissions)
+        {
+            reached = end;
+        }
+    }
+    Ok(reached >= pages.end)
+}
