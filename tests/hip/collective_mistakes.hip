@@ -53,6 +53,12 @@ int main(int, char** argv) {
   if (is("stream_call")) odd ? rocshmem_barrier_all_on_stream(nullptr) : sum(8);
   if (is("stream_small")) sum(8 + odd);
   if (is("stream_large")) sum(LARGE + odd);
+  if (is("stream_team")) {
+    rocshmem_team_t team;
+    rocshmem_team_split_strided(ROCSHMEM_TEAM_WORLD, 0, 1, rocshmem_n_pes(), nullptr, 0, &team);
+    rocshmem_ctx_int_sum_reduce_on_stream(ROCSHMEM_CTX_DEFAULT, team, to, from, LARGE + odd, nullptr);
+    rocshmem_team_destroy(team);
+  }
   if (is("stream_short")) sum(2 * LARGE + 64);
   if (hipDeviceSynchronize() != hipSuccess) return 1;
   rocshmem_finalize();

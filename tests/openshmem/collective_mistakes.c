@@ -28,6 +28,11 @@ int main(int argc, char** argv) {
     shmem_long_sum_to_all(sums, terms, 1 + (IS("set_count") && odd), 0, 0, set, work, sync);
   }
   if (IS("short_dest")) shmem_long_fcollect(SHMEM_TEAM_WORLD, small, large, 16);
+  if (IS("short_again")) {
+    shmem_long_fcollect(SHMEM_TEAM_WORLD, gap, large, 16);
+    shmem_free(gap);
+    shmem_long_fcollect(SHMEM_TEAM_WORLD, shmem_malloc(sizeof(long)), large, 16);
+  }
   if (IS("short_source")) shmem_long_alltoall(SHMEM_TEAM_WORLD, large, small, 16);
   shmem_finalize();
   return 0;

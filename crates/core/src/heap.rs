@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::allocator::{Allocator, GRAIN};
 use crate::layout::CollectiveKind;
@@ -139,6 +140,7 @@ impl<T: Transport> Runtime<T> {
             Err(_) if self.reclaim_all()? => take()?,
             taken => taken?,
         };
+        self.allocations.fetch_add(1, Relaxed);
         let used_before = fresh.start.saturating_sub(start).min(bytes);
         if self.transport.mapping(self.my_pe(), Segment::HEAP).is_some_and(|it| it.on_host) {
             crate::core_dump::include(base, self.sizes().heap_bytes, fresh);

@@ -1,5 +1,7 @@
 //! One PE's state above its transport, and the checks that every call shares.
 
+use std::sync::atomic::AtomicU64;
+
 use crate::allocator::GRAIN;
 use crate::collective::CONTROL_BYTES_PER_TEAM;
 use crate::context::ContextPool;
@@ -49,6 +51,8 @@ pub struct Runtime<T> {
     bases: [*mut u8; Segment::ALL.len()],
     sizes: SegmentSizes,
     pub(crate) heap: Mutex<Heap>,
+    /// How many allocations there have been. It orders nothing, so it stays outside the shim.
+    pub(crate) allocations: AtomicU64,
     pub(crate) contexts: ContextPool,
     pub(crate) slots: Slots,
     world: Team,
@@ -83,6 +87,7 @@ impl<T: Transport> Runtime<T> {
             my_pe,
             sizes,
             heap: Mutex::new(Heap::new(sizes.heap_bytes)),
+            allocations: AtomicU64::new(0),
             contexts: ContextPool::new(settings.max_host_contexts),
             slots: Slots::new(sizes.team_slots),
             world: Team::new(WORLD_SLOT, Members::all(n_pes), my_pe),

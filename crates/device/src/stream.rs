@@ -332,7 +332,7 @@ impl Stream {
         unsafe { self.0.driver().capture_id(self.0.raw) }
     }
 
-    /// A number that no other stream with unfinished work has. Not for a stream that is capturing.
+    /// A number that no other stream with unfinished work has. Not on HIP, nor in a capture.
     #[doc(hidden)]
     pub fn id(&self) -> Result<u64> {
         // SAFETY: the stream is live.

@@ -16,8 +16,8 @@ struct Share {
 
 // Combines a share whose members are all mapped: a vector an access as far as its alignment
 // allows, and then a number an access.
-OXSHMEM_DEVICE void combine_mapped(Lanes lanes, const Team& team, Share share, NumberKind kind,
-                                   ReduceOp op) {
+template <bool widened>
+OXSHMEM_DEVICE void combine_units(Lanes lanes, const Team& team, Share share, NumberKind kind, ReduceOp op) {
   const size_t width = width_of(kind);
   const bool aligned = (uintptr_t(share.dest) | uintptr_t(share.source)) % sizeof(Vector) == 0;
   const size_t vectors = aligned ? share.bytes / sizeof(Vector) : 0;
@@ -34,14 +34,14 @@ OXSHMEM_DEVICE void combine_mapped(Lanes lanes, const Team& team, Share share, N
     };
     const Vector first = read(0);
     Vector next = team.shape.size > 1 ? read(1) : first;
-    Total total = total_of(kind, first);
+    Total<widened> total(kind, first);
     OXSHMEM_UNROLL(1)
     for (int rank = 1; rank < team.shape.size; ++rank) {
       const Vector operand = next;
       if (rank + 1 < team.shape.size) next = read(rank + 1);
-      add(total, kind, op, operand);
+      total.add(kind, op, operand);
     }
-    const Vector result = result_of(total, kind);
+    const Vector result = total.result(kind);
     OXSHMEM_UNROLL(1)
     for (int steps = share.to_all ? 1 : team.shape.size; steps <= team.shape.size; ++steps) {
       void* const to = transport::mapped(team.on(team.after(steps), share.dest + at));
@@ -52,6 +52,12 @@ OXSHMEM_DEVICE void combine_mapped(Lanes lanes, const Team& team, Share share, N
       }
     }
   }
+}
+
+// Widened numbers have a loop of their own, so that the others do not pay for their registers.
+OXSHMEM_DEVICE void combine_mapped(Lanes lanes, const Team& team, Share share, NumberKind kind, ReduceOp op) {
+  if (is_widened(kind)) return combine_units<true>(lanes, team, share, kind, op);
+  combine_units<false>(lanes, team, share, kind, op);
 }
 
 OXSHMEM_DEVICE bool has_far_member(const Team& team) {

@@ -57,7 +57,7 @@ OXSHMEM_OUT_OF_LINE void post_notice(const char* call, TeamArea* area, Signature
                  int(uint16_t(theirs.detail)), int(uint16_t(mine.detail)));
   }
   if (mine.detail != theirs.detail) {
-    OXSHMEM_FAIL(call, "PE %d calls %s, with another type or operator" OXSHMEM_CURE, pe, name);
+    OXSHMEM_FAIL(call, "PE %d calls %s, with another type, shape or operator" OXSHMEM_CURE, pe, name);
   }
   if (shared_bytes(mine) != shared_bytes(theirs)) {
     OXSHMEM_FAIL(call, "PE %d calls %s for %lld bytes, and this PE for %lld" OXSHMEM_CURE, pe, name,

@@ -104,6 +104,14 @@ OXSHMEM_DEVICE void tile_transfer(const char* call, Scope scope, Direction direc
   meet(scope);
 }
 
+// What members must give alike of a tile and of the `strides` of its symmetric side, as a signature's detail.
+template <int dimensions>
+OXSHMEM_DEVICE uint64_t shape_of(const Tile<dimensions>& tile, const ptrdiff_t (&strides)[dimensions]) {
+  uint64_t sum = 0;
+  for (int i = 0; i < dimensions; ++i) sum = (sum + tile.extent[i] + (uint64_t(strides[i]) << 24)) * 0x9e3779b97f4a7c15;
+  return sum >> 24 << TYPE_SHIFT;
+}
+
 // Stacks the members' tiles along dimension 0, in rank order.
 template <int dimensions>
 OXSHMEM_DEVICE void tile_all_gather(const char* call, Scope scope, const void* handle,
@@ -112,7 +120,8 @@ OXSHMEM_DEVICE void tile_all_gather(const char* call, Scope scope, const void* h
   const Team team = team_of(call, handle);
   tally(scope, Activity::Collective);
   OXSHMEM_TRACED(call, scope, Activity::Collective);
-  const Signature signature = signature_of(CollectiveKind::Gather, bytes_of(tile), 0, tile.dest);
+  const Signature signature =
+      signature_of(CollectiveKind::Gather, bytes_of(tile), shape_of(tile, tile.dest_stride), tile.dest);
   OXSHMEM_MEETING(signature);
   tile.dest += team.shape.rank * ptrdiff_t(tile.extent[0]) * tile.dest_stride[0];
   begin(scope, team, signature);
@@ -131,7 +140,8 @@ OXSHMEM_DEVICE void tile_broadcast(const char* call, Scope scope, const void* ha
   require_root(call, team, root);
   tally(scope, Activity::Collective);
   OXSHMEM_TRACED(call, scope, Activity::Collective);
-  const Signature signature = signature_of(CollectiveKind::Broadcast, bytes_of(tile), root, nullptr, tile.source);
+  const Signature signature = signature_of(CollectiveKind::Broadcast, bytes_of(tile),
+                                           shape_of(tile, tile.source_stride) | uint32_t(root), nullptr, tile.source);
   OXSHMEM_MEETING(signature);
   begin(scope, team, signature);
   if (team.shape.rank != root || tile.dest != tile.source) {

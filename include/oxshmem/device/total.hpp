@@ -29,54 +29,66 @@ OXSHMEM_DEVICE Vector combine_vectors(ReduceOp op, Vector a, Vector b) {
   return combine_each<kind, ReduceOp::Prod>(a, b);
 }
 
-// The combination so far. Widened numbers fill both vectors, and all others the first.
+// The combination so far of vectors whose kind is, or is not, widened.
+template <bool widened>
 struct Total {
-  Vector low, high;
+  Vector numbers;
+
+  OXSHMEM_DEVICE Total(NumberKind, Vector first) : numbers(first) {}
+
+  // A typed call folds to its one case.
+  OXSHMEM_DEVICE void add(NumberKind kind, ReduceOp op, Vector more) {
+    if (op == ReduceOp::And) {
+      numbers = combine_each<NumberKind::U32, ReduceOp::And>(numbers, more);
+    } else if (op == ReduceOp::Or) {
+      numbers = combine_each<NumberKind::U32, ReduceOp::Or>(numbers, more);
+    } else if (op == ReduceOp::Xor) {
+      numbers = combine_each<NumberKind::U32, ReduceOp::Xor>(numbers, more);
+    } else {
+      switch (kind) {
+#define OXSHMEM_CASE(KIND, T)                                                                              \
+  case NumberKind::KIND:                                                                                   \
+    if constexpr (!is_widened(NumberKind::KIND)) numbers = combine_vectors<NumberKind::KIND>(op, numbers, more); \
+    break;
+        OXSHMEM_NUMBER_KINDS(OXSHMEM_CASE)
+#undef OXSHMEM_CASE
+      }
+    }
+  }
+
+  OXSHMEM_DEVICE Vector result(NumberKind) const { return numbers; }
 };
 
-OXSHMEM_DEVICE Total total_of(NumberKind kind, Vector numbers) {
-  Total total{numbers, numbers};
-  if (!is_widened(kind)) return total;
-  const auto widened = [kind](uint32_t bits) {
-    return uint32_t(to_word(kind == NumberKind::F16 ? Float16{uint16_t(bits)}.widen() : BFloat16{uint16_t(bits)}.widen()));
-  };
-  OXSHMEM_UNROLL(4)
-  for (int i = 0; i < 4; ++i) {
-    total.low.word[i] = widened(numbers.word[i]);
-    total.high.word[i] = widened(numbers.word[i] >> 16);
+template <>
+struct Total<true> {
+  // The floats that stand for the lower and the upper half of each word.
+  Vector low, high;
+
+  OXSHMEM_DEVICE Total(NumberKind kind, Vector first) {
+    const auto widened = [kind](uint32_t word) {
+      const uint16_t bits = uint16_t(word);
+      return uint32_t(to_word(kind == NumberKind::F16 ? Float16{bits}.widen() : BFloat16{bits}.widen()));
+    };
+    OXSHMEM_UNROLL(4)
+    for (int i = 0; i < 4; ++i) low.word[i] = widened(first.word[i]), high.word[i] = widened(first.word[i] >> 16);
   }
-  return total;
-}
 
-OXSHMEM_DEVICE Vector result_of(Total total, NumberKind kind) {
-  if (!is_widened(kind)) return total.low;
-  const auto rounded = [kind](uint32_t bits) {
-    const float value = from_word<float>(bits);
-    return uint32_t(kind == NumberKind::F16 ? Float16::narrow(value).bits : BFloat16::narrow(value).bits);
-  };
-  OXSHMEM_UNROLL(4)
-  for (int i = 0; i < 4; ++i) total.low.word[i] = rounded(total.low.word[i]) | rounded(total.high.word[i]) << 16;
-  return total.low;
-}
-
-// Widened numbers come as floats. A typed call folds to its one case.
-OXSHMEM_DEVICE Vector combine_vectors(NumberKind kind, ReduceOp op, Vector a, Vector b) {
-  if (op == ReduceOp::And) return combine_each<NumberKind::U32, ReduceOp::And>(a, b);
-  if (op == ReduceOp::Or) return combine_each<NumberKind::U32, ReduceOp::Or>(a, b);
-  if (op == ReduceOp::Xor) return combine_each<NumberKind::U32, ReduceOp::Xor>(a, b);
-  switch (kind) {
-#define OXSHMEM_CASE(KIND, T) \
-  case NumberKind::KIND: return combine_vectors<is_widened(NumberKind::KIND) ? NumberKind::F32 : NumberKind::KIND>(op, a, b);
-    OXSHMEM_NUMBER_KINDS(OXSHMEM_CASE)
-#undef OXSHMEM_CASE
+  OXSHMEM_DEVICE void add(NumberKind kind, ReduceOp op, Vector more) {
+    const Total operand(kind, more);
+    low = combine_vectors<NumberKind::F32>(op, low, operand.low);
+    high = combine_vectors<NumberKind::F32>(op, high, operand.high);
   }
-  return a;
-}
 
-OXSHMEM_DEVICE void add(Total& total, NumberKind kind, ReduceOp op, Vector numbers) {
-  const Total operand = total_of(kind, numbers);
-  total.low = combine_vectors(kind, op, total.low, operand.low);
-  if (is_widened(kind)) total.high = combine_vectors<NumberKind::F32>(op, total.high, operand.high);
-}
+  OXSHMEM_DEVICE Vector result(NumberKind kind) const {
+    const auto rounded = [kind](uint32_t word) {
+      const float value = from_word<float>(word);
+      return uint32_t(kind == NumberKind::F16 ? Float16::narrow(value).bits : BFloat16::narrow(value).bits);
+    };
+    Vector numbers;
+    OXSHMEM_UNROLL(4)
+    for (int i = 0; i < 4; ++i) numbers.word[i] = rounded(low.word[i]) | rounded(high.word[i]) << 16;
+    return numbers;
+  }
+};
 
 }  // namespace oxshmem::device

@@ -40,18 +40,24 @@ impl Gate {
     }
 }
 
-/// A signature in one word that is not zero: 4 bits of kind, 16 of detail, the lowest 34 of the
-/// size, and 10 of a digest of the rest.
+/// A signature in one word that is not zero: 3 bits of kind, the lowest 12 of the detail and 33 of
+/// the size, and 16 of a digest of all of it.
 pub(super) fn pack(signature: Signature) -> u64 {
     let Signature { kind, bytes, detail, .. } = signature;
-    (kind + 1) | detail << 4 | (bytes % (1 << 34)) << 20 | signature.digest() >> 54 << 54
+    (kind + 1)
+        | (detail % (1 << 12)) << 3
+        | (bytes % (1 << 33)) << 15
+        | signature.digest() >> 48 << 48
 }
 
 /// What [`pack`] has kept. The digest stands in for the buffers' places.
 pub(super) fn unpack(word: u64) -> Signature {
-    let (kind, detail) = ((word % 16).wrapping_sub(1), (word >> 4) % (1 << 16));
-    Signature { kind, detail, bytes: (word >> 20) % (1 << 34), dest: word >> 54, source: 0 }
+    let (kind, detail) = ((word % 8).wrapping_sub(1), (word >> 3) % (1 << 12));
+    Signature { kind, detail, bytes: (word >> 15) % (1 << 33), dest: word >> 48, source: 0 }
 }
+
+// A stream has no later kind.
+const _: () = assert!((CollectiveKind::Reduce as u64) < 7);
 
 impl StreamCalls<'_> {
     /// Queues a collective whose `work`, if it has any, begins once all members have come, and
@@ -62,12 +68,15 @@ impl StreamCalls<'_> {
         signature: Signature,
         work: Option<&dyn Fn() -> Result<()>>,
     ) -> Result<()> {
+        // The gates stay paired even if the work cannot be queued.
+        let mut done = Ok(());
         if !self.waits_by_word_ops() {
-            return self.in_order(team, LastWord::None, |_| {
+            let queued = self.in_order(team, LastWord::None, |_| {
                 self.gate_kernel(team, signature)?;
-                let done = work.map_or(Ok(()), |work| work());
-                done.and(self.gate_kernel(team, Signature::new(CollectiveKind::Sync, 0, 0)))
+                done = work.map_or(Ok(()), |work| work());
+                self.gate_kernel(team, Signature::new(CollectiveKind::Sync, 0, 0))
             });
+            return queued.and(done);
         }
         let last = rounds(team.members().size()).last();
         let last = last.map(|it| self.flag(team, team.rank(), Gate::Out.flag(it.index, it.peers)));
@@ -77,18 +86,17 @@ impl StreamCalls<'_> {
             let marks = goal.map(|goal| self.side().queued.mark(self.stream, goal));
             let mut ops = Vec::from_iter(marks.map(|[before, _]| before));
             self.pass(team, Gate::In, (pack(signature), 0), &mut ops);
-            let mut done = Ok(());
             if let Some(work) = work {
                 // SAFETY: the flags lie in the members' team areas, and the mark lasts as long.
                 unsafe { self.stream.word_ops(&std::mem::take(&mut ops))? };
                 done = work();
             }
-            // The gates stay paired even if the work cannot be queued.
             self.pass(team, Gate::Out, (LEAVING, ticket), &mut ops);
             ops.extend(marks.map(|[_, after]| after));
             // SAFETY: as above.
-            done.and(unsafe { self.stream.word_ops(&ops) })
-        })
+            unsafe { self.stream.word_ops(&ops) }
+        })?;
+        done
     }
 
     fn gate_kernel(&self, team: &Team, signature: Signature) -> Result<()> {

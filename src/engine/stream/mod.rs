@@ -57,8 +57,11 @@ impl StreamSide {
 
     /// Waits for any work that streams have on `team`, which is being destroyed, and forgets it.
     pub(super) fn forget(&self, team: &Team, device: &Device) {
-        if self.queued.teams_in_use[team.slot() as usize].swap(false, SeqCst) {
+        let is_in_use = &self.queued.teams_in_use[team.slot() as usize];
+        if is_in_use.load(SeqCst) {
+            // Its streams are watched for as long as this takes.
             device.drain();
+            is_in_use.store(false, SeqCst);
             *lock(&self.orders[team.slot() as usize]) = Order::default();
         }
     }

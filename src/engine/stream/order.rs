@@ -3,6 +3,9 @@
 //! A collective that follows one on another stream waits for that one's end. Where the stream has
 //! word operations, the end shows in a word that the collective writes anyway, or that costs its
 //! kernel one store. Elsewhere it is an event, which would keep the next kernel from starting early.
+//!
+//! CUDA's scheduler does not see an order that rests on a word, and may run two streams through one
+//! hardware queue. That cannot deadlock here, since the writer is always queued before the waiter.
 
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -28,7 +31,8 @@ pub enum LastWord {
 }
 
 enum End {
-    Word(WordOp),
+    /// With the id of the stream that writes it.
+    Word(WordOp, u64),
     Event(Event),
 }
 
@@ -36,7 +40,6 @@ enum End {
 struct Tail {
     /// The id of the capture that holds the row, if one does.
     capture: Option<u64>,
-    stream: u64,
     end: End,
 }
 
@@ -58,7 +61,6 @@ impl StreamCalls<'_> {
         collective: impl FnOnce(Ticket) -> Result<()>,
     ) -> Result<()> {
         let capture = self.stream.capture_id()?;
-        let stream = if capture.is_some() { self.stream.raw() as u64 } else { self.stream.id()? };
         self.side().queued.teams_in_use[team.slot() as usize].store(true, SeqCst);
         let mut order = lock(&self.side().orders[team.slot() as usize]);
         let Order { tickets, queued, captured } = &mut *order;
@@ -69,17 +71,20 @@ impl StreamCalls<'_> {
         };
         let word = word.filter(|_| capture.is_none() && self.waits_by_word_ops());
         let tail = if capture.is_some() { captured } else { queued };
-        match tail.as_ref().filter(|it| it.capture == capture && it.stream != stream) {
+        let stream = word.map(|_| self.stream.id()).transpose()?;
+        match tail.as_ref().filter(|it| it.capture == capture).map(|it| &it.end) {
             // SAFETY: the word lies in the team's area.
-            Some(Tail { end: End::Word(wait), .. }) => unsafe { self.stream.word_ops(&[*wait])? },
-            Some(Tail { end: End::Event(event), .. }) => self.stream.wait(event)?,
-            None => {}
+            Some(&End::Word(wait, writer)) if Some(writer) != stream => unsafe {
+                self.stream.word_ops(&[wait])?
+            },
+            Some(End::Event(event)) => self.stream.wait(event)?,
+            _ => {}
         }
-        let end = if let Some(address) = word {
+        let end = if let Some((address, stream)) = word.zip(stream) {
             *tickets += 1;
             let value = *tickets + 1;
             collective(Ticket(value))?;
-            End::Word(WordOp::WaitAtLeast { address, value })
+            End::Word(WordOp::WaitAtLeast { address, value }, stream)
         } else {
             collective(Ticket(NO_TICKET))?;
             let event = match tail.take() {
@@ -89,7 +94,7 @@ impl StreamCalls<'_> {
             self.stream.record(&event)?;
             End::Event(event)
         };
-        *tail = Some(Tail { capture, stream, end });
+        *tail = Some(Tail { capture, end });
         Ok(())
     }
 }

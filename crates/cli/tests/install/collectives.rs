@@ -35,6 +35,7 @@ fn in_kernels_and_on_streams(site: Site, #[case] launcher: &str) {
         ("stream_call", &["barrier_on_stream", "reduce_on_stream"]),
         ("stream_small", &["reduce_on_stream", " 32", " 36"]),
         ("stream_large", &["reduce_on_stream", " 65536", " 65540"]),
+        ("stream_team", &["reduce_on_stream", " 65536", " 65540"]),
         ("stream_short", &["reduce_on_stream", "the destination is too short"]),
     ] {
         assert_refused(
@@ -64,6 +65,7 @@ fn in_the_standards_calls(site: Site, #[case] launcher: &str) {
         ("dirty_2", &["shmem_long_sum_to_all", "pSync holds"]),
         ("dirty_-1", &["shmem_long_sum_to_all", "pSync holds"]),
         ("short_dest", &["shmem_long_fcollect", "the destination is too short"]),
+        ("short_again", &["shmem_long_fcollect", "the destination is too short"]),
         ("short_source", &["shmem_long_alltoall", "the source is too short"]),
     ] {
         assert_refused(

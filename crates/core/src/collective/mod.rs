@@ -74,6 +74,8 @@ pub(crate) struct Progress {
     taken: [u64; tree::COUNTERS],
     /// The blocks that held the last destination and source.
     blocks: [Range<usize>; 2],
+    /// How many allocations there had been by then.
+    allocations: u64,
     /// Private host memory, aligned for every number, that is kept between calls.
     buffer: Vec<u64>,
 }

@@ -1,6 +1,7 @@
 //! Refusing a collective whose buffer is shorter than its arguments say.
 
 use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::Call;
 use crate::shim::lock;
@@ -44,6 +45,10 @@ impl<T: Transport> Call<'_, T> {
     pub(super) fn uses(&mut self, dest: Buffer, source: Buffer) -> Result<()> {
         let place = |(at, bytes): Buffer| (self.runtime.address(at), bytes);
         self.probe.moves(place(dest), (place(source).0, source.1));
+        let allocations = self.runtime.allocations.load(Relaxed);
+        if std::mem::replace(&mut self.progress.allocations, allocations) != allocations {
+            self.progress.blocks = Default::default();
+        }
         for ((buffer @ (at, bytes), block), name) in
             [dest, source].into_iter().zip(&mut self.progress.blocks).zip(NAMES)
         {

@@ -104,11 +104,7 @@ pub static API: Api = unsafe {
             hipStreamCreateWithPriority(out.cast(), flags, priority) as _
         },
         destroy_stream: |stream| hipStreamDestroy(stream.cast()) as _,
-        // `hipStreamPerThread` is another stream in each thread.
-        stream_id: |stream, out| {
-            *out = if stream.addr() == 2 { libc::pthread_self() } else { stream as u64 };
-            SUCCESS
-        },
+        stream_id: |_, _| NOT_SUPPORTED,
         query_stream: |stream| hipStreamQuery(stream.cast()) as _,
         await_stream: |stream| hipStreamSynchronize(stream.cast()) as _,
         launch: |stream, function, Grid { workgroups: g, threads: t, shared_bytes, .. }, args| {
