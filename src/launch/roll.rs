@@ -8,11 +8,16 @@ use std::process;
 
 use oxshmem_core::{Error, Result, error};
 use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::io::Errno;
 
 pub struct Roll(File);
 
 fn unusable(cause: io::Error) -> Error {
-    error!(StartUp, "cannot keep the list of a launch's PEs: {cause}; see that /proc is mounted")
+    let why = match Errno::from_io_error(&cause) {
+        Some(Errno::MFILE | Errno::NFILE) => "too few file descriptors; raise `ulimit -n`".into(),
+        _ => format!("{cause}; see that /proc is mounted"),
+    };
+    error!(StartUp, "cannot keep the list of a launch's PEs: {why}")
 }
 
 impl Roll {
