@@ -284,7 +284,10 @@ struct TeamArea {
   /// That kernel's call.
   Notice notice;
   /// The sum of one report of each sync of this PE's kernels, plus one within a collective.
-  Flag reports;
+  uint64_t reports;
+  /// The thread that has last begun a collective.
+  uint64_t caller;
+  uint64_t padding[14];
   /// For each round of the kernels' sync, the sum of all reports that peers have ever sent.
   Flag arrivals[SYNC_ROUNDS];
   /// The ticket of the last collective that a stream has finished in one kernel.

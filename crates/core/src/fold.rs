@@ -21,6 +21,7 @@ pub struct Fold<'f> {
 
 impl<'f> Fold<'f> {
     /// Refuses an operator that the type does not have.
+    #[inline]
     pub fn new(kind: NumberKind, op: ReduceOp) -> Result<Self> {
         let combine = match kind {
             NumberKind::I8 => i8::combiner(op),
@@ -47,17 +48,19 @@ impl<'f> Fold<'f> {
     }
 
     /// The detail of a collective's signature.
+    #[inline]
     pub fn detail(self) -> u64 {
         (self.op as u64) << 8 | u64::from(self.number)
     }
 
     /// Whether a total has more precision than its result.
+    #[inline]
     pub(crate) fn widens(self) -> bool {
         self.number == NumberKind::F16 as u8 || self.number == NumberKind::Bf16 as u8
     }
 
     /// A total that begins as the `numbers`, and takes their place.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn total<'t>(self, numbers: &'t mut [u8]) -> Total<'f, 't> {
         let mut total = Total { fold: self, numbers, wide: Vec::new() };
         if self.widens() {
@@ -92,7 +95,7 @@ pub(crate) struct Total<'f, 't> {
 
 impl<'t> Total<'_, 't> {
     /// Makes `operand` the only run.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn restart(&mut self, operand: &[u8]) {
         match self.wide.is_empty() {
             true => self.numbers.copy_from_slice(operand),
@@ -100,7 +103,7 @@ impl<'t> Total<'_, 't> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn add(&mut self, operand: &[u8]) {
         match self.wide.is_empty() {
             true => (self.fold.combine)(self.numbers, operand),
@@ -118,7 +121,7 @@ impl<'t> Total<'_, 't> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn result(&mut self) -> &[u8] {
         if !self.wide.is_empty() {
             self.fold.round(&self.wide, self.numbers);
@@ -126,7 +129,7 @@ impl<'t> Total<'_, 't> {
         self.numbers
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn into_result(mut self) -> &'t [u8] {
         self.result();
         self.numbers

@@ -153,7 +153,10 @@ pub struct TeamArea {
     /// That kernel's call.
     pub notice: Notice,
     /// The sum of one report of each sync of this PE's kernels, plus one within a collective.
-    pub reports: Flag,
+    pub reports: u64,
+    /// The thread that has last begun a collective.
+    pub caller: u64,
+    padding: [u64; 14],
     /// For each round of the kernels' sync, the sum of all reports that peers have ever sent.
     pub arrivals: [Flag; SYNC_ROUNDS],
     /// The ticket of the last collective that a stream has finished in one kernel.

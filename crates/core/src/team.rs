@@ -113,10 +113,11 @@ impl Team {
         self.rank
     }
 
-    /// The rank that lies `steps` after this PE's, going round.
+    /// The rank that lies `steps` after this PE's, going round. `steps` is at most the size.
     #[inline]
     pub fn after(&self, steps: usize) -> TeamRank {
-        TeamRank((self.rank.0 + steps as u32) % self.members.size)
+        let rank = self.rank.0 + steps as u32;
+        TeamRank(rank.checked_sub(self.members.size).unwrap_or(rank))
     }
 
     /// Every rank, from the next one round to this PE's, so that PEs do not all aim at one target.

@@ -32,6 +32,8 @@ OXSHMEM_DEVICE Lanes lanes(Scope scope) {
   return {lane, from_here < wave_width() ? from_here : wave_width()};
 }
 
+OXSHMEM_DEVICE unsigned workgroup_number() { return blockIdx.x + gridDim.x * (blockIdx.y + gridDim.y * blockIdx.z); }
+
 // The thread that acts for the group where one is enough.
 OXSHMEM_DEVICE bool leads(Scope scope) { return lanes(scope).rank == 0; }
 

@@ -38,7 +38,7 @@ struct Note {
       shim::update<relaxed>(&note->serial, 8, AtomicOp::Add, 1);
       set(note->count, count), set(note->wanted, wanted);
       set(note->kind, unsigned(kind)), set(note->compare, unsigned(compare));
-      set(note->workgroup, blockIdx.x + gridDim.x * (blockIdx.y + gridDim.y * blockIdx.z));
+      set(note->workgroup, workgroup_number());
       set(note->thread, lanes(Scope::Workgroup).rank);
       call = as_written(call);
       OXSHMEM_UNROLL(1)

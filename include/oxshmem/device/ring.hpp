@@ -139,7 +139,7 @@ OXSHMEM_DEVICE Slot reserve([[maybe_unused]] const void* caller) {
   }
 #if defined(OXSHMEM_CPU)
   if (ring().literal) {
-    const unsigned workgroup = blockIdx.x + gridDim.x * (blockIdx.y + gridDim.y * blockIdx.z);
+    const unsigned workgroup = workgroup_number();
     shim::write(&slot.parcel()->origin, {workgroup, lanes(Scope::Workgroup).rank, uintptr_t(caller)});
     // Another lane may be the one that drains the command.
     shim::fence<Order::Release>();

@@ -18,8 +18,16 @@ namespace oxshmem::device {
 enum class Step { Only, First, Middle, Last };
 
 // A report has a one in its lowest bit but one, so that sums count reports, and a digest above the
-// count. The lowest bit of a PE's own sum says that it is within a collective.
+// count. The lowest bit of the sum of a PE's own says that it is within a collective.
 constexpr uint64_t WITHIN = 1, ONE_REPORT = 2, DIGEST_BITS = ~uint64_t(0) << 17;
+
+// Tells the calling thread from the others of its grid.
+OXSHMEM_DEVICE uint64_t thread_in_grid() { return uint64_t(workgroup_number()) << 32 | lanes(Scope::Workgroup).rank; }
+
+// Of groups that begin at the same moment, all but one find that another has signed after them.
+OXSHMEM_DEVICE bool is_caller(const Team& team) {
+  return shim::load<shim::Order::Relaxed>(&team.area->caller, 8) == thread_in_grid();
+}
 
 // How many reports a difference of two sums stands for.
 OXSHMEM_DEVICE int count_of(uint64_t reports) { return int16_t(reports / ONE_REPORT); }
@@ -54,7 +62,9 @@ OXSHMEM_DEVICE void await_round(const Team& team, Step step, Signature signature
     }
     // The sync before this one is not over.
     require_alone(team, ahead >= -peers);
-    if (!note.is_due()) continue;
+    const bool is_due = note.is_due();
+    if (note.polls % 8 == 0) require_alone(team, is_caller(team));
+    if (!is_due) continue;
     note.beat(team.call, counter, 1, NumberKind::U64, Compare::Ge, uint64_t(peers), uint64_t(peers + ahead));
     if (!compares) continue;
     if (!has_notice) post_notice(team.call, team.area, signature, reports);
@@ -89,11 +99,13 @@ OXSHMEM_DEVICE void sync(Scope scope, const Team& team, Step step, uint32_t comp
         transport::post_atomic(team.on(team.after(steps), counter), 8, AtomicOp::Add, report);
       }
       if (round == 0) {
-        // Counted here, where the update overlaps the reports' flight.
-        const uint64_t change = report + (step == Step::First ? WITHIN : step == Step::Last ? -WITHIN : 0);
-        reports = shim::update<shim::Order::Relaxed>(&team.area->reports.word, 8, AtomicOp::Add, change);
-        if (begins) require_alone(team, (reports & WITHIN) == 0);
-        reports += change;
+        // Counted here, where the load overlaps the reports' flight. An atomic add would cost a tenth more.
+        reports = shim::load<shim::Order::Relaxed>(&team.area->reports, 8);
+        const bool is_alone = (begins || is_caller(team)) & ((reports & WITHIN) == !begins);
+        reports += report + (step == Step::First) - (step == Step::Last);
+        shim::store<shim::Order::Relaxed>(&team.area->reports, 8, reports);
+        if (begins) shim::store<shim::Order::Relaxed>(&team.area->caller, 8, thread_in_grid());
+        require_alone(team, is_alone);
       }
       await_round(team, step, signature, reports, round, distance, peers);
     }

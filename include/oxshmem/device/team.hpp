@@ -60,7 +60,7 @@ OXSHMEM_DEVICE uint32_t take_context(const char* call) {
   uint32_t id = INVALID_CONTEXT;
   if (leads(Scope::Workgroup)) {
     // Workgroups start their search apart, so each usually gets the first that it tries.
-    const unsigned home = blockIdx.x + gridDim.x * (blockIdx.y + gridDim.y * blockIdx.z);
+    const unsigned home = workgroup_number();
     for (unsigned tried = 0; tried < state().contexts && id == INVALID_CONTEXT; ++tried) {
       const unsigned index = (home + tried) % state().contexts;
       // Pairs with the quiet in `release_context`.

@@ -47,7 +47,7 @@ __device__ inline __attribute__((noinline)) void log_call(const char* call, Call
   const uint64_t ticket = shim::update<Order::Relaxed>(&log.tickets, 8, AtomicOp::Add, 1);
   CallRecord& record = reinterpret_cast<CallRecord*>(&log + 1)[ticket % log.capacity];
   record.facts = facts;
-  record.workgroup = blockIdx.x + gridDim.x * (blockIdx.y + gridDim.y * blockIdx.z);
+  record.workgroup = workgroup_number();
   record.thread = lanes(Scope::Workgroup).rank;
   call = as_written(call);
   for (size_t i = 0; i < sizeof record.name; ++i) {

@@ -42,6 +42,7 @@ impl<T: Transport> Runtime<T> {
 
     /// The places of this PE's block of an all-gather's `dest`, or with `each` of an all-to-all's,
     /// and of the source. They are the same block or apart.
+    #[inline]
     pub fn distribution_places(
         &self,
         team: &Team,

@@ -5,7 +5,7 @@
 //! | Part | Written by | Read by |
 //! |---|---|---|
 //! | Counters, for trees | peers, by atomic add | its owner |
-//! | Two banks of slots, one for each peer of a sync | that peer, by atomic add | its owner |
+//! | Two banks of slots, one for each peer of a sync | that peer, by put or atomic add | its owner |
 //! | A mailbox behind each slot of the first round | that peer, by put with signal | its owner |
 //! | Scratch | its owner, or peers between two syncs | the same |
 //!
@@ -39,7 +39,7 @@ use crate::probe::Collective;
 use crate::shim::{self, MutexGuard};
 use crate::transport::Remote;
 use crate::{
-    Context, ContextId, Offset, Result, Runtime, Segment, Team, TeamRank, Transport, bail,
+    Context, ContextId, Error, Offset, Result, Runtime, Segment, Team, TeamRank, Transport, error,
 };
 
 /// The size in bytes of one member's block, and its element type.
@@ -91,20 +91,26 @@ struct Call<'a, T> {
     probe: Collective,
 }
 
+#[cold]
+fn busy() -> Error {
+    error!(
+        BadArgument,
+        "another thread is in a collective on this team: give each thread its own team"
+    )
+}
+
+#[inline]
 fn control_area(team: &Team) -> Offset {
     Offset::new(Segment::CONTROL, team.slot() as usize * CONTROL_BYTES_PER_TEAM)
 }
 
 impl<T: Transport> Runtime<T> {
-    #[inline]
+    #[inline(always)]
     fn begin<'a>(&'a self, team: &'a Team, signature: Signature) -> Result<Call<'a, T>> {
         let progress = match team.progress.try_lock() {
             Ok(progress) => progress,
             Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
-            Err(TryLockError::WouldBlock) => bail!(
-                BadArgument,
-                "another thread is in a collective on this team: give each thread its own team"
-            ),
+            Err(TryLockError::WouldBlock) => return Err(busy()),
         };
         let Signature { bytes, detail, .. } = signature;
         let probe = Collective::new(team, signature.kind(), bytes as usize, detail);
@@ -130,7 +136,7 @@ impl<T: Transport> Call<'_, T> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn remote(&self, rank: TeamRank, offset: Offset) -> Result<Remote> {
         self.context().remote(rank, offset)
     }
@@ -152,7 +158,7 @@ impl<T: Transport> Call<'_, T> {
     }
 
     /// Lends `bytes` of the private buffer to `work`.
-    #[inline]
+    #[inline(always)]
     fn with_buffer<R>(&mut self, bytes: usize, work: impl FnOnce(&mut Self, &mut [u8]) -> R) -> R {
         let mut buffer = std::mem::take(&mut self.progress.buffer);
         buffer.resize(buffer.len().max(bytes.div_ceil(8)), 0);

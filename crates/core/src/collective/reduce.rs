@@ -142,6 +142,7 @@ impl<T: Transport> Runtime<T> {
     }
 
     /// The places of a collective's destination and source, which begin together or lie apart.
+    #[inline]
     pub fn same_or_apart(
         &self,
         dest: *const u8,
@@ -160,6 +161,7 @@ impl<T: Transport> Runtime<T> {
 
 impl<T: Transport> Call<'_, T> {
     /// `buffer` has three equal parts, of which the first holds this PE's numbers.
+    #[inline(always)]
     fn reduce_by_mail<'b>(&mut self, buffer: &'b mut [u8], fold: Fold) -> Result<&'b [u8]> {
         let (mine, rest) = buffer.split_at_mut(buffer.len() / 3);
         let (result, theirs) = rest.split_at_mut(mine.len());
@@ -182,6 +184,7 @@ impl<T: Transport> Call<'_, T> {
 
     /// If there is enough for all, each member combines one share and sends it to all. No other
     /// member reads or writes that share, which is why this works in place.
+    #[inline(never)]
     fn reduce(&mut self, to: Offset, from: Offset, bytes: usize, fold: Fold) -> Result<()> {
         // A tree would round at each level.
         if bytes <= SMALL_BYTES.max(self.size() * SHARE_GRAIN) && !fold.widens() {

@@ -10,8 +10,8 @@
 use super::{Call, MAILBOX_BYTES, MAILBOXES_AT, PEERS, Round, SLOTS_AT, active_set, control_area};
 use crate::layout::{Flag, SYNC_ROUNDS};
 use crate::stuck::{Awaited, Note, Place, Word};
-use crate::transport::{Fetch, Signal, SignalOp};
-use crate::{Compare, ContextId, NumberKind, Offset, Result, TeamRank, Transport};
+use crate::transport::{Completion, Fetch, Signal, SignalOp};
+use crate::{Compare, ContextId, NumberKind, Offset, Result, Segment, TeamRank, Transport};
 
 /// | Bits | Hold |
 /// |---|---|
@@ -27,25 +27,25 @@ const DIGEST_AT: u32 = 24;
 const HEAD: u64 = (1 << DIGEST_AT) - 1;
 
 /// How many reports make up `sum`, if they are alike.
-#[inline]
+#[inline(always)]
 pub(super) fn count(sum: u64) -> usize {
     (sum % DIFFER) as usize
 }
 
 impl Report {
-    #[inline]
+    #[inline(always)]
     fn new(step: u16, digest: u64) -> Self {
         Self(digest & !HEAD | u64::from(step) << 8 | 1)
     }
 
     /// Whether `word` is one report of the same step.
-    #[inline]
+    #[inline(always)]
     fn is_in_step_with(self, word: u64) -> bool {
         (self.0 ^ word) & HEAD & !DIFFER == 0
     }
 
     /// Two ranks whose calls differ, if any are known.
-    #[inline]
+    #[inline(always)]
     pub(super) fn witnesses(self) -> Option<[TeamRank; 2]> {
         let rank = |at: u32| TeamRank((self.0 >> at) as u16 as u32);
         (self.0 & DIFFER != 0).then(|| [rank(32), rank(48)])
@@ -63,13 +63,13 @@ const _: () = assert!(crate::MAX_PES <= 1 << 16);
 
 impl<T: Transport> Call<'_, T> {
     /// This member's report in the sync that it has last begun, or in a tree after that.
-    #[inline]
+    #[inline(always)]
     pub(super) fn report(&self) -> Report {
         let digest = if self.is_explaining { 0 } else { self.signature.digest() };
         Report::new(self.step(self.progress.syncs), digest)
     }
 
-    #[inline]
+    #[inline(always)]
     fn step(&self, syncs: u64) -> u16 {
         if self.team.lent.is_none() {
             return (syncs << 1) as u16 | u16::from(self.progress.odd_trees);
@@ -82,7 +82,7 @@ impl<T: Transport> Call<'_, T> {
         (digest >> 16) as u16 | 0x8000
     }
 
-    #[inline]
+    #[inline(always)]
     fn bank(&self) -> usize {
         match self.team.lent {
             // A report that says that calls differ cannot be told apart in a sum of two.
@@ -91,81 +91,88 @@ impl<T: Transport> Call<'_, T> {
         }
     }
 
-    /// The slot of the `peer`th sender, from 1, of a round. A mailbox follows one of round 0.
-    #[inline]
-    fn slot(&self, bank: usize, round: usize, peer: usize) -> Offset {
-        let (area, peer) = (control_area(self.team), peer - 1);
-        match (self.team.lent, round.checked_sub(1)) {
+    /// The slot of each sender of a round, from 1. A mailbox follows one of round 0.
+    #[inline(always)]
+    fn slots(&self, bank: usize, round: usize) -> impl Fn(usize) -> Offset + use<T> {
+        let area = control_area(self.team);
+        let (first, step) = match (self.team.lent, round.checked_sub(1)) {
             (Some(words), _) => {
-                words + active_set::SLOTS_AT + ((bank * SYNC_ROUNDS + round) * PEERS + peer) * 8
+                (words + active_set::SLOTS_AT + (bank * SYNC_ROUNDS + round) * PEERS * 8, 8)
             }
-            (None, None) => area + MAILBOXES_AT + (bank * PEERS + peer) * MAILBOX_BYTES,
+            (None, None) => (area + MAILBOXES_AT + bank * PEERS * MAILBOX_BYTES, MAILBOX_BYTES),
             (None, Some(line)) => {
-                area + SLOTS_AT + (bank * (SYNC_ROUNDS - 1) + line) * size_of::<Flag>() + peer * 8
+                (area + SLOTS_AT + (bank * (SYNC_ROUNDS - 1) + line) * size_of::<Flag>(), 8)
             }
-        }
+        };
+        move |peer| first + (peer - 1) * step
     }
 
     /// Where the latest sync has left the message of the member `distance` before this one.
-    #[inline]
+    #[inline(always)]
     pub(super) fn mailbox(&self, distance: usize) -> Offset {
-        self.slot(self.bank(), 0, distance) + 8
+        self.slots(self.bank(), 0)(distance) + 8
     }
 
     /// Reports to the peers of a round, each with its message.
-    #[inline]
+    #[inline(always)]
     pub(super) fn send<'m>(
         &mut self,
         round: Round,
         report: Report,
         message: impl Fn(TeamRank) -> &'m [u8],
     ) -> Result<()> {
-        let bank = self.bank();
-        let held = match self.team.lent {
-            Some(_) => Report(0),
-            None => std::mem::replace(&mut self.progress.sent[bank][round.index], report),
+        let (bank, is_lent, transport) =
+            (self.bank(), self.team.lent.is_some(), &self.runtime.transport);
+        let slots = self.slots(bank, round.index);
+        let held = match is_lent {
+            true => Report(0),
+            false => std::mem::replace(&mut self.progress.sent[bank][round.index], report),
         };
         for peer in 1..=round.peers {
             let rank = self.team.after(peer * round.distance);
-            let at = self.slot(bank, round.index, peer);
-            match message(rank) {
-                // A NIC adds in one operation, and swaps in several.
-                [] => self.add(rank, at, report.0.wrapping_sub(held.0))?,
-                message => {
-                    self.mail(rank, message, Signal { at, op: SignalOp::Set, value: report.0 })?
-                }
+            let to = self.remote(rank, slots(peer))?;
+            let message = message(rank);
+            if !message.is_empty() {
+                self.mail(to, message, report)?;
+            } else if !is_lent && transport.mapping(to.pe, Segment::CONTROL).is_some() {
+                // SAFETY: the slot is a word of the control segment, and the put is done with the report.
+                unsafe {
+                    transport.put(to, (&raw const report.0).cast(), 8, Completion::Blocking)?
+                };
+            } else {
+                // A network may hold a put back, and a NIC swaps in several operations.
+                self.add(rank, to.offset, report.0.wrapping_sub(held.0))?;
             }
         }
         Ok(())
     }
 
     /// Waits for the reports of a round, and gives this member's for the next.
-    #[inline]
+    #[inline(always)]
     pub(super) fn receive(&self, round: Round, mut report: Report) -> Result<Report> {
-        let mine = report;
+        let (mine, is_lent, slots) =
+            (report, self.team.lent.is_some(), self.slots(self.bank(), round.index));
         for peer in 1..=round.peers {
-            let at = self.slot(self.bank(), round.index, peer);
+            let at = slots(peer);
             let seen = self.wait_for(round.peers, || {
                 let seen = self.runtime.load_at(at)?;
-                let is_there = mine.is_in_step_with(seen) || self.team.lent.is_some() && seen != 0;
+                let is_there = mine.is_in_step_with(seen) || is_lent && seen != 0;
                 Ok((peer - 1, is_there.then_some(seen)))
             })?;
-            let theirs = match self.team.lent {
-                Some(_) => self.subtract(at, mine, seen)?,
-                None => Report(seen),
-            };
+            let theirs = if is_lent { self.subtract(at, mine, seen)? } else { Report(seen) };
             if theirs != mine {
                 let sender = self.team.after(self.size() - peer * round.distance);
                 report = report.differing(self.team.rank(), sender, theirs);
             }
         }
-        if self.team.lent.is_some() {
+        if is_lent {
             self.complete_subtractions()?;
         }
         Ok(report)
     }
 
     /// Takes the first report out of an active set's slot, which holds `seen`.
+    #[inline(never)]
     fn subtract(&self, at: Offset, mine: Report, seen: u64) -> Result<Report> {
         let first = if mine.is_in_step_with(seen) {
             Report(seen)
@@ -186,12 +193,11 @@ impl<T: Transport> Call<'_, T> {
     /// Whether the member before this one has begun a sync, and not after the tree that this one is in.
     pub(super) fn predecessor_is_in_a_sync(&self) -> Result<bool> {
         let next = self.progress.syncs + 1;
-        let seen = self.runtime.load_at(self.slot(next as usize % 2, 0, 1))?;
+        let seen = self.runtime.load_at(self.slots(next as usize % 2, 0)(1))?;
         Ok(Report::new(self.step(next), 0).is_in_step_with(seen))
     }
 
     /// Adds to `rank`'s copy of a slot or a counter.
-    #[inline]
     pub(super) fn add(&self, rank: TeamRank, at: Offset, value: u64) -> Result<()> {
         let add = Signal { at, op: SignalOp::Add, value }.atomic();
         // SAFETY: it is an aligned word of the control segment, or a checked, lent one.
@@ -199,7 +205,7 @@ impl<T: Transport> Call<'_, T> {
     }
 
     /// Repeats `look` until it gives a word. It also says how many of the `wanted` reports have come.
-    #[inline]
+    #[inline(always)]
     pub(super) fn wait_for(
         &self,
         wanted: usize,

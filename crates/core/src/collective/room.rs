@@ -3,22 +3,22 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::Call;
+use super::{Call, Progress};
 use crate::shim::lock;
-use crate::{Offset, Result, Runtime, Transport, bail};
+use crate::{Offset, Result, Runtime, Transport, bail, probe};
 
 /// A buffer's place, and how many bytes of it are used.
 type Buffer = (Offset, usize);
 
-const NAMES: [&str; 2] = ["destination", "source"];
-
 impl<T: Transport> Runtime<T> {
     /// Refuses a destination or a source that passes the end of the block in which it begins.
     pub fn require_rooms(&self, dest: Buffer, source: Buffer) -> Result<()> {
-        [dest, source]
-            .into_iter()
-            .zip(NAMES)
-            .try_for_each(|(it, name)| self.room(it, name).map(drop))
+        self.rooms(dest, source).map(drop)
+    }
+
+    #[inline(never)]
+    fn rooms(&self, dest: Buffer, source: Buffer) -> Result<[Range<usize>; 2]> {
+        Ok([self.room(dest, "destination")?, self.room(source, "source")?])
     }
 
     /// Gives a range that holds the buffer, and in which any other would fit too.
@@ -41,20 +41,19 @@ impl<T: Transport> Runtime<T> {
 impl<T: Transport> Call<'_, T> {
     /// The call writes `dest` and reads `source`. It asks the allocator only about a buffer outside
     /// the last one's block, since that would cost a small collective a tenth of its time.
-    #[inline]
+    #[inline(always)]
     pub(super) fn uses(&mut self, dest: Buffer, source: Buffer) -> Result<()> {
-        let place = |(at, bytes): Buffer| (self.runtime.address(at), bytes);
-        self.probe.moves(place(dest), (place(source).0, source.1));
-        let allocations = self.runtime.allocations.load(Relaxed);
-        if std::mem::replace(&mut self.progress.allocations, allocations) != allocations {
-            self.progress.blocks = Default::default();
+        if probe::is_on() {
+            let [to, from] = [dest.0, source.0].map(|at| self.runtime.address(at));
+            self.probe.moves((to, dest.1), (from, source.1));
         }
-        for ((buffer @ (at, bytes), block), name) in
-            [dest, source].into_iter().zip(&mut self.progress.blocks).zip(NAMES)
-        {
-            if bytes > 0 && (at.bytes() < block.start || at.bytes() + bytes > block.end) {
-                *block = self.runtime.room(buffer, name)?;
-            }
+        let holds = |block: &Range<usize>, (at, bytes): Buffer| {
+            block.start <= at.bytes() && at.bytes() + bytes <= block.end
+        };
+        let Progress { blocks, allocations, .. } = &mut *self.progress;
+        let now = self.runtime.allocations.load(Relaxed);
+        if !(*allocations == now && holds(&blocks[0], dest) && holds(&blocks[1], source)) {
+            (*blocks, *allocations) = (self.runtime.rooms(dest, source)?, now);
         }
         Ok(())
     }

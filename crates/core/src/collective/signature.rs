@@ -57,8 +57,11 @@ impl Signature {
     pub fn digest(self) -> u64 {
         const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
         let bytes = if self.kind == CollectiveKind::Collect as u64 { 0 } else { self.bytes };
-        let words = [bytes, self.detail << 4 | self.kind, self.dest, self.source];
-        let mixed = words.into_iter().fold(0u64, |sum, word| (sum ^ word).wrapping_mul(ODD));
+        let mixed = bytes
+            .wrapping_mul(ODD)
+            .wrapping_add((self.detail << 4 | self.kind).wrapping_mul(0xc2b2_ae3d_27d4_eb4f))
+            .wrapping_add(self.dest.wrapping_mul(0x1656_67b1_9e37_79f9))
+            .wrapping_add(self.source.wrapping_mul(0xd6e8_feb8_6659_fd93));
         (mixed ^ mixed >> 32).wrapping_mul(ODD)
     }
 

@@ -5,6 +5,7 @@
 //! members learn that they do not.
 
 use super::Call;
+use super::report::Report;
 use crate::layout::{CollectiveKind, SYNC_RADIX, Signature};
 use crate::{ContextId, Result, Runtime, Team, TeamRank, Transport};
 
@@ -51,9 +52,9 @@ impl<T: Transport> Runtime<T> {
     }
 
     /// A sync that is a step of a collective of this `kind`.
-    #[inline]
+    #[inline(always)]
     pub fn sync_as(&self, team: &Team, kind: CollectiveKind) -> Result<()> {
-        self.begin(team, Signature::new(kind, 0, 0))?.sync()
+        self.begin(team, Signature::new(kind, 0, 0))?.exchange(|_| &[])
     }
 }
 
@@ -64,17 +65,38 @@ impl<T: Transport> Call<'_, T> {
 
     /// A sync that also leaves each other member its message. Where there is more than one round,
     /// or no mailbox, all messages are empty.
-    #[inline]
+    #[inline(always)]
     pub(super) fn exchange<'m>(&mut self, message: impl Fn(TeamRank) -> &'m [u8]) -> Result<()> {
         self.progress.syncs += 1;
-        let mut report = self.report();
-        for round in rounds(self.size()) {
-            // Passes on this thread's stores, and those that it learnt of in earlier rounds.
-            self.runtime.transport.fence(ContextId::COLLECTIVE, None)?;
-            self.send(round, report, &message)?;
-            report = self.receive(round, report)?;
-        }
+        // Spelt apart, so that the common case is straight code.
+        let report = match self.fits_mailbox(0) {
+            true => {
+                let only = Round { index: 0, distance: 1, peers: self.size() - 1 };
+                self.round(only, self.report(), message)?
+            }
+            false => self.all_rounds()?,
+        };
         report.witnesses().map_or(Ok(()), |witnesses| self.explain(witnesses))
+    }
+
+    #[inline(never)]
+    fn all_rounds(&mut self) -> Result<Report> {
+        rounds(self.size())
+            .try_fold(self.report(), |report, round| self.round(round, report, |_| &[]))
+    }
+
+    /// Gives this member's report for the next round.
+    #[inline(always)]
+    fn round<'m>(
+        &mut self,
+        round: Round,
+        report: Report,
+        message: impl Fn(TeamRank) -> &'m [u8],
+    ) -> Result<Report> {
+        // Passes on this thread's stores, and those that it learnt of in earlier rounds.
+        self.runtime.transport.fence(ContextId::COLLECTIVE, None)?;
+        self.send(round, report, message)?;
+        self.receive(round, report)
     }
 }
 
