@@ -6,11 +6,28 @@ use crate::engine::Engine;
 use crate::{DeviceKind, Pod, Result, Slice, Symmetric};
 
 /// What a put can read for `'a`: a borrowed slice, array, `Vec`, [`Slice`] or [`Symmetric`].
-pub trait Source<'a, T>: Borrowed<T> {}
+pub trait Source<'a, T>: Readable<'a, T> {}
 
 /// What a get can fill for `'a`: a mutably borrowed slice, array or `Vec`, or a borrowed [`Slice`]
 /// or [`Symmetric`].
-pub trait Sink<'a, T>: Borrowed<T> {}
+///
+/// No other type can be made one, nor a [`Source`]:
+///
+/// ```compile_fail,E0277
+/// #[derive(Clone, Copy)]
+/// struct Mine(u8);
+/// unsafe impl bytemuck::Zeroable for Mine {}
+/// unsafe impl bytemuck::Pod for Mine {}
+///
+/// impl<'a> oxshmem::Sink<'a, Mine> for &'a [Mine] {}
+/// ```
+pub trait Sink<'a, T>: Writable<'a, T> {}
+
+/// Seals [`Source`]: the values may be read for `'a`.
+pub trait Readable<'a, T>: Borrowed<T> {}
+
+/// Seals [`Sink`]: the values may be written for `'a`.
+pub trait Writable<'a, T>: Borrowed<T> {}
 
 pub trait Borrowed<T> {
     /// The first value and how many there are. They stay valid for as long as the borrow did, and
@@ -32,6 +49,8 @@ macro_rules! private {
                 Ok((self.as_mut_ptr().cast(), self.len()))
             }
         }
+        impl<'a, T: Pod, $($parameter)*> Readable<'a, T> for &'a $type {}
+        impl<'a, T: Pod, $($parameter)*> Writable<'a, T> for &'a mut $type {}
         impl<'a, T: Pod, $($parameter)*> Source<'a, T> for &'a $type {}
         impl<'a, T: Pod, $($parameter)*> Sink<'a, T> for &'a mut $type {}
     )*};
@@ -63,6 +82,8 @@ macro_rules! symmetric {
                 Ok((self.address(), self.len()))
             }
         }
+        impl<'a, T: Pod> Readable<'a, T> for &'a $type<'_, T> {}
+        impl<'a, T: Pod> Writable<'a, T> for &'a $type<'_, T> {}
         impl<'a, T: Pod> Source<'a, T> for &'a $type<'_, T> {}
         impl<'a, T: Pod> Sink<'a, T> for &'a $type<'_, T> {}
     )*};
