@@ -51,9 +51,13 @@ extern "C" fn before_dump(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_v
         }
     }
     // The same signal, with the same details, ends the process as soon as this returns.
-    // SAFETY: `info` is what the system has passed.
+    // A program that has put this handler back by `signal`, or calls it from its own, gives none.
+    // SAFETY: only the system reads `info`, and it checks the address.
     unsafe {
         libc::signal(signal, libc::SIG_DFL);
-        libc::syscall(libc::SYS_rt_tgsigqueueinfo, libc::getpid(), libc::gettid(), signal, info);
+        let (process, thread) = (libc::getpid(), libc::gettid());
+        if libc::syscall(libc::SYS_rt_tgsigqueueinfo, process, thread, signal, info) != 0 {
+            libc::raise(signal);
+        }
     }
 }
