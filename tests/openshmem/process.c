@@ -7,8 +7,11 @@
 #include <pthread.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -122,6 +125,116 @@ static void threads(void) {
   CHECK(setuid(getuid()) == 0);
 }
 
+static volatile sig_atomic_t is_signalled;
+
+static void note_signal(int signal) { is_signalled = signal; }
+
+static struct {
+  pthread_t thread;
+  volatile pid_t id;
+} sleepers[2];
+
+/* A handler ends the first call whatever its flags, and the second unless it has SA_RESTART. */
+static void* sleep_until_signalled(void* index) {
+  char byte;
+  sleepers[(long)index].id = gettid();
+  return (void*)(long)((index ? read(channel[0], &byte, 1) : poll(NULL, 0, 10000)) < 0 && errno == EINTR);
+}
+
+/* It holds the pause up, by blocking its signal, until it has signalled the paused threads. */
+static void* signal_the_paused(void* unused) {
+  const unsigned long long pauses = 1ull << 32;
+  syscall(SYS_rt_sigprocmask, SIG_BLOCK, &pauses, NULL, sizeof pauses);
+  for (int index = 0; index < 2; ++index) {
+    char path[64];
+    sprintf(path, "/proc/self/task/%d/status", sleepers[index].id);
+    while (field(path, "SigBlk:", 16) == 0) usleep(200);
+    pthread_kill(sleepers[index].thread, SIGUSR1);
+  }
+  return unused;
+}
+
+static void signal_in_pause(void) {
+  pthread_t sender;
+  CHECK(pipe(channel) == 0 && sigaction(SIGUSR1, &(struct sigaction){.sa_handler = note_signal}, NULL) == 0);
+  for (long index = 0; index < 2; ++index) {
+    pthread_create(&sleepers[index].thread, NULL, sleep_until_signalled, (void*)index);
+  }
+  while (!sleepers[0].id || !sleepers[1].id) usleep(1000);
+  usleep(100000);
+  pthread_create(&sender, NULL, signal_the_paused, NULL);
+  usleep(100000);
+  start();
+  CHECK(pthread_join(sender, NULL) == 0 && write(channel[1], "x", 1) == 1);
+  for (int index = 0; index < 2; ++index) {
+    void* was_interrupted;
+    CHECK(pthread_join(sleepers[index].thread, &was_interrupted) == 0 && was_interrupted);
+  }
+}
+
+enum { MARKS = 511, STEP = 4 << 20 };
+
+/* No signal interrupts this read of zeros, which clears a byte of a variable now and then. The rest
+   goes to many mappings of one small file, whose page faults make it last. */
+static void* read_at_length(void* unused) {
+  const int zeros = memfd_create("zeros", 0), small = memfd_create("small", 0);
+  struct iovec parts[2 * MARKS];
+  CHECK(ftruncate(zeros, 1l << 31) == 0 && ftruncate(small, STEP) == 0);
+  for (int mark = 0; mark < MARKS; ++mark) {
+    parts[2 * mark] = (struct iovec){busy.data + mark, 1};
+    parts[2 * mark + 1] = (struct iovec){mmap(NULL, STEP, PROT_WRITE, MAP_SHARED, small, 0), STEP};
+  }
+  CHECK(readv(zeros, parts, 2 * MARKS) == MARKS * (STEP + 1l));
+  return unused;
+}
+
+static void long_read(void) {
+  pthread_t reader;
+  memset(busy.data, 1, sizeof busy.data);
+  pthread_create(&reader, NULL, read_at_length, NULL);
+  while (*(volatile char*)busy.data) usleep(1000);
+  start();
+  CHECK(pthread_join(reader, NULL) == 0 && !memchr(busy.data, 1, MARKS));
+}
+
+static void finalize_and_exit(int signal) { is_signalled = signal, shmem_finalize(), exit(7); }
+
+static void signalled_child(void) {
+  signal(SIGUSR1, finalize_and_exit);
+  start();
+  for (int round = 0; round < 20; ++round) {
+    const pid_t child = fork();
+    if (child == 0) sleep(10), _exit(0);
+    CHECK(kill(child, SIGUSR1) == 0 && status_of(child) == 7 << 8 && !is_signalled);
+  }
+  CHECK(field("/proc/thread-self/status", "SigBlk:", 16) == 0);
+  shmem_barrier_all();
+}
+
+/* The variable is never behind the count on the heap of malloc. */
+static void* count_twice(void* on_heap) {
+  while (!__atomic_load_n(&busy.stop, __ATOMIC_SEQ_CST)) {
+    __atomic_store_n((long*)on_heap, __atomic_add_fetch(&busy.counted[0], 1, __ATOMIC_SEQ_CST), __ATOMIC_SEQ_CST);
+  }
+  return NULL;
+}
+
+static void forks_among_threads(void) {
+  pthread_t thread[2];
+  long* const on_heap = calloc(1, sizeof(long));
+  memset(busy.data, 1, 4 << 20);
+  start();
+  pthread_create(&thread[0], NULL, count_twice, on_heap);
+  pthread_create(&thread[1], NULL, start_threads, NULL);
+  for (int round = 0; round < 10; ++round) {
+    const pid_t child = fork();
+    if (child == 0) _exit(busy.counted[0] < *on_heap);
+    CHECK(child > 0 && status_of(child) == 0);
+  }
+  __atomic_store_n(&busy.stop, 1, __ATOMIC_SEQ_CST);
+  CHECK(pthread_join(thread[0], NULL) == 0 && pthread_join(thread[1], NULL) == 0);
+}
+
 static void count_fork(void) { ++variable; }
 
 static void* use_malloc(void* unused) {
@@ -230,17 +343,32 @@ static void core(void) {
   shmem_barrier_all();
 }
 
+static void chained_handler(void) {
+  struct sigaction ours;
+  signal(SIGQUIT, SIG_DFL);
+  start();
+  CHECK(sigaction(SIGQUIT, NULL, &ours) == 0 && ours.sa_handler != SIG_DFL);
+  const pid_t child = fork();
+  if (child == 0) setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}), ours.sa_sigaction(SIGQUIT, NULL, NULL), _exit(0);
+  CHECK(WTERMSIG(status_of(child)) == SIGQUIT);
+}
+
 int main(int count, char** arguments) {
   CHECK(count == 2);
 #define CASE(NAME) if (strcmp(arguments[1], #NAME) == 0) NAME()
   CASE(signals);
   CASE(threads);
+  CASE(signal_in_pause);
+  CASE(long_read);
+  CASE(signalled_child);
+  CASE(forks_among_threads);
   CASE(forks);
   CASE(large_heap);
   CASE(no_standard_descriptors);
   CASE(closed_descriptors);
   CASE(closed_after_finalize);
   CASE(core);
+  CASE(chained_handler);
   shmem_finalize();
   if (me == 0) printf("%d PEs pass\n", n);
 }

@@ -39,6 +39,29 @@ static void check_one_memory(long* own, size_t bytes) {
   CHECK(rocshmem_buffer_unregister_symmetric(symmetric) != 0);
 }
 
+// Of four registered pages, the program protects two, unmaps one and maps another in the last's place.
+static void check_changed_mappings(size_t page) {
+  const int writable = PROT_READ | PROT_WRITE, flags = MAP_PRIVATE | MAP_ANONYMOUS;
+  char* const own = static_cast<char*>(mmap(nullptr, 4 * page, writable, flags, -1, 0));
+  for (int index = 0; index < 4; ++index) own[index * page] = 1;
+  long* const symmetric = registered(own, 4 * page);
+  CHECK(symmetric && mprotect(own, page, PROT_READ) == 0 && mprotect(own + page, page, PROT_NONE) == 0);
+  CHECK(mmap(own + 3 * page, page, writable, MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == own + 3 * page);
+  CHECK(munmap(own + 2 * page, page) == 0);
+  // A system call fails where a write would fault.
+  const auto is_intact = [&] {
+    return getcwd(own, page) == nullptr && mprotect(own + page, page, PROT_READ) == 0 && own[0] == 1 && own[page] == 1;
+  };
+  int status = -1;
+  if (fork() == 0) own[3 * page] = 2, _exit(!is_intact());
+  CHECK(wait(&status) > 0 && status == 0 && own[3 * page] == 2);
+
+  CHECK(rocshmem_buffer_unregister_symmetric(symmetric) == 0);
+  void* const next_owner = rocshmem_calloc(4, page);
+  CHECK(next_owner == symmetric && is_intact() && own[3 * page] == 2);
+  rocshmem_free(next_owner);
+}
+
 int main() {
   rocshmem_init();
   const int n = rocshmem_n_pes();
@@ -55,6 +78,8 @@ int main() {
   check_one_memory(block + 1, 32);
   check_one_memory(first, sizeof first);
   check_one_memory(second + 1, 32);
+
+  check_changed_mappings(page);
 
   void* const shared = map(PROT_READ | PROT_WRITE, MAP_SHARED);
   CHECK(!registered(pages, 64) && !registered(pages + 1, page) && !registered(pages, me ? page : 2 * page));

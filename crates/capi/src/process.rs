@@ -4,7 +4,7 @@
 
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicPtr, Ordering};
-use std::sync::{Arc, Mutex, Once};
+use std::sync::{Arc, Mutex};
 
 use oxshmem::front::Engine;
 use oxshmem_boot::Job;
@@ -41,7 +41,7 @@ static INHERITED: AtomicPtr<Process> = AtomicPtr::new(null_mut());
 /// How many starts no finish has yet matched.
 static STARTS: Mutex<usize> = Mutex::new(0);
 
-extern "C" fn in_forked_child() {
+fn in_forked_child() {
     DIRECT.shut();
     let parents = CURRENT.swap(null_mut(), Ordering::Relaxed);
     if !parents.is_null() {
@@ -91,9 +91,7 @@ impl Process {
         settings: impl FnOnce() -> Result<Settings>,
         join: impl FnOnce(&mut Settings) -> Result<Job>,
     ) -> Result<()> {
-        static FORKS: Once = Once::new();
-        // SAFETY: the handler only stores to atomics.
-        FORKS.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(in_forked_child)) });
+        oxshmem_ipc::process::fork::on_child_start(in_forked_child);
         if !INHERITED.load(Ordering::Relaxed).is_null() {
             return Err(no_job());
         }

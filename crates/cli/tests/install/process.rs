@@ -31,10 +31,18 @@ fn passes_everywhere(site: &Site, program: &str) {
 #[case::the_program_takes_its_own_signals("signals")]
 #[case::no_thread_loses_a_write_or_wakes_at_init_or_finalize("threads")]
 #[case::a_forked_child_has_a_copy_of_what_was_touched("forks")]
+#[case::a_childs_first_signal_is_its_own("signalled_child")]
 #[case::closed_standard_descriptors_stay_useless("no_standard_descriptors")]
 fn on_every_backend(site: Site, #[case] case: &str) {
     site.run(BUILD);
     passes_everywhere(&site, &format!("./a.out {case}"));
+}
+
+#[rstest]
+#[case::a_signal_still_interrupts_a_system_call("signal_in_pause")]
+#[case::a_long_read_into_a_variable_loses_nothing("long_read")]
+fn while_threads_are_paused(site: Site, #[case] case: &str) {
+    assert_eq!(site.run(&format!("{BUILD}; ./a.out {case}")), "1 PEs pass\n");
 }
 
 #[rstest]
@@ -83,6 +91,15 @@ fn a_core_holds_what_its_own_pe_has_touched_and_no_more(site: Site) {
 }
 
 #[rstest]
+fn the_handler_for_cores_ends_a_process_that_calls_it_with_no_details(site: Site) {
+    if site.run("ulimit -Hc") == "0\n" {
+        return eprintln!("skipped: no core may be written, so there is no handler");
+    }
+    let printed = site.run(&format!("{BUILD}; ulimit -Sc 1; ./a.out chained_handler"));
+    assert_eq!(printed, "1 PEs pass\n");
+}
+
+#[rstest]
 fn a_program_with_the_static_library_in_it_has_threads_and_children(site: Site) {
     site.run(
         "cc process.c -pthread -I$PREFIX/include $PREFIX/lib/liboxshmem.a -Wl,--as-needed \
@@ -101,6 +118,7 @@ fn a_static_executable_has_threads_and_children_or_says_how_to_link(site: Site) 
     for build in [format!("{BUILD} -static"), format!("{by_hand} {options}")] {
         site.run(&build);
         ["./a.out threads", "./a.out forks"].iter().for_each(|it| passes_everywhere(&site, it));
+        assert_eq!(site.run("./a.out forks_among_threads"), "1 PEs pass\n");
     }
     site.run(&format!("{by_hand} $PREFIX/lib/liboxshmem.a -lm"));
     let (status, errors) = site.fail("oshrun -n 2 ./a.out forks");

@@ -5,17 +5,18 @@
 //! segments become read-only. `posix_spawn`, `system` and `popen` need none of this, and run none.
 
 use std::cell::Cell;
-use std::mem::ManuallyDrop;
+use std::mem::{self, ManuallyDrop};
 use std::ops::Range;
+use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::sync::{MutexGuard, Once};
+use std::sync::{MutexGuard, Once, OnceLock};
 
-use libc::pid_t;
+use libc::{pid_t, sigset_t};
 use oxshmem_core::mutex::lock;
-use rustix::mm::{MprotectFlags, mprotect};
+use rustix::mm::MprotectFlags;
 
-use super::pages::{self, pointer};
-use super::{REGIONS, Region, Role};
+use super::pause::while_paused;
+use super::{REGIONS, Region, Role, maps, pages};
 
 /// The most of a segment that is copied. A child cannot touch one that holds more.
 static MOST_COPIED: AtomicUsize = AtomicUsize::new(usize::MAX);
@@ -23,6 +24,7 @@ static MOST_COPIED: AtomicUsize = AtomicUsize::new(usize::MAX);
 static SHARES_LIBC: AtomicBool = AtomicBool::new(false);
 /// Whether the C library makes its system call through [`around`].
 static IS_WRAPPED: AtomicBool = AtomicBool::new(false);
+static LEAVE_JOB: OnceLock<fn()> = OnceLock::new();
 
 /// The table, locked for a fork. In a static executable the lock and the list's header are shared
 /// variables, so the child finds the entries by their own address.
@@ -31,6 +33,31 @@ struct Held {
     regions: *mut [Region],
     /// Whether [`around`] makes and places the copies, and not the handlers.
     is_left_to_wrapper: bool,
+    /// It is last, so that the lock is free when a handler runs.
+    _signals: BlockedSignals,
+}
+
+/// Keeps this thread's handlers waiting, and holds its earlier mask. One in the child would write
+/// to the parent's variables, and one that forks would wait for the table's lock.
+struct BlockedSignals(sigset_t);
+
+impl BlockedSignals {
+    fn new() -> Self {
+        // SAFETY: zero is a valid set, and the calls get valid pointers.
+        unsafe {
+            let (mut all, mut earlier) = (mem::zeroed(), mem::zeroed());
+            libc::sigfillset(&mut all);
+            libc::pthread_sigmask(libc::SIG_BLOCK, &all, &mut earlier);
+            Self(earlier)
+        }
+    }
+}
+
+impl Drop for BlockedSignals {
+    fn drop(&mut self) {
+        // SAFETY: the set is valid.
+        unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.0, ptr::null_mut()) };
+    }
 }
 
 thread_local! {
@@ -52,6 +79,13 @@ pub(super) extern "C" fn watch() {
     });
 }
 
+/// Has a child call `leave_job` once its memory is its own, and before any handler of a signal can
+/// take it for the PE. The first function that is given stays.
+pub fn on_child_start(leave_job: fn()) {
+    watch();
+    _ = LEAVE_JOB.set(leave_job);
+}
+
 /// Keeps a child from copying more than `bytes` of a heap.
 pub fn limit_copies(bytes: usize) {
     MOST_COPIED.store(bytes, Relaxed);
@@ -68,26 +102,51 @@ pub fn libc_is_wrapped() {
     IS_WRAPPED.store(true, Relaxed);
 }
 
-/// Calls the C library's `_Fork` from within its `fork`, which holds the locks of `malloc`.
+/// Calls the C library's `_Fork` from within its `fork`, which holds the locks of `malloc`. The other
+/// threads are paused meanwhile: the child walks the library's list of them, whose head is among the
+/// copied variables and whose entries are not.
 ///
 /// # Safety
 /// `fork` is that function.
 pub unsafe extern "C" fn around(fork: unsafe extern "C" fn() -> pid_t) -> pid_t {
     let held = HELD.take();
-    let regions = held.as_ref().filter(|it| it.is_left_to_wrapper).map(|it| it.regions);
-    // SAFETY: this thread holds the table's lock.
-    let regions = regions.map(|it| unsafe { &mut *it }).unwrap_or_default();
-    copy(regions);
-    // SAFETY: the caller's promise.
-    let child = unsafe { fork() };
-    if child == 0 {
-        take_copies(regions);
-    }
+    let child = match held.as_ref().filter(|it| it.is_left_to_wrapper).map(|it| it.regions) {
+        // SAFETY: this thread holds the table's lock, and the caller's promise.
+        Some(regions) => unsafe { fork_paused(&mut *regions, fork) },
+        // SAFETY: the caller's promise.
+        None => unsafe { fork() },
+    };
     HELD.set(held);
     child
 }
 
+/// # Safety
+/// As for [`around`].
+unsafe fn fork_paused(regions: &mut [Region], fork: unsafe extern "C" fn() -> pid_t) -> pid_t {
+    let mut child = -1;
+    let outcome = while_paused(|| {
+        copy(regions);
+        // SAFETY: the caller's promise.
+        child = unsafe { fork() };
+        if child == 0 {
+            take_copies(regions);
+        }
+        Ok(())
+    });
+    if outcome.is_err() {
+        say(
+            "oxshmem: fork fails, as this static executable's threads cannot be paused: that needs \
+             /proc, free descriptors, and no thread that blocks signal 33\n",
+        );
+        // SAFETY: the address is this thread's own.
+        unsafe { *libc::__errno_location() = libc::EAGAIN };
+    }
+    child
+}
+
 extern "C" fn before() {
+    let _signals = BlockedSignals::new();
+    let mut guard = lock(&REGIONS);
     let is_left_to_wrapper = SHARES_LIBC.load(Relaxed);
     if is_left_to_wrapper && !IS_WRAPPED.load(Relaxed) {
         give_up(
@@ -95,12 +154,11 @@ extern "C" fn before() {
              variables: link it with `oshcc -static`, or with `pkg-config --static --libs oxshmem`\n",
         );
     }
-    let mut guard = lock(&REGIONS);
     if !is_left_to_wrapper {
         copy(&mut guard);
     }
     let regions = &raw mut guard[..];
-    HELD.set(Some(ManuallyDrop::new(Held { guard, regions, is_left_to_wrapper })));
+    HELD.set(Some(ManuallyDrop::new(Held { guard, regions, is_left_to_wrapper, _signals })));
 }
 
 extern "C" fn in_parent() {
@@ -121,58 +179,74 @@ extern "C" fn in_child() {
     }
     held.guard.clear();
     SHARES_LIBC.store(false, Relaxed);
+    if let Some(leave_job) = LEAVE_JOB.get() {
+        leave_job();
+    }
 }
 
 fn copy(regions: &mut [Region]) {
-    for region in regions {
-        let skipped = match &region.role {
-            Role::Peer => continue,
-            Role::Alias => 0..0,
-            Role::Own { variables } => {
-                let mut bytes = 0;
-                region.touched(|run| {
-                    bytes += pages::outside(&run, variables).iter().map(Range::len).sum::<usize>()
-                });
-                if bytes > MOST_COPIED.load(Relaxed) {
-                    continue;
-                }
-                variables.clone()
-            }
+    for region in regions.iter_mut().filter(|it| it.role != Role::Peer) {
+        let Role::Own { variables } = &region.role else {
+            region.copy = pages::private(region.pages.len()).ok();
+            continue;
         };
-        region.copy = pages::private(region.pages.len()).ok();
-        if let Some(copy) = region.copy {
+        let mut bytes = 0;
+        region.touched(|run| {
+            bytes += pages::outside(&run, variables).iter().map(Range::len).sum::<usize>()
+        });
+        if bytes <= MOST_COPIED.load(Relaxed)
+            && let Ok(copy) = pages::private(region.pages.len())
+        {
+            region.copy = Some(copy);
             // SAFETY: the copy is new and as large.
-            unsafe { region.copy_to(copy, &skipped) };
+            unsafe { region.copy_to(copy, variables) };
         }
     }
+    each_aliased(regions, |part, access| {
+        if let Some(copy) = part.copy {
+            // SAFETY: the copy is new and as large.
+            unsafe { part.copy_protected(copy, access) };
+        }
+    });
 }
 
 fn take_copies(regions: &[Region]) {
-    let protect = |pages: &Range<usize>, access| {
-        // SAFETY: a later access faults, where it would have reached the parent or a peer.
-        _ = unsafe { mprotect(pointer(pages.start), pages.len(), access) };
-    };
-    for Region { pages, role, copy, .. } in regions {
+    let take = |Region { pages, copy, .. }: &Region| {
         // SAFETY: the copy has the pages' contents, and the child has one thread.
-        let is_taken =
-            copy.is_some_and(|it| unsafe { pages::replace(pages, it, pages.len()) }.is_ok());
-        match role {
-            Role::Peer => protect(pages, MprotectFlags::READ),
-            Role::Own { variables } => {
-                protect(if is_taken { variables } else { pages }, MprotectFlags::empty())
-            }
-            Role::Alias if is_taken => {}
-            Role::Alias => {
-                give_up("oxshmem: a forked child cannot have variables of its own: out of memory\n")
-            }
+        copy.is_some_and(|it| unsafe { pages::replace(pages, it, pages.len()) }.is_ok())
+    };
+    for region in regions {
+        let (pages, access) = match &region.role {
+            Role::Peer => (&region.pages, MprotectFlags::READ),
+            Role::Own { variables } if take(region) => (variables, MprotectFlags::empty()),
+            Role::Own { .. } => (&region.pages, MprotectFlags::empty()),
+            Role::Alias { .. } => continue,
+        };
+        // SAFETY: a later access faults, where it would have reached the parent or a peer.
+        unsafe { pages::protect(pages, access) };
+    }
+    each_aliased(regions, |part, _| {
+        if !take(part) {
+            give_up("oxshmem: a forked child cannot have variables of its own: out of memory\n")
         }
+    });
+}
+
+/// A fork needs no descriptor and no `/proc`. Without them, the aliases count as they were made.
+fn each_aliased(regions: &[Region], mut visit: impl FnMut(&Region, MprotectFlags)) {
+    if maps::aliased(regions, |part, access| visit(&part, access)).is_err() {
+        let aliases = regions.iter().filter(|it| matches!(it.role, Role::Alias { .. }));
+        aliases.for_each(|it| visit(it, maps::READ_WRITE));
     }
 }
 
+fn say(line: &str) {
+    // SAFETY: the bytes are the line's.
+    unsafe { libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len()) };
+}
+
 fn give_up(line: &str) -> ! {
-    // SAFETY: the bytes are the line's, and `_exit` has no preconditions.
-    unsafe {
-        libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len());
-        libc::_exit(1)
-    }
+    say(line);
+    // SAFETY: it has no preconditions.
+    unsafe { libc::_exit(1) }
 }

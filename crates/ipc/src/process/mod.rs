@@ -5,6 +5,7 @@
 
 mod core_dump;
 pub mod fork;
+mod maps;
 mod pages;
 mod pause;
 mod remap;
@@ -32,13 +33,23 @@ struct Region {
     copy: Option<usize>,
 }
 
+impl Region {
+    fn part(&self, pages: Range<usize>) -> Self {
+        let skipped = pages.start - self.pages.start;
+        let file = self.file.clone().map(|(file, offset)| (file, offset + skipped));
+        Self { pages, role: self.role.clone(), file, copy: self.copy.map(|it| it + skipped) }
+    }
+}
+
+#[derive(Clone, PartialEq)]
 enum Role {
     /// A peer's segment.
     Peer,
     /// One of this PE's segments, with the part that is also mapped as the program's variables.
     Own { variables: Range<usize> },
-    /// The program's own pages, which are a second mapping of a block of the heap.
-    Alias,
+    /// The program's own pages, which are a second mapping of a block of the heap, whose file has
+    /// this inode. The program may since have unmapped or protected any of them.
+    Alias { inode: u64 },
 }
 
 /// Lists a segment that has just been mapped. `file` is given for one of this PE's own.

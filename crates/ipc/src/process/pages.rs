@@ -8,7 +8,9 @@ use std::ops::Range;
 use std::{io, ptr};
 
 use rustix::fs::{SeekFrom, seek};
-use rustix::mm::{MapFlags, MremapFlags, ProtFlags, mmap_anonymous, mremap_fixed, munmap};
+use rustix::mm::{
+    MapFlags, MprotectFlags, MremapFlags, ProtFlags, mmap_anonymous, mprotect, mremap_fixed, munmap,
+};
 use rustix::param::page_size;
 
 use super::Region;
@@ -43,6 +45,32 @@ impl Region {
             }
         });
     }
+
+    /// Copies all the data of pages that have this protection, and gives `dest` the same.
+    ///
+    /// # Safety
+    /// As for [`Self::copy_to`], and nothing else uses `dest`.
+    pub unsafe fn copy_protected(&self, dest: usize, access: MprotectFlags) {
+        let is_hidden = !access.contains(MprotectFlags::READ);
+        // SAFETY: the pages end with the protection that they had, and the caller's promise.
+        unsafe {
+            if is_hidden {
+                protect(&self.pages, access | MprotectFlags::READ);
+            }
+            self.copy_to(dest, &(0..0));
+            if is_hidden {
+                protect(&self.pages, access);
+            }
+            protect(&(dest..dest + self.pages.len()), access);
+        }
+    }
+}
+
+/// # Safety
+/// An access that this forbids is meant to fault.
+pub unsafe fn protect(pages: &Range<usize>, access: MprotectFlags) {
+    // SAFETY: the caller's promise.
+    _ = unsafe { mprotect(pointer(pages.start), pages.len(), access) };
 }
 
 /// The parts of `run` before and after `gap`. Either may be empty.

@@ -4,15 +4,14 @@
 //! the heap's one every backend reaches it as it reaches any allocation. The other threads are
 //! paused from the copy to the replacement, so no write falls between the two.
 
+use std::io;
 use std::ops::Range;
-use std::{fs, io};
 
 use oxshmem_core::mutex::lock;
 use rustix::mm::{Advice, madvise};
 
 use super::pages::{self, pointer};
-use super::pause::while_paused;
-use super::{REGIONS, Region, Role, core_dump};
+use super::{REGIONS, Region, Role, core_dump, maps, pause};
 
 /// Moves the contents of whole `pages` into `block`, and maps that in their place.
 ///
@@ -20,7 +19,7 @@ use super::{REGIONS, Region, Role, core_dump};
 /// `block` is as large, zeroed, and aligned to a page. It lies in this PE's heap, and is not freed
 /// before [`unshare`].
 pub unsafe fn share(pages: &Range<usize>, block: *mut u8) -> io::Result<()> {
-    if !is_mapped_as(pages, "rw-p")? {
+    if !is_private_and_writable(pages)? {
         return Err(io::Error::other("it is not private, writable memory of the host"));
     }
     // SAFETY: the caller's promise.
@@ -59,13 +58,14 @@ pub unsafe fn share_variables(
 pub unsafe fn unshare(pages: &Range<usize>) -> io::Result<()> {
     let mut regions = lock(&REGIONS);
     let Some(index) = regions.iter().position(|it| it.pages == *pages) else { return Ok(()) };
-    // The program may have unmapped them.
-    if is_mapped_as(pages, "rw-s")? {
-        let copy = pages::private(pages.len())?;
+    let mut parts = Vec::new();
+    maps::aliased(&regions[index..=index], |part, access| parts.push((part, access)))?;
+    for (part, access) in parts {
+        let (pages, copy) = (&part.pages, pages::private(part.pages.len())?);
         invalidate_registrations(pages);
         // SAFETY: the copy is new and as large, and nothing writes between the two steps.
         let moved = while_paused(|| unsafe {
-            regions[index].copy_to(copy, &(0..0));
+            part.copy_protected(copy, access);
             pages::replace(pages, copy, pages.len())
         });
         // SAFETY: a copy that has not moved is unused.
@@ -80,6 +80,12 @@ pub unsafe fn unshare(pages: &Range<usize>) -> io::Result<()> {
 unsafe fn move_in(regions: &mut Vec<Region>, pages: &Range<usize>, block: usize) -> io::Result<()> {
     let heap = regions.iter().find(|it| it.pages.contains(&block));
     let file = heap.and_then(|it| Some((it.file.clone()?.0, block - it.pages.start)));
+    let mut inode = 0;
+    maps::each(|mapping| {
+        if mapping.pages.contains(&block) {
+            inode = mapping.inode;
+        }
+    })?;
     let earlier = regions.iter().find(|it| it.pages == *pages);
     // SAFETY: the caller's promise, and nothing writes between the two steps.
     while_paused(|| unsafe {
@@ -96,7 +102,7 @@ unsafe fn move_in(regions: &mut Vec<Region>, pages: &Range<usize>, block: usize)
     }
     invalidate_registrations(pages);
     regions.retain(|it| it.pages != *pages);
-    regions.push(Region { pages: pages.clone(), role: Role::Alias, file, copy: None });
+    regions.push(Region { pages: pages.clone(), role: Role::Alias { inode }, file, copy: None });
     Ok(())
 }
 
@@ -107,19 +113,22 @@ fn invalidate_registrations(shared: &Range<usize>) {
     unsafe { libc::madvise(pointer(shared.start), shared.len(), libc::MADV_DONTNEED) };
 }
 
-/// Whether all the pages are mapped, with these permissions.
-fn is_mapped_as(pages: &Range<usize>, permissions: &str) -> io::Result<bool> {
-    let maps = fs::read("/proc/thread-self/maps")?;
+fn while_paused(work: impl FnMut() -> io::Result<()>) -> io::Result<()> {
+    pause::while_paused(work).map_err(|why| match why.kind() {
+        io::ErrorKind::TimedOut => io::Error::other(
+            "a thread cannot be paused, as it blocks signal 33 or stays in one system call: start \
+             it later, or block signals by pthread_sigmask",
+        ),
+        _ => why,
+    })
+}
+
+fn is_private_and_writable(pages: &Range<usize>) -> io::Result<bool> {
     let mut reached = pages.start;
-    for line in String::from_utf8_lossy(&maps).lines() {
-        let mut fields = line.splitn(4, ['-', ' ']);
-        let mut address = || usize::from_str_radix(fields.next()?, 16).ok();
-        if let Some((start, end)) = address().zip(address())
-            && (start..end).contains(&reached)
-            && line.split(' ').nth(1) == Some(permissions)
-        {
-            reached = end;
+    maps::each(|it| {
+        if it.pages.contains(&reached) && it.access == maps::READ_WRITE && !it.is_shared {
+            reached = it.pages.end;
         }
-    }
+    })?;
     Ok(reached >= pages.end)
 }

@@ -3,24 +3,23 @@
 //! Each is sent the signal by which glibc makes all threads follow a `setuid`. A program can neither
 //! block nor handle that one through the C library, so it reaches threads that block all the rest.
 //! The handler reports, and waits for the gate to move. A paused thread may hold any lock, so
-//! nothing allocates or locks from the first signal until then.
+//! nothing here allocates or locks.
 
 mod proc;
 mod restart;
+mod summons;
 
 use std::ffi::{c_int, c_void};
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 use std::{io, mem, ptr, thread};
 
-use libc::{pid_t, siginfo_t};
-use oxshmem_core::mutex::lock;
+use libc::siginfo_t;
 use oxshmem_core::threads::without_signals;
 use rustix::thread::futex;
 
 use self::proc::Stance;
-use self::restart::SystemCall;
+use self::summons::{Summoned, Summons};
 
 /// glibc's `SIGSETXID`. It sends that by `tgkill`, and ignores one that was queued, as ours are.
 const SIGNAL: c_int = 33;
@@ -31,16 +30,6 @@ const LIMIT: Duration = Duration::from_secs(10);
 /// Counts the pauses that have ended.
 static GATE: AtomicU32 = AtomicU32::new(0);
 static GLIBCS_HANDLER: AtomicUsize = AtomicUsize::new(0);
-/// Lists that are never freed, since a thread that is late may be about to read its summons.
-static UNANSWERED: Mutex<Vec<Vec<Summons>>> = Mutex::new(Vec::new());
-
-/// What the signal carries to one thread, which uses it only until it sets `has_arrived`.
-struct Summons {
-    thread: pid_t,
-    gate: u32,
-    asleep_in: Option<SystemCall>,
-    has_arrived: AtomicBool,
-}
 
 /// The kernel's `struct sigaction`. The C library's call refuses this signal.
 #[derive(Clone, Copy, Default)]
@@ -64,6 +53,7 @@ struct Queued {
 }
 
 /// Does `work`, which neither allocates nor locks, while no other thread runs. Calls must not overlap.
+/// It fails with `TimedOut` if a thread cannot be paused.
 pub fn while_paused(mut work: impl FnMut() -> io::Result<()>) -> io::Result<()> {
     let start = Instant::now();
     loop {
@@ -75,7 +65,9 @@ pub fn while_paused(mut work: impl FnMut() -> io::Result<()>) -> io::Result<()> 
         if count == 0 {
             return without_signals(work);
         }
-        let mut summoned = Vec::with_capacity(2 * count + 64);
+        let mut summoned = Summoned::with_capacity(2 * count + 64)?;
+        // A thread in a long system call may be waiting for a paused one too, or just need time.
+        let patience = start.elapsed() + 2 * ATTEMPT;
         // A handler of the program's on this thread would write too.
         let outcome = without_signals(|| {
             // glibc has set its action, with the means to return from it, on starting a thread.
@@ -86,31 +78,23 @@ pub fn while_paused(mut work: impl FnMut() -> io::Result<()>) -> io::Result<()> 
                 mask: !0,
                 ..glibcs
             }));
-            let outcome = summon_all(&mut summoned).and_then(|()| work());
+            let outcome = summon_all(&mut summoned, patience).and_then(|()| work());
             GATE.fetch_add(1, SeqCst);
             _ = futex::wake(&GATE, futex::Flags::PRIVATE, i32::MAX as u32);
             swap_action(Some(glibcs));
             outcome
         });
-        if !summoned.iter().all(|it| it.has_arrived.load(SeqCst)) {
-            lock(&UNANSWERED).push(summoned);
-        }
         match outcome {
-            Err(why) if why.kind() != io::ErrorKind::TimedOut => return Err(why),
-            Err(_) if start.elapsed() < LIMIT => thread::sleep(ATTEMPT / 10),
-            Err(_) => {
-                let cure = "start it later, or block signals by pthread_sigmask";
-                return Err(io::Error::other(format!(
-                    "a thread blocks signal {SIGNAL}, so it cannot be paused: {cure}"
-                )));
+            Err(why) if why.kind() == io::ErrorKind::TimedOut && start.elapsed() < LIMIT => {
+                thread::sleep(ATTEMPT / 10)
             }
-            Ok(()) => return Ok(()),
+            outcome => return outcome,
         }
     }
 }
 
 /// Lists the threads until none is new, since one may start another before it pauses.
-fn summon_all(summoned: &mut Vec<Summons>) -> io::Result<()> {
+fn summon_all(summoned: &mut Summoned, patience: Duration) -> io::Result<()> {
     loop {
         let known = summoned.len();
         proc::other_threads(|thread| {
@@ -119,11 +103,9 @@ fn summon_all(summoned: &mut Vec<Summons>) -> io::Result<()> {
             {
                 return Ok(());
             }
-            if summoned.len() == summoned.capacity() {
-                return Err(io::ErrorKind::TimedOut.into());
-            }
             let (gate, asleep_in) = (GATE.load(SeqCst), proc::system_call(thread));
-            send(summoned.push_mut(Summons { thread, gate, asleep_in, has_arrived: false.into() }))
+            let summons = Summons { thread, gate, asleep_in, has_arrived: false.into() };
+            send(summoned.push(summons).ok_or(io::ErrorKind::TimedOut)?)
         })?;
         if summoned.len() == known {
             return Ok(());
@@ -131,12 +113,20 @@ fn summon_all(summoned: &mut Vec<Summons>) -> io::Result<()> {
         let start = Instant::now();
         for summons in &summoned[known..] {
             while !summons.has_arrived.load(SeqCst) {
-                match (start.elapsed() >= ATTEMPT, proc::stance(summons.thread)) {
-                    // One that is held up in the kernel takes the signal before it runs again.
-                    (_, Stance::Absent) | (true, Stance::Open) => break,
-                    (true, Stance::Blocking) => return Err(io::ErrorKind::TimedOut.into()),
-                    (false, _) => thread::sleep(Duration::from_micros(20)),
+                let is_in_vfork =
+                    || proc::system_call(summons.thread).is_some_and(|it| it.is_clone());
+                let most = match proc::stance(summons.thread) {
+                    Stance::Absent => break,
+                    // It writes nothing, and takes the signal before it runs again. Any other call
+                    // may be writing to the program's memory, as a long `read` of a file does.
+                    Stance::Open if start.elapsed() >= ATTEMPT && is_in_vfork() => break,
+                    Stance::Open => patience,
+                    Stance::Blocking => ATTEMPT,
+                };
+                if start.elapsed() >= most && !summons.has_arrived.load(SeqCst) {
+                    return Err(io::ErrorKind::TimedOut.into());
                 }
+                thread::sleep(Duration::from_micros(20));
             }
         }
     }
@@ -175,21 +165,22 @@ fn swap_action(new: Option<Action>) -> Action {
 extern "C" fn wait_at_gate(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
     type Handler = extern "C" fn(c_int, *mut siginfo_t, *mut c_void);
     // SAFETY: the kernel passes both records, and a summons lasts until its thread has arrived.
-    let gate = unsafe {
+    let (gate, asleep_in) = unsafe {
         if (*info).si_code != libc::SI_QUEUE {
             return mem::transmute::<usize, Handler>(GLIBCS_HANDLER.load(SeqCst))(
                 signal, info, context,
             );
         }
         let summons = (*info.cast::<Queued>()).summons;
-        if let Some(call) = &(*summons).asleep_in {
-            call.restart(&mut (*context.cast::<libc::ucontext_t>()).uc_mcontext);
-        }
-        let gate = (*summons).gate;
+        let told = ((*summons).gate, (*summons).asleep_in);
         (*summons).has_arrived.store(true, SeqCst);
-        gate
+        told
     };
     while GATE.load(SeqCst) == gate {
         _ = futex::wait(&GATE, futex::Flags::PRIVATE, gate, None);
+    }
+    if let Some(call) = asleep_in {
+        // SAFETY: the kernel passes the record, which is this thread's alone.
+        unsafe { call.resume(context.cast()) };
     }
 }
