@@ -106,6 +106,10 @@ impl KernelSide {
         Ok(true)
     }
 
+    pub fn has_ring(&self) -> bool {
+        !self.state.ring.counters.is_null()
+    }
+
     /// Has the program's kernels log their calls, if the job is traced.
     pub fn traced(&self, program: Program) -> Program {
         if self.calls.is_some() { program.define("OXSHMEM_TRACE_KERNELS", 1) } else { program }

@@ -111,6 +111,12 @@ OXSHMEM_DEVICE void pass_up(Scope scope, const Team& team, Share all, NumberKind
   }
 }
 
+OXSHMEM_DEVICE Signature reduction(void* dest, const void* source, size_t bytes, NumberKind kind, ReduceOp op,
+                                   bool scatter) {
+  return signature_of(scatter ? CollectiveKind::ReduceScatter : CollectiveKind::Reduce, bytes,
+                      uint64_t(op) << 8 | uint64_t(kind), scatter ? nullptr : dest, source);
+}
+
 // An all-reduce of `count` numbers, or with `scatter`, of a block of that many for each member, of
 // which each gets its own.
 OXSHMEM_DEVICE void reduce(const char* call, Scope scope, const void* handle, void* dest,
@@ -125,8 +131,7 @@ OXSHMEM_DEVICE void reduce(const char* call, Scope scope, const void* handle, vo
   if (dest != source) require_apart(call, dest, bytes, source, all);
   tally(scope, Activity::Collective, all);
   OXSHMEM_TRACED(call, scope, Activity::Collective, all);
-  const Signature signature = signature_of(scatter ? CollectiveKind::ReduceScatter : CollectiveKind::Reduce, bytes,
-                                           uint64_t(op) << 8 | uint64_t(kind), scatter ? nullptr : dest, source);
+  const Signature signature = reduction(dest, source, bytes, kind, op, scatter);
   OXSHMEM_MEETING(signature);
   OXSHMEM_USING(dest, bytes, source, all);
 

@@ -1,6 +1,6 @@
 // The kernels behind stream calls. The host has checked their arguments.
-// Compile with: -DREDUCTIONS=0
-// Compile with: -DREDUCTIONS=1 -DOXSHMEM_TRACE_KERNELS
+// Compile with: -DALL_MAPPED
+// Compile with: -DOXSHMEM_TRACE_KERNELS
 #include <oxshmem/device/reduce.hpp>
 
 using namespace oxshmem;
@@ -89,11 +89,25 @@ KERNEL stream_distribute(const void* team, void* dest, const void* source, size_
   leave_ticket(team, ticket);
 }
 
-KERNEL stream_reduce(const void* team, void* dest, const void* source, size_t count, NumberKind kind,
+KERNEL stream_reduce(const void* handle, void* dest, const void* source, size_t count, NumberKind kind,
                      ReduceOp op, uint64_t ticket) {
+  const char* const call = "reduce_on_stream";
+#if defined(ALL_MAPPED)
+  // Without the checks and the routes for a network it spills no register, and is a tenth quicker.
+  const Team team = team_of(call, handle);
+  const size_t bytes = count * width_of(kind);
+  const Signature signature = reduction(dest, source, bytes, kind, op, false);
+  const Share share = own_share(team, dest, source, bytes);
   take_turn();
-  reduce("reduce_on_stream", Scope::Workgroup, team, dest, source, count, kind, op, false);
-  leave_ticket(team, ticket);
+  OXSHMEM_TRACED(call, Scope::Workgroup, Activity::Collective, bytes);
+  begin(Scope::Workgroup, team, signature);
+  combine_mapped(lanes(Scope::Workgroup), team, share, kind, op);
+  finish(Scope::Workgroup, team);
+#else
+  take_turn();
+  reduce(call, Scope::Workgroup, handle, dest, source, count, kind, op, false);
+#endif
+  leave_ticket(handle, ticket);
 }
 
 // This PE's share of an all-reduce, by a whole grid, between two gates.

@@ -51,7 +51,11 @@ impl Builtins {
     fn get(&self, which: Builtin, device: &Device, state: &KernelSide) -> Result<&Kernel> {
         let compile = || {
             let names = Builtin::VARIANTS.iter().map(<&str>::from);
-            let program = state.traced(Program::new("kernels.hip", include_str!("kernels.hip")));
+            let mut program =
+                state.traced(Program::new("kernels.hip", include_str!("kernels.hip")));
+            if !state.has_ring() {
+                program = program.define("ALL_MAPPED", 1);
+            }
             let module = state.compile(device, &names.clone().fold(program, Program::kernel))?;
             names.map(|name| module.kernel(name)).collect()
         };
