@@ -10,19 +10,21 @@ use oxshmem_core::{Error, Result, error};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::Errno;
 
+const NAME: &str = "oxshmem-launch";
+
 pub struct Roll(File);
 
 fn unusable(cause: io::Error) -> Error {
     let why = match Errno::from_io_error(&cause) {
         Some(Errno::MFILE | Errno::NFILE) => "too few file descriptors; raise `ulimit -n`".into(),
-        _ => format!("{cause}; see that /proc is mounted"),
+        _ => format!("{cause}; mount /proc, and keep the PEs in their launcher's PID namespace"),
     };
     error!(StartUp, "cannot keep the list of a launch's PEs: {why}")
 }
 
 impl Roll {
     pub fn new() -> Result<Self> {
-        let file = memfd_create("oxshmem-launch", MemfdFlags::CLOEXEC);
+        let file = memfd_create(NAME, MemfdFlags::CLOEXEC);
         file.map(|it| Self(it.into())).map_err(|cause| unusable(cause.into()))
     }
 
@@ -39,6 +41,10 @@ impl Roll {
 
 /// Adds this process to the roll at `path`.
 pub fn sign(path: &str) -> Result<()> {
+    // In another PID namespace the path may lead to a stranger's file.
+    if fs::read_link(path).map_err(unusable)? != format!("/memfd:{NAME} (deleted)") {
+        return Err(unusable(io::ErrorKind::NotFound.into()));
+    }
     let mut file = File::options().append(true).open(path).map_err(unusable)?;
     file.write_all(format!("{}\n", process::id()).as_bytes()).map_err(unusable)
 }
@@ -52,4 +58,12 @@ pub fn has_an_ancestor(path: &str) -> bool {
     let signed = fs::read_to_string(path).unwrap_or_default();
     let mut ancestors = std::iter::successors(Some("self".to_owned()), parent).skip(1);
     ancestors.any(|id| signed.lines().any(|line| line == id))
+}
+
+#[test]
+fn only_a_roll_is_signed() {
+    let (roll, other) = (Roll::new().unwrap(), Roll(tempfile::tempfile().unwrap()));
+    sign(&roll.path()).unwrap();
+    assert!(sign(&other.path()).unwrap_err().to_string().contains("PID namespace"));
+    assert_eq!((roll.count().unwrap(), other.count().unwrap()), (1, 0));
 }
