@@ -59,6 +59,11 @@ pub fn set_seat(seat: Arc<dyn Seat>) {
     SEAT.set(Some(seat));
 }
 
+/// In a forked child, gives up the thread's seat with no word to the parent's scheduler.
+pub fn forget_seat() {
+    _ = SEAT.try_with(|seat| std::mem::forget(seat.take()));
+}
+
 /// Makes the `body` of a thread that is about to start take turns, if the calling thread does.
 pub fn seated(body: impl FnOnce() + Send) -> impl FnOnce() + Send {
     let seat = seat().map(|seat| seat.add());

@@ -85,7 +85,7 @@ fn rocshmem_finalize(py: Python) -> PyResult<()> {
     Call(py, "rocshmem_finalize").anywhere(|| {
         // The engine waits for the device too, but in a way that no signal ends.
         if Process::starts() == 1 {
-            with_job(drain_device)?;
+            with_job(|job| job.map_or(Ok(()), |_| drain_device(job)))?;
         }
         finish()
     })

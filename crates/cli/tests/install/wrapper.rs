@@ -103,6 +103,15 @@ fn a_library_of_kernels_can_be_unloaded(site: Site) {
 }
 
 #[rstest]
+fn a_forked_child_is_refused_the_device_and_never_waits_for_it(site: Site) {
+    site.run("oshc++ forks.hip");
+    for backend in ["ipc", "sim"] {
+        let printed = site.run(&format!("timeout 60 oshrun -n 1 --backend {backend} ./a.out 2>&1"));
+        assert!(printed.ends_with("passed\n") && printed.contains("forked child"), "{printed}");
+    }
+}
+
+#[rstest]
 fn a_program_launches_the_kernels_of_a_library_that_hides_all_else(site: Site) {
     let head = "#include <hip/hip_runtime.h>\n#pragma GCC visibility push(default)\n\
         __global__ void plain(int*);\ntemplate <class T> __global__ void generic(T*);\n";

@@ -4,6 +4,7 @@
 
 mod abi;
 mod compiler;
+mod fork;
 mod graph;
 mod lanes;
 mod library;
@@ -153,6 +154,7 @@ impl Driver for Cpu {
         unsafe {
             match resource {
                 Resource::Memory(_) => libc::free(raw),
+                Resource::Stream if fork::is_child() => {}
                 Resource::Stream => Arc::<Stream>::from_raw(raw.cast()).close(),
                 Resource::Event => drop(Arc::<Event>::from_raw(raw.cast())),
                 Resource::Graph => drop(Arc::<Graph>::from_raw(raw.cast())),
@@ -163,11 +165,13 @@ impl Driver for Cpu {
     }
 
     fn synchronize(&self) -> Result<()> {
-        self.streams.synchronize()
+        if fork::is_child() { fork::wait_in_child() } else { self.streams.synchronize() }
     }
 
     fn drain(&self) {
-        self.streams.drain();
+        if !fork::is_child() {
+            self.streams.drain();
+        }
     }
 
     fn is_idle(&self) -> bool {
@@ -205,6 +209,9 @@ impl Driver for Cpu {
     }
 
     unsafe fn enqueue(&self, stream: Raw, op: Op) -> Result<()> {
+        if fork::is_child() {
+            return Err(fork::refusal());
+        }
         // SAFETY: the trait's contract.
         unsafe {
             let stream = self.stream(stream);
@@ -218,6 +225,9 @@ impl Driver for Cpu {
     }
 
     unsafe fn stream_done(&self, stream: Raw, wait: bool) -> Result<bool> {
+        if fork::is_child() {
+            return fork::wait_in_child().map(|()| true);
+        }
         threads::may_be_polling();
         // SAFETY: the trait's contract.
         self.streams.is_done(unsafe { self.stream(stream) }, wait)
@@ -243,6 +253,9 @@ impl Driver for Cpu {
     }
 
     unsafe fn event_done(&self, event: Raw, wait: bool) -> Result<bool> {
+        if fork::is_child() {
+            return fork::wait_in_child().map(|()| true);
+        }
         threads::may_be_polling();
         // SAFETY: the trait's contract.
         let event: &Event = unsafe { &*event.cast() };

@@ -9,6 +9,7 @@ use std::time::Instant;
 use oxshmem_core::probe::{self, Key, Tag, Until, tell};
 use oxshmem_core::{Error, Result, error, shim};
 
+use super::fork;
 use super::pool::{Launch, Pool};
 use super::threads::{self, Lock, Poller, Signal};
 use crate::WordOp;
@@ -169,6 +170,7 @@ impl Queue {
             threads::spawn("stream", move || queue.serve())?;
             state.has_thread = true;
         }
+        fork::work_queued();
         state.waiting.push_back((work, key.clone()));
         state.last_key = key.clone();
         state.given += 1;
@@ -220,6 +222,7 @@ impl Queue {
                 (_, Some(_)) => Ok(()),
             };
             drop(work);
+            fork::work_done();
             key.tell(Tag::Done);
             state = self.state.lock();
             state.done += 1;
