@@ -1,5 +1,6 @@
 //! The pools of contexts, which here have one each.
 
+use oxshmem_core::Contents;
 use rstest::rstest;
 
 use crate::harness::Net::*;
@@ -50,4 +51,20 @@ fn a_quiet_completes_the_contexts_that_it_names(#[case] all: bool, #[case] outco
         me.fetch(X, 1)
     };
     Model::new(Host(Sim), 2).on(0, holder).gives(outcomes);
+}
+
+/// An update in flight could otherwise reach the block's next owner. A lone PE waits for no message,
+/// so nothing else lands it.
+#[test]
+fn taking_a_block_back_completes_every_context() {
+    let holder = |me: &Lane| {
+        let allocate = || me.host().allocate(8, 8, Contents::Any).unwrap();
+        assert_eq!(allocate(), me.at(X));
+        assert!(me.take_context());
+        me.set(X, 1, 0);
+        me.host().abandon(me.at(X)).unwrap();
+        assert_eq!(allocate(), me.at(X));
+        me.load(X..X + 1)
+    };
+    Model::new(Host(Sim), 1).on(0, holder).gives([[1]]);
 }

@@ -90,3 +90,14 @@ fn an_active_set_scans_twice_and_leaves_its_words_zero(
     };
     model(route, 2).with(|it| it.bound = 1).on_each(each).holds();
 }
+
+/// The second sync must not take the first one's report for its own.
+#[test]
+fn syncs_of_an_active_set_leave_its_words_zero() {
+    let each = |me: &Lane| {
+        let team = me.host().active_set(Members::all(2), address(me, LENT)).unwrap();
+        (0..2).for_each(|_| me.host().sync(&team).unwrap());
+        assert_eq!(me.load(LENT..LENT + 24), [0; 24]);
+    };
+    model(Host(Sim), 2).with(|it| it.setup.words = 64).on_each(each).holds();
+}
