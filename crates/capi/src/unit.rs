@@ -86,7 +86,7 @@ pub(crate) fn end_job() {
     lock(&REGISTRY).forget_job();
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn catch_up() -> Result<()> {
     if BEHIND.load(Relaxed) { lock(&REGISTRY).fill() } else { Ok(()) }
 }

@@ -14,14 +14,14 @@ type Combine<'f> = &'f dyn Fn(&mut [u8], &[u8]);
 pub struct Fold<'f> {
     /// It takes 16-bit floats as `f32`.
     combine: Combine<'f>,
-    op: ReduceOp,
-    /// A [`NumberKind`], or a higher number for a type that Rust lacks.
-    number: u8,
+    /// The operator, above a byte with a [`NumberKind`] or a higher number for a type that Rust
+    /// lacks. A copy of two narrow fields would stall on their stores.
+    detail: u64,
 }
 
 impl<'f> Fold<'f> {
     /// Refuses an operator that the type does not have.
-    #[inline]
+    #[inline(always)]
     pub fn new(kind: NumberKind, op: ReduceOp) -> Result<Self> {
         let combine = match kind {
             NumberKind::I8 => i8::combiner(op),
@@ -36,7 +36,7 @@ impl<'f> Fold<'f> {
             NumberKind::F64 => f64::combiner(op),
         };
         match combine {
-            Some(combine) => Ok(Self { combine, op, number: kind as u8 }),
+            Some(combine) => Ok(Self::of(kind as u8, op, combine)),
             None => bail!(BadArgument, "{op:?} is bitwise and {kind:?} is a float: use integers"),
         }
     }
@@ -44,19 +44,29 @@ impl<'f> Fold<'f> {
     /// `op` on numbers that only `combine` knows, and whose size divides 128. Their `name` is below
     /// 128, and tells them from a caller's other types.
     pub fn foreign(name: u8, op: ReduceOp, combine: Combine<'f>) -> Self {
-        Self { combine, op, number: 0x80 | name }
+        Self::of(0x80 | name, op, combine)
+    }
+
+    #[inline(always)]
+    fn of(number: u8, op: ReduceOp, combine: Combine<'f>) -> Self {
+        Self { combine, detail: (op as u64) << 8 | u64::from(number) }
+    }
+
+    #[inline(always)]
+    fn is_of(self, kind: NumberKind) -> bool {
+        self.detail as u8 == kind as u8
     }
 
     /// The detail of a collective's signature.
     #[inline]
     pub fn detail(self) -> u64 {
-        (self.op as u64) << 8 | u64::from(self.number)
+        self.detail
     }
 
     /// Whether a total has more precision than its result.
     #[inline]
     pub(crate) fn widens(self) -> bool {
-        self.number == NumberKind::F16 as u8 || self.number == NumberKind::Bf16 as u8
+        self.is_of(NumberKind::F16) || self.is_of(NumberKind::Bf16)
     }
 
     /// A total that begins as the `numbers`, and takes their place.
@@ -71,14 +81,14 @@ impl<'f> Fold<'f> {
     }
 
     fn widen(self, from: &[u8], to: &mut [f32]) {
-        match self.number == NumberKind::F16 as u8 {
+        match self.is_of(NumberKind::F16) {
             true => cast_slice::<_, f16>(from).convert_to_f32_slice(to),
             false => cast_slice::<_, bf16>(from).convert_to_f32_slice(to),
         }
     }
 
     fn round(self, from: &[f32], to: &mut [u8]) {
-        match self.number == NumberKind::F16 as u8 {
+        match self.is_of(NumberKind::F16) {
             true => cast_slice_mut::<_, f16>(to).convert_from_f32_slice(from),
             false => cast_slice_mut::<_, bf16>(to).convert_from_f32_slice(from),
         }

@@ -17,27 +17,46 @@ const QUIET_POLLS: u64 = 160;
 /// Failed polls from one update of a note to the next.
 const POLLS_PER_UPDATE: u64 = 16;
 
-/// The name of a call, as its front has it.
+/// The name of a call, as its front has it. Unlike an enum, two words stay in registers.
 #[derive(Clone, Copy)]
-enum Name {
-    Rust(&'static str),
-    C(*const c_char),
+struct Name {
+    /// Null outside a call.
+    start: *const u8,
+    /// `usize::MAX` for a C string.
+    len: usize,
+}
+
+impl Name {
+    const NONE: Self = Self { start: std::ptr::null(), len: 0 };
+
+    /// # Safety
+    /// The call has not ended.
+    unsafe fn text(self) -> Option<String> {
+        // SAFETY: a name outlives its call.
+        let bytes = || unsafe {
+            match self.len {
+                usize::MAX => CStr::from_ptr(self.start.cast()).to_bytes(),
+                len => std::slice::from_raw_parts(self.start, len),
+            }
+        };
+        (!self.start.is_null()).then(|| String::from_utf8_lossy(bytes()).into_owned())
+    }
 }
 
 // SAFETY: it is a string that nobody writes.
 unsafe impl Send for Name {}
 
-thread_local!(static CALL: Cell<Option<Name>> = const { Cell::new(None) });
+thread_local!(static CALL: Cell<Name> = const { Cell::new(Name::NONE) });
 
 /// Says, until it is dropped, which call this thread's waits belong to.
 #[must_use]
-pub struct InCall(Option<Name>);
+pub struct InCall(Name);
 
 impl InCall {
     /// The thread enters the call `name`.
     #[inline(always)]
     pub fn new(name: &'static str) -> Self {
-        Self(CALL.replace(Some(Name::Rust(name))))
+        Self(CALL.replace(Name { start: name.as_ptr(), len: name.len() }))
     }
 
     /// The same, for a name from C.
@@ -46,12 +65,12 @@ impl InCall {
     /// `name` is a C string that outlives the result, and the result is dropped.
     #[inline(always)]
     pub unsafe fn from_c(name: *const c_char) -> Self {
-        Self(CALL.replace(Some(Name::C(name))))
+        Self(CALL.replace(Name { start: name.cast(), len: usize::MAX }))
     }
 
     /// The same, unless a front has named the call already.
     pub fn unless_named(name: &'static str) -> Self {
-        Self(CALL.replace(CALL.get().or(Some(Name::Rust(name)))))
+        if CALL.get().start.is_null() { Self::new(name) } else { Self(CALL.get()) }
     }
 }
 
@@ -64,11 +83,8 @@ impl Drop for InCall {
 
 /// The name of the call that this thread is in.
 pub fn current_call() -> Option<String> {
-    CALL.get().map(|name| match name {
-        Name::Rust(name) => name.into(),
-        // SAFETY: the thread is within that call, whose name outlives it.
-        Name::C(name) => unsafe { CStr::from_ptr(name) }.to_string_lossy().into_owned(),
-    })
+    // SAFETY: the thread is within that call.
+    unsafe { CALL.get().text() }
 }
 
 /// Where a word lies.
@@ -180,7 +196,7 @@ pub struct Wait {
 
 struct Entry {
     thread: Thread,
-    call: Option<Name>,
+    call: Name,
     awaited: Awaited,
     since: Instant,
     /// When the thread last polled. It does not while a signal's handler runs on it.
@@ -273,11 +289,8 @@ pub fn host_waits() -> Vec<Wait> {
             Some(name) => format!("thread {name}"),
             None => "a host thread".into(),
         },
-        call: entry.call.map(|name| match name {
-            Name::Rust(name) => name.into(),
-            // SAFETY: the lock keeps the note, and so its call and that call's name, from ending.
-            Name::C(name) => unsafe { CStr::from_ptr(name) }.to_string_lossy().into_owned(),
-        }),
+        // SAFETY: the lock keeps the note, and so its call, from ending.
+        call: unsafe { entry.call.text() },
         awaited: entry.awaited,
         lasted: entry.since.elapsed(),
     };

@@ -49,7 +49,7 @@ fn awaited<N: Number>(place: Place, count: usize, compare: Compare, wanted: N, s
 
 impl<T: Transport> Runtime<T> {
     /// Repeats `test` until it gives a value. The wait is not one for peers, so it is not reported.
-    #[inline]
+    #[inline(always)]
     pub fn poll<R>(&self, mut test: impl FnMut() -> Result<Option<R>>) -> Result<R> {
         let mut backoff = Backoff::new();
         let _waiting = Until::new(Tag::Waiting, [], Tag::Waited);

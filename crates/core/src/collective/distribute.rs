@@ -5,7 +5,7 @@
 use super::Block;
 use crate::layout::{CollectiveKind, Signature};
 use crate::transport::Completion;
-use crate::{Offset, Result, Runtime, Team, TeamRank, Transport, bail};
+use crate::{Offset, Result, Runtime, Team, Transport, bail};
 
 /// What each member sends to the others.
 #[derive(Clone, Copy, PartialEq)]
@@ -83,22 +83,17 @@ impl<T: Transport> Runtime<T> {
         let mut call = self.begin(team, Signature::moving(kind, (bytes, element), 0))?;
         call.uses((to, all), (from, sent))?;
         if call.fits_mailbox(bytes) {
-            return call.with_buffer(sent + all, |call, buffer| {
-                let (outgoing, incoming) = buffer.split_at_mut(sent);
+            // The source goes where this PE's own block belongs, and the mail then lands around it.
+            return call.with_buffer(all, |call, buffer| {
+                let first = if blocks == Sends::Each { 0 } else { team.rank().index() * bytes };
                 // SAFETY: the source is checked.
-                unsafe { self.transport.copy_local(outgoing.as_mut_ptr(), source, sent)? };
-                let block_for = |rank: TeamRank| &outgoing[rank.index() * step..][..bytes];
-                call.exchange(block_for)?;
-                for sender in team.rotation() {
-                    let block = &mut incoming[sender.index() * bytes..][..bytes];
-                    if sender == team.rank() {
-                        block.copy_from_slice(block_for(sender));
-                    } else {
-                        call.read_mail(sender, block);
-                    }
+                unsafe { self.transport.copy_local(buffer[first..].as_mut_ptr(), source, sent)? };
+                call.exchange(|rank| &buffer[first + rank.index() * step..][..bytes])?;
+                for sender in (1..call.size()).map(|steps| team.after(steps)) {
+                    call.read_mail(sender, &mut buffer[sender.index() * bytes..][..bytes]);
                 }
                 // SAFETY: the destination is checked.
-                unsafe { self.transport.copy_local(dest, incoming.as_ptr(), all) }
+                unsafe { self.transport.copy_local(dest, buffer.as_ptr(), all) }
             });
         }
         call.signature = call.signature.with_dest(to);

@@ -164,19 +164,20 @@ impl<T: Transport> Call<'_, T> {
     #[inline(always)]
     fn reduce_by_mail<'b>(&mut self, buffer: &'b mut [u8], fold: Fold) -> Result<&'b [u8]> {
         let (mine, rest) = buffer.split_at_mut(buffer.len() / 3);
-        let (result, theirs) = rest.split_at_mut(mine.len());
+        let (first, theirs) = rest.split_at_mut(mine.len());
         self.exchange(|_| mine)?;
-        let mut total = fold.total(result);
-        for rank in self.team.members().ranks() {
-            let operand = if rank == self.team.rank() {
-                &*mine
+        let (mut total, mine): (_, &[u8]) = if self.team.rank() == TeamRank(0) {
+            (fold.total(mine), &[])
+        } else {
+            self.read_mail(TeamRank(0), first);
+            (fold.total(first), mine)
+        };
+        for rank in (1..self.size() as u32).map(TeamRank) {
+            if rank == self.team.rank() {
+                total.add(mine);
             } else {
                 self.read_mail(rank, theirs);
-                &*theirs
-            };
-            match rank.0 {
-                0 => total.restart(operand),
-                _ => total.add(operand),
+                total.add(theirs);
             }
         }
         Ok(total.into_result())

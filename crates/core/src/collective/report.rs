@@ -154,11 +154,15 @@ impl<T: Transport> Call<'_, T> {
             (report, self.team.lent.is_some(), self.slots(self.bank(), round.index));
         for peer in 1..=round.peers {
             let at = slots(peer);
-            let seen = self.wait_for(round.peers, || {
-                let seen = self.runtime.load_at(at)?;
-                let is_there = mine.is_in_step_with(seen) || is_lent && seen != 0;
-                Ok((peer - 1, is_there.then_some(seen)))
-            })?;
+            let seen = self.wait_for(
+                round.peers,
+                #[inline(always)]
+                || {
+                    let seen = self.runtime.load_at(at)?;
+                    let is_there = mine.is_in_step_with(seen) || is_lent && seen != 0;
+                    Ok((peer - 1, is_there.then_some(seen)))
+                },
+            )?;
             let theirs = if is_lent { self.subtract(at, mine, seen)? } else { Report(seen) };
             if theirs != mine {
                 let sender = self.team.after(self.size() - peer * round.distance);
@@ -212,21 +216,24 @@ impl<T: Transport> Call<'_, T> {
         look: impl Fn() -> Result<(usize, Option<u64>)>,
     ) -> Result<u64> {
         let mut note = Note::default();
-        self.runtime.poll(|| {
-            let (arrived, word) = look()?;
-            if word.is_none() {
-                note.poll_failed(|| {
-                    Awaited::Word(Word {
-                        place: Place::Team(self.team.members()),
-                        count: 1,
-                        kind: NumberKind::U64,
-                        compare: Compare::Ge,
-                        wanted: wanted as u64,
-                        seen: arrived as u64,
-                    })
-                });
-            }
-            Ok(word)
-        })
+        self.runtime.poll(
+            #[inline(always)]
+            || {
+                let (arrived, word) = look()?;
+                if word.is_none() {
+                    note.poll_failed(|| {
+                        Awaited::Word(Word {
+                            place: Place::Team(self.team.members()),
+                            count: 1,
+                            kind: NumberKind::U64,
+                            compare: Compare::Ge,
+                            wanted: wanted as u64,
+                            seen: arrived as u64,
+                        })
+                    });
+                }
+                Ok(word)
+            },
+        )
     }
 }

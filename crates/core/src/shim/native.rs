@@ -79,6 +79,17 @@ pub unsafe fn update(at: *mut u8, atomic: Atomic, order: Ordering) -> u64 {
 #[inline(always)]
 pub unsafe fn copy(dest: *mut u8, source: *const u8, bytes: usize) {
     static MEMMOVE: unsafe extern "C" fn(*mut u8, *const u8, usize) -> *mut u8 = memmove;
+    // `memmove` may write so few bytes by a masked store, for which the next load must wait.
+    if (8..=16).contains(&bytes) {
+        #[derive(Clone, Copy)]
+        #[repr(C, packed)]
+        struct Word(u64);
+        // SAFETY: both words lie in the ranges, and are read before either is written.
+        return unsafe {
+            let ends = [0, bytes - 8].map(|at| (at, source.add(at).cast::<Word>().read_volatile()));
+            ends.into_iter().for_each(|(at, it)| dest.add(at).cast::<Word>().write_volatile(it))
+        };
+    }
     // SAFETY: the static is initialised, and the caller passes valid ranges.
     unsafe { (&raw const MEMMOVE).read_volatile()(dest, source, bytes) };
 }
