@@ -89,7 +89,7 @@ impl<T: Transport> Runtime<T> {
                 // SAFETY: the source is checked.
                 unsafe { self.transport.copy_local(buffer[first..].as_mut_ptr(), source, sent)? };
                 call.exchange(|rank| &buffer[first + rank.index() * step..][..bytes])?;
-                for sender in (1..call.size()).map(|steps| team.after(steps)) {
+                for sender in team.rotation().take(call.size() - 1) {
                     call.read_mail(sender, &mut buffer[sender.index() * bytes..][..bytes]);
                 }
                 // SAFETY: the destination is checked.

@@ -172,7 +172,7 @@ impl<T: Transport> Call<'_, T> {
             self.read_mail(TeamRank(0), first);
             (fold.total(first), mine)
         };
-        for rank in (1..self.size() as u32).map(TeamRank) {
+        for rank in self.team.members().ranks().skip(1) {
             if rank == self.team.rank() {
                 total.add(mine);
             } else {

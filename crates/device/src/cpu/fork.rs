@@ -1,6 +1,6 @@
 //! The CPU device in a forked child, which has its parent's streams and none of their threads.
 //!
-//! As on a GPU, such a child can queue nothing. It takes none of the device's locks either, since a
+//! As on a GPU, such a child can queue nothing. Its waits leave the queues' locks alone, since a
 //! thread of the parent may have held one.
 
 use std::sync::Once;
