@@ -3,8 +3,8 @@
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-use oxshmem::front::trace::Trace;
 use oxshmem::{Launch, Pe, PeResult, World, marker};
+use oxshmem_trace::Trace;
 
 const LIMIT_NS: f64 = 100.0;
 const BURSTS: usize = 31;

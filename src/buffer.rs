@@ -1,8 +1,8 @@
 //! The local side of a put or get: the program's own memory, or this PE's symmetric memory.
 
 use oxshmem_core::bail;
+use oxshmem_engine::Engine;
 
-use crate::engine::Engine;
 use crate::{DeviceKind, Pod, Result, Slice, Symmetric};
 
 /// What a put can read for `'a`: a borrowed slice, array, `Vec`, [`Slice`] or [`Symmetric`].
@@ -61,7 +61,7 @@ private!([] [T], [const N: usize] [T; N], [] Vec<T>);
 /// A transport takes any buffer outside its own device for host memory.
 #[cold]
 fn check_reach(owner: &Engine, user: &Engine) -> Result<()> {
-    let [has, uses] = [owner, user].map(|it| (it.device().kind(), it.device().card_id()));
+    let [has, uses] = [owner, user].map(|it| (it.device().kind(), it.device().uuid()));
     if has.0 != DeviceKind::Cpu && has != uses {
         bail!(
             BadAddress,

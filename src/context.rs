@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use oxshmem_core::transport::{self, Completion, SignalOp};
 use oxshmem_core::{ContextId, Members};
+use oxshmem_engine::Engine;
 
-use crate::engine::Engine;
 use crate::{Pe, Pod, Result, Sink, Slice, Source, TeamRank, Word};
 
 /// How a [`Context`] names its targets: by [`Pe`], or by [`TeamRank`] if a team made it.

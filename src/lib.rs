@@ -34,22 +34,16 @@
 //! [`device::Program`] is trusted, as a library that is linked would be.
 
 mod atomic;
-mod backend;
 mod buffer;
 mod context;
-mod engine;
-mod join;
 mod launch;
-mod launcher;
 mod messenger;
 mod nbi;
 mod on_stream;
-mod proxied;
 #[cfg(feature = "sim")]
 pub mod sim;
 mod symmetric;
 mod team;
-mod traced;
 mod word;
 mod world;
 
@@ -57,7 +51,6 @@ pub use atomic::{AtomicInteger, AtomicNumber};
 pub use buffer::{Sink, Source};
 pub use bytemuck::Pod;
 pub use context::{Context, Rank, Signal};
-pub use engine::{Message, Registration};
 pub use launch::{Launch, PeResult, launch};
 pub use messenger::Messenger;
 pub use nbi::Nbi;
@@ -68,6 +61,7 @@ pub use oxshmem_core::settings::{BackendKind, DeviceKind};
 pub use oxshmem_core::{
     Compare, Error, ErrorKind, Number, Pe, ReduceOp, Result, Settings, TeamRank,
 };
+pub use oxshmem_engine::{Message, Registration};
 /// The `mpi` crate, whose communicators [`World::init_on`] takes.
 #[cfg(feature = "ro")]
 pub use oxshmem_ro::mpi;
@@ -82,26 +76,6 @@ pub mod device {
     pub use oxshmem_device::{
         Args, Device, Dim3, Event, Graph, Grid, Kernel, Memory, Module, Program, Stream,
     };
-}
-
-/// What the C, Python and command-line fronts stand on. It may change in any release.
-#[doc(hidden)]
-pub mod front {
-    pub use {
-        oxshmem_boot as boot, oxshmem_core as core, oxshmem_device as device,
-        oxshmem_trace as trace,
-    };
-
-    pub use crate::backend::{Backend, probe};
-    pub use crate::engine::{Channels, Engine, StreamCalls};
-    pub use crate::join::join_launched;
-    pub use crate::launcher::launcher;
-    pub use crate::proxied::with_ring;
-    #[cfg(feature = "gda")]
-    pub use oxshmem_gda as gda;
-    pub use oxshmem_ipc::mapped;
-    #[cfg(feature = "ro")]
-    pub use {crate::join::join_communicator, oxshmem_ro as ro};
 }
 
 /// Runs the README's example.

@@ -3,8 +3,8 @@
 use std::marker::PhantomData;
 
 use oxshmem_device::Stream;
+use oxshmem_engine::Channels;
 
-use crate::engine::Channels;
 use crate::{Message, Pe, Registration, Result, World};
 
 /// Sends and receives on streams. The nth send to a PE meets that PE's nth receive from this one,

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use oxshmem_core::bail;
 use oxshmem_device::Stream;
+use oxshmem_engine::{Engine, StreamCalls};
 
-use crate::engine::{Engine, StreamCalls};
 use crate::team::Shape;
 use crate::{Compare, Number, Pe, Pod, ReduceOp, Result, Signal, Slice, Team, TeamRank, Word};
 

@@ -39,18 +39,14 @@
 
 use std::ops::Range;
 
-use oxshmem_core::proxy::Manner;
 use oxshmem_core::{SegmentSizes, error};
-use oxshmem_device::Device;
 use oxshmem_ipc::Ipc;
 use oxshmem_sim::explore::{self, Search};
 pub use oxshmem_sim::explore::{Failure, FailureKind, Outcomes, Schedule, Story};
 use oxshmem_sim::{Memory, Sim};
 
-use crate::backend::Backend;
-use crate::engine::Engine;
-use crate::proxied::with_ring;
 use crate::{Pod, Settings, Slice, World};
+use oxshmem_engine::Engine;
 
 const MAX_PES: usize = 64;
 
@@ -106,17 +102,14 @@ impl Explorer {
             "ROCSHMEM_MAX_NUM_CONTEXTS" | "OXSHMEM_RING_DEPTH" => Some("2".into()),
             _ => None,
         })?;
-        let (sizes, device) = (SegmentSizes::new(&settings), Device::cpu(&settings));
+        let sizes = SegmentSizes::new(&settings);
         let mapped = Ipc::in_process(n_pes, sizes)?.swap_remove(0);
         // SAFETY: the segments have just been made with those sizes.
         let memory = unsafe { Memory::of(mapped, n_pes, sizes) }.expect("all of them are mapped");
         let pe = |sim: Sim| -> Result<R, Box<dyn std::error::Error>> {
-            let me = sim.my_pe();
             // SAFETY: the transport is of that memory, which each run begins by clearing.
-            let mut world = World::from_engine(unsafe {
-                let sim = with_ring(sim, Manner::Literal, (me, n_pes), &device, &settings)?;
-                Engine::in_process(Backend::Sim(sim), me, n_pes, settings.clone())?
-            });
+            let engine = unsafe { Engine::in_process(sim, n_pes, settings.clone())? };
+            let mut world = World::from_engine(engine);
             world.is_explored = true;
             let result = program(&world)?;
             world.finalize()?;

@@ -3,10 +3,10 @@
 use std::marker::PhantomData;
 use std::ops::{Bound, Deref, RangeBounds};
 
-use oxshmem_core::{Contents, Transport, bail};
+use oxshmem_core::{Contents, Transport, Wanted, Watch, bail};
+use oxshmem_engine::Engine;
 
-use crate::engine::Engine;
-use crate::{Pe, Pod, Result, Word};
+use crate::{Compare, Number, Pe, Pod, Result, Word};
 
 /// An array that every PE has at the same place in its heap. It dereferences to a [`Slice`].
 ///
@@ -146,5 +146,25 @@ impl<T: Pod> Slice<'_, T> {
     #[inline]
     pub(crate) fn address(&self) -> *mut u8 {
         self.first.cast()
+    }
+}
+
+impl<T: Number> Slice<'_, T> {
+    /// Waits until each of this PE's values has compared with `value` as asked.
+    pub fn wait_all(&self, compare: Compare, value: T) -> Result<()> {
+        self.engine
+            .waiting("wait_all", || self.engine.runtime().wait_all(&self.watch(compare, value)))
+    }
+
+    /// Waits until one of this PE's values compares with `value` as asked, and gives its index. An
+    /// empty slice gives `None` at once.
+    pub fn wait_any(&self, compare: Compare, value: T) -> Result<Option<usize>> {
+        self.engine
+            .waiting("wait_any", || self.engine.runtime().wait_any(&self.watch(compare, value)))
+    }
+
+    fn watch(&self, compare: Compare, value: T) -> Watch<'_, T> {
+        let (words, count) = (self.as_ptr(), self.len());
+        Watch { words, count, skip: None, compare, wanted: Wanted::Same(value) }
     }
 }

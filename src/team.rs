@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use oxshmem_core::layout::UNTYPED;
 use oxshmem_core::{ContextId, bail};
+use oxshmem_engine::Engine;
 
-use crate::engine::Engine;
 use crate::{Context, Number, Pe, Pod, ReduceOp, Result, Slice, TeamRank};
 
 /// Some of the job's PEs, this one among them, each with a rank.
@@ -195,7 +195,7 @@ impl<'w> Team<'w> {
     }
 }
 
-type Runtime = oxshmem_core::Runtime<crate::backend::Backend>;
+type Runtime = oxshmem_core::Runtime<oxshmem_engine::backend::Backend>;
 
 /// Which sides of a collective have a block for each member, and which have just one.
 #[derive(Clone, Copy)]

@@ -1,12 +1,11 @@
 //! Single symmetric values, and waiting on them.
 
 use oxshmem_core::stuck::InCall;
-use oxshmem_core::{Wanted, Watch};
+use oxshmem_engine::Engine;
 
-use crate::engine::Engine;
-use crate::{Compare, Number, Pod, Result, Slice};
+use crate::{Compare, Number, Pod, Result};
 
-/// One value of a [`Slice`]: what atomics, signals and waits act on.
+/// One value of a [`Slice`](crate::Slice): what atomics, signals and waits act on.
 ///
 /// A load or a wait acquires: it brings with it all that the writer ordered before the value.
 pub struct Word<'a, T> {
@@ -52,25 +51,5 @@ impl<T: Number> Word<'_, T> {
     pub fn wait_until(self, compare: Compare, value: T) -> Result<T> {
         let (runtime, enter) = (self.engine.runtime(), || InCall::new("wait_until"));
         self.engine.call("wait_until", || runtime.wait_until_as(enter, self.at, compare, value))
-    }
-}
-
-impl<T: Number> Slice<'_, T> {
-    /// Waits until each of this PE's values has compared with `value` as asked.
-    pub fn wait_all(&self, compare: Compare, value: T) -> Result<()> {
-        self.engine
-            .waiting("wait_all", || self.engine.runtime().wait_all(&self.watch(compare, value)))
-    }
-
-    /// Waits until one of this PE's values compares with `value` as asked, and gives its index. An
-    /// empty slice gives `None` at once.
-    pub fn wait_any(&self, compare: Compare, value: T) -> Result<Option<usize>> {
-        self.engine
-            .waiting("wait_any", || self.engine.runtime().wait_any(&self.watch(compare, value)))
-    }
-
-    fn watch(&self, compare: Compare, value: T) -> Watch<'_, T> {
-        let (words, count) = (self.as_ptr(), self.len());
-        Watch { words, count, skip: None, compare, wanted: Wanted::Same(value) }
     }
 }

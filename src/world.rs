@@ -6,8 +6,8 @@ use std::sync::Arc;
 use oxshmem_boot::{Job, UniqueId};
 use oxshmem_core::ContextId;
 use oxshmem_device::{Device, Module, Program, Stream};
+use oxshmem_engine::{Engine, join};
 
-use crate::engine::Engine;
 use crate::{BackendKind, Context, OnStream, Pe, Pod, Result, Settings, Symmetric, Team};
 
 /// This process's part in a job. It dereferences to the default [`Context`], and any thread may
@@ -39,7 +39,7 @@ impl World {
 
     /// As [`init`](Self::init), with the given settings.
     pub fn init_with(settings: Settings) -> Result<Self> {
-        Engine::start(crate::join::join_launched(&settings)?, settings).map(Self::from_engine)
+        Engine::start(join::join_launched(&settings)?, settings).map(Self::from_engine)
     }
 
     /// Joins, as PE `pe`, the `n_pes` processes that have `id`. One of them, or their parent, makes
@@ -59,9 +59,9 @@ impl World {
         settings: Settings,
     ) -> Result<Self> {
         // SAFETY: the communicator is borrowed for as long as its handle is used.
-        let ranks = unsafe { oxshmem_ro::Communicator::from_raw(ranks.as_raw())? };
-        Engine::start(crate::join::join_communicator(ranks, &settings)?, settings)
-            .map(Self::from_engine)
+        let job =
+            unsafe { join::join_by_mpi(std::ptr::from_ref(&ranks.as_raw()).cast(), &settings)? };
+        Engine::start(job, settings).map(Self::from_engine)
     }
 
     #[doc(hidden)]
@@ -116,7 +116,7 @@ impl World {
 
     /// How the PEs reach each other.
     pub fn backend(&self) -> BackendKind {
-        self.engine().runtime().transport().kind()
+        self.engine().backend().kind
     }
 
     /// The device that holds the heap and runs kernels.

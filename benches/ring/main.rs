@@ -7,9 +7,9 @@ use std::sync::atomic::{AtomicI64, Ordering::*};
 use std::time::Instant;
 
 use oxshmem::device::{Grid, Program};
-use oxshmem::front::core::proxy::Manner;
-use oxshmem::front::core::{ContextId, Transport};
 use oxshmem::{Launch, PeResult, Result, World};
+use oxshmem_core::proxy::ProxyMode;
+use oxshmem_core::{ContextId, Transport};
 
 const RUNS: usize = 7;
 
@@ -31,7 +31,7 @@ fn median(mut run: impl FnMut() -> Result<()>) -> Result<f64> {
 fn measure(world: &World) -> PeResult {
     let kernels = ["puts_of_a_word", "put_and_quiet", "fetch_add", "bare_round_trip"];
     let program = Program::new("ring.hip", include_str!("kernels.hip"));
-    let ring = support::ring(world, Manner::Batched, true)?;
+    let ring = support::ring(world, ProxyMode::Batched, true)?;
     let state = support::state(world, &ring, |_| false);
     let module =
         support::compile(world, &kernels.into_iter().fold(program, Program::kernel), &state)?;

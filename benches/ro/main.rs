@@ -9,9 +9,10 @@ use std::sync::atomic::{AtomicI64, Ordering::*};
 use std::time::Instant;
 
 use oxshmem::device::{Grid, Program};
-use oxshmem::front::boot::launched;
-use oxshmem::front::{launcher, ro};
 use oxshmem::{BackendKind, DeviceKind, Pe, PeResult, Result, Settings, World};
+use oxshmem_boot::launched;
+use oxshmem_engine::backend::readiness;
+use oxshmem_engine::launcher;
 
 const ROUNDS: i64 = 7;
 const WORDS: usize = 2 << 20;
@@ -75,7 +76,7 @@ fn main() -> PeResult {
         let world = World::init_with(settings.clone())?;
         let (ours, round_trip) = time(&world, value)?;
         if world.my_pe() == Pe(0) {
-            let mpi = ro::describe(world.device().kind(), &settings)?;
+            let mpi = readiness(oxshmem::BackendKind::Ro, &settings)?.unwrap_or_default();
             title = Some(format!("{:?}; {mpi}", world.device()));
         }
         world.finalize()?;

@@ -59,15 +59,21 @@ void oxshmem_broadcast(const char *call,
                        uint32_t element,
                        int32_t root);
 
-/// Fills this PE's block of every member's `dest`: with the one block of `source`, or if `each` is
-/// set, with that member's own block of it.
-void oxshmem_distribute(const char *call,
+/// Sends block `j` of member `i`'s `source` to block `i` of member `j`'s `dest`.
+void oxshmem_all_to_all(const char *call,
                         const void *team,
                         void *dest,
                         const void *source,
                         size_t bytes,
-                        uint32_t element,
-                        bool each);
+                        uint32_t element);
+
+/// Puts the members' sources side by side, in rank order, in every member's `dest`.
+void oxshmem_all_gather(const char *call,
+                        const void *team,
+                        void *dest,
+                        const void *source,
+                        size_t bytes,
+                        uint32_t element);
 
 /// Joins the members' sources, of any lengths, in rank order.
 void oxshmem_collect(const char *call,
@@ -77,7 +83,7 @@ void oxshmem_collect(const char *call,
                      size_t bytes,
                      uint32_t element);
 
-/// Sends each member a block of its own length, counted in elements of `element` bytes.
+/// Sends each member a block of its own length, bytes in elements of `element` bytes.
 void oxshmem_all_to_all_uneven(const char *call,
                                const void *team,
                                Blocks dest,
@@ -157,6 +163,12 @@ int32_t oxshmem_unregister_buffer(const char *call, void *buffer);
 /// Undoes every local registration.
 void oxshmem_unregister_buffers(const char *call);
 
+/// Makes a buffer symmetric, on every PE. It gives the same memory's address in the heap, or null.
+void *oxshmem_register_symmetric(const char *call, void *buffer, size_t bytes);
+
+/// Undoes that on every PE, and the buffer keeps its contents. It gives 0, or 1 on failure.
+int32_t oxshmem_unregister_symmetric(const char *call, void *in_heap);
+
 /// Makes a messenger on every PE.
 void *oxshmem_create_messenger(const char *call);
 
@@ -182,14 +194,6 @@ void oxshmem_drop_registration(const char *call, void *registration);
 /// How many bytes outside the heap are registered.
 size_t oxshmem_registered_bytes(const char *call);
 
-/// Gives a team handle for this thread's next collective, on `size` PEs from `start`, which lie
-/// two to the power of `log_stride` apart and lend it the symmetric `words`.
-const void *oxshmem_active_set(const char *call,
-                               int32_t start,
-                               int32_t log_stride,
-                               int32_t size,
-                               void *words);
-
 /// A reduction or a scan of `bytes` of numbers that only `fold` knows. It applies `op`, and `name`,
 /// which is below 128, tells the numbers' type from others.
 void oxshmem_fold(const char *call,
@@ -210,7 +214,7 @@ void oxshmem_broadcast_to_others(const char *call,
                                  size_t bytes,
                                  int32_t root);
 
-/// An all-to-all of `count` elements a pair, with strides counted in elements.
+/// An all-to-all of `count` elements a pair, with strides bytes in elements.
 void oxshmem_all_to_all_strided(const char *call,
                                 const void *team,
                                 void *dest,
@@ -234,6 +238,14 @@ void oxshmem_pause(const char *call);
 
 /// Whether `address` lies in the symmetric heap of a job.
 bool oxshmem_is_symmetric(const char *call, const void *address);
+
+/// Gives a team handle for this thread's next collective, on `size` PEs from `start`, which lie
+/// two to the power of `log_stride` apart and give it the symmetric `words`.
+const void *oxshmem_active_set(const char *call,
+                               int32_t start,
+                               int32_t log_stride,
+                               int32_t size,
+                               void *words);
 
 /// Starts this PE, or counts the call in a job that has started, and makes the program's variables
 /// symmetric. If the PEs run different executables, it gives no bytes.
@@ -410,12 +422,6 @@ void oxshmem_stream_reduce(const char *call,
                            size_t count,
                            NumberKind kind,
                            ReduceOp op);
-
-/// Makes a buffer symmetric, on every PE. It gives the same memory's address in the heap, or null.
-void *oxshmem_register_symmetric(const char *call, void *buffer, size_t bytes);
-
-/// Undoes that on every PE, and the buffer keeps its contents. It gives 0, or 1 on failure.
-int32_t oxshmem_unregister_symmetric(const char *call, void *in_heap);
 
 /// Who is in `team`. The invalid team's size and rank are -1.
 TeamShape oxshmem_shape_of(const char *call, const void *team);

@@ -51,7 +51,7 @@ constexpr static const uint32_t TYPE_SHIFT = 16;
 constexpr static const size_t WAIT_NOTES = 127;
 
 /// The most bytes that travel with one command of the ring.
-constexpr static const size_t PARCEL_BYTES = 256;
+constexpr static const size_t INLINE_PAYLOAD_BYTES = 256;
 
 /// The bit of each of a command's words that changes with every lap of the ring.
 constexpr static const uint64_t LAP_BIT = 9223372036854775808ull;
@@ -292,8 +292,8 @@ struct TeamArea {
   Flag arrivals[SYNC_ROUNDS];
   /// The ticket of the last collective that a stream has finished in one kernel.
   Flag finished;
-  /// The flags of the streams' two gates, by round and sender.
-  uint64_t gates[2][SYNC_ROUNDS][SYNC_RADIX];
+  /// The flags of the streams' two barriers, by round and sender.
+  uint64_t stream_barriers[2][SYNC_ROUNDS][SYNC_RADIX];
   /// Belongs to the collective that is running.
   uint64_t scratch[SCRATCH_WORDS];
 };
@@ -311,7 +311,7 @@ struct ContextHandle {
 };
 
 /// How much of one `Activity` there has been.
-struct Tally {
+struct CallCounter {
   /// How many calls.
   uint64_t calls;
   /// How many bytes they named.
@@ -356,9 +356,9 @@ struct Origin {
 
 /// What a command has beside its words. It is the issuer's until the command is published, and
 /// again from the answer until that is cleared.
-struct Parcel {
+struct InlinePayload {
   /// The payload, which begins as far into a word as its place in the heap does.
-  uint8_t bytes[PARCEL_BYTES];
+  uint8_t bytes[INLINE_PAYLOAD_BYTES];
   /// The offset of the signal word.
   uint64_t signal_at;
   /// The value to set or add.
@@ -390,7 +390,7 @@ struct RingState {
   /// Two words for each answer.
   uint64_t *answers;
   /// The parcels.
-  Parcel *parcels;
+  InlinePayload *parcels;
   /// The first ticket whose slot is still in use.
   uint64_t *freed;
   /// The ticket of a recent fence of the program's, so it changes with each.
@@ -442,17 +442,17 @@ struct KernelState {
   /// The contexts of `rocshmem_ctx_array`.
   ContextHandle *context_array;
   /// For each `Activity`, what kernels built with `OXSHMEM_STATS` have done.
-  Tally *tallies;
+  CallCounter *call_counters;
   /// `WAIT_NOTES` notes, or null.
   WaitNote *notes;
   /// For each PE, the bytes from an address in this PE's heap to the same place in that PE's.
-  const int64_t *distances;
+  const int64_t *peer_offsets;
   /// The way to the PEs that are not mapped.
   RingState ring;
   /// The `NicState` of a job whose kernels may post to the NIC themselves, or null.
   const void *nic;
-  /// The first of `distances` again.
-  int64_t inline_distances[INLINE_PES];
+  /// The first of `peer_offsets` again.
+  int64_t inline_peer_offsets[INLINE_PES];
   /// Null unless the job is traced.
   CallLog *calls;
 };

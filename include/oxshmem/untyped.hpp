@@ -129,9 +129,14 @@ OXSHMEM_UNTYPED void broadcast(const char* call, Scope scope, const void* team, 
   OXSHMEM_FORWARD_SCOPED(broadcast, team, dest, source, bytes, element, root);
 }
 
-OXSHMEM_UNTYPED void distribute(const char* call, Scope scope, const void* team, void* dest,
-                                const void* source, size_t bytes, uint32_t element, bool each) {
-  OXSHMEM_FORWARD_SCOPED(distribute, team, dest, source, bytes, element, each);
+OXSHMEM_UNTYPED void all_to_all(const char* call, Scope scope, const void* team, void* dest,
+                                const void* source, size_t bytes, uint32_t element) {
+  OXSHMEM_FORWARD_SCOPED(all_to_all, team, dest, source, bytes, element);
+}
+
+OXSHMEM_UNTYPED void all_gather(const char* call, Scope scope, const void* team, void* dest,
+                                const void* source, size_t bytes, uint32_t element) {
+  OXSHMEM_FORWARD_SCOPED(all_gather, team, dest, source, bytes, element);
 }
 
 OXSHMEM_UNTYPED void collect(const char* call, Scope scope, const void* team, void* dest,

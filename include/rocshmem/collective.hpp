@@ -48,12 +48,12 @@ OXSHMEM_SYNC(OXSHMEM_API, barrier, (rocshmem_team_t team), Scope::Thread, team,
                            oxshmem::times(size_t(nelems), SIZE), oxshmem::ElementOf<T>::value, pe_root)) \
   OXSHMEM_MOVING(API, SUFFIX, TYPE##alltoall##MEM,                                                 \
                  (rocshmem_team_t team, T* dest, const T* source, int nelems),                     \
-                 distribute(__func__, oxshmem::SCOPE, team, dest, source,                          \
-                            oxshmem::times(size_t(nelems), SIZE), oxshmem::ElementOf<T>::value, true)) \
+                 all_to_all(__func__, oxshmem::SCOPE, team, dest, source,                          \
+                            oxshmem::times(size_t(nelems), SIZE), oxshmem::ElementOf<T>::value))       \
   OXSHMEM_MOVING(API, SUFFIX, TYPE##fcollect##MEM,                                                 \
                  (rocshmem_team_t team, T* dest, const T* source, int nelems),                     \
-                 distribute(__func__, oxshmem::SCOPE, team, dest, source,                          \
-                            oxshmem::times(size_t(nelems), SIZE), oxshmem::ElementOf<T>::value, false)) \
+                 all_gather(__func__, oxshmem::SCOPE, team, dest, source,                          \
+                            oxshmem::times(size_t(nelems), SIZE), oxshmem::ElementOf<T>::value))        \
   OXSHMEM_MOVING(API, SUFFIX, TYPE##collect##MEM,                                                  \
                  (rocshmem_team_t team, T* dest, const T* source, int nelems),                     \
                  collect(__func__, oxshmem::SCOPE, team, dest, source,                             \

@@ -79,8 +79,8 @@ OXSHMEM_KERNEL_API void rocshmem_wg_ctx_destroy(rocshmem_ctx_t* ctx) {
 }
 
 // A workgroup needs no setting up, so these two only meet it.
-OXSHMEM_KERNEL_API void rocshmem_wg_init() { oxshmem::device::meet(oxshmem::Scope::Workgroup); }
-OXSHMEM_KERNEL_API void rocshmem_wg_finalize() { oxshmem::device::meet(oxshmem::Scope::Workgroup); }
+OXSHMEM_KERNEL_API void rocshmem_wg_init() { oxshmem::device::group_sync(oxshmem::Scope::Workgroup); }
+OXSHMEM_KERNEL_API void rocshmem_wg_finalize() { oxshmem::device::group_sync(oxshmem::Scope::Workgroup); }
 
 #endif
 #if defined(OXSHMEM_HOST_SIDE)

@@ -128,7 +128,7 @@ impl Launch {
         let program = env::current_exe().map_err(|cause| {
             error!(StartUp, "cannot find this program to start it again: {cause}")
         })?;
-        let mut launcher = crate::launcher::launcher(self.n_pes, program, settings)
+        let mut launcher = oxshmem_engine::launcher(self.n_pes, program, settings)
             .args(self.args)
             .env(WHICH, format!("{} {which}", roll.path()));
         launcher = self.env.into_iter().fold(launcher, |it, (name, value)| it.env(name, value));

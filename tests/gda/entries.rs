@@ -2,9 +2,9 @@
 
 use oxshmem::Settings;
 use oxshmem::device::{Device, Grid, Program};
-use oxshmem::front::core::transport::{Atomic, AtomicOp, Width};
-use oxshmem::front::gda::mlx5::{Entry, INLINE_BYTES};
-use oxshmem::front::gda::work::{Action, Flags, Place, Work};
+use oxshmem_core::transport::{Atomic, AtomicOp, Width};
+use oxshmem_gda::mlx5::{Entry, INLINE_BYTES};
+use oxshmem_gda::work::{Action, Flags, Place, Work};
 
 /// The most bytes of a kernel's inline write.
 const KERNELS_INLINE_BYTES: usize = 16;

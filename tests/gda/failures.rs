@@ -4,9 +4,9 @@ use std::process::Command;
 use std::{env, thread};
 
 use oxshmem::device::Grid;
-use oxshmem::front::core::transport::{Completion, Remote};
-use oxshmem::front::core::{ContextId, Offset, Segment, Transport};
 use oxshmem::{Compare, Launch, Pe, PeResult, World};
+use oxshmem_core::transport::{Completion, Remote};
+use oxshmem_core::{ContextId, Offset, Segment, Transport};
 use rstest::rstest;
 use rstest_reuse::apply;
 

@@ -40,7 +40,7 @@ fn program() -> Program {
 /// The same, but on the CPU device a wave's lanes post together, by the code that AMD GPUs run.
 fn program_with_crews() -> Program {
     const CREW: &str = "oxshmem/nic/crew.hpp";
-    let mut text = oxshmem::front::device::headers().find(|it| it.0 == CREW).unwrap().1.to_owned();
+    let mut text = oxshmem_device::headers().find(|it| it.0 == CREW).unwrap().1.to_owned();
     for (old, new) in [
         ("#if defined(OXSHMEM_CUDA) || defined(OXSHMEM_HIP)", "#if 1"),
         (

@@ -4,9 +4,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use oxshmem::device::Grid;
-use oxshmem::front::boot::local_rank_from_env;
-use oxshmem::front::core::transport::Completion;
 use oxshmem::{Compare, Pe, Signal, TeamRank};
+use oxshmem_boot::local_rank_from_env;
+use oxshmem_core::transport::Completion;
+use oxshmem_engine::backend::Connected;
 use rstest_reuse::apply;
 
 use crate::{every_provider, job, program, program_with_crews, run};

@@ -64,7 +64,7 @@ impl Backend {
     /// Only PEs 0 and 1, 2 and 3, … are near, unless a launcher of the tester's has placed them.
     #[cfg(feature = "ro")]
     pub fn in_pairs(self) -> Self {
-        match (std::env::var_os("OXSHMEM_MPIRUN"), oxshmem::front::boot::local_rank_from_env()) {
+        match (std::env::var_os("OXSHMEM_MPIRUN"), oxshmem_boot::local_rank_from_env()) {
             (None, Some(rank)) => self.env("ROCSHMEM_BOOTSTRAP_HOSTID", rank / 2),
             _ => self,
         }
@@ -82,7 +82,7 @@ impl Backend {
     }
 
     /// Whether this is the simulator, whose PEs take seeded turns.
-    pub fn takes_turns(&self) -> bool {
+    pub fn is_serialized(&self) -> bool {
         self.name == "sim" && !self.is_set_free
     }
 

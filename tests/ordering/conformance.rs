@@ -4,9 +4,10 @@
 use std::collections::BTreeSet;
 
 use oxshmem::device::{Grid, Kernel, Program};
-use oxshmem::front::core::Bootstrap;
-use oxshmem::front::core::transport::{Atomic, AtomicOp, Fetch, Width};
 use oxshmem::{Compare, Pe, ReduceOp, Signal, TeamRank, World};
+use oxshmem_core::Bootstrap;
+use oxshmem_core::transport::{Atomic, AtomicOp, Fetch, Width};
+use oxshmem_engine::backend::Connected;
 use rstest_reuse::apply;
 
 use crate::backends::{Backend, every_backend};
@@ -285,7 +286,8 @@ fn a_barrier_completes_what_a_large_grid_issued_beside_the_host(backend: Backend
     backend.run(2, |world| {
         // Each workgroup that waits for the ring is a polling thread, and hundreds of those starve
         // the proxy of an emulated machine. Twenty still overfill the ring.
-        let is_emulated = world.engine().runtime().transport().imitation() == Some("Soft-RoCE");
+        let is_emulated =
+            world.engine().runtime().transport().description().emulation == Some("Soft-RoCE");
         let groups: u32 = if is_emulated { 20 } else { 256 };
         let (grid, lanes) = (Grid::new(groups, 256), 256 * groups as usize);
         let (words, count) = (world.alloc::<u64>(lanes)?, world.alloc::<u64>(1)?);

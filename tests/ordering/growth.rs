@@ -8,13 +8,13 @@ use std::rc::Rc;
 
 use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, Yielder};
-use oxshmem::front::core::layout::UNTYPED;
-use oxshmem::front::core::transport::{Atomic, Completion, Fetch, Mapping, Remote, Signal, Width};
-use oxshmem::front::core::{
+use oxshmem::{Pe, ReduceOp, Result, TeamRank};
+use oxshmem_core::layout::UNTYPED;
+use oxshmem_core::transport::{Atomic, Completion, Fetch, Mapping, Remote, Signal, Width};
+use oxshmem_core::{
     Backoff, ContextId, Members, NumberKind, Offset, Runtime, Segment, SegmentSizes, Settings,
     Transport, shim,
 };
-use oxshmem::{Pe, ReduceOp, Result, TeamRank};
 use rstest::rstest;
 
 const LARGE: usize = 1 << 20;
@@ -186,9 +186,7 @@ const COLLECTIVES: [(&str, bool, Collective); 10] = [
         it.broadcast(it.world(), to, from, (8, UNTYPED), TeamRank(1))
     }),
     ("All-reduce a word", false, |it, to, from| sum(it, to, from, 1)),
-    ("Allocate", false, |it, _, _| {
-        it.allocate(8, 8, oxshmem::front::core::Contents::Any).map(drop)
-    }),
+    ("Allocate", false, |it, _, _| it.allocate(8, 8, oxshmem_core::Contents::Any).map(drop)),
     ("All-gather a word", true, |it, to, from| it.all_gather(it.world(), to, from, (8, UNTYPED))),
     ("All-to-all a word", true, |it, to, from| it.all_to_all(it.world(), to, from, (8, UNTYPED))),
     ("Collect a word", true, |it, to, from| it.collect(it.world(), to, from, (8, UNTYPED))),

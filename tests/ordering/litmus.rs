@@ -168,7 +168,7 @@ fn no_forbidden_outcome_comes_in_many_runs(
             }
             let found: BTreeSet<_> = counts.into_keys().collect();
             assert!(found.is_subset(&allowed), "{name} gives {found:?}: {program}");
-            assert!(!backend.takes_turns() || found == allowed, "{name} gives only {found:?}");
+            assert!(!backend.is_serialized() || found == allowed, "{name} gives only {found:?}");
         }
         Ok(())
     });

@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use oxshmem::device::{Memory, Stream};
-use oxshmem::front::Channels;
 use oxshmem::{ErrorKind, Message, Messenger, Pe, PeResult, Result, Symmetric, World};
+use oxshmem_engine::Channels;
 use rstest_reuse::apply;
 
 use crate::backends::{Backend, every_backend};

@@ -6,9 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use oxshmem::device::{Args, Grid, Module, Program};
-use oxshmem::front::core::proxy::Manner;
-use oxshmem::front::core::{ContextId, Transport};
 use oxshmem::{Launch, Pe, PeResult, World};
+use oxshmem_core::proxy::ProxyMode;
+use oxshmem_core::{ContextId, Transport};
 use rstest::rstest;
 
 fn program() -> Program {
@@ -38,21 +38,22 @@ enum Route {
     /// PEs 0 and 1 map each other.
     Mixed,
     /// Not even a PE's own heap is mapped.
-    Literal,
+    PassThrough,
 }
 
 #[rstest]
 fn every_operation_gives_the_right_bytes(
-    #[values(Route::Far, Route::Staged, Route::Mixed, Route::Literal)] route: Route,
+    #[values(Route::Far, Route::Staged, Route::Mixed, Route::PassThrough)] route: Route,
     #[values(2, 1024)] depth: usize,
 ) -> oxshmem::Result<()> {
     job(3, depth).run(|world| {
-        let manner = if route == Route::Literal { Manner::Literal } else { Manner::Batched };
-        let (ring, me) = (support::ring(world, manner, false)?, world.my_pe());
+        let mode =
+            if route == Route::PassThrough { ProxyMode::PassThrough } else { ProxyMode::Batched };
+        let (ring, me) = (support::ring(world, mode, false)?, world.my_pe());
         let mut state = support::state(world, &ring, |pe| match route {
             Route::Far | Route::Staged => pe == me,
             Route::Mixed => pe.0 / 2 == me.0 / 2,
-            Route::Literal => false,
+            Route::PassThrough => false,
         });
         if route == Route::Staged {
             state.ring.staged_bytes = u64::MAX;
@@ -78,16 +79,16 @@ fn every_operation_gives_the_right_bytes(
 }
 
 #[rstest]
-#[case(Manner::Batched, 2)]
-#[case(Manner::Batched, 16)]
-#[case(Manner::Literal, 2)]
+#[case(ProxyMode::Batched, 2)]
+#[case(ProxyMode::Batched, 16)]
+#[case(ProxyMode::PassThrough, 2)]
 fn a_full_ring_loses_nothing_and_a_hosts_quiet_completes_it(
-    #[case] manner: Manner,
+    #[case] mode: ProxyMode,
     #[case] depth: usize,
 ) -> oxshmem::Result<()> {
     const COUNT: i64 = 70_001;
     job(1, depth).run(|world| {
-        let ring = support::ring(world, manner, false)?;
+        let ring = support::ring(world, mode, false)?;
         ring.quiet(ContextId::DEFAULT, None)?;
         let module = support::compile(world, &program(), &support::state(world, &ring, |_| false))?;
         let words = world.alloc::<i64>(COUNT as usize)?;
@@ -101,7 +102,7 @@ fn a_full_ring_loses_nothing_and_a_hosts_quiet_completes_it(
         run(world, &module, "flood", Grid::new(1, 1), (words.as_ptr(), COUNT))?;
         ring.quiet(ContextId::DEFAULT, None)?;
         let merged = ring.inner().puts.load(Relaxed) - before < COUNT as u64;
-        assert_eq!(merged, manner == Manner::Batched);
+        assert_eq!(merged, mode == ProxyMode::Batched);
         Ok(())
     })
 }
@@ -109,7 +110,7 @@ fn a_full_ring_loses_nothing_and_a_hosts_quiet_completes_it(
 #[test]
 fn a_command_that_cannot_be_carried_out_ends_the_job() {
     let outcome = job(1, 16).run(|world| {
-        let ring = support::ring(world, Manner::Batched, false)?;
+        let ring = support::ring(world, ProxyMode::Batched, false)?;
         let module = support::compile(world, &program(), &support::state(world, &ring, |_| false))?;
         run(world, &module, "misaligned", Grid::new(1, 1), (world.alloc::<u64>(1)?.as_ptr(),))?;
         Ok(ring.quiet(ContextId::DEFAULT, None)?)
@@ -121,7 +122,7 @@ fn a_command_that_cannot_be_carried_out_ends_the_job() {
 fn an_idle_proxy_uses_under_two_percent_of_a_core() -> oxshmem::Result<()> {
     use rustix::time::{ClockId, clock_gettime};
     job(1, 16).run(|world| {
-        let _ring = support::ring(world, Manner::Batched, false)?;
+        let _ring = support::ring(world, ProxyMode::Batched, false)?;
         let used = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime));
         std::thread::sleep(Duration::from_millis(200));
         let before = used()?;

@@ -3,12 +3,13 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use oxshmem::device::{Module, Program};
-use oxshmem::front::core::layout::{KernelState, UNMAPPED};
-use oxshmem::front::core::proxy::{Manner, Proxied};
-use oxshmem::front::core::transport::{Atomic, Completion, Fetch, Mapping, Remote, Signal, Width};
-use oxshmem::front::core::{ContextId, Offset, Segment, Transport};
-use oxshmem::front::{Backend, with_ring};
 use oxshmem::{Pe, Result, World};
+use oxshmem_backend::with_ring;
+use oxshmem_core::layout::{KernelState, UNMAPPED};
+use oxshmem_core::proxy::{Proxied, ProxyMode};
+use oxshmem_core::transport::{Atomic, Completion, Fetch, Mapping, Remote, Signal, Width};
+use oxshmem_core::{ContextId, Offset, Segment, Transport};
+use oxshmem_engine::backend::Backend;
 use oxshmem_ipc::Ipc;
 
 /// Counts the puts that it is given, and carries them out or drops them.
@@ -71,14 +72,14 @@ unsafe impl Transport for Counting {
 }
 
 /// A ring with the job's settings. Its thread is running.
-pub fn ring(world: &World, manner: Manner, drops: bool) -> Result<Proxied<Counting>> {
+pub fn ring(world: &World, mode: ProxyMode, drops: bool) -> Result<Proxied<Counting>> {
     let Backend::Ipc(ipc) = world.engine().runtime().transport() else {
         panic!("this needs the ipc backend")
     };
     let counting = Counting { ipc: ipc.clone(), drops, puts: 0.into(), bytes: 0.into() };
     let place = (world.my_pe(), world.n_pes());
     // SAFETY: the transport is this PE's.
-    unsafe { with_ring(counting, manner, place, world.device(), world.engine().settings()) }
+    unsafe { with_ring(counting, mode, place, world.device(), world.engine().settings()) }
 }
 
 /// The job's state, but with `ring` as the way to all PEs that are not `near`.
@@ -87,7 +88,7 @@ pub fn state(world: &World, ring: &Proxied<Counting>, near: impl Fn(Pe) -> bool)
     world
         .pes()
         .filter(|&pe| !near(pe))
-        .for_each(|pe| state.inline_distances[pe.index()] = UNMAPPED);
+        .for_each(|pe| state.inline_peer_offsets[pe.index()] = UNMAPPED);
     state
 }
 

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use oxshmem::front::boot::{Launcher, Outcome};
 use oxshmem::mpi::{self, Threading};
 use oxshmem::{Pe, PeResult, World};
+use oxshmem_boot::{Launcher, Outcome};
 use rstest::rstest;
 use rustix::process::{Signal, getpid, kill_process};
 

@@ -56,15 +56,15 @@ fn only_near_pes_are_mapped_and_only_far_ones_cost_mpi(
         assert_eq!((shared.size(), shared.rank().index()), (near, me % near));
         let carried = || traffic(world).one_sided_bytes + traffic(world).message_bytes;
         for pe in world.pes() {
-            let (is_near, before) = (pe.index() / near == me / near, carried());
-            assert_eq!(block.peer_ptr(pe).is_some(), is_near);
+            let (is_intra_node, before) = (pe.index() / near == me / near, carried());
+            assert_eq!(block.peer_ptr(pe).is_some(), is_intra_node);
             world.put(
                 &block.slice(me * MIB..(me + 1) * MIB),
                 &pattern(world.my_pe(), MIB)[..],
                 pe,
             )?;
             world.quiet()?;
-            assert_eq!(carried() - before < MIB as u64, is_near, "{pe}");
+            assert_eq!(carried() - before < MIB as u64, is_intra_node, "{pe}");
         }
         world.barrier()?;
         assert!(block.to_vec()? == Vec::from_iter(world.pes().flat_map(|pe| pattern(pe, MIB))));

@@ -1,15 +1,16 @@
 //! A heap that the transport may reach only through its device's driver, as a GPU's is.
 
-use oxshmem::front::core::proxy::Manner;
-use oxshmem::front::core::settings::Windows;
-use oxshmem::front::core::transport::{
+use oxshmem::{BackendKind, Pe, PeResult, Result, Settings, World};
+use oxshmem_backend::{LocalTransport, with_ring};
+use oxshmem_core::proxy::ProxyMode;
+use oxshmem_core::settings::Windows;
+use oxshmem_core::transport::{
     Atomic, AtomicOp, Completion, Fetch, Mapping, Remote, Signal, Width,
 };
-use oxshmem::front::core::{ContextId, Offset, Segment, Transport};
-use oxshmem::front::ro::Ro;
-use oxshmem::front::{Backend, with_ring};
-use oxshmem::{BackendKind, Pe, PeResult, Result, Settings, World};
+use oxshmem_core::{ContextId, Offset, Segment, Transport};
+use oxshmem_engine::backend::Backend;
 use oxshmem_ipc::Ipc;
+use oxshmem_ro::Ro;
 
 use crate::support::{mpirun, ranks};
 
@@ -121,7 +122,7 @@ fn staged_puts_of_any_size_and_order_keep_their_fences() {
             // SAFETY: the segments are this job's.
             let ro = unsafe {
                 let ro = Ro::connect(job, Veiled(ipc.only(|pe| pe == me)), device, &settings)?;
-                with_ring(ro, Manner::Batched, (me, 2), device, &settings)?
+                with_ring(ro, ProxyMode::Batched, (me, 2), device, &settings)?
             };
             overwrite(&world, &ro)?;
             ro.inner().disconnect(job)?;

@@ -1,12 +1,12 @@
 //! Whose MPI it is, and which of its ranks make the job.
 
-use oxshmem::front::boot::Launcher;
 use oxshmem::mpi::collective::SystemOperation;
 use oxshmem::mpi::environment::{is_finalized, threading_support};
 use oxshmem::mpi::topology::Color;
 use oxshmem::mpi::traits::*;
 use oxshmem::mpi::{self, Threading};
 use oxshmem::{Settings, World};
+use oxshmem_boot::Launcher;
 
 use crate::support::{mpirun, pass_round, ranks, traffic};
 

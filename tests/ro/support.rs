@@ -4,11 +4,13 @@ use std::time::Duration;
 use std::{env, fs, process, thread};
 
 use oxshmem::device::{Args, Grid, Program};
-use oxshmem::front::boot::{Launcher, Outcome, launched, local_rank_from_env};
-use oxshmem::front::core::Bootstrap;
-use oxshmem::front::ro::Traffic;
-use oxshmem::front::{Backend, launcher};
 use oxshmem::{BackendKind, Launch, PeResult, Result, Settings, World};
+use oxshmem_backend::Lifecycle;
+use oxshmem_boot::{Launcher, Outcome, launched, local_rank_from_env};
+use oxshmem_core::Bootstrap;
+use oxshmem_engine::backend::Backend;
+use oxshmem_engine::launcher;
+use oxshmem_ro::Traffic;
 
 const TIME_LIMIT: Duration = Duration::from_secs(120);
 
@@ -52,7 +54,7 @@ pub fn ranks(job: impl FnOnce() -> Launcher, rank: impl FnOnce() -> PeResult) ->
 
 pub fn traffic(world: &World) -> Traffic {
     let Backend::Ro(ro) = world.engine().runtime().transport() else { panic!("this needs ro") };
-    ro.inner().far.traffic()
+    ro.transport().inner().inter_node.traffic()
 }
 
 /// Waits for all PEs, and makes no call of the transport meanwhile.

@@ -99,23 +99,23 @@ impl Job {
 
     /// This PE's number among those on its host.
     pub fn local_rank(&self) -> usize {
-        (0..self.me.0).filter(|&pe| self.is_near(Pe(pe))).count()
+        (0..self.me.0).filter(|&pe| self.is_intra_node(Pe(pe))).count()
     }
 
     /// How many PEs are on this host.
     pub fn local_size(&self) -> usize {
-        (0..self.hosts.len() as u32).filter(|&pe| self.is_near(Pe(pe))).count()
+        (0..self.hosts.len() as u32).filter(|&pe| self.is_intra_node(Pe(pe))).count()
     }
 
     /// Whether `pe` is a PE of the job with the same host id as this one.
-    pub fn is_near(&self, pe: Pe) -> bool {
+    pub fn is_intra_node(&self, pe: Pe) -> bool {
         self.hosts.get(pe.index()) == Some(&self.hosts[self.me.index()])
     }
 
     /// From now until it leaves, this PE says what it waits for: when any PE or the launcher gets
     /// SIGUSR1, and when a wait passes `OXSHMEM_REPORT_AFTER` or `OXSHMEM_TIMEOUT`. The last ends the
     /// job.
-    pub fn keep_vigil(&self, settings: &Settings) -> Result<()> {
+    pub fn start_watchdog(&self, settings: &Settings) -> Result<()> {
         let me = Who::this_process(Some(self.me.0), settings)?;
         let line = self.link.as_ref().map(|link| link.line.clone());
         *lock(&self.vigil) = Some((me.pid, Vigil::start(me, settings, line)?));

@@ -35,15 +35,21 @@ int collect(const char* call, const void* team, T* dest, const T* source, size_t
 }
 
 template <class T>
-int distribute(const char* call, const void* team, T* dest, const T* source, size_t bytes, bool each) {
-  oxshmem_distribute(call, team, in_heap(dest), in_heap(source), bytes, ElementOf<T>::value, each);
+int all_to_all(const char* call, const void* team, T* dest, const T* source, size_t bytes) {
+  oxshmem_all_to_all(call, team, in_heap(dest), in_heap(source), bytes, ElementOf<T>::value);
+  return !team;
+}
+
+template <class T>
+int all_gather(const char* call, const void* team, T* dest, const T* source, size_t bytes) {
+  oxshmem_all_gather(call, team, in_heap(dest), in_heap(source), bytes, ElementOf<T>::value);
   return !team;
 }
 
 template <class T>
 int all_to_all_strided(const char* call, const void* team, T* dest, const T* source,
                        ptrdiff_t dest_stride, ptrdiff_t source_stride, size_t count, size_t element) {
-  if (dest_stride == 1 && source_stride == 1) return distribute(call, team, dest, source, times(count, element), true);
+  if (dest_stride == 1 && source_stride == 1) return all_to_all(call, team, dest, source, times(count, element));
   oxshmem_all_to_all_strided(call, team, in_heap(dest), in_heap(source), dest_stride, source_stride, count, element);
   return !team;
 }

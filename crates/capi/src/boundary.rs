@@ -1,16 +1,14 @@
 //! Where a C call enters Rust, and what becomes of its errors and panics.
 
+use std::borrow::Cow;
 use std::ffi::{CStr, c_char};
 use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use oxshmem_core::probe::{self, Tag};
-use oxshmem_core::settings::DebugLevel;
 use oxshmem_core::stuck::InCall;
-use oxshmem_core::{Error, ErrorKind, Result, Settings, error};
-
-use crate::process::{Process, no_job};
-use crate::unit;
+use oxshmem_core::{Error, ErrorKind, Result, error};
+use oxshmem_engine::process::{Process, describe, log_error, no_job, units};
 
 /// The name of the call that the program made.
 #[derive(Clone, Copy)]
@@ -65,7 +63,7 @@ impl Call {
     #[inline]
     pub fn run<R>(self, body: impl FnOnce(&Process) -> Result<R>) -> R {
         self.waiting(|process| {
-            unit::catch_up()?;
+            units::catch_up()?;
             body(process)
         })
     }
@@ -77,16 +75,12 @@ impl Call {
 
     /// Runs `body`, in a job or not, and gives 0, or 1 if it is refused.
     pub fn status_anywhere(self, body: impl FnOnce() -> Result<()>) -> i32 {
-        self.guard(|| Ok(self.excuse(body()).map_or(1, |()| 0)))
+        self.guard(|| Ok(self.log_error(body()).map_or(1, |()| 0)))
     }
 
-    /// Drops an error that the call's result will show, and says why unless the settings ask not to.
-    pub fn excuse<R>(self, result: Result<R>) -> Option<R> {
-        let level = || match self.process() {
-            Some(process) => process.engine.settings().debug_level,
-            None => Settings::from_env().unwrap_or_default().debug_level,
-        };
-        result.inspect_err(|error| _ = (level() >= DebugLevel::Error).then(|| self.say(error))).ok()
+    /// Logs and drops an error that the call's result will show.
+    pub fn log_error<R>(self, result: Result<R>) -> Option<R> {
+        log_error(self.process(), &self.name(), result)
     }
 
     #[inline(always)]
@@ -98,26 +92,19 @@ impl Call {
     #[cold]
     #[inline(never)]
     fn fail(self, error: Error) -> ! {
+        let line = describe(self.process(), &self.name(), &error);
         if let Some(process) = self.process() {
             let hint = process.variables.hint().filter(|_| error.kind() == ErrorKind::BadAddress);
             let hint = hint.map(|it| format!("; also, {it}")).unwrap_or_default();
-            process.engine.job().fail(&(self.describe(&error) + &hint));
+            process.engine.job().fail(&(line + &hint));
         }
-        self.say(&error);
+        // One write, so that the lines of several PEs do not mix.
+        _ = std::io::stderr().write_all(format!("oxshmem: {line}\n").as_bytes());
         std::process::exit(1)
     }
 
-    /// One write, so that the lines of several PEs do not mix.
-    fn say(self, error: &Error) {
-        _ = std::io::stderr().write_all(format!("oxshmem: {}\n", self.describe(error)).as_bytes());
-    }
-
-    fn describe(self, error: &Error) -> String {
+    fn name(&self) -> Cow<'_, str> {
         // SAFETY: the promise made to `new`.
-        let name = unsafe { CStr::from_ptr(self.0) }.to_string_lossy();
-        match self.process() {
-            Some(process) => format!("{name} on {}: {error}", process.engine.runtime().my_pe()),
-            None => format!("{name}: {error}"),
-        }
+        unsafe { CStr::from_ptr(self.0) }.to_string_lossy()
     }
 }

@@ -5,11 +5,11 @@
 use std::ffi::{c_char, c_void};
 use std::ops::Range;
 
-use oxshmem_core::layout::{Activity, Blocks, ContextHandle, INVALID_CONTEXT};
+use oxshmem_core::layout::{Activity, Blocks};
 use oxshmem_core::{NumberKind, ReduceOp, Result, Team, TeamRank, bail};
+use oxshmem_engine::process::Process;
 
 use crate::boundary::Call;
-use crate::process::Process;
 
 impl Call {
     /// Counts and runs a collective, unless `team` is the invalid one.
@@ -17,12 +17,12 @@ impl Call {
     pub(crate) fn on_team(
         self,
         team: *const c_void,
-        (activity, bytes): (Activity, usize),
+        bytes: usize,
         work: impl FnOnce(&Process, &Team) -> Result<()>,
     ) {
         self.run(|process| {
-            process.with_team(team, |team| {
-                process.statistics.count(activity, bytes);
+            process.teams.with(team, |team| {
+                process.engine.statistics().count(Activity::Collective, bytes);
                 work(process, team)
             })
         });
@@ -34,14 +34,7 @@ impl Call {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn oxshmem_sync(call: *const c_char, team: *const c_void, complete: u32) {
     // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }.on_team(team, (Activity::Sync, 0), |process, team| {
-        let runtime = process.engine.runtime();
-        if complete == INVALID_CONTEXT {
-            return runtime.sync(team);
-        }
-        let handle = ContextHandle { id: complete, start: 0, stride: 1, size: u32::MAX };
-        runtime.barrier(process.context(handle)?.id, team)
-    });
+    unsafe { Call::new(call) }.run(|process| process.sync(team, complete));
 }
 
 /// Copies `root`'s `source` to every member's `dest`.
@@ -56,32 +49,41 @@ pub unsafe extern "C" fn oxshmem_broadcast(
     root: i32,
 ) {
     // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }.on_team(team, (Activity::Collective, bytes), |process, team| {
+    unsafe { Call::new(call) }.on_team(team, bytes, |process, team| {
         let root = TeamRank(root as u32);
         process.engine.runtime().broadcast(team, dest.cast(), source.cast(), (bytes, element), root)
     });
 }
 
-/// Fills this PE's block of every member's `dest`: with the one block of `source`, or if `each` is
-/// set, with that member's own block of it.
+/// Sends block `j` of member `i`'s `source` to block `i` of member `j`'s `dest`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn oxshmem_distribute(
+pub unsafe extern "C" fn oxshmem_all_to_all(
     call: *const c_char,
     team: *const c_void,
     dest: *mut c_void,
     source: *const c_void,
     bytes: usize,
     element: u32,
-    each: bool,
 ) {
     // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }.on_team(team, (Activity::Collective, bytes), |process, team| {
-        let (runtime, dest, source) = (process.engine.runtime(), dest.cast(), source.cast());
-        if each {
-            runtime.all_to_all(team, dest, source, (bytes, element))
-        } else {
-            runtime.all_gather(team, dest, source, (bytes, element))
-        }
+    unsafe { Call::new(call) }.on_team(team, bytes, |process, team| {
+        process.engine.runtime().all_to_all(team, dest.cast(), source.cast(), (bytes, element))
+    });
+}
+
+/// Puts the members' sources side by side, in rank order, in every member's `dest`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn oxshmem_all_gather(
+    call: *const c_char,
+    team: *const c_void,
+    dest: *mut c_void,
+    source: *const c_void,
+    bytes: usize,
+    element: u32,
+) {
+    // SAFETY: the crate's contract.
+    unsafe { Call::new(call) }.on_team(team, bytes, |process, team| {
+        process.engine.runtime().all_gather(team, dest.cast(), source.cast(), (bytes, element))
     });
 }
 
@@ -96,12 +98,12 @@ pub unsafe extern "C" fn oxshmem_collect(
     element: u32,
 ) {
     // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }.on_team(team, (Activity::Collective, bytes), |process, team| {
+    unsafe { Call::new(call) }.on_team(team, bytes, |process, team| {
         process.engine.runtime().collect(team, dest.cast(), source.cast(), (bytes, element))
     });
 }
 
-/// Sends each member a block of its own length, counted in elements of `element` bytes.
+/// Sends each member a block of its own length, bytes in elements of `element` bytes.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn oxshmem_all_to_all_uneven(
     call: *const c_char,
@@ -111,7 +113,7 @@ pub unsafe extern "C" fn oxshmem_all_to_all_uneven(
     element: usize,
 ) {
     // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }.on_team(team, (Activity::Collective, 0), |process, team| {
+    unsafe { Call::new(call) }.on_team(team, 0, |process, team| {
         // SAFETY: the crate's contract.
         let (received, sent) =
             unsafe { (ranges(dest, team, element)?, ranges(source, team, element)?) };
@@ -150,9 +152,9 @@ pub unsafe extern "C" fn oxshmem_reduce(
     op: ReduceOp,
     scatter: bool,
 ) {
-    let counted = (Activity::Collective, count.saturating_mul(kind.bytes()));
+    let bytes = count.saturating_mul(kind.bytes());
     // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }.on_team(team, counted, |process, team| {
+    unsafe { Call::new(call) }.on_team(team, bytes, |process, team| {
         let (runtime, dest, source) = (process.engine.runtime(), dest.cast(), source.cast());
         if scatter {
             runtime.reduce_scatter(team, dest, source, count, kind, op)

@@ -2,34 +2,21 @@
 
 use std::ffi::{c_char, c_void};
 
-use oxshmem_boot::{Job, UniqueId, launched};
+use oxshmem_boot::{Job, UniqueId};
 use oxshmem_core::layout::TeamShape;
 use oxshmem_core::settings::BackendKind;
-use oxshmem_core::{Result, Settings, bail, error};
+use oxshmem_core::{Settings, bail};
+use oxshmem_engine::join::{join_by_mpi, join_or_launch};
+use oxshmem_engine::process::{Process, shape, units};
 
 use crate::boundary::Call;
-use crate::process::Process;
-use crate::team::{NO_TEAM, shape};
-use crate::unit;
-
-/// Joins the launcher's job. With no launcher and `ROCSHMEM_SLR_NP` set, this process becomes one.
-pub fn join_launched(settings: &Settings) -> Result<Job> {
-    if settings.local_pes <= 1 || launched() {
-        return oxshmem::front::join_launched(settings);
-    }
-    let program = std::env::current_exe().map_err(|why| {
-        error!(StartUp, "this program cannot be found ({why}): use `oxshmem run`")
-    })?;
-    let launcher = oxshmem::front::launcher(settings.local_pes, program, settings);
-    let launcher = launcher.args(std::env::args_os().skip(1));
-    launcher.run_as_command(settings)?.exit()
-}
+use crate::team::NO_TEAM;
 
 /// Starts this PE in the job that it was launched in, or in a job of one.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn oxshmem_init(call: *const c_char) {
     // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }.guard(|| Process::start(join_launched));
+    unsafe { Call::new(call) }.guard(|| Process::start(join_or_launch));
 }
 
 /// Makes an id of 128 bytes, by which PEs find this process. It gives 0, or 1 on failure.
@@ -45,18 +32,6 @@ pub unsafe extern "C" fn oxshmem_make_unique_id(call: *const c_char, id: *mut u8
     };
     // SAFETY: the crate's contract.
     unsafe { Call::new(call) }.status_anywhere(make)
-}
-
-/// Refuses a rank that `n_pes` PEs do not have, or a place unlike the one that `process` has.
-pub fn check_place(process: Option<&Process>, rank: i32, n_pes: i32) -> Result<()> {
-    if !(0..n_pes).contains(&rank) {
-        bail!(BadArgument, "there is no rank {rank} among {n_pes}: count from 0");
-    }
-    let now = process.map(|process| shape(process.engine.runtime().world()));
-    if let Some(now) = now.filter(|now| (now.rank, now.size) != (rank, n_pes)) {
-        bail!(BadArgument, "this process is in a job of {} PEs: finalize first", now.size);
-    }
-    Ok(())
 }
 
 /// Starts this PE as `rank` of the `n_pes` that have the 128 bytes at `id`, which is null if the
@@ -79,7 +54,7 @@ pub unsafe extern "C" fn oxshmem_init_by_unique_id(
                  ROCSHMEM_INIT_WITH_MPI_COMM"
             );
         };
-        check_place(call.process(), rank, n_pes)?;
+        Process::check_place(call.process(), rank, n_pes)?;
         let id = UniqueId::from_bytes(id)?;
         Process::start(|settings| Job::join(&id, rank as usize, n_pes as usize, settings))
     })
@@ -91,25 +66,6 @@ pub unsafe extern "C" fn oxshmem_init_by_unique_id(
 pub unsafe extern "C" fn oxshmem_init_by_mpi(call: *const c_char, comm: *const c_void) -> i32 {
     // SAFETY: the crate's contract.
     unsafe { Call::new(call).status_anywhere(|| Process::start(|it| join_by_mpi(comm, it))) }
-}
-
-/// # Safety
-/// `comm` is null, or the address of a communicator of the MPI that is linked.
-#[cfg(feature = "ro")]
-unsafe fn join_by_mpi(comm: *const c_void, settings: &Settings) -> Result<Job> {
-    use oxshmem::front::{join_communicator, ro::Communicator};
-    // SAFETY: the caller's promise.
-    let own = (!comm.is_null()).then(|| unsafe { Communicator::from_raw(*comm.cast()) });
-    join_communicator(own.unwrap_or_else(Communicator::world)?, settings)
-}
-
-#[cfg(not(feature = "ro"))]
-unsafe fn join_by_mpi(_: *const c_void, _: &Settings) -> Result<Job> {
-    bail!(
-        Unavailable,
-        "PEs cannot meet through an MPI communicator without the feature `ro`: turn it on, or \
-         broadcast a unique id and pass ROCSHMEM_INIT_WITH_UNIQUEID"
-    )
 }
 
 /// Matches an init. The last one waits for all PEs, and ends the job.
@@ -127,10 +83,7 @@ pub unsafe extern "C" fn oxshmem_finalize(call: *const c_char) {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn oxshmem_global_exit(status: i32) {
     // SAFETY: the crate's contract.
-    match unsafe { Process::current() } {
-        Some(process) => process.engine.job().end_job(status),
-        None => std::process::exit(status),
-    }
+    Process::exit(unsafe { Process::current() }, status)
 }
 
 /// The team of all PEs. Outside a job, its size and rank are -1.
@@ -139,7 +92,7 @@ pub unsafe extern "C" fn oxshmem_job_shape(call: *const c_char) -> TeamShape {
     // SAFETY: the crate's contract.
     let call = unsafe { Call::new(call) };
     call.guard(|| {
-        unit::catch_up()?;
+        units::catch_up()?;
         // SAFETY: the crate's contract.
         let process = unsafe { Process::current_or_inherited() };
         Ok(process.map_or(NO_TEAM, |process| shape(process.engine.runtime().world())))
@@ -151,7 +104,7 @@ pub unsafe extern "C" fn oxshmem_job_shape(call: *const c_char) -> TeamShape {
 pub unsafe extern "C" fn oxshmem_backend(call: *const c_char) -> i32 {
     // SAFETY: the crate's contract.
     unsafe { Call::new(call) }.run(|process| {
-        Ok(match process.engine.runtime().transport().kind() {
+        Ok(match process.engine.backend().kind {
             BackendKind::Gda => 0,
             BackendKind::Ro => 1,
             BackendKind::Ipc => 2,

@@ -11,15 +11,12 @@
 #![allow(clippy::missing_safety_doc, reason = "one contract, stated above, covers them all")]
 #![allow(clippy::too_many_arguments, reason = "the lists are those of the public calls")]
 
-pub mod boundary;
+mod boundary;
 pub mod collective;
 pub mod context;
 // It has a header of its own.
 /// cbindgen:ignore
 pub mod cpu_runtime;
-mod direct;
-/// cbindgen:ignore
-mod executable;
 pub mod job;
 // It has a header of its own.
 /// cbindgen:ignore
@@ -27,14 +24,9 @@ pub mod marker;
 pub mod memory;
 pub mod messages;
 pub mod openshmem;
-pub mod process;
 pub mod rma;
 pub mod statistics;
 pub mod stream;
-pub mod symmetric_buffers;
 pub mod team;
 pub mod unit;
-// Its one function is for `openshmem/static_fork.cpp`.
-/// cbindgen:ignore
-mod variables;
 pub mod wait;

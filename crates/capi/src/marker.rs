@@ -2,17 +2,9 @@
 
 use std::ffi::{CStr, c_char};
 
-use oxshmem_core::{Result, bail};
+use oxshmem_core::bail;
 
 use crate::boundary::Call;
-
-/// Ends this thread's innermost marker, for a front that has no guard to do so.
-pub fn pop() -> Result<()> {
-    if !oxshmem_trace::pop_marker() {
-        bail!(BadArgument, "this thread has no marker: pop each on the thread that pushed it");
-    }
-    Ok(())
-}
 
 /// Begins a marker on this thread, and gives 0; or 1 if `name` is null.
 #[unsafe(no_mangle)]
@@ -32,5 +24,5 @@ pub unsafe extern "C" fn oxshmem_marker_push(name: *const c_char) -> i32 {
 #[unsafe(no_mangle)]
 pub extern "C" fn oxshmem_marker_pop() -> i32 {
     // SAFETY: the name is a C string.
-    unsafe { Call::new(c"oxshmem_marker_pop".as_ptr()) }.status_anywhere(pop)
+    unsafe { Call::new(c"oxshmem_marker_pop".as_ptr()) }.status_anywhere(oxshmem_trace::pop_marker)
 }

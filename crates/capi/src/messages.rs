@@ -3,9 +3,8 @@
 use std::ffi::{c_char, c_void};
 use std::ptr::null_mut;
 
-use oxshmem::Registration;
-use oxshmem::front::Channels;
 use oxshmem_core::Pe;
+use oxshmem_engine::{Channels, Registration};
 
 use crate::boundary::Call;
 
@@ -53,8 +52,8 @@ pub unsafe extern "C" fn oxshmem_queue_messages(
     count: usize,
 ) -> i32 {
     let convert = |Message { buffer, bytes, pe, sends }| match sends {
-        true => oxshmem::Message::send(buffer.cast(), bytes, Pe(pe as u32)),
-        false => oxshmem::Message::receive(buffer.cast(), bytes, Pe(pe as u32)),
+        true => oxshmem_engine::Message::send(buffer.cast(), bytes, Pe(pe as u32)),
+        false => oxshmem_engine::Message::receive(buffer.cast(), bytes, Pe(pe as u32)),
     };
     // SAFETY: the crate's contract.
     unsafe {
@@ -93,7 +92,7 @@ pub unsafe extern "C" fn oxshmem_create_registration(
     let call = unsafe { Call::new(call) };
     call.run(|process| {
         // SAFETY: the crate's contract.
-        let made = call.excuse(unsafe { process.engine.register(buffer.cast(), bytes) });
+        let made = call.log_error(unsafe { process.engine.register(buffer.cast(), bytes) });
         Ok(made.map_or(null_mut(), |it| Box::into_raw(Box::new(it)).cast()))
     })
 }

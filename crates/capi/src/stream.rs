@@ -2,14 +2,11 @@
 
 use std::ffi::{c_char, c_void};
 
-use oxshmem::front::StreamCalls;
-use oxshmem_core::layout::Activity;
 use oxshmem_core::{NumberKind, Pe, ReduceOp, Result, Team, TeamRank};
+use oxshmem_engine::StreamCalls;
+use oxshmem_engine::process::{Process, comparison, signal_update};
 
 use crate::boundary::Call;
-use crate::process::Process;
-use crate::rma::signal_update;
-use crate::wait::comparison;
 
 /// A call, and the stream that it names.
 struct Queue(Call, *mut c_void);
@@ -22,26 +19,21 @@ impl Queue {
         Self(unsafe { Call::new(call) }, stream)
     }
 
-    fn lend(&self, process: &Process, work: impl FnOnce(StreamCalls) -> Result<()>) -> Result<()> {
+    fn with_stream(
+        &self,
+        process: &Process,
+        work: impl FnOnce(StreamCalls) -> Result<()>,
+    ) -> Result<()> {
         // SAFETY: the promise made to `new`.
-        let stream = unsafe { process.engine.device().borrow_stream(self.1) };
-        work(process.engine.on(&stream))
+        work(process.engine.on(&unsafe { process.engine.device().borrow_stream(self.1) }))
     }
 
-    fn run(self, activity: Activity, bytes: usize, work: impl FnOnce(StreamCalls) -> Result<()>) {
-        self.0.run(|process| {
-            process.statistics.count(activity, bytes);
-            self.lend(process, work)
-        });
+    fn run(self, work: impl FnOnce(StreamCalls) -> Result<()>) {
+        self.0.run(|process| self.with_stream(process, work));
     }
 
-    fn on_team(
-        self,
-        team: *const c_void,
-        counted: (Activity, usize),
-        work: impl FnOnce(StreamCalls, &Team) -> Result<()>,
-    ) {
-        self.0.on_team(team, counted, |process, team| self.lend(process, |on| work(on, team)));
+    fn on_team(self, team: *const c_void, work: impl FnOnce(StreamCalls, &Team) -> Result<()>) {
+        self.0.run(|it| it.teams.with(team, |team| self.with_stream(it, |on| work(on, team))));
     }
 }
 
@@ -57,9 +49,7 @@ pub unsafe extern "C" fn oxshmem_stream_put(
 ) {
     let (dest, source, pe) = (dest.cast(), source.cast(), Pe(pe as u32));
     // SAFETY: the crate's contract.
-    unsafe {
-        Queue::new(call, stream).run(Activity::Put, bytes, |on| on.put(dest, source, bytes, pe))
-    }
+    unsafe { Queue::new(call, stream).run(|on| on.put(dest, source, bytes, pe)) }
 }
 
 /// Reads `bytes` from `pe`'s copy of `source` into `dest`.
@@ -74,9 +64,7 @@ pub unsafe extern "C" fn oxshmem_stream_get(
 ) {
     let (dest, source, pe) = (dest.cast(), source.cast(), Pe(pe as u32));
     // SAFETY: the crate's contract.
-    unsafe {
-        Queue::new(call, stream).run(Activity::Get, bytes, |on| on.get(dest, source, bytes, pe))
-    }
+    unsafe { Queue::new(call, stream).run(|on| on.get(dest, source, bytes, pe)) }
 }
 
 /// Puts, and then updates the same PE's copy of `signal`.
@@ -95,9 +83,8 @@ pub unsafe extern "C" fn oxshmem_stream_put_signal(
     let (dest, source, pe) = (dest.cast(), source.cast(), Pe(pe as u32));
     // SAFETY: the crate's contract.
     unsafe {
-        Queue::new(call, stream).run(Activity::Signal, bytes, |on| {
-            on.put_signal(dest, source, bytes, signal_update(signal, op, value)?, pe)
-        });
+        Queue::new(call, stream)
+            .run(|on| on.put_signal(dest, source, bytes, signal_update(signal, op, value)?, pe));
     }
 }
 
@@ -112,14 +99,14 @@ pub unsafe extern "C" fn oxshmem_stream_wait_until(
 ) {
     // SAFETY: the crate's contract.
     unsafe { Queue::new(call, stream) }
-        .run(Activity::Wait, 0, |on| on.wait_until(signal, comparison(compare)?, value));
+        .run(|on| on.wait_until(signal, comparison(compare)?, value));
 }
 
 /// Completes what the stream's earlier work issued on the default context.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn oxshmem_stream_quiet(call: *const c_char, stream: *mut c_void) {
     // SAFETY: the crate's contract.
-    unsafe { Queue::new(call, stream) }.run(Activity::Quiet, 0, |on| on.quiet());
+    unsafe { Queue::new(call, stream) }.run(|on| on.quiet());
 }
 
 /// Holds the stream until every member's has come here; with `complete`, after a quiet.
@@ -131,9 +118,8 @@ pub unsafe extern "C" fn oxshmem_stream_sync(
     complete: bool,
 ) {
     // SAFETY: the crate's contract.
-    unsafe { Queue::new(call, stream) }.on_team(team, (Activity::Sync, 0), |on, team| {
-        if complete { on.barrier(team) } else { on.sync(team) }
-    });
+    unsafe { Queue::new(call, stream) }
+        .on_team(team, |on, team| if complete { on.barrier(team) } else { on.sync(team) });
 }
 
 /// Sends block `j` of member `i`'s `source` to block `i` of member `j`'s `dest`.
@@ -147,9 +133,8 @@ pub unsafe extern "C" fn oxshmem_stream_all_to_all(
     bytes: usize,
 ) {
     // SAFETY: the crate's contract.
-    unsafe { Queue::new(call, stream) }.on_team(team, (Activity::Collective, bytes), |on, team| {
-        on.all_to_all(team, dest.cast(), source.cast(), bytes)
-    });
+    unsafe { Queue::new(call, stream) }
+        .on_team(team, |on, team| on.all_to_all(team, dest.cast(), source.cast(), bytes));
 }
 
 /// Copies `root`'s `source` to every member's `dest`.
@@ -164,7 +149,7 @@ pub unsafe extern "C" fn oxshmem_stream_broadcast(
     root: i32,
 ) {
     // SAFETY: the crate's contract.
-    unsafe { Queue::new(call, stream) }.on_team(team, (Activity::Collective, bytes), |on, team| {
+    unsafe { Queue::new(call, stream) }.on_team(team, |on, team| {
         on.broadcast(team, dest.cast(), source.cast(), bytes, TeamRank(root as u32))
     });
 }
@@ -181,9 +166,7 @@ pub unsafe extern "C" fn oxshmem_stream_reduce(
     kind: NumberKind,
     op: ReduceOp,
 ) {
-    let counted = (Activity::Collective, count.saturating_mul(kind.bytes()));
     // SAFETY: the crate's contract.
-    unsafe { Queue::new(call, stream) }.on_team(team, counted, |on, team| {
-        on.all_reduce(team, dest.cast(), source.cast(), count, kind, op)
-    });
+    unsafe { Queue::new(call, stream) }
+        .on_team(team, |on, team| on.all_reduce(team, dest.cast(), source.cast(), count, kind, op));
 }

@@ -3,22 +3,12 @@
 use std::ffi::{c_char, c_void};
 use std::slice;
 
-use oxshmem::front::Engine;
 use oxshmem_core::layout::{Activity, Quorum, WatchedWords};
-use oxshmem_core::{Compare, Number, NumberKind, Result, Wanted, Watch, bail, error, with_number};
+use oxshmem_core::{Number, NumberKind, Result, Wanted, Watch, bail, with_number};
+use oxshmem_engine::Engine;
+use oxshmem_engine::process::comparison;
 
 use crate::boundary::Call;
-
-/// The comparison that the program gave.
-#[inline]
-pub fn comparison(compare: i32) -> Result<Compare> {
-    Compare::from_repr(compare as u32).ok_or_else(|| {
-        error!(
-            BadArgument,
-            "there is no comparison {compare}: give one of ROCSHMEM_CMP_EQ, NE, GT, GE, LT and LE"
-        )
-    })
-}
 
 /// Waits until a word compares as asked, and gives the value that did.
 #[unsafe(no_mangle)]
@@ -32,7 +22,7 @@ pub unsafe extern "C" fn oxshmem_wait_until(
     // SAFETY: the crate's contract.
     let call = unsafe { Call::new(call) };
     call.quick(|process| {
-        process.statistics.count(Activity::Wait, 0);
+        process.engine.statistics().count(Activity::Wait, 0);
         let (runtime, compare) = (process.engine.runtime(), comparison(compare)?);
         with_number!(kind, N => {
             let wanted = N::from_word(wanted);
@@ -61,7 +51,7 @@ pub unsafe extern "C" fn oxshmem_watch_words(
     unsafe {
         let _call = wait.then(|| Call::new(call).enter());
         Call::new(call).quick(|process| {
-            process.statistics.count(Activity::Wait, 0);
+            process.engine.statistics().count(Activity::Wait, 0);
             with_number!(words.kind, N => watch::<N>(&process.engine, &words, quorum, wait))
         })
     }

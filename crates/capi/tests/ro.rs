@@ -24,7 +24,7 @@ fn each_half_of_an_mpi_job_is_a_job_on_any_backend() {
     let mut settings = Settings::from_env().unwrap();
     settings.backend = Some(BackendKind::Ro);
     for backend in ["ro", "ipc"] {
-        let job = oxshmem::front::launcher(4, &program, &settings).env("ROCSHMEM_BACKEND", backend);
+        let job = oxshmem_engine::launcher(4, &program, &settings).env("ROCSHMEM_BACKEND", backend);
         let job = job.env("ROCSHMEM_DISABLE_MIXED_IPC", "1").env("OXSHMEM_DEVICE", "cpu");
         let job = job.env("ROCSHMEM_BOOTSTRAP_SOCKET_IFNAME", "lo");
         let job = job.time_limit(Duration::from_secs(120)).output(fs::File::create(&log).unwrap());

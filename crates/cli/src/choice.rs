@@ -4,9 +4,9 @@ use std::ffi::OsStr;
 use std::str::FromStr;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use oxshmem::front::boot::Launcher;
-use oxshmem::front::launcher;
 use oxshmem::{BackendKind, DeviceKind, Settings};
+use oxshmem_boot::Launcher;
+use oxshmem_engine::launcher;
 use strum::VariantArray;
 
 /// Parses a word of `T`, in any case.

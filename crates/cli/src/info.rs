@@ -4,8 +4,8 @@ use std::env;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use oxshmem::front::{device, probe};
 use oxshmem::{BackendKind, Settings};
+use oxshmem_engine::backend::readiness;
 use strum::VariantArray;
 
 use crate::Outcome;
@@ -17,13 +17,13 @@ pub fn show() -> Outcome {
     let mut out = io::stdout().lock();
     writeln!(out, "oxshmem {}\n\nBackends", env!("CARGO_PKG_VERSION"))?;
     for &kind in BackendKind::VARIANTS {
-        let state =
-            probe(kind, &settings).and_then(|()| ready(kind, &settings)).unwrap_or_else(missing);
+        let ready = |how: Option<_>| how.map_or("ready".into(), |how| format!("ready: {how}"));
+        let state = readiness(kind, &settings).map_or_else(missing, ready);
         writeln!(out, "  {kind:<5} {state}")?;
     }
     writeln!(out, "\nDevices")?;
-    for (kind, cards) in device::probe(&settings) {
-        writeln!(out, "  {kind:<5} {}", cards.map_or_else(missing, |cards| cards.join(", ")))?;
+    for (kind, gpus) in oxshmem_device::probe(&settings) {
+        writeln!(out, "  {kind:<5} {}", gpus.map_or_else(missing, |gpus| gpus.join(", ")))?;
     }
     writeln!(out, "\nSettings")?;
     for setting in Settings::TABLE {
@@ -37,21 +37,6 @@ pub fn show() -> Outcome {
     Settings::misspellings().iter().for_each(|it| eprintln!("oxshmem: warning: {it}"));
     given?;
     Ok(ExitCode::SUCCESS)
-}
-
-fn ready(kind: BackendKind, _settings: &Settings) -> oxshmem::Result<String> {
-    match kind {
-        #[cfg(feature = "gda")]
-        BackendKind::Gda => Ok(format!("ready: {}", oxshmem::front::gda::describe(_settings)?)),
-        #[cfg(feature = "ro")]
-        BackendKind::Ro => {
-            let present = device::probe(_settings).into_iter().find(|(_, cards)| cards.is_ok());
-            let device = _settings.device.or(present.map(|(kind, _)| kind));
-            let device = device.unwrap_or(oxshmem::DeviceKind::Cpu);
-            Ok(format!("ready: {}", oxshmem::front::ro::describe(device, _settings)?))
-        }
-        _ => Ok("ready".into()),
-    }
 }
 
 fn missing(why: oxshmem::Error) -> String {

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use clap::Parser;
 use oxshmem::Settings;
-use oxshmem::front::trace;
+use oxshmem_trace as trace;
 
 use crate::Outcome;
 use crate::choice::Choice;

@@ -11,9 +11,9 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::value_parser;
-use oxshmem::front::core::settings::Size;
-use oxshmem::front::{boot, probe};
-use oxshmem::{BackendKind, Settings};
+use oxshmem::Settings;
+use oxshmem_core::settings::Size;
+use oxshmem_engine::backend::{Entry, probe};
 use oxshmem_verify::{Local, Member, News, Options, Plan, Report, Row, Tier};
 
 use crate::Outcome;
@@ -118,7 +118,7 @@ impl Verify {
         }
         self.send_all_over_the_network()?;
         let mut rows = self.rows()?;
-        let member = (boot::launched() && !self.list).then(|| self.join()).transpose()?;
+        let member = (oxshmem_boot::launched() && !self.list).then(|| self.join()).transpose()?;
         if let Some(pes) = member.as_ref().map(Member::n_pes).or(self.pes.map(usize::from)) {
             rows.iter_mut().for_each(|row| row.pes = pes);
             let mut seen = HashSet::new();
@@ -137,7 +137,7 @@ impl Verify {
             return Ok(ExitCode::SUCCESS);
         }
         let settings = Settings::from_env()?;
-        self.choice.backend.or(settings.backend).map_or(Ok(()), |kind| probe(kind, &settings))?;
+        self.choice.backend.or(settings.backend).map(|kind| probe(kind, &settings)).transpose()?;
 
         let (options, program) = (self.options()?, crate::this_program()?);
         let speaks = member.as_ref().is_none_or(Member::speaks);
@@ -176,11 +176,11 @@ impl Verify {
         }))
     }
 
-    /// Keeps near PEs from mapping each other, which would leave a network backend untested.
+    /// Keeps the PEs of a node from mapping each other, which would leave a network backend untested.
     fn send_all_over_the_network(&self) -> oxshmem::Result<()> {
         let may_be_network = match self.choice.backend.or(Settings::from_env()?.backend) {
-            Some(kind) => matches!(kind, BackendKind::Ro | BackendKind::Gda),
-            None => boot::launched(),
+            Some(kind) => Entry::of(kind).is_ok_and(|it| it.capabilities.spans_nodes),
+            None => oxshmem_boot::launched(),
         };
         if may_be_network && routing_is_unset() {
             // SAFETY: the process has no other thread yet.

@@ -161,8 +161,8 @@ pub struct TeamArea {
     pub arrivals: [Flag; SYNC_ROUNDS],
     /// The ticket of the last collective that a stream has finished in one kernel.
     pub finished: Flag,
-    /// The flags of the streams' two gates, by round and sender.
-    pub gates: [[[u64; SYNC_RADIX]; SYNC_ROUNDS]; 2],
+    /// The flags of the streams' two barriers, by round and sender.
+    pub stream_barriers: [[[u64; SYNC_RADIX]; SYNC_ROUNDS]; 2],
     /// Belongs to the collective that is running.
     pub scratch: [u64; SCRATCH_WORDS],
 }
@@ -233,7 +233,7 @@ pub enum Activity {
 /// How much of one `Activity` there has been.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
-pub struct Tally {
+pub struct CallCounter {
     /// How many calls.
     pub calls: u64,
     /// How many bytes they named.
@@ -326,7 +326,7 @@ pub struct CallLog {
 }
 
 /// The most bytes that travel with one command of the ring.
-pub const PARCEL_BYTES: usize = 256;
+pub const INLINE_PAYLOAD_BYTES: usize = 256;
 /// The bit of each of a command's words that changes with every lap of the ring.
 pub const LAP_BIT: u64 = 0x8000_0000_0000_0000;
 /// The bit that tells an answer's word, which carries 32 bits of value, from an empty one.
@@ -403,9 +403,9 @@ pub struct Origin {
 /// again from the answer until that is cleared.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Parcel {
+pub struct InlinePayload {
     /// The payload, which begins as far into a word as its place in the heap does.
-    pub bytes: [u8; PARCEL_BYTES],
+    pub bytes: [u8; INLINE_PAYLOAD_BYTES],
     /// The offset of the signal word.
     pub signal_at: u64,
     /// The value to set or add.
@@ -441,7 +441,7 @@ pub struct RingState {
     /// Two words for each answer.
     pub answers: *mut u64,
     /// The parcels.
-    pub parcels: *mut Parcel,
+    pub parcels: *mut InlinePayload,
     /// The first ticket whose slot is still in use.
     pub freed: *mut u64,
     /// The ticket of a recent fence of the program's, so it changes with each.
@@ -481,17 +481,17 @@ pub struct KernelState {
     /// The contexts of `rocshmem_ctx_array`.
     pub context_array: *mut ContextHandle,
     /// For each `Activity`, what kernels built with `OXSHMEM_STATS` have done.
-    pub tallies: *mut Tally,
+    pub call_counters: *mut CallCounter,
     /// `WAIT_NOTES` notes, or null.
     pub notes: *mut WaitNote,
     /// For each PE, the bytes from an address in this PE's heap to the same place in that PE's.
-    pub distances: *const i64,
+    pub peer_offsets: *const i64,
     /// The way to the PEs that are not mapped.
     pub ring: RingState,
     /// The `NicState` of a job whose kernels may post to the NIC themselves, or null.
     pub nic: *const c_void,
-    /// The first of `distances` again.
-    pub inline_distances: [i64; INLINE_PES],
+    /// The first of `peer_offsets` again.
+    pub inline_peer_offsets: [i64; INLINE_PES],
     /// Null unless the job is traced.
     pub calls: *mut CallLog,
 }

@@ -7,35 +7,35 @@ use crate::{Backoff, ContextId, Offset, Pe, Result, Segment, Transport};
 ///
 /// Atomics and signals always go by `far`, because a network's atomics do not exclude a
 /// processor's. One to a near PE is awaited, so that a later put by the other route cannot pass it.
-pub struct Mixed<Near, Far> {
+pub struct Mixed<IntraNode, InterNode> {
     /// The transport that reaches every PE. It stands first, so it is dropped while the memory lasts.
-    pub far: Far,
+    pub inter_node: InterNode,
     /// The transport that holds this PE's segments, and maps its near peers'.
-    pub near: Near,
+    pub intra_node: IntraNode,
 }
 
-impl<Near: Transport, Far: Transport> Mixed<Near, Far> {
+impl<IntraNode: Transport, InterNode: Transport> Mixed<IntraNode, InterNode> {
     #[inline(always)]
-    fn is_near(&self, at: Remote) -> bool {
-        self.near.mapping(at.pe, at.offset.segment()).is_some()
+    fn is_intra_node(&self, at: Remote) -> bool {
+        self.intra_node.mapping(at.pe, at.offset.segment()).is_some()
     }
 }
 
 // SAFETY: both parts keep the contract for the segments that they share.
-unsafe impl<Near: Transport, Far: Transport> Transport for Mixed<Near, Far> {
+unsafe impl<IntraNode: Transport, InterNode: Transport> Transport for Mixed<IntraNode, InterNode> {
     #[inline]
     fn mapping(&self, pe: Pe, segment: Segment) -> Option<Mapping> {
-        self.near.mapping(pe, segment)
+        self.intra_node.mapping(pe, segment)
     }
 
     #[inline]
     unsafe fn put(&self, to: Remote, from: *const u8, bytes: usize, how: Completion) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe {
-            if self.is_near(to) {
-                self.near.put(to, from, bytes, how)
+            if self.is_intra_node(to) {
+                self.intra_node.put(to, from, bytes, how)
             } else {
-                self.far.put(to, from, bytes, how)
+                self.inter_node.put(to, from, bytes, how)
             }
         }
     }
@@ -51,11 +51,11 @@ unsafe impl<Near: Transport, Far: Transport> Transport for Mixed<Near, Far> {
     ) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe {
-            if !self.is_near(to) {
-                return self.far.put_signal(to, source, bytes, signal, completion);
+            if !self.is_intra_node(to) {
+                return self.inter_node.put_signal(to, source, bytes, signal, completion);
             }
-            self.near.put(to, source, bytes, completion)?;
-            self.near.quiet(to.context, Some(to.pe))?;
+            self.intra_node.put(to, source, bytes, completion)?;
+            self.intra_node.quiet(to.context, Some(to.pe))?;
             self.atomic(Remote { offset: signal.at, ..to }, signal.atomic(), Fetch::No).map(drop)
         }
     }
@@ -64,10 +64,10 @@ unsafe impl<Near: Transport, Far: Transport> Transport for Mixed<Near, Far> {
     unsafe fn get(&self, to: *mut u8, from: Remote, bytes: usize, how: Completion) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe {
-            if self.is_near(from) {
-                self.near.get(to, from, bytes, how)
+            if self.is_intra_node(from) {
+                self.intra_node.get(to, from, bytes, how)
             } else {
-                self.far.get(to, from, bytes, how)
+                self.inter_node.get(to, from, bytes, how)
             }
         }
     }
@@ -76,12 +76,12 @@ unsafe impl<Near: Transport, Far: Transport> Transport for Mixed<Near, Far> {
     unsafe fn atomic(&self, at: Remote, atomic: Atomic, fetch: Fetch) -> Result<u64> {
         // SAFETY: the caller's promise, which covers the word that `Fetch::Later` names.
         unsafe {
-            if !self.is_near(at) {
-                return self.far.atomic(at, atomic, fetch);
+            if !self.is_intra_node(at) {
+                return self.inter_node.atomic(at, atomic, fetch);
             }
-            let old = self.far.atomic(at, atomic, Fetch::Now)?;
+            let old = self.inter_node.atomic(at, atomic, Fetch::Now)?;
             if let Fetch::Later(into) = fetch {
-                self.near.copy_local(into, (&raw const old).cast(), atomic.width.bytes())?;
+                self.intra_node.copy_local(into, (&raw const old).cast(), atomic.width.bytes())?;
             }
             Ok(old)
         }
@@ -90,44 +90,44 @@ unsafe impl<Near: Transport, Far: Transport> Transport for Mixed<Near, Far> {
     /// Near puts are completed, since an atomic that follows them takes the other route.
     #[inline]
     fn fence(&self, context: ContextId, target: Option<Pe>) -> Result<()> {
-        self.near.quiet(context, target)?;
-        self.far.fence(context, target)
+        self.intra_node.quiet(context, target)?;
+        self.inter_node.fence(context, target)
     }
 
     #[inline]
     fn quiet(&self, context: ContextId, target: Option<Pe>) -> Result<()> {
-        self.near.quiet(context, target)?;
-        self.far.quiet(context, target)
+        self.intra_node.quiet(context, target)?;
+        self.inter_node.quiet(context, target)
     }
 
     fn mark(&self) -> Option<Mark> {
-        self.far.mark()
+        self.inter_node.mark()
     }
 
     fn is_quiet(&self, context: ContextId, target: Option<Pe>, mark: Mark) -> Result<bool> {
-        self.near.quiet(context, target)?;
-        self.far.is_quiet(context, target, mark)
+        self.intra_node.quiet(context, target)?;
+        self.inter_node.is_quiet(context, target, mark)
     }
 
     #[inline]
     unsafe fn load(&self, at: Offset, width: Width) -> Result<u64> {
         // SAFETY: the caller's promise.
-        unsafe { self.far.load(at, width) }
+        unsafe { self.inter_node.load(at, width) }
     }
 
     #[inline]
     unsafe fn copy_local(&self, dest: *mut u8, source: *const u8, bytes: usize) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.near.copy_local(dest, source, bytes) }
+        unsafe { self.intra_node.copy_local(dest, source, bytes) }
     }
 
     unsafe fn zero_local(&self, dest: *mut u8, bytes: usize) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.near.zero_local(dest, bytes) }
+        unsafe { self.intra_node.zero_local(dest, bytes) }
     }
 
     #[inline]
     fn pause(&self, backoff: &mut Backoff) -> Result<()> {
-        self.far.pause(backoff)
+        self.inter_node.pause(backoff)
     }
 }

@@ -11,7 +11,7 @@ use crate::heap::Stage;
 use crate::layout::CollectiveKind;
 use crate::shim::lock;
 use crate::stuck::{Awaited, Note};
-use crate::{ReduceOp, Result, Runtime, Transport, error, threads, turns};
+use crate::{ReduceOp, Result, Runtime, Transport, error, scheduler, threads};
 
 /// An allocation that has room waits for streams only to win back one part in this many of the
 /// heap, since blocks placed behind so large a gap would fragment it.
@@ -83,9 +83,10 @@ impl<T: Transport> Runtime<T> {
         // A driver's wait has no limit, heeds no signal and drives no network.
         let drain = Drain::default();
         let outcome = drain.clone();
-        threads::spawn("drain", turns::seated(move || _ = outcome.set(streams.drain()))).map_err(
-            |why| error!(Exhausted, "no thread can be started: {why}; raise `ulimit -u`"),
-        )?;
+        threads::spawn("drain", scheduler::scheduled(move || _ = outcome.set(streams.drain())))
+            .map_err(|why| {
+                error!(Exhausted, "no thread can be started: {why}; raise `ulimit -u`")
+            })?;
         lock(&self.heap).drain = Some(drain.clone());
         let (since, _note) = (Instant::now(), Note::posted(Awaited::Streams));
         let gives_up = || need == Need::Optional && since.elapsed() > PATIENCE;

@@ -91,7 +91,7 @@ impl Device {
 
     /// Equal in two processes of one machine exactly if they use the same card. Zero on the CPU.
     #[doc(hidden)]
-    pub fn card_id(&self) -> [u8; 16] {
+    pub fn uuid(&self) -> [u8; 16] {
         self.driver.card().id
     }
 
@@ -125,7 +125,7 @@ impl Device {
     /// Refuses a handle that another device made, which this driver would misread.
     pub(crate) fn check_owns(&self, what: &str, handle: &Handle) -> Result<()> {
         let other = &handle.device;
-        if (self.kind(), self.card_id()) != (other.kind(), other.card_id()) {
+        if (self.kind(), self.uuid()) != (other.kind(), other.uuid()) {
             bail!(BadArgument, "the {what} belongs to {other:?}, not {self:?}: use one device");
         }
         Ok(())

@@ -14,7 +14,7 @@ use oxshmem_core::Result;
 use oxshmem_core::settings::DeviceKind;
 
 use crate::cache::Image;
-use crate::{Device, Grid, Program, Rows, Trampoline, WordOp};
+use crate::{Device, Grid, MemoryOp, Program, Rows, Trampoline};
 
 /// A driver's handle, or an address.
 pub(crate) type Raw = *mut c_void;
@@ -82,7 +82,7 @@ pub(crate) enum Op<'a> {
         byte: u8,
         len: usize,
     },
-    Words(&'a [WordOp]),
+    Words(&'a [MemoryOp]),
     Call(HostFunction),
     Record(Raw),
     Wait(Raw),
@@ -134,7 +134,7 @@ pub(crate) trait Driver: Send + Sync {
         self.create_stream(false)
     }
     unsafe fn enqueue(&self, stream: Raw, op: Op) -> Result<()>;
-    fn keep_queues_short(&self) {}
+    fn throttle_launches(&self) {}
     /// Hears that `pieces` of work have been queued, and may wait until the stream has caught up.
     unsafe fn keep_pace(&self, _stream: Raw, _pieces: u64) -> Result<()> {
         Ok(())

@@ -42,6 +42,6 @@ pub use launch::{Args, Dim3, Grid};
 pub use memory::{Memory, Pinned};
 pub use module::{Kernel, Module};
 pub use program::{Program, headers};
-pub use stream::{Event, Graph, Rows, Stream, WordOp};
+pub use stream::{Event, Graph, MemoryOp, Rows, Stream};
 #[doc(hidden)]
 pub use timing::{Heaps, StreamTimes};

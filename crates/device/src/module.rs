@@ -36,7 +36,7 @@ impl Device {
     pub fn compile(&self, program: &Program) -> Result<Module> {
         program.check()?;
         let folder = cache::folder(self.cache_dir.as_deref())?;
-        let image = oxshmem_core::turns::while_busy(|| {
+        let image = oxshmem_core::scheduler::while_busy(|| {
             let compiler = self.driver.compiler_identity()?;
             let key = || program.fingerprint(&compiler, || self.driver.include_path());
             cache::get_or_build(&folder, key, || self.driver.compile(program))

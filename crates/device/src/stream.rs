@@ -38,7 +38,7 @@ pub struct Graph(Handle);
 /// A stream's own access to an aligned 64-bit word that kernels can address. No kernel runs for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum WordOp {
+pub enum MemoryOp {
     /// Stores a value. Whoever sees it, anywhere in the system, sees the stream's earlier work.
     Write {
         /// The word.
@@ -62,12 +62,12 @@ pub enum WordOp {
     },
 }
 
-// SAFETY: it only names an address; `Stream::word_ops`, which uses the address, is unsafe.
-unsafe impl Send for WordOp {}
+// SAFETY: it only names an address; `Stream::memory_ops`, which uses the address, is unsafe.
+unsafe impl Send for MemoryOp {}
 // SAFETY: as above.
-unsafe impl Sync for WordOp {}
+unsafe impl Sync for MemoryOp {}
 
-impl WordOp {
+impl MemoryOp {
     pub(crate) fn operands(self) -> (*mut u64, u64) {
         let (Self::Write { address, value }
         | Self::WaitEqual { address, value }
@@ -139,8 +139,8 @@ impl Device {
     /// From now on, a call that would fill one of CUDA's queues waits where it holds up no other
     /// thread. A job needs it if its kernels wait for a thread that calls the driver.
     #[doc(hidden)]
-    pub fn keep_queues_short(&self) {
-        self.driver.keep_queues_short();
+    pub fn throttle_launches(&self) {
+        self.driver.throttle_launches();
     }
 
     /// Refuses a stream of another device.
@@ -272,7 +272,7 @@ impl Stream {
     ///
     /// Kernels can address each word until its operation is done.
     #[doc(hidden)]
-    pub unsafe fn word_ops(&self, ops: &[WordOp]) -> Result<()> {
+    pub unsafe fn memory_ops(&self, ops: &[MemoryOp]) -> Result<()> {
         let mut addresses = ops.iter().map(|op| op.operands().0);
         if let Some(bad) = addresses.find(|address| address.is_null() || !address.is_aligned()) {
             bail!(BadAddress, "a stream cannot use the word at {bad:p}: align it to 8 bytes");

@@ -6,10 +6,10 @@ use std::sync::{Mutex, MutexGuard};
 use oxshmem_core::mutex::lock;
 use oxshmem_core::settings::DeviceKind;
 use oxshmem_core::{Pe, Result};
-use oxshmem_trace::{self as trace, Category, Pen, Track, Verb};
+use oxshmem_trace::{self as trace, Category, PacketWriter, Track, Verb};
 
 use crate::driver::{Op, Raw};
-use crate::{Device, Event, Stream, WordOp};
+use crate::{Device, Event, MemoryOp, Stream};
 
 /// The most work that is timed and not yet written. More is dropped from the trace.
 const MAX_QUEUED: usize = 1 << 18;
@@ -78,7 +78,7 @@ impl Heaps {
                 let (address, value) = word.operands();
                 let (name, facts) = match word {
                     // One to no heap is the mark that shows a stuck stream, and signals to nobody.
-                    WordOp::Write { .. } => ("signal", self.at(Verb::Set, address.addr())?),
+                    MemoryOp::Write { .. } => ("signal", self.at(Verb::Set, address.addr())?),
                     _ => ("wait", self.at(Verb::Wait, address.addr()).unwrap_or(none)),
                 };
                 (Category::Stream, name, trace::Op { value, ..facts })
@@ -208,7 +208,7 @@ impl StreamTimes {
     }
 
     /// Writes what has begun or ended since the last call. Work that failed ends at once.
-    pub fn write(&mut self, pen: &mut Pen) {
+    pub fn write(&mut self, pen: &mut PacketWriter) {
         if let Some(timer) = &mut *timer() {
             pen.count_dropped(std::mem::take(&mut timer.dropped));
             for (track, timed) in timer.fresh.drain(..) {

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 use std::time::Instant;
 
-use oxshmem_core::settings::{DebugLevel, GdaProvider};
+use oxshmem_core::settings::GdaProvider;
 use oxshmem_core::shim::Mutex;
 use oxshmem_core::transport::{Atomic, AtomicOp, Fetch, Remote, Width};
 use oxshmem_core::{
@@ -28,7 +28,7 @@ use crate::verbs::{self, Inbox};
 
 /// A PE's place among those of its machine, which share its NICs.
 #[derive(Clone, Copy, Debug)]
-pub struct Neighbours {
+pub struct LocalRanks {
     /// This PE's number among them.
     pub rank: usize,
     /// How many they are, this one included.
@@ -80,7 +80,7 @@ impl<L: Transport + Clone + 'static> Gda<L> {
     /// is told `true` it maps those of every PE, which are the software NIC's wire.
     pub fn connect(
         job: &dyn Bootstrap,
-        neighbours: Neighbours,
+        neighbours: LocalRanks,
         (device, settings): (&Device, &Settings),
         mut sizes: SegmentSizes,
         make_local: impl FnOnce(bool, SegmentSizes) -> Result<L>,
@@ -134,9 +134,7 @@ impl<L: Transport + Clone + 'static> Gda<L> {
             match (KernelQueues::new(theirs.to_vec(), (&nic, device), heap, rules), &nic) {
                 (Err(why), Nic::Mlx5(port)) if settings.gda_provider.is_none() => {
                     path = nic::path(port, Some(&why.to_string()));
-                    if settings.debug_level >= DebugLevel::Warn {
-                        eprintln!("oxshmem: {me} uses {path}");
-                    }
+                    oxshmem_core::log!(Warn, "{me} uses {path}");
                 }
                 (queues, _) => kernels = Some(queues?),
             }

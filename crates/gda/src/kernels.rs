@@ -7,7 +7,7 @@ use std::mem::offset_of;
 use std::ptr;
 use std::sync::Arc;
 
-use oxshmem_core::layout::{Flag, PARCEL_BYTES};
+use oxshmem_core::layout::{Flag, INLINE_PAYLOAD_BYTES};
 use oxshmem_core::settings::DeviceKind;
 use oxshmem_core::shim::{self, Mutex, Ordering, lock};
 use oxshmem_core::transport::Width;
@@ -77,7 +77,7 @@ impl KernelQueues {
     ) -> Result<Self> {
         let (lane_count, window) = (queues.len() / peers.len(), 2 * rules.depth);
         let parcel_count = window.min(NIC_PARCELS);
-        let parcels_at = |queue| flag_at(lane_count) + queue * parcel_count * PARCEL_BYTES;
+        let parcels_at = |queue| flag_at(lane_count) + queue * parcel_count * INLINE_PAYLOAD_BYTES;
         let pinned = Pinned::new(nic, device, parcels_at(queues.len()), false)?;
         let (model, mut pages) =
             (if let Nic::Model(it) = nic { Some(it) } else { None }, Pages::default());

@@ -16,6 +16,7 @@
 //!   read, atomic or send shows that it is in place, so a quiet ends with a read.
 
 mod agent;
+mod backend;
 mod connect;
 mod kernels;
 mod lane;
@@ -28,7 +29,6 @@ mod transport;
 mod verbs;
 pub mod work;
 
-pub use connect::Neighbours;
+pub use backend::GdaBackend;
 pub use memory::Registration;
-pub use nic::{describe, probe};
 pub use transport::Gda;

@@ -45,7 +45,7 @@ impl<L: Transport> Gda<L> {
     }
 
     /// What stands in for a NIC, if something does.
-    pub fn imitation(&self) -> Option<&'static str> {
+    pub fn emulation(&self) -> Option<&'static str> {
         match &self.memory.nic {
             Nic::Model(_) => Some("a software mlx5"),
             Nic::Verbs(port) => port.is_software().then_some("Soft-RoCE"),

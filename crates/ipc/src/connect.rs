@@ -11,19 +11,19 @@ use rustix::io::Errno;
 use crate::shared_memory::{Backing, SharedMemory, Ticket};
 use crate::{Bases, GpuHeap, Ipc};
 
-const NOWHERE: Bases = [ptr::null_mut(); Segment::ALL.len()];
+pub const NOWHERE: Bases = [ptr::null_mut(); Segment::ALL.len()];
 
 impl Ipc {
     /// Allocates zeroed segments, with the heap on `device`, and maps those of each PE for which
-    /// `is_near` holds. All PEs call it, with equal sizes and the same kind of device.
-    pub fn connect(
+    /// `is_intra_node` holds. All PEs call it, with equal sizes and the same kind of device.
+    pub(crate) fn make_segments(
         job: &dyn Bootstrap,
-        is_near: impl Fn(Pe) -> bool,
+        is_intra_node: impl Fn(Pe) -> bool,
         device: &Device,
         sizes: SegmentSizes,
     ) -> Result<Self> {
         let me = job.my_pe();
-        let is_mapped = |pe| pe == me || is_near(pe);
+        let is_mapped = |pe| pe == me || is_intra_node(pe);
         let gpu_heap = (device.kind() != DeviceKind::Cpu)
             .then(|| GpuHeap::connect(job, is_mapped, device, sizes.of(Segment::HEAP)))
             .transpose()?;
@@ -41,7 +41,7 @@ impl Ipc {
             peers[me.index()][segment.index()] = own.base();
             mappings.push(own);
             for (pe, ticket) in (0..).map(Pe).zip(job.gather_values::<Ticket>(ticket)?) {
-                if pe == me || !is_near(pe) {
+                if pe == me || !is_intra_node(pe) {
                     continue;
                 }
                 match Backing::open(ticket).map(Backing::map_as_peers) {
@@ -78,34 +78,6 @@ impl Ipc {
         let view =
             |&own| Self { own, peers: peers.clone(), gpu_heap: None, _mappings: mappings.clone() };
         Ok(peers.iter().map(view).collect())
-    }
-
-    /// A view that has mappings only of the PEs for which `is_near` holds, this one among them.
-    pub fn only(&self, is_near: impl Fn(Pe) -> bool) -> Self {
-        let row = |(pe, &bases)| if is_near(Pe(pe)) { bases } else { NOWHERE };
-        Self { peers: (0..).zip(&*self.peers).map(row).collect(), ..self.clone() }
-    }
-
-    /// If the result lives when the job ends, peers' GPU heaps stay mapped for as long as the
-    /// process. Host memory needs no such hold, as it lasts with its last mapping.
-    pub fn hold_peers(&self) -> Option<Arc<()>> {
-        Some(self.gpu_heap.as_ref()?.views.clone())
-    }
-
-    /// Lets go of the peers' GPU heaps, which a driver wants done before their owners free them.
-    /// All PEs call it, once none uses another's heap any more.
-    pub fn disconnect(&self, job: &dyn Bootstrap) -> Result<()> {
-        if let Some(heap) = &self.gpu_heap {
-            let is_viewing = Arc::strong_count(&heap.views) > 1;
-            if !is_viewing {
-                heap.close_peers();
-            }
-            // An owner cannot learn when the last view of its heap has died.
-            if job.gather_values(u8::from(is_viewing))?.contains(&1) {
-                std::mem::forget(heap.clone());
-            }
-        }
-        Ok(())
     }
 }
 

@@ -5,6 +5,7 @@
 //! A GPU's heap is device memory, mapped by IPC handle. Other backends get their own PE's memory,
 //! and their near peers', from here too.
 
+mod backend;
 mod connect;
 mod gpu_heap;
 pub mod mapped;

@@ -82,7 +82,7 @@ void kernel_broadcast(void* dest, const void* source, size_t bytes, int root) {
 }
 
 void kernel_all_to_all(void* dest, const void* source, size_t bytes) {
-  distribute(CALL, GROUP, team_in(WORLD_SLOT), dest, source, bytes, UNTYPED, true);
+  all_to_all(CALL, GROUP, team_in(WORLD_SLOT), dest, source, bytes, UNTYPED);
 }
 
 void kernel_collect(void* dest, const void* source, size_t bytes) {

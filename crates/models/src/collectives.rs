@@ -28,7 +28,7 @@ fn barriers_in_a_row_complete_puts(
         Host(Sim),
         Host(Far),
         Mapped,
-        Literal(Sim),
+        PassThrough(Sim),
         Batched(Sim),
         Batched(Near)
     )]
@@ -63,7 +63,8 @@ fn show_and_hide(me: &Lane, n_pes: u64, slot: u32) {
 
 #[rstest]
 fn syncs_in_a_row_show_stores_and_keep_them_from_reads(
-    #[values(Host(Ipc), Host(Bare), Host(Sim), Mapped, Literal(Sim), Batched(Sim))] route: Route,
+    #[values(Host(Ipc), Host(Bare), Host(Sim), Mapped, PassThrough(Sim), Batched(Sim))]
+    route: Route,
 ) {
     model(route, 2, 3, 1).on_each(|me| show_and_hide(me, 2, WORLD_SLOT)).holds();
 }
@@ -86,7 +87,7 @@ fn syncs_of_more_pes_do_so_too(
 
 #[rstest]
 fn a_barrier_of_three_pes_completes_a_put(
-    #[values(Host(Sim), Literal(Sim))] route: Route,
+    #[values(Host(Sim), PassThrough(Sim))] route: Route,
     #[values(2, 8)] radix: usize,
 ) {
     let each = |me: &Lane| {
@@ -111,7 +112,9 @@ fn two_teams_sync_at_once(#[values(Host(Ipc), Host(Bare), Mapped)] route: Route)
 }
 
 #[rstest]
-fn reports_of_two_teams_may_be_in_flight_at_once(#[values(Host(Sim), Literal(Sim))] route: Route) {
+fn reports_of_two_teams_may_be_in_flight_at_once(
+    #[values(Host(Sim), PassThrough(Sim))] route: Route,
+) {
     let each = |me: &Lane| {
         me.sync(SHARED_SLOT);
         me.store(SOURCE, &[me.pe() + 1]);
@@ -157,7 +160,7 @@ fn collective(me: &Lane, kind: Kind, words: usize, turn: u64) {
 #[case::host_bare(Host(Bare), 2, 3)]
 #[case::host_sim(Host(Sim), 1, 3)]
 #[case::kernel_mapped(Mapped, 2, 2)]
-#[case::kernel_literal(Literal(Sim), 1, 1)]
+#[case::kernel_literal(PassThrough(Sim), 1, 1)]
 #[case::kernel_batched(Batched(Sim), 1, 1)]
 fn small_collectives_in_a_row_keep_apart(
     #[case] route: Route,

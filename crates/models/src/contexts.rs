@@ -24,7 +24,9 @@ fn a_context_has_one_holder_at_a_time(#[values(Host(Ipc), Mapped)] route: Route)
 }
 
 #[rstest]
-fn releasing_a_context_completes_it(#[values(Host(Sim), Literal(Sim), Batched(Sim))] route: Route) {
+fn releasing_a_context_completes_it(
+    #[values(Host(Sim), PassThrough(Sim), Batched(Sim))] route: Route,
+) {
     let holder = |me: &Lane| {
         assert!(me.take_context());
         me.set(X, 1, 1);

@@ -7,7 +7,7 @@
 mod layout;
 
 use layout::{NicLane, NicQueue, NicState};
-use oxshmem_core::layout::PARCEL_BYTES;
+use oxshmem_core::layout::INLINE_PAYLOAD_BYTES;
 use oxshmem_core::shim::model::{self, exact};
 use oxshmem_core::shim::{self, Ordering::*};
 use oxshmem_core::transport::{Atomic, AtomicOp, Width::Eight};
@@ -32,7 +32,7 @@ enum Cue {
 struct Shared {
     entries: [u64; 32],
     completions: [u64; 16],
-    parcels: [u8; 4 * PARCEL_BYTES],
+    parcels: [u8; 4 * INLINE_PAYLOAD_BYTES],
     record: u64,
     doorbell: u64,
     sink: u64,

@@ -24,7 +24,7 @@ macro_rules! on_every_route {
         #[case::host_near(Host(Near))]
         #[case::host_far(Host(Far))]
         #[case::kernel_mapped(Mapped)]
-        #[case::kernel_literal(Literal(Sim))]
+        #[case::kernel_literal(PassThrough(Sim))]
         #[case::kernel_batched(Batched(Sim))]
         #[case::kernel_near(Batched(Near))]
         fn $name(#[case] $route: Route $(, #[$values] $more: $type)*) $body
@@ -252,7 +252,7 @@ on_every_route! {
 
 #[rstest]
 fn a_workgroups_signal_brings_what_each_lane_wrote(
-    #[values(Mapped, Literal(Sim))] route: Route,
+    #[values(Mapped, PassThrough(Sim))] route: Route,
     #[values(SignalOp::Set, SignalOp::Add)] op: SignalOp,
 ) {
     let lanes = move |me: &Lane| {

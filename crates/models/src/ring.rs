@@ -209,7 +209,8 @@ fn a_fence_of_either_orders_a_finished_kernels_put_and_the_hosts(
 #[test]
 fn lanes_that_drain_for_each_other_leave_no_command_behind() {
     let producer = |word| move |me: &Lane| me.put_values(word, &[1], 0);
-    let model = Model::new(Literal(Ipc), 1).with(|it| it.shared_ring = true).with(ending_with(3));
+    let model =
+        Model::new(PassThrough(Ipc), 1).with(|it| it.shared_ring = true).with(ending_with(3));
     let model = model.within(2, 0);
     model.on(0, producer(X)).on(0, producer(X + 1)).on(0, producer(X + 2)).gives([[1, 1, 1]]);
 }

@@ -1,14 +1,13 @@
 //! The typed atomics, from one list of types for each operation.
 
-use oxshmem_core::layout::Activity;
+use oxshmem_core::Number;
 use oxshmem_core::transport::{Atomic, AtomicOp, Fetch};
-use oxshmem_core::{Number, TeamRank};
+use oxshmem_engine::process::DEFAULT_HANDLE;
 use pastey::paste;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-use crate::add_functions;
-use crate::boundary::{Call, pointer};
+use crate::boundary::{Call, add_functions, pointer};
 
 /// Updates `pe`'s copy of `dest`. If `FETCHES`, it gives the old value.
 fn update<N: Number, const FETCHES: bool>(
@@ -20,11 +19,9 @@ fn update<N: Number, const FETCHES: bool>(
     let (operand, expected) = (operand.to_word(), expected.to_word());
     let atomic = Atomic { op, width: N::WIDTH, operand, expected };
     let old = call.transfer(size_of::<N>(), |process| {
-        process.statistics.count(Activity::Atomic, size_of::<N>());
-        let (runtime, rank) = (process.engine.runtime(), TeamRank(pe as u32));
         let fetch = if FETCHES { Fetch::Now } else { Fetch::No };
         // SAFETY: no old value is stored later.
-        unsafe { runtime.atomic(&runtime.default_context(), pointer(dest), atomic, rank, fetch) }
+        unsafe { process.atomic((DEFAULT_HANDLE, pe), pointer(dest), atomic, fetch) }
     })?;
     Ok(FETCHES.then(|| N::from_word(old)))
 }

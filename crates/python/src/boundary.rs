@@ -4,11 +4,11 @@ use std::ptr::with_exposed_provenance_mut;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{RwLock, TryLockError, TryLockResult};
 
-use oxshmem_capi::process::{Process, no_job};
 use oxshmem_core::probe::{self, Tag};
-use oxshmem_core::settings::{BackendKind, DeviceKind};
+use oxshmem_core::settings::DeviceKind;
 use oxshmem_core::stuck::InCall;
 use oxshmem_core::{Error, ErrorKind, Result, bail};
+use oxshmem_engine::process::{Process, log_error, no_job};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
@@ -49,7 +49,7 @@ fn unless_held<G>(attempt: TryLockResult<G>) -> Option<G> {
     }
 }
 
-/// Lends the job, if there is one, and keeps it from ending in that time.
+/// Calls `work` with the job, if there is one, and keeps it from ending in that time.
 #[inline]
 pub fn with_job<R>(work: impl FnOnce(Option<&Process>) -> Result<R>) -> Result<R> {
     let Some(_held) = unless_held(IN_USE.try_read()) else {
@@ -112,6 +112,12 @@ impl Call<'_> {
         self.blocking(|process| in_step(|| work(process)))
     }
 
+    /// As [`blocking`](Self::blocking), but gives 0, or 1 and a line in the log.
+    pub fn status(self, work: impl FnOnce(&Process) -> Result<()> + Send) -> PyResult<i32> {
+        let name = self.1;
+        self.blocking(|it| Ok(log_error(Some(it), name, work(it)).map_or(1, |()| 0)))
+    }
+
     /// Runs an operation on `bytes` bytes. It keeps the GIL if they are a few loads and stores.
     #[inline]
     pub fn transfer<R: Send>(
@@ -122,7 +128,7 @@ impl Call<'_> {
         let _call = oxshmem_trace::call(|| self.1);
         let done = self.quick(|process| {
             let is_brief = bytes <= BRIEF_BYTES
-                && process.engine.runtime().transport().kind() == BackendKind::Ipc
+                && process.engine.backend().capabilities.maps_every_pe
                 && process.engine.device().kind() == DeviceKind::Cpu;
             is_brief.then(|| work(process)).transpose()
         })?;
@@ -163,3 +169,11 @@ impl Call<'_> {
         })
     }
 }
+
+/// Adds functions to a module.
+macro_rules! add_functions {
+    ($module:ident: $($name:ident),* $(,)?) => {
+        $($module.add_function(pyo3::wrap_pyfunction!($name, $module)?)?;)*
+    };
+}
+pub(crate) use add_functions;

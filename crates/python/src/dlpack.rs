@@ -2,28 +2,15 @@
 
 use std::ffi::{CStr, c_void};
 
-use oxshmem_core::settings::DeviceKind;
-use oxshmem_device::Device;
 use pyo3::ffi;
 use pyo3::prelude::*;
 
-use crate::add_functions;
-use crate::boundary::pointer;
+use crate::boundary::{add_functions, pointer};
 use crate::lease::Lease;
 
 pub fn add_to(module: &Bound<PyModule>) -> PyResult<()> {
     add_functions!(module: _dlpack);
     Ok(())
-}
-
-/// A `DLDeviceType`, and the card's number.
-pub fn place(device: &Device) -> (i32, i32) {
-    let kind = match device.kind() {
-        DeviceKind::Cuda => 2,
-        DeviceKind::Hip => 10,
-        _ => 1,
-    };
-    (kind, device.ordinal())
 }
 
 #[repr(C)]
@@ -137,7 +124,7 @@ fn _dlpack<'py>(
     let (shape, strides) = unsafe { (&raw mut (*kept).length, &raw mut (*kept).stride) };
     let tensor = Tensor {
         data: pointer(ptr),
-        device: place(lease.engine.device()).into(),
+        device: lease.device().into(),
         ndim: 1,
         type_code: 0,
         bits: 8,

@@ -1,19 +1,18 @@
 //! Starting and ending the job, and what is asked of it as a whole.
 
-use std::ffi::CStr;
-
-use oxshmem::front::join_launched;
 use oxshmem_boot::{Job, UniqueId, local_rank_from_env, spread_mpi_ranks};
-use oxshmem_capi::process::Process;
-use oxshmem_capi::{context, job, unit};
 use oxshmem_core::settings::DeviceKind;
 use oxshmem_core::{Bootstrap, Result, Settings, bail};
+use oxshmem_engine::join::join_launched;
+use oxshmem_engine::process::{Process, log_error};
 use pyo3::prelude::*;
 use pyo3::types::IntoPyDict;
 
-use crate::boundary::{Call, about_job, finish, in_step, is_out_of_step, pointer, with_job};
+use crate::boundary::{
+    Call, about_job, add_functions, finish, in_step, is_out_of_step, pointer, with_job,
+};
 use crate::stream::{drain_device, with_stream};
-use crate::{add_functions, waiting};
+use crate::waiting;
 
 const THREAD_MULTIPLE: i32 = 4;
 
@@ -69,7 +68,7 @@ fn rocshmem_init_attr(py: Python, rank: i32, nranks: i32, uid: Vec<u8>) -> PyRes
             let (given, cure) = (uid.len(), "pass what rocshmem_get_uniqueid gave");
             bail!(BadArgument, "the uid has {given} bytes, not {}: {cure}", UniqueId::BYTES);
         };
-        with_job(|process| job::check_place(process, rank, nranks))?;
+        with_job(|process| Process::check_place(process, rank, nranks))?;
         let id = UniqueId::from_bytes(id)?;
         start(move |settings| Job::join(&id, rank as usize, nranks as usize, settings))
     })
@@ -78,7 +77,7 @@ fn rocshmem_init_attr(py: Python, rank: i32, nranks: i32, uid: Vec<u8>) -> PyRes
 /// Matches an init. The last one completes all work, waits for all PEs and ends the job.
 #[pyfunction]
 fn rocshmem_finalize(py: Python) -> PyResult<()> {
-    // No meeting is possible, and the job ends when this process does.
+    // No collective is possible, and the job ends when this process does.
     if is_out_of_step() {
         return Ok(());
     }
@@ -98,11 +97,7 @@ fn rocshmem_global_exit(py: Python, status: i32) -> PyResult<()> {
         // One that is closed or absent must not keep the job alive.
         _ = py.import("sys")?.getattr(name)?.call_method0("flush");
     }
-    let exit = with_job(|_| {
-        // SAFETY: the job is held.
-        unsafe { job::oxshmem_global_exit(status) };
-        Ok(())
-    });
+    let exit = with_job(|job| Process::exit(job, status));
     exit.map_err(|error| Call(py, "rocshmem_global_exit").raise(error))
 }
 
@@ -127,10 +122,8 @@ fn rocshmem_query_thread() -> i32 {
 /// The address, in the device's memory, of a handle of the default context.
 #[pyfunction]
 fn rocshmem_get_device_ctx(py: Python) -> PyResult<usize> {
-    const NAME: &CStr = c"rocshmem_get_device_ctx";
-    // SAFETY: the job is held.
-    let address = || unsafe { context::oxshmem_device_context(NAME.as_ptr()) }.expose_provenance();
-    Call(py, "rocshmem_get_device_ctx").quick(|_| Ok(address()))
+    Call(py, "rocshmem_get_device_ctx")
+        .quick(|it| Ok(it.contexts.default_on_device().expose_provenance()))
 }
 
 /// Readies a loaded `hipModule_t` or `CUmodule` for calls from its kernels, in the order of
@@ -138,14 +131,15 @@ fn rocshmem_get_device_ctx(py: Python) -> PyResult<usize> {
 #[pyfunction]
 #[pyo3(signature = (module, stream = 0))]
 fn rocshmem_hipmodule_init(py: Python, module: usize, stream: usize) -> PyResult<i32> {
-    const NAME: &CStr = c"rocshmem_hipmodule_init";
-    Call(py, "rocshmem_hipmodule_init").blocking(|process| {
+    const NAME: &str = "rocshmem_hipmodule_init";
+    Call(py, NAME).blocking(|process| {
         if process.engine.device().kind() == DeviceKind::Cpu && module != 0 {
             bail!(BadArgument, "{module:#x} is no module of the CPU device: run on a GPU");
         }
         with_stream(process.engine.device(), stream, |stream| {
-            // SAFETY: the job is held, and the crate's contract covers the module.
-            Ok(unsafe { unit::oxshmem_init_module(NAME.as_ptr(), pointer(module), stream.raw()) })
+            // SAFETY: the crate's contract.
+            let done = unsafe { process.init_module(pointer(module), stream.raw()) };
+            Ok(log_error(Some(process), NAME, done).map_or(1, |()| 0))
         })
     })
 }
@@ -153,14 +147,14 @@ fn rocshmem_hipmodule_init(py: Python, module: usize, stream: usize) -> PyResult
 /// Prints a line for each kind of call that this PE has made. Set OXSHMEM_STATS=1 to count them.
 #[pyfunction]
 fn rocshmem_dump_stats(py: Python) -> PyResult<()> {
-    let report = Call(py, "rocshmem_dump_stats").blocking(Process::statistics_report)?;
+    let report = Call(py, "rocshmem_dump_stats").blocking(|it| it.engine.statistics_report())?;
     py.import("sys")?.getattr("stdout")?.call_method1("write", (report,)).map(drop)
 }
 
 /// Sets all counts to zero.
 #[pyfunction]
 fn rocshmem_reset_stats(py: Python) -> PyResult<()> {
-    Call(py, "rocshmem_reset_stats").blocking(Process::reset_statistics)
+    Call(py, "rocshmem_reset_stats").blocking(|it| it.engine.reset_statistics())
 }
 
 /// Begins a marker on this thread.
@@ -172,7 +166,7 @@ fn _push_marker(name: &Bound<pyo3::types::PyString>) {
 /// Ends this thread's innermost marker.
 #[pyfunction]
 fn _pop_marker(py: Python) -> PyResult<()> {
-    oxshmem_capi::marker::pop().map_err(|error| Call(py, "marker").raise(error))
+    oxshmem_trace::pop_marker().map_err(|error| Call(py, "marker").raise(error))
 }
 
 /// This process's number among its launcher's on this machine.

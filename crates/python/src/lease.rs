@@ -7,9 +7,11 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 
-use oxshmem::front::Engine;
 use oxshmem_core::mutex::lock;
+use oxshmem_core::settings::DeviceKind;
 use oxshmem_core::{Offset, Pe, Result, Segment};
+use oxshmem_engine::Engine;
+use oxshmem_engine::backend::Connected;
 use pyo3::prelude::*;
 
 use crate::boundary::{Call, about_job, pointer};
@@ -89,7 +91,7 @@ fn locate(engine: &Engine, address: usize) -> Option<(Pe, *mut u8)> {
 /// without waiting for any PE.
 #[pyclass(frozen, name = "_Lease", module = "_rocshmem4py")]
 pub struct Lease {
-    pub engine: Arc<Engine>,
+    engine: Arc<Engine>,
     block: Option<Arc<Block>>,
     is_of_a_peer: bool,
     /// Only a view's lease has these.
@@ -132,9 +134,14 @@ impl Lease {
         is_its_job.unwrap_or(false) && self.block.as_ref().is_none_or(|it| it.space().is_some())
     }
 
-    /// The heap's device, by DLPack's numbers.
+    /// The heap's `DLDeviceType`, and its GPU's number.
     #[getter]
-    fn device(&self) -> (i32, i32) {
-        crate::dlpack::place(self.engine.device())
+    pub fn device(&self) -> (i32, i32) {
+        let kind = match self.engine.device().kind() {
+            DeviceKind::Cuda => 2,
+            DeviceKind::Hip => 10,
+            _ => 1,
+        };
+        (kind, self.engine.device().ordinal())
     }
 }

@@ -1,4 +1,4 @@
-//! `_rocshmem4py`: rocSHMEM's host calls for Python, on the process-wide job of `oxshmem-capi`.
+//! `_rocshmem4py`: rocSHMEM's host calls for Python, on the process-wide job of `oxshmem-engine`.
 //!
 //! Pointers, streams and teams are plain ints. `python/_rocshmem4py/__init__.pyi` types every name.
 //!
@@ -31,13 +31,7 @@ use oxshmem_core::transport::SignalOp;
 use oxshmem_core::{Compare, ReduceOp};
 use pyo3::prelude::*;
 
-/// Adds functions to a module.
-macro_rules! add_functions {
-    ($module:ident: $($name:ident),* $(,)?) => {
-        $($module.add_function(pyo3::wrap_pyfunction!($name, $module)?)?;)*
-    };
-}
-use add_functions;
+use crate::boundary::add_functions;
 
 const CONSTANTS: &[(&str, i64)] = &[
     ("SUCCESS", 0),

@@ -3,9 +3,9 @@
 use std::cell::Cell;
 use std::ops::Range;
 
-use oxshmem::front::Engine;
 use oxshmem_core::settings::DeviceKind;
 use oxshmem_core::{Result, bail};
+use oxshmem_engine::Engine;
 use rustix::io::Errno;
 use rustix::mm::{Advice, MsyncFlags, madvise, msync};
 use rustix::param::page_size;

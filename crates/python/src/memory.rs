@@ -1,16 +1,14 @@
 //! Symmetric memory, and registered buffers.
 
-use oxshmem_capi::memory;
-use oxshmem_capi::process::Process;
 use oxshmem_core::{Contents, ErrorKind, Result, bail};
+use oxshmem_engine::process::Process;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
-use crate::boundary::{Call, pointer, with_job};
-use crate::{add_functions, lease};
+use crate::boundary::{Call, add_functions, pointer, with_job};
+use crate::lease;
 
 const BLOCK_ALIGN: usize = 128;
-const MIN_ALIGN: usize = 8;
 
 static BEFORE_ALLOCATING: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
 
@@ -47,10 +45,7 @@ pub fn allocating<R: Send>(call: Call, work: impl Fn(&Process) -> Result<R> + Sy
 
 fn allocate(call: Call, bytes: usize, align: usize, contents: Contents) -> PyResult<usize> {
     allocating(call, |process| {
-        if align < MIN_ALIGN {
-            bail!(BadArgument, "cannot align to {align}: give {MIN_ALIGN} or more");
-        }
-        match process.engine.runtime().allocate(bytes, align, contents)?.expose_provenance() {
+        match process.allocate(bytes, align, contents)?.expose_provenance() {
             0 => bail!(BadArgument, "a block cannot have 0 bytes: ask for 1 or more"),
             address => Ok(address),
         }
@@ -85,38 +80,27 @@ fn rocshmem_free(py: Python, ptr: usize) -> PyResult<()> {
 /// Where `pe`'s copy of `dest` lies in this process, or 0 if it is not mapped.
 #[pyfunction]
 fn rocshmem_ptr(dest: usize, pe: i32) -> usize {
-    // SAFETY: the job is held.
-    let find = || unsafe { memory::oxshmem_peer_pointer(pointer(dest), pe) }.expose_provenance();
-    with_job(|_| Ok(find())).unwrap_or(0)
+    let find = |job: &Process| job.peer_pointer(pointer(dest), pe).expose_provenance();
+    with_job(|job| Ok(job.map_or(0, find))).unwrap_or(0)
 }
 
 /// Makes a buffer fit to be the local side of puts and gets. It gives 0, or 1 and a line on
 /// standard error.
 #[pyfunction]
 fn rocshmem_buffer_register(py: Python, addr: usize, length: usize) -> PyResult<i32> {
-    Call(py, "rocshmem_buffer_register").blocking(|_| {
-        let name = c"rocshmem_buffer_register".as_ptr();
-        // SAFETY: the job is held, and the crate's contract covers the buffer.
-        Ok(unsafe { memory::oxshmem_register_buffer(name, pointer(addr), length) })
-    })
+    // SAFETY: the crate's contract.
+    Call(py, "rocshmem_buffer_register")
+        .status(|it| unsafe { it.buffers.register(pointer(addr), length) })
 }
 
 /// Undoes a registration. It gives 0, or 1 and a line on standard error.
 #[pyfunction]
 fn rocshmem_buffer_unregister(py: Python, addr: usize) -> PyResult<i32> {
-    Call(py, "rocshmem_buffer_unregister").blocking(|_| {
-        let name = c"rocshmem_buffer_unregister".as_ptr();
-        // SAFETY: the job is held.
-        Ok(unsafe { memory::oxshmem_unregister_buffer(name, pointer(addr)) })
-    })
+    Call(py, "rocshmem_buffer_unregister").status(|it| it.buffers.unregister(pointer(addr)))
 }
 
 /// Undoes every registration.
 #[pyfunction]
 fn rocshmem_buffer_unregister_all(py: Python) -> PyResult<()> {
-    Call(py, "rocshmem_buffer_unregister_all").blocking(|_| {
-        // SAFETY: the job is held.
-        unsafe { memory::oxshmem_unregister_buffers(c"rocshmem_buffer_unregister_all".as_ptr()) };
-        Ok(())
-    })
+    Call(py, "rocshmem_buffer_unregister_all").blocking(|it| it.buffers.unregister_all())
 }

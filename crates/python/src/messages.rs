@@ -2,15 +2,13 @@
 
 use std::sync::Mutex;
 
-use oxshmem::Message;
-use oxshmem::front::Channels;
 use oxshmem_core::mutex::lock;
 use oxshmem_core::{Pe, Result};
+use oxshmem_engine::{Channels, Message};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-use crate::add_functions;
-use crate::boundary::Call;
+use crate::boundary::{Call, add_functions};
 use crate::local::Access::{Read, Write};
 use crate::local::local;
 use crate::memory::allocating;
@@ -105,7 +103,7 @@ impl Messenger {
 
 /// Keeps a local buffer registered until it is closed or dropped, and its messages are gone.
 #[pyclass(frozen, module = "_rocshmem4py")]
-struct Registration(Mutex<Option<oxshmem::Registration>>);
+struct Registration(Mutex<Option<oxshmem_engine::Registration>>);
 
 #[pymethods]
 impl Registration {

@@ -1,14 +1,11 @@
 //! Calls that are queued on a stream. With the invalid team, a collective queues nothing.
 
-use oxshmem::front::StreamCalls;
-use oxshmem_capi::rma::signal_update;
-use oxshmem_capi::wait::comparison;
-use oxshmem_core::layout::Activity;
 use oxshmem_core::{NumberKind, Pe, ReduceOp, Result, Team, TeamRank, bail};
+use oxshmem_engine::StreamCalls;
+use oxshmem_engine::process::{comparison, signal_update};
 use pyo3::prelude::*;
 
-use crate::add_functions;
-use crate::boundary::{Call, pointer};
+use crate::boundary::{Call, add_functions, pointer};
 use crate::local::Access::{self, Read, Write};
 use crate::local::local;
 use crate::stream::with_stream;
@@ -45,25 +42,19 @@ impl Queue<'_> {
     fn on_team(
         self,
         team: i64,
-        (activity, bytes): (Activity, usize),
         work: impl FnOnce(StreamCalls, &Team) -> Result<()> + Send,
     ) -> PyResult<()> {
         let Self(call, stream) = self;
         call.blocking(|process| {
             let queue = |team: &Team| {
-                process.statistics.count(activity, bytes);
                 with_stream(process.engine.device(), stream, |it| work(process.engine.on(it), team))
             };
-            process.with_team(handle(team), queue).map(drop)
+            process.teams.with(handle(team), queue).map(drop)
         })
     }
 
-    fn run(
-        self,
-        counted: (Activity, usize),
-        work: impl FnOnce(StreamCalls) -> Result<()> + Send,
-    ) -> PyResult<()> {
-        self.on_team(WORLD, counted, |on, _| work(on))
+    fn run(self, work: impl FnOnce(StreamCalls) -> Result<()> + Send) -> PyResult<()> {
+        self.on_team(WORLD, |on, _| work(on))
     }
 
     /// Checks the local side of a transfer.
@@ -84,7 +75,7 @@ fn rocshmem_putmem_on_stream(
     stream: usize,
 ) -> PyResult<()> {
     let queue = Queue(Call(py, "rocshmem_putmem_on_stream"), stream);
-    queue.check(source, nelems, Read)?.run((Activity::Put, nelems), |on| {
+    queue.check(source, nelems, Read)?.run(|on| {
         // SAFETY: the crate's contract.
         unsafe { on.put(pointer(dest), pointer(source), nelems, Pe(pe as u32)) }
     })
@@ -101,7 +92,7 @@ fn rocshmem_getmem_on_stream(
     stream: usize,
 ) -> PyResult<()> {
     let queue = Queue(Call(py, "rocshmem_getmem_on_stream"), stream);
-    queue.check(dest, nelems, Write)?.run((Activity::Get, nelems), |on| {
+    queue.check(dest, nelems, Write)?.run(|on| {
         // SAFETY: the crate's contract.
         unsafe { on.get(pointer(dest), pointer(source), nelems, Pe(pe as u32)) }
     })
@@ -121,7 +112,7 @@ fn rocshmem_putmem_signal_on_stream(
     stream: usize,
 ) -> PyResult<()> {
     let queue = Queue(Call(py, "rocshmem_putmem_signal_on_stream"), stream);
-    queue.check(source, nelems, Read)?.run((Activity::Signal, nelems), |on| {
+    queue.check(source, nelems, Read)?.run(|on| {
         let (source, signal) = (pointer(source), signal_update(pointer(sig_addr), sig_op, signal)?);
         // SAFETY: the crate's contract.
         unsafe { on.put_signal(pointer(dest), source, nelems, signal, Pe(pe as u32)) }
@@ -137,45 +128,42 @@ fn rocshmem_signal_wait_until_on_stream(
     cmp_value: u64,
     stream: usize,
 ) -> PyResult<()> {
-    Queue(Call(py, "rocshmem_signal_wait_until_on_stream"), stream).run((Activity::Wait, 0), |on| {
-        on.wait_until(pointer(sig_addr), comparison(cmp)?, cmp_value)
-    })
+    Queue(Call(py, "rocshmem_signal_wait_until_on_stream"), stream)
+        .run(|on| on.wait_until(pointer(sig_addr), comparison(cmp)?, cmp_value))
 }
 
 /// Queues the completion of what the stream's earlier kernels issued.
 #[pyfunction]
 fn rocshmem_quiet_on_stream(py: Python, stream: usize) -> PyResult<()> {
-    Queue(Call(py, "rocshmem_quiet_on_stream"), stream).run((Activity::Quiet, 0), |on| on.quiet())
+    Queue(Call(py, "rocshmem_quiet_on_stream"), stream).run(|on| on.quiet())
 }
 
-fn meet(queue: Queue, team: i64, complete: bool) -> PyResult<()> {
-    queue.on_team(team, (Activity::Sync, 0), |on, team| {
-        if complete { on.barrier(team) } else { on.sync(team) }
-    })
+fn sync(queue: Queue, team: i64, complete: bool) -> PyResult<()> {
+    queue.on_team(team, |on, team| if complete { on.barrier(team) } else { on.sync(team) })
 }
 
 /// Queues a quiet, and holds the stream until every PE's has come here.
 #[pyfunction]
 fn rocshmem_barrier_all_on_stream(py: Python, stream: usize) -> PyResult<()> {
-    meet(Queue(Call(py, "rocshmem_barrier_all_on_stream"), stream), WORLD, true)
+    sync(Queue(Call(py, "rocshmem_barrier_all_on_stream"), stream), WORLD, true)
 }
 
 /// Holds the stream until every PE's has come here.
 #[pyfunction]
 fn rocshmem_sync_all_on_stream(py: Python, stream: usize) -> PyResult<()> {
-    meet(Queue(Call(py, "rocshmem_sync_all_on_stream"), stream), WORLD, false)
+    sync(Queue(Call(py, "rocshmem_sync_all_on_stream"), stream), WORLD, false)
 }
 
 /// Queues a quiet, and holds the stream until every member's has come here.
 #[pyfunction]
 fn rocshmem_barrier_on_stream(py: Python, team: i64, stream: usize) -> PyResult<()> {
-    meet(Queue(Call(py, "rocshmem_barrier_on_stream"), stream), team, true)
+    sync(Queue(Call(py, "rocshmem_barrier_on_stream"), stream), team, true)
 }
 
 /// Holds the stream until every member's has come here.
 #[pyfunction]
 fn rocshmem_team_sync_on_stream(py: Python, team: i64, stream: usize) -> PyResult<()> {
-    meet(Queue(Call(py, "rocshmem_team_sync_on_stream"), stream), team, false)
+    sync(Queue(Call(py, "rocshmem_team_sync_on_stream"), stream), team, false)
 }
 
 /// Queues a send of block `j` of member `i`'s `source` to block `i` of member `j`'s `dest`. A block
@@ -190,9 +178,7 @@ fn rocshmem_alltoallmem_on_stream(
     stream: usize,
 ) -> PyResult<()> {
     let queue = Queue(Call(py, "rocshmem_alltoallmem_on_stream"), stream);
-    queue.on_team(team, (Activity::Collective, size), |on, team| {
-        on.all_to_all(team, pointer(dest), pointer(source), size)
-    })
+    queue.on_team(team, |on, team| on.all_to_all(team, pointer(dest), pointer(source), size))
 }
 
 /// Queues a copy of `nelems` bytes from the `source` of rank `pe_root` to every member's `dest`.
@@ -207,7 +193,7 @@ fn rocshmem_broadcastmem_on_stream(
     stream: usize,
 ) -> PyResult<()> {
     let queue = Queue(Call(py, "rocshmem_broadcastmem_on_stream"), stream);
-    queue.on_team(team, (Activity::Collective, nelems), |on, team| {
+    queue.on_team(team, |on, team| {
         on.broadcast(team, pointer(dest), pointer(source), nelems, TeamRank(pe_root as u32))
     })
 }
@@ -240,8 +226,7 @@ fn rocshmem_reduce_on_stream(
     let call = Call(py, "rocshmem_reduce_on_stream");
     let name = dtype.getattr_opt("__name__")?.unwrap_or(dtype).to_string();
     let kind = number_kind(&name).map_err(|error| call.raise(error))?;
-    let counted = (Activity::Collective, nreduce.saturating_mul(kind.bytes()));
-    Queue(call, stream).on_team(team, counted, |on, team| {
+    Queue(call, stream).on_team(team, |on, team| {
         let Some(op) = ReduceOp::from_repr(op as u32) else {
             let cure = "give one of ROCSHMEM_SUM, MAX, MIN, PROD, AND, OR and XOR";
             bail!(BadArgument, "there is no operator {op}: {cure}");

@@ -1,12 +1,10 @@
 //! The host's puts and gets, and the calls that order and complete them.
 
-use oxshmem_core::TeamRank;
-use oxshmem_core::layout::Activity;
 use oxshmem_core::transport::Completion::{self, Blocking, NonBlocking};
+use oxshmem_engine::process::DEFAULT_HANDLE;
 use pyo3::prelude::*;
 
-use crate::add_functions;
-use crate::boundary::{Call, pointer};
+use crate::boundary::{Call, add_functions, pointer};
 use crate::local::Access::{Read, Write};
 use crate::local::local;
 
@@ -26,12 +24,9 @@ fn put(
     how: Completion,
 ) -> PyResult<()> {
     call.transfer(bytes, |process| {
-        process.statistics.count(Activity::Put, bytes);
-        let (runtime, source) =
-            (process.engine.runtime(), local(&process.engine, source, bytes, Read)?);
-        let (context, rank) = (runtime.default_context(), TeamRank(pe as u32));
+        let source = local(&process.engine, source, bytes, Read)?;
         // SAFETY: the crate's contract.
-        unsafe { runtime.put(&context, pointer(dest), source, bytes, rank, how) }
+        unsafe { process.put((DEFAULT_HANDLE, pe), pointer(dest), source, bytes, how) }
     })
 }
 
@@ -45,12 +40,9 @@ fn get(
     how: Completion,
 ) -> PyResult<()> {
     call.transfer(bytes, |process| {
-        process.statistics.count(Activity::Get, bytes);
-        let (runtime, dest) =
-            (process.engine.runtime(), local(&process.engine, dest, bytes, Write)?);
-        let (context, rank) = (runtime.default_context(), TeamRank(pe as u32));
+        let dest = local(&process.engine, dest, bytes, Write)?;
         // SAFETY: the crate's contract.
-        unsafe { runtime.get(&context, dest, pointer(source), bytes, rank, how) }
+        unsafe { process.get((DEFAULT_HANDLE, pe), dest, pointer(source), bytes, how) }
     })
 }
 
@@ -93,19 +85,11 @@ fn rocshmem_getmem_nbi(
 /// Has the host's earlier updates of each PE arrive before its later ones.
 #[pyfunction]
 fn rocshmem_fence(py: Python) -> PyResult<()> {
-    Call(py, "rocshmem_fence").transfer(0, |process| {
-        process.statistics.count(Activity::Fence, 0);
-        let runtime = process.engine.runtime();
-        runtime.fence(&runtime.default_context(), None)
-    })
+    Call(py, "rocshmem_fence").transfer(0, |process| process.fence(DEFAULT_HANDLE, None))
 }
 
 /// Completes the host's earlier operations.
 #[pyfunction]
 fn rocshmem_quiet(py: Python) -> PyResult<()> {
-    Call(py, "rocshmem_quiet").transfer(0, |process| {
-        process.statistics.count(Activity::Quiet, 0);
-        let runtime = process.engine.runtime();
-        runtime.quiet(&runtime.default_context(), None)
-    })
+    Call(py, "rocshmem_quiet").transfer(0, |process| process.quiet(DEFAULT_HANDLE, None))
 }

@@ -4,15 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use oxshmem_boot::local_rank_from_env;
-use oxshmem_capi::process::Process;
 use oxshmem_core::mutex::lock;
-use oxshmem_core::settings::{BackendKind, DeviceKind};
+use oxshmem_core::settings::DeviceKind;
 use oxshmem_core::{Result, Settings, bail, error};
 use oxshmem_device::{self as device, Device};
+use oxshmem_engine::backend::default_device;
+use oxshmem_engine::process::Process;
 use pyo3::prelude::*;
 
-use crate::boundary::{Call, pointer, with_job};
-use crate::{add_functions, waiting};
+use crate::boundary::{Call, add_functions, pointer, with_job};
+use crate::waiting;
 
 /// The open streams that Python has made, by handle. The CPU device has no others but stream 0.
 static OPEN: Mutex<BTreeMap<usize, (DeviceKind, Arc<device::Stream>)>> =
@@ -29,9 +30,9 @@ fn kind_in_use(job: Option<&Process>) -> Result<DeviceKind> {
     if let Some(process) = job {
         return Ok(process.engine.device().kind());
     }
-    let settings = Settings::from_env()?;
-    let simulated = settings.backend == Some(BackendKind::Sim) && settings.device.is_none();
-    Ok(if simulated { DeviceKind::Cpu } else { device::choose(&settings) })
+    let mut settings = Settings::from_env()?;
+    settings.device = default_device(&settings);
+    Ok(device::choose(&settings))
 }
 
 /// The job's device, or the one that a job would take.
@@ -44,7 +45,7 @@ fn device_in_use(job: Option<&Process>) -> Result<Device> {
     Device::open(&settings, local_rank_from_env().unwrap_or(0))
 }
 
-/// Lends the stream of `handle` to `work`.
+/// Calls `work` with the stream of `handle`.
 pub fn with_stream<R>(
     device: &Device,
     handle: usize,
@@ -86,7 +87,7 @@ fn _device_kind(py: Python) -> PyResult<String> {
     Call(py, "set_hip_device_from_env").anywhere(|| Ok(with_job(kind_in_use)?.to_string()))
 }
 
-/// Makes the local rank's card current in this thread, unless one is already.
+/// Makes the local rank's GPU current in this thread, unless one is already.
 #[pyfunction]
 fn _open_device(py: Python) -> PyResult<()> {
     Call(py, "set_hip_device_from_env").anywhere(|| with_job(device_in_use).map(drop))

@@ -1,15 +1,11 @@
 //! Teams, and the host's barriers. A split's team is the handle that kernels take, as an int.
 
-use std::ffi::{CStr, c_void};
-
-use oxshmem_capi::boundary::Call as CCall;
-use oxshmem_capi::process::Process;
-use oxshmem_core::layout::{Activity, WORLD_SLOT};
-use oxshmem_core::{ContextId, ErrorKind, Result, Team, TeamRank, bail};
+use oxshmem_core::layout::{DEFAULT_CONTEXT, INVALID_CONTEXT, WORLD_SLOT};
+use oxshmem_core::{ErrorKind, Result, Team, TeamRank};
+use oxshmem_engine::process::{Process, TeamHandle, log_error};
 use pyo3::prelude::*;
 
-use crate::add_functions;
-use crate::boundary::Call;
+use crate::boundary::{Call, add_functions};
 
 pub const WORLD: i64 = 0;
 pub const INVALID: i64 = -1;
@@ -24,7 +20,7 @@ pub fn add_to(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<TeamConfig>()
 }
 
-pub fn handle(team: i64) -> *const c_void {
+pub fn handle(team: i64) -> TeamHandle {
     std::ptr::without_provenance(match team {
         WORLD => WORLD_SLOT as usize + 1,
         INVALID => 0,
@@ -54,16 +50,14 @@ impl TeamConfig {
 
 /// Runs a split of `parent`. A refusal gives `None`, and is explained as in C.
 fn split<R>(
-    name: &CStr,
+    name: &str,
     process: &Process,
     parent: i64,
     split: impl FnOnce(&Team) -> Result<R>,
 ) -> Result<Option<R>> {
-    let no_parent = || bail!(BadArgument, "the parent is invalid: only members can split a team");
-    match process.with_team(handle(parent), |team| Ok(split(team)))?.unwrap_or_else(no_parent) {
+    match process.teams.split(handle(parent), split)? {
         Err(error) if error.kind() == ErrorKind::Interrupted => Err(error),
-        // SAFETY: the name is a C string, and the job is held.
-        outcome => Ok(unsafe { CCall::new(name.as_ptr()) }.excuse(outcome)),
+        outcome => Ok(log_error(Some(process), name, outcome)),
     }
 }
 
@@ -86,7 +80,7 @@ fn rocshmem_team_split_strided(
 ) -> PyResult<(i32, i64)> {
     _ = (config, mask);
     Call(py, "rocshmem_team_split_strided").collective(|process| {
-        let made = split(c"rocshmem_team_split_strided", process, parent, |parent| {
+        let made = split("rocshmem_team_split_strided", process, parent, |parent| {
             process.engine.runtime().split_strided(parent, start, stride, size)
         })?;
         Ok(made
@@ -98,7 +92,7 @@ fn rocshmem_team_split_strided(
 #[pyfunction]
 fn rocshmem_team_split_2d(py: Python, parent: i64, xrange: i32) -> PyResult<(i32, i64, i64)> {
     Call(py, "rocshmem_team_split_2d").collective(|process| {
-        let made = split(c"rocshmem_team_split_2d", process, parent, |parent| {
+        let made = split("rocshmem_team_split_2d", process, parent, |parent| {
             process.engine.runtime().split_2d(parent, xrange)
         })?;
         let keep = |(row, column)| (0, keep(process, row), keep(process, column));
@@ -112,12 +106,12 @@ fn rocshmem_team_destroy(py: Python, team: i64) -> PyResult<()> {
     if matches!(team, WORLD | INVALID) {
         return Ok(());
     }
-    Call(py, "rocshmem_team_destroy").blocking(|process| process.destroy_team(handle(team)))
+    Call(py, "rocshmem_team_destroy").blocking(|process| process.teams.destroy(handle(team)))
 }
 
 fn ask(call: Call, team: i64, question: fn(&Team) -> i64) -> PyResult<i64> {
     call.blocking(|process| {
-        Ok(process.with_team(handle(team), |it| Ok(question(it)))?.unwrap_or(-1))
+        Ok(process.teams.with(handle(team), |it| Ok(question(it)))?.unwrap_or(-1))
     })
 }
 
@@ -142,44 +136,37 @@ fn rocshmem_team_translate_pe(
     dest_team: i64,
 ) -> PyResult<i64> {
     Call(py, "rocshmem_team_translate_pe").blocking(|process| {
-        let members = |team| process.with_team(handle(team), |team| Ok(team.members()));
+        let members = |team| process.teams.with(handle(team), |team| Ok(team.members()));
         let (from, to) = (members(src_team)?, members(dest_team)?);
         let rank = || to?.rank_of(from?.pe(TeamRank(src_pe as u32)).ok()?);
         Ok(rank().map_or(-1, |rank| rank.0.into()))
     })
 }
 
-fn meet(call: Call, team: i64, complete: bool) -> PyResult<()> {
-    call.collective(|process| {
-        let runtime = process.engine.runtime();
-        let meet = |team: &Team| {
-            process.statistics.count(Activity::Sync, 0);
-            if complete { runtime.barrier(ContextId::DEFAULT, team) } else { runtime.sync(team) }
-        };
-        process.with_team(handle(team), meet).map(drop)
-    })
+fn sync(call: Call, team: i64, complete: u32) -> PyResult<()> {
+    call.collective(|process| process.sync(handle(team), complete))
 }
 
 /// Completes the host's operations, and waits for all PEs. It does not wait for streams.
 #[pyfunction]
 fn rocshmem_barrier_all(py: Python) -> PyResult<()> {
-    meet(Call(py, "rocshmem_barrier_all"), WORLD, true)
+    sync(Call(py, "rocshmem_barrier_all"), WORLD, DEFAULT_CONTEXT)
 }
 
 /// Waits for all PEs, and shows them this PE's own stores. It completes no put.
 #[pyfunction]
 fn rocshmem_sync_all(py: Python) -> PyResult<()> {
-    meet(Call(py, "rocshmem_sync_all"), WORLD, false)
+    sync(Call(py, "rocshmem_sync_all"), WORLD, INVALID_CONTEXT)
 }
 
 /// As `rocshmem_barrier_all`, for a team. With the invalid team it returns at once.
 #[pyfunction]
 fn rocshmem_barrier(py: Python, team: i64) -> PyResult<()> {
-    meet(Call(py, "rocshmem_barrier"), team, true)
+    sync(Call(py, "rocshmem_barrier"), team, DEFAULT_CONTEXT)
 }
 
 /// As `rocshmem_sync_all`, for a team. With the invalid team it returns at once.
 #[pyfunction]
 fn rocshmem_team_sync(py: Python, team: i64) -> PyResult<()> {
-    meet(Call(py, "rocshmem_team_sync"), team, false)
+    sync(Call(py, "rocshmem_team_sync"), team, INVALID_CONTEXT)
 }

@@ -7,8 +7,8 @@ use std::cell::Cell;
 use std::sync::mpsc::{self, TryRecvError};
 use std::time::{Duration, Instant};
 
-use oxshmem_capi::process::Process;
-use oxshmem_core::{Backoff, Result, bail, error, threads, turns};
+use oxshmem_core::{Backoff, Result, bail, error, scheduler, threads};
+use oxshmem_engine::process::Process;
 use pyo3::prelude::*;
 
 /// How often a wait takes the GIL to run handlers. With a busy thread beside it, that costs 5 ms.
@@ -97,7 +97,7 @@ pub fn aside<R: Send + 'static>(
     work: impl FnOnce() -> Result<R> + Send + 'static,
 ) -> Result<R> {
     let (sender, outcome) = mpsc::sync_channel(1);
-    threads::spawn("wait", turns::seated(move || _ = sender.send(work())))
+    threads::spawn("wait", scheduler::scheduled(move || _ = sender.send(work())))
         .map_err(|why| error!(Exhausted, "no thread can be started: {why}; raise `ulimit -u`"))?;
     poll(job, || match outcome.try_recv() {
         Ok(result) => result.map(Some),

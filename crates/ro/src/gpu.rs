@@ -10,7 +10,7 @@ use oxshmem_core::Result;
 use oxshmem_core::settings::DeviceKind;
 use oxshmem_core::shim::{self, Ordering};
 use oxshmem_core::transport::{Atomic, Width};
-use oxshmem_device::{Device, Memory, Rows, Stream, WordOp};
+use oxshmem_device::{Device, Memory, MemoryOp, Rows, Stream};
 
 use crate::buffer::CAPACITY;
 use crate::network::BULKY;
@@ -148,11 +148,11 @@ impl Gpu {
                 let mut words = self.words.drain(..);
                 return words.try_for_each(|it| self.stream.copy(it.dest, it.source, 8));
             }
-            let op = |Write { dest, source, .. }| WordOp::Write {
+            let op = |Write { dest, source, .. }| MemoryOp::Write {
                 address: dest.cast(),
                 value: source.cast::<u64>().read(),
             };
-            self.stream.word_ops(&self.words.drain(..).map(op).collect::<Vec<_>>())
+            self.stream.memory_ops(&self.words.drain(..).map(op).collect::<Vec<_>>())
         }
     }
 

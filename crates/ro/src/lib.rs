@@ -15,6 +15,7 @@
 //! ring's proxy does when nobody else does.
 #![cfg(feature = "mpi")]
 
+mod backend;
 mod buffer;
 mod channel;
 mod gpu;
@@ -27,8 +28,8 @@ mod peer;
 mod transport;
 mod writes;
 
+pub use backend::RoBackend;
 pub use channel::Traffic;
-pub use library::{Communicator, describe, job_has_ended};
+pub use library::{Communicator, job_has_ended};
 pub use mpi;
-pub use mpirun::Mpirun;
 pub use transport::Ro;

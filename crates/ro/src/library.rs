@@ -119,7 +119,7 @@ extern "C" fn finalize_at_exit() {
                 _ = thread.join();
                 return;
             }
-            Err(closed) => eprintln!("oxshmem: MPI cannot be finalized, because {closed}"),
+            Err(closed) => oxshmem_core::log!(Error, "MPI cannot be finalized, because {closed}"),
         }
     }
     std::mem::forget((hold, thread));

@@ -1,8 +1,8 @@
 //! How the linked MPI's launcher is told to start a job on this machine.
 
-use std::env;
 use std::ffi::OsString;
 
+use oxshmem_backend::LaunchNeeds;
 use oxshmem_core::Settings;
 
 use crate::library;
@@ -22,33 +22,18 @@ const OPEN_MPI_DEFAULTS: [(&str, &str); 6] = [
     ("OMPI_MCA_btl", "^tcp,uct,openib,ofi"),
 ];
 
-/// A command that starts the ranks of whatever program is added to it.
-#[derive(Debug)]
-pub struct Mpirun {
-    /// The launcher, and then its arguments.
-    pub command: Vec<OsString>,
-    /// What it needs in its environment.
-    pub env: Vec<(&'static str, &'static str)>,
-    /// Whether its ranks start with no signal blocked, whichever it has blocked itself.
-    pub unblocks_signals: bool,
-}
-
-impl Mpirun {
-    /// For `n_pes` ranks on this machine, however few its cores, and whoever the user is.
-    pub fn local(n_pes: usize, settings: &Settings) -> Self {
-        let is_open_mpi = library::name().starts_with("Open MPI");
-        let (flags, env): (String, &[_]) = if is_open_mpi {
-            let flags = "--allow-run-as-root --oversubscribe --bind-to none";
-            (format!("{flags} --host localhost:{n_pes} -n {n_pes}"), &OPEN_MPI_DEFAULTS)
-        } else {
-            (format!("-launcher fork -hosts localhost -n {n_pes}"), &[])
-        };
-        let program = settings.mpirun.clone().unwrap_or(env!("OXSHMEM_BUILT_MPIRUN").into());
-        let flags = flags.split(' ').map(OsString::from);
-        Self {
-            command: [program.into()].into_iter().chain(flags).collect(),
-            env: env.iter().copied().filter(|(name, _)| env::var_os(name).is_none()).collect(),
-            unblocks_signals: is_open_mpi,
-        }
-    }
+/// For `n_pes` ranks on this node, however few its cores, and whoever the user is.
+pub fn launch_needs(n_pes: usize, settings: &Settings) -> LaunchNeeds {
+    let (is_open_mpi, mut needs) =
+        (library::name().starts_with("Open MPI"), LaunchNeeds::of_proxy(n_pes));
+    let flags = if is_open_mpi {
+        needs.env.extend(OPEN_MPI_DEFAULTS.map(|(name, value)| (name, value.into())));
+        let flags = "--allow-run-as-root --oversubscribe --bind-to none";
+        format!("{flags} --host localhost:{n_pes} -n {n_pes}")
+    } else {
+        format!("-launcher fork -hosts localhost -n {n_pes}")
+    };
+    let program = settings.mpirun.clone().unwrap_or(env!("OXSHMEM_BUILT_MPIRUN").into());
+    let command = [program.into()].into_iter().chain(flags.split(' ').map(OsString::from));
+    LaunchNeeds { mpirun: Some((command.collect(), is_open_mpi)), ..needs }
 }

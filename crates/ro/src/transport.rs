@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use oxshmem_core::settings::{DebugLevel, DeviceKind, Windows};
+use oxshmem_core::settings::{DeviceKind, Windows};
 use oxshmem_core::shim::lock;
 use oxshmem_core::stuck::{Awaited, Note};
 use oxshmem_core::transport::{Atomic, Completion, Fetch, Mapping, Mark, Remote, Signal, Width};
@@ -123,8 +123,11 @@ impl<L: Transport + Clone> Ro<L> {
                     "the heap can have no window: {reason}, or unset OXSHMEM_RO_WINDOWS"
                 );
             }
-            if settings.debug_level >= DebugLevel::Warn && me == Pe(0) {
-                eprintln!("oxshmem: all transfers go in messages, for want of a window: {reason}");
+            if me == Pe(0) {
+                oxshmem_core::log!(
+                    Warn,
+                    "all transfers go in messages, for want of a window: {reason}"
+                );
             }
         }
         let one_sided_from =

@@ -4,6 +4,7 @@
 //! anything. [`Sim`] is a PE's `Transport` over it. Between them stands a [`Driver`], which decides
 //! who runs and what lands next.
 
+mod backend;
 mod call;
 mod chosen;
 mod event;
@@ -13,6 +14,7 @@ mod memory;
 mod network;
 mod transport;
 
+pub use backend::SimBackend;
 pub use call::{Call, Operation};
 pub use chosen::{Chooser, Seeded};
 pub use event::{Event, Local, Names, Serial, Step, Transfer};

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex};
 
-use crate::{Category, Op, Pen, Track, lock};
+use crate::{Category, Op, PacketWriter, Track, lock};
 
 const CHUNK_BYTES: usize = 32 << 10;
 /// A longer name is cut.
@@ -185,7 +185,7 @@ impl Drop for Filler {
 }
 
 /// Gives `pen` all that has been recorded, each thread's in its order.
-pub fn drain(pen: &mut Pen) {
+pub fn drain(pen: &mut PacketWriter) {
     /// The chunks that are being filled or read, and how much of each has been read.
     static READING: Mutex<Vec<(Arc<Chunk>, usize)>> = Mutex::new(Vec::new());
     let mut reading = lock(&READING);
@@ -210,7 +210,7 @@ pub fn drain(pen: &mut Pen) {
 ///
 /// # Safety
 /// A [`Filler`] has written a record at `at`.
-unsafe fn read_record(at: *const u8, pen: &mut Pen) -> usize {
+unsafe fn read_record(at: *const u8, pen: &mut PacketWriter) -> usize {
     // SAFETY: the caller's promise, and the head says what follows it.
     unsafe {
         let (head, rest) = (at.cast::<Head>().read_unaligned(), at.add(size_of::<Head>()));

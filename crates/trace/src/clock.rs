@@ -43,8 +43,8 @@ pub fn moment(instant: Instant) -> u64 {
 ///
 /// A meeting is complete at one moment, which lies within every PE's call. So each meeting bounds
 /// the difference of two clocks from both sides.
-pub(crate) fn shifts(job: &dyn Bootstrap, first_near: u32) -> Result<Vec<i64>> {
-    let firsts = job.gather_values(first_near)?;
+pub(crate) fn shifts(job: &dyn Bootstrap, node_leader: u32) -> Result<Vec<i64>> {
+    let firsts = job.gather_values(node_leader)?;
     if firsts.iter().all(|&first| first == 0) {
         return Ok(vec![0; firsts.len()]);
     }

@@ -67,9 +67,14 @@ pub fn push_marker(name: &str) {
     }
 }
 
-/// Ends this thread's innermost marker, and says whether there was one.
-pub fn pop_marker() -> bool {
-    let Some(depth) = DEPTH.get().checked_sub(1) else { return false };
+/// Ends this thread's innermost marker.
+pub fn pop_marker() -> oxshmem_core::Result<()> {
+    let Some(depth) = DEPTH.get().checked_sub(1) else {
+        oxshmem_core::bail!(
+            BadArgument,
+            "this thread has no marker: pop each on the thread that pushed it"
+        );
+    };
     DEPTH.set(depth);
     record::end_marker();
     if LISTENERS.nvtx {
@@ -77,7 +82,7 @@ pub fn pop_marker() -> bool {
     }
     // SAFETY: it has no preconditions.
     LISTENERS.roctx.as_ref().map(|roctx| unsafe { (roctx.pop)() });
-    true
+    Ok(())
 }
 
 /// A named stretch of one thread, which lasts until this is dropped. See [`marker`].
@@ -96,6 +101,6 @@ pub fn marker(name: &str) -> Marker {
 
 impl Drop for Marker {
     fn drop(&mut self) {
-        pop_marker();
+        _ = pop_marker();
     }
 }

@@ -15,7 +15,7 @@ use oxshmem_core::{Bootstrap, Pe, Result, Settings, bail, error, threads};
 use crate::proto::{self, Head};
 use crate::read::load;
 use crate::spool::Spool;
-use crate::{Pen, buffer, clock, endings, lock, merge, now, record};
+use crate::{PacketWriter, buffer, clock, endings, lock, merge, now, record};
 
 /// How often events are written, and so how much of them `SIGKILL` can lose.
 const PERIOD: Duration = Duration::from_millis(10);
@@ -24,7 +24,7 @@ const SHOW_DROPPED_EVERY_NS: u64 = 1_000_000_000;
 const PIECES_BYTES: usize = 4 << 20;
 
 /// Writes slices that no host thread records, such as those that the device times.
-type Source = Box<dyn FnMut(&mut Pen) + Send>;
+type Source = Box<dyn FnMut(&mut PacketWriter) + Send>;
 
 static IN_SESSION: AtomicBool = AtomicBool::new(false);
 /// Each file in which this process has had a job, and the start in its head.
@@ -33,7 +33,7 @@ static WRITTEN: Mutex<BTreeMap<PathBuf, u64>> = Mutex::new(BTreeMap::new());
 /// While it lasts, this process's events go to the job's trace.
 pub struct Session {
     /// The first PE of this machine.
-    first_near: u32,
+    node_leader: u32,
     /// Which of the file's jobs this is, and when it began on PE 0's clock.
     number: u16,
     start: u64,
@@ -50,7 +50,11 @@ pub struct Session {
 impl Session {
     /// Begins a trace if any PE's settings ask for one, since launchers do not pass every variable
     /// to every machine. All PEs call it.
-    pub fn start(job: &dyn Bootstrap, first_near: Pe, settings: &Settings) -> Result<Option<Self>> {
+    pub fn start(
+        job: &dyn Bootstrap,
+        node_leader: Pe,
+        settings: &Settings,
+    ) -> Result<Option<Self>> {
         let (me, n_pes) = (job.my_pe(), job.n_pes());
         let wanted =
             settings.trace.as_ref().map(|it| std::path::absolute(it).unwrap_or(it.clone()));
@@ -90,8 +94,8 @@ impl Session {
         let own = || Spool::create(&path.with_added_extension(ending), head);
         let spool = Arc::new(agree(job, shared.map_or_else(own, Ok))?);
 
-        let shifts = clock::shifts(job, first_near.0)?;
-        let pen = Pen::new(number, me, n_pes, shifts[me.index()], room as usize / n_pes);
+        let shifts = clock::shifts(job, node_leader.0)?;
+        let pen = PacketWriter::new(number, me, n_pes, shifts[me.index()], room as usize / n_pes);
         let (sources, (stop, stopped)) = (Arc::<Mutex<_>>::default(), mpsc::channel());
         let writer =
             Writer { me, pen, spool: spool.clone(), has_failed: false, sources: sources.clone() };
@@ -103,12 +107,12 @@ impl Session {
         IN_SESSION.store(true, SeqCst);
         oxshmem_core::proxy::observe(record::served);
         record::turn_on(settings.trace_buffer);
-        let (first_near, writer) = (first_near.0, Mutex::new(Some((stop, thread))));
-        Ok(Some(Self { first_near, number, start, shifts, spool, is_apart, sources, writer }))
+        let (node_leader, writer) = (node_leader.0, Mutex::new(Some((stop, thread))));
+        Ok(Some(Self { node_leader, number, start, shifts, spool, is_apart, sources, writer }))
     }
 
     /// Has `source` write what is new, each time that events are written.
-    pub fn add_source(&self, source: impl FnMut(&mut Pen) + Send + 'static) {
+    pub fn add_source(&self, source: impl FnMut(&mut PacketWriter) + Send + 'static) {
         lock(&self.sources).push(Box::new(source));
     }
 
@@ -121,7 +125,7 @@ impl Session {
         lock(&self.sources).clear();
         IN_SESSION.store(false, SeqCst);
 
-        let (shifts, parts) = (clock::shifts(job, self.first_near)?, self.gather_parts(job)?);
+        let (shifts, parts) = (clock::shifts(job, self.node_leader)?, self.gather_parts(job)?);
         if job.my_pe() == Pe(0) {
             // Machines' clocks drift apart, at a rate that is taken to be steady.
             let (start, span) = (self.start, (now() - self.start) as f64);
@@ -138,7 +142,7 @@ impl Session {
             }
             if let Err(error) = self.spool.end_job(|| merge::rewrite(path, &load(path)?, &correct))
             {
-                eprintln!("oxshmem: {error}");
+                oxshmem_core::log!(Error, "{error}");
             }
         }
         Ok(())
@@ -194,12 +198,12 @@ fn agree<T>(job: &dyn Bootstrap, mine: Result<T>) -> Result<T> {
 }
 
 fn trouble(me: Pe, path: &Path, cause: &io::Error) {
-    eprintln!("oxshmem: {me} leaves the rest of its events out of {path:?}: {cause}");
+    oxshmem_core::log!(Error, "{me} leaves the rest of its events out of {path:?}: {cause}");
 }
 
 struct Writer {
     me: Pe,
-    pen: Pen,
+    pen: PacketWriter,
     spool: Arc<Spool>,
     has_failed: bool,
     sources: Arc<Mutex<Vec<Source>>>,

@@ -19,11 +19,11 @@ const HEAD: Head = Head::new(1, 3);
 /// A slice as it is written: its PE, category, name, times and facts.
 type Written = (u32, Category, String, [u64; 2], Op);
 
-fn pen(pe: u32) -> Pen {
-    Pen::new(0, Pe(pe), HEAD.pes as usize, 0, usize::MAX)
+fn pen(pe: u32) -> PacketWriter {
+    PacketWriter::new(0, Pe(pe), HEAD.pes as usize, 0, usize::MAX)
 }
 
-fn saved(pen: &mut Pen) -> Vec<u8> {
+fn saved(pen: &mut PacketWriter) -> Vec<u8> {
     let mut bytes = Vec::new();
     pen.save(|packets| bytes.write_all(packets)).unwrap();
     bytes
@@ -204,7 +204,7 @@ fn jobs_share_a_file_whose_flows_the_last_to_end_adds() {
     assert_eq!((head.jobs, head.unfinished), (2, 2));
     // One job's signal is not what another's wait saw.
     for (job, spool, pe, verb) in [(0, &first, 1, Verb::Set), (1, &second, 4, Verb::Wait)] {
-        let mut pen = Pen::new(job, Pe(pe), 5, 0, usize::MAX);
+        let mut pen = PacketWriter::new(job, Pe(pe), 5, 0, usize::MAX);
         pen.begin(track, 5, Category::Api, "a call");
         pen.end(track, 6, &Op { verb, peer: 4, value: 1, ..Op::NONE });
         spool.append(&saved(&mut pen)).unwrap();

@@ -55,7 +55,7 @@ struct Group {
 
   // The lane that acts for the group. The library's own is the first, so this is the last.
   IN_KERNEL bool acts() const { return lane + 1 == lanes; }
-  IN_KERNEL void meet() const { oxshmem::device::meet(scope); }
+  IN_KERNEL void sync() const { oxshmem::device::group_sync(scope); }
 };
 
 // The whole workgroup's context, on `team` if the form asks for one.

@@ -121,7 +121,7 @@ KERNEL transfer(Args args) {
   }
   if (form.op == Op::Get) {
     if (form.has(NBI) && group.acts()) rocshmem_ctx_quiet(ctx);
-    group.meet();
+    group.sync();
     for (size_t index = group.index; index < slots; index += args.groups) {
       inspect(args, group, Slot(args, index));
     }
@@ -165,7 +165,7 @@ KERNEL deliver(Args args) {
     if (group.acts()) {
       EXPECT(rocshmem_signal_wait_until(args.words + index, ROCSHMEM_CMP_NE, 1), arrival(index));
     }
-    group.meet();
+    group.sync();
     inspect(args, group, Slot(args, index));
   }
   close_context(args, ctx);

@@ -110,7 +110,7 @@ KERNEL poll_signal(Args args) {
   const auto value = [&](int pe) { return uint64_t(pe + 1) << 40 | group.index; };
   uint64_t* const word = args.words + group.index;
   if (group.acts()) rocshmem_signal_set(word, value(rocshmem_my_pe()), pe_after(1));
-  group.meet();
+  group.sync();
   uint64_t fetched = 0;
   while (fetched == 0) fetched = VERIFY_SCOPED(uint64_t, signal_fetch, word);
   EXPECT(fetched, value(pe_after(-1)));

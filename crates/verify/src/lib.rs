@@ -4,6 +4,9 @@
 //! calls as any program would. [`supervise`] starts jobs of this same executable, whose PEs
 //! [serve](Member::serve) many rows each. This crate is a part of the command, and promises no stable interface.
 
+// The rows call its C functions, which Rust alone would not link.
+extern crate oxshmem_capi;
+
 mod matrix;
 mod pe;
 mod programs;

@@ -7,11 +7,12 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{process, ptr, thread};
 
-use oxshmem::front::Engine;
-use oxshmem::front::boot::Job;
-use oxshmem::front::core::Bootstrap;
 use oxshmem::{DeviceKind, Settings, UniqueId};
-use oxshmem_capi::process::Process;
+use oxshmem_boot::Job;
+use oxshmem_core::Bootstrap;
+use oxshmem_engine::Engine;
+use oxshmem_engine::backend::Connected;
+use oxshmem_engine::process::Process;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
@@ -158,7 +159,7 @@ impl Member {
     pub fn serve(self, plan: &Plan, mut tell: impl FnMut(News) -> Result<()>) -> Result<()> {
         let (engine, device) = (&self.engine, self.engine.device());
         let mut tell = |news| if self.speaks() { tell(news) } else { Ok(()) };
-        let (room, backend) = (room_on_card(engine)?, engine.runtime().transport().kind());
+        let (room, backend) = (room_on_card(engine)?, engine.backend().kind);
         Rig::install(engine.clone(), plan.options.headers.clone())?;
         tell(News::Started(format!("{backend} on {device:?}, waves of {}", device.wave_width())))?;
         for row in &plan.rows {
@@ -172,7 +173,7 @@ impl Member {
                 tell(News::Ended(verdict))
             })?;
         }
-        if let Some(sent) = engine.runtime().transport().mpi_traffic() {
+        if let Some(sent) = engine.runtime().transport().description().mpi_traffic {
             let job: &dyn Bootstrap = engine.job();
             job.gather_values(sent)?.into_iter().map(News::Carried).try_for_each(&mut tell)?;
         }
@@ -189,8 +190,8 @@ fn room_on_card(engine: &Engine) -> Result<u32> {
     if device.kind() == DeviceKind::Cpu {
         return Ok(u32::MAX);
     }
-    let cards = engine.job().all_gather(&device.card_id())?;
-    let sharers = cards.iter().filter(|card| **card == device.card_id()).count() as u32;
+    let cards = engine.job().all_gather(&device.uuid())?;
+    let sharers = cards.iter().filter(|card| **card == device.uuid()).count() as u32;
     let rooms = engine.job().all_gather(&(device.compute_units() / sharers).to_le_bytes())?;
     let rooms = rooms.iter().filter_map(|room| room.first_chunk().copied());
     Ok(rooms.map(u32::from_le_bytes).min().unwrap_or_default())

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use oxshmem::device::Program;
-use oxshmem::front::device::headers;
+use oxshmem_device::headers;
 
 macro_rules! files {
     ($($name:literal)*) => { &[$(($name, include_str!(concat!("../kinds/", $name)))),*] };

@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use oxshmem::device::{Device, Graph, Grid, Memory, Module, Stream};
-use oxshmem::front::Engine;
+use oxshmem_engine::Engine;
 
 use crate::programs::Recipe;
 use crate::{Local, Result};

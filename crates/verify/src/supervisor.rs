@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 use std::thread;
 
 use oxshmem::Settings;
-use oxshmem::front::boot::Launcher;
+use oxshmem_boot::Launcher;
 
 use crate::{News, Options, Plan, Report, Result, Row, Verdict};
 

@@ -67,7 +67,7 @@ OXSHMEM_DEVICE void broadcast(const char* call, Scope scope, const void* handle,
   require_root(call, team, root);
   require_symmetric(call, source, bytes);
   require_symmetric(call, dest, bytes);
-  tally(scope, Activity::Collective, bytes);
+  count_call(scope, Activity::Collective, bytes);
   OXSHMEM_TRACED(call, scope, Activity::Collective, bytes);
   const bool by_tree = needs_tree(team);
   const Signature signature =
@@ -82,25 +82,36 @@ OXSHMEM_DEVICE void broadcast(const char* call, Scope scope, const void* handle,
   by_tree ? pass_down(scope, team, dest, source, bytes, root) : sync(scope, team, Step::Last);
 }
 
-// Fills block `rank` of every member's `dest`: with the one block of `source`, or if `each` is set,
-// with that member's own block of it.
-OXSHMEM_DEVICE void distribute(const char* call, Scope scope, const void* handle, void* dest,
-                               const void* source, size_t bytes, uint32_t element, bool each) {
+// Fills block `rank` of every member's `dest`: in an all-gather with the one block of `source`, and
+// in an all-to-all with that member's own block of it.
+OXSHMEM_DEVICE void send_blocks(const char* call, Scope scope, const void* handle, void* dest,
+                                const void* source, size_t bytes, uint32_t element, bool is_all_to_all) {
   if (!handle) return;
   const Team team = team_of(call, handle);
-  const size_t all = times(bytes, team.shape.size), sent = each ? all : bytes;
+  const size_t all = times(bytes, team.shape.size), sent = is_all_to_all ? all : bytes;
   require_symmetric(call, dest, all);
   const char* const own_block = advance(dest, team.shape.rank * bytes);
   if (sent != bytes || source != own_block) require_apart(call, dest, all, source, sent);
-  tally(scope, Activity::Collective, sent);
+  count_call(scope, Activity::Collective, sent);
   OXSHMEM_TRACED(call, scope, Activity::Collective, sent);
   const Signature signature =
-      signature_of(each ? CollectiveKind::AllToAll : CollectiveKind::Gather, bytes, element << TYPE_SHIFT, dest);
+      signature_of(is_all_to_all ? CollectiveKind::AllToAll : CollectiveKind::Gather, bytes,
+                   element << TYPE_SHIFT, dest);
   OXSHMEM_MEETING(signature);
   OXSHMEM_USING(dest, all, source, sent);
   begin(scope, team, signature);
-  put_to_all(scope, team, own_block, source, bytes, each ? bytes : 0);
+  put_to_all(scope, team, own_block, source, bytes, is_all_to_all ? bytes : 0);
   finish(scope, team);
+}
+
+OXSHMEM_DEVICE void all_to_all(const char* call, Scope scope, const void* handle, void* dest,
+                               const void* source, size_t bytes, uint32_t element) {
+  send_blocks(call, scope, handle, dest, source, bytes, element, true);
+}
+
+OXSHMEM_DEVICE void all_gather(const char* call, Scope scope, const void* handle, void* dest,
+                               const void* source, size_t bytes, uint32_t element) {
+  send_blocks(call, scope, handle, dest, source, bytes, element, false);
 }
 
 // Joins the members' sources, of any lengths, in rank order.
@@ -108,16 +119,16 @@ OXSHMEM_DEVICE void collect(const char* call, Scope scope, const void* handle, v
                             const void* source, size_t bytes, uint32_t element) {
   if (!handle) return;
   const Team team = team_of(call, handle);
-  tally(scope, Activity::Collective, bytes);
+  count_call(scope, Activity::Collective, bytes);
   OXSHMEM_TRACED(call, scope, Activity::Collective, bytes);
   const Signature signature = signature_of(CollectiveKind::Collect, bytes, element << TYPE_SHIFT, dest);
   OXSHMEM_MEETING(signature);
   OXSHMEM_USING(dest, 0, source, bytes);
   uint64_t* const shown = team.area->scratch;
-  if (leads(scope)) shim::write<uint64_t>(shown, bytes);
+  if (is_leader(scope)) shim::write<uint64_t>(shown, bytes);
   begin(scope, team, signature);
   uint64_t before = 0;
-  for (int rank = 0; leads(scope) && rank < team.shape.rank; ++rank) {
+  for (int rank = 0; is_leader(scope) && rank < team.shape.rank; ++rank) {
     before += transport::get_word(team.on(rank, shown), 8);
   }
   const char* const own_block = advance(dest, from_leader(scope, before));
@@ -131,7 +142,7 @@ OXSHMEM_DEVICE void all_to_all_uneven(const char* call, Scope scope, const void*
                                       Blocks source, size_t element) {
   if (!handle) return;
   const Team team = team_of(call, handle);
-  tally(scope, Activity::Collective);
+  count_call(scope, Activity::Collective);
   OXSHMEM_TRACED(call, scope, Activity::Collective);
   constexpr int window = SCRATCH_WORDS / 2;
   const int size = team.shape.size;
@@ -142,7 +153,7 @@ OXSHMEM_DEVICE void all_to_all_uneven(const char* call, Scope scope, const void*
     OXSHMEM_USING(advance(dest.base, dest.starts[rank] * element), dest.counts[rank] * element,
                    advance(source.base, source.starts[rank] * element), source.counts[rank] * element);
   }
-  meet(scope);
+  group_sync(scope);
   for (int first = 0; first < size; first += window) {
     const int peers = size - first < window ? size - first : window;
     for (int i = int(lanes(scope).rank); i < peers; i += int(lanes(scope).size)) {
@@ -155,7 +166,7 @@ OXSHMEM_DEVICE void all_to_all_uneven(const char* call, Scope scope, const void*
       const int rank = team.after(first + i);
       const size_t count = source.counts[rank], bytes = times(count, element);
       uint64_t start = 0;
-      if (leads(scope)) {
+      if (is_leader(scope)) {
         start = transport::get_word(team.on(rank, shown + 2 * i), 8);
         require(count <= transport::get_word(team.on(rank, shown + 2 * i + 1), 8), call,
                 "source_nelems is more than the dest_nelems of PE", rank, ": make the counts agree");

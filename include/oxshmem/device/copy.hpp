@@ -294,7 +294,7 @@ OXSHMEM_DEVICE void copy_long(Scope scope, void* dest, const void* source, size_
 #if defined(OXSHMEM_CPU)
   // Lanes take turns on one core, where their strides would evict each other's cache lines.
   if (bytes > 256 * 1024) {
-    if (leads(scope)) __builtin_memmove(to, from, bytes);
+    if (is_leader(scope)) __builtin_memmove(to, from, bytes);
     return shim::compiler_barrier();
   }
 #endif

@@ -35,11 +35,11 @@ OXSHMEM_DEVICE Lanes lanes(Scope scope) {
 OXSHMEM_DEVICE unsigned workgroup_number() { return blockIdx.x + gridDim.x * (blockIdx.y + gridDim.y * blockIdx.z); }
 
 // The thread that acts for the group where one is enough.
-OXSHMEM_DEVICE bool leads(Scope scope) { return lanes(scope).rank == 0; }
+OXSHMEM_DEVICE bool is_leader(Scope scope) { return lanes(scope).rank == 0; }
 
 // Waits for the group. Each thread's earlier accesses then count as every other's, so one thread's
 // fence or signal covers them all.
-OXSHMEM_DEVICE void meet(Scope scope) {
+OXSHMEM_DEVICE void group_sync(Scope scope) {
   if (scope == Scope::Workgroup) {
     __syncthreads();
   } else if (scope == Scope::Wave) {
@@ -60,8 +60,8 @@ OXSHMEM_DEVICE void meet(Scope scope) {
 OXSHMEM_DEVICE uint64_t from_leader(Scope scope, uint64_t value) {
   if (scope == Scope::Workgroup) {
     __shared__ uint64_t shown;
-    if (leads(scope)) shown = value;
-    meet(scope);
+    if (is_leader(scope)) shown = value;
+    group_sync(scope);
     value = shown;
   } else if (scope == Scope::Wave) {
 #if defined(OXSHMEM_CUDA)
@@ -73,7 +73,7 @@ OXSHMEM_DEVICE uint64_t from_leader(Scope scope, uint64_t value) {
     value = __shfl(value, 0);
 #endif
   }
-  meet(scope);
+  group_sync(scope);
   return value;
 }
 

@@ -34,8 +34,8 @@ struct Collective {
   Collective(Scope group, size_t slot, TeamShape team, Signature call, uint32_t completes = INVALID_CONTEXT)
       : scope(group) {
     if (!is_on()) return;
-    device::meet(scope);
-    if (device::leads(scope)) {
+    device::group_sync(scope);
+    if (device::is_leader(scope)) {
       tell(Tag::Meet, 2 * slot + 1, team.start, team.stride, team.size, call.kind, call.bytes, call.detail, completes);
     } else {
       tell(Tag::Hide);
@@ -43,15 +43,15 @@ struct Collective {
   }
 
   void moves(const void* dest, size_t written, const void* source, size_t read) const {
-    if (!is_on() || !device::leads(scope)) return;
+    if (!is_on() || !device::is_leader(scope)) return;
     tell(Tag::Uses, source, read, false);
     tell(Tag::Uses, dest, written, true);
   }
 
   ~Collective() {
     if (!is_on()) return;
-    tell(device::leads(scope) ? Tag::Part : Tag::Show);
-    device::meet(scope);
+    tell(device::is_leader(scope) ? Tag::Part : Tag::Show);
+    device::group_sync(scope);
   }
 };
 

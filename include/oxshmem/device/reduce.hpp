@@ -129,7 +129,7 @@ OXSHMEM_DEVICE void reduce(const char* call, Scope scope, const void* handle, vo
   require_symmetric(call, dest, bytes);
   require_symmetric(call, source, all);
   if (dest != source) require_apart(call, dest, bytes, source, all);
-  tally(scope, Activity::Collective, all);
+  count_call(scope, Activity::Collective, all);
   OXSHMEM_TRACED(call, scope, Activity::Collective, all);
   const Signature signature = reduction(dest, source, bytes, kind, op, scatter);
   OXSHMEM_MEETING(signature);
@@ -152,7 +152,7 @@ OXSHMEM_DEVICE void reduce(const char* call, Scope scope, const void* handle, vo
   finish(scope, team);
   if (scatter && share.dest != dest) {
     copy(scope, dest, share.dest, bytes);
-    meet(scope);
+    group_sync(scope);
   }
 }
 

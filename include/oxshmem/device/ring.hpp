@@ -83,7 +83,7 @@ struct Slot {
   uint64_t ticket;
 
   OXSHMEM_DEVICE size_t index() const { return uint32_t(ticket) & (ring().depth - 1); }
-  OXSHMEM_DEVICE Parcel* parcel() const { return ring().parcels + index(); }
+  OXSHMEM_DEVICE InlinePayload* parcel() const { return ring().parcels + index(); }
 
   // Hands the command to the proxy. A command that refers to memory needs a release first.
   OXSHMEM_DEVICE void publish(uint64_t head, uint64_t offset, uint64_t first, uint64_t second) const {
@@ -197,7 +197,7 @@ struct Transfer {
 
   // The part that the parcel which begins `at` bytes into the first word carries.
   OXSHMEM_DEVICE Transfer piece(size_t at) const {
-    const size_t begin = at == 0 ? 0 : at - skew(), end = at + PARCEL_BYTES - skew();
+    const size_t begin = at == 0 ? 0 : at - skew(), end = at + INLINE_PAYLOAD_BYTES - skew();
     return {head, offset + begin, local + begin, (end < bytes ? end : bytes) - begin};
   }
 
@@ -245,19 +245,19 @@ OXSHMEM_OUT_OF_LINE void put(Lanes lanes, uint64_t head, uint64_t offset, const 
   const bool staged = whole.is_staged(true);
   const size_t end = bytes == 0 ? 0 : staged ? whole.skew() + bytes : 1;
   OXSHMEM_UNROLL(1)
-  for (size_t at = lanes.rank * PARCEL_BYTES; at < end; at += lanes.size * PARCEL_BYTES) {
+  for (size_t at = lanes.rank * INLINE_PAYLOAD_BYTES; at < end; at += lanes.size * INLINE_PAYLOAD_BYTES) {
     send_put(reserve(OXSHMEM_CALLER), staged ? whole.piece(at) : whole, staged);
   }
 }
 
 // A group's put with signal, if it is one command, which the leader sends. It says whether it is.
-OXSHMEM_OUT_OF_LINE bool put_signal(bool leads, uint64_t head, uint64_t offset, const void* source,
+OXSHMEM_OUT_OF_LINE bool put_signal(bool leader, uint64_t head, uint64_t offset, const void* source,
                                     size_t bytes, uint64_t signal_at, uint64_t value) {
   OXSHMEM_BETWEEN(TakeRing, GiveRing);
   const Transfer put{head, bytes == 0 ? 0 : offset, static_cast<char*>(const_cast<void*>(source)), bytes};
   const bool staged = bytes == 0 || put.is_staged(true);
-  if (staged && put.skew() + bytes > PARCEL_BYTES) return false;
-  if (leads) {
+  if (staged && put.skew() + bytes > INLINE_PAYLOAD_BYTES) return false;
+  if (leader) {
     const Slot slot = reserve(OXSHMEM_CALLER);
     shim::write(&slot.parcel()->signal_at, signal_at);
     shim::write(&slot.parcel()->signal_value, value);
@@ -266,7 +266,7 @@ OXSHMEM_OUT_OF_LINE bool put_signal(bool leads, uint64_t head, uint64_t offset, 
   return true;
 }
 
-// This thread's part of a group's get, in the manner of `put`.
+// This thread's part of a group's get, in the mode of `put`.
 OXSHMEM_OUT_OF_LINE void get(Lanes lanes, uint64_t head, uint64_t offset, void* dest, size_t bytes) {
   OXSHMEM_BETWEEN(TakeRing, GiveRing);
   const Transfer whole{head, offset, static_cast<char*>(dest), bytes};
@@ -280,7 +280,7 @@ OXSHMEM_OUT_OF_LINE void get(Lanes lanes, uint64_t head, uint64_t offset, void* 
   }
   const size_t end = bytes == 0 ? 0 : whole.skew() + bytes;
   OXSHMEM_UNROLL(1)
-  for (size_t at = lanes.rank * PARCEL_BYTES; at < end; at += lanes.size * PARCEL_BYTES) {
+  for (size_t at = lanes.rank * INLINE_PAYLOAD_BYTES; at < end; at += lanes.size * INLINE_PAYLOAD_BYTES) {
     const Slot slot = reserve(OXSHMEM_CALLER);
     const Transfer get = whole.piece(at);
     slot.publish(head | flag(COMMAND_AWAITED), get.offset, 0, get.bytes);

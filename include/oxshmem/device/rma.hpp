@@ -45,9 +45,9 @@ OXSHMEM_DEVICE void* peer_pointer(const void* address, int pe) {
 
 OXSHMEM_DEVICE void put_word(const char* call, ContextHandle context, void* dest, size_t width,
                              uint64_t value, int rank) {
-  tally(Scope::Thread, Activity::Put, width);
+  count_call(Scope::Thread, Activity::Put, width);
   OXSHMEM_TRACED(call, Scope::Thread, Activity::Put, width, context, rank, dest);
-  if (const auto to = guess(context, dest, width, rank); __builtin_expect(to.is_near, 1)) {
+  if (const auto to = guess(context, dest, width, rank); __builtin_expect(to.is_intra_node, 1)) {
     return transport::put_word_directly(to.there, width, value);
   }
   transport::put_word(locate(call, context, dest, width, rank), width, value);
@@ -55,7 +55,7 @@ OXSHMEM_DEVICE void put_word(const char* call, ContextHandle context, void* dest
 
 OXSHMEM_DEVICE uint64_t get_word(const char* call, ContextHandle context, const void* source,
                                  size_t width, int rank) {
-  tally(Scope::Thread, Activity::Get, width);
+  count_call(Scope::Thread, Activity::Get, width);
   OXSHMEM_TRACED(call, Scope::Thread, Activity::Get, width, context, rank, source);
   return transport::get_word(locate(call, context, source, width, rank), width);
 }
@@ -69,31 +69,31 @@ OXSHMEM_DEVICE void put(const char* call, Scope scope, ContextHandle context, vo
   if (scope == Scope::Thread && transport::goes_as_word(dest, source, bytes, completion)) {
     return put_word(call, context, dest, bytes, transport::read_word(source, bytes), rank);
   }
-  tally(scope, Activity::Put, bytes);
+  count_call(scope, Activity::Put, bytes);
   OXSHMEM_TRACED(call, scope, Activity::Put, bytes, context, rank, dest);
-  meet(scope);
+  group_sync(scope);
   if (!transport::put_if_short(scope, guess(context, dest, bytes, rank), source, bytes)) {
     transport::put(scope, locate(call, context, dest, bytes, rank), source, bytes, completion, {true, loan});
   }
-  meet(scope);
+  group_sync(scope);
 }
 
 OXSHMEM_DEVICE void get(const char* call, Scope scope, ContextHandle context, void* dest,
                         const void* source, size_t bytes, int rank, Completion completion,
                         Loan loan = {}) {
-  tally(scope, Activity::Get, bytes);
+  count_call(scope, Activity::Get, bytes);
   OXSHMEM_TRACED(call, scope, Activity::Get, bytes, context, rank, source);
-  meet(scope);
+  group_sync(scope);
   if (!transport::get_if_short(scope, dest, guess(context, source, bytes, rank), bytes)) {
     transport::get(scope, dest, locate(call, context, source, bytes, rank), bytes, completion, {true, loan});
   }
-  meet(scope);
+  group_sync(scope);
 }
 
 OXSHMEM_DEVICE uint64_t fetch_atomic(const char* call, ContextHandle context, const void* word,
                                      size_t width, AtomicOp op, uint64_t operand, uint64_t expected,
                                      int rank) {
-  tally(Scope::Thread, Activity::Atomic, width);
+  count_call(Scope::Thread, Activity::Atomic, width);
   OXSHMEM_TRACED(call, Scope::Thread, Activity::Atomic, width, context, rank, word, operand, op);
   const transport::Remote at = locate(call, context, word, width, rank);
   return transport::fetch_atomic(at, width, op, operand, expected);
@@ -101,7 +101,7 @@ OXSHMEM_DEVICE uint64_t fetch_atomic(const char* call, ContextHandle context, co
 
 OXSHMEM_DEVICE void post_atomic(const char* call, ContextHandle context, void* word, size_t width,
                                 AtomicOp op, uint64_t operand, int rank) {
-  tally(Scope::Thread, Activity::Atomic, width);
+  count_call(Scope::Thread, Activity::Atomic, width);
   OXSHMEM_TRACED(call, Scope::Thread, Activity::Atomic, width, context, rank, word, operand, op);
   transport::post_atomic(locate(call, context, word, width, rank), width, op, operand);
 }
@@ -111,7 +111,7 @@ OXSHMEM_DEVICE void put_signal(const char* call, Scope scope, ContextHandle cont
                                int signal_op, int rank, Completion completion, Loan loan = {}) {
   const AtomicOp op = SignalOp(signal_op) == SignalOp::Set ? AtomicOp::Swap : AtomicOp::Add;
   const bool known_op = unsigned(signal_op) <= unsigned(SignalOp::Add);
-  tally(scope, Activity::Signal, bytes);
+  count_call(scope, Activity::Signal, bytes);
   OXSHMEM_TRACED(call, scope, Activity::Signal, bytes, context, rank, signal, value, op);
   if (scope == Scope::Thread) {
     const bool one_word = transport::is_one_word(dest, source, bytes) && !ring::exists();
@@ -128,20 +128,20 @@ OXSHMEM_DEVICE void put_signal(const char* call, Scope scope, ContextHandle cont
   require_symmetric(call, signal, 8);
   require(known_op, call, "there is no signal operator", signal_op,
           ": give ROCSHMEM_SIGNAL_SET or ROCSHMEM_SIGNAL_ADD");
-  meet(scope);
+  group_sync(scope);
   transport::put_signal(scope, to, source, bytes, signal, op, value, completion, loan);
-  meet(scope);
+  group_sync(scope);
 }
 
 // `rank` names one target, or is null for all.
 OXSHMEM_DEVICE void fence(const char* call, ContextHandle context, const int* rank) {
-  tally(Scope::Thread, Activity::Fence);
+  count_call(Scope::Thread, Activity::Fence);
   OXSHMEM_TRACED(call, Scope::Thread, Activity::Fence);
   transport::fence(context.id, rank ? world_pe(call, context, *rank) : transport::ALL_PES);
 }
 
 OXSHMEM_DEVICE void quiet(const char* call, ContextHandle context, const int* rank) {
-  tally(Scope::Thread, Activity::Quiet);
+  count_call(Scope::Thread, Activity::Quiet);
   OXSHMEM_TRACED(call, Scope::Thread, Activity::Quiet);
   transport::quiet(context.id, rank ? world_pe(call, context, *rank) : transport::ALL_PES);
 }

@@ -122,13 +122,13 @@ OXSHMEM_DEVICE void require_symmetric(const char* call, const void* address, siz
           " is not within the symmetric heap: pass this PE's own address of a symmetric allocation");
 }
 
-OXSHMEM_DEVICE void tally([[maybe_unused]] Scope scope, [[maybe_unused]] Activity activity,
+OXSHMEM_DEVICE void count_call([[maybe_unused]] Scope scope, [[maybe_unused]] Activity activity,
                           [[maybe_unused]] size_t bytes = 0) {
 #if defined(OXSHMEM_STATS)
-  if (!leads(scope) || state().n_pes == 0) return;
-  Tally& tally = state().tallies[unsigned(activity)];
-  shim::update<shim::Order::Relaxed>(&tally.calls, 8, AtomicOp::Add, 1);
-  shim::update<shim::Order::Relaxed>(&tally.bytes, 8, AtomicOp::Add, bytes);
+  if (!is_leader(scope) || state().n_pes == 0) return;
+  CallCounter& counter = state().call_counters[unsigned(activity)];
+  shim::update<shim::Order::Relaxed>(&counter.calls, 8, AtomicOp::Add, 1);
+  shim::update<shim::Order::Relaxed>(&counter.bytes, 8, AtomicOp::Add, bytes);
 #endif
 }
 

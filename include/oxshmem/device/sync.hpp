@@ -77,8 +77,8 @@ OXSHMEM_DEVICE void await_round(const Team& team, Step step, Signature signature
 // waits for all members. They see the group's earlier stores.
 OXSHMEM_DEVICE void sync(Scope scope, const Team& team, Step step, uint32_t complete = INVALID_CONTEXT,
                          Signature signature = {}) {
-  meet(scope);
-  if (leads(scope)) {
+  group_sync(scope);
+  if (is_leader(scope)) {
     if (complete != INVALID_CONTEXT) {
       transport::quiet_and_fence(complete);
     } else {
@@ -110,7 +110,7 @@ OXSHMEM_DEVICE void sync(Scope scope, const Team& team, Step step, uint32_t comp
       await_round(team, step, signature, reports, round, distance, peers);
     }
   }
-  meet(scope);
+  group_sync(scope);
 }
 
 // Begins a collective. No member gets past it until all have made the same call.
@@ -124,7 +124,7 @@ OXSHMEM_DEVICE void finish(Scope scope, const Team& team) { sync(scope, team, St
 // A sync or a barrier that is a call of its own. With the invalid team it returns at once.
 OXSHMEM_DEVICE void sync(const char* call, Scope scope, const void* handle, uint32_t complete) {
   if (!handle) return;
-  tally(scope, Activity::Sync);
+  count_call(scope, Activity::Sync);
   OXSHMEM_TRACED(call, scope, Activity::Sync);
   const Team team = team_of(call, handle);
   const Signature signature =

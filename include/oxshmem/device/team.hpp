@@ -58,7 +58,7 @@ OXSHMEM_DEVICE ContextHandle* array_context(const char* call, size_t index) {
 OXSHMEM_DEVICE uint32_t take_context(const char* call) {
   require_init(call);
   uint32_t id = INVALID_CONTEXT;
-  if (leads(Scope::Workgroup)) {
+  if (is_leader(Scope::Workgroup)) {
     // Workgroups start their search apart, so each usually gets the first that it tries.
     const unsigned home = workgroup_number();
     for (unsigned tried = 0; tried < state().contexts && id == INVALID_CONTEXT; ++tried) {
@@ -81,22 +81,22 @@ OXSHMEM_DEVICE bool create_context(const char* call, const void* handle, Context
   const bool made = id != INVALID_CONTEXT;
   *context = made ? ContextHandle{id, team.start, team.stride, uint32_t(team.size)}
                   : ContextHandle{id, 0, 1, 0};
-  meet(Scope::Workgroup);
+  group_sync(Scope::Workgroup);
   return made;
 }
 
 // Called by a whole workgroup. It completes the context's operations. Any id from outside the
 // pool, such as the default or the invalid one, is not released.
 OXSHMEM_DEVICE void release_context(uint32_t id) {
-  meet(Scope::Workgroup);
-  if (leads(Scope::Workgroup) && id != INVALID_CONTEXT) {
+  group_sync(Scope::Workgroup);
+  if (is_leader(Scope::Workgroup) && id != INVALID_CONTEXT) {
     transport::quiet(id, transport::ALL_PES);
     const uint32_t index = id - state().first_pooled_context;
     if (index < state().contexts) {
       shim::store<shim::Order::Relaxed>(state().context_taken + index, 4, 0);
     }
   }
-  meet(Scope::Workgroup);
+  group_sync(Scope::Workgroup);
 }
 
 }  // namespace oxshmem::device

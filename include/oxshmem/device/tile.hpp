@@ -96,12 +96,12 @@ template <int dimensions>
 OXSHMEM_DEVICE void tile_transfer(const char* call, Scope scope, Direction direction,
                                   ContextHandle context, Tile<dimensions> tile, int rank) {
   const int pe = world_pe(call, context, rank);
-  tally(scope, direction == Direction::Put ? Activity::Put : Activity::Get);
+  count_call(scope, direction == Direction::Put ? Activity::Put : Activity::Get);
   OXSHMEM_TRACED(call, scope, direction == Direction::Put ? Activity::Put : Activity::Get,
                  bytes_of(tile), context, rank, direction == Direction::Put ? tile.dest : tile.source);
-  meet(scope);
+  group_sync(scope);
   move_tile(call, scope, direction, context.id, pe, tile);
-  meet(scope);
+  group_sync(scope);
 }
 
 // What members must give alike of a tile and of the `strides` of its symmetric side, as a signature's detail.
@@ -118,7 +118,7 @@ OXSHMEM_DEVICE void tile_all_gather(const char* call, Scope scope, const void* h
                                     Tile<dimensions> tile) {
   if (!handle) return;
   const Team team = team_of(call, handle);
-  tally(scope, Activity::Collective);
+  count_call(scope, Activity::Collective);
   OXSHMEM_TRACED(call, scope, Activity::Collective);
   const Signature signature =
       signature_of(CollectiveKind::Gather, bytes_of(tile), shape_of(tile, tile.dest_stride), tile.dest);
@@ -138,7 +138,7 @@ OXSHMEM_DEVICE void tile_broadcast(const char* call, Scope scope, const void* ha
   if (!handle) return;
   const Team team = team_of(call, handle);
   require_root(call, team, root);
-  tally(scope, Activity::Collective);
+  count_call(scope, Activity::Collective);
   OXSHMEM_TRACED(call, scope, Activity::Collective);
   const Signature signature = signature_of(CollectiveKind::Broadcast, bytes_of(tile),
                                            shape_of(tile, tile.source_stride) | uint32_t(root), nullptr, tile.source);

@@ -64,7 +64,7 @@ class Traced {
   OXSHMEM_DEVICE Traced(const char* call, Scope scope, Activity activity, size_t bytes = 0,
                         ContextHandle context = {}, int rank = 0, const void* place = nullptr,
                         uint64_t value = 0, AtomicOp op = AtomicOp::Fetch)
-      : call_(state().calls && leads(scope) ? call : nullptr),
+      : call_(state().calls && is_leader(scope) ? call : nullptr),
         facts_{call_ ? ticks() : 0, 0, bytes, heap_offset(place), value,
                uint32_t(context.start + rank * context.stride), uint16_t(activity), uint16_t(op)} {}
 

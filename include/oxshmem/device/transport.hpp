@@ -33,8 +33,8 @@ struct Remote {
 using ring::ALL_PES;
 
 OXSHMEM_DEVICE int64_t distance(int pe) {
-  return __builtin_expect(unsigned(pe) < INLINE_PES, 1) ? state().inline_distances[pe]
-                                                        : state().distances[pe];
+  return __builtin_expect(unsigned(pe) < INLINE_PES, 1) ? state().inline_peer_offsets[pe]
+                                                        : state().peer_offsets[pe];
 }
 
 OXSHMEM_DEVICE bool is_far(int pe) { return ring::exists() && distance(pe) == UNMAPPED; }
@@ -70,7 +70,7 @@ OXSHMEM_DEVICE void* mapped(Remote at) { return away_by(at.own, distance(at.pe))
 
 // A place that may not have been checked, so that the checks and the route can take one branch.
 struct Guess {
-  bool is_near;  // It is valid, and its PE is mapped.
+  bool is_intra_node;  // It is valid, and its PE is mapped.
   void* there;
 };
 
@@ -135,7 +135,7 @@ OXSHMEM_DEVICE bool goes_as_word(const void* dest, const void* source, size_t by
 OXSHMEM_DEVICE void put(Scope scope, Remote to, const void* source, size_t bytes,
                         Completion completion, Hints hints = {}) {
   if (goes_as_word(to.own, source, bytes, completion)) {
-    if (leads(scope)) put_word(to, bytes, read_word(source, bytes));
+    if (is_leader(scope)) put_word(to, bytes, read_word(source, bytes));
   } else if (is_far(to.pe)) {
     far::put(lanes(scope), transfer_head(Verb::Put, to, completion), heap_offset(to.own), source, bytes);
   } else {
@@ -145,7 +145,7 @@ OXSHMEM_DEVICE void put(Scope scope, Remote to, const void* source, size_t bytes
 
 // The same, if it is a short copy. It says whether it is.
 OXSHMEM_DEVICE bool put_if_short(Scope scope, Guess to, const void* source, size_t bytes) {
-  return copy_if_short<true>(to.is_near & !is_one_word(to.there, source, bytes), scope, to.there, source, bytes);
+  return copy_if_short<true>(to.is_intra_node & !is_one_word(to.there, source, bytes), scope, to.there, source, bytes);
 }
 
 OXSHMEM_DEVICE void end_copied_get() {
@@ -165,14 +165,14 @@ OXSHMEM_DEVICE void get(Scope scope, void* dest, Remote from, size_t bytes, Comp
   } else if (!one_word) {
     copy(scope, dest, mapped(from), bytes, hints);
     end_copied_get();
-  } else if (leads(scope)) {
+  } else if (is_leader(scope)) {
     write_word(dest, bytes, get_word(from, bytes));
   }
 }
 
 // The same, if it is a short copy. It says whether it is.
 OXSHMEM_DEVICE bool get_if_short(Scope scope, void* dest, Guess from, size_t bytes) {
-  const bool may = from.is_near & !is_one_word(dest, from.there, bytes);
+  const bool may = from.is_intra_node & !is_one_word(dest, from.there, bytes);
   if (!copy_if_short<true>(may, scope, dest, from.there, bytes)) return false;
   end_copied_get();
   return true;
@@ -236,13 +236,13 @@ OXSHMEM_DEVICE void put_word_signal_directly(Remote to, size_t width, uint64_t w
 OXSHMEM_DEVICE void put_signal(Scope scope, Remote to, const void* source, size_t bytes,
                                const uint64_t* signal, AtomicOp op, uint64_t value,
                                Completion completion, Loan loan = {}) {
-  if (is_far(to.pe) && far::put_signal(leads(scope), transfer_head(Verb::PutSignal, to, completion, op),
+  if (is_far(to.pe) && far::put_signal(is_leader(scope), transfer_head(Verb::PutSignal, to, completion, op),
                                         heap_offset(to.own), source, bytes, heap_offset(signal), value)) {
     return;
   }
   put(scope, to, source, bytes, completion, {false, loan});
-  meet(scope);
-  if (!leads(scope)) return;
+  group_sync(scope);
+  if (!is_leader(scope)) return;
   const Remote word{to.context, to.pe, signal};
   if (!ring::exists()) return signal_directly(word, op, value);
   transport::fence(to.context, to.pe);

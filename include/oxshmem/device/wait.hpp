@@ -31,7 +31,7 @@ OXSHMEM_DEVICE uint64_t await(const char* call, const void* word, NumberKind kin
 
 OXSHMEM_DEVICE uint64_t wait_until(const char* call, const void* word, NumberKind kind, int compare,
                                    uint64_t wanted) {
-  tally(Scope::Thread, Activity::Wait);
+  count_call(Scope::Thread, Activity::Wait);
   OXSHMEM_TRACED(call, Scope::Thread, Activity::Wait, 0, {}, 0, word, wanted);
   return await(call, word, kind, comparison(call, compare), wanted);
 }
@@ -39,7 +39,7 @@ OXSHMEM_DEVICE uint64_t wait_until(const char* call, const void* word, NumberKin
 // Every thread of the group gets the one value that the leader read.
 OXSHMEM_DEVICE uint64_t signal_fetch(Scope scope, const uint64_t* signal) {
   uint64_t value = 0;
-  if (leads(scope)) {
+  if (is_leader(scope)) {
     shim::may_be_polling(signal);
     value = transport::load(signal, 8);
   }
@@ -95,7 +95,7 @@ OXSHMEM_DEVICE bool look(const WatchedWords& watch, Quorum quorum, Compare compa
 // does or SIZE_MAX; for Some, how many it has listed.
 OXSHMEM_DEVICE size_t watch_words(const char* call, WatchedWords watch, Quorum quorum, bool wait) {
   const Compare compare = comparison(call, watch.compare);
-  tally(Scope::Thread, Activity::Wait);
+  count_call(Scope::Thread, Activity::Wait);
   OXSHMEM_TRACED(wait ? call : nullptr, Scope::Thread, Activity::Sync);
   size_t result = 1;
   if (wait && quorum == Quorum::All) {

@@ -28,7 +28,7 @@ OXSHMEM_OUT_OF_LINE void order(uint64_t word) {
   in_crews(uint32_t(head.context) << 16 | head.pe, 64, [&](Crew crew) {
     // A fence and a quiet of one context may come together, and one PE's number stands for all.
     const bool alike = crew.from_leader(word) == word;
-    crew.meet();
+    crew.sync();
     if (crew.rank == 0 || !alike) {
       const uint32_t lane = enter(head);
       // Pairs with the host's release at the end of its own quiet.
@@ -42,7 +42,7 @@ OXSHMEM_OUT_OF_LINE void order(uint64_t word) {
         drain(lane, is_all ? 0 : head.pe, is_all ? state().n_pes : head.pe + 1);
       }
     }
-    crew.meet();
+    crew.sync();
   });
 }
 
@@ -91,7 +91,7 @@ OXSHMEM_OUT_OF_LINE bool transfer(Lanes lanes, uint64_t word, uint64_t offset, c
   const bool is_inline = is_put && bytes <= INLINE_BYTES, signals = Verb(head.verb) == Verb::PutSignal;
   const size_t skew = offset % 8;
   // A small put that blocks is copied, which spares it the wait.
-  const bool is_small = is_inline || skew + bytes <= PARCEL_BYTES;
+  const bool is_small = is_inline || skew + bytes <= INLINE_PAYLOAD_BYTES;
   uint32_t key = 0;
   const bool in_place = !is_inline && !(is_put && blocks && is_small) && is_registered(local, bytes, key);
   const bool is_shared_out = !in_place && !is_small;
@@ -99,7 +99,7 @@ OXSHMEM_OUT_OF_LINE bool transfer(Lanes lanes, uint64_t word, uint64_t offset, c
   if (lanes.rank != 0 && !is_shared_out) return true;
 
   // Pieces are cut at the heap's words, so that none of those tears.
-  const size_t piece = in_place ? nic().most_bytes : PARCEL_BYTES, end = bytes == 0 ? 0 : skew + bytes;
+  const size_t piece = in_place ? nic().most_bytes : INLINE_PAYLOAD_BYTES, end = bytes == 0 ? 0 : skew + bytes;
   const uint32_t lane = enter(head);
   uint64_t done = 0;
   OXSHMEM_UNROLL(1)
@@ -141,10 +141,10 @@ OXSHMEM_DEVICE void get(Lanes lanes, uint64_t head, uint64_t offset, void* dest,
   transfer(lanes, head, offset, as_local(dest), bytes);
 }
 
-OXSHMEM_DEVICE bool put_signal(bool leads, uint64_t head, uint64_t offset, const void* source, size_t bytes,
+OXSHMEM_DEVICE bool put_signal(bool leader, uint64_t head, uint64_t offset, const void* source, size_t bytes,
                                uint64_t signal_at, uint64_t value) {
-  if (!exists()) return ring::put_signal(leads, head, offset, source, bytes, signal_at, value);
-  return transfer({leads ? 0u : 1u, 2}, head, offset, as_local(source), bytes, signal_at, value);
+  if (!exists()) return ring::put_signal(leader, head, offset, source, bytes, signal_at, value);
+  return transfer({leader ? 0u : 1u, 2}, head, offset, as_local(source), bytes, signal_at, value);
 }
 
 }  // namespace oxshmem::device::nic

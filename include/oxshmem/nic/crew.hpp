@@ -35,7 +35,7 @@ OXSHMEM_DEVICE LaneSet lanes_here() { return those_of(0, true); }
 OXSHMEM_DEVICE uint32_t from_first(LaneSet, LaneSet among, uint32_t value) {
   return uint32_t(__builtin_amdgcn_readlane(int(value), __builtin_ctzll(among)));
 }
-OXSHMEM_DEVICE void meet_among(LaneSet) { meet(Scope::Wave); }
+OXSHMEM_DEVICE void meet_among(LaneSet) { group_sync(Scope::Wave); }
 #endif
 
 struct Crew {
@@ -43,7 +43,7 @@ struct Crew {
   unsigned rank, size;
 
   // Each member's earlier accesses then count as every other's.
-  OXSHMEM_DEVICE void meet() const { meet_among(members); }
+  OXSHMEM_DEVICE void sync() const { meet_among(members); }
 
   OXSHMEM_DEVICE uint64_t from_leader(uint64_t value) const {
     return uint64_t(from_first(members, members, uint32_t(value >> 32))) << 32 |
@@ -81,7 +81,7 @@ OXSHMEM_DEVICE void in_crews(uint32_t key, unsigned most, Body body) {
 
 struct Crew {
   static constexpr unsigned rank = 0, size = 1;
-  void meet() const {}
+  void sync() const {}
   uint64_t from_leader(uint64_t value) const { return value; }
 };
 

@@ -92,10 +92,10 @@ OXSHMEM_OUT_OF_LINE uint64_t post(uint32_t lane, int pe, Work work, char* staged
     const unsigned count = crew.size * blocks;
     const uint64_t first = crew.from_leader(crew.rank == 0 ? reserve(queue, count, window) : 0);
     const uint64_t mine = first + crew.rank * blocks;
-    crew.meet();
+    crew.sync();
 
     const unsigned slot = unsigned(mine) & (nic().parcel_count - 1);
-    uint8_t* const parcel = queue.parcels + slot * PARCEL_BYTES;
+    uint8_t* const parcel = queue.parcels + slot * INLINE_PAYLOAD_BYTES;
     const unsigned skew = work.action == Action::Atomic ? 0 : work.offset % 8;
     char* const payload = reinterpret_cast<char*>(parcel) + skew;
     if (by_parcel) {
@@ -108,9 +108,9 @@ OXSHMEM_OUT_OF_LINE uint64_t post(uint32_t lane, int pe, Work work, char* staged
     }
     const bool is_last = crew.rank == crew.size - 1;
     const uint64_t head = provider::write_entry(queue, mine, work, is_last);
-    crew.meet();
+    crew.sync();
     if (is_last) publish(nic().lanes[lane], queue, first, first + count, crew.size == 1, head);
-    crew.meet();
+    crew.sync();
 
     result = mine + 1;
     if (!fetches) return;

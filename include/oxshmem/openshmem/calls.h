@@ -176,10 +176,10 @@
       return collect(__func__, team, dest, source, times(nelems, BYTES)))                         \
   OXSHMEM_TYPED(int, TYPE, fcollect##MEM,                                                         \
       (shmem_team_t team, T* dest, const T* source, size_t nelems), (team, dest, source, nelems), \
-      return distribute(__func__, team, dest, source, times(nelems, BYTES), false))               \
+      return all_gather(__func__, team, dest, source, times(nelems, BYTES)))                      \
   OXSHMEM_TYPED(int, TYPE, alltoall##MEM,                                                         \
       (shmem_team_t team, T* dest, const T* source, size_t nelems), (team, dest, source, nelems), \
-      return distribute(__func__, team, dest, source, times(nelems, BYTES), true))                \
+      return all_to_all(__func__, team, dest, source, times(nelems, BYTES)))                      \
   OXSHMEM_TYPED(int, TYPE, alltoalls##MEM,                                                        \
       (shmem_team_t team, T* dest, const T* source, ptrdiff_t dst, ptrdiff_t sst, size_t nelems), \
       (team, dest, source, dst, sst, nelems),                                                     \
@@ -222,10 +222,10 @@
       collect(__func__, OXSHMEM_SET, dest, source, times(nelems, BITS / 8)))                      \
   OXSHMEM_CALL(void, fcollect##BITS,                                                              \
       (void* dest, const void* source, size_t nelems, OXSHMEM_SET_PARAMETERS, long* pSync),       \
-      distribute(__func__, OXSHMEM_SET, dest, source, times(nelems, BITS / 8), false))            \
+      all_gather(__func__, OXSHMEM_SET, dest, source, times(nelems, BITS / 8)))                   \
   OXSHMEM_CALL(void, alltoall##BITS,                                                              \
       (void* dest, const void* source, size_t nelems, OXSHMEM_SET_PARAMETERS, long* pSync),       \
-      distribute(__func__, OXSHMEM_SET, dest, source, times(nelems, BITS / 8), true))             \
+      all_to_all(__func__, OXSHMEM_SET, dest, source, times(nelems, BITS / 8)))                   \
   OXSHMEM_CALL(void, alltoalls##BITS,                                                             \
       (void* dest, const void* source, ptrdiff_t dst, ptrdiff_t sst, size_t nelems,               \
        OXSHMEM_SET_PARAMETERS, long* pSync),                                                      \

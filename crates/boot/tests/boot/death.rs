@@ -228,7 +228,7 @@ fn the_death_of_a_coordinator_that_is_no_pe_ends_the_job() {
 fn a_stopped_coordinator_is_named_by_those_that_wait(#[case] setting: &str, #[case] status: i32) {
     let program = Program::new(|| {
         let job = join().unwrap();
-        job.keep_vigil(&settings()).unwrap();
+        job.start_watchdog(&settings()).unwrap();
         println!("joined");
         wait_for(|| std::fs::read(std::env::var("SLURM_JOB_ID").unwrap()).ok());
         work_and_leave(job);
@@ -273,7 +273,7 @@ fn a_pe_that_handles_sigterm_goes_on_until_it_needs_a_dead_one(
     extern "C" fn handle(_: i32) {}
     let program = Program::new(|| {
         let job = join().unwrap();
-        job.keep_vigil(&settings()).unwrap();
+        job.start_watchdog(&settings()).unwrap();
         // SAFETY: the handler does nothing.
         unsafe { signal(Signal::SIGTERM, SigHandler::Handler(handle)) }.unwrap();
         exchange(&job);

@@ -123,7 +123,7 @@ fn with_no_launcher_a_program_is_a_job_of_one(#[case] text: &str) {
         assert!(!launched());
         let job = Job::from_env(&settings()).unwrap();
         assert_eq!((job.n_pes(), job.local_rank(), job.local_size()), (1, 0, 1));
-        assert!(job.is_near(Pe(0)) && !job.is_near(Pe(1)));
+        assert!(job.is_intra_node(Pe(0)) && !job.is_intra_node(Pe(1)));
         work_and_leave(job);
     });
     program.spawn(variables(text, 0, 0)).succeed();

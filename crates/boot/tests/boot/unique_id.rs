@@ -59,7 +59,7 @@ fn pes_are_near_when_their_host_ids_are_equal() {
             settings.host_id = Some(["a", "b"][rank % 2].into());
             let job = Job::join(&id, rank, 5, &settings).unwrap();
             job.leave().unwrap();
-            (job.local_rank(), job.local_size(), job.is_near(Pe(1)))
+            (job.local_rank(), job.local_size(), job.is_intra_node(Pe(1)))
         });
         let expected = [(0, 3, false), (0, 2, true), (1, 3, false), (1, 2, true), (2, 3, false)];
         assert_eq!(places, expected);

@@ -2,6 +2,8 @@
 //! from this module. These calls need no job, and give a status where others end the job.
 
 pub mod memory;
+mod ranges;
+mod status;
 pub mod streams;
 
 use std::collections::BTreeMap;
@@ -10,49 +12,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, LazyLock, Mutex};
 
 use oxshmem_core::mutex::lock;
-use oxshmem_core::{Error, ErrorKind, Settings};
+use oxshmem_core::{Error, Settings};
 use oxshmem_device::{Device, Event, Graph, Stream};
 
-/// HIP's errors, with HIP's numbers.
-#[derive(Clone, Copy)]
-#[repr(i32)]
-#[allow(missing_docs, reason = "HIP documents them")]
-pub enum Status {
-    Success = 0,
-    InvalidValue = 1,
-    OutOfMemory = 2,
-    InvalidConfiguration = 9,
-    NoDevice = 100,
-    InvalidDevice = 101,
-    InvalidHandle = 400,
-    NotReady = 600,
-    LaunchFailure = 719,
-    CooperativeLaunchTooLarge = 720,
-    NotSupported = 801,
-    Unknown = 999,
-}
-
-impl Status {
-    /// A status is only a number, so the reason goes to standard error.
-    fn because(self, why: impl std::fmt::Display) -> Self {
-        eprintln!("oxshmem: {why}");
-        self
-    }
-}
-
-impl From<Error> for Status {
-    fn from(error: Error) -> Self {
-        match error.kind() {
-            // Programs probe for how much they can have.
-            ErrorKind::OutOfMemory => Self::OutOfMemory,
-            ErrorKind::Device => Self::LaunchFailure.because(error),
-            ErrorKind::Unavailable => Self::NotSupported.because(error),
-            _ => Self::InvalidValue.because(error),
-        }
-    }
-}
-
-type Outcome<T = ()> = Result<T, Status>;
+use self::status::{Outcome, Status};
 
 /// The live handles of one kind. A stale one is refused, where using it would corrupt memory.
 struct Handles<T>(Mutex<BTreeMap<usize, Arc<T>>>);
@@ -98,7 +61,7 @@ struct Cpu {
     streams: Handles<Stream>,
     events: Handles<Event>,
     graphs: Handles<Arc<Graph>>,
-    ranges: memory::Ranges,
+    ranges: ranges::Ranges,
 }
 
 impl Cpu {

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use oxshmem_core::ErrorKind;
 use oxshmem_device::{Dim3, Entry, Grid, Trampoline};
 
-use super::{Outcome, Status, enter, produce};
+use super::status::{Outcome, Status};
+use super::{enter, produce};
 
 /// A function of the program's, and what it is given.
 pub type Callback = Option<unsafe extern "C" fn(data: *mut c_void)>;

@@ -2,8 +2,8 @@
 
 use std::ffi::{c_char, c_void};
 
-use oxshmem_core::layout::{Activity, UNTYPED};
-use oxshmem_core::{Backoff, ErrorKind, Fold, ReduceOp, TeamRank, Transport, bail};
+use oxshmem_core::layout::UNTYPED;
+use oxshmem_core::{Backoff, ErrorKind, Fold, Members, ReduceOp, TeamRank, Transport, bail};
 
 use crate::boundary::Call;
 
@@ -42,7 +42,7 @@ pub unsafe extern "C" fn oxshmem_fold(
     };
     let fold = Fold::foreign(name, op, &combine);
     // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }.on_team(team, (Activity::Collective, bytes), |process, team| {
+    unsafe { Call::new(call) }.on_team(team, bytes, |process, team| {
         let (runtime, arrays) = (process.engine.runtime(), (dest.cast(), source.cast()));
         match ranks {
             Ranks::All => runtime.all_reduce_by(team, arrays.0, arrays.1, bytes, fold),
@@ -63,13 +63,13 @@ pub unsafe extern "C" fn oxshmem_broadcast_to_others(
     root: i32,
 ) {
     // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }.on_team(team, (Activity::Collective, bytes), |process, team| {
+    unsafe { Call::new(call) }.on_team(team, bytes, |process, team| {
         let (runtime, root) = (process.engine.runtime(), TeamRank(root as u32));
         runtime.broadcast_to_others(team, dest.cast(), source.cast(), (bytes, UNTYPED), root)
     });
 }
 
-/// An all-to-all of `count` elements a pair, with strides counted in elements.
+/// An all-to-all of `count` elements a pair, with strides bytes in elements.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn oxshmem_all_to_all_strided(
     call: *const c_char,
@@ -81,9 +81,9 @@ pub unsafe extern "C" fn oxshmem_all_to_all_strided(
     count: usize,
     element: usize,
 ) {
-    let counted = (Activity::Collective, count.saturating_mul(element));
+    let bytes = count.saturating_mul(element);
     // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }.on_team(team, counted, |process, team| {
+    unsafe { Call::new(call) }.on_team(team, bytes, |process, team| {
         if dest_stride < 1 || source_stride < 1 {
             bail!(BadArgument, "the strides are {dest_stride} and {source_stride}: give 1 or more");
         }
@@ -104,7 +104,7 @@ pub unsafe extern "C" fn oxshmem_reallocate(
     let call = unsafe { Call::new(call) };
     call.run(|process| match process.engine.runtime().reallocate(block.cast(), bytes) {
         Err(error) if error.kind() == ErrorKind::OutOfMemory => {
-            Ok(call.excuse(Err(error)).unwrap_or(std::ptr::null_mut()))
+            Ok(call.log_error(Err(error)).unwrap_or(std::ptr::null_mut()))
         }
         block => Ok(block?.cast()),
     })
@@ -144,4 +144,32 @@ pub unsafe extern "C" fn oxshmem_pause(call: *const c_char) {
 pub unsafe extern "C" fn oxshmem_is_symmetric(call: *const c_char, address: *const c_void) -> bool {
     // SAFETY: the crate's contract.
     unsafe { Call::new(call) }.quick(|it| Ok(it.engine.runtime().is_symmetric(address.cast(), 1)))
+}
+
+/// Gives a team handle for this thread's next collective, on `size` PEs from `start`, which lie
+/// two to the power of `log_stride` apart and give it the symmetric `words`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn oxshmem_active_set(
+    call: *const c_char,
+    start: i32,
+    log_stride: i32,
+    size: i32,
+    words: *mut c_void,
+) -> *const c_void {
+    // SAFETY: the crate's contract.
+    unsafe { Call::new(call) }.waiting(|process| {
+        let runtime = process.engine.runtime();
+        let stride = (0..31).contains(&log_stride).then(|| 1 << log_stride);
+        let Some(members) =
+            stride.and_then(|it| Members::all(runtime.n_pes()).subset(start, it, size))
+        else {
+            bail!(
+                BadArgument,
+                "PE_start {start}, logPE_stride {log_stride} and PE_size {size} do not name PEs \
+                 from 0 to {}",
+                runtime.n_pes() - 1
+            );
+        };
+        Ok(process.teams.set_active(runtime.active_set(members, words.cast())?))
+    })
 }

@@ -5,11 +5,10 @@ use std::ffi::{c_char, c_void};
 
 use oxshmem_core::settings::{DebugLevel, DeviceKind};
 use oxshmem_core::{Bootstrap, Pe, Result, Settings};
+use oxshmem_engine::join::join_or_launch;
+use oxshmem_engine::process::{EXECUTABLE, Process};
 
 use crate::boundary::Call;
-use crate::executable::EXECUTABLE;
-use crate::job::join_launched;
-use crate::process::Process;
 
 /// Where the program's global and static variables lie, and where the same memory lies in the heap.
 #[derive(Clone, Copy)]
@@ -57,7 +56,7 @@ pub unsafe extern "C" fn oxshmem_init_with_statics(call: *const c_char) -> Stati
     // SAFETY: the crate's contract.
     let (call, span, mut do_line_up) = (unsafe { Call::new(call) }, EXECUTABLE.span(), None);
     let join = |settings: &mut Settings| {
-        let (job, mine) = (join_launched(settings)?, EXECUTABLE.identity().to_le_bytes());
+        let (job, mine) = (join_or_launch(settings)?, EXECUTABLE.identity().to_le_bytes());
         if *do_line_up.insert(job.all_gather(&mine)?.iter().all(|theirs| *theirs == mine)) {
             settings.heap_size += span.len();
         }
@@ -65,7 +64,7 @@ pub unsafe extern "C" fn oxshmem_init_with_statics(call: *const c_char) -> Stati
     };
     call.guard(|| Process::start_with(settings, join));
     call.run(|process| {
-        let in_heap = process.share_variables(do_line_up)?;
+        let in_heap = process.variables.share(do_line_up)?;
         if process.engine.runtime().my_pe() == Pe(0) {
             introduce(process.engine.settings());
         }

@@ -1,16 +1,14 @@
-//! The long way of each put, get and atomic: counted, checked with a message, and over any backend.
-//! They stay out of line. Those that have their callers' own signatures are reached by a jump, so
-//! that the direct way needs no frame.
+//! The checked path of each put, get and atomic. They stay out of line. Those that have their
+//! callers' own signatures are reached by a jump, so that the fast path needs no frame.
 
 use std::ffi::{c_char, c_void};
 
-use oxshmem_core::TeamRank;
-use oxshmem_core::layout::{Activity, ContextHandle};
-use oxshmem_core::transport::{Atomic, AtomicOp, Completion, Fetch};
+use oxshmem_core::error;
+use oxshmem_core::layout::ContextHandle;
+use oxshmem_core::transport::{Atomic, AtomicOp, Completion, Fetch, Width};
+use oxshmem_engine::process::{DEFAULT_HANDLE, signal_update};
 
-use super::{signal_update, width_of};
 use crate::boundary::Call;
-use crate::context::DEFAULT;
 
 #[inline(never)]
 pub unsafe extern "C" fn put(
@@ -23,13 +21,10 @@ pub unsafe extern "C" fn put(
     completion: Completion,
 ) {
     // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }.quick(|process| {
-        process.statistics.count(Activity::Put, bytes);
-        let (runtime, context) = (process.engine.runtime(), process.context(context)?);
-        let (dest, source, rank) = (dest.cast(), source.cast(), TeamRank(rank as u32));
-        // SAFETY: the context is checked, and the caller vouches for the source.
-        unsafe { runtime.put(&context, dest, source, bytes, rank, completion) }
-    });
+    unsafe {
+        Call::new(call)
+            .quick(|it| it.put((context, rank), dest.cast(), source.cast(), bytes, completion))
+    }
 }
 
 #[inline(never)]
@@ -42,7 +37,7 @@ pub unsafe extern "C" fn put_by_default(
     call: *const c_char,
 ) {
     // SAFETY: the crate's contract.
-    unsafe { put(call, DEFAULT, dest, source, bytes, pe, completion) }
+    unsafe { put(call, DEFAULT_HANDLE, dest, source, bytes, pe, completion) }
 }
 
 #[inline(never)]
@@ -56,13 +51,10 @@ pub unsafe extern "C" fn get(
     completion: Completion,
 ) {
     // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }.quick(|process| {
-        process.statistics.count(Activity::Get, bytes);
-        let (runtime, context) = (process.engine.runtime(), process.context(context)?);
-        let (dest, source, rank) = (dest.cast(), source.cast(), TeamRank(rank as u32));
-        // SAFETY: the context is checked, and the caller vouches for the destination.
-        unsafe { runtime.get(&context, dest, source, bytes, rank, completion) }
-    });
+    unsafe {
+        Call::new(call)
+            .quick(|it| it.get((context, rank), dest.cast(), source.cast(), bytes, completion))
+    }
 }
 
 #[inline(never)]
@@ -75,7 +67,7 @@ pub unsafe extern "C" fn get_by_default(
     call: *const c_char,
 ) {
     // SAFETY: the crate's contract.
-    unsafe { get(call, DEFAULT, dest, source, bytes, pe, completion) }
+    unsafe { get(call, DEFAULT_HANDLE, dest, source, bytes, pe, completion) }
 }
 
 #[inline(never)]
@@ -89,14 +81,14 @@ pub unsafe fn atomic(
     fetch: Fetch,
 ) -> u64 {
     // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }.quick(|process| {
-        process.statistics.count(Activity::Atomic, width);
-        let atomic = Atomic { op, width: width_of(width)?, operand, expected };
-        let (runtime, context) = (process.engine.runtime(), process.context(context)?);
-        let (word, rank) = (word.cast_mut().cast(), TeamRank(rank as u32));
-        // SAFETY: the context is checked, and the caller vouches for where the old value goes.
-        unsafe { runtime.atomic(&context, word, atomic, rank, fetch) }
-    })
+    unsafe {
+        Call::new(call).quick(|process| {
+            let width = Width::from_bytes(width)
+                .ok_or_else(|| error!(BadArgument, "no word has {width} bytes"))?;
+            let atomic = Atomic { op, width, operand, expected };
+            process.atomic((context, rank), word.cast_mut().cast(), atomic, fetch)
+        })
+    }
 }
 
 #[inline(never)]
@@ -109,7 +101,7 @@ pub unsafe extern "C" fn fetch_atomic_by_default(
     call: *const c_char,
 ) -> u64 {
     // SAFETY: the crate's contract.
-    unsafe { atomic(call, DEFAULT, word, width, (op, operand, 0), pe, Fetch::Now) }
+    unsafe { atomic(call, DEFAULT_HANDLE, word, width, (op, operand, 0), pe, Fetch::Now) }
 }
 
 #[inline(never)]
@@ -124,12 +116,11 @@ pub unsafe fn put_signal(
     completion: Completion,
 ) {
     // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }.quick(|process| {
-        process.statistics.count(Activity::Signal, bytes);
-        let (context, signal) = (process.context(context)?, signal_update(signal, op, value)?);
-        let (dest, source, rank) = (dest.cast(), source.cast(), TeamRank(rank as u32));
-        let runtime = process.engine.runtime();
-        // SAFETY: the context is checked, and the caller vouches for the source.
-        unsafe { runtime.put_signal(&context, dest, source, bytes, signal, rank, completion) }
-    });
+    unsafe {
+        Call::new(call).quick(|process| {
+            let (buffers, signal) =
+                ((dest.cast(), source.cast()), signal_update(signal, op, value)?);
+            process.put_signal((context, rank), buffers, bytes, signal, completion)
+        })
+    }
 }

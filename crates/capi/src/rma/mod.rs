@@ -1,35 +1,16 @@
 //! Puts, gets, atomics and signals from the host. On mapped memory none locks or allocates.
 //!
-//! Each tries the direct way, and else jumps to its namesake in `checked`. The
-//! forms for the default context take so few arguments that none goes on the stack.
+//! Each tries the fast path, and else jumps to its namesake in `checked`. The forms for the default
+//! context take so few arguments that none goes on the stack.
 
 use std::ffi::{c_char, c_void};
 
-use oxshmem::front::mapped;
 use oxshmem_core::layout::ContextHandle;
 use oxshmem_core::transport::{Atomic, AtomicOp, Completion, Fetch, Signal, SignalOp, Width};
-use oxshmem_core::{Result, error};
-
-use crate::direct::DIRECT;
+use oxshmem_engine::process::DIRECT;
+use oxshmem_ipc::mapped;
 
 mod checked;
-
-/// The update of a signal word, from the operator as the program gave it.
-#[inline(always)]
-pub fn signal_update(at: *mut u64, op: i32, value: u64) -> Result<Signal<*mut u64>> {
-    let op = SignalOp::from_repr(op as u32).ok_or_else(|| {
-        error!(
-            BadArgument,
-            "there is no signal operator {op}: give ROCSHMEM_SIGNAL_SET or ROCSHMEM_SIGNAL_ADD"
-        )
-    })?;
-    Ok(Signal { at, op, value })
-}
-
-#[inline(always)]
-pub(crate) fn width_of(bytes: usize) -> Result<Width> {
-    Width::from_bytes(bytes).ok_or_else(|| error!(BadArgument, "no word has {bytes} bytes"))
-}
 
 /// Writes `bytes` from `source` to `rank`'s copy of `dest`.
 #[unsafe(no_mangle)]
@@ -140,7 +121,7 @@ pub unsafe extern "C" fn oxshmem_get_word(
     value
 }
 
-/// An atomic by the direct way, if `there` is an aligned word of 4 or 8 bytes.
+/// An atomic by the fast path, if `there` is an aligned word of 4 or 8 bytes.
 ///
 /// # Safety
 /// `there` is mapped.

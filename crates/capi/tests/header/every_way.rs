@@ -35,7 +35,7 @@ fn all_cases_pass(backend: BackendKind, start: Start) {
         command.arg("120").envs(env.iter().copied());
         match start {
             Start::Launcher | Start::UniqueId => {
-                let launcher = oxshmem::front::launcher(n_pes, &*HOST, &settings);
+                let launcher = oxshmem_engine::launcher(n_pes, &*HOST, &settings);
                 let (status, log) = run(launcher.args([case]), &env);
                 assert_eq!(status, 0, "{case}:\n{log}");
                 continue;

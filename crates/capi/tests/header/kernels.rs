@@ -3,12 +3,12 @@
 use std::ptr::null_mut;
 use std::{env, thread};
 
-use oxshmem::front::Engine;
 use oxshmem_capi::job::{oxshmem_finalize, oxshmem_init};
-use oxshmem_capi::process::Process;
 use oxshmem_capi::unit::oxshmem_init_module;
 use oxshmem_core::{Contents, Result};
 use oxshmem_device::{Args, Grid, Module, Program};
+use oxshmem_engine::Engine;
+use oxshmem_engine::process::Process;
 use rstest::rstest;
 
 use crate::support::job;

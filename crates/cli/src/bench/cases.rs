@@ -1,6 +1,6 @@
 //! What is measured.
 
-use oxshmem::front::core::settings::Size;
+use oxshmem_core::settings::Size;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 

@@ -5,8 +5,9 @@
 use std::time::{Duration, Instant};
 
 use oxshmem::device::{Grid, Kernel, Program, Stream};
-use oxshmem::front::core::{Segment, Transport};
-use oxshmem::{BackendKind, Compare, Pe, ReduceOp, Slice, Symmetric, TeamRank, World};
+use oxshmem::{Compare, Pe, ReduceOp, Slice, Symmetric, TeamRank, World};
+use oxshmem_core::{Segment, Transport};
+use oxshmem_engine::backend::Connected;
 
 use super::Result;
 use super::cases::Case;
@@ -79,10 +80,10 @@ fn stand_in(world: &World) -> Result<Option<&'static str>> {
     let transport = world.engine().runtime().transport();
     let is_mapped = |pe| pe != world.my_pe() && transport.mapping(pe, Segment::HEAP).is_some();
     let mut maps_a_peer =
-        [u8::from(world.backend() != BackendKind::Ipc && world.pes().any(is_mapped))];
+        [u8::from(world.engine().backend().capabilities.spans_nodes && world.pes().any(is_mapped))];
     world.team().all_reduce_values(&mut maps_a_peer, ReduceOp::Max)?;
     let shared = "shared memory within each machine (ROCSHMEM_DISABLE_MIXED_IPC=0)";
-    Ok((maps_a_peer == [1]).then_some(shared).or(transport.imitation()))
+    Ok((maps_a_peer == [1]).then_some(shared).or(transport.description().emulation))
 }
 
 impl Rig<'_> {

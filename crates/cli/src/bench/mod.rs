@@ -12,9 +12,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::{env, slice};
 
-use oxshmem::front::boot::launched;
-use oxshmem::front::core::settings::Size;
 use oxshmem::{BackendKind, DeviceKind, Pe, Settings, World};
+use oxshmem_boot::launched;
+use oxshmem_core::settings::Size;
 
 use self::cases::Case;
 use self::report::Report;

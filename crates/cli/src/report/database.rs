@@ -5,7 +5,7 @@ use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use oxshmem::front::trace::{Trace, Verb};
+use oxshmem_trace::{Trace, Verb};
 use rusqlite::{Connection, OpenFlags, params};
 
 /// "oxsh", by which a database is known as ours.

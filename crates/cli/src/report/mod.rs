@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use oxshmem::front::trace::{Category, Trace, Verb};
+use oxshmem_trace::{Category, Trace, Verb};
 use tabwriter::{Alignment, TabWriter};
 
 use crate::Outcome;

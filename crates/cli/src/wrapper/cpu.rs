@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::fs;
 use std::process::Command;
 
-use oxshmem::front::device::rewrite::{MARKING_OPTION, rewrite};
+use oxshmem_device::rewrite::{MARKING_OPTION, rewrite};
 
 use super::arguments::{Argument, Role};
 use super::{Build, Result, Scratch};

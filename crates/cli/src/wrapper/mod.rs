@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use arguments::{Arguments, Role, Show};
-use oxshmem::front::device::instrumenting_options;
 use oxshmem::{DeviceKind, Settings};
+use oxshmem_device::instrumenting_options;
 
 use crate::Outcome;
 
@@ -135,7 +135,7 @@ impl Build {
         let device = match language {
             Language::C => DeviceKind::Cpu,
             _ if arguments.is_for_check => arguments.device.unwrap_or(DeviceKind::Cpu),
-            _ => arguments.device.unwrap_or_else(|| oxshmem::front::device::choose(&settings)),
+            _ => arguments.device.unwrap_or_else(|| oxshmem_device::choose(&settings)),
         };
         let compiler = match device {
             _ if language == Language::C => settings.cc.unwrap_or("cc".into()),

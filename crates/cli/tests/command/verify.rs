@@ -55,7 +55,7 @@ fn the_whole_matrix_of_the_full_tier_passes_on_the_simulator() {
 
 /// A folder that has one of the kernels' headers, with one text in place of another.
 fn broken(header: &str, right: &str, wrong: &str) -> TempDir {
-    let (_, text) = oxshmem::front::device::headers().find(|it| it.0 == header).unwrap();
+    let (_, text) = oxshmem_device::headers().find(|it| it.0 == header).unwrap();
     assert_eq!(text.matches(right).count(), 1, "{header} has changed");
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join(header);

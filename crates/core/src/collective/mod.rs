@@ -13,8 +13,8 @@
 //! is destroyed, nothing is on its way to the area, and the next team can wipe it.
 
 mod active_set;
+mod all_to_all;
 mod broadcast;
-mod distribute;
 mod fetch;
 mod mailbox;
 mod mismatch;

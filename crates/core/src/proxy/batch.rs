@@ -9,10 +9,10 @@ use std::mem::offset_of;
 use bytemuck::Pod;
 
 use super::ring::{Command, Reader};
-use super::{Manner, Plan};
+use super::{Plan, ProxyMode};
 use crate::collective::Share;
 use crate::layout::{
-    COMMAND_AWAITED, COMMAND_EVERY_PE, Origin, PARCEL_BYTES, Parcel, TeamShape, Verb,
+    COMMAND_AWAITED, COMMAND_EVERY_PE, INLINE_PAYLOAD_BYTES, InlinePayload, Origin, TeamShape, Verb,
 };
 use crate::transport::{
     Atomic, AtomicOp, Completion, Fetch, Mark, Remote, Signal, SignalOp, Width,
@@ -106,9 +106,9 @@ impl Command {
 
 impl<T: Transport> Batch<'_, T> {
     pub fn run(&mut self, commands: &[Command]) -> Result<()> {
-        if self.plan.manner == Manner::Literal {
+        if self.plan.mode == ProxyMode::PassThrough {
             return commands.iter().try_for_each(|command| {
-                let origin = || self.in_parcel(command, offset_of!(Parcel, origin));
+                let origin = || self.in_parcel(command, offset_of!(InlinePayload, origin));
                 ORIGIN.set(self.plan.on_cpu.then(origin));
                 let outcome = self.one(command, false);
                 ORIGIN.set(None);
@@ -230,7 +230,7 @@ impl<T: Transport> Batch<'_, T> {
                 // Other lanes may have work, so this one must not sleep.
                 Verb::Pause => transport.pause(&mut Backoff::new())?,
                 Verb::Fence => transport.fence(context, target)?,
-                Verb::Quiet if self.plan.manner == Manner::Literal => {
+                Verb::Quiet if self.plan.mode == ProxyMode::PassThrough => {
                     transport.quiet(context, target)?
                 }
                 Verb::Quiet => owed = true,
@@ -320,12 +320,12 @@ impl<T: Transport> Batch<'_, T> {
     }
 
     fn signal(&self, command: &Command) -> Result<Signal<Offset>> {
-        let at = self.in_parcel(command, offset_of!(Parcel, signal_at));
+        let at = self.in_parcel(command, offset_of!(InlinePayload, signal_at));
         let adds = command.head.op == AtomicOp::Add as u8;
         Ok(Signal {
             at: aligned(self.range(command, at, 8)?, Width::Eight)?,
             op: if adds { SignalOp::Add } else { SignalOp::Set },
-            value: self.in_parcel(command, offset_of!(Parcel, signal_value)),
+            value: self.in_parcel(command, offset_of!(InlinePayload, signal_value)),
         })
     }
 
@@ -343,7 +343,7 @@ impl<T: Transport> Batch<'_, T> {
         let skew = command.offset as usize % 8;
         if command.first != 0 {
             Ok(std::ptr::with_exposed_provenance_mut(command.first as usize))
-        } else if command.bytes() <= PARCEL_BYTES - skew {
+        } else if command.bytes() <= INLINE_PAYLOAD_BYTES - skew {
             Ok(self.reader.parcel(command.ticket).cast::<u8>().wrapping_add(skew))
         } else {
             Err(garbled(command))

@@ -19,7 +19,7 @@ pub use batch::origin;
 use batch::{Batch, Workspace};
 use ring::{Command, Reader};
 
-use crate::layout::{PARCEL_BYTES, RingCounters, RingState};
+use crate::layout::{INLINE_PAYLOAD_BYTES, RingCounters, RingState};
 use crate::shim::{self, Mutex, lock};
 use crate::stuck::{Awaited, InCall, Note};
 use crate::transport::{Atomic, Completion, Fetch, Mapping, Remote, Signal, Width};
@@ -39,19 +39,19 @@ pub fn observe(observer: fn(Instant, usize)) {
 
 /// How faithfully the proxy passes commands on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Manner {
+pub enum ProxyMode {
     /// For speed: it may merge operations, and give more order than was asked for.
     Batched,
     /// Each of a kernel's calls becomes the same call of the transport. On the CPU device the lane
     /// makes it before it goes on, so no thread's timing enters a run.
-    Literal,
+    PassThrough,
 }
 
 /// What a proxy must know of its job.
 #[derive(Clone, Copy, Debug)]
 pub struct Plan {
     /// How commands are passed on.
-    pub manner: Manner,
+    pub mode: ProxyMode,
     /// Whether kernels run on the CPU device.
     pub on_cpu: bool,
     /// How many PEs the job has.
@@ -111,7 +111,7 @@ impl<T: Transport> Proxy<T> {
             let (transport, plan) = (&self.transport, &self.plan);
             let observed = OBSERVER.get().filter(|_| worked).map(|it| (it, Instant::now()));
             let mut batch = Batch { transport, plan, reader, workspace };
-            self.or_end(crate::turns::under_a_lock(|| {
+            self.or_end(crate::scheduler::under_a_lock(|| {
                 batch.run(commands)?;
                 batch.settle().map(|answered| worked |= answered)
             }));
@@ -123,9 +123,9 @@ impl<T: Transport> Proxy<T> {
 
     fn drain(&self) -> bool {
         // With no thread to come back for it, a command must not be left to whoever has the lock.
-        let consumer = match self.plan.manner {
-            Manner::Literal => Some(lock(&self.consumer)),
-            Manner::Batched => self.consumer.try_lock().ok(),
+        let consumer = match self.plan.mode {
+            ProxyMode::PassThrough => Some(lock(&self.consumer)),
+            ProxyMode::Batched => self.consumer.try_lock().ok(),
         };
         consumer.is_some_and(|mut consumer| self.step(&mut consumer))
     }
@@ -247,8 +247,8 @@ impl<T: Transport + 'static> Proxied<T> {
 
     /// Starts the proxy's thread, unless lanes do all its work.
     pub fn start(mut self) -> Result<Self> {
-        let Plan { manner, on_cpu, .. } = self.proxy.plan;
-        if !(on_cpu && manner == Manner::Literal) {
+        let Plan { mode, on_cpu, .. } = self.proxy.plan;
+        if !(on_cpu && mode == ProxyMode::PassThrough) {
             let proxy = self.proxy.clone();
             let thread = crate::threads::spawn("proxy", move || proxy.serve());
             self.thread = Some(thread.map_err(|cause| {
@@ -260,12 +260,12 @@ impl<T: Transport + 'static> Proxied<T> {
 
     /// What kernels must know of the ring. It is valid while `self` lives.
     pub fn ring(&self) -> RingState {
-        let Plan { manner, on_cpu, .. } = self.proxy.plan;
+        let Plan { mode, on_cpu, .. } = self.proxy.plan;
         let probe = crate::probe::entry();
         RingState {
-            literal: manner == Manner::Literal,
+            literal: mode == ProxyMode::PassThrough,
             // A check must hear of the program's own buffers.
-            staged_bytes: if probe.is_some() { 0 } else { PARCEL_BYTES as u64 },
+            staged_bytes: if probe.is_some() { 0 } else { INLINE_PAYLOAD_BYTES as u64 },
             probe,
             proxy: Arc::as_ptr(&self.proxy).cast(),
             drain: on_cpu.then_some(Proxy::<T>::drain_for_lane),

@@ -17,7 +17,7 @@ use std::ptr;
 
 use crate::layout::{
     ANSWERED_BIT, COMMAND_AWAITED, COMMAND_FIRST_TOP, COMMAND_SECOND_TOP, CommandHead, Flag,
-    LAP_BIT, Parcel, RingCounters, RingState,
+    InlinePayload, LAP_BIT, RingCounters, RingState,
 };
 use crate::shim::{self, Ordering};
 use crate::transport::Width;
@@ -70,7 +70,7 @@ impl RingState {
 
     /// How much pinned memory a ring of `depth` slots needs.
     pub fn pinned_bytes(depth: usize) -> usize {
-        size_of::<[Flag; 2]>() + depth * (3 * PAIR + size_of::<Parcel>())
+        size_of::<[Flag; 2]>() + depth * (3 * PAIR + size_of::<InlinePayload>())
     }
 
     pub(super) fn lay_out(depth: usize, pinned: *mut u8, counters: *mut RingCounters) -> Self {
@@ -202,7 +202,7 @@ impl Reader {
         self.awaited_in_batch
     }
 
-    pub fn parcel(&self, ticket: u64) -> *mut Parcel {
+    pub fn parcel(&self, ticket: u64) -> *mut InlinePayload {
         self.ring.parcels.wrapping_add(self.ring.slot(ticket))
     }
 

@@ -1,12 +1,14 @@
 //! The one table of settings.
 
+mod backends;
 mod spelling;
 mod values;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use values::{BackendKind, DebugLevel, DeviceKind, GdaProvider, Size, SocketFamily, Windows};
+pub use backends::BackendKind;
+pub use values::{DebugLevel, DeviceKind, GdaProvider, Size, SocketFamily, Windows};
 use values::{
     automatic, automatic_index, automatic_size, count, optional, seconds, size, switch, time_limit,
     unless_empty, wave_width, word,

@@ -7,21 +7,6 @@ use std::time::Duration;
 
 use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
-/// How PEs reach each other's memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, IntoStaticStr, VariantArray)]
-#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
-#[non_exhaustive]
-pub enum BackendKind {
-    /// Peers' heaps are mapped into this process.
-    Ipc,
-    /// Callers post RDMA work themselves.
-    Gda,
-    /// A host proxy carries operations over MPI.
-    Ro,
-    /// The simulated network.
-    Sim,
-}
-
 /// Where kernels run.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString, IntoStaticStr, VariantArray,

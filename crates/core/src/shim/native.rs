@@ -94,7 +94,7 @@ pub unsafe fn copy(dest: *mut u8, source: *const u8, bytes: usize) {
     unsafe { (&raw const MEMMOVE).read_volatile()(dest, source, bytes) };
 }
 
-/// Clears bytes that others may be reading or writing, in the manner of [`copy`].
+/// Clears bytes that others may be reading or writing, in the mode of [`copy`].
 ///
 /// # Safety
 /// See the shim.

@@ -12,7 +12,7 @@ use oxshmem_core::{Error, Result, error, shim};
 use super::fork;
 use super::pool::{Launch, Pool};
 use super::threads::{self, Lock, Poller, Signal};
-use crate::WordOp;
+use crate::MemoryOp;
 use crate::driver::HostFunction;
 
 /// When a stream passed an event, or the failure that came before it.
@@ -31,7 +31,7 @@ pub enum Work {
         byte: u8,
         len: usize,
     },
-    Words(Arc<[WordOp]>),
+    Words(Arc<[MemoryOp]>),
     Call(HostFunction),
     Stamp(Stamp),
     After(Mark),
@@ -79,26 +79,26 @@ impl Work {
 /// # Safety
 ///
 /// The word is valid and aligned.
-unsafe fn run_word_op(op: WordOp) {
+unsafe fn run_word_op(op: MemoryOp) {
     let (address, value) = op.operands();
     // SAFETY: the caller's promise.
     let word = unsafe { AtomicU64::from_ptr(address) };
     // The release pairs with the acquire of a wait, on a stream or in a kernel.
     let done = || match op {
-        WordOp::Write { .. } => {
+        MemoryOp::Write { .. } => {
             tell(Tag::Release, [probe::word(address)]);
             word.store(value, Ordering::Release);
             true
         }
-        WordOp::WaitEqual { .. } => word.load(Ordering::Acquire) == value,
-        WordOp::WaitAtLeast { .. } => word.load(Ordering::Acquire) >= value,
+        MemoryOp::WaitEqual { .. } => word.load(Ordering::Acquire) == value,
+        MemoryOp::WaitAtLeast { .. } => word.load(Ordering::Acquire) >= value,
     };
     let mut poller = Poller::default();
     let _waiting = Until::new(Tag::Waiting, [], Tag::Waited);
     while !done() {
         poller.pause();
     }
-    if matches!(op, WordOp::WaitEqual { .. } | WordOp::WaitAtLeast { .. }) {
+    if matches!(op, MemoryOp::WaitEqual { .. } | MemoryOp::WaitAtLeast { .. }) {
         tell(Tag::Load, [probe::word(address), 8, value]);
     }
 }

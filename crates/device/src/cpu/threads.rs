@@ -8,17 +8,17 @@ use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use oxshmem_core::turns::{self, Seat};
+use oxshmem_core::scheduler::{self, SchedulerHooks};
 use oxshmem_core::{Backoff, Result, error};
 
 pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<()> {
-    oxshmem_core::threads::spawn(name, turns::seated(body)).map(drop).map_err(|why| {
+    oxshmem_core::threads::spawn(name, scheduler::scheduled(body)).map(drop).map_err(|why| {
         error!(Device, "the CPU device cannot start a thread: {why}; raise `ulimit -u`")
     })
 }
 
 pub fn sleep(time: Duration) {
-    match turns::active_seat() {
+    match scheduler::active_hooks() {
         Some(seat) => seat.block(),
         None => std::thread::sleep(time),
     }
@@ -26,12 +26,12 @@ pub fn sleep(time: Duration) {
 
 /// Whether this thread takes turns, so that nothing it does may depend on the time or the machine.
 pub fn must_repeat() -> bool {
-    turns::active_seat().is_some()
+    scheduler::active_hooks().is_some()
 }
 
 /// The caller asks whether work is done, which where threads take turns needs it to give up some.
 pub fn may_be_polling() {
-    turns::active_seat().inspect(|seat| seat.offer_turn());
+    scheduler::active_hooks().inspect(|seat| seat.yield_now());
 }
 
 /// How long work that may be polling runs before it offers its core to others.
@@ -47,7 +47,7 @@ pub struct Poller {
 impl Poller {
     /// Lets time pass, and more of it the longer the wait has been.
     pub fn pause(&mut self) {
-        match turns::seat() {
+        match scheduler::hooks() {
             Some(seat) => seat.pause(&mut self.backoff),
             None => self.backoff.pause(),
         }
@@ -56,8 +56,8 @@ impl Poller {
     /// Yields if this thread has had its turn. Among threads that outnumber the cores, one that
     /// polls without yielding delays each hop by a whole time slice.
     pub fn take_turns(&mut self) {
-        if let Some(seat) = turns::active_seat() {
-            seat.offer_turn();
+        if let Some(seat) = scheduler::active_hooks() {
+            seat.yield_now();
         } else if self.turn_began.get_or_insert_with(Instant::now).elapsed() > TURN {
             std::thread::yield_now();
             self.turn_began = None;
@@ -105,7 +105,7 @@ impl<T> DerefMut for Guard<'_, T> {
 pub struct Signal {
     changed: Condvar,
     /// The waiting threads that take turns.
-    seated: Lock<VecDeque<Arc<dyn Seat>>>,
+    seated: Lock<VecDeque<Arc<dyn SchedulerHooks>>>,
 }
 
 impl Signal {
@@ -147,7 +147,7 @@ impl Signal {
         mut guard: Guard<'a, T>,
         ready: &mut impl FnMut(&mut T) -> bool,
     ) -> Guard<'a, T> {
-        while let Some(seat) = turns::active_seat().filter(|_| !ready(&mut guard)) {
+        while let Some(seat) = scheduler::active_hooks().filter(|_| !ready(&mut guard)) {
             let lock = guard.lock;
             self.seated.lock().push_back(seat.clone());
             drop(guard);

@@ -7,7 +7,7 @@ use oxshmem_core::{Error, ErrorKind, Result};
 
 use super::compiler::Toolchain;
 use crate::driver::{Card, IpcHandle, Place, Raw};
-use crate::{Grid, Rows, WordOp};
+use crate::{Grid, MemoryOp, Rows};
 
 /// A vendor's result code. Both vendors give these the same numbers.
 pub type Status = u32;
@@ -66,7 +66,7 @@ pub struct Api {
     pub copy: unsafe fn(Raw, *mut u8, *const u8, usize) -> Status,
     pub copy_rows: unsafe fn(Raw, Rows) -> Status,
     pub fill: unsafe fn(Raw, *mut u8, u8, usize) -> Status,
-    pub words: unsafe fn(Raw, &[WordOp]) -> Result<()>,
+    pub words: unsafe fn(Raw, &[MemoryOp]) -> Result<()>,
     pub call: unsafe fn(Raw, Callback, Raw) -> Status,
     pub record: unsafe fn(Raw, Raw) -> Status,
     pub wait: unsafe fn(Raw, Raw) -> Status,

@@ -15,7 +15,7 @@ use super::PORTABLE_AND_MAPPED;
 use super::api::{Api, Callback, Context, SUCCESS, Status, owned};
 use super::compiler::{Dialect, Toolchain};
 use crate::driver::{Card, Place, Raw};
-use crate::{Grid, Rows, WordOp};
+use crate::{Grid, MemoryOp, Rows};
 
 /// The version of the oldest driver that has every call in the table.
 const OLDEST_DRIVER: i32 = 12030;
@@ -273,7 +273,7 @@ unsafe fn copy_rows(stream: Raw, Rows { dst, src, pitch, bytes, count }: Rows) -
 }
 
 /// Each write has a fence of system scope before it. The driver refuses the flag that would spare it.
-unsafe fn words(stream: Raw, ops: &[WordOp]) -> Result<()> {
+unsafe fn words(stream: Raw, ops: &[MemoryOp]) -> Result<()> {
     use CUstreamBatchMemOpType::*;
     use CUstreamWaitValue_flags::*;
     /// The driver takes up to 255; fewer keep the batch on the stack.
@@ -283,11 +283,11 @@ unsafe fn words(stream: Raw, ops: &[WordOp]) -> Result<()> {
         let mut batch = [CUstreamBatchMemOpParams { pad: [0; _] }; BATCH];
         for (entry, op) in batch.iter_mut().zip(ops) {
             let (operation, flags) = match op {
-                WordOp::Write { .. } => (CU_STREAM_MEM_OP_WRITE_VALUE_64, 0),
-                WordOp::WaitEqual { .. } => {
+                MemoryOp::Write { .. } => (CU_STREAM_MEM_OP_WRITE_VALUE_64, 0),
+                MemoryOp::WaitEqual { .. } => {
                     (CU_STREAM_MEM_OP_WAIT_VALUE_64, CU_STREAM_WAIT_VALUE_EQ as u32)
                 }
-                WordOp::WaitAtLeast { .. } => {
+                MemoryOp::WaitAtLeast { .. } => {
                     (CU_STREAM_MEM_OP_WAIT_VALUE_64, CU_STREAM_WAIT_VALUE_GEQ as u32)
                 }
             };

@@ -14,7 +14,7 @@ use super::PORTABLE_AND_MAPPED;
 use super::api::{Api, Callback, Context, NO_CONTEXT, SUCCESS, Status, owned};
 use super::compiler::{Dialect, Toolchain, call};
 use crate::driver::{Card, Place, Raw};
-use crate::{Grid, Rows, WordOp};
+use crate::{Grid, MemoryOp, Rows};
 
 const INVALID_VALUE: Status = hipError_t::hipErrorInvalidValue as _;
 const NOT_SUPPORTED: Status = hipError_t::hipErrorNotSupported as _;
@@ -219,7 +219,7 @@ fn card(ordinal: i32) -> Result<Card> {
     })
 }
 
-unsafe fn words(stream: Raw, ops: &[WordOp]) -> Result<()> {
+unsafe fn words(stream: Raw, ops: &[MemoryOp]) -> Result<()> {
     let what = "queue operations on words";
     // SAFETY: the table's contract.
     unsafe {
@@ -232,9 +232,9 @@ unsafe fn words(stream: Raw, ops: &[WordOp]) -> Result<()> {
             let (stream, (address, value)) = (stream.cast(), op.operands());
             let wait = |flags| hipStreamWaitValue64(stream, address.cast(), value, flags, u64::MAX);
             let status = match op {
-                WordOp::Write { .. } => hipStreamWriteValue64(stream, address.cast(), value, 0),
-                WordOp::WaitEqual { .. } => wait(hipStreamWaitValueEq),
-                WordOp::WaitAtLeast { .. } => wait(hipStreamWaitValueGte),
+                MemoryOp::Write { .. } => hipStreamWriteValue64(stream, address.cast(), value, 0),
+                MemoryOp::WaitEqual { .. } => wait(hipStreamWaitValueEq),
+                MemoryOp::WaitAtLeast { .. } => wait(hipStreamWaitValueGte),
             };
             API.check(what, status as _)
         })

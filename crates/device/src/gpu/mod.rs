@@ -321,7 +321,7 @@ impl Driver for Gpu {
         unsafe { self.count_work(stream, pieces) }
     }
 
-    fn keep_queues_short(&self) {
+    fn throttle_launches(&self) {
         if self.api.kind == DeviceKind::Cuda {
             self.paces.get_or_init(Mutex::default);
         }

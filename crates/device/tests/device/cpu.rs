@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use half::{bf16, f16};
 use oxshmem_core::ErrorKind;
-use oxshmem_device::{Device, Grid, Kernel, Program, Trampoline, WordOp, Workgroup};
+use oxshmem_device::{Device, Grid, Kernel, MemoryOp, Program, Trampoline, Workgroup};
 use rstest::{fixture, rstest};
 
 use crate::{Rig, assert_passed, assert_refused, launch, program, rerun, settings};
@@ -37,7 +37,8 @@ fn a_failure_is_reported_once_and_the_stream_goes_on(
     let (out, after) = (cpu.zeros(1), cpu.device.create_event().unwrap());
     launch(&cpu.stream, &kernel(&cpu, name), Grid::new(8, 70), &out, number).unwrap();
     // SAFETY: the word outlives the synchronisation.
-    unsafe { cpu.stream.word_ops(&[WordOp::WaitEqual { address: out.at(0), value: 1 }]) }.unwrap();
+    unsafe { cpu.stream.memory_ops(&[MemoryOp::WaitEqual { address: out.at(0), value: 1 }]) }
+        .unwrap();
     cpu.stream.record(&after).unwrap();
     assert_refused(after.synchronize(), ErrorKind::Device, phrase);
     assert_refused(cpu.stream.synchronize(), ErrorKind::Device, phrase);
@@ -87,11 +88,11 @@ fn branches_of_a_graph_overlap_also_inside_another_graph(cpu: Rig) {
     cpu.stream.begin_capture().unwrap();
     cpu.stream.record(&event).unwrap();
     side.wait(&event).unwrap();
-    let answer = [WordOp::WaitEqual { address, value: 1 }, WordOp::Write { address, value: 2 }];
+    let answer = [MemoryOp::WaitEqual { address, value: 1 }, MemoryOp::Write { address, value: 2 }];
     // SAFETY: the word outlives the synchronisation.
     unsafe {
-        cpu.stream.word_ops(&answer).unwrap();
-        side.word_ops(&[WordOp::Write { address, value: 1 }]).unwrap();
+        cpu.stream.memory_ops(&answer).unwrap();
+        side.memory_ops(&[MemoryOp::Write { address, value: 1 }]).unwrap();
     }
     side.record(&event).unwrap();
     cpu.stream.wait(&event).unwrap();

@@ -2,7 +2,7 @@
 
 use oxshmem_core::ErrorKind::{BadArgument, OutOfMemory, Unavailable};
 use oxshmem_core::settings::DeviceKind;
-use oxshmem_device::{Device, Grid, WordOp, probe};
+use oxshmem_device::{Device, Grid, MemoryOp, probe};
 use rstest::rstest;
 
 use crate::{Rig, Words, assert_passed, assert_refused, launch, rerun, rig, settings};
@@ -83,9 +83,9 @@ fn exported_memory_is_shared_by_a_gpu_and_refused_by_the_cpu(rig: Rig) {
     rig.stream.begin_capture().unwrap();
     // SAFETY: the words outlive the synchronisation.
     unsafe {
-        rig.stream.word_ops(&[WordOp::WaitEqual { address, value: me }]).unwrap();
+        rig.stream.memory_ops(&[MemoryOp::WaitEqual { address, value: me }]).unwrap();
         launch(&rig.stream, &kernel, Grid::new(1, 1), &words, 1 + 999 * me).unwrap();
-        rig.stream.word_ops(&[WordOp::Write { address, value: 1 - me }]).unwrap();
+        rig.stream.memory_ops(&[MemoryOp::Write { address, value: 1 - me }]).unwrap();
     }
     let graph = rig.stream.end_capture().unwrap();
     // SAFETY: the captured memory is still there.

@@ -5,21 +5,21 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use oxshmem_core::ErrorKind::{BadAddress, BadArgument};
-use oxshmem_device::{Grid, Stream, WordOp};
+use oxshmem_device::{Grid, MemoryOp, Stream};
 use rstest::rstest;
 
 use crate::{Rig, Words, assert_refused, launch, rig};
 
 const A_MOMENT: Duration = Duration::from_millis(20);
 
-fn word_op(stream: &Stream, op: WordOp) {
+fn word_op(stream: &Stream, op: MemoryOp) {
     // SAFETY: each test keeps its words until it has synchronised.
-    unsafe { stream.word_ops(&[op]) }.unwrap();
+    unsafe { stream.memory_ops(&[op]) }.unwrap();
 }
 
 /// Holds the stream until the first word is 1.
 fn hold(stream: &Stream, gate: &Words) {
-    word_op(stream, WordOp::WaitEqual { address: gate.at(0), value: 1 });
+    word_op(stream, MemoryOp::WaitEqual { address: gate.at(0), value: 1 });
 }
 
 #[rstest]
@@ -91,8 +91,8 @@ fn only_blocking_streams_order_with_stream_zero(rig: Rig, #[values(false, true)]
     let blocking = rig.device.create_blocking_stream().unwrap();
     let (first, second) = if zero_first { (zero, blocking) } else { (blocking, zero) };
     hold(&first, &gate);
-    word_op(&second, WordOp::Write { address: out.at(0), value: 1 });
-    word_op(&rig.stream, WordOp::Write { address: out.at(1), value: 1 });
+    word_op(&second, MemoryOp::Write { address: out.at(0), value: 1 });
+    word_op(&rig.stream, MemoryOp::Write { address: out.at(1), value: 1 });
     rig.stream.synchronize().unwrap();
     std::thread::sleep(A_MOMENT);
     assert_eq!(out.read(), [0, 1]);
@@ -127,7 +127,7 @@ fn events_order_streams_and_time_them(rig: Rig) {
 fn a_wait_for_at_least_takes_a_greater_value(rig: Rig) {
     let word = rig.zeros(1);
     word.write(0, 4);
-    word_op(&rig.stream, WordOp::WaitAtLeast { address: word.at(0), value: 1 << 40 });
+    word_op(&rig.stream, MemoryOp::WaitAtLeast { address: word.at(0), value: 1 << 40 });
     std::thread::sleep(A_MOMENT);
     assert!(!rig.stream.is_idle().unwrap());
     word.write(0, 1 << 41);
@@ -135,14 +135,14 @@ fn a_wait_for_at_least_takes_a_greater_value(rig: Rig) {
 }
 
 #[rstest]
-fn a_long_batch_of_word_ops_is_done_whole(rig: Rig) {
+fn a_long_batch_of_memory_ops_is_done_whole(rig: Rig) {
     let out = rig.zeros(600);
-    let write = |index| WordOp::Write { address: out.at(index), value: index as u64 };
-    let askew = WordOp::Write { address: out.at(0).wrapping_byte_add(4), value: 0 };
+    let write = |index| MemoryOp::Write { address: out.at(index), value: index as u64 };
+    let askew = MemoryOp::Write { address: out.at(0).wrapping_byte_add(4), value: 0 };
     // SAFETY: the words outlive the synchronisation, and the misaligned one is refused.
     unsafe {
-        rig.stream.word_ops(&(0..600).map(write).collect::<Vec<_>>()).unwrap();
-        assert_refused(rig.stream.word_ops(&[askew]), BadAddress, "align");
+        rig.stream.memory_ops(&(0..600).map(write).collect::<Vec<_>>()).unwrap();
+        assert_refused(rig.stream.memory_ops(&[askew]), BadAddress, "align");
     }
     rig.stream.synchronize().unwrap();
     assert!(out.read().into_iter().eq(0..600));

@@ -179,7 +179,7 @@ extern "C" fn in_child() {
     }
     held.guard.clear();
     SHARES_LIBC.store(false, Relaxed);
-    oxshmem_core::turns::forget_seat();
+    oxshmem_core::scheduler::forget_hooks();
     if let Some(leave_job) = LEAVE_JOB.get() {
         leave_job();
     }

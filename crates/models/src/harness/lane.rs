@@ -75,7 +75,7 @@ impl Lane {
     pub(super) fn relax(&self) {
         match self.route {
             // The ring has carried the pause to the transport.
-            Route::Literal(_) if !self.shared_ring => {}
+            Route::PassThrough(_) if !self.shared_ring => {}
             // The proxy's thread would pause here.
             Route::Batched(_) => self.host().transport().pause(&mut Default::default()).unwrap(),
             _ => model::pause(),

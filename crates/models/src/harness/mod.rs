@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex, Once};
 pub use lane::Lane;
 use lane::Seat;
 use oxshmem_core::layout::{INLINE_PES, KernelState, RingCounters, RingState, UNMAPPED};
-use oxshmem_core::proxy::{Manner, Plan, Proxied, RingMemory};
+use oxshmem_core::proxy::{Plan, Proxied, ProxyMode, RingMemory};
 use oxshmem_core::shim::model::{self, Setup};
 use oxshmem_core::{
     Members, Mixed, Offset, Pe, Runtime, Segment, SegmentSizes, Settings, Transport,
@@ -49,7 +49,7 @@ pub enum Route {
     /// The device headers, with every PE mapped.
     Mapped,
     /// The device headers, whose lanes drain their ring into a literal proxy.
-    Literal(Net),
+    PassThrough(Net),
     /// The same, into a batching proxy, and only when they wait.
     Batched(Net),
     /// The device headers, with the ring in loom's cells and the proxy on a thread, as on a GPU.
@@ -60,7 +60,7 @@ impl Route {
     fn net(self) -> Net {
         match self {
             Self::Mapped => Net::Ipc,
-            Self::Host(net) | Self::Literal(net) | Self::Batched(net) | Self::Proxy(net) => net,
+            Self::Host(net) | Self::PassThrough(net) | Self::Batched(net) | Self::Proxy(net) => net,
         }
     }
 
@@ -336,7 +336,8 @@ impl Job {
         let maps_all = matches!(net, Net::Ipc | Net::Bare | Net::Near);
         let wrap = |inner: Arc<dyn Transport>| Mutable::new(inner, ipc.clone(), me, maps_all);
         // A proxy stands right before the router, so that it is the router's `is_quiet` that runs.
-        let router = || Mixed { far: wrap(sims[0].clone()), near: wrap(sims[1].clone()) };
+        let router =
+            || Mixed { inter_node: wrap(sims[0].clone()), intra_node: wrap(sims[1].clone()) };
         let plain = || match net {
             Net::Ipc => wrap(Arc::new(ipc.clone())),
             Net::Bare => wrap(Arc::new(Bare(ipc.clone(), me))),
@@ -360,9 +361,9 @@ impl Job {
         let runtime = runtime.unwrap();
         let start = Offset::new(Segment::HEAP, 0);
         let heap = runtime.address(start);
-        let mut inline_distances = [UNMAPPED; INLINE_PES];
+        let mut inline_peer_offsets = [UNMAPPED; INLINE_PES];
         if self.model.mapped {
-            for (pe, distance) in (0..*n_pes as u32).zip(&mut inline_distances) {
+            for (pe, distance) in (0..*n_pes as u32).zip(&mut inline_peer_offsets) {
                 *distance =
                     self.memory.address(Pe(pe), start).addr().wrapping_sub(heap.addr()) as i64;
             }
@@ -379,7 +380,7 @@ impl Job {
             context_taken: std::ptr::with_exposed_provenance_mut(extras[2]),
             ring,
             nic: std::ptr::with_exposed_provenance(self.model.nic),
-            inline_distances,
+            inline_peer_offsets,
             // SAFETY: the rest are numbers and pointers that no model uses.
             ..unsafe { std::mem::zeroed() }
         };
@@ -392,16 +393,16 @@ impl Job {
         pe: usize,
         transport: impl Transport + 'static,
     ) -> (Arc<dyn Transport>, RingState) {
-        let manner = match self.model.route {
+        let mode = match self.model.route {
             Route::Host(_) | Route::Mapped => return (Arc::new(transport), RingState::NONE),
-            Route::Literal(_) => Manner::Literal,
-            Route::Batched(_) | Route::Proxy(_) => Manner::Batched,
+            Route::PassThrough(_) => ProxyMode::PassThrough,
+            Route::Batched(_) | Route::Proxy(_) => ProxyMode::Batched,
         };
         let [pinned, counters, _] =
             self.places[pe].extras.map(std::ptr::with_exposed_provenance_mut::<u8>);
         let (n_pes, heap_bytes) =
             (self.model.n_pes, SegmentSizes::new(&self.settings).of(Segment::HEAP));
-        let plan = Plan { manner, on_cpu: true, n_pes, heap_bytes, depth: RING_DEPTH };
+        let plan = Plan { mode, on_cpu: true, n_pes, heap_bytes, depth: RING_DEPTH };
         let memory = RingMemory { pinned, counters: counters.cast(), owner: Box::new(()) };
         let fatal = Box::new(|error| panic!("{error}"));
         // SAFETY: the plan is this job's, and the memory is leaked.

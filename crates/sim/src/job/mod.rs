@@ -23,10 +23,9 @@ use baton::Baton;
 use checked::Checked;
 use log::Log;
 use oxshmem_core::probe::{self, Tag};
-use oxshmem_core::settings::DebugLevel;
 use oxshmem_core::{
     Backoff, Bootstrap, ContextId, Offset, Pe, Result, Segment, SegmentSizes, Settings, Transport,
-    bail, error, turns,
+    bail, error, scheduler,
 };
 use seats::Threads;
 use whims::Whims;
@@ -60,7 +59,6 @@ struct Scheduler {
     this: Weak<Self>,
     me: Pe,
     process: u32,
-    warns: bool,
     baton: Baton,
     state: Mutex<State>,
     courier_needed: Condvar,
@@ -97,7 +95,6 @@ impl Sim {
             this: this.clone(),
             me,
             process: std::process::id(),
-            warns: settings.debug_level >= DebugLevel::Warn,
             // SAFETY: the runtime does not know of the spare area.
             baton: unsafe { Baton::new(memory.clone(), spare, me) },
             state: Mutex::new(State {
@@ -152,17 +149,15 @@ impl Scheduler {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn takes_turns(&self, state: &State) -> bool {
+    fn is_serialized(&self, state: &State) -> bool {
         state.has_begun && !state.has_left && !self.baton.is_free()
     }
 
     /// Ends the taking of turns, because this PE does what `reason` says.
     fn set_free(&self, state: &mut State, reason: &str) {
-        if self.takes_turns(state) && self.baton.set_free() {
+        if self.is_serialized(state) && self.baton.set_free() {
             let line = format!("{} {reason}: from here on, the seed does not repeat", self.me);
-            if self.warns {
-                eprintln!("oxshmem: {line}");
-            }
+            oxshmem_core::log!(Warn, "{line}");
             probe::tell(Tag::Unruly, []);
             state.network.observer.log.write(|| line);
             state.network.observer.log.flush();
@@ -176,7 +171,7 @@ impl Scheduler {
         let is_flag = written.is_some_and(|range| self.baton.is_polled(target, range));
         if !state.whims.yields_after_a_landing(is_flag) {
             state
-        } else if !self.takes_turns(&state) {
+        } else if !self.is_serialized(&state) {
             drop(state);
             std::thread::yield_now();
             self.lock()
@@ -214,7 +209,7 @@ impl Scheduler {
         for _ in 0..state.whims.landings_in_a_pause(ready) {
             state = self.land(state, None);
         }
-        if self.takes_turns(&state) {
+        if self.is_serialized(&state) {
             let polls = self.baton.note_poll();
             if polls > RESTLESS_POLLS && polls.is_multiple_of(8) {
                 std::thread::sleep(LINGER);
@@ -297,7 +292,7 @@ unsafe impl Driver for Scheduler {
 
     fn pause(&self, _: Pe, backoff: &mut Backoff) -> Result<()> {
         // A lane's poll comes by the proxy. Its workgroup pauses once all its lanes have polled.
-        if !turns::holds_a_lock() {
+        if !scheduler::holds_a_lock() {
             self.idle(backoff);
         }
         Ok(())
@@ -320,7 +315,7 @@ unsafe impl Driver for Scheduler {
         if !state.has_left {
             probe::tell(Tag::Leave, []);
         }
-        if self.takes_turns(&state) {
+        if self.is_serialized(&state) {
             self.baton.leave();
             self.baton.taker(self.me).inspect(|&taker| self.baton.offer(taker));
         }

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, PoisonError, Weak};
 
-use oxshmem_core::turns::{self, Seat};
+use oxshmem_core::scheduler::{self, SchedulerHooks};
 use oxshmem_core::{Backoff, Pe};
 
 use super::{Guard, Scheduler};
@@ -54,7 +54,7 @@ impl Scheduler {
         state.has_begun = true;
         state.network.observer.log.begin();
         SEATED_IN.set(self.this.clone());
-        turns::set_seat(Arc::new(Chair { scheduler: self.this.clone(), bell }));
+        scheduler::set_hooks(Arc::new(Chair { scheduler: self.this.clone(), bell }));
         if self.me == Pe(0) {
             state.threads.is_running = true;
         } else {
@@ -76,7 +76,7 @@ impl Scheduler {
 
     /// Lets `pe`, or if it has left the next that has not, run until the turn comes back.
     pub(super) fn yield_to_pe<'a>(&'a self, mut state: Guard<'a>, pe: Pe) -> Guard<'a> {
-        let Some(taker) = self.baton.taker(pe).filter(|_| self.takes_turns(&state)) else {
+        let Some(taker) = self.baton.taker(pe).filter(|_| self.is_serialized(&state)) else {
             return state;
         };
         state.network.observer.log.flush();
@@ -87,7 +87,10 @@ impl Scheduler {
 
     /// Lets this PE's waiting threads run until the turn comes back.
     pub(super) fn yield_to_thread<'a>(&'a self, mut state: Guard<'a>) -> Guard<'a> {
-        if state.threads.waiting.is_empty() || turns::holds_a_lock() || !self.takes_turns(&state) {
+        if state.threads.waiting.is_empty()
+            || scheduler::holds_a_lock()
+            || !self.is_serialized(&state)
+        {
             return state;
         }
         let me = state.threads.holder.clone();
@@ -107,7 +110,7 @@ impl Scheduler {
 
     /// Makes a waiting thread the holder: one of the first two, so that none waits for long.
     fn call_next(&self, state: &mut Guard) {
-        if !self.takes_turns(state) {
+        if !self.is_serialized(state) {
             return;
         }
         let choices = state.threads.waiting.len().clamp(1, 2);
@@ -123,7 +126,7 @@ impl Scheduler {
 
     fn await_turn<'a>(&'a self, state: Guard<'a>, bell: &Bell) -> Guard<'a> {
         let state = bell.wait_while(state, |state| {
-            self.takes_turns(state) && !Arc::ptr_eq(&state.threads.holder, bell)
+            self.is_serialized(state) && !Arc::ptr_eq(&state.threads.holder, bell)
         });
         state.unwrap_or_else(PoisonError::into_inner)
     }
@@ -138,12 +141,12 @@ impl Chair {
     }
 }
 
-impl Seat for Chair {
-    fn takes_turns(&self) -> bool {
-        self.scheduler.upgrade().is_some_and(|it| it.takes_turns(&it.lock()))
+impl SchedulerHooks for Chair {
+    fn is_serialized(&self) -> bool {
+        self.scheduler.upgrade().is_some_and(|it| it.is_serialized(&it.lock()))
     }
 
-    fn add(&self) -> Arc<dyn Seat> {
+    fn add(&self) -> Arc<dyn SchedulerHooks> {
         let bell = Bell::default();
         self.with(|_, mut state| {
             state.threads.all.push(bell.clone());
@@ -174,13 +177,13 @@ impl Seat for Chair {
 
     fn wake(&self) {
         self.with(|scheduler, mut state| {
-            if scheduler.takes_turns(&state) {
+            if scheduler.is_serialized(&state) {
                 state.threads.waiting.push_back(self.bell.clone());
             }
         });
     }
 
-    fn offer_turn(&self) {
+    fn yield_now(&self) {
         self.with(|scheduler, state| drop(scheduler.stir(state)));
     }
 

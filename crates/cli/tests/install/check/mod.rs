@@ -46,7 +46,7 @@ fn a_report_names_the_cure_and_replays_and_says_what_was_not_seen(site: Site) {
 #[rstest]
 fn a_race_in_rust_is_named_by_its_lines() -> oxshmem::Result<()> {
     let put_line = line!() as usize + 4;
-    if oxshmem::front::boot::launched() {
+    if oxshmem_boot::launched() {
         let world = oxshmem::World::init()?;
         let word = world.alloc::<u64>(1)?;
         world.put(&word, &[1], world.pe_after(1))?;

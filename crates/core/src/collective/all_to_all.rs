@@ -1,0 +1,109 @@
+//! Collectives in which every member sends a block of one length to every other.
+//!
+//! Each opens with a sync or an exchange, so a member's buffers are touched only once it has called.
+
+use super::Block;
+use crate::layout::{CollectiveKind, Signature};
+use crate::transport::Completion;
+use crate::{Offset, Result, Runtime, Team, Transport, bail};
+
+/// What each member sends to the others.
+#[derive(Clone, Copy, PartialEq)]
+enum Sends {
+    /// Its one block, to all.
+    Same,
+    /// A block of its own to each.
+    Each,
+}
+
+impl<T: Transport> Runtime<T> {
+    /// Puts each member's `block` at `source` side by side, in rank order, in every member's `dest`.
+    /// The source may be the member's own block of `dest`.
+    pub fn all_gather(
+        &self,
+        team: &Team,
+        dest: *mut u8,
+        source: *const u8,
+        block: Block,
+    ) -> Result<()> {
+        self.send_blocks(team, dest, source, block, Sends::Same)
+    }
+
+    /// Sends block `j` of member `i`'s `source` to block `i` of member `j`'s `dest`.
+    pub fn all_to_all(
+        &self,
+        team: &Team,
+        dest: *mut u8,
+        source: *const u8,
+        block: Block,
+    ) -> Result<()> {
+        self.send_blocks(team, dest, source, block, Sends::Each)
+    }
+
+    /// The places of this PE's block of an all-gather's `dest`, or with `is_all_to_all` of an all-to-all's,
+    /// and of the source. They are the same block or apart.
+    #[inline]
+    pub fn block_places(
+        &self,
+        team: &Team,
+        dest: *const u8,
+        source: *const u8,
+        bytes: usize,
+        is_all_to_all: bool,
+    ) -> Result<(Offset, Offset)> {
+        let all = bytes.saturating_mul(team.members().size());
+        let sent = if is_all_to_all { all } else { bytes };
+        let (to, from) = (self.offset(dest, all)?, self.offset(source, sent)?);
+        let own_block = to + team.rank().index() * bytes;
+        if (sent, from) != (bytes, own_block) && to < from + sent && from < to + all {
+            self.require_rooms((to, all), (from, sent))?;
+            bail!(BadAddress, "the source at {source:p} overlaps the destination: use two buffers");
+        }
+        Ok((own_block, from))
+    }
+
+    fn send_blocks(
+        &self,
+        team: &Team,
+        dest: *mut u8,
+        source: *const u8,
+        (bytes, element): Block,
+        blocks: Sends,
+    ) -> Result<()> {
+        let all = bytes.saturating_mul(team.members().size());
+        let (sent, step) = if blocks == Sends::Each { (all, bytes) } else { (bytes, 0) };
+        let (own_block, from) =
+            self.block_places(team, dest, source, bytes, blocks == Sends::Each)?;
+        let in_place = own_block == from;
+        let kind = match blocks {
+            Sends::Same => CollectiveKind::Gather,
+            Sends::Each => CollectiveKind::AllToAll,
+        };
+        let to = self.offset(dest, all)?;
+        let mut call = self.begin(team, Signature::moving(kind, (bytes, element), 0))?;
+        call.uses((to, all), (from, sent))?;
+        if call.fits_mailbox(bytes) {
+            // The source goes where this PE's own block belongs, and the mail then lands around it.
+            return call.with_buffer(all, |call, buffer| {
+                let first = if blocks == Sends::Each { 0 } else { team.rank().index() * bytes };
+                // SAFETY: the source is checked.
+                unsafe { self.transport.copy_local(buffer[first..].as_mut_ptr(), source, sent)? };
+                call.exchange(|rank| &buffer[first + rank.index() * step..][..bytes])?;
+                for sender in team.rotation().take(call.size() - 1) {
+                    call.read_mail(sender, &mut buffer[sender.index() * bytes..][..bytes]);
+                }
+                // SAFETY: the destination is checked.
+                unsafe { self.transport.copy_local(dest, buffer.as_ptr(), all) }
+            });
+        }
+        call.signature = call.signature.with_dest(to);
+        call.sync()?;
+        for rank in team.rotation().filter(|&rank| !(in_place && rank == team.rank())) {
+            let (to, block) =
+                (call.remote(rank, own_block)?, source.wrapping_add(rank.index() * step));
+            // SAFETY: both ranges are checked, and the heap outlives the put.
+            unsafe { self.transport.put(to, block, bytes, Completion::NonBlocking)? };
+        }
+        call.finish()
+    }
+}

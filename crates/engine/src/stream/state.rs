@@ -1,0 +1,44 @@
+//! What the host keeps for all of a PE's streams.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex};
+
+use oxshmem_core::mutex::lock;
+use oxshmem_core::{Result, Team};
+use oxshmem_device::Device;
+
+use super::builtins::Builtins;
+use super::order::Order;
+use super::waits::Queued;
+use crate::kernels::state::KernelSide;
+
+pub struct StreamSide {
+    pub kernels_overlap: bool,
+    pub builtins: Builtins,
+    /// For each team slot.
+    pub orders: Box<[Mutex<Order>]>,
+    pub queued: Arc<Queued>,
+}
+
+impl StreamSide {
+    pub fn new(device: &Device, kernels: &KernelSide, kernels_overlap: bool) -> Result<Self> {
+        let team_slots = kernels.state.team_slots as usize;
+        Ok(Self {
+            kernels_overlap,
+            queued: Arc::new(Queued::new(device, team_slots)?),
+            builtins: Builtins::new(device, kernels),
+            orders: (0..team_slots).map(|_| Mutex::default()).collect(),
+        })
+    }
+
+    /// Waits for any work that streams have on `team`, which is being destroyed, and forgets it.
+    pub fn forget(&self, team: &Team, device: &Device) {
+        let is_in_use = &self.queued.teams_in_use[team.slot() as usize];
+        if is_in_use.load(SeqCst) {
+            // Its streams are watched for as long as this takes.
+            device.drain();
+            is_in_use.store(false, SeqCst);
+            *lock(&self.orders[team.slot() as usize]) = Order::default();
+        }
+    }
+}

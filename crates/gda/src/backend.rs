@@ -1,0 +1,81 @@
+//! The life of the RDMA backend.
+
+use std::sync::Arc;
+
+use oxshmem_backend::*;
+use oxshmem_core::proxy::{Proxied, ProxyMode};
+use oxshmem_core::{Bootstrap, Mixed, Result, SegmentSizes, Settings};
+
+use crate::connect::LocalRanks;
+use crate::{Gda, nic};
+
+/// Intra-node peers are mapped by `L`, and the rest are reached through an RDMA NIC.
+pub struct GdaBackend<L: LocalTransport>(Proxied<Mixed<L, Gda<L>>>);
+
+impl<L: LocalTransport + Lifecycle> Lifecycle for GdaBackend<L> {
+    type Transport = Proxied<Mixed<L, Gda<L>>>;
+
+    const CAPABILITIES: Capabilities =
+        Capabilities { spans_nodes: true, maps_every_pe: false, is_simulated: false };
+
+    fn probe(settings: &Settings) -> Result<()> {
+        nic::probe(settings)
+    }
+
+    fn readiness(settings: &Settings) -> Result<Option<String>> {
+        nic::describe(settings).map(Some)
+    }
+
+    fn launch_needs(n_pes: usize, _: &Settings) -> LaunchNeeds {
+        LaunchNeeds::of_proxy(n_pes)
+    }
+
+    fn connect(setup: &Setup) -> Result<Self> {
+        let Setup { job, node, device, settings } = *setup;
+        let ranks =
+            LocalRanks { rank: node.partition_point(|&it| it < job.my_pe()), count: node.len() };
+        let make = |all, sizes| L::map(setup, |pe| all || setup.should_map(pe), sizes);
+        let inter_node =
+            Gda::connect(job, ranks, (device, settings), SegmentSizes::new(settings), make)?;
+        let intra_node = inter_node.local().only(|pe| setup.should_map(pe));
+        let both = Mixed { inter_node, intra_node };
+        // SAFETY: `L` makes the segments that it is asked for.
+        unsafe { with_ring(both, ProxyMode::Batched, setup.place(), device, settings) }.map(Self)
+    }
+
+    #[inline(always)]
+    fn transport(&self) -> &Self::Transport {
+        &self.0
+    }
+
+    fn kernel_routes(&self) -> KernelRoutes {
+        KernelRoutes { ring: self.0.ring(), nic: self.0.inner().inter_node.kernel_state() }
+    }
+
+    fn description(&self) -> Description<'_> {
+        let gda = &self.0.inner().inter_node;
+        Description { path: Some(gda.path()), emulation: gda.emulation(), mpi_traffic: None }
+    }
+
+    unsafe fn register(
+        &self,
+        buffer: *mut u8,
+        bytes: usize,
+    ) -> Result<Option<NetworkRegistration>> {
+        // SAFETY: the caller's promise.
+        Ok(Some(Box::new(unsafe { self.0.inner().inter_node.register(buffer, bytes)? })))
+    }
+
+    fn hold_peers(&self) -> Option<Arc<()>> {
+        self.0.inner().intra_node.hold_peers()
+    }
+
+    fn begin_program(&self) {}
+
+    fn end_program(&self) {}
+
+    fn disconnect(&self, job: &dyn Bootstrap) -> Result<()> {
+        self.0.inner().inter_node.disconnect(job)?;
+        self.0.inner().intra_node.disconnect(job)
+    }
+}

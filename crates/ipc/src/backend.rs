@@ -1,0 +1,86 @@
+//! IPC as a backend by itself, and as the local part of the others.
+
+use std::sync::Arc;
+
+use oxshmem_backend::*;
+use oxshmem_core::layout::RingState;
+use oxshmem_core::{Bootstrap, Pe, Result, SegmentSizes, Settings};
+
+use crate::Ipc;
+use crate::connect::NOWHERE;
+
+// SAFETY: `make_segments` makes the segments that it is asked for.
+unsafe impl LocalTransport for Ipc {
+    fn map(setup: &Setup, is_mapped: impl Fn(Pe) -> bool, sizes: SegmentSizes) -> Result<Self> {
+        Self::make_segments(setup.job, is_mapped, setup.device, sizes)
+    }
+
+    fn only(&self, is_mapped: impl Fn(Pe) -> bool) -> Self {
+        let row = |(pe, &bases)| if is_mapped(Pe(pe)) { bases } else { NOWHERE };
+        Self { peers: (0..).zip(&*self.peers).map(row).collect(), ..self.clone() }
+    }
+}
+
+impl Lifecycle for Ipc {
+    type Transport = Self;
+
+    const CAPABILITIES: Capabilities =
+        Capabilities { spans_nodes: false, maps_every_pe: true, is_simulated: false };
+
+    fn probe(_: &Settings) -> Result<()> {
+        Ok(())
+    }
+
+    fn readiness(_: &Settings) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    fn launch_needs(_: usize, _: &Settings) -> LaunchNeeds {
+        LaunchNeeds::default()
+    }
+
+    fn connect(setup: &Setup) -> Result<Self> {
+        Self::map(setup, |_| true, SegmentSizes::new(setup.settings))
+    }
+
+    #[inline(always)]
+    fn transport(&self) -> &Self {
+        self
+    }
+
+    fn kernel_routes(&self) -> KernelRoutes {
+        KernelRoutes { ring: RingState::NONE, nic: std::ptr::null() }
+    }
+
+    fn description(&self) -> Description<'_> {
+        Description::default()
+    }
+
+    unsafe fn register(&self, _: *mut u8, _: usize) -> Result<Option<NetworkRegistration>> {
+        Ok(None)
+    }
+
+    /// Host memory needs no hold, as it lasts with its last mapping.
+    fn hold_peers(&self) -> Option<Arc<()>> {
+        Some(self.gpu_heap.as_ref()?.views.clone())
+    }
+
+    fn begin_program(&self) {}
+
+    fn end_program(&self) {}
+
+    /// Lets go of the peers' GPU heaps, which a driver wants done before their owners free them.
+    fn disconnect(&self, job: &dyn Bootstrap) -> Result<()> {
+        if let Some(heap) = &self.gpu_heap {
+            let is_viewing = Arc::strong_count(&heap.views) > 1;
+            if !is_viewing {
+                heap.close_peers();
+            }
+            // An owner cannot learn when the last view of its heap has died.
+            if job.gather_values(u8::from(is_viewing))?.contains(&1) {
+                std::mem::forget(heap.clone());
+            }
+        }
+        Ok(())
+    }
+}
