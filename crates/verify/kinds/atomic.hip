@@ -19,12 +19,12 @@ EITHER_SIDE bool shares_a_word(Op op) {
 
 EITHER_SIDE uint64_t increment(Op op) { return op == Op::Add ? 3 : 1; }
 
-// What the thread with this number in the job brings on its turn.
+// What the thread with this number in the job uses in one iteration.
 EITHER_SIDE uint64_t operand(const Args& args, size_t thread, unsigned loop) {
-  const uint64_t turn = thread * args.loops + loop;
-  if (args.form.op == Op::Swap) return FIRST_VALUE + 1 + turn;
-  const auto bits = [&](int draw) { return uint64_t(mix(turn, draw)) << 32 | mix(turn, draw + 1); };
-  // An And clears a quarter of the bits and an Or sets as many, so later turns still change some.
+  const uint64_t index = thread * args.loops + loop;
+  if (args.form.op == Op::Swap) return FIRST_VALUE + 1 + index;
+  const auto bits = [&](int draw) { return uint64_t(mix(index, draw)) << 32 | mix(index, draw + 1); };
+  // An And clears a quarter of the bits and an Or sets as many, so later updates still change some.
   return args.form.op == Op::And ? bits(0) | bits(2) : bits(0) & bits(2);
 }
 
@@ -64,7 +64,7 @@ DEFINE_UPDATE(uint64, uint64_t)
 
 // Words 0 and 2 stay untouched beside a shared word.
 template <class T>
-EITHER_SIDE void take_turns(const Args& args, rocshmem_ctx_t ctx, size_t group, uint64_t* fetched) {
+EITHER_SIDE void run_updates(const Args& args, rocshmem_ctx_t ctx, size_t group, uint64_t* fetched) {
   const size_t thread = rocshmem_my_pe() * args.groups + group;
   T* const word = reinterpret_cast<T*>(args.words) + 1 + (shares_a_word(args.form.op) ? 0 : thread);
   for (unsigned loop = 0; loop < args.loops; ++loop) {
@@ -76,9 +76,9 @@ EITHER_SIDE void take_turns(const Args& args, rocshmem_ctx_t ctx, size_t group, 
   }
 }
 
-EITHER_SIDE void take_turns(const Args& args, rocshmem_ctx_t ctx, size_t group, uint64_t* fetched) {
-  args.unit == 4 ? take_turns<uint32_t>(args, ctx, group, fetched)
-                 : take_turns<uint64_t>(args, ctx, group, fetched);
+EITHER_SIDE void run_updates(const Args& args, rocshmem_ctx_t ctx, size_t group, uint64_t* fetched) {
+  args.unit == 4 ? run_updates<uint32_t>(args, ctx, group, fetched)
+                 : run_updates<uint64_t>(args, ctx, group, fetched);
 }
 
 #if defined(OXSHMEM_KERNEL_SIDE)
@@ -86,26 +86,26 @@ EITHER_SIDE void take_turns(const Args& args, rocshmem_ctx_t ctx, size_t group, 
 KERNEL atomics(Args args) {
   const rocshmem_ctx_t ctx = open_context(args, nullptr);
   const size_t group = Group(args).index;
-  take_turns(args, ctx, group, args.table);
-  // Only the last thread waits, so the grid need not fit on the card at once.
+  run_updates(args, ctx, group, args.table);
+  // Only the last thread waits, so the grid need not fit on the GPU at once.
   if (args.form.has(AWAIT) && group + 1 == args.groups) {
-    const uint64_t turns = rocshmem_n_pes() * args.groups * args.loops;
-    rocshmem_uint64_wait_until(args.words + 1, ROCSHMEM_CMP_EQ, FIRST_VALUE + turns * increment(args.form.op));
+    const uint64_t updates = rocshmem_n_pes() * args.groups * args.loops;
+    rocshmem_uint64_wait_until(args.words + 1, ROCSHMEM_CMP_EQ, FIRST_VALUE + updates * increment(args.form.op));
   }
   close_context(args, ctx);
 }
 
 #else
 
-// `fetched` has what each turn at this PE fetched, and `words` ends as they must be.
+// `fetched` has what each update of this PE fetched, and `words` ends as they must be.
 template <class T>
-void check_turns(const Args& args, std::vector<uint64_t> fetched, std::vector<T>& words, T last) {
+void check_updates(const Args& args, std::vector<uint64_t> fetched, std::vector<T>& words, T last) {
   const Op op = args.form.op;
   std::vector<uint64_t> wanted(fetched.size());
-  for (size_t turn = 0; turn < wanted.size(); ++turn) {
-    T& word = words[1 + (shares_a_word(op) ? 0 : turn / args.loops)];
-    const T value = T(operand(args, turn / args.loops, unsigned(turn % args.loops)));
-    wanted[turn] = word;
+  for (size_t index = 0; index < wanted.size(); ++index) {
+    T& word = words[1 + (shares_a_word(op) ? 0 : index / args.loops)];
+    const T value = T(operand(args, index / args.loops, unsigned(index % args.loops)));
+    wanted[index] = word;
     word = op == Op::Fetch                    ? word
            : op == Op::Set || op == Op::Swap ? value
            : op == Op::And                    ? word & value
@@ -147,7 +147,7 @@ void atomics_on(const Case& row) {
     rocshmem_ctx_t ctx = ROCSHMEM_CTX_DEFAULT;
     if (!form.has(DEFAULT_CONTEXT)) EXPECT(rocshmem_ctx_create(0, &ctx), ROCSHMEM_SUCCESS);
     std::vector<uint64_t> fetched(row.n_pes * each);
-    take_turns(args, ctx, 0, fetched.data());
+    run_updates(args, ctx, 0, fetched.data());
     rocshmem_ctx_destroy(ctx);
     write(table, fetched);
   } else {
@@ -161,7 +161,7 @@ void atomics_on(const Case& row) {
     rocshmem_uint64_get(&fetched[pe * each], table + row.me * each, each, form.has(SELF) ? row.me : pe);
   }
   const std::vector<T> got = read<T>(words, wanted.size());
-  check_turns(args, fetched, wanted, got[1]);
+  check_updates(args, fetched, wanted, got[1]);
   expect_same("word", got, wanted);
 }
 

@@ -208,14 +208,14 @@ class Collectives {
   size_t room(size_t block) const { return (row_.n_pes * (block + 8) + 127) / 64 * 64; }
 
   void run(Op op, size_t count, unsigned unit, bool in_place, bool valid) {
-    const unsigned round = ++rounds_, dice = mix(round, 0);
-    const bool reversed = dice % 2;
+    const unsigned round = ++rounds_, bits = mix(round, 0);
+    const bool reversed = bits % 2;
     const Model model{op, count, unit, round, reversed ? row_.n_pes - 1 - row_.me : row_.me, row_.n_pes};
     step = name_of(op) + " of " + to_string(count) + " elements of " + to_string(unit) + " bytes" +
            (in_place ? " in place" : "") + (valid ? "" : " on the invalid team");
-    const size_t dest = 16 + (dice & 2 ? 0 : unit), half = room(model.block());
+    const size_t dest = 16 + (bits & 2 ? 0 : unit), half = room(model.block());
     const size_t own_block = dest + (op == Op::Fcollect ? model.me * model.block() : 0);
-    const size_t source = in_place ? own_block : half + 16 + (dice & 4 ? 0 : unit);
+    const size_t source = in_place ? own_block : half + 16 + (bits & 4 ? 0 : unit);
 
     Args args = row_.args();
     args.form.op = op;
@@ -269,7 +269,7 @@ class Collectives {
     verify_zero(arena_, bytes);
     write(staged_, input);
     rocshmem_barrier_all();
-    gate_.pass(row_, way, [&](void* stream) {
+    blocked_.run(row_, way, [&](void* stream) {
       verify_queue_copy(args.source, staged_, input.size(), stream);
       queue_collective(args, stream);
       verify_queue_copy(staged_, arena_, bytes, stream);
@@ -290,7 +290,7 @@ class Collectives {
   const Team reversed_;
   const Symmetric<char> arena_{most_}, staged_{row_.form.caller == Caller::Stream ? most_ : 1};
   const Symmetric<uint64_t> table_{4 * size_t(row_.n_pes)};
-  Gate gate_;
+  BlockedStream blocked_;
   unsigned rounds_ = 0;
 };
 

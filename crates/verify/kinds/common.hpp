@@ -41,7 +41,7 @@ enum Option : unsigned {
   NARROW = 1 << 14,          // 32-bit words only.
   WIDE = 1 << 15,            // 64-bit words only.
   SELF = 1 << 16,
-  FLOOD = 1 << 17,           // One turn for each of very many threads.
+  FLOOD = 1 << 17,           // One update for each of very many threads.
   AWAIT = 1 << 18,
   VECTOR = 1 << 19,
   STATUS = 1 << 20,
@@ -93,7 +93,7 @@ EITHER_SIDE unsigned char pattern(uint64_t seed, size_t index) {
   return byte == 0 ? 1 : byte;
 }
 
-// The PE that lies `steps` after this one, going round.
+// The PE that lies `steps` after this one, wrapping around.
 EITHER_SIDE int pe_after(int steps) {
   const int n_pes = rocshmem_n_pes();
   return (rocshmem_my_pe() + steps % n_pes + n_pes) % n_pes;

@@ -1,4 +1,4 @@
-// What the kinds' host code stands on.
+// Helpers for the kinds' host code.
 #pragma once
 
 #include <algorithm>
@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "rig.hpp"
+#include "harness.hpp"
 
 #define VERIFY_EXPECT(GOT, WANTED, CHECK) verify::expect(GOT, WANTED, CHECK)
 
@@ -23,7 +23,7 @@ struct Skip {
   const char* why;
 };
 
-// What the row is at, for the message of a failure.
+// The row's current step, for the message of a failure.
 inline std::string step;
 
 [[noreturn]] inline void fail(const std::string& what) {
@@ -86,7 +86,7 @@ class Team {
   Team(rocshmem_team_t parent, int start, int stride, int size) {
     EXPECT(rocshmem_team_split_strided(parent, start, stride, size, nullptr, 0, &team_), 0);
   }
-  // All PEs, last first, so that a rank which is taken for a PE's number goes astray.
+  // All PEs, last first, so that a rank which is mistaken for a PE's number is caught.
   Team() : Team(ROCSHMEM_TEAM_WORLD, rocshmem_n_pes() - 1, -1, rocshmem_n_pes()) {}
   Team(const Team&) = delete;
   ~Team() { rocshmem_team_destroy(team_); }
@@ -149,7 +149,7 @@ struct Case : Row {
 
   // For a kind whose workgroups wait for those of other PEs.
   void require_room() const {
-    if (!fits) throw Skip{"its PEs' workgroups wait for each other, and cannot fit on one card"};
+    if (!fits) throw Skip{"its PEs' workgroups wait for each other, and cannot fit on one GPU"};
   }
 
   void require_one_workgroup() const {
@@ -167,12 +167,12 @@ inline std::string describe(Way way) {
   return way == Way::Graph ? " in a graph" : way == Way::StreamZero ? " on stream 0" : " on a stream";
 }
 
-// Queues calls on a stream that is held shut, so one that waits for its own work never returns.
-class Gate {
+// Queues calls on a blocked stream, so a call that waits for its own work never returns.
+class BlockedStream {
  public:
   // `calls` takes the stream. In a graph it is captured once, and replayed `times` times.
   template <class Calls>
-  void pass(const Case& row, Way way, Calls calls, unsigned times = 1) {
+  void run(const Case& row, Way way, Calls calls, unsigned times = 1) {
     void* const stream = stream_for(way);
     if (way == Way::Graph) {
       verify_begin_capture();
@@ -180,10 +180,10 @@ class Gate {
       verify_end_capture();
     }
     const auto queue = [&] { way == Way::Graph ? verify_replay() : calls(stream); };
-    rocshmem_signal_wait_until_on_stream(word_, ROCSHMEM_CMP_GE, ++passes_, stream);
+    rocshmem_signal_wait_until_on_stream(word_, ROCSHMEM_CMP_GE, ++runs_, stream);
     queue();
     EXPECT(verify_is_idle(stream), false);
-    rocshmem_signal_set(word_, passes_, row.me);
+    rocshmem_signal_set(word_, runs_, row.me);
     rocshmem_quiet();
     while (--times > 0) queue();
     row.finish(stream);
@@ -191,7 +191,7 @@ class Gate {
 
  private:
   Symmetric<uint64_t> word_{1};
-  uint64_t passes_ = 0;
+  uint64_t runs_ = 0;
 };
 
 }  // namespace verify

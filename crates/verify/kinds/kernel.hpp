@@ -1,4 +1,4 @@
-// What the kinds' kernels stand on.
+// Helpers for the kinds' kernels.
 #pragma once
 
 #define KERNEL __global__ __launch_bounds__(1024) void

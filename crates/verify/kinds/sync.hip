@@ -13,7 +13,7 @@
 
 namespace verify {
 
-EITHER_SIDE uint64_t greeting(unsigned round, int rank) { return uint64_t(round + 1) << 32 | rank; }
+EITHER_SIDE uint64_t token(unsigned round, int rank) { return uint64_t(round + 1) << 32 | rank; }
 
 #if defined(OXSHMEM_KERNEL_SIDE)
 
@@ -33,11 +33,11 @@ struct Round {
     return in_team ? rank : rocshmem_team_translate_pe(team, rank, ROCSHMEM_TEAM_WORLD);
   }
 
-  IN_KERNEL void greet() const {
+  IN_KERNEL void write_token() const {
     const int me = rocshmem_team_my_pe(team);
-    if (args.form.op == Op::Sync) *word(me) = greeting(number, me);
+    if (args.form.op == Op::Sync) *word(me) = token(number, me);
     for (int rank = 0; rank < size() && args.form.op == Op::Barrier; ++rank) {
-      rocshmem_ctx_uint64_p(ctx, word(me), greeting(number, me), target(rank));
+      rocshmem_ctx_uint64_p(ctx, word(me), token(number, me), target(rank));
     }
   }
 
@@ -45,7 +45,7 @@ struct Round {
     for (int rank = 0; rank < size(); ++rank) {
       const uint64_t peers_word =
           args.form.op == Op::Sync ? rocshmem_ctx_uint64_g(ctx, word(rank), target(rank)) : *word(rank);
-      EXPECT(peers_word, greeting(number, rank));
+      EXPECT(peers_word, token(number, rank));
     }
   }
 };
@@ -58,7 +58,7 @@ KERNEL rendezvous(Args args) {
   const rocshmem_ctx_t ctx = open_context(args, team);
   for (unsigned number = 0; number < args.loops && group.place == 0; ++number) {
     const Round round{args, ctx, team, in_team, number};
-    if (group.acts()) round.greet();
+    if (group.acts()) round.write_token();
     if (in_team) {
       barrier ? CALL(ctx_barrier, ctx, team) : CALL(ctx_sync, ctx, team);
     } else {
@@ -75,7 +75,7 @@ KERNEL half_round(Args args) {
   if (threadIdx.x != 0) return;
   const unsigned halves = unsigned((*args.table)++);
   const Round round{args, ROCSHMEM_CTX_DEFAULT, args.team, false, halves / 2};
-  halves % 2 == 0 ? round.greet() : round.check();
+  halves % 2 == 0 ? round.write_token() : round.check();
 }
 
 #else
@@ -83,7 +83,7 @@ KERNEL half_round(Args args) {
 constexpr unsigned ROUNDS = 6, REPLAYS = 100;
 
 // Makes one PE late, so that a call which does not wait is caught in its first round.
-inline void dawdle(const Case& row) {
+inline void delay_last_pe(const Case& row) {
   if (row.me == row.n_pes - 1) std::this_thread::sleep_for(std::chrono::milliseconds(2));
 }
 
@@ -101,7 +101,7 @@ inline void kernel_syncs(const Case& row) {
   args.table = table;
   verify_load("rendezvous");
   rocshmem_barrier_all();
-  dawdle(row);
+  delay_last_pe(row);
   row.run("rendezvous", args);
   rocshmem_barrier_all();
 }
@@ -119,9 +119,9 @@ inline void stream_syncs(const Case& row) {
       barrier ? rocshmem_barrier_all_on_stream(stream) : rocshmem_sync_all_on_stream(stream);
     }
   };
-  Gate gate;
+  BlockedStream blocked;
   for (const Way way : WAYS) {
-    step = "meeting" + describe(way);
+    step = "syncing" + describe(way);
     Args args = row.args();
     args.loops = way == Way::Graph ? REPLAYS : ROUNDS;
     const Symmetric<uint64_t> words(args.loops * row.n_pes), halves(1);
@@ -129,16 +129,16 @@ inline void stream_syncs(const Case& row) {
     args.table = halves;
     args.team = in_team ? others : ROCSHMEM_TEAM_WORLD;
     if (args.team == ROCSHMEM_TEAM_INVALID) {
-      gate.pass(row, way, call);
+      blocked.run(row, way, call);
       continue;
     }
-    dawdle(row);
+    delay_last_pe(row);
     const auto round = [&](void* stream) {
       row.launch("half_round", args, stream);
       call(stream);
       row.launch("half_round", args, stream);
     };
-    gate.pass(row, way, round, args.loops);
+    blocked.run(row, way, round, args.loops);
     EXPECT(read<uint64_t>(halves, 1)[0], 2 * args.loops);
   }
 }
@@ -151,21 +151,21 @@ inline void host_syncs(const Case& row) {
     const int me = rocshmem_team_my_pe(team);
     rocshmem_barrier(team);
     rocshmem_team_sync(team);
-    dawdle(row);
+    delay_last_pe(row);
     for (unsigned round = 0; round < ROUNDS && me >= 0; ++round) {
       uint64_t* const word = words + round * size;
       if (round % 2 == 0) {
         for (int rank = 0; rank < size; ++rank) {
-          rocshmem_uint64_p(word + me, greeting(round, me), row.n_pes - 1 - rank);
+          rocshmem_uint64_p(word + me, token(round, me), row.n_pes - 1 - rank);
         }
         rocshmem_barrier(team);
       } else {
-        write(word + me, std::vector{greeting(round, me)});
+        write(word + me, std::vector{token(round, me)});
         rocshmem_team_sync(team);
       }
       for (int rank = 0; rank < size; ++rank) {
         const int holder = round % 2 == 0 ? row.me : row.n_pes - 1 - rank;
-        EXPECT(rocshmem_uint64_g(word + rank, holder), greeting(round, rank));
+        EXPECT(rocshmem_uint64_g(word + rank, holder), token(round, rank));
       }
     }
   }

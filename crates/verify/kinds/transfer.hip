@@ -1,7 +1,7 @@
 // Puts and gets: plain, with a signal, and with a fence and a flag.
 //
 // Each group has slots of its own in the destination, with untouched bytes between them. Every
-// second slot is out of alignment on both sides.
+// second slot is unaligned on both sides.
 //
 // Compile with: -DOXSHMEM_NO_INLINE -DOXSHMEM_NO_FLOAT16
 
@@ -9,10 +9,10 @@
 
 namespace verify {
 
-constexpr unsigned RANDOM_TURNS = 64;
+constexpr unsigned RANDOM_SLOTS = 64;
 
-EITHER_SIDE unsigned turns(Form form) {
-  return form.has(RANDOM) ? RANDOM_TURNS : form.has(ALL_PES) ? unsigned(rocshmem_n_pes()) : 1;
+EITHER_SIDE unsigned slots_per_group(Form form) {
+  return form.has(RANDOM) ? RANDOM_SLOTS : form.has(ALL_PES) ? unsigned(rocshmem_n_pes()) : 1;
 }
 
 EITHER_SIDE size_t pitch(size_t bytes) { return (bytes + 38) / 16 * 16; }
@@ -22,12 +22,12 @@ struct Slot {
   int distance;  // From the PE that calls to its target.
 
   EITHER_SIDE Slot(const Args& args, size_t index) {
-    const uint32_t dice = mix(args.round, index), skews = (index + args.round) % 2 ? dice : 0;
+    const uint32_t bits = mix(args.round, index), skews = (index + args.round) % 2 ? bits : 0;
     const bool random = args.form.has(RANDOM);
     dest = 16 + index * pitch(args.count) + skews % 16 / args.unit * args.unit;
     source = 16 * index + skews / 16 % 16 / args.unit * args.unit;
-    bytes = random ? 1 + (dice >> 12) % args.count : args.count;
-    distance = int(random ? dice >> 8 & 255 : 1 + index / args.groups);
+    bytes = random ? 1 + (bits >> 12) % args.count : args.count;
+    distance = int(random ? bits >> 8 & 255 : 1 + index / args.groups);
   }
 
   // The PE whose data this PE's slot ends up with.
@@ -111,7 +111,7 @@ KERNEL transfer(Args args) {
   const Group group(args);
   const Form form = args.form;
   const rocshmem_ctx_t ctx = open_context(args, args.team);
-  const size_t slots = turns(form) * args.groups;
+  const size_t slots = slots_per_group(form) * args.groups;
   for (size_t index = group.index; index < slots; index += args.groups) {
     const Slot slot(args, index);
     char *const dest = args.dest + slot.dest, *const source = args.source + slot.source;
@@ -159,7 +159,7 @@ IN_KERNEL void send(const Args& args, const Group& group, rocshmem_ctx_t ctx, si
 KERNEL deliver(Args args) {
   const Group group(args);
   const rocshmem_ctx_t ctx = open_context(args, args.team);
-  const size_t slots = turns(args.form) * args.groups;
+  const size_t slots = slots_per_group(args.form) * args.groups;
   for (size_t index = group.index; index < slots; index += args.groups) send(args, group, ctx, index);
   for (size_t index = group.index; index < slots; index += args.groups) {
     if (group.acts()) {
@@ -183,7 +183,7 @@ KERNEL put_and_leave(Args args) {
 // The buffers of a row of transfers, and what they must come to hold.
 struct Slots {
   const Case& row;
-  const size_t slots = turns(row.form) * row.groups();
+  const size_t slots = slots_per_group(row.form) * row.groups();
   const size_t source_bytes = row.sizes().back() + 16 * (slots + 1);
   Symmetric<char> dest{dest_bytes(row.sizes().back())}, source{source_bytes};
   Symmetric<uint64_t> flags{slots};
@@ -270,7 +270,7 @@ inline void transfers(const Case& row) {
   write(args.source, slots.source_of(row.me));
 
   for (const size_t bytes : row.sizes()) {
-    // A lone slot needs two rounds to be both in and out of alignment.
+    // A lone slot needs two rounds to be both aligned and unaligned.
     for (int rounds = slots.slots == 1 ? 2 : 1; rounds > 0; --rounds) {
       slots.begin(bytes);
       form.caller == Caller::Host ? move_on_host(args) : row.run(waits ? "deliver" : "transfer", args);
@@ -298,7 +298,7 @@ inline void stream_transfers(const Case& row) {
   const Args& args = slots.args;
   const size_t most = slots.dest_bytes(row.sizes().back());
   const Symmetric<char> input(std::max(most, slots.source_bytes)), seen(most);
-  Gate gate;
+  BlockedStream blocked;
   write(form.op == Op::Put ? input : slots.source, slots.source_of(row.me));
   for (const Way way : WAYS) {
     for (const size_t bytes : row.sizes()) {
@@ -314,7 +314,7 @@ inline void stream_transfers(const Case& row) {
                                          pe_after(1), stream);
         rocshmem_signal_wait_until_on_stream(args.words, ROCSHMEM_CMP_EQ, arrival(0), stream);
       };
-      gate.pass(row, way, [&](void* stream) {
+      blocked.run(row, way, [&](void* stream) {
         verify_queue_copy(form.op == Op::Put ? source : dest, input + slot.source, bytes, stream);
         if (form.op == Op::Get) {
           rocshmem_getmem_on_stream(dest, source, bytes, pe_after(1), stream);

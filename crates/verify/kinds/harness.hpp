@@ -1,4 +1,4 @@
-// What src/rig.rs does for the kinds, where a user's program would call its GPU's runtime.
+// What the Rust harness does for the kinds, where a user's program would call its GPU's runtime.
 // A failure of any of these ends the job.
 #pragma once
 
