@@ -8,7 +8,7 @@ const SWITCHES: [(&str, &str); 5] = [
     ("transport::fence(", "if (!WEAKENED) transport::fence("),
     ("transport::quiet(", "(WEAKENED ? transport::fence : transport::quiet)("),
     ("transport::quiet_and_fence(", "(WEAKENED ? fence_instead : transport::quiet_and_fence)("),
-    ("far::send(ring::head(Verb::Fence", "WEAKENED || far::send(ring::head(Verb::Fence"),
+    ("network::send(ring::head(Verb::Fence", "WEAKENED || network::send(ring::head(Verb::Fence"),
     ("Verb::Quiet", "(WEAKENED ? Verb::Fence : Verb::Quiet)"),
 ];
 

@@ -28,10 +28,10 @@ constexpr static const size_t SYNC_RADIX = 8;
 /// Rounds enough for the largest job.
 constexpr static const size_t SYNC_ROUNDS = 6;
 
-/// PEs whose distance stands in constant memory. Those above it cost one more load.
+/// PEs whose peer offset is in constant memory. Those above it cost one more load.
 constexpr static const size_t INLINE_PES = 128;
 
-/// The distance of a PE whose heap is not mapped. Heaps are aligned, so no real distance is odd.
+/// The peer offset of a PE whose heap is not mapped. Heaps are aligned, so no real one is odd.
 constexpr static const int64_t UNMAPPED = 1;
 
 /// 8-byte words of scratch that each team has for the kernels' collectives.
@@ -47,7 +47,7 @@ constexpr static const uint32_t UNTYPED = 0;
 /// A collective that only moves data has the element type this many bits up in its detail.
 constexpr static const uint32_t TYPE_SHIFT = 16;
 
-/// How many words kernels can be shown to wait on. It is prime, so no stride makes words collide.
+/// How many words kernels can record waits on. It is prime, so no stride makes words collide.
 constexpr static const size_t WAIT_NOTES = 127;
 
 /// The most bytes that travel with one command of the ring.
@@ -65,7 +65,7 @@ constexpr static const uint8_t COMMAND_AWAITED = 1;
 /// The command is for every PE, not for the one that it names.
 constexpr static const uint8_t COMMAND_EVERY_PE = 2;
 
-/// The bit of the first operand that the lap displaces.
+/// The top bit of the first operand, whose place the lap bit takes.
 constexpr static const uint8_t COMMAND_FIRST_TOP = 4;
 
 /// The same for the second.
@@ -120,13 +120,13 @@ enum class Activity : uint32_t {
 enum class Verb : uint8_t {
   /// The value.
   PutWord,
-  /// The source, or null for the parcel, and the size.
+  /// The source, or null for the inline payload, and the size.
   Put,
-  /// The same. The parcel names the signal.
+  /// The same. The inline payload names the signal.
   PutSignal,
   /// None.
   GetWord,
-  /// The destination, or null for the parcel, and the size.
+  /// The destination, or null for the inline payload, and the size.
   Get,
   /// The operand and the expected value.
   Atomic,
@@ -138,7 +138,7 @@ enum class Verb : uint8_t {
   Fence,
   /// None.
   Quiet,
-  /// The sources' offset and size. It reduces one share for the team that the parcel holds.
+  /// The sources' offset and size. It reduces one share for the team in the inline payload.
   Combine,
 };
 
@@ -246,7 +246,7 @@ struct TeamShape {
   int32_t rank;
 };
 
-/// What all members of a collective give alike. A digest of it travels in their reports.
+/// What all members of a collective must agree on. A digest of it travels in their reports.
 struct Signature {
   /// A `CollectiveKind`.
   uint64_t kind;
@@ -254,13 +254,13 @@ struct Signature {
   uint64_t bytes;
   /// What the kind says.
   uint64_t detail;
-  /// Stands for the destination's place in the heap, if members take their own for each other's.
+  /// Stands for the destination's heap offset, if that must be the same on all members.
   uint64_t dest;
   /// The same for the source.
   uint64_t source;
 };
 
-/// What a member shows of its call, so that one whose call differs can name both.
+/// What a member publishes of its call, so that one whose call differs can name both.
 struct Notice {
   /// What it gives.
   Signature signature;
@@ -318,7 +318,7 @@ struct CallCounter {
   uint64_t bytes;
 };
 
-/// What a kernel's thread shows of a long wait.
+/// What a kernel's thread records of a long wait, for hang reports.
 struct WaitNote {
   /// The address of the first word, or zero if the note is free.
   uint64_t word;
@@ -344,16 +344,6 @@ struct WaitNote {
   uint8_t call[64];
 };
 
-/// Who issued a command on the CPU device.
-struct Origin {
-  /// The workgroup's number in its grid.
-  uint32_t workgroup;
-  /// The lane's number in its workgroup.
-  uint32_t lane;
-  /// The return address of the call into the ring. Debug information turns it into a line.
-  uint64_t code;
-};
-
 /// What a command has beside its words. It is the issuer's until the command is published, and
 /// again from the answer until that is cleared.
 struct InlinePayload {
@@ -363,8 +353,7 @@ struct InlinePayload {
   uint64_t signal_at;
   /// The value to set or add.
   uint64_t signal_value;
-  /// Filled in by lanes of the CPU device.
-  Origin origin;
+  uint64_t padding[2];
 };
 
 /// The part of the ring that lies in device memory, where the kernels' atomics work.
@@ -380,8 +369,8 @@ struct RingState {
   /// How many slots there are, a power of two. It is zero if every PE is mapped.
   uint32_t depth;
   /// Whether each call must reach the transport as it was made, reads of own words too.
-  bool literal;
-  /// The largest transfer that goes by parcel though the proxy could address its buffer.
+  bool pass_through;
+  /// The largest transfer that goes as an inline payload though the proxy could address its buffer.
   uint64_t staged_bytes;
   /// The first two words of each command. Halves lie apart so that a wave's stores are dense.
   uint64_t *fronts;
@@ -389,8 +378,8 @@ struct RingState {
   uint64_t *backs;
   /// Two words for each answer.
   uint64_t *answers;
-  /// The parcels.
-  InlinePayload *parcels;
+  /// The inline payloads.
+  InlinePayload *payloads;
   /// The first ticket whose slot is still in use.
   uint64_t *freed;
   /// The ticket of a recent fence of the program's, so it changes with each.
@@ -549,7 +538,7 @@ struct ChannelNote {
 
 /// The sending or the receiving end of a channel between two PEs.
 struct ChannelEnd {
-  /// The other end's notes, which take turns.
+  /// The other end's notes, which alternate.
   ChannelNote notes[2];
   /// The last message that the other end has moved to or from this PE's buffer itself.
   uint64_t moved;

@@ -16,7 +16,7 @@ inline Message sending(const void* source, size_t bytes, int pe) {
 
 inline Message receiving(void* dest, size_t bytes, int pe) { return {dest, bytes, pe, false}; }
 
-// The nth send to a PE meets that PE's nth receive from this one, and holds its stream until then.
+// The nth send to a PE matches that PE's nth receive from this one, and holds its stream until then.
 // All PEs construct one together, which is a barrier. It must outlast its queued work and graphs.
 class Messenger {
  public:

@@ -56,7 +56,7 @@
 #define OXSHMEM_BY_SIDE(IN_KERNEL, ON_HOST) (ON_HOST)
 #endif
 
-// Unrolls the next loop, of at most `N` turns; 1 keeps it rolled.
+// Unrolls the next loop, of at most `N` iterations; 1 keeps it rolled.
 #define OXSHMEM_PRAGMA(TEXT) _Pragma(#TEXT)
 #if defined(__CUDA_ARCH__) || (defined(__clang__) && !defined(OXSHMEM_CUDA))
 #define OXSHMEM_UNROLL(N) OXSHMEM_PRAGMA(unroll N)

@@ -39,6 +39,11 @@ OXSHMEM_SYNC(OXSHMEM_API, barrier, (rocshmem_team_t team), Scope::Thread, team,
                                oxshmem::untyped::__VA_ARGS__;                                  \
                                return OXSHMEM_RESULT##SUFFIX(team == nullptr))
 
+#define OXSHMEM_ROOTLESS(API, SUFFIX, SCOPE, NAME, UNTYPED, T, SIZE)                               \
+  OXSHMEM_MOVING(API, SUFFIX, NAME, (rocshmem_team_t team, T* dest, const T* source, int nelems),  \
+                 UNTYPED(__func__, oxshmem::SCOPE, team, dest, source,                             \
+                         oxshmem::times(size_t(nelems), SIZE), oxshmem::ElementOf<T>::value))
+
 // A broadcast writes the root's `dest` too. An all-to-all sends `nelems` to each member. Both
 // collects join the members' sources in rank order, and for fcollect they are of one length.
 #define OXSHMEM_EVEN_COLLECTIVES(API, SUFFIX, SCOPE, TYPE, MEM, T, SIZE)                           \
@@ -46,18 +51,9 @@ OXSHMEM_SYNC(OXSHMEM_API, barrier, (rocshmem_team_t team), Scope::Thread, team,
                  (rocshmem_team_t team, T* dest, const T* source, int nelems, int pe_root),        \
                  broadcast(__func__, oxshmem::SCOPE, team, dest, source,                           \
                            oxshmem::times(size_t(nelems), SIZE), oxshmem::ElementOf<T>::value, pe_root)) \
-  OXSHMEM_MOVING(API, SUFFIX, TYPE##alltoall##MEM,                                                 \
-                 (rocshmem_team_t team, T* dest, const T* source, int nelems),                     \
-                 all_to_all(__func__, oxshmem::SCOPE, team, dest, source,                          \
-                            oxshmem::times(size_t(nelems), SIZE), oxshmem::ElementOf<T>::value))       \
-  OXSHMEM_MOVING(API, SUFFIX, TYPE##fcollect##MEM,                                                 \
-                 (rocshmem_team_t team, T* dest, const T* source, int nelems),                     \
-                 all_gather(__func__, oxshmem::SCOPE, team, dest, source,                          \
-                            oxshmem::times(size_t(nelems), SIZE), oxshmem::ElementOf<T>::value))        \
-  OXSHMEM_MOVING(API, SUFFIX, TYPE##collect##MEM,                                                  \
-                 (rocshmem_team_t team, T* dest, const T* source, int nelems),                     \
-                 collect(__func__, oxshmem::SCOPE, team, dest, source,                             \
-                         oxshmem::times(size_t(nelems), SIZE), oxshmem::ElementOf<T>::value))
+  OXSHMEM_ROOTLESS(API, SUFFIX, SCOPE, TYPE##alltoall##MEM, all_to_all, T, SIZE)                   \
+  OXSHMEM_ROOTLESS(API, SUFFIX, SCOPE, TYPE##fcollect##MEM, all_gather, T, SIZE)                   \
+  OXSHMEM_ROOTLESS(API, SUFFIX, SCOPE, TYPE##collect##MEM, collect, T, SIZE)
 
 #define OXSHMEM_ALLTOALLV(API, SUFFIX, SCOPE, TYPE, T)                                            \
   OXSHMEM_MOVING(API, SUFFIX, TYPE##alltoallv,                                                    \
@@ -95,6 +91,7 @@ OXSHMEM_REDUCTIONS
 #undef OXSHMEM_REDUCE_AS
 #undef OXSHMEM_ALLTOALLV
 #undef OXSHMEM_EVEN_COLLECTIVES
+#undef OXSHMEM_ROOTLESS
 #undef OXSHMEM_MOVING
 #undef OXSHMEM_RESULT_wg
 #undef OXSHMEM_RESULT_wave

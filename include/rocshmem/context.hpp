@@ -78,7 +78,7 @@ OXSHMEM_KERNEL_API void rocshmem_wg_ctx_destroy(rocshmem_ctx_t* ctx) {
   oxshmem::device::release_context(ctx->id);
 }
 
-// A workgroup needs no setting up, so these two only meet it.
+// A workgroup needs no setting up, so these two only synchronise it.
 OXSHMEM_KERNEL_API void rocshmem_wg_init() { oxshmem::device::group_sync(oxshmem::Scope::Workgroup); }
 OXSHMEM_KERNEL_API void rocshmem_wg_finalize() { oxshmem::device::group_sync(oxshmem::Scope::Workgroup); }
 

@@ -1,4 +1,4 @@
-// The CPU device's branch of a crew's calls, which a test sets among those of oxshmem/nic/crew.hpp.
+// The CPU device's branch of the coalesced groups' primitives, which a test inserts into oxshmem/nic/crew.hpp.
 #if defined(OXSHMEM_CPU)
 // A lane may now be waiting for one of its own wave.
 #define stall relax
@@ -10,4 +10,4 @@ inline LaneSet those_of(LaneSet set, bool holds) { return __ballot_sync(set, hol
 inline uint32_t from_first(LaneSet set, LaneSet among, uint32_t value) {
   return __shfl_sync(set, value, unsigned(__builtin_ctzll(among)));
 }
-inline void meet_among(LaneSet set) { __syncwarp(set); }
+inline void sync_lanes(LaneSet set) { __syncwarp(set); }

@@ -8,7 +8,7 @@ __global__ void copies(char* heap, char* local, size_t half) {
   rocshmem_getmem_wg(local + half, heap, half, after(1));
 }
 
-// Entries of one block and of two, with parcels and without, for `count` words of the next PE.
+// Entries of one block and of two, with inline payloads and without, for `count` words of the next PE.
 __global__ void mix(unsigned long* words, long count, unsigned* tickets, int* failed) {
   const long threads = gridDim.x * blockDim.x;
   for (long i = blockIdx.x * blockDim.x + threadIdx.x; i < count; i += threads) {

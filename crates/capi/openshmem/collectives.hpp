@@ -28,28 +28,19 @@ inline void broadcast_to_others(const char* call, const void* team, void* dest, 
   oxshmem_broadcast_to_others(call, team, in_heap(dest), in_heap(source), bytes, root);
 }
 
-template <class T>
-int collect(const char* call, const void* team, T* dest, const T* source, size_t bytes) {
-  oxshmem_collect(call, team, in_heap(dest), in_heap(source), bytes, ElementOf<T>::value);
-  return !team;
-}
-
-template <class T>
-int all_to_all(const char* call, const void* team, T* dest, const T* source, size_t bytes) {
-  oxshmem_all_to_all(call, team, in_heap(dest), in_heap(source), bytes, ElementOf<T>::value);
-  return !team;
-}
-
-template <class T>
-int all_gather(const char* call, const void* team, T* dest, const T* source, size_t bytes) {
-  oxshmem_all_gather(call, team, in_heap(dest), in_heap(source), bytes, ElementOf<T>::value);
+// `collective` is the library's collect, all-gather or all-to-all.
+template <auto collective, class T>
+int send_blocks(const char* call, const void* team, T* dest, const T* source, size_t bytes) {
+  collective(call, team, in_heap(dest), in_heap(source), bytes, ElementOf<T>::value);
   return !team;
 }
 
 template <class T>
 int all_to_all_strided(const char* call, const void* team, T* dest, const T* source,
                        ptrdiff_t dest_stride, ptrdiff_t source_stride, size_t count, size_t element) {
-  if (dest_stride == 1 && source_stride == 1) return all_to_all(call, team, dest, source, times(count, element));
+  if (dest_stride == 1 && source_stride == 1) {
+    return send_blocks<oxshmem_all_to_all>(call, team, dest, source, times(count, element));
+  }
   oxshmem_all_to_all_strided(call, team, in_heap(dest), in_heap(source), dest_stride, source_stride, count, element);
   return !team;
 }

@@ -1,6 +1,6 @@
 //! Divides a range of offsets. The same calls give the same offsets on every PE.
 //!
-//! The books are kept apart from the heap, which may be a GPU's memory and which peers may overrun.
+//! The bookkeeping is kept outside the heap, which may be a GPU's memory and which peers may overrun.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub(crate) const GRAIN: usize = 128;
 
 /// A best-fit allocator that merges free neighbours.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Allocator {
     /// Start to size.
     live: BTreeMap<usize, usize>,
@@ -20,8 +20,7 @@ pub(crate) struct Allocator {
 
 impl Allocator {
     pub(crate) fn new(bytes: usize) -> Self {
-        let mut new =
-            Self { live: BTreeMap::new(), holes: BTreeMap::new(), holes_by_size: BTreeSet::new() };
+        let mut new = Self::default();
         new.add_hole(0, bytes / GRAIN * GRAIN);
         new
     }

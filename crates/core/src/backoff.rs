@@ -1,4 +1,4 @@
-//! How a thread passes the time while it polls memory that another process will write.
+//! How a thread backs off while it polls memory that another process will write.
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -19,7 +19,7 @@ const LONGEST_SLEEP: Duration = Duration::from_millis(4);
 static INTERRUPTER: OnceLock<fn() -> Result<()>> = OnceLock::new();
 
 /// A hint that orders nothing, so it stays outside the shim.
-static CROWDED: AtomicBool = AtomicBool::new(false);
+static OVERSUBSCRIBED: AtomicBool = AtomicBool::new(false);
 
 /// One wait's progress from spinning, through yielding, to sleeping.
 #[derive(Debug, Default)]
@@ -37,12 +37,12 @@ impl Backoff {
 
     /// Says whether PEs outnumber cores. If they do, spinning only keeps the awaited PE off its
     /// core, and waits yield at once.
-    pub fn set_crowded(crowded: bool) {
-        CROWDED.store(crowded, Ordering::Relaxed);
+    pub fn set_crowded(oversubscribed: bool) {
+        OVERSUBSCRIBED.store(oversubscribed, Ordering::Relaxed);
     }
 
     /// Has the program's waits call `interrupter` after each poll that fails, and end with any
-    /// error that it gives. The first one stands.
+    /// error that it gives. Only the first that is set counts.
     pub fn set_interrupter(interrupter: fn() -> Result<()>) {
         _ = INTERRUPTER.set(interrupter);
     }
@@ -59,16 +59,16 @@ impl Backoff {
     pub fn pause(&mut self) {
         #[cfg(loom)]
         return crate::shim::model::pause();
-        if self.spins < SPINS && !CROWDED.load(Ordering::Relaxed) {
+        if self.spins < SPINS && !OVERSUBSCRIBED.load(Ordering::Relaxed) {
             self.spins += 1;
             std::hint::spin_loop();
         } else {
-            self.give_up_the_core();
+            self.yield_or_sleep();
         }
     }
 
     #[cold]
-    fn give_up_the_core(&mut self) {
+    fn yield_or_sleep(&mut self) {
         let waited = self.yielding_since.get_or_insert_with(Instant::now).elapsed();
         if waited < YIELD_FOR {
             std::thread::yield_now();

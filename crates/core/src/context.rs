@@ -1,10 +1,7 @@
 //! Contexts: ordering domains, each with a team in which its calls number PEs.
 
-use crate::layout::COLLECTIVE_CONTEXT;
-use crate::shim::{Mutex, lock};
+use crate::shim::lock;
 use crate::{ContextId, Members, Result, Runtime, TeamRank, Transport, bail};
-
-const FIRST_HOST_CONTEXT: u32 = COLLECTIVE_CONTEXT + 1;
 
 /// An ordering domain, and the PEs that its calls can name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,19 +10,6 @@ pub struct Context {
     pub id: ContextId,
     /// The PEs, which lie within the job.
     pub members: Members,
-}
-
-/// Which of the host's contexts are free.
-pub(crate) struct ContextPool {
-    free: Mutex<Vec<ContextId>>,
-    end: u32,
-}
-
-impl ContextPool {
-    pub(crate) fn new(contexts: usize) -> Self {
-        let end = FIRST_HOST_CONTEXT + contexts as u32;
-        Self { free: Mutex::new((FIRST_HOST_CONTEXT..end).rev().map(ContextId).collect()), end }
-    }
 }
 
 impl<T: Transport> Runtime<T> {
@@ -37,17 +21,17 @@ impl<T: Transport> Runtime<T> {
 
     /// The first id that no host context has. Kernels' contexts count from here.
     pub fn first_kernel_context(&self) -> ContextId {
-        ContextId(self.contexts.end)
+        ContextId(self.host_contexts.end)
     }
 
     /// Takes a context from the pool.
     pub fn create_context(&self, members: Members) -> Result<Context> {
-        let Some(id) = lock(&self.contexts.free).pop() else {
+        let Some(id) = lock(&self.free_contexts).pop() else {
             bail!(
                 Exhausted,
                 "all {} host contexts are in use: destroy one or raise \
                  ROCSHMEM_MAX_NUM_HOST_CONTEXTS",
-                self.contexts.end - FIRST_HOST_CONTEXT
+                self.host_contexts.len()
             );
         };
         Ok(Context { id, members })
@@ -55,9 +39,9 @@ impl<T: Transport> Runtime<T> {
 
     /// Completes a context's operations and gives it back to the pool.
     pub fn destroy_context(&self, id: ContextId) -> Result<()> {
-        if (FIRST_HOST_CONTEXT..self.contexts.end).contains(&id.0) {
+        if self.host_contexts.contains(&id.0) {
             self.transport.quiet(id, None)?;
-            let mut free = lock(&self.contexts.free);
+            let mut free = lock(&self.free_contexts);
             if !free.contains(&id) {
                 free.push(id);
                 return Ok(());
@@ -68,13 +52,13 @@ impl<T: Transport> Runtime<T> {
 
     /// Completes the operations of the default context and of every host context.
     pub fn quiet_all(&self) -> Result<()> {
-        (0..self.contexts.end).try_for_each(|id| self.transport.quiet(ContextId(id), None))
+        (0..self.host_contexts.end).try_for_each(|id| self.transport.quiet(ContextId(id), None))
     }
 
     /// Completes the operations of the host contexts that are in use.
     pub(crate) fn quiet_created_contexts(&self) -> Result<()> {
-        let free = lock(&self.contexts.free).clone();
-        let all = (FIRST_HOST_CONTEXT..self.contexts.end).map(ContextId);
+        let free = lock(&self.free_contexts).clone();
+        let all = self.host_contexts.clone().map(ContextId);
         all.filter(|id| !free.contains(id)).try_for_each(|id| self.transport.quiet(id, None))
     }
 

@@ -66,17 +66,12 @@ impl<T: AsRawFd> Drop for Kept<T> {
 }
 
 /// The program has closed this descriptor of ours.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[error(
+    "the program has closed oxshmem's descriptor {0}: it must close descriptors before init, or \
+     only those that it opened"
+)]
 pub struct Closed(RawFd);
-
-impl std::fmt::Display for Closed {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let cure = "close descriptors before init, or only those that it opened";
-        write!(f, "the program has closed oxshmem's descriptor {}: it must {cure}", self.0)
-    }
-}
-
-impl std::error::Error for Closed {}
 
 impl From<Closed> for io::Error {
     fn from(closed: Closed) -> Self {

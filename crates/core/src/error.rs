@@ -21,13 +21,13 @@ pub enum ErrorKind {
     OutOfMemory,
     /// A pool of contexts or teams is used up.
     Exhausted,
-    /// PEs disagree on something that all must give alike.
+    /// PEs disagree on something that must be the same on all.
     Mismatch,
     /// A setting has a value that cannot be used.
     Setting,
     /// The backend or device is not built, or not on this machine.
     Unavailable,
-    /// The PEs could not be started or could not meet.
+    /// The PEs could not be started or could not connect to each other.
     StartUp,
     /// A PE failed, which ends the job.
     PeFailed,

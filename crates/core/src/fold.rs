@@ -4,7 +4,7 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
-use crate::{NumberKind, ReduceOp, Result, bail};
+use crate::{NumberKind, ReduceOp, Result, bail, with_number};
 
 /// Combines the second run of numbers into the first. Both are aligned to 8 bytes, or to their type.
 type Combine<'f> = &'f dyn Fn(&mut [u8], &[u8]);
@@ -23,19 +23,7 @@ impl<'f> Fold<'f> {
     /// Refuses an operator that the type does not have.
     #[inline(always)]
     pub fn new(kind: NumberKind, op: ReduceOp) -> Result<Self> {
-        let combine = match kind {
-            NumberKind::I8 => i8::combiner(op),
-            NumberKind::I16 => i16::combiner(op),
-            NumberKind::I32 => i32::combiner(op),
-            NumberKind::I64 => i64::combiner(op),
-            NumberKind::U8 => u8::combiner(op),
-            NumberKind::U16 => u16::combiner(op),
-            NumberKind::U32 => u32::combiner(op),
-            NumberKind::U64 => u64::combiner(op),
-            NumberKind::F16 | NumberKind::Bf16 | NumberKind::F32 => f32::combiner(op),
-            NumberKind::F64 => f64::combiner(op),
-        };
-        match combine {
+        match with_number!(kind, N => N::combiner(op)) {
             Some(combine) => Ok(Self::of(kind as u8, op, combine)),
             None => bail!(BadArgument, "{op:?} is bitwise and {kind:?} is a float: use integers"),
         }
@@ -155,8 +143,14 @@ fn combine_each<N: Pod>(into: &mut [u8], from: &[u8], combine: impl Fn(N, N) -> 
 }
 
 trait Arithmetic {
-    fn combiner(op: ReduceOp) -> Option<Combine<'static>>;
+    /// The default is for 16-bit floats, which are combined as `f32`.
+    fn combiner(op: ReduceOp) -> Option<Combine<'static>> {
+        f32::combiner(op)
+    }
 }
+
+impl Arithmetic for f16 {}
+impl Arithmetic for bf16 {}
 
 macro_rules! arithmetic {
     ([$($type:ident),*] $operators:tt) => { $(arithmetic!($type $operators);)* };

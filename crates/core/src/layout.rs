@@ -25,9 +25,9 @@ pub const SYNC_RADIX: usize = 8;
 /// Rounds enough for the largest job.
 pub const SYNC_ROUNDS: usize = 6;
 
-/// PEs whose distance stands in constant memory. Those above it cost one more load.
+/// PEs whose peer offset is in constant memory. Those above it cost one more load.
 pub const INLINE_PES: usize = 128;
-/// The distance of a PE whose heap is not mapped. Heaps are aligned, so no real distance is odd.
+/// The peer offset of a PE whose heap is not mapped. Heaps are aligned, so no real one is odd.
 pub const UNMAPPED: i64 = 1;
 /// 8-byte words of scratch that each team has for the kernels' collectives.
 pub const SCRATCH_WORDS: usize = 1024;
@@ -116,7 +116,7 @@ pub const UNTYPED: u32 = 0;
 /// A collective that only moves data has the element type this many bits up in its detail.
 pub const TYPE_SHIFT: u32 = 16;
 
-/// What all members of a collective give alike. A digest of it travels in their reports.
+/// What all members of a collective must agree on. A digest of it travels in their reports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Signature {
@@ -126,13 +126,13 @@ pub struct Signature {
     pub bytes: u64,
     /// What the kind says.
     pub detail: u64,
-    /// Stands for the destination's place in the heap, if members take their own for each other's.
+    /// Stands for the destination's heap offset, if that must be the same on all members.
     pub dest: u64,
     /// The same for the source.
     pub source: u64,
 }
 
-/// What a member shows of its call, so that one whose call differs can name both.
+/// What a member publishes of its call, so that one whose call differs can name both.
 #[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Notice {
@@ -240,10 +240,10 @@ pub struct CallCounter {
     pub bytes: u64,
 }
 
-/// How many words kernels can be shown to wait on. It is prime, so no stride makes words collide.
+/// How many words kernels can record waits on. It is prime, so no stride makes words collide.
 pub const WAIT_NOTES: usize = 127;
 
-/// What a kernel's thread shows of a long wait.
+/// What a kernel's thread records of a long wait, for hang reports.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct WaitNote {
@@ -336,7 +336,7 @@ pub const ANSWERED_BIT: u64 = 0x1_0000_0000;
 pub const COMMAND_AWAITED: u8 = 1;
 /// The command is for every PE, not for the one that it names.
 pub const COMMAND_EVERY_PE: u8 = 2;
-/// The bit of the first operand that the lap displaces.
+/// The top bit of the first operand, whose place the lap bit takes.
 pub const COMMAND_FIRST_TOP: u8 = 4;
 /// The same for the second.
 pub const COMMAND_SECOND_TOP: u8 = 8;
@@ -347,13 +347,13 @@ pub const COMMAND_SECOND_TOP: u8 = 8;
 pub enum Verb {
     /// The value.
     PutWord,
-    /// The source, or null for the parcel, and the size.
+    /// The source, or null for the inline payload, and the size.
     Put,
-    /// The same. The parcel names the signal.
+    /// The same. The inline payload names the signal.
     PutSignal,
     /// None.
     GetWord,
-    /// The destination, or null for the parcel, and the size.
+    /// The destination, or null for the inline payload, and the size.
     Get,
     /// The operand and the expected value.
     Atomic,
@@ -365,7 +365,7 @@ pub enum Verb {
     Fence,
     /// None.
     Quiet,
-    /// The sources' offset and size. It reduces one share for the team that the parcel holds.
+    /// The sources' offset and size. It reduces one share for the team in the inline payload.
     Combine,
 }
 
@@ -387,18 +387,6 @@ pub struct CommandHead {
     pub flags: u8,
 }
 
-/// Who issued a command on the CPU device.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
-#[repr(C)]
-pub struct Origin {
-    /// The workgroup's number in its grid.
-    pub workgroup: u32,
-    /// The lane's number in its workgroup.
-    pub lane: u32,
-    /// The return address of the call into the ring. Debug information turns it into a line.
-    pub code: u64,
-}
-
 /// What a command has beside its words. It is the issuer's until the command is published, and
 /// again from the answer until that is cleared.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -410,8 +398,7 @@ pub struct InlinePayload {
     pub signal_at: u64,
     /// The value to set or add.
     pub signal_value: u64,
-    /// Filled in by lanes of the CPU device.
-    pub origin: Origin,
+    padding: [u64; 2],
 }
 
 /// The part of the ring that lies in device memory, where the kernels' atomics work.
@@ -431,8 +418,8 @@ pub struct RingState {
     /// How many slots there are, a power of two. It is zero if every PE is mapped.
     pub depth: u32,
     /// Whether each call must reach the transport as it was made, reads of own words too.
-    pub literal: bool,
-    /// The largest transfer that goes by parcel though the proxy could address its buffer.
+    pub pass_through: bool,
+    /// The largest transfer that goes as an inline payload though the proxy could address its buffer.
     pub staged_bytes: u64,
     /// The first two words of each command. Halves lie apart so that a wave's stores are dense.
     pub fronts: *mut u64,
@@ -440,8 +427,8 @@ pub struct RingState {
     pub backs: *mut u64,
     /// Two words for each answer.
     pub answers: *mut u64,
-    /// The parcels.
-    pub parcels: *mut InlinePayload,
+    /// The inline payloads.
+    pub payloads: *mut InlinePayload,
     /// The first ticket whose slot is still in use.
     pub freed: *mut u64,
     /// The ticket of a recent fence of the program's, so it changes with each.
@@ -517,7 +504,7 @@ pub struct ChannelNote {
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct ChannelEnd {
-    /// The other end's notes, which take turns.
+    /// The other end's notes, which alternate.
     pub notes: [ChannelNote; 2],
     /// The last message that the other end has moved to or from this PE's buffer itself.
     pub moved: u64,

@@ -1,16 +1,16 @@
-//! The one place that tells a mapped peer from a network peer.
+//! The one place that chooses between the intra-node and the inter-node transport.
 
 use crate::transport::{Atomic, Completion, Fetch, Mapping, Mark, Remote, Signal, Width};
 use crate::{Backoff, ContextId, Offset, Pe, Result, Segment, Transport};
 
-/// Puts and gets go by `near` where it maps the target, and else by `far`.
+/// Puts and gets go by `intra_node` where it maps the target, and else by `inter_node`.
 ///
-/// Atomics and signals always go by `far`, because a network's atomics do not exclude a
-/// processor's. One to a near PE is awaited, so that a later put by the other route cannot pass it.
+/// Atomics and signals always go by `inter_node`, because a network's atomics do not exclude a
+/// processor's. One to a mapped PE is awaited, so that no later put by the other route passes it.
 pub struct Mixed<IntraNode, InterNode> {
     /// The transport that reaches every PE. It stands first, so it is dropped while the memory lasts.
     pub inter_node: InterNode,
-    /// The transport that holds this PE's segments, and maps its near peers'.
+    /// The transport that holds this PE's segments, and maps its node's other PEs'.
     pub intra_node: IntraNode,
 }
 
@@ -87,7 +87,7 @@ unsafe impl<IntraNode: Transport, InterNode: Transport> Transport for Mixed<Intr
         }
     }
 
-    /// Near puts are completed, since an atomic that follows them takes the other route.
+    /// Intra-node puts are completed, since an atomic that follows them takes the other route.
     #[inline]
     fn fence(&self, context: ContextId, target: Option<Pe>) -> Result<()> {
         self.intra_node.quiet(context, target)?;

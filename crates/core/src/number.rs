@@ -1,9 +1,64 @@
-//! The one list of number types, and how their values are compared.
+//! Number types and word widths, and the comparisons, reductions and atomics on them.
 
 use bytemuck::Pod;
 use half::{bf16, f16};
 
-use crate::transport::Width;
+/// The size of a word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
+#[allow(missing_docs)]
+pub enum Width {
+    One = 1,
+    Two = 2,
+    Four = 4,
+    Eight = 8,
+}
+
+impl Width {
+    /// The width of `bytes` bytes, if they make a word.
+    #[inline]
+    pub const fn from_bytes(bytes: usize) -> Option<Self> {
+        Self::from_repr(bytes)
+    }
+
+    /// The size in bytes.
+    #[inline]
+    pub const fn bytes(self) -> usize {
+        self as usize
+    }
+}
+
+/// The updates that a word can take. They act on bits, so floats use them too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
+#[repr(u32)]
+pub enum AtomicOp {
+    /// Leaves the word as it is.
+    Fetch,
+    /// Replaces the word.
+    Swap,
+    /// Replaces the word if it equals the expected value.
+    CompareSwap,
+    /// Adds, and wraps.
+    Add,
+    /// Bitwise and.
+    And,
+    /// Bitwise or.
+    Or,
+    /// Bitwise exclusive or.
+    Xor,
+}
+
+/// One update of one word. Narrow values stand in the low bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Atomic {
+    /// What is done.
+    pub op: AtomicOp,
+    /// The word's size.
+    pub width: Width,
+    /// The value to store, add or combine.
+    pub operand: u64,
+    /// What [`AtomicOp::CompareSwap`] must find.
+    pub expected: u64,
+}
 
 /// How a waited-for word is compared with a value. The word stands on the left.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]

@@ -25,7 +25,7 @@ pub enum Tag {
     Leave,
     /// The PE's threads synchronise in ways that the probe cannot see.
     Opaque,
-    /// The job takes turns no more.
+    /// The job's threads no longer run one at a time.
     Unruly,
     /// Address, size, address in the heap: the program's variables.
     Statics,
@@ -42,7 +42,7 @@ pub enum Tag {
     Copy,
     /// Address, size: the program frees memory.
     Free,
-    /// Key, count: the memory or the keys are no more.
+    /// Key, count: the memory or the keys no longer exist.
     Forget,
     /// Key.
     Release,
@@ -79,7 +79,7 @@ pub enum Tag {
     Waiting,
     /// It ends.
     Waited,
-    /// The thread has polled in vain.
+    /// A poll of the thread's has failed.
     Idle,
 
     /// Team, start, stride, size, `CollectiveKind`, bytes, detail, context to complete: a collective
@@ -113,9 +113,9 @@ pub enum Tag {
     Group,
     /// Address and size of its lanes' stacks: the workgroup has ended.
     GroupEnd,
-    /// All its lanes meet.
+    /// All its lanes synchronise.
     Barrier,
-    /// Wave, mask, whether no other lane of it is left: lanes of a wave meet.
+    /// Wave, mask, whether no other lane of it is left: lanes of a wave synchronise.
     Wave,
 
     /// Address, length or zero for a C string: the name of the thread's next calls. From here on,
@@ -206,12 +206,6 @@ impl Drop for Until {
     }
 }
 
-/// Does work of the library's own, which says nothing of the program's order.
-pub fn muted<R>(work: impl FnOnce() -> R) -> R {
-    let _muted = Until::new(Tag::Mute, [], Tag::Unmute);
-    work()
-}
-
 /// A collective in progress. One within another is a part of that.
 #[must_use]
 pub(crate) struct Collective {
@@ -224,9 +218,9 @@ impl Collective {
         if is_on() {
             let is_barrier = matches!(kind, CollectiveKind::Allocate | CollectiveKind::Free);
             let completes = if is_barrier { ContextId::DEFAULT.0 } else { INVALID_CONTEXT };
-            let (members, lent) = (team.members(), team.lent.map(|at| at.bytes() as u64 + 1));
+            let (members, psync) = (team.members(), team.psync.map(|at| at.bytes() as u64 + 1));
             // Odd numbers are the kernels'.
-            let id = lent.map_or(u64::from(team.slot()) << 1, |at| at << 20);
+            let id = psync.map_or(u64::from(team.slot()) << 1, |at| at << 20);
             let (start, stride) = (members.start() as u64, members.stride() as u64);
             let (size, bytes) = (members.size() as u64, bytes as u64);
             tell(

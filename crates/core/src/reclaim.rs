@@ -1,13 +1,13 @@
-//! Taking back blocks that PEs let go of at different moments.
+//! Reclaims blocks that PEs release at different times.
 //!
 //! A block returns at an allocation, once every PE has abandoned it and has finished all the work
 //! that it began before then: a put in flight or a queued kernel must not reach the next block.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::heap::Stage;
+use crate::heap::{Drain, Stage, Streams};
 use crate::layout::CollectiveKind;
 use crate::shim::lock;
 use crate::stuck::{Awaited, Note};
@@ -15,24 +15,12 @@ use crate::{ReduceOp, Result, Runtime, Transport, error, scheduler, threads};
 
 /// An allocation that has room waits for streams only to win back one part in this many of the
 /// heap, since blocks placed behind so large a gap would fragment it.
-const WORTH_A_WAIT: usize = 16;
+const LARGE_GAP_DIVISOR: usize = 16;
 /// It waits no longer than this, since the streams may be waiting for the host.
-const PATIENCE: Duration = Duration::from_secs(1);
+const STREAM_WAIT_LIMIT: Duration = Duration::from_secs(1);
 
 /// The collective that the steps here belong to.
 const RECLAIMING: (CollectiveKind, u64) = (CollectiveKind::Allocate, 0);
-
-/// The streams of the device that holds the heap.
-pub trait Streams: Send + Sync {
-    /// Whether all are known to be idle. It does not wait.
-    fn are_idle(&self) -> bool;
-
-    /// Waits for the work queued so far, and says whether that is done.
-    fn drain(&self) -> bool;
-}
-
-/// The outcome of a [`Streams::drain`] that another thread makes.
-pub(crate) type Drain = Arc<OnceLock<bool>>;
 
 /// Whether the allocation can do without the abandoned blocks.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,7 +29,7 @@ pub(crate) enum Need {
     Required,
 }
 
-/// Stands for a set of blocks. Only the empty set has zero.
+/// A hash of a set of blocks. Only the empty set has zero.
 pub(crate) fn digest(blocks: &[usize]) -> u64 {
     let mut hasher = DefaultHasher::new();
     blocks.hash(&mut hasher);
@@ -75,12 +63,12 @@ impl<T: Transport> Runtime<T> {
         if streams.are_idle() {
             return Ok(true);
         }
-        let is_worth_it = !is_held_up && bytes >= self.sizes().heap_bytes / WORTH_A_WAIT;
+        let is_worth_it = !is_held_up && bytes >= self.sizes().heap_bytes / LARGE_GAP_DIVISOR;
         if need == Need::Optional && !is_worth_it {
             return Ok(false);
         }
 
-        // A driver's wait has no limit, heeds no signal and drives no network.
+        // A driver's wait has no timeout, ignores signals and makes no network progress.
         let drain = Drain::default();
         let outcome = drain.clone();
         threads::spawn("drain", scheduler::scheduled(move || _ = outcome.set(streams.drain())))
@@ -89,11 +77,11 @@ impl<T: Transport> Runtime<T> {
             })?;
         lock(&self.heap).drain = Some(drain.clone());
         let (since, _note) = (Instant::now(), Note::posted(Awaited::Streams));
-        let gives_up = || need == Need::Optional && since.elapsed() > PATIENCE;
+        let gives_up = || need == Need::Optional && since.elapsed() > STREAM_WAIT_LIMIT;
         self.poll(|| Ok(drain.get().copied().or(gives_up().then_some(false))))
     }
 
-    /// Those of `mine` that every PE gives, where `digests` is the spread of their [`digest`]s.
+    /// Those of `mine` that every PE gives, where `digests` is the least and greatest of their [`digest`]s.
     fn common(&self, mine: Vec<usize>, (least, most): (u64, u64)) -> Result<Vec<usize>> {
         if least == 0 {
             return Ok(Vec::new());
@@ -126,12 +114,12 @@ impl<T: Transport> Runtime<T> {
     /// whether there were any. All PEs call it.
     pub(crate) fn reclaim_all(&self) -> Result<bool> {
         let abandoned = lock(&self.heap).blocks(|stage| stage != Stage::Retired);
-        let [digests] = self.spread(RECLAIMING, [digest(&abandoned)])?;
+        let [digests] = self.min_max(RECLAIMING, [digest(&abandoned)])?;
         if self.common(abandoned, digests)?.is_empty() {
             return Ok(false);
         }
         let settled = self.settle(Need::Required)?;
-        let [digests] = self.spread(RECLAIMING, [digest(&settled)])?;
+        let [digests] = self.min_max(RECLAIMING, [digest(&settled)])?;
         self.reclaim(settled, digests).map(|()| true)
     }
 }

@@ -1,17 +1,19 @@
 //! One PE's state above its transport, and the checks that every call shares.
 
+use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 
 use crate::allocator::GRAIN;
-use crate::collective::CONTROL_BYTES_PER_TEAM;
-use crate::context::ContextPool;
+use crate::collective::area::CONTROL_BYTES_PER_TEAM;
 use crate::heap::Heap;
-use crate::layout::{SHARED_SLOT, TeamArea, WORLD_SLOT};
+use crate::layout::{COLLECTIVE_CONTEXT, SHARED_SLOT, TeamArea, TeamShape, WORLD_SLOT};
 use crate::settings::Size;
 use crate::shim::Mutex;
 use crate::team::Slots;
 use crate::transport::Width;
-use crate::{Error, Members, Offset, Pe, Result, Segment, Settings, Team, Transport, bail, error};
+use crate::{
+    ContextId, Error, Members, Offset, Pe, Result, Segment, Settings, Team, Transport, bail, error,
+};
 
 /// How large the segments are, which follows from the settings alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,7 +55,9 @@ pub struct Runtime<T> {
     pub(crate) heap: Mutex<Heap>,
     /// How many allocations there have been. It orders nothing, so it stays outside the shim.
     pub(crate) allocations: AtomicU64,
-    pub(crate) contexts: ContextPool,
+    /// The ids of the contexts that host code can create.
+    pub(crate) host_contexts: Range<u32>,
+    pub(crate) free_contexts: Mutex<Vec<ContextId>>,
     pub(crate) slots: Slots,
     world: Team,
     shared: Team,
@@ -81,6 +85,8 @@ impl<T: Transport> Runtime<T> {
     ) -> Result<Self> {
         let sizes = SegmentSizes::new(settings);
         let own = |segment| transport.mapping(my_pe, segment).expect("own memory is mapped").base;
+        let first_context = COLLECTIVE_CONTEXT + 1;
+        let host_contexts = first_context..first_context + settings.max_host_contexts as u32;
         let runtime = Self {
             bases: Segment::ALL.map(own),
             transport,
@@ -88,7 +94,8 @@ impl<T: Transport> Runtime<T> {
             sizes,
             heap: Mutex::new(Heap::new(sizes.heap_bytes)),
             allocations: AtomicU64::new(0),
-            contexts: ContextPool::new(settings.max_host_contexts),
+            free_contexts: Mutex::new(host_contexts.clone().rev().map(ContextId).collect()),
+            host_contexts,
             slots: Slots::new(sizes.team_slots),
             world: Team::new(WORLD_SLOT, Members::all(n_pes), my_pe),
             shared: Team::new(SHARED_SLOT, shared, my_pe),
@@ -176,6 +183,20 @@ impl<T: Transport> Runtime<T> {
             bail!(BadAddress, "the {bytes}-byte word at {address:p} must be aligned to its size");
         }
         self.offset(address, bytes.saturating_mul(count))
+    }
+
+    /// Where the kernels' [`TeamArea`] of `team` lies.
+    pub fn kernel_area(&self, team: &Team) -> Offset {
+        let areas = Offset::new(Segment::HEAP, self.sizes.heap_bytes);
+        areas + team.slot() as usize * size_of::<TeamArea>()
+    }
+
+    pub(crate) fn describe_to_kernels(&self, team: &Team) -> Result<()> {
+        let (members, area) = (team.members(), self.address(self.kernel_area(team)));
+        let (start, stride, size) = (members.start(), members.stride(), members.size() as i32);
+        let shape = TeamShape { start, stride, size, rank: team.rank().0 as i32 };
+        // SAFETY: the area lies in this PE's heap segment, and begins with the shape.
+        unsafe { self.transport.copy_local(area, (&raw const shape).cast(), size_of_val(&shape)) }
     }
 
     #[cold]

@@ -1,31 +1,31 @@
-//! How a scheduler that runs one thread at a time learns of the threads that the library starts.
+//! Hooks for a scheduler that runs the library's threads one at a time.
 //!
-//! The simulator gives a [`SchedulerHooks`] to the thread that starts it. The CPU device passes seats on to
-//! its own threads, and blocks, wakes and polls through them. Other backends give none.
+//! The simulator sets [`SchedulerHooks`] on the thread that starts it. The CPU device gives its own
+//! threads hooks too, and blocks, wakes and polls through them. Other backends set none.
 
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
 use crate::Backoff;
 
-/// One thread's place among threads that take turns.
+/// One thread's handle on the scheduler.
 pub trait SchedulerHooks: Send + Sync {
-    /// Whether turns are still taken. Once they are not, no method waits for one.
+    /// Whether threads still run one at a time. Once they do not, no method waits to be scheduled.
     fn is_serialized(&self) -> bool;
 
-    /// A seat for a thread that is about to start.
+    /// The hooks of a thread that is about to start.
     fn add(&self) -> Arc<dyn SchedulerHooks>;
 
-    /// Waits for a new thread's first turn.
+    /// Waits until a new thread is first scheduled.
     fn sit(&self);
 
-    /// Ends the last turn.
+    /// Removes the thread from the scheduler as it ends.
     fn rise(&self);
 
-    /// Takes no turn until [`wake`](Self::wake) is called.
+    /// Is not scheduled until [`wake`](Self::wake) is called.
     fn block(&self);
 
-    /// Lets the blocked thread have turns again. Another thread calls this.
+    /// Makes the blocked thread runnable again. Another thread calls this.
     fn wake(&self);
 
     /// May let others go on, because the thread may be polling.
@@ -34,7 +34,7 @@ pub trait SchedulerHooks: Send + Sync {
     /// Lets others go on after a poll that failed.
     fn pause(&self, backoff: &mut Backoff);
 
-    /// Says whether the thread is at work that is slow, and sure to end with no other's help.
+    /// Says whether the thread is doing slow work that needs no other thread in order to end.
     fn set_busy(&self, busy: bool);
 }
 
@@ -43,28 +43,28 @@ thread_local! {
     static HOLDS_A_LOCK: Cell<bool> = const { Cell::new(false) };
 }
 
-/// The calling thread's seat.
+/// The calling thread's hooks.
 #[inline]
 pub fn hooks() -> Option<Arc<dyn SchedulerHooks>> {
     HOOKS.try_with(|hooks| hooks.borrow().clone()).ok().flatten()
 }
 
-/// The calling thread's seat, if it takes turns.
+/// The calling thread's hooks, if threads still run one at a time.
 pub fn active_hooks() -> Option<Arc<dyn SchedulerHooks>> {
     hooks().filter(|hooks| hooks.is_serialized())
 }
 
-/// Gives the calling thread a seat.
+/// Puts the calling thread under a scheduler.
 pub fn set_hooks(hooks: Arc<dyn SchedulerHooks>) {
     HOOKS.set(Some(hooks));
 }
 
-/// In a forked child, gives up the thread's seat with no word to the parent's scheduler.
+/// In a forked child, drops the thread's hooks without telling the parent's scheduler.
 pub fn forget_hooks() {
     _ = HOOKS.try_with(|hooks| std::mem::forget(hooks.take()));
 }
 
-/// Makes the `body` of a thread that is about to start take turns, if the calling thread does.
+/// Puts the `body` of a thread that is about to start under the calling thread's scheduler, if any.
 pub fn scheduled(body: impl FnOnce() + Send) -> impl FnOnce() + Send {
     let hooks = hooks().map(|hooks| hooks.add());
     move || {
@@ -76,7 +76,7 @@ pub fn scheduled(body: impl FnOnce() + Send) -> impl FnOnce() + Send {
     }
 }
 
-/// Does `work` under a lock that this PE's other threads may want, so none of them gets a turn.
+/// Does `work` under a lock that this PE's other threads may want, so none of them is scheduled.
 #[inline]
 pub fn under_a_lock<R>(work: impl FnOnce() -> R) -> R {
     let before = HOLDS_A_LOCK.replace(true);

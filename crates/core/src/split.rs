@@ -1,4 +1,4 @@
-//! Making teams. The parent's members agree on a slot, and all of them succeed or all fail.
+//! Making and destroying teams. In a split, the parent's members all succeed or all fail.
 
 use crate::layout::{CollectiveKind, TeamArea};
 use crate::probe::Collective;
@@ -15,7 +15,7 @@ impl<T: Transport> Runtime<T> {
         stride: i32,
         size: i32,
     ) -> Result<Option<Team>> {
-        let _meeting = Collective::new(parent, CollectiveKind::Split, 0, 0);
+        let _collective = Collective::new(parent, CollectiveKind::Split, 0, 0);
         let asked = parent.members().subset(start, stride, size);
         let mine = asked.filter(|members| members.rank_of(self.my_pe()).is_some());
 
@@ -70,7 +70,7 @@ impl<T: Transport> Runtime<T> {
     /// Lays the parent out in rows of `width`, the last of which may be short, and gives this PE's
     /// row and column.
     pub fn split_2d(&self, parent: &Team, width: i32) -> Result<(Team, Team)> {
-        let _meeting = Collective::new(parent, CollectiveKind::Split, 0, width as u64);
+        let _collective = Collective::new(parent, CollectiveKind::Split, 0, width as u64);
         let (size, rank) = (parent.members().size() as i32, parent.rank().0 as i32);
         let mut widths = [width.min(size), !width.min(size)];
         self.agree(parent, (CollectiveKind::Split, 0), &mut widths, ReduceOp::Max)?;
@@ -91,6 +91,12 @@ impl<T: Transport> Runtime<T> {
                 Err(error)
             }
         }
+    }
+
+    /// Frees a team's slot. It waits for no PE: a collective awaits all that is sent to this PE,
+    /// and a slot is used again only once all of the new team's members have freed it.
+    pub fn destroy_team(&self, team: Team) {
+        self.slots.release(team.slot());
     }
 
     /// The parent's rank of the member that follows this PE in `members`.

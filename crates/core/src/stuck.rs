@@ -1,4 +1,4 @@
-//! What this process's threads are waiting for, so that a stuck job can say.
+//! What this process's threads are waiting for, for hang reports.
 //!
 //! A wait counts its failed polls, and only a long one takes a lock and leaves a [`Note`]. Kernels
 //! do the same in `device/note.hpp`.
@@ -9,6 +9,8 @@ use std::fmt;
 use std::sync::{Mutex, MutexGuard};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
+
+use slab::Slab;
 
 use crate::{Compare, Members, NumberKind, Pe, with_number};
 
@@ -98,12 +100,12 @@ pub enum Place {
     Elsewhere(usize),
 }
 
-/// One of this PE's words, and how it falls short.
+/// One of this PE's words, and the condition that it does not satisfy yet.
 #[derive(Clone, Copy, Debug)]
 pub struct Word {
     /// Where it lies.
     pub place: Place,
-    /// How many words would do, of which this is the first.
+    /// How many words could end the wait, of which this is the first.
     pub count: usize,
     /// Its type.
     pub kind: NumberKind,
@@ -116,21 +118,28 @@ pub struct Word {
 }
 
 /// What would end a wait.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, strum::Display)]
 pub enum Awaited {
     /// A change to a word.
+    #[strum(to_string = "{0}")]
     Word(Word),
-    /// A turn at the lock with this offset in the heap.
+    /// The lock at this offset in the heap.
+    #[strum(to_string = "the lock at heap offset {0}")]
     Lock(usize),
-    /// The completion of operations on far PEs.
+    /// The completion of operations on inter-node PEs.
+    #[strum(to_string = "the network to complete its operations")]
     Network,
     /// The work on the device's streams.
+    #[strum(to_string = "its streams to finish their work")]
     Streams,
     /// The same step of start-up or finalization on all of this many PEs.
+    #[strum(to_string = "all PEs")]
     Job(usize),
-    /// The simulator's turn, which this PE has and does not use.
+    /// The simulator's run token, which this PE holds and does not pass on.
+    #[strum(to_string = "{0} to hand on the simulator's turn")]
     Turn(Pe),
     /// A step of MPI's own start or end, which all ranks take together.
+    #[strum(to_string = "MPI, and so for all its ranks")]
     Mpi,
 }
 
@@ -146,20 +155,6 @@ impl Awaited {
             Self::Word(Word { place: Place::Team(members), .. }) => Some(members),
             Self::Job(n_pes) => Some(Members::all(n_pes)),
             _ => None,
-        }
-    }
-}
-
-impl fmt::Display for Awaited {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Word(word) => word.fmt(f),
-            Self::Lock(offset) => write!(f, "the lock at heap offset {offset}"),
-            Self::Network => f.write_str("the network to complete its operations"),
-            Self::Streams => f.write_str("its streams to finish their work"),
-            Self::Job(_) => f.write_str("all PEs"),
-            Self::Turn(pe) => write!(f, "{pe} to hand on the simulator's turn"),
-            Self::Mpi => f.write_str("MPI, and so for all its ranks"),
         }
     }
 }
@@ -205,9 +200,9 @@ struct Entry {
 }
 
 /// A [`Note`] owns its entry until it is dropped. This orders nothing, so it is outside the shim.
-static ENTRIES: Mutex<Vec<Option<Entry>>> = Mutex::new(Vec::new());
+static ENTRIES: Mutex<Slab<Entry>> = Mutex::new(Slab::new());
 
-fn entries() -> MutexGuard<'static, Vec<Option<Entry>>> {
+fn entries() -> MutexGuard<'static, Slab<Entry>> {
     crate::mutex::lock(&ENTRIES)
 }
 
@@ -219,7 +214,7 @@ pub struct Note {
 }
 
 impl Note {
-    /// A wait that is shown from the start.
+    /// A wait that hang reports show from its start.
     pub fn posted(awaited: Awaited) -> Self {
         Self { polls: 0, index: Some(post(None, awaited)) }
     }
@@ -236,25 +231,20 @@ impl Note {
 
 #[cold]
 fn post(index: Option<usize>, awaited: Awaited) -> usize {
-    let mut entries = entries();
-    let index = index.or_else(|| entries.iter().position(Option::is_none)).unwrap_or_else(|| {
-        entries.push(None);
-        entries.len() - 1
-    });
-    let now = Instant::now();
-    let entry = entries[index].get_or_insert_with(|| {
+    let (mut entries, now) = (entries(), Instant::now());
+    let index = index.unwrap_or_else(|| {
         // SAFETY: neither call has preconditions.
         let is_main = unsafe { libc::syscall(libc::SYS_gettid) == libc::getpid().into() };
         let (thread, call) = (thread::current(), CALL.get());
-        Entry { thread, call, awaited, since: now, polled: now, is_main }
+        entries.insert(Entry { thread, call, awaited, since: now, polled: now, is_main })
     });
-    (entry.awaited, entry.polled) = (awaited, now);
+    (entries[index].awaited, entries[index].polled) = (awaited, now);
     index
 }
 
 #[cold]
 fn retract(index: usize) {
-    entries()[index] = None;
+    entries().remove(index);
 }
 
 impl Drop for Note {
@@ -269,30 +259,23 @@ impl Drop for Note {
 /// How long the program has done nothing but wait: on its main thread, or in start-up or finalization.
 pub fn held_up_for() -> Duration {
     const POLLS_WITHIN: Duration = Duration::from_millis(500);
-    let holds_up = |it: &&Entry| {
+    let holds_up = |it: &Entry| {
         matches!(it.awaited, Awaited::Job(_) | Awaited::Mpi)
             || it.is_main && it.polled.elapsed() < POLLS_WITHIN
     };
-    entries()
-        .iter()
-        .flatten()
-        .filter(holds_up)
-        .map(|it| it.since.elapsed())
-        .max()
-        .unwrap_or_default()
+    let entries = entries();
+    let waits = entries.iter().filter(|(_, it)| holds_up(it));
+    waits.map(|(_, it)| it.since.elapsed()).max().unwrap_or_default()
 }
 
 /// The long waits of this process's threads.
 pub fn host_waits() -> Vec<Wait> {
-    let describe = |entry: &Entry| Wait {
-        waiter: match entry.thread.name() {
-            Some(name) => format!("thread {name}"),
-            None => "a host thread".into(),
-        },
+    let describe = |(_, entry): (usize, &Entry)| Wait {
+        waiter: entry.thread.name().map_or("a host thread".into(), |name| format!("thread {name}")),
         // SAFETY: the lock keeps the note, and so its call, from ending.
         call: unsafe { entry.call.text() },
         awaited: entry.awaited,
         lasted: entry.since.elapsed(),
     };
-    entries().iter().flatten().map(describe).collect()
+    entries().iter().map(describe).collect()
 }

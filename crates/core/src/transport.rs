@@ -1,5 +1,6 @@
-//! What a backend must do, and exactly how much order it owes.
+//! What a backend must do, and exactly how much order it awaits_network.
 
+pub use crate::number::{Atomic, AtomicOp, Width};
 use crate::{Backoff, ContextId, Offset, Pe, Result, Segment, shim};
 
 /// Moves bytes between this PE and the symmetric memory of any PE, itself included.
@@ -7,7 +8,7 @@ use crate::{Backoff, ContextId, Offset, Pe, Result, Segment, shim};
 /// # Ordering
 ///
 /// An operation is *delivered* when it has been applied at its target, and *complete* when every
-/// PE can see that. A transport owes the following and no more, so code above it that assumes more
+/// PE can see that. A transport awaits_network the following and no more, so code above it that assumes more
 /// is wrong even where it works on mapped memory.
 ///
 /// 1. Operations are delivered in any order, even to one address, and a put's words land in any
@@ -87,7 +88,7 @@ pub unsafe trait Transport: Send + Sync {
     /// Completes the context's operations to `target`, or to all PEs if there is none.
     fn quiet(&self, context: ContextId, target: Option<Pe>) -> Result<()>;
 
-    /// Names all operations so far, if [`is_quiet`](Self::is_quiet) can ask after them. One thread
+    /// Names all operations so far, if [`is_quiet`](Self::is_quiet) can test them. One thread
     /// can then await many targets, and none that is slow holds up the rest.
     fn mark(&self) -> Option<Mark> {
         None
@@ -134,7 +135,7 @@ pub unsafe trait Transport: Send + Sync {
     }
 }
 
-/// A point in the row of a PE's operations. Only its transport knows what the number means.
+/// A point in the sequence of a PE's operations. Only its transport knows what the number means.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Mark(pub u64);
 
@@ -177,69 +178,6 @@ pub enum Fetch {
     Now,
     /// It is stored in this local word by the context's next quiet.
     Later(*mut u8),
-}
-
-/// The size of a word.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs)]
-pub enum Width {
-    One = 1,
-    Two = 2,
-    Four = 4,
-    Eight = 8,
-}
-
-impl Width {
-    /// The width of `bytes` bytes, if they make a word.
-    #[inline]
-    pub const fn from_bytes(bytes: usize) -> Option<Self> {
-        Some(match bytes {
-            1 => Self::One,
-            2 => Self::Two,
-            4 => Self::Four,
-            8 => Self::Eight,
-            _ => return None,
-        })
-    }
-
-    /// The size in bytes.
-    #[inline]
-    pub const fn bytes(self) -> usize {
-        self as usize
-    }
-}
-
-/// The updates that a word can take. They act on bits, so floats use them too.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
-#[repr(u32)]
-pub enum AtomicOp {
-    /// Leaves the word as it is.
-    Fetch,
-    /// Replaces the word.
-    Swap,
-    /// Replaces the word if it equals the expected value.
-    CompareSwap,
-    /// Adds, and wraps.
-    Add,
-    /// Bitwise and.
-    And,
-    /// Bitwise or.
-    Or,
-    /// Bitwise exclusive or.
-    Xor,
-}
-
-/// One update of one word. Narrow values stand in the low bits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Atomic {
-    /// What is done.
-    pub op: AtomicOp,
-    /// The word's size.
-    pub width: Width,
-    /// The value to store, add or combine.
-    pub operand: u64,
-    /// What [`AtomicOp::CompareSwap`] must find.
-    pub expected: u64,
 }
 
 /// How a signal word is updated.

@@ -42,9 +42,17 @@ impl<N: Number> Watch<'_, N> {
 }
 
 #[inline(always)]
-fn awaited<N: Number>(place: Place, count: usize, compare: Compare, wanted: N, seen: N) -> Awaited {
-    let (wanted, seen) = (wanted.to_word(), seen.to_word());
+fn awaited<N: Number>(at: Offset, count: usize, compare: Compare, wanted: N, seen: N) -> Awaited {
+    let (place, wanted, seen) = (Place::Heap(at.bytes()), wanted.to_word(), seen.to_word());
     Awaited::Word(Word { place, count, kind: N::KIND, compare, wanted, seen })
+}
+
+/// Stores the `found` indices in `indices`, and counts them.
+fn list(mut found: impl Iterator<Item = Result<usize>>, indices: &mut [usize]) -> Result<usize> {
+    found.try_fold(0, |count, index| {
+        indices[count] = index?;
+        Ok(count + 1)
+    })
 }
 
 impl<T: Transport> Runtime<T> {
@@ -91,7 +99,18 @@ impl<T: Transport> Runtime<T> {
         value: N,
     ) -> Result<N> {
         let at = self.word_offset(word.cast(), N::WIDTH, 1)?;
-        self.wait_at(enter, at, Place::Heap(at.bytes()), compare, value)
+        let mut entered = None;
+        let mut note = Note::default();
+        self.poll(|| {
+            probe::wants(compare, value);
+            let seen = self.load_at(at)?;
+            if compare.holds(seen, value) {
+                return Ok(Some(seen));
+            }
+            entered.get_or_insert_with(&enter);
+            note.poll_failed(|| awaited(at, 1, compare, value, seen));
+            Ok(None)
+        })
     }
 
     /// Says whether every included word compares as asked.
@@ -106,20 +125,19 @@ impl<T: Transport> Runtime<T> {
 
     /// Gives the first included word that compares as asked.
     pub fn test_any<N: Number>(&self, watch: &Watch<N>) -> Result<Option<usize>> {
-        self.find(watch, watch.included())
+        self.matching(watch, watch.included()).next().transpose()
     }
 
     /// Lists in `indices` the included words that compare as asked, and counts them.
     pub fn test_some<N: Number>(&self, watch: &Watch<N>, indices: &mut [usize]) -> Result<usize> {
-        self.list(watch, watch.included(), indices)
+        list(self.matching(watch, watch.included()), indices)
     }
 
     /// Waits until each included word has compared as asked.
     pub fn wait_all<N: Number>(&self, watch: &Watch<N>) -> Result<()> {
         watch.included().try_for_each(|index| {
-            let at = self.place_of(watch, index)?;
-            let place = Place::Heap(at.bytes());
-            self.wait_at(|| (), at, place, watch.compare, watch.wanted(index)).map(drop)
+            let word = self.address(self.place_of(watch, index)?).cast();
+            self.wait_until(word, watch.compare, watch.wanted(index)).map(drop)
         })
     }
 
@@ -134,11 +152,8 @@ impl<T: Transport> Runtime<T> {
             if watch.compare.holds(seen, wanted) {
                 return Ok(Some(first));
             }
-            let place = Place::Heap(at.bytes());
-            note.poll_failed(|| {
-                awaited(place, watch.included().count(), watch.compare, wanted, seen)
-            });
-            self.find(watch, watch.included().skip(1))
+            note.poll_failed(|| awaited(at, watch.included().count(), watch.compare, wanted, seen));
+            self.matching(watch, watch.included().skip(1)).next().transpose()
         };
         self.poll(look).map(Some)
     }
@@ -148,36 +163,16 @@ impl<T: Transport> Runtime<T> {
         let Some(first) = self.wait_any(watch)? else { return Ok(0) };
         indices[0] = first;
         let later = watch.included().filter(|&index| index > first);
-        Ok(1 + self.list(watch, later, &mut indices[1..])?)
+        Ok(1 + list(self.matching(watch, later), &mut indices[1..])?)
     }
 
-    fn find<N: Number>(
+    /// The indices `among` whose words compare as asked. It reads each word only when it gets to it.
+    fn matching<N: Number>(
         &self,
         watch: &Watch<N>,
         among: impl Iterator<Item = usize>,
-    ) -> Result<Option<usize>> {
-        for index in among {
-            if self.test_one(watch, index)? {
-                return Ok(Some(index));
-            }
-        }
-        Ok(None)
-    }
-
-    fn list<N: Number>(
-        &self,
-        watch: &Watch<N>,
-        among: impl Iterator<Item = usize>,
-        indices: &mut [usize],
-    ) -> Result<usize> {
-        let mut found = 0;
-        for index in among {
-            if self.test_one(watch, index)? {
-                indices[found] = index;
-                found += 1;
-            }
-        }
-        Ok(found)
+    ) -> impl Iterator<Item = Result<usize>> {
+        among.filter_map(|at| self.test_one(watch, at).map(|holds| holds.then_some(at)).transpose())
     }
 
     fn place_of<N: Number>(&self, watch: &Watch<N>, index: usize) -> Result<Offset> {
@@ -188,30 +183,6 @@ impl<T: Transport> Runtime<T> {
         let (at, wanted) = (self.place_of(watch, index)?, watch.wanted(index));
         probe::wants(watch.compare, wanted);
         Ok(watch.compare.holds(self.load_at(at)?, wanted))
-    }
-
-    /// `at` is a checked word, or one of the library's own.
-    #[inline]
-    fn wait_at<N: Number, G>(
-        &self,
-        enter: impl Fn() -> G,
-        at: Offset,
-        place: Place,
-        compare: Compare,
-        value: N,
-    ) -> Result<N> {
-        let mut entered = None;
-        let mut note = Note::default();
-        self.poll(|| {
-            probe::wants(compare, value);
-            let seen = self.load_at(at)?;
-            if compare.holds(seen, value) {
-                return Ok(Some(seen));
-            }
-            entered.get_or_insert_with(&enter);
-            note.poll_failed(|| awaited(place, 1, compare, value, seen));
-            Ok(None)
-        })
     }
 
     #[inline]

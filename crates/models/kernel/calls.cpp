@@ -10,13 +10,13 @@ __attribute__((const)) uint3 model_lane();
 __attribute__((const)) uint3 model_lanes();
 __attribute__((const)) size_t model_radix();
 __attribute__((const)) oxshmem::KernelState* model_state();
-void model_meet();
+void model_syncthreads();
 }
 #define threadIdx model_lane()
 #define blockDim model_lanes()
 #define SYNC_RADIX model_radix()
 #define oxshmem_state *model_state()
-#define __syncthreads model_meet
+#define __syncthreads model_syncthreads
 #undef OXSHMEM_UNROLL
 #define OXSHMEM_UNROLL(N)
 

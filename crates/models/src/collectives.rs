@@ -26,23 +26,23 @@ fn barriers_in_a_row_complete_puts(
         Host(Ipc),
         Host(Bare),
         Host(Sim),
-        Host(Far),
+        Host(InterNode),
         Mapped,
         PassThrough(Sim),
         Batched(Sim),
-        Batched(Near)
+        Batched(IntraNode)
     )]
     route: Route,
 ) {
     let each = |me: &Lane| {
-        for (turn, sender) in [(1, 0), (2, 1)] {
+        for (round, sender) in [(1, 0), (2, 1)] {
             if me.pe() == sender {
-                me.store(SOURCE, &[turn]);
+                me.store(SOURCE, &[round]);
                 me.put(DEST, SOURCE..SOURCE + 1, 1 - sender, NonBlocking);
             }
             me.barrier();
             if me.pe() != sender {
-                assert_eq!(me.load(DEST..DEST + 1), [turn]);
+                assert_eq!(me.load(DEST..DEST + 1), [round]);
             }
         }
     };
@@ -99,7 +99,7 @@ fn a_barrier_of_three_pes_completes_a_put(
     };
     Model::new(route, 3)
         .within(0, 0)
-        .with(|it| (it.setup.radix, it.whims) = (radix, 3))
+        .with(|it| (it.setup.radix, it.reorderings) = (radix, 3))
         .on_each(each)
         .gives([[1]]);
 }
@@ -132,8 +132,8 @@ enum Kind {
 }
 
 /// One collective of two PEs, whose buffers are written just before and read just after.
-fn collective(me: &Lane, kind: Kind, words: usize, turn: u64) {
-    let value = |pe: u64| 10 * turn + pe + 1;
+fn collective(me: &Lane, kind: Kind, words: usize, round: u64) {
+    let value = |pe: u64| 10 * round + pe + 1;
     me.store(SOURCE, &vec![value(me.pe()); 2 * words]);
     me.store(DEST, &vec![0; 2 * words]);
     let expected = match kind {
@@ -165,11 +165,12 @@ fn collective(me: &Lane, kind: Kind, words: usize, turn: u64) {
 fn small_collectives_in_a_row_keep_apart(
     #[case] route: Route,
     #[case] words: usize,
-    #[case] turns: u64,
+    #[case] rounds: u64,
     #[values(Kind::Broadcast, Kind::Sum, Kind::AllToAll)] kind: Kind,
 ) {
-    let each = move |me: &Lane| (0..turns).for_each(|turn| collective(me, kind, words, turn));
-    let model = model(route, 2, 3, 1).with(|it| it.whims = if route == Host(Sim) { 2 } else { 1 });
+    let each = move |me: &Lane| (0..rounds).for_each(|round| collective(me, kind, words, round));
+    let model =
+        model(route, 2, 3, 1).with(|it| it.reorderings = if route == Host(Sim) { 2 } else { 1 });
     if route == Mapped { model.within(2, 1) } else { model }.on_each(each).holds();
 }
 
@@ -188,17 +189,20 @@ fn sums_by_a_tree_keep_apart_and_are_syncs(
     #[values(Host(Ipc), Host(Bare), Host(Sim))] route: Route,
 ) {
     let each = move |me: &Lane| {
-        for turn in 1..=if route.is_simulated() { 1 } else { 2 } {
-            me.store(SOURCE, &[turn * (me.pe() + 1); 2]);
-            me.store(SOURCE + 2 * turn as usize, &[turn; 2]);
+        for round in 1..=if route.is_simulated() { 1 } else { 2 } {
+            me.store(SOURCE, &[round * (me.pe() + 1); 2]);
+            me.store(SOURCE + 2 * round as usize, &[round; 2]);
             me.sum(DEST, SOURCE..SOURCE + 2);
-            assert_eq!(me.load(DEST..DEST + 2), [6 * turn; 2]);
-            let shown = SOURCE + 2 * turn as usize;
-            assert_eq!(me.get_values(shown..shown + 2, (me.pe() + 1) % 3), [turn; 2]);
+            assert_eq!(me.load(DEST..DEST + 2), [6 * round; 2]);
+            let shown = SOURCE + 2 * round as usize;
+            assert_eq!(me.get_values(shown..shown + 2, (me.pe() + 1) % 3), [round; 2]);
         }
     };
     let model = Model::new(route, 3).within(if route.is_simulated() { 0 } else { 1 }, 1);
-    model.with(|it| (it.setup.radix, it.setup.words, it.whims) = (2, 64, 1)).on_each(each).holds();
+    model
+        .with(|it| (it.setup.radix, it.setup.words, it.reorderings) = (2, 64, 1))
+        .on_each(each)
+        .holds();
 }
 
 /// Splits and allocations count on this.
@@ -234,7 +238,7 @@ fn an_allocation_is_a_barrier(#[values(Host(Ipc), Host(Sim))] route: Route) {
         if me.pe() == 1 { me.load(DEST..DEST + 1) } else { vec![] }
     };
     // A message is three pieces, and all must pass the put.
-    model(route, 2, 3, 1).with(|it| it.whims = 3).on_each(each).gives([[1]]);
+    model(route, 2, 3, 1).with(|it| it.reorderings = 3).on_each(each).gives([[1]]);
 }
 
 /// The last PE syncs while the others sum: by mailbox on two PEs, and on three by a tree.
@@ -258,5 +262,8 @@ fn calls_that_differ_fail_on_all_pes_and_leave_the_team_in_step(
         assert_eq!(ones, [n_pes]);
     };
     let model = Model::new(route, n_pes as usize).within(bound, 0);
-    model.with(|it| (it.setup.radix, it.setup.words, it.whims) = (2, 128, 1)).on_each(each).holds();
+    model
+        .with(|it| (it.setup.radix, it.setup.words, it.reorderings) = (2, 128, 1))
+        .on_each(each)
+        .holds();
 }

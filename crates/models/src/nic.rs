@@ -180,7 +180,7 @@ fn two_producers_lose_nothing_in_a_queue_that_wraps(
 }
 
 #[test]
-fn a_reply_is_read_before_another_producer_has_its_parcel() {
+fn a_reply_is_read_before_another_producer_has_its_payload() {
     let first = |me: &Lane| vec![me.fetch_add(X, 5, 0)];
     let second = |me: &Lane| {
         me.put_values(X + 1, &[1], 0);

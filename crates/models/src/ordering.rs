@@ -21,12 +21,12 @@ macro_rules! on_every_route {
         #[case::host_ipc(Host(Ipc))]
         #[case::host_bare(Host(Bare))]
         #[case::host_sim(Host(Sim))]
-        #[case::host_near(Host(Near))]
-        #[case::host_far(Host(Far))]
+        #[case::host_intra_node(Host(IntraNode))]
+        #[case::host_inter_node(Host(InterNode))]
         #[case::kernel_mapped(Mapped)]
         #[case::kernel_literal(PassThrough(Sim))]
         #[case::kernel_batched(Batched(Sim))]
-        #[case::kernel_near(Batched(Near))]
+        #[case::kernel_intra_node(Batched(IntraNode))]
         fn $name(#[case] $route: Route $(, #[$values] $more: $type)*) $body
     )*};
 }
@@ -79,7 +79,7 @@ on_every_route! {
             me.wait(FLAG, 1);
             me.fetch(X, 1)
         };
-        let in_order = matches!(route, Host(Ipc | Near) | Batched(Near));
+        let in_order = matches!(route, Host(Ipc | IntraNode) | Batched(IntraNode));
         let outcomes = if in_order { vec![[1]] } else { vec![[0], [1]] };
         Model::new(route, 2).on(0, sender).on(1, receiver).gives(outcomes);
     }
@@ -159,9 +159,9 @@ on_every_route! {
             me.fence();
             me.get_values(X..X + 1, me.pe())
         };
-        // The router's fence completes its near puts.
+        // The router's fence completes its intra-node puts.
         let outcomes = [[0, 0], [0, 1], [1, 0], [1, 1]];
-        Model::new(route, 2).on_each(each).gives(&outcomes[usize::from(route == Host(Near))..]);
+        Model::new(route, 2).on_each(each).gives(&outcomes[usize::from(route == Host(IntraNode))..]);
     }
 
     fn a_fence_orders_writes_of_one_word(
@@ -256,7 +256,7 @@ fn a_workgroups_signal_brings_what_each_lane_wrote(
     #[values(SignalOp::Set, SignalOp::Add)] op: SignalOp,
 ) {
     let lanes = move |me: &Lane| {
-        let lane = me.seat.lane as usize;
+        let lane = me.id.lane as usize;
         me.store(SOURCE + 2 * lane, &[1, 2]);
         me.put_signal(X, SOURCE..SOURCE + 4, (FLAG, op), 1, Blocking);
         me.store(SOURCE + 2 * (1 - lane), &[3, 3]);

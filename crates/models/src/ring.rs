@@ -34,7 +34,7 @@ fn a_full_ring_that_wraps_loses_nothing() {
 #[rstest]
 #[case(1, 1)]
 #[case(2, 0)]
-fn two_producers_take_turns_with_slots_and_parcels(#[case] bound: usize, #[case] stale: usize) {
+fn two_producers_share_slots_and_payloads(#[case] bound: usize, #[case] stale: usize) {
     let first = |me: &Lane| (0..3).for_each(|i| me.put_values(X + 2 * i, &[1, 2], 0));
     let second = |me: &Lane| me.put_values(X + 6, &[3, 4], 0);
     ring(Ipc, 1, bound)
@@ -46,7 +46,7 @@ fn two_producers_take_turns_with_slots_and_parcels(#[case] bound: usize, #[case]
 }
 
 #[test]
-fn a_parcel_is_read_before_another_producer_fills_it() {
+fn an_inline_payload_is_read_before_another_producer_fills_it() {
     let reader = |me: &Lane| me.get_values(X + 4..X + 6, 0);
     let writer = |me: &Lane| (0..2).for_each(|i| me.put_values(X + 2 * i, &[1, 2], 0));
     ring(Ipc, 1, 1).with(ending_with(4)).on(0, reader).on(0, writer).gives([[0, 0, 1, 2, 1, 2]]);
@@ -55,7 +55,7 @@ fn a_parcel_is_read_before_another_producer_fills_it() {
 #[rstest]
 fn each_producer_gets_its_own_answer(#[values(Ipc, Sim)] net: Net) {
     let producer = |me: &Lane| me.fetch_add(X, TOP + 1, 0);
-    let model = ring(net, 1, 1).with(|it| it.whims = 1).with(ending_with(1));
+    let model = ring(net, 1, 1).with(|it| it.reorderings = 1).with(ending_with(1));
     model.on(0, producer).on(0, producer).gives([[0, TOP + 1, 2], [TOP + 1, 0, 2]]);
 }
 
@@ -66,12 +66,12 @@ fn an_answer_is_not_taken_for_that_of_the_next_lap() {
 }
 
 #[rstest]
-fn the_proxy_uses_a_buffer_in_place_only_while_it_is_lent(
+fn the_proxy_uses_a_buffer_in_place_only_until_it_answers(
     #[values(Bare, Sim)] net: Net,
     #[values(Blocking, NonBlocking)] how: Completion,
     #[values(true, false)] puts: bool,
 ) {
-    let lender = move |me: &Lane| {
+    let producer = move |me: &Lane| {
         me.store(LOCAL, &[1, 2]);
         if puts {
             me.put(X, LOCAL..LOCAL + 2, 0, how)
@@ -88,7 +88,7 @@ fn the_proxy_uses_a_buffer_in_place_only_while_it_is_lent(
     let model = ring(net, 1, if net == Sim { 1 } else { 2 })
         .with(ending_with(2))
         .with(|it| it.staged_bytes = Some(0));
-    model.on(0, lender).gives([if puts { [1, 2, 1, 2] } else { [0; 4] }]);
+    model.on(0, producer).gives([if puts { [1, 2, 1, 2] } else { [0; 4] }]);
 }
 
 #[rstest]
@@ -112,7 +112,7 @@ fn a_fence_and_a_signal_keep_their_order_through_the_ring(
     ring(net, 2, 1).on(0, sender).on(1, receiver).gives([[1, 2]]);
 }
 
-/// The payload is the lane's own stores, or several parcels.
+/// The payload is the lane's own stores, or several inline payloads.
 #[rstest]
 #[case::mapped(ring(Bare, 2, 2).with(|it| it.mapped = true), 2)]
 #[case::staged(Model::new(Batched(Sim), 2).within(1, 0), 34)]
@@ -140,7 +140,7 @@ fn a_quiet_completes_its_producers_commands_among_anothers(#[values(Ipc, Sim)] n
         }
     };
     ring(net, 1, 1)
-        .with(|it| it.whims = 1)
+        .with(|it| it.reorderings = 1)
         .on(0, producer(X))
         .on(0, producer(X + 1))
         .gives([[1, 1]]);
@@ -154,15 +154,15 @@ fn a_slot_is_kept_while_its_answer_is_owed() {
     model.on(0, fetcher).on(0, writer).gives([[1, 1, 2, 1, 2]]);
 }
 
-/// The proxy's share of a reduction goes to near PEs as this put does.
+/// The proxy's share of a reduction goes to intra-node PEs as this put does.
 #[test]
-fn a_kernels_quiet_completes_the_proxys_puts_to_near_pes() {
+fn a_kernels_quiet_completes_the_proxys_puts_to_intra_node_pes() {
     let sender = |me: &Lane| {
         me.put_values(X, &[1], 1);
         me.quiet();
         me.fetch(X, 1)
     };
-    Model::new(Batched(Near), 2).with(|it| it.mapped = false).on(0, sender).gives([[1]]);
+    Model::new(Batched(IntraNode), 2).with(|it| it.mapped = false).on(0, sender).gives([[1]]);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use crate::harness::{Lane, Model};
 
 const COUNTER: usize = 0;
 const LOCK: usize = 2;
-const LENT: usize = 512;
+const PSYNC: usize = 512;
 
 fn address(me: &Lane, word: usize) -> *mut u64 {
     me.host().address(Offset::new(Segment::HEAP, 8 * word)).cast()
@@ -48,7 +48,7 @@ fn clearing_a_lock_completes_the_holders_puts() {
         me.get_values(COUNTER..COUNTER + 1, 1)[0]
     };
     // The lock's own updates, and then the get, must each be free to pass the set.
-    Model::new(Host(Sim), 2).with(|it| it.whims = 3).on(0, holder).gives([[1]]);
+    Model::new(Host(Sim), 2).with(|it| it.reorderings = 3).on(0, holder).gives([[1]]);
 }
 
 #[test]
@@ -75,7 +75,7 @@ fn an_active_set_scans_twice_and_leaves_its_words_zero(
     #[values(Host(Ipc), Host(Sim))] route: Route,
 ) {
     let each = |me: &Lane| {
-        let set = me.host().active_set(Members::all(2), address(me, LENT)).unwrap();
+        let set = me.host().active_set(Members::all(2), address(me, PSYNC)).unwrap();
         let add = |into: &mut [u8], from: &[u8]| into[0] += from[0];
         let in_place = (address(me, COUNTER).cast(), address(me, COUNTER).cast_const().cast());
         me.store(COUNTER, &[1, 0]);
@@ -86,7 +86,7 @@ fn an_active_set_scans_twice_and_leaves_its_words_zero(
             assert_eq!(me.load(COUNTER..COUNTER + 1), [if me.pe() == 0 { 1 } else { sum }]);
         }
         // The first slot follows the two counters of a tree.
-        assert_eq!(me.host().load(address(me, LENT + 2)).unwrap(), 0);
+        assert_eq!(me.host().load(address(me, PSYNC + 2)).unwrap(), 0);
     };
     model(route, 2).with(|it| it.bound = 1).on_each(each).holds();
 }
@@ -95,9 +95,9 @@ fn an_active_set_scans_twice_and_leaves_its_words_zero(
 #[test]
 fn syncs_of_an_active_set_leave_its_words_zero() {
     let each = |me: &Lane| {
-        let team = me.host().active_set(Members::all(2), address(me, LENT)).unwrap();
+        let team = me.host().active_set(Members::all(2), address(me, PSYNC)).unwrap();
         (0..2).for_each(|_| me.host().sync(&team).unwrap());
-        assert_eq!(me.load(LENT..LENT + 24), [0; 24]);
+        assert_eq!(me.load(PSYNC..PSYNC + 24), [0; 24]);
     };
     model(Host(Sim), 2).with(|it| it.setup.words = 64).on_each(each).holds();
 }

@@ -3,6 +3,8 @@
 
 #include <oxshmem/cpu/steps.hpp>
 
+#include <type_traits>
+
 // The lanes of a workgroup share a thread. A loop may poll with a plain load and a fence.
 inline void __threadfence_block() {
   __atomic_signal_fence(__ATOMIC_SEQ_CST);
@@ -16,17 +18,11 @@ inline void __threadfence_system() { __threadfence(); }
 
 namespace oxshmem::cpu {
 
-// Keeps an operand out of deduction, so that it converts to the type of the word.
-template <class T>
-struct Exactly {
-  using Type = T;
-};
-
 // Replaces *word by change(*word), and gives the old value. An update that changes nothing may be
 // a poll.
 template <class T, class Change>
 T update(T* word, Change change) {
-  constexpr unsigned idle_updates_per_turn = 32;
+  constexpr unsigned idle_updates_per_yield = 32;
   T old, next;
   __atomic_load(word, &old, __ATOMIC_RELAXED);
   do {
@@ -34,15 +30,16 @@ T update(T* word, Change change) {
   } while (!__atomic_compare_exchange(word, &old, &next, true, __ATOMIC_ACQ_REL, __ATOMIC_RELAXED));
   if (in_kernel()) current->restless = true;
   const bool idle = __builtin_memcmp(&old, &next, sizeof(T)) == 0;
-  if (idle) count_possible_poll(idle_updates_per_turn);
+  if (idle) count_possible_poll(idle_updates_per_yield);
   return old;
 }
 
 }  // namespace oxshmem::cpu
 
-#define OXSHMEM_ATOMIC_AT(name, result)                                         \
-  template <class T>                                                            \
-  T name(T* word, typename oxshmem::cpu::Exactly<T>::Type value) {              \
+// `remove_cv_t` keeps an operand out of deduction, so that it converts to the type of the word.
+#define OXSHMEM_ATOMIC_AT(name, result)                                                \
+  template <class T>                                                                   \
+  T name(T* word, std::remove_cv_t<T> value) {                                         \
     return oxshmem::cpu::update(word, [=]([[maybe_unused]] T old) { return result; }); \
   }
 #define OXSHMEM_ATOMIC(name, result)       \
@@ -62,13 +59,12 @@ OXSHMEM_ATOMIC(atomicDec, old == 0 || old > value ? value : old - 1)
 #undef OXSHMEM_ATOMIC
 #undef OXSHMEM_ATOMIC_AT
 
-#define OXSHMEM_COMPARE_AND_SWAP(name)                                     \
-  template <class T>                                                       \
-  T name(T* word, typename oxshmem::cpu::Exactly<T>::Type expected,        \
-         typename oxshmem::cpu::Exactly<T>::Type value) {                  \
-    return oxshmem::cpu::update(word, [=](T old) {                         \
+#define OXSHMEM_COMPARE_AND_SWAP(name)                                        \
+  template <class T>                                                          \
+  T name(T* word, std::remove_cv_t<T> expected, std::remove_cv_t<T> value) {  \
+    return oxshmem::cpu::update(word, [=](T old) {                            \
       return __builtin_memcmp(&old, &expected, sizeof(T)) == 0 ? value : old; \
-    });                                                                    \
+    });                                                                       \
   }
 OXSHMEM_COMPARE_AND_SWAP(atomicCAS)
 OXSHMEM_COMPARE_AND_SWAP(atomicCAS_block)

@@ -5,6 +5,14 @@
 
 namespace oxshmem::cpu {
 
+template <class To, class From>
+To same_bits(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  __builtin_memcpy(&to, &from, sizeof to);
+  return to;
+}
+
 // An IEEE 754 number of 16 bits, of which `fraction` are the fraction.
 template <int fraction>
 struct Float16 {
@@ -21,9 +29,9 @@ struct Float16 {
     } else if (rebias != 0 && magnitude < 1u << fraction) {
       // A subnormal number is its fraction with a leading one, less the smallest normal number.
       const uint32_t one = 1u << 23;
-      wide = bits_of(float_of(wide + one) - float_of(rebias + one));
+      wide = same_bits<uint32_t>(same_bits<float>(wide + one) - same_bits<float>(rebias + one));
     }
-    return float_of(wide | (bits & 0x8000u) << 16);
+    return same_bits<float>(wide | (bits & 0x8000u) << 16);
   }
 
   Float16& operator+=(float other) { return *this = *this + other; }
@@ -38,25 +46,13 @@ struct Float16 {
   // The difference between float's exponent bias and ours, in float's exponent field.
   static constexpr uint32_t rebias = (128u - (1u << (14 - fraction))) << 23;
 
-  static uint32_t bits_of(float value) {
-    uint32_t wide;
-    __builtin_memcpy(&wide, &value, 4);
-    return wide;
-  }
-
-  static float float_of(uint32_t wide) {
-    float value;
-    __builtin_memcpy(&value, &wide, 4);
-    return value;
-  }
-
   // Shifts right, rounding to the nearest and on a tie to the even.
   static uint32_t round_off(uint32_t value, uint32_t shift) {
     return shift > 30 ? 0 : (value + (1u << (shift - 1)) - 1 + (value >> shift & 1)) >> shift;
   }
 
   static uint16_t narrow(float value) {
-    const uint32_t wide = bits_of(value) & 0x7fffffff;
+    const uint32_t wide = same_bits<uint32_t>(value) & 0x7fffffff;
     uint32_t magnitude;
     if (wide > wide_infinity) {
       magnitude = 0x7fff;
@@ -66,7 +62,7 @@ struct Float16 {
       magnitude = round_off(wide - rebias, dropped);
       if (magnitude > infinity) magnitude = infinity;
     }
-    return static_cast<uint16_t>(magnitude | (bits_of(value) >> 16 & 0x8000));
+    return static_cast<uint16_t>(magnitude | (same_bits<uint32_t>(value) >> 16 & 0x8000));
   }
 };
 

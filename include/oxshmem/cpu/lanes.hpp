@@ -1,7 +1,7 @@
 // Kernels, lanes and workgroups on the CPU device.
 //
 // A workgroup stays on one thread, and a thread runs one workgroup at a time, so thread_local
-// serves as shared memory. Lanes are fibers, which change over only inside the calls below.
+// serves as shared memory. Lanes are fibers, which switch only inside the calls below.
 #pragma once
 
 #include <oxshmem/cpu/abi.hpp>
@@ -74,7 +74,7 @@ struct KeepIndex {
   ~KeepIndex() { threadIdx = index; }
 };
 
-// The calling lane has polled in vain: lets other lanes and threads run. A workgroup that does
+// The calling lane's poll has failed: lets other lanes and threads run. A workgroup that does
 // nothing else yields its core, and in time sleeps.
 inline void relax() {
   if (!in_kernel()) return;
@@ -86,8 +86,8 @@ inline thread_local unsigned possible_polls = 0;
 
 // What the calling lane does may be a poll, so now and then this lets other lanes run. It may as
 // well be work, so it never sleeps.
-inline void count_possible_poll(unsigned per_turn) {
-  if (!in_kernel() || ++possible_polls < per_turn) return;
+inline void count_possible_poll(unsigned per_yield) {
+  if (!in_kernel() || ++possible_polls < per_yield) return;
   possible_polls = 0;
   current->restless = true;
   relax();

@@ -7,17 +7,10 @@
 #include <string.h>
 #include <time.h>
 
+#include <oxshmem/cpu/float16.hpp>
 #include <type_traits>
 
 namespace oxshmem::cpu {
-
-template <class To, class From>
-To same_bits(From from) {
-  static_assert(sizeof(To) == sizeof(From));
-  To to;
-  __builtin_memcpy(&to, &from, sizeof to);
-  return to;
-}
 
 template <class A, class B>
 using Arithmetic =

@@ -12,7 +12,7 @@ constexpr bool is_lane() { return !__builtin_is_constant_evaluated() && in_kerne
 
 // The lane's innermost step until `leave`. It has no destructor, which a constexpr function forbids.
 struct Entered : Step {
-  // A call or a turn is made by all the lanes that are together, so it counts. A branch does not.
+  // A call or an iteration is made by all the lanes that are together, so it counts. A branch does not.
   bool counts;
 
   constexpr Entered(uint32_t which, bool is_call) : Step{nullptr, which, 0, 0}, counts(is_call) {
@@ -73,7 +73,7 @@ constexpr void lockstep() {
   if (is_lane()) offer(0, 0, LOCKSTEP, 0);
 }
 
-// One turn of a loop that may be waiting for another lane's store.
+// One iteration of a loop that may be waiting for another lane's store.
 constexpr void may_be_polling() {
   if (is_lane()) count_possible_poll(256);
 }

@@ -17,7 +17,7 @@ enum class Tag : uint32_t {
   Leave,
   /// The PE's threads synchronise in ways that the probe cannot see.
   Opaque,
-  /// The job takes turns no more.
+  /// The job's threads no longer run one at a time.
   Unruly,
   /// Address, size, address in the heap: the program's variables.
   Statics,
@@ -33,7 +33,7 @@ enum class Tag : uint32_t {
   Copy,
   /// Address, size: the program frees memory.
   Free,
-  /// Key, count: the memory or the keys are no more.
+  /// Key, count: the memory or the keys no longer exist.
   Forget,
   /// Key.
   Release,
@@ -69,7 +69,7 @@ enum class Tag : uint32_t {
   Waiting,
   /// It ends.
   Waited,
-  /// The thread has polled in vain.
+  /// A poll of the thread's has failed.
   Idle,
   /// Team, start, stride, size, `CollectiveKind`, bytes, detail, context to complete: a collective
   /// begins. An allocation's detail is the alignment, and a free's is the block's offset.
@@ -101,9 +101,9 @@ enum class Tag : uint32_t {
   Group,
   /// Address and size of its lanes' stacks: the workgroup has ended.
   GroupEnd,
-  /// All its lanes meet.
+  /// All its lanes synchronise.
   Barrier,
-  /// Wave, mask, whether no other lane of it is left: lanes of a wave meet.
+  /// Wave, mask, whether no other lane of it is left: lanes of a wave synchronise.
   Wave,
   /// Address, length or zero for a C string: the name of the thread's next calls. From here on,
   /// tags are for the probe alone.

@@ -12,33 +12,33 @@ inline unsigned __lane_id() {
 
 namespace oxshmem::cpu {
 
-// The lanes that meet: those of a mask, or with no mask those at a site.
-struct Meeting {
+// The lanes of a wave operation: those of a mask, or with no mask those at a site.
+struct Participants {
   uint64_t mask;
   uint32_t site;
 };
 
 // CUDA code writes 0xffffffff for the whole wave, however wide.
 template <class Mask>
-Meeting masked(Mask mask) {
+Participants masked(Mask mask) {
   const bool whole = sizeof(Mask) == 4 && static_cast<uint32_t>(mask) == ~0u;
   const uint64_t lanes = whole ? ~uint64_t{0} : static_cast<uint64_t>(mask);
   if ((lanes >> __lane_id() & 1) == 0) fail("a lane is not in the mask of its own wave operation");
   return {lanes, 0};
 }
 
-inline Reply exchange(Meeting meeting, uint64_t value, unsigned source = 0) {
-  return offer(value, meeting.mask, meeting.site, source);
+inline Reply exchange(Participants lanes, uint64_t value, unsigned source = 0) {
+  return offer(value, lanes.mask, lanes.site, source);
 }
 
 template <class T>
-T shuffle(Meeting meeting, T value, unsigned source) {
+T shuffle(Participants lanes, T value, unsigned source) {
   for (size_t at = 0; at < sizeof(T); at += 8) {
     char* const part = reinterpret_cast<char*>(&value) + at;
     const size_t bytes = sizeof(T) - at < 8 ? sizeof(T) - at : 8;
     uint64_t word = 0;
     __builtin_memcpy(&word, part, bytes);
-    word = exchange(meeting, word, source).value;
+    word = exchange(lanes, word, source).value;
     __builtin_memcpy(part, &word, bytes);
   }
   return value;

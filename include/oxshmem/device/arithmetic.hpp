@@ -54,19 +54,6 @@ struct BFloat16 {
   X(U32, uint32_t) X(U64, uint64_t) X(F16, ::oxshmem::device::Float16)                          \
   X(Bf16, ::oxshmem::device::BFloat16) X(F32, float) X(F64, double)
 
-template <NumberKind kind>
-struct TypeOf;
-#define OXSHMEM_TYPE_OF(KIND, T)    \
-  template <>                       \
-  struct TypeOf<NumberKind::KIND> { \
-    using type = T;                 \
-  };
-OXSHMEM_NUMBER_KINDS(OXSHMEM_TYPE_OF)
-#undef OXSHMEM_TYPE_OF
-
-template <NumberKind kind>
-using Number = typename TypeOf<kind>::type;
-
 template <class T>
 OXSHMEM_DEVICE T widen(T value) {
   return value;
@@ -102,10 +89,9 @@ OXSHMEM_DEVICE bool is_nan(double value) { return to_word(value) << 1 > uint64_t
 
 // Integers wrap. The bitwise operators are never asked of floats. In a minimum or a maximum the
 // first NaN stands, and so does the first of two equal numbers.
-template <NumberKind kind>
-OXSHMEM_DEVICE Number<kind> combine(Number<kind> a, ReduceOp op, Number<kind> b) {
-  using T = Number<kind>;
-  if constexpr (kind < NumberKind::F16) {
+template <class T>
+OXSHMEM_DEVICE T combine(T a, ReduceOp op, T b) {
+  if constexpr (KindOf<T>::value < NumberKind::F16) {
     switch (op) {
       case ReduceOp::Sum: return T(uint64_t(a) + uint64_t(b));
       case ReduceOp::Max: return b > a ? b : a;

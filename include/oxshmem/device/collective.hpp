@@ -12,7 +12,7 @@ OXSHMEM_DEVICE const char* advance(const void* address, size_t bytes) {
   return static_cast<const char*>(address) + bytes;
 }
 
-OXSHMEM_DEVICE void require_apart(const char* call, const void* dest, size_t dest_bytes,
+OXSHMEM_DEVICE void require_disjoint(const char* call, const void* dest, size_t dest_bytes,
                                   const void* source, size_t source_bytes) {
   const uintptr_t to = uintptr_t(dest), from = uintptr_t(source);
   require(to >= from + source_bytes || from >= to + dest_bytes, call,
@@ -43,7 +43,7 @@ OXSHMEM_DEVICE bool needs_tree(const Team& team) { return ring::exists() && team
 
 // Passes the root's `source` down a tree into the others' `dest`, with a sync after each level.
 // It ends the collective.
-OXSHMEM_DEVICE void pass_down(Scope scope, const Team& team, void* dest, const void* source, size_t bytes,
+OXSHMEM_DEVICE void tree_broadcast(Scope scope, const Team& team, void* dest, const void* source, size_t bytes,
                               int root) {
   const int size = team.shape.size, place = team.after(size - root);
   int span = 1;
@@ -67,19 +67,18 @@ OXSHMEM_DEVICE void broadcast(const char* call, Scope scope, const void* handle,
   require_root(call, team, root);
   require_symmetric(call, source, bytes);
   require_symmetric(call, dest, bytes);
-  count_call(scope, Activity::Collective, bytes);
-  OXSHMEM_TRACED(call, scope, Activity::Collective, bytes);
+  OXSHMEM_RECORD(call, scope, Activity::Collective, bytes);
   const bool by_tree = needs_tree(team);
   const Signature signature =
       signature_of(CollectiveKind::Broadcast, bytes, element << TYPE_SHIFT | uint32_t(root), by_tree ? dest : nullptr, source);
-  OXSHMEM_MEETING(signature);
-  OXSHMEM_USING(dest, team.shape.rank != root || dest != source ? bytes : 0, source,
+  OXSHMEM_PROBE_COLLECTIVE(signature);
+  OXSHMEM_PROBE_BUFFERS(dest, team.shape.rank != root || dest != source ? bytes : 0, source,
                  team.shape.rank == root ? bytes : 0);
   begin(scope, team, signature);
   if (team.shape.rank == root ? dest != source : !by_tree) {
     transport::get(scope, dest, team.on(root, source), bytes, Completion::Blocking);
   }
-  by_tree ? pass_down(scope, team, dest, source, bytes, root) : sync(scope, team, Step::Last);
+  by_tree ? tree_broadcast(scope, team, dest, source, bytes, root) : sync(scope, team, Step::Last);
 }
 
 // Fills block `rank` of every member's `dest`: in an all-gather with the one block of `source`, and
@@ -91,14 +90,13 @@ OXSHMEM_DEVICE void send_blocks(const char* call, Scope scope, const void* handl
   const size_t all = times(bytes, team.shape.size), sent = is_all_to_all ? all : bytes;
   require_symmetric(call, dest, all);
   const char* const own_block = advance(dest, team.shape.rank * bytes);
-  if (sent != bytes || source != own_block) require_apart(call, dest, all, source, sent);
-  count_call(scope, Activity::Collective, sent);
-  OXSHMEM_TRACED(call, scope, Activity::Collective, sent);
+  if (sent != bytes || source != own_block) require_disjoint(call, dest, all, source, sent);
+  OXSHMEM_RECORD(call, scope, Activity::Collective, sent);
   const Signature signature =
       signature_of(is_all_to_all ? CollectiveKind::AllToAll : CollectiveKind::Gather, bytes,
                    element << TYPE_SHIFT, dest);
-  OXSHMEM_MEETING(signature);
-  OXSHMEM_USING(dest, all, source, sent);
+  OXSHMEM_PROBE_COLLECTIVE(signature);
+  OXSHMEM_PROBE_BUFFERS(dest, all, source, sent);
   begin(scope, team, signature);
   put_to_all(scope, team, own_block, source, bytes, is_all_to_all ? bytes : 0);
   finish(scope, team);
@@ -119,17 +117,16 @@ OXSHMEM_DEVICE void collect(const char* call, Scope scope, const void* handle, v
                             const void* source, size_t bytes, uint32_t element) {
   if (!handle) return;
   const Team team = team_of(call, handle);
-  count_call(scope, Activity::Collective, bytes);
-  OXSHMEM_TRACED(call, scope, Activity::Collective, bytes);
+  OXSHMEM_RECORD(call, scope, Activity::Collective, bytes);
   const Signature signature = signature_of(CollectiveKind::Collect, bytes, element << TYPE_SHIFT, dest);
-  OXSHMEM_MEETING(signature);
-  OXSHMEM_USING(dest, 0, source, bytes);
-  uint64_t* const shown = team.area->scratch;
-  if (is_leader(scope)) shim::write<uint64_t>(shown, bytes);
+  OXSHMEM_PROBE_COLLECTIVE(signature);
+  OXSHMEM_PROBE_BUFFERS(dest, 0, source, bytes);
+  uint64_t* const published = team.area->scratch;
+  if (is_leader(scope)) shim::write<uint64_t>(published, bytes);
   begin(scope, team, signature);
   uint64_t before = 0;
   for (int rank = 0; is_leader(scope) && rank < team.shape.rank; ++rank) {
-    before += transport::get_word(team.on(rank, shown), 8);
+    before += transport::get_word(team.on(rank, published), 8);
   }
   const char* const own_block = advance(dest, from_leader(scope, before));
   require_symmetric(call, own_block, bytes);
@@ -137,20 +134,19 @@ OXSHMEM_DEVICE void collect(const char* call, Scope scope, const void* handle, v
   finish(scope, team);
 }
 
-// Only a receiver knows where a block goes, so it shows that to its senders, a window at a time.
+// Only a receiver knows where a block goes, so it publishes that, for a window of senders at a time.
 OXSHMEM_DEVICE void all_to_all_uneven(const char* call, Scope scope, const void* handle, Blocks dest,
                                       Blocks source, size_t element) {
   if (!handle) return;
   const Team team = team_of(call, handle);
-  count_call(scope, Activity::Collective);
-  OXSHMEM_TRACED(call, scope, Activity::Collective);
+  OXSHMEM_RECORD(call, scope, Activity::Collective);
   constexpr int window = SCRATCH_WORDS / 2;
   const int size = team.shape.size;
-  uint64_t* const shown = team.area->scratch;
+  uint64_t* const published = team.area->scratch;
   const Signature signature = signature_of(CollectiveKind::Uneven);
-  OXSHMEM_MEETING(signature);
+  OXSHMEM_PROBE_COLLECTIVE(signature);
   for (int rank = 0; OXSHMEM_IS_PROBED() && rank < size; ++rank) {
-    OXSHMEM_USING(advance(dest.base, dest.starts[rank] * element), dest.counts[rank] * element,
+    OXSHMEM_PROBE_BUFFERS(advance(dest.base, dest.starts[rank] * element), dest.counts[rank] * element,
                    advance(source.base, source.starts[rank] * element), source.counts[rank] * element);
   }
   group_sync(scope);
@@ -158,8 +154,8 @@ OXSHMEM_DEVICE void all_to_all_uneven(const char* call, Scope scope, const void*
     const int peers = size - first < window ? size - first : window;
     for (int i = int(lanes(scope).rank); i < peers; i += int(lanes(scope).size)) {
       const int sender = team.after(size - (first + i));
-      shim::write<uint64_t>(shown + 2 * i, heap_offset(advance(dest.base, dest.starts[sender] * element)));
-      shim::write<uint64_t>(shown + 2 * i + 1, dest.counts[sender]);
+      shim::write<uint64_t>(published + 2 * i, heap_offset(advance(dest.base, dest.starts[sender] * element)));
+      shim::write<uint64_t>(published + 2 * i + 1, dest.counts[sender]);
     }
     begin(scope, team, signature);
     for (int i = 0; i < peers; ++i) {
@@ -167,8 +163,8 @@ OXSHMEM_DEVICE void all_to_all_uneven(const char* call, Scope scope, const void*
       const size_t count = source.counts[rank], bytes = times(count, element);
       uint64_t start = 0;
       if (is_leader(scope)) {
-        start = transport::get_word(team.on(rank, shown + 2 * i), 8);
-        require(count <= transport::get_word(team.on(rank, shown + 2 * i + 1), 8), call,
+        start = transport::get_word(team.on(rank, published + 2 * i), 8);
+        require(count <= transport::get_word(team.on(rank, published + 2 * i + 1), 8), call,
                 "source_nelems is more than the dest_nelems of PE", rank, ": make the counts agree");
       }
       const char* const to = advance(state().heap, from_leader(scope, start));

@@ -3,11 +3,11 @@
 // A long copy is bound by latency, so each thread issues several 16-byte loads before its first
 // store. Stores are always aligned. A source that is not aligned like them is read in aligned pairs
 // and shifted in registers. A short copy is bound by its own instructions, so it is sorted out first
-// and done in one turn. No byte outside either range is touched.
+// and done in one batch. No byte outside either range is touched.
 #pragma once
 
-#include <oxshmem/device/engine.hpp>
 #include <oxshmem/device/shim.hpp>
+#include <oxshmem/device/tma.hpp>
 
 namespace oxshmem::device {
 
@@ -15,9 +15,9 @@ struct alignas(16) Vector {
   uint32_t word[4];
 };
 
-// What depends on this zero cannot be hoisted out of a caller's loop, where all of a copy's cases
-// together would take more registers than 1024 threads have.
-OXSHMEM_DEVICE unsigned hidden_zero() {
+// A zero that the compiler cannot see through. What depends on it is not hoisted out of a caller's
+// loop, where all of a copy's cases together would take more registers than 1024 threads have.
+OXSHMEM_DEVICE unsigned opaque_zero() {
   unsigned zero = 0;
 #if defined(OXSHMEM_CUDA)
   asm volatile("" : "+r"(zero));
@@ -28,7 +28,7 @@ OXSHMEM_DEVICE unsigned hidden_zero() {
 // Runs `store(i, load(i))` for `depth` values of i from `first`, all loads before the first store.
 // They lie `step` apart, which is a constant, so they share one address register.
 template <unsigned depth, unsigned step, class Index, class Load, class Store>
-OXSHMEM_DEVICE void one_turn(Index first, unsigned left, Load load, Store store) {
+OXSHMEM_DEVICE void run_batch(Index first, unsigned left, Load load, Store store) {
   decltype(load(first)) held[depth] = {};
   OXSHMEM_UNROLL(8)
   for (unsigned k = 0; k < depth; ++k) {
@@ -41,21 +41,21 @@ OXSHMEM_DEVICE void one_turn(Index first, unsigned left, Load load, Store store)
 }
 
 // Runs `store(i, load(i))` for each i below `count`, with `depth` loads in flight. With a step of
-// 32, neighbouring threads touch neighbouring elements. `long_run` gives whole turns code of their own.
+// 32, neighbouring threads touch neighbouring elements. `long_run` gives full batches code of their own.
 template <unsigned depth, unsigned step, bool long_run, class Index, class Load, class Store>
 OXSHMEM_DEVICE void pipeline(Lanes lanes, Index count, Load load, Store store) {
-  constexpr unsigned turn = depth * step;
+  constexpr unsigned batch = depth * step;
   Index unit = lanes.rank;
   if constexpr (long_run) {
     OXSHMEM_UNROLL(1)
-    for (; unit < count / turn * step; unit += lanes.size) {
-      one_turn<depth, step>(unit / step * turn + unit % step, turn, load, store);
+    for (; unit < count / batch * step; unit += lanes.size) {
+      run_batch<depth, step>(unit / step * batch + unit % step, batch, load, store);
     }
   }
   OXSHMEM_UNROLL(1)
-  for (; unit / step * turn + unit % step < count; unit += lanes.size) {
-    const Index first = unit / step * turn + unit % step;
-    one_turn<depth, step>(first, count - first < turn ? unsigned(count - first) : turn, load, store);
+  for (; unit / step * batch + unit % step < count; unit += lanes.size) {
+    const Index first = unit / step * batch + unit % step;
+    run_batch<depth, step>(first, count - first < batch ? unsigned(count - first) : batch, load, store);
   }
 }
 
@@ -83,11 +83,11 @@ struct VectorPair {
 // `dest` is aligned. The depths leave a kernel of 1024 threads registers for its own work.
 template <unsigned step>
 OXSHMEM_DEVICE void copy_vectors(Lanes lanes, char* dest, const char* source, size_t count,
-                                 [[maybe_unused]] Loan loan) {
+                                 [[maybe_unused]] StagingBuffer staging) {
   const unsigned shift = uintptr_t(source) % sizeof(Vector);
-#if defined(OXSHMEM_HAS_ENGINE)
-  if (shift == 0 && engine::serves(loan, lanes, dest, source, count * sizeof(Vector))) {
-    if (lanes.rank == 0) engine::copy(loan, dest, source, count * sizeof(Vector));
+#if defined(OXSHMEM_HAS_TMA)
+  if (shift == 0 && tma::should_copy(staging, lanes, dest, source, count * sizeof(Vector))) {
+    if (lanes.rank == 0) tma::copy(staging, dest, source, count * sizeof(Vector));
     return;
   }
 #endif
@@ -184,8 +184,8 @@ OXSHMEM_DEVICE void copy_edges(Lanes lanes, char* dest, const char* source, Edge
 }
 
 template <unsigned step>
-OXSHMEM_DEVICE void copy_bytes(Lanes lanes, char* dest, const char* source, size_t bytes, Loan loan) {
-  const unsigned zero = hidden_zero();
+OXSHMEM_DEVICE void copy_bytes(Lanes lanes, char* dest, const char* source, size_t bytes, StagingBuffer staging) {
+  const unsigned zero = opaque_zero();
   dest += zero, source += zero;
   if (step > 1) lanes.rank += zero;
   constexpr unsigned wide = sizeof(Vector);
@@ -203,10 +203,10 @@ OXSHMEM_DEVICE void copy_bytes(Lanes lanes, char* dest, const char* source, size
   if (!whole_vectors) {
     copy_edges<step>(lanes, dest, source, {head, vectors * wide, unsigned(bytes - vectors * wide)});
   }
-  copy_vectors<step>(lanes, dest + head, source + head, vectors, loan);
+  copy_vectors<step>(lanes, dest + head, source + head, vectors, staging);
 }
 
-// A copy that is one turn with no loop: in the widest unit that both sides and the length allow, or
+// A copy that is one batch with no loop: in the widest unit that both sides and the length allow, or
 // else as vectors and a tail. Unless it is `deep`, a thread takes one unit, which compiles far sooner.
 template <unsigned step, bool deep>
 class ShortCopy {
@@ -230,15 +230,15 @@ class ShortCopy {
 
   OXSHMEM_DEVICE void run() const {
     const unsigned width = unit(), bytes = unsigned(bytes_);
-    const unsigned at = step == 1 ? hidden_zero() : first_byte(rank_, width);
+    const unsigned at = step == 1 ? opaque_zero() : first_byte(rank_, width);
     // Tests of bits, since a table of jumps is slower.
-    if (__builtin_expect(width & 16, 1)) return turn<Vector>(at, bytes);
-    if (deep && bytes > share(width) * threads_) return with_tail(bytes + hidden_zero());
+    if (__builtin_expect(width & 16, 1)) return batch<Vector>(at, bytes);
+    if (deep && bytes > share(width) * threads_) return with_tail(bytes + opaque_zero());
     if (at >= bytes) return;
-    if (width & 1) return turn<uint8_t>(at, bytes);
-    if (width & 4) return turn<uint32_t>(at, bytes);
-    if (width & 8) return turn<uint64_t>(at, bytes);
-    turn<uint16_t>(at, bytes);
+    if (width & 1) return batch<uint8_t>(at, bytes);
+    if (width & 4) return batch<uint32_t>(at, bytes);
+    if (width & 8) return batch<uint64_t>(at, bytes);
+    batch<uint16_t>(at, bytes);
   }
 
   // The bytes that one thread holds.
@@ -254,19 +254,19 @@ class ShortCopy {
   OXSHMEM_DEVICE unsigned unit() const { return widest_unit(sides() | bytes_); }
 
   template <class Unit>
-  OXSHMEM_DEVICE void turn(unsigned at, unsigned end) const {
+  OXSHMEM_DEVICE void batch(unsigned at, unsigned end) const {
     char* const to = dest_ + at;
     const char* const from = source_ + at;
-    one_turn<share(sizeof(Unit)) / sizeof(Unit), step * sizeof(Unit)>(
+    run_batch<share(sizeof(Unit)) / sizeof(Unit), step * sizeof(Unit)>(
         size_t(0), at < end ? end - at : 0, [=](size_t i) { return read_at<Unit>(from + i); },
         [=](size_t i, Unit value) { write_at(to + i, value); });
   }
 
   OXSHMEM_DEVICE void with_tail(unsigned bytes) const {
-    const unsigned rest = bytes % sizeof(Vector), at = first_byte(rank_ + hidden_zero(), sizeof(Vector));
+    const unsigned rest = bytes % sizeof(Vector), at = first_byte(rank_ + opaque_zero(), sizeof(Vector));
     if (at >= bytes) return;
     const Tail tail(source_ + bytes, rank_ == 0 ? rest : 0);
-    turn<Vector>(at, bytes - rest);
+    batch<Vector>(at, bytes - rest);
     tail.write(dest_ + bytes);
   }
 
@@ -287,21 +287,21 @@ OXSHMEM_DEVICE bool copy_if_short(bool may, Scope scope, void* dest, const void*
 }
 
 // It takes any length, but is slow to start.
-OXSHMEM_DEVICE void copy_long(Scope scope, void* dest, const void* source, size_t bytes, Loan loan) {
+OXSHMEM_DEVICE void copy_long(Scope scope, void* dest, const void* source, size_t bytes, StagingBuffer staging) {
   char* const to = static_cast<char*>(dest);
   const char* const from = static_cast<const char*>(source);
   shim::compiler_barrier();
 #if defined(OXSHMEM_CPU)
-  // Lanes take turns on one core, where their strides would evict each other's cache lines.
+  // Lanes are time-sliced on one core, where their strides would evict each other's cache lines.
   if (bytes > 256 * 1024) {
     if (is_leader(scope)) __builtin_memmove(to, from, bytes);
     return shim::compiler_barrier();
   }
 #endif
   if (scope == Scope::Thread) {
-    copy_bytes<1>(lanes(scope), to, from, bytes, loan);
+    copy_bytes<1>(lanes(scope), to, from, bytes, staging);
   } else {
-    copy_bytes<32>(lanes(scope), to, from, bytes, loan);
+    copy_bytes<32>(lanes(scope), to, from, bytes, staging);
   }
   shim::compiler_barrier();
 }
@@ -309,13 +309,13 @@ OXSHMEM_DEVICE void copy_long(Scope scope, void* dest, const void* source, size_
 // What a caller knows of a copy.
 struct Hints {
   bool is_long = false;  // `copy_if_short` has declined it.
-  Loan loan = {};
+  StagingBuffer staging = {};
 };
 
 // Does this thread's part of a copy between ranges that lie apart. It does not wait for the group.
 OXSHMEM_DEVICE void copy(Scope scope, void* dest, const void* source, size_t bytes, Hints hints = {}) {
   if (hints.is_long || !copy_if_short<false>(true, scope, dest, source, bytes)) {
-    copy_long(scope, dest, source, bytes, hints.loan);
+    copy_long(scope, dest, source, bytes, hints.staging);
   }
 }
 

@@ -43,26 +43,24 @@ OXSHMEM_DEVICE void group_sync(Scope scope) {
   if (scope == Scope::Workgroup) {
     __syncthreads();
   } else if (scope == Scope::Wave) {
-#if defined(OXSHMEM_CUDA)
-    // The lanes that a partial warp lacks count as having exited. A computed mask is far slower.
-    __syncwarp();
-#elif defined(OXSHMEM_HIP)
+#if defined(OXSHMEM_HIP)
     __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
     __builtin_amdgcn_wave_barrier();
     __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");
 #else
+    // The lanes that a partial warp lacks count as having exited. A computed mask is far slower.
     __syncwarp();
 #endif
   }
 }
 
-// Meets, and gives every thread the leader's value.
+// Syncs the group, and gives every thread the leader's value.
 OXSHMEM_DEVICE uint64_t from_leader(Scope scope, uint64_t value) {
   if (scope == Scope::Workgroup) {
-    __shared__ uint64_t shown;
-    if (is_leader(scope)) shown = value;
+    __shared__ uint64_t published;
+    if (is_leader(scope)) published = value;
     group_sync(scope);
-    value = shown;
+    value = published;
   } else if (scope == Scope::Wave) {
 #if defined(OXSHMEM_CUDA)
     value = __shfl_sync(~0u, value, 0);

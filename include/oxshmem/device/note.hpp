@@ -1,6 +1,6 @@
-// How a kernel's long wait shows itself to the host, which reports it if the job is stuck.
+// Records a kernel's long wait where the host can read it for a hang report.
 //
-// The host may read a note at any moment, and believes only one that it has read twice. So nothing
+// The host may read a note at any moment, and trusts only one that it has read twice. So nothing
 // here needs an order.
 #pragma once
 
@@ -22,7 +22,7 @@ struct Note {
   // Counts a poll that failed, and says whether it is time for a `beat`.
   OXSHMEM_DEVICE bool is_due() { return __builtin_expect(++polls % POLLS_PER_BEAT == 0, 0); }
 
-  // A word has one place among the notes, so of many lanes that wait on it, one is shown.
+  // A word has one place among the notes, so of many lanes that wait on it, one is recorded.
   OXSHMEM_DEVICE void beat(const char* call, const void* word, size_t count, NumberKind kind,
                            Compare compare, uint64_t wanted, uint64_t seen) {
     constexpr auto relaxed = shim::Order::Relaxed;

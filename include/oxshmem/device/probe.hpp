@@ -1,4 +1,4 @@
-// What a kernel's calls tell `oxshmem check`. On a GPU all of it is nothing.
+// What a kernel's calls tell `oxshmem check`. On a GPU it compiles to nothing.
 #pragma once
 
 #include <oxshmem/device/state.hpp>
@@ -27,7 +27,7 @@ struct Between {
   ~Between() { tell(last); }
 };
 
-// A group's collective in progress, for which its leader speaks. One within another is a part of that.
+// A group's collective in progress, which its leader reports. One within another is a part of that.
 struct Collective {
   Scope scope;
 
@@ -63,14 +63,14 @@ struct Collective {
 #define OXSHMEM_BETWEEN(FIRST, LAST) \
   const ::oxshmem::probe::Between<::oxshmem::probe::Tag::FIRST, ::oxshmem::probe::Tag::LAST> between
 // The rest of the block is a collective of `team`, which `scope` makes.
-#define OXSHMEM_MEETING(...)                                                                       \
-  const ::oxshmem::probe::Collective meeting(scope, size_t(team.area - state().teams), team.shape, \
+#define OXSHMEM_PROBE_COLLECTIVE(...)                                                             \
+  const ::oxshmem::probe::Collective probed(scope, size_t(team.area - state().teams), team.shape, \
                                              __VA_ARGS__)
-#define OXSHMEM_USING(...) meeting.moves(__VA_ARGS__)
+#define OXSHMEM_PROBE_BUFFERS(...) probed.moves(__VA_ARGS__)
 #else
 #define OXSHMEM_IS_PROBED() false
 #define OXSHMEM_TELL(...) (void)0
 #define OXSHMEM_BETWEEN(...)
-#define OXSHMEM_MEETING(...)
-#define OXSHMEM_USING(...)
+#define OXSHMEM_PROBE_COLLECTIVE(...)
+#define OXSHMEM_PROBE_BUFFERS(...)
 #endif

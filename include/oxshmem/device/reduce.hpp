@@ -60,11 +60,11 @@ OXSHMEM_DEVICE void combine_mapped(Lanes lanes, const Team& team, Share share, N
   combine_units<false>(lanes, team, share, kind, op);
 }
 
-OXSHMEM_DEVICE bool has_far_member(const Team& team) {
+OXSHMEM_DEVICE bool has_inter_node_member(const Team& team) {
   if (!ring::exists()) return false;
   OXSHMEM_UNROLL(1)
   for (int rank = 0; rank < team.shape.size; ++rank) {
-    if (transport::is_far(team.on(rank, nullptr).pe)) return true;
+    if (transport::is_inter_node(team.on(rank, nullptr).pe)) return true;
   }
   return false;
 }
@@ -80,14 +80,14 @@ OXSHMEM_DEVICE void combine_by_proxy(Lanes lanes, TeamShape team, Share share, N
 // This thread's part of a share, straight from and to the members' memory if all of that is mapped.
 OXSHMEM_DEVICE void combine_share(Lanes lanes, const Team& team, Share share, NumberKind kind,
                                   ReduceOp op) {
-  if (has_far_member(team)) return combine_by_proxy(lanes, team.shape, share, kind, op);
+  if (has_inter_node_member(team)) return combine_by_proxy(lanes, team.shape, share, kind, op);
   // A vector is not the program's type, and the compiler must not reorder on that ground.
   shim::compiler_barrier();
   combine_mapped(lanes, team, share, kind, op);
   shim::compiler_barrier();
 }
 
-// This PE's share of an all-reduce. Shares meet at cache lines.
+// This PE's share of an all-reduce. Shares begin at cache lines.
 OXSHMEM_DEVICE Share own_share(const Team& team, void* dest, const void* source, size_t bytes) {
   constexpr size_t grain = sizeof(Flag);
   const size_t each = ((bytes + team.shape.size - 1) / team.shape.size + grain - 1) / grain * grain;
@@ -98,14 +98,14 @@ OXSHMEM_DEVICE Share own_share(const Team& team, void* dest, const void* source,
 
 // Combines `bytes` into rank 0's `dest`, up a tree, with a sync after each level. A parent and its
 // children are evenly spaced, so they are a team to the proxy.
-OXSHMEM_DEVICE void pass_up(Scope scope, const Team& team, Share all, NumberKind kind, ReduceOp op) {
+OXSHMEM_DEVICE void tree_reduce(Scope scope, const Team& team, Share all, NumberKind kind, ReduceOp op) {
   const TeamShape shape = team.shape;
   OXSHMEM_UNROLL(1)
   for (int distance = 1; distance < shape.size; distance *= int(SYNC_RADIX), all.source = all.dest) {
     if ((shape.rank & (distance * int(SYNC_RADIX) - 1)) == 0) {
       const int left = (shape.size - shape.rank + distance - 1) / distance;
-      const TeamShape family{state().my_pe, shape.stride * distance, left < int(SYNC_RADIX) ? left : int(SYNC_RADIX), 0};
-      combine_by_proxy(lanes(scope), family, all, kind, op);
+      const TeamShape subtree{state().my_pe, shape.stride * distance, left < int(SYNC_RADIX) ? left : int(SYNC_RADIX), 0};
+      combine_by_proxy(lanes(scope), subtree, all, kind, op);
     }
     sync(scope, team, Step::Middle, COLLECTIVE_CONTEXT);
   }
@@ -128,12 +128,11 @@ OXSHMEM_DEVICE void reduce(const char* call, Scope scope, const void* handle, vo
   const size_t all = scatter ? times(bytes, team.shape.size) : bytes;
   require_symmetric(call, dest, bytes);
   require_symmetric(call, source, all);
-  if (dest != source) require_apart(call, dest, bytes, source, all);
-  count_call(scope, Activity::Collective, all);
-  OXSHMEM_TRACED(call, scope, Activity::Collective, all);
+  if (dest != source) require_disjoint(call, dest, bytes, source, all);
+  OXSHMEM_RECORD(call, scope, Activity::Collective, all);
   const Signature signature = reduction(dest, source, bytes, kind, op, scatter);
-  OXSHMEM_MEETING(signature);
-  OXSHMEM_USING(dest, bytes, source, all);
+  OXSHMEM_PROBE_COLLECTIVE(signature);
+  OXSHMEM_PROBE_BUFFERS(dest, bytes, source, all);
 
   Share share = own_share(team, dest, source, bytes);
   if (scatter) {
@@ -145,8 +144,8 @@ OXSHMEM_DEVICE void reduce(const char* call, Scope scope, const void* handle, vo
   begin(scope, team, signature);
   // With less than a share for each member, a few would talk to all. But a tree rounds at each level.
   if (!scatter && needs_tree(team) && !is_widened(kind) && bytes <= team.shape.size * sizeof(Flag)) {
-    pass_up(scope, team, {static_cast<char*>(dest), advance(source, 0), bytes, false}, kind, op);
-    return pass_down(scope, team, dest, dest, bytes, 0);
+    tree_reduce(scope, team, {static_cast<char*>(dest), advance(source, 0), bytes, false}, kind, op);
+    return tree_broadcast(scope, team, dest, dest, bytes, 0);
   }
   combine_share(lanes(scope), team, share, kind, op);
   finish(scope, team);

@@ -35,7 +35,7 @@ OXSHMEM_DEVICE uint64_t head(Verb verb, uint32_t context, int pe, uint8_t flags 
 OXSHMEM_DEVICE uint64_t flag(uint8_t bit) { return to_word(CommandHead{0, 0, 0, 0, 0, bit}); }
 
 // On the CPU device, does a step of the proxy's work. It says whether there was any.
-OXSHMEM_DEVICE bool help() {
+OXSHMEM_DEVICE bool step_proxy() {
 #if defined(OXSHMEM_CPU)
   return ring().drain && ring().drain(ring().proxy);
 #else
@@ -44,12 +44,12 @@ OXSHMEM_DEVICE bool help() {
 }
 
 OXSHMEM_DEVICE void await_proxy() {
-  if (!help()) shim::relax();
+  if (!step_proxy()) shim::relax();
 }
 
-// A wait for the proxy has ended. A literal proxy carries a lane's own polls too, which are no progress.
+// A wait for the proxy has ended. In pass-through mode it may have been a poll, which is no progress.
 OXSHMEM_DEVICE void note_progress() {
-  if (!ring().literal) shim::progress();
+  if (!ring().pass_through) shim::progress();
 }
 
 // Lanes that arrive together draw with one atomic, and get neighbouring slots. They do `meanwhile`
@@ -83,7 +83,7 @@ struct Slot {
   uint64_t ticket;
 
   OXSHMEM_DEVICE size_t index() const { return uint32_t(ticket) & (ring().depth - 1); }
-  OXSHMEM_DEVICE InlinePayload* parcel() const { return ring().parcels + index(); }
+  OXSHMEM_DEVICE InlinePayload* payload() const { return ring().payloads + index(); }
 
   // Hands the command to the proxy. A command that refers to memory needs a release first.
   OXSHMEM_DEVICE void publish(uint64_t head, uint64_t offset, uint64_t first, uint64_t second) const {
@@ -93,7 +93,7 @@ struct Slot {
     shim::store_pair(ring().backs + 2 * index(), {(first & ~LAP_BIT) | lap, (second & ~LAP_BIT) | lap});
     shim::store_pair(ring().fronts + 2 * index(), {head | lap, (offset & ~LAP_BIT) | lap});
 #if defined(OXSHMEM_CPU)
-    if (ring().literal) help();
+    if (ring().pass_through) step_proxy();
 #endif
   }
 
@@ -121,7 +121,7 @@ struct Slot {
 
 // Waits for a slot. Only the first ticket that lacks room reads the host's count, which keeps the
 // bus free and gives the device's copy one writer at a time.
-OXSHMEM_DEVICE Slot reserve([[maybe_unused]] const void* caller) {
+OXSHMEM_DEVICE Slot reserve() {
   uint64_t* const known = &ring().counters->freed.word;
   uint64_t freed;
   // Both acquires pair with the release in the consumer's `free`; this one through the store below.
@@ -137,28 +137,14 @@ OXSHMEM_DEVICE Slot reserve([[maybe_unused]] const void* caller) {
       await_proxy();
     }
   }
-#if defined(OXSHMEM_CPU)
-  if (ring().literal) {
-    const unsigned workgroup = workgroup_number();
-    shim::write(&slot.parcel()->origin, {workgroup, lanes(Scope::Workgroup).rank, uintptr_t(caller)});
-    // Another lane may be the one that drains the command.
-    shim::fence<Order::Release>();
-  }
-#endif
   return slot;
 }
-
-#if defined(OXSHMEM_CPU)
-#define OXSHMEM_CALLER __builtin_return_address(0)
-#else
-#define OXSHMEM_CALLER nullptr
-#endif
 
 // Sends a command that is whole in its own words.
 OXSHMEM_OUT_OF_LINE uint64_t send(uint64_t head, uint64_t offset = 0, uint64_t first = 0,
                                   uint64_t second = 0) {
   OXSHMEM_BETWEEN(TakeRing, GiveRing);
-  const Slot slot = reserve(OXSHMEM_CALLER);
+  const Slot slot = reserve();
   // Keeps the host's later updates behind this fence, which may outlast its kernel in the ring.
   if (const auto it = from_word<CommandHead>(head); Verb(it.verb) == Verb::Fence && it.context != COLLECTIVE_CONTEXT) {
     shim::store<Order::Relaxed>(ring().fenced, 8, slot.ticket);
@@ -185,24 +171,24 @@ struct Transfer {
   char* local;
   size_t bytes;
 
-  // Parcels are cut at the heap's words, so that none of those tears.
+  // Inline payloads are cut at the heap's words, so that none of those tears.
   OXSHMEM_DEVICE size_t skew() const { return offset % 8; }
 
-  // A small buffer goes by parcel, which spares a put its wait and the host a copy from the device.
+  // A small buffer goes as an inline payload, which spares a put its wait and the host a copy from the device.
   // A call that does not block keeps its buffer where staging would make it wait, or finish early.
   OXSHMEM_DEVICE bool is_staged(bool is_put) const {
-    const bool may = head & flag(COMMAND_AWAITED) || (is_put && !ring().literal);
+    const bool may = head & flag(COMMAND_AWAITED) || (is_put && !ring().pass_through);
     return (may && skew() + bytes <= ring().staged_bytes) || !is_addressable(local);
   }
 
-  // The part that the parcel which begins `at` bytes into the first word carries.
+  // The part that the inline payload which begins `at` bytes into the first word carries.
   OXSHMEM_DEVICE Transfer piece(size_t at) const {
     const size_t begin = at == 0 ? 0 : at - skew(), end = at + INLINE_PAYLOAD_BYTES - skew();
     return {head, offset + begin, local + begin, (end < bytes ? end : bytes) - begin};
   }
 
   OXSHMEM_DEVICE char* in(Slot slot) const {
-    return reinterpret_cast<char*>(slot.parcel()->bytes) + skew();
+    return reinterpret_cast<char*>(slot.payload()->bytes) + skew();
   }
 };
 
@@ -214,8 +200,8 @@ OXSHMEM_DEVICE void copy_units(char* dest, const char* source, unsigned bytes) {
   }
 }
 
-// A copy of at most a parcel, which unlike `copy` needs few registers.
-OXSHMEM_DEVICE void copy_parcel(char* dest, const char* source, unsigned bytes) {
+// A copy of at most one inline payload, which unlike `copy` needs few registers.
+OXSHMEM_DEVICE void copy_payload(char* dest, const char* source, unsigned bytes) {
   const unsigned all = unsigned(uintptr_t(dest) | uintptr_t(source)) | bytes;
   shim::compiler_barrier();
   if (all % sizeof(Vector) == 0) {
@@ -230,14 +216,14 @@ OXSHMEM_DEVICE void copy_parcel(char* dest, const char* source, unsigned bytes) 
 
 // Sends a put as one command: its bytes if they are staged, and else their address.
 OXSHMEM_DEVICE void send_put(Slot slot, Transfer put, bool staged) {
-  if (staged) copy_parcel(put.in(slot), put.local, unsigned(put.bytes));
-  // Shows the proxy the source and the parcel.
+  if (staged) copy_payload(put.in(slot), put.local, unsigned(put.bytes));
+  // Shows the proxy the source and the payload.
   shim::fence<Order::Release>();
   slot.send(staged ? put.head & ~flag(COMMAND_AWAITED) : put.head, put.offset,
             staged ? 0 : uintptr_t(put.local), put.bytes);
 }
 
-// This thread's part of a group's put: some of its parcels, or as the leader its one command.
+// This thread's part of a group's put: some of its inline payloads, or as the leader its one command.
 OXSHMEM_OUT_OF_LINE void put(Lanes lanes, uint64_t head, uint64_t offset, const void* source,
                              size_t bytes) {
   OXSHMEM_BETWEEN(TakeRing, GiveRing);
@@ -246,7 +232,7 @@ OXSHMEM_OUT_OF_LINE void put(Lanes lanes, uint64_t head, uint64_t offset, const 
   const size_t end = bytes == 0 ? 0 : staged ? whole.skew() + bytes : 1;
   OXSHMEM_UNROLL(1)
   for (size_t at = lanes.rank * INLINE_PAYLOAD_BYTES; at < end; at += lanes.size * INLINE_PAYLOAD_BYTES) {
-    send_put(reserve(OXSHMEM_CALLER), staged ? whole.piece(at) : whole, staged);
+    send_put(reserve(), staged ? whole.piece(at) : whole, staged);
   }
 }
 
@@ -258,9 +244,9 @@ OXSHMEM_OUT_OF_LINE bool put_signal(bool leader, uint64_t head, uint64_t offset,
   const bool staged = bytes == 0 || put.is_staged(true);
   if (staged && put.skew() + bytes > INLINE_PAYLOAD_BYTES) return false;
   if (leader) {
-    const Slot slot = reserve(OXSHMEM_CALLER);
-    shim::write(&slot.parcel()->signal_at, signal_at);
-    shim::write(&slot.parcel()->signal_value, value);
+    const Slot slot = reserve();
+    shim::write(&slot.payload()->signal_at, signal_at);
+    shim::write(&slot.payload()->signal_value, value);
     send_put(slot, put, staged);
   }
   return true;
@@ -272,7 +258,7 @@ OXSHMEM_OUT_OF_LINE void get(Lanes lanes, uint64_t head, uint64_t offset, void* 
   const Transfer whole{head, offset, static_cast<char*>(dest), bytes};
   if (!whole.is_staged(false)) {
     if (lanes.rank != 0 || bytes == 0) return;
-    const Slot slot = reserve(OXSHMEM_CALLER);
+    const Slot slot = reserve();
     // Keeps the group's earlier use of the destination before the proxy's.
     shim::fence<Order::Release>();
     slot.send(head, offset, uintptr_t(dest), bytes);
@@ -281,12 +267,12 @@ OXSHMEM_OUT_OF_LINE void get(Lanes lanes, uint64_t head, uint64_t offset, void* 
   const size_t end = bytes == 0 ? 0 : whole.skew() + bytes;
   OXSHMEM_UNROLL(1)
   for (size_t at = lanes.rank * INLINE_PAYLOAD_BYTES; at < end; at += lanes.size * INLINE_PAYLOAD_BYTES) {
-    const Slot slot = reserve(OXSHMEM_CALLER);
+    const Slot slot = reserve();
     const Transfer get = whole.piece(at);
     slot.publish(head | flag(COMMAND_AWAITED), get.offset, 0, get.bytes);
     slot.await_answer();
-    copy_parcel(get.local, get.in(slot), unsigned(get.bytes));
-    // Keeps those reads before the parcel's next use.
+    copy_payload(get.local, get.in(slot), unsigned(get.bytes));
+    // Keeps those reads before the payload's next use.
     shim::fence<Order::Release>();
     slot.clear_answer();
   }
@@ -297,14 +283,12 @@ OXSHMEM_OUT_OF_LINE void get(Lanes lanes, uint64_t head, uint64_t offset, void* 
 OXSHMEM_OUT_OF_LINE void combine(uint64_t head, TeamShape team, uint64_t to, uint64_t from,
                                  size_t bytes) {
   OXSHMEM_BETWEEN(TakeRing, GiveRing);
-  const Slot slot = reserve(OXSHMEM_CALLER);
+  const Slot slot = reserve();
   shim::compiler_barrier();
-  shim::write(reinterpret_cast<TeamShape*>(slot.parcel()->bytes), team);
-  // Shows the proxy the parcel, and the sources that the opening sync showed this thread.
+  shim::write(reinterpret_cast<TeamShape*>(slot.payload()->bytes), team);
+  // Shows the proxy the payload, and the sources that the opening sync showed this thread.
   shim::fence<Order::Release>();
   slot.send(head, to, from, bytes);
 }
-
-#undef OXSHMEM_CALLER
 
 }  // namespace oxshmem::device::ring

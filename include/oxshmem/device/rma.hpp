@@ -24,7 +24,7 @@ OXSHMEM_DEVICE transport::Remote locate(const char* call, ContextHandle context,
 }
 
 // The place that `locate` gives if its checks pass. It has no branch.
-OXSHMEM_DEVICE transport::Guess guess(ContextHandle context, const void* address, [[maybe_unused]] size_t bytes,
+OXSHMEM_DEVICE transport::FastPathTarget fast_path_target(ContextHandle context, const void* address, [[maybe_unused]] size_t bytes,
                                       int rank) {
 #if defined(OXSHMEM_UNCHECKED)
   const bool is_valid = true;
@@ -32,22 +32,21 @@ OXSHMEM_DEVICE transport::Guess guess(ContextHandle context, const void* address
   const uint64_t size = state().heap_bytes, offset = heap_offset(address);
   const bool is_valid = int(unsigned(rank) < n_pes(context)) & int(offset < size) & int(bytes <= size - offset);
 #endif
-  return transport::guess({context.id, int(context.start + unsigned(rank) * context.stride), address}, is_valid);
+  return transport::fast_path_target({context.id, int(context.start + unsigned(rank) * context.stride), address}, is_valid);
 }
 
 // The address at which a kernel loads and stores `pe`'s copy of `address`, or null.
 OXSHMEM_DEVICE void* peer_pointer(const void* address, int pe) {
   const bool known = unsigned(pe) < unsigned(state().n_pes) && heap_offset(address) < state().heap_bytes;
   if (known && pe == state().my_pe) return const_cast<void*>(address);
-  if (!known || transport::distance(pe) == UNMAPPED) return nullptr;
+  if (!known || transport::peer_offset(pe) == UNMAPPED) return nullptr;
   return transport::mapped({DEFAULT_CONTEXT, pe, address});
 }
 
 OXSHMEM_DEVICE void put_word(const char* call, ContextHandle context, void* dest, size_t width,
                              uint64_t value, int rank) {
-  count_call(Scope::Thread, Activity::Put, width);
-  OXSHMEM_TRACED(call, Scope::Thread, Activity::Put, width, context, rank, dest);
-  if (const auto to = guess(context, dest, width, rank); __builtin_expect(to.is_intra_node, 1)) {
+  OXSHMEM_RECORD(call, Scope::Thread, Activity::Put, width, context, rank, dest);
+  if (const auto to = fast_path_target(context, dest, width, rank); __builtin_expect(to.is_intra_node, 1)) {
     return transport::put_word_directly(to.there, width, value);
   }
   transport::put_word(locate(call, context, dest, width, rank), width, value);
@@ -55,37 +54,34 @@ OXSHMEM_DEVICE void put_word(const char* call, ContextHandle context, void* dest
 
 OXSHMEM_DEVICE uint64_t get_word(const char* call, ContextHandle context, const void* source,
                                  size_t width, int rank) {
-  count_call(Scope::Thread, Activity::Get, width);
-  OXSHMEM_TRACED(call, Scope::Thread, Activity::Get, width, context, rank, source);
+  OXSHMEM_RECORD(call, Scope::Thread, Activity::Get, width, context, rank, source);
   return transport::get_word(locate(call, context, source, width, rank), width);
 }
 
-// A group meets first, so that the source may be what its threads have just written, and last, so
+// A group syncs first, so that the source may be what its threads have just written, and last, so
 // that any one of them may fence, signal or reuse the buffer. A thread that puts one word loads it
 // before the checks, which then take no time of their own.
 OXSHMEM_DEVICE void put(const char* call, Scope scope, ContextHandle context, void* dest,
                         const void* source, size_t bytes, int rank, Completion completion,
-                        Loan loan = {}) {
+                        StagingBuffer staging = {}) {
   if (scope == Scope::Thread && transport::goes_as_word(dest, source, bytes, completion)) {
     return put_word(call, context, dest, bytes, transport::read_word(source, bytes), rank);
   }
-  count_call(scope, Activity::Put, bytes);
-  OXSHMEM_TRACED(call, scope, Activity::Put, bytes, context, rank, dest);
+  OXSHMEM_RECORD(call, scope, Activity::Put, bytes, context, rank, dest);
   group_sync(scope);
-  if (!transport::put_if_short(scope, guess(context, dest, bytes, rank), source, bytes)) {
-    transport::put(scope, locate(call, context, dest, bytes, rank), source, bytes, completion, {true, loan});
+  if (!transport::put_if_short(scope, fast_path_target(context, dest, bytes, rank), source, bytes)) {
+    transport::put(scope, locate(call, context, dest, bytes, rank), source, bytes, completion, {true, staging});
   }
   group_sync(scope);
 }
 
 OXSHMEM_DEVICE void get(const char* call, Scope scope, ContextHandle context, void* dest,
                         const void* source, size_t bytes, int rank, Completion completion,
-                        Loan loan = {}) {
-  count_call(scope, Activity::Get, bytes);
-  OXSHMEM_TRACED(call, scope, Activity::Get, bytes, context, rank, source);
+                        StagingBuffer staging = {}) {
+  OXSHMEM_RECORD(call, scope, Activity::Get, bytes, context, rank, source);
   group_sync(scope);
-  if (!transport::get_if_short(scope, dest, guess(context, source, bytes, rank), bytes)) {
-    transport::get(scope, dest, locate(call, context, source, bytes, rank), bytes, completion, {true, loan});
+  if (!transport::get_if_short(scope, dest, fast_path_target(context, source, bytes, rank), bytes)) {
+    transport::get(scope, dest, locate(call, context, source, bytes, rank), bytes, completion, {true, staging});
   }
   group_sync(scope);
 }
@@ -93,26 +89,23 @@ OXSHMEM_DEVICE void get(const char* call, Scope scope, ContextHandle context, vo
 OXSHMEM_DEVICE uint64_t fetch_atomic(const char* call, ContextHandle context, const void* word,
                                      size_t width, AtomicOp op, uint64_t operand, uint64_t expected,
                                      int rank) {
-  count_call(Scope::Thread, Activity::Atomic, width);
-  OXSHMEM_TRACED(call, Scope::Thread, Activity::Atomic, width, context, rank, word, operand, op);
+  OXSHMEM_RECORD(call, Scope::Thread, Activity::Atomic, width, context, rank, word, operand, op);
   const transport::Remote at = locate(call, context, word, width, rank);
   return transport::fetch_atomic(at, width, op, operand, expected);
 }
 
 OXSHMEM_DEVICE void post_atomic(const char* call, ContextHandle context, void* word, size_t width,
                                 AtomicOp op, uint64_t operand, int rank) {
-  count_call(Scope::Thread, Activity::Atomic, width);
-  OXSHMEM_TRACED(call, Scope::Thread, Activity::Atomic, width, context, rank, word, operand, op);
+  OXSHMEM_RECORD(call, Scope::Thread, Activity::Atomic, width, context, rank, word, operand, op);
   transport::post_atomic(locate(call, context, word, width, rank), width, op, operand);
 }
 
 OXSHMEM_DEVICE void put_signal(const char* call, Scope scope, ContextHandle context, void* dest,
                                const void* source, size_t bytes, uint64_t* signal, uint64_t value,
-                               int signal_op, int rank, Completion completion, Loan loan = {}) {
+                               int signal_op, int rank, Completion completion, StagingBuffer staging = {}) {
   const AtomicOp op = SignalOp(signal_op) == SignalOp::Set ? AtomicOp::Swap : AtomicOp::Add;
   const bool known_op = unsigned(signal_op) <= unsigned(SignalOp::Add);
-  count_call(scope, Activity::Signal, bytes);
-  OXSHMEM_TRACED(call, scope, Activity::Signal, bytes, context, rank, signal, value, op);
+  OXSHMEM_RECORD(call, scope, Activity::Signal, bytes, context, rank, signal, value, op);
   if (scope == Scope::Thread) {
     const bool one_word = transport::is_one_word(dest, source, bytes) && !ring::exists();
     const uint64_t word = one_word ? transport::read_word(source, bytes) : 0;
@@ -129,20 +122,18 @@ OXSHMEM_DEVICE void put_signal(const char* call, Scope scope, ContextHandle cont
   require(known_op, call, "there is no signal operator", signal_op,
           ": give ROCSHMEM_SIGNAL_SET or ROCSHMEM_SIGNAL_ADD");
   group_sync(scope);
-  transport::put_signal(scope, to, source, bytes, signal, op, value, completion, loan);
+  transport::put_signal(scope, to, source, bytes, signal, op, value, completion, staging);
   group_sync(scope);
 }
 
 // `rank` names one target, or is null for all.
 OXSHMEM_DEVICE void fence(const char* call, ContextHandle context, const int* rank) {
-  count_call(Scope::Thread, Activity::Fence);
-  OXSHMEM_TRACED(call, Scope::Thread, Activity::Fence);
+  OXSHMEM_RECORD(call, Scope::Thread, Activity::Fence);
   transport::fence(context.id, rank ? world_pe(call, context, *rank) : transport::ALL_PES);
 }
 
 OXSHMEM_DEVICE void quiet(const char* call, ContextHandle context, const int* rank) {
-  count_call(Scope::Thread, Activity::Quiet);
-  OXSHMEM_TRACED(call, Scope::Thread, Activity::Quiet);
+  OXSHMEM_RECORD(call, Scope::Thread, Activity::Quiet);
   transport::quiet(context.id, rank ? world_pe(call, context, *rank) : transport::ALL_PES);
 }
 

@@ -1,7 +1,7 @@
-// The one door to shared memory: every atomic, fence, load and store of a kernel passes through
+// Every atomic, fence, load and store that a kernel's call makes on shared state passes through
 // here. Callers choose each ordering, so that it stands beside the protocol that needs it.
 //
-// All of it is at system scope, since the other side may be another card, a NIC or the host.
+// All of it is at system scope, since the other side may be another GPU, a NIC or the host.
 #pragma once
 
 #include <oxshmem/platform.hpp>
@@ -151,7 +151,7 @@ OXSHMEM_DEVICE void store_pair(uint64_t* at, Pair pair) {
 #undef OXSHMEM_PTX_WIDTHS
 #undef OXSHMEM_PTX_ORDERED
 
-// The caller polled in vain. Warps are scheduled fairly, and a sleep would add to every hop.
+// The caller's poll has failed. Warps are scheduled fairly, and a sleep would add to every hop.
 OXSHMEM_DEVICE void relax() {}
 
 #else  // The compiler's own atomics, whose scope on AMD GPUs is the system.
@@ -243,7 +243,7 @@ OXSHMEM_DEVICE void store_pair(uint64_t* at, Pair pair) {
   store<Order::Relaxed>(at + 1, 8, pair.high);
 }
 
-// The caller polled in vain.
+// The caller's poll has failed.
 OXSHMEM_DEVICE void relax() {
 #if defined(OXSHMEM_HIP)
   __builtin_amdgcn_s_sleep(1);
@@ -254,8 +254,8 @@ OXSHMEM_DEVICE void relax() {
 
 #endif
 
-// The caller polled in vain for something that no other lane of its workgroup can bring about. On
-// the CPU it keeps its turn, or those lanes would all line up behind it.
+// The caller's poll has failed, for something that no other lane of its workgroup can bring about. On
+// the CPU it does not yield to them, or those lanes would all line up behind it.
 OXSHMEM_DEVICE void stall() {
 #if defined(OXSHMEM_CPU)
   sched_yield();

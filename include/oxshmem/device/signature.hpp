@@ -1,11 +1,11 @@
-// What the members of a collective must give alike, and how a kernel says that they do not.
+// The arguments that a collective's members must agree on, and the error if they do not.
 #pragma once
 
 #include <oxshmem/device/team.hpp>
 
 namespace oxshmem::device {
 
-// `dest` and `source` are given only where members take their own places for each other's.
+// `dest` and `source` are given only if they must be at the same offsets on all members.
 OXSHMEM_DEVICE Signature signature_of(CollectiveKind kind, size_t bytes = 0, uint64_t detail = 0,
                                       const void* dest = nullptr, const void* source = nullptr) {
   // An empty range may have any address.
@@ -18,7 +18,7 @@ OXSHMEM_DEVICE uint64_t shared_bytes(Signature signature) {
   return signature.kind == uint64_t(CollectiveKind::Collect) ? 0 : signature.bytes;
 }
 
-// A word whose upper bits are equal for calls that match. It is far from linear, so that
+// A word whose upper bits are equal for calls that match. It is not linear, so that
 // differences do not cancel in a sum of several.
 OXSHMEM_DEVICE uint64_t digest(Signature signature) {
   const uint64_t sum = shared_bytes(signature) * 0x9e3779b97f4a7c15 +
@@ -27,7 +27,7 @@ OXSHMEM_DEVICE uint64_t digest(Signature signature) {
   return (sum ^ sum >> 32) * 0x9e3779b97f4a7c15;
 }
 
-// Shows peers which call this PE is in, until `noticed` is cleared.
+// Publishes which call this PE is in, until `noticed` is cleared.
 OXSHMEM_OUT_OF_LINE void post_notice(const char* call, TeamArea* area, Signature signature, uint64_t reports) {
   shim::write(&area->notice.signature, signature);
   call = as_written(call);

@@ -50,21 +50,21 @@ OXSHMEM_DEVICE const char* as_written(const char* call) {
     cpu::fail(message);                                                                       \
   } while (false)
 #else
-#define OXSHMEM_FAIL(CALL, FORMAT, ...)                                                           \
-  do {                                                                                            \
-    wait_to_speak();                                                                              \
+#define OXSHMEM_FAIL(CALL, FORMAT, ...)                                                                \
+  do {                                                                                                 \
+    elect_printer();                                                                                   \
     OXSHMEM_PRINT("oxshmem: %s on PE %d: " FORMAT "\n", as_written(CALL), state().my_pe, __VA_ARGS__); \
-    end_kernel(CALL);                                                                             \
+    end_kernel(CALL);                                                                                  \
   } while (false)
 #endif
 
 #if defined(OXSHMEM_CUDA)
 #define OXSHMEM_PRINT printf
 
-// One thread speaks, and its assertion ends the others. A bare trap would lose its words.
-__device__ inline void wait_to_speak() {
-  static __device__ unsigned spoken;
-  if (atomicExch(&spoken, 1) == 0) return;
+// Only the first thread prints, and its assertion ends the others. A bare trap would lose the message.
+__device__ inline void elect_printer() {
+  static __device__ unsigned elected;
+  if (atomicExch(&elected, 1) == 0) return;
   for (;;) __nanosleep(1000);
 }
 
@@ -79,7 +79,7 @@ __device__ inline void wait_to_speak() {
 #define OXSHMEM_PRINT [](auto...) {}
 #endif
 
-OXSHMEM_DEVICE void wait_to_speak() {}
+OXSHMEM_DEVICE void elect_printer() {}
 
 [[noreturn]] OXSHMEM_DEVICE void end_kernel(const char*) { __builtin_trap(); }
 #endif
@@ -120,16 +120,6 @@ OXSHMEM_DEVICE bool is_symmetric(const void* address, size_t bytes) {
 OXSHMEM_DEVICE void require_symmetric(const char* call, const void* address, size_t bytes) {
   require(is_symmetric(address, bytes), call, "the range at offset", (long long)heap_offset(address),
           " is not within the symmetric heap: pass this PE's own address of a symmetric allocation");
-}
-
-OXSHMEM_DEVICE void count_call([[maybe_unused]] Scope scope, [[maybe_unused]] Activity activity,
-                          [[maybe_unused]] size_t bytes = 0) {
-#if defined(OXSHMEM_STATS)
-  if (!is_leader(scope) || state().n_pes == 0) return;
-  CallCounter& counter = state().call_counters[unsigned(activity)];
-  shim::update<shim::Order::Relaxed>(&counter.calls, 8, AtomicOp::Add, 1);
-  shim::update<shim::Order::Relaxed>(&counter.bytes, 8, AtomicOp::Add, bytes);
-#endif
 }
 
 }  // namespace oxshmem::device

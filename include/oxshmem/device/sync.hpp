@@ -24,7 +24,7 @@ constexpr uint64_t WITHIN = 1, ONE_REPORT = 2, DIGEST_BITS = ~uint64_t(0) << 17;
 // Tells the calling thread from the others of its grid.
 OXSHMEM_DEVICE uint64_t thread_in_grid() { return uint64_t(workgroup_number()) << 32 | lanes(Scope::Workgroup).rank; }
 
-// Of groups that begin at the same moment, all but one find that another has signed after them.
+// Of groups that begin at the same moment, all but one find that another has overwritten `caller`.
 OXSHMEM_DEVICE bool is_caller(const Team& team) {
   return shim::load<shim::Order::Relaxed>(&team.area->caller, 8) == thread_in_grid();
 }
@@ -32,7 +32,7 @@ OXSHMEM_DEVICE bool is_caller(const Team& team) {
 // How many reports a difference of two sums stands for.
 OXSHMEM_DEVICE int count_of(uint64_t reports) { return int16_t(reports / ONE_REPORT); }
 
-// Fails if one of the `peers` that report to this PE in a round shows another call for this sync.
+// Fails if one of the `peers` that report to this PE in a round has posted another call for this sync.
 OXSHMEM_OUT_OF_LINE void compare_notices(Team team, uint64_t reports, int distance, int peers) {
   OXSHMEM_UNROLL(1)
   for (int peer = 1; peer <= peers; ++peer) {
@@ -61,9 +61,9 @@ OXSHMEM_DEVICE void await_round(const Team& team, Step step, Signature signature
       return shim::progress();
     }
     // The sync before this one is not over.
-    require_alone(team, ahead >= -peers);
+    require_exclusive(team, ahead >= -peers);
     const bool is_due = note.is_due();
-    if (note.polls % 8 == 0) require_alone(team, is_caller(team));
+    if (note.polls % 8 == 0) require_exclusive(team, is_caller(team));
     if (!is_due) continue;
     note.beat(team.call, counter, 1, NumberKind::U64, Compare::Ge, uint64_t(peers), uint64_t(peers + ahead));
     if (!compares) continue;
@@ -101,11 +101,11 @@ OXSHMEM_DEVICE void sync(Scope scope, const Team& team, Step step, uint32_t comp
       if (round == 0) {
         // Counted here, where the load overlaps the reports' flight. An atomic add would cost a tenth more.
         reports = shim::load<shim::Order::Relaxed>(&team.area->reports, 8);
-        const bool is_alone = (begins || is_caller(team)) & ((reports & WITHIN) == !begins);
+        const bool is_exclusive = (begins || is_caller(team)) & ((reports & WITHIN) == !begins);
         reports += report + (step == Step::First) - (step == Step::Last);
         shim::store<shim::Order::Relaxed>(&team.area->reports, 8, reports);
         if (begins) shim::store<shim::Order::Relaxed>(&team.area->caller, 8, thread_in_grid());
-        require_alone(team, is_alone);
+        require_exclusive(team, is_exclusive);
       }
       await_round(team, step, signature, reports, round, distance, peers);
     }
@@ -124,12 +124,11 @@ OXSHMEM_DEVICE void finish(Scope scope, const Team& team) { sync(scope, team, St
 // A sync or a barrier that is a call of its own. With the invalid team it returns at once.
 OXSHMEM_DEVICE void sync(const char* call, Scope scope, const void* handle, uint32_t complete) {
   if (!handle) return;
-  count_call(scope, Activity::Sync);
-  OXSHMEM_TRACED(call, scope, Activity::Sync);
+  OXSHMEM_RECORD(call, scope, Activity::Sync);
   const Team team = team_of(call, handle);
   const Signature signature =
       signature_of(complete == INVALID_CONTEXT ? CollectiveKind::Sync : CollectiveKind::Barrier);
-  OXSHMEM_MEETING(signature, complete);
+  OXSHMEM_PROBE_COLLECTIVE(signature, complete);
   sync(scope, team, Step::Only, complete, signature);
 }
 

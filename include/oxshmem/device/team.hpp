@@ -11,7 +11,7 @@ struct Team {
   TeamArea* area;
   TeamShape shape;
 
-  // The rank `steps` after this PE's, going round. `steps` is at most the size.
+  // The rank `steps` after this PE's, wrapping around. `steps` is at most the size.
   OXSHMEM_DEVICE int after(int steps) const {
     const int rank = shape.rank + steps;
     return rank < shape.size ? rank : rank - shape.size;
@@ -34,8 +34,8 @@ OXSHMEM_DEVICE Team team_of(const char* call, const void* handle) {
 }
 
 // A team has one set of counters, so its collectives cannot overlap.
-OXSHMEM_DEVICE void require_alone(const Team& team, bool is_alone) {
-  require(is_alone, team.call, "another workgroup, wave or thread is in a collective of this team of",
+OXSHMEM_DEVICE void require_exclusive(const Team& team, bool is_exclusive) {
+  require(is_exclusive, team.call, "another workgroup, wave or thread is in a collective of this team of",
           team.shape.size, " PEs: let one of them call, or give each a team of its own");
 }
 

@@ -96,7 +96,7 @@ template <int dimensions>
 OXSHMEM_DEVICE void tile_transfer(const char* call, Scope scope, Direction direction,
                                   ContextHandle context, Tile<dimensions> tile, int rank) {
   const int pe = world_pe(call, context, rank);
-  count_call(scope, direction == Direction::Put ? Activity::Put : Activity::Get);
+  count_call(call, scope, direction == Direction::Put ? Activity::Put : Activity::Get);
   OXSHMEM_TRACED(call, scope, direction == Direction::Put ? Activity::Put : Activity::Get,
                  bytes_of(tile), context, rank, direction == Direction::Put ? tile.dest : tile.source);
   group_sync(scope);
@@ -104,7 +104,7 @@ OXSHMEM_DEVICE void tile_transfer(const char* call, Scope scope, Direction direc
   group_sync(scope);
 }
 
-// What members must give alike of a tile and of the `strides` of its symmetric side, as a signature's detail.
+// What members must agree on, of a tile and of the `strides` of its symmetric side, as a signature's detail.
 template <int dimensions>
 OXSHMEM_DEVICE uint64_t shape_of(const Tile<dimensions>& tile, const ptrdiff_t (&strides)[dimensions]) {
   uint64_t sum = 0;
@@ -118,11 +118,10 @@ OXSHMEM_DEVICE void tile_all_gather(const char* call, Scope scope, const void* h
                                     Tile<dimensions> tile) {
   if (!handle) return;
   const Team team = team_of(call, handle);
-  count_call(scope, Activity::Collective);
-  OXSHMEM_TRACED(call, scope, Activity::Collective);
+  OXSHMEM_RECORD(call, scope, Activity::Collective);
   const Signature signature =
       signature_of(CollectiveKind::Gather, bytes_of(tile), shape_of(tile, tile.dest_stride), tile.dest);
-  OXSHMEM_MEETING(signature);
+  OXSHMEM_PROBE_COLLECTIVE(signature);
   tile.dest += team.shape.rank * ptrdiff_t(tile.extent[0]) * tile.dest_stride[0];
   begin(scope, team, signature);
   for (int steps = 1; steps <= team.shape.size; ++steps) {
@@ -138,11 +137,10 @@ OXSHMEM_DEVICE void tile_broadcast(const char* call, Scope scope, const void* ha
   if (!handle) return;
   const Team team = team_of(call, handle);
   require_root(call, team, root);
-  count_call(scope, Activity::Collective);
-  OXSHMEM_TRACED(call, scope, Activity::Collective);
+  OXSHMEM_RECORD(call, scope, Activity::Collective);
   const Signature signature = signature_of(CollectiveKind::Broadcast, bytes_of(tile),
                                            shape_of(tile, tile.source_stride) | uint32_t(root), nullptr, tile.source);
-  OXSHMEM_MEETING(signature);
+  OXSHMEM_PROBE_COLLECTIVE(signature);
   begin(scope, team, signature);
   if (team.shape.rank != root || tile.dest != tile.source) {
     move_tile(call, scope, Direction::Get, COLLECTIVE_CONTEXT, team.on(root, nullptr).pe, tile);

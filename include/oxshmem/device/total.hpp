@@ -9,24 +9,24 @@ namespace oxshmem::device {
 // 16-bit floats are combined as floats, and rounded once.
 OXSHMEM_DEVICE constexpr bool is_widened(NumberKind kind) { return kind == NumberKind::F16 || kind == NumberKind::Bf16; }
 
-template <NumberKind kind, ReduceOp op>
+template <class T, ReduceOp op>
 OXSHMEM_DEVICE Vector combine_each(Vector a, Vector b) {
-  constexpr size_t count = sizeof(Vector) / width_of(kind);
-  Number<kind> into[count], from[count];
+  constexpr size_t count = sizeof(Vector) / sizeof(T);
+  T into[count], from[count];
   OXSHMEM_MEMCPY(into, &a, sizeof a);
   OXSHMEM_MEMCPY(from, &b, sizeof b);
   OXSHMEM_UNROLL(16)
-  for (size_t i = 0; i < count; ++i) into[i] = combine<kind>(into[i], op, from[i]);
+  for (size_t i = 0; i < count; ++i) into[i] = combine(into[i], op, from[i]);
   OXSHMEM_MEMCPY(&a, into, sizeof a);
   return a;
 }
 
-template <NumberKind kind>
+template <class T>
 OXSHMEM_DEVICE Vector combine_vectors(ReduceOp op, Vector a, Vector b) {
-  if (op == ReduceOp::Sum) return combine_each<kind, ReduceOp::Sum>(a, b);
-  if (op == ReduceOp::Max) return combine_each<kind, ReduceOp::Max>(a, b);
-  if (op == ReduceOp::Min) return combine_each<kind, ReduceOp::Min>(a, b);
-  return combine_each<kind, ReduceOp::Prod>(a, b);
+  if (op == ReduceOp::Sum) return combine_each<T, ReduceOp::Sum>(a, b);
+  if (op == ReduceOp::Max) return combine_each<T, ReduceOp::Max>(a, b);
+  if (op == ReduceOp::Min) return combine_each<T, ReduceOp::Min>(a, b);
+  return combine_each<T, ReduceOp::Prod>(a, b);
 }
 
 // The combination so far of vectors whose kind is, or is not, widened.
@@ -39,16 +39,16 @@ struct Total {
   // A typed call folds to its one case.
   OXSHMEM_DEVICE void add(NumberKind kind, ReduceOp op, Vector more) {
     if (op == ReduceOp::And) {
-      numbers = combine_each<NumberKind::U32, ReduceOp::And>(numbers, more);
+      numbers = combine_each<uint32_t, ReduceOp::And>(numbers, more);
     } else if (op == ReduceOp::Or) {
-      numbers = combine_each<NumberKind::U32, ReduceOp::Or>(numbers, more);
+      numbers = combine_each<uint32_t, ReduceOp::Or>(numbers, more);
     } else if (op == ReduceOp::Xor) {
-      numbers = combine_each<NumberKind::U32, ReduceOp::Xor>(numbers, more);
+      numbers = combine_each<uint32_t, ReduceOp::Xor>(numbers, more);
     } else {
       switch (kind) {
-#define OXSHMEM_CASE(KIND, T)                                                                              \
-  case NumberKind::KIND:                                                                                   \
-    if constexpr (!is_widened(NumberKind::KIND)) numbers = combine_vectors<NumberKind::KIND>(op, numbers, more); \
+#define OXSHMEM_CASE(KIND, T)                                                                     \
+  case NumberKind::KIND:                                                                          \
+    if constexpr (!is_widened(NumberKind::KIND)) numbers = combine_vectors<T>(op, numbers, more); \
     break;
         OXSHMEM_NUMBER_KINDS(OXSHMEM_CASE)
 #undef OXSHMEM_CASE
@@ -75,8 +75,8 @@ struct Total<true> {
 
   OXSHMEM_DEVICE void add(NumberKind kind, ReduceOp op, Vector more) {
     const Total operand(kind, more);
-    low = combine_vectors<NumberKind::F32>(op, low, operand.low);
-    high = combine_vectors<NumberKind::F32>(op, high, operand.high);
+    low = combine_vectors<float>(op, low, operand.low);
+    high = combine_vectors<float>(op, high, operand.high);
   }
 
   OXSHMEM_DEVICE Vector result(NumberKind kind) const {

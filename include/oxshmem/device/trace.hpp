@@ -1,7 +1,26 @@
-// Kernels' own calls in a trace. Without OXSHMEM_TRACE_KERNELS, none of this is compiled.
+// Records kernels' calls: in the statistics with OXSHMEM_STATS, and in a trace with OXSHMEM_TRACE_KERNELS.
 #pragma once
 
 #include <oxshmem/device/state.hpp>
+
+namespace oxshmem::device {
+
+// It takes the arguments of `Traced`, and ignores those that only a trace needs.
+template <class... Rest>
+OXSHMEM_DEVICE void count_call(const char*, [[maybe_unused]] Scope scope, [[maybe_unused]] Activity activity,
+                               [[maybe_unused]] size_t bytes = 0, Rest...) {
+#if defined(OXSHMEM_STATS)
+  if (!is_leader(scope) || state().n_pes == 0) return;
+  CallCounter& counter = state().call_counters[unsigned(activity)];
+  shim::update<shim::Order::Relaxed>(&counter.calls, 8, AtomicOp::Add, 1);
+  shim::update<shim::Order::Relaxed>(&counter.bytes, 8, AtomicOp::Add, bytes);
+#endif
+}
+
+}  // namespace oxshmem::device
+
+// Counts a call, and traces the rest of the enclosing block as that call.
+#define OXSHMEM_RECORD(...) count_call(__VA_ARGS__); OXSHMEM_TRACED(__VA_ARGS__)
 
 #if !defined(OXSHMEM_TRACE_KERNELS)
 #define OXSHMEM_TRACED(...)

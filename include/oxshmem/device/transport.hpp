@@ -18,9 +18,9 @@ using shim::Order;
 
 // A NIC's send queues take the ring's place in a job that has them.
 #if defined(OXSHMEM_GDA)
-namespace far = nic;
+namespace network = nic;
 #else
-namespace far = ring;
+namespace network = ring;
 #endif
 
 // A place on some PE, named by this PE's own address of it.
@@ -32,12 +32,12 @@ struct Remote {
 
 using ring::ALL_PES;
 
-OXSHMEM_DEVICE int64_t distance(int pe) {
+OXSHMEM_DEVICE int64_t peer_offset(int pe) {
   return __builtin_expect(unsigned(pe) < INLINE_PES, 1) ? state().inline_peer_offsets[pe]
                                                         : state().peer_offsets[pe];
 }
 
-OXSHMEM_DEVICE bool is_far(int pe) { return ring::exists() && distance(pe) == UNMAPPED; }
+OXSHMEM_DEVICE bool is_inter_node(int pe) { return ring::exists() && peer_offset(pe) == UNMAPPED; }
 
 OXSHMEM_DEVICE uint8_t awaited_if(bool waits) { return waits ? COMMAND_AWAITED : 0; }
 
@@ -51,32 +51,32 @@ OXSHMEM_DEVICE uint64_t transfer_head(Verb verb, Remote at, Completion completio
 OXSHMEM_DEVICE uint64_t send_word(Verb verb, Remote at, size_t width, bool waits,
                                   AtomicOp op = AtomicOp::Fetch, uint64_t first = 0,
                                   uint64_t second = 0) {
-  return far::send(ring::head(verb, at.context, at.pe, awaited_if(waits), width, unsigned(op)),
+  return network::send(ring::head(verb, at.context, at.pe, awaited_if(waits), width, unsigned(op)),
                     heap_offset(at.own), first, second);
 }
 
-OXSHMEM_DEVICE void* away_by(const void* own, int64_t distance) {
+OXSHMEM_DEVICE void* peer_address(const void* own, int64_t offset) {
 #if defined(OXSHMEM_CPU)
-  return reinterpret_cast<void*>(uintptr_t(own) + distance);
+  return reinterpret_cast<void*>(uintptr_t(own) + offset);
 #else
   // Built from the heap's base, so the compiler takes it for neither the caller's object nor
   // shared or local memory.
-  return state().heap + (heap_offset(own) + distance);
+  return state().heap + (heap_offset(own) + offset);
 #endif
 }
 
 // The address of a place whose PE is mapped.
-OXSHMEM_DEVICE void* mapped(Remote at) { return away_by(at.own, distance(at.pe)); }
+OXSHMEM_DEVICE void* mapped(Remote at) { return peer_address(at.own, peer_offset(at.pe)); }
 
-// A place that may not have been checked, so that the checks and the route can take one branch.
-struct Guess {
+// A target's address, computed before the checks so that they and the route take one branch.
+struct FastPathTarget {
   bool is_intra_node;  // It is valid, and its PE is mapped.
   void* there;
 };
 
-OXSHMEM_DEVICE Guess guess(Remote at, bool is_valid) {
-  const int64_t away = __builtin_expect(unsigned(at.pe) < INLINE_PES, 1) || is_valid ? distance(at.pe) : UNMAPPED;
-  return {bool(is_valid & (away != UNMAPPED)), away_by(at.own, away)};
+OXSHMEM_DEVICE FastPathTarget fast_path_target(Remote at, bool is_valid) {
+  const int64_t offset = __builtin_expect(unsigned(at.pe) < INLINE_PES, 1) || is_valid ? peer_offset(at.pe) : UNMAPPED;
+  return {bool(is_valid & (offset != UNMAPPED)), peer_address(at.own, offset)};
 }
 
 OXSHMEM_DEVICE bool is_one_word(const void* dest, const void* source, size_t bytes) {
@@ -109,7 +109,7 @@ OXSHMEM_DEVICE void put_word_directly(void* there, size_t width, uint64_t value)
 }
 
 OXSHMEM_DEVICE void put_word(Remote to, size_t width, uint64_t value) {
-  if (is_far(to.pe)) {
+  if (is_inter_node(to.pe)) {
     send_word(Verb::PutWord, to, width, false, AtomicOp::Swap, value);
   } else {
     put_word_directly(mapped(to), width, value);
@@ -119,7 +119,7 @@ OXSHMEM_DEVICE void put_word(Remote to, size_t width, uint64_t value) {
 // Acquires, as every fetch does: it pairs with the fence before the update that it sees.
 OXSHMEM_DEVICE uint64_t get_word(Remote from, size_t width) {
   shim::may_be_polling(from.own);
-  if (is_far(from.pe)) return send_word(Verb::GetWord, from, width, true);
+  if (is_inter_node(from.pe)) return send_word(Verb::GetWord, from, width, true);
   return shim::load<Order::Acquire>(mapped(from), width);
 }
 
@@ -128,23 +128,23 @@ OXSHMEM_DEVICE uint64_t get_word(Remote from, size_t width) {
 OXSHMEM_DEVICE bool goes_as_word(const void* dest, const void* source, size_t bytes,
                                  Completion completion) {
   return is_one_word(dest, source, bytes) &&
-         (!ring::ring().literal || (completion == Completion::Blocking && !OXSHMEM_IS_PROBED()));
+         (!ring::ring().pass_through || (completion == Completion::Blocking && !OXSHMEM_IS_PROBED()));
 }
 
-// This thread's part of the group's put. The caller meets the group before and after.
+// This thread's part of the group's put. The caller syncs the group before and after.
 OXSHMEM_DEVICE void put(Scope scope, Remote to, const void* source, size_t bytes,
                         Completion completion, Hints hints = {}) {
   if (goes_as_word(to.own, source, bytes, completion)) {
     if (is_leader(scope)) put_word(to, bytes, read_word(source, bytes));
-  } else if (is_far(to.pe)) {
-    far::put(lanes(scope), transfer_head(Verb::Put, to, completion), heap_offset(to.own), source, bytes);
+  } else if (is_inter_node(to.pe)) {
+    network::put(lanes(scope), transfer_head(Verb::Put, to, completion), heap_offset(to.own), source, bytes);
   } else {
     copy(scope, mapped(to), source, bytes, hints);
   }
 }
 
 // The same, if it is a short copy. It says whether it is.
-OXSHMEM_DEVICE bool put_if_short(Scope scope, Guess to, const void* source, size_t bytes) {
+OXSHMEM_DEVICE bool put_if_short(Scope scope, FastPathTarget to, const void* source, size_t bytes) {
   return copy_if_short<true>(to.is_intra_node & !is_one_word(to.there, source, bytes), scope, to.there, source, bytes);
 }
 
@@ -156,12 +156,12 @@ OXSHMEM_DEVICE void end_copied_get() {
 #endif
 }
 
-// This thread's part of the group's get. The caller meets the group before and after.
+// This thread's part of the group's get. The caller syncs the group before and after.
 OXSHMEM_DEVICE void get(Scope scope, void* dest, Remote from, size_t bytes, Completion completion,
                         Hints hints = {}) {
   const bool one_word = is_one_word(dest, from.own, bytes);
-  if (is_far(from.pe) && (!one_word || completion != Completion::Blocking || OXSHMEM_IS_PROBED())) {
-    far::get(lanes(scope), transfer_head(Verb::Get, from, completion), heap_offset(from.own), dest, bytes);
+  if (is_inter_node(from.pe) && (!one_word || completion != Completion::Blocking || OXSHMEM_IS_PROBED())) {
+    network::get(lanes(scope), transfer_head(Verb::Get, from, completion), heap_offset(from.own), dest, bytes);
   } else if (!one_word) {
     copy(scope, dest, mapped(from), bytes, hints);
     end_copied_get();
@@ -171,7 +171,7 @@ OXSHMEM_DEVICE void get(Scope scope, void* dest, Remote from, size_t bytes, Comp
 }
 
 // The same, if it is a short copy. It says whether it is.
-OXSHMEM_DEVICE bool get_if_short(Scope scope, void* dest, Guess from, size_t bytes) {
+OXSHMEM_DEVICE bool get_if_short(Scope scope, void* dest, FastPathTarget from, size_t bytes) {
   const bool may = from.is_intra_node & !is_one_word(dest, from.there, bytes);
   if (!copy_if_short<true>(may, scope, dest, from.there, bytes)) return false;
   end_copied_get();
@@ -189,7 +189,7 @@ OXSHMEM_DEVICE void post_atomic(Remote at, size_t width, AtomicOp op, uint64_t o
   if (ring::exists()) {
     // One to a mapped PE is awaited, or a put after a fence would pass it by the other route.
     // Collectives make no such put.
-    const bool waits = distance(at.pe) != UNMAPPED && at.context != COLLECTIVE_CONTEXT;
+    const bool waits = peer_offset(at.pe) != UNMAPPED && at.context != COLLECTIVE_CONTEXT;
     send_word(Verb::Atomic, at, width, waits, op, operand);
   } else if (op == AtomicOp::Swap) {
     shim::store<Order::Relaxed>(mapped(at), width, operand);
@@ -201,7 +201,7 @@ OXSHMEM_DEVICE void post_atomic(Remote at, size_t width, AtomicOp op, uint64_t o
 // The release pairs with the acquire of whoever sees a later update, and with the proxy's.
 OXSHMEM_DEVICE void fence(uint32_t context, int pe) {
   shim::fence<Order::Release>();
-  if (ring::exists() && context != INVALID_CONTEXT) far::send(ring::head(Verb::Fence, context, pe));
+  if (ring::exists() && context != INVALID_CONTEXT) network::send(ring::head(Verb::Fence, context, pe));
 }
 
 // A release would let this thread's later loads pass its stores.
@@ -209,7 +209,7 @@ OXSHMEM_DEVICE void quiet(uint32_t context, int pe) {
   // Asked first, while earlier stores are still on their way.
   const bool by_ring = ring::exists() && context != INVALID_CONTEXT;
   shim::fence<Order::SeqCst>();
-  if (by_ring) far::send(ring::head(Verb::Quiet, context, pe, COMMAND_AWAITED));
+  if (by_ring) network::send(ring::head(Verb::Quiet, context, pe, COMMAND_AWAITED));
 }
 
 // A quiet of `context` and a fence of the collectives' context, at the price of one.
@@ -232,15 +232,15 @@ OXSHMEM_DEVICE void put_word_signal_directly(Remote to, size_t width, uint64_t w
   signal_directly({to.context, to.pe, signal}, op, value);
 }
 
-// The group's whole put with signal. The caller meets the group before and after.
+// The group's whole put with signal. The caller syncs the group before and after.
 OXSHMEM_DEVICE void put_signal(Scope scope, Remote to, const void* source, size_t bytes,
                                const uint64_t* signal, AtomicOp op, uint64_t value,
-                               Completion completion, Loan loan = {}) {
-  if (is_far(to.pe) && far::put_signal(is_leader(scope), transfer_head(Verb::PutSignal, to, completion, op),
+                               Completion completion, StagingBuffer staging = {}) {
+  if (is_inter_node(to.pe) && network::put_signal(is_leader(scope), transfer_head(Verb::PutSignal, to, completion, op),
                                         heap_offset(to.own), source, bytes, heap_offset(signal), value)) {
     return;
   }
-  put(scope, to, source, bytes, completion, {false, loan});
+  put(scope, to, source, bytes, completion, {false, staging});
   group_sync(scope);
   if (!is_leader(scope)) return;
   const Remote word{to.context, to.pe, signal};
@@ -249,10 +249,10 @@ OXSHMEM_DEVICE void put_signal(Scope scope, Remote to, const void* source, size_
   post_atomic(word, 8, op, value);
 }
 
-// Whether the proxy's transport must hear of this PE's waits, as a simulator that steers them does.
-OXSHMEM_DEVICE bool waits_are_shown() {
+// Whether this PE's waits go through the proxy's transport, so that the simulator can schedule them.
+OXSHMEM_DEVICE bool waits_use_proxy() {
 #if defined(OXSHMEM_CPU)
-  return ring::ring().literal;
+  return ring::ring().pass_through;
 #else
   return false;
 #endif
@@ -260,7 +260,7 @@ OXSHMEM_DEVICE bool waits_are_shown() {
 
 // Reads one of this PE's words that others update.
 OXSHMEM_DEVICE uint64_t load(const void* word, size_t width) {
-  if (waits_are_shown() && heap_offset(word) < state().heap_bytes + state().team_slots * sizeof(TeamArea)) {
+  if (waits_use_proxy() && heap_offset(word) < state().heap_bytes + state().team_slots * sizeof(TeamArea)) {
     return send_word(Verb::Load, {DEFAULT_CONTEXT, state().my_pe, word}, width, true);
   }
   return shim::load<Order::Acquire>(word, width);
@@ -268,10 +268,10 @@ OXSHMEM_DEVICE uint64_t load(const void* word, size_t width) {
 
 // Passes time after a poll that failed.
 OXSHMEM_DEVICE void pause() {
-  if (waits_are_shown()) {
+  if (waits_use_proxy()) {
     ring::send(ring::head(Verb::Pause, DEFAULT_CONTEXT, ALL_PES));
   } else {
-    far::help();
+    network::step_proxy();
   }
   shim::relax();
 }

@@ -31,8 +31,7 @@ OXSHMEM_DEVICE uint64_t await(const char* call, const void* word, NumberKind kin
 
 OXSHMEM_DEVICE uint64_t wait_until(const char* call, const void* word, NumberKind kind, int compare,
                                    uint64_t wanted) {
-  count_call(Scope::Thread, Activity::Wait);
-  OXSHMEM_TRACED(call, Scope::Thread, Activity::Wait, 0, {}, 0, word, wanted);
+  OXSHMEM_RECORD(call, Scope::Thread, Activity::Wait, 0, ContextHandle{}, 0, word, wanted);
   return await(call, word, kind, comparison(call, compare), wanted);
 }
 
@@ -58,8 +57,8 @@ OXSHMEM_DEVICE uint64_t wanted_at(const WatchedWords& watch, size_t i) {
                       : watch.value;
 }
 
-// Shows the first included word of a wait that is not over.
-OXSHMEM_DEVICE void show(Note& note, const char* call, const WatchedWords& watch, Compare compare) {
+// Records the first included word of a wait that is not over.
+OXSHMEM_DEVICE void record_wait(Note& note, const char* call, const WatchedWords& watch, Compare compare) {
   size_t first = 0, included = 0;
   OXSHMEM_UNROLL(1)
   for (size_t i = watch.count; i-- > 0;) {
@@ -71,7 +70,7 @@ OXSHMEM_DEVICE void show(Note& note, const char* call, const WatchedWords& watch
 }
 
 // One look at the words. It gives what `watch_words` does, and says whether a wait is over.
-OXSHMEM_DEVICE bool look(const WatchedWords& watch, Quorum quorum, Compare compare, size_t& result) {
+OXSHMEM_DEVICE bool poll_words(const WatchedWords& watch, Quorum quorum, Compare compare, size_t& result) {
   size_t included = 0, found = 0;
   for (size_t i = 0; i < watch.count; ++i) {
     if (!is_included(watch, i)) continue;
@@ -95,7 +94,7 @@ OXSHMEM_DEVICE bool look(const WatchedWords& watch, Quorum quorum, Compare compa
 // does or SIZE_MAX; for Some, how many it has listed.
 OXSHMEM_DEVICE size_t watch_words(const char* call, WatchedWords watch, Quorum quorum, bool wait) {
   const Compare compare = comparison(call, watch.compare);
-  count_call(Scope::Thread, Activity::Wait);
+  count_call(call, Scope::Thread, Activity::Wait);
   OXSHMEM_TRACED(wait ? call : nullptr, Scope::Thread, Activity::Sync);
   size_t result = 1;
   if (wait && quorum == Quorum::All) {
@@ -107,10 +106,10 @@ OXSHMEM_DEVICE size_t watch_words(const char* call, WatchedWords watch, Quorum q
   }
   Note note;
   if (wait) OXSHMEM_TELL(Waiting);
-  while (!look(watch, quorum, compare, result)) {
+  while (!poll_words(watch, quorum, compare, result)) {
     transport::pause();
     if (!wait) return result;
-    if (note.is_due() && state().notes && !OXSHMEM_IS_PROBED()) show(note, call, watch, compare);
+    if (note.is_due() && state().notes && !OXSHMEM_IS_PROBED()) record_wait(note, call, watch, compare);
   }
   note.retract();
   if (wait) OXSHMEM_TELL(Waited);

@@ -8,41 +8,41 @@ namespace oxshmem::device::nic {
 
 OXSHMEM_DEVICE CommandHead unpack(uint64_t head) { return from_word<CommandHead>(head); }
 
-// The lane of a command's context, once the proxy has dealt with all that has gone by the ring.
+// The QP set of a command's context, once the proxy has dealt with all that has gone by the ring.
 OXSHMEM_DEVICE uint32_t enter(CommandHead head) {
-  const uint32_t lane = head.context % nic().lane_count;
-  uint64_t* const known = &nic().lanes[lane].ring_freed;
+  const uint32_t qp_set = head.context % nic().lane_count;
+  uint64_t* const known = &nic().lanes[qp_set].ring_freed;
   const uint64_t drawn = shim::load<Order::Relaxed>(&ring::ring().counters->tickets.word, 8);
   // Both acquires pair with the release in the consumer's `free`; the first through the store.
   if (shim::load<Order::Acquire>(known, 8) != drawn) {
     while (!reaches(shim::load<Order::Acquire>(ring::ring().freed, 8), drawn)) ring::await_proxy();
     shim::store<Order::Release>(known, 8, drawn);
   }
-  return lane;
+  return qp_set;
 }
 
 // A fence or a quiet. The host posts on connections of its own, so the proxy completes its work.
 OXSHMEM_OUT_OF_LINE void order(uint64_t word) {
   const CommandHead head = unpack(word);
   const bool is_all = head.flags & COMMAND_EVERY_PE, is_fence = Verb(head.verb) == Verb::Fence;
-  in_crews(uint32_t(head.context) << 16 | head.pe, 64, [&](Crew crew) {
+  in_coalesced_groups(uint32_t(head.context) << 16 | head.pe, 64, [&](CoalescedGroup group) {
     // A fence and a quiet of one context may come together, and one PE's number stands for all.
-    const bool alike = crew.from_leader(word) == word;
-    crew.sync();
-    if (crew.rank == 0 || !alike) {
-      const uint32_t lane = enter(head);
+    const bool alike = group.from_leader(word) == word;
+    group.sync();
+    if (group.rank == 0 || !alike) {
+      const uint32_t qp_set = enter(head);
       // Pairs with the host's release at the end of its own quiet.
       if (!(is_fence && head.context == COLLECTIVE_CONTEXT) &&
-          shim::load<Order::Acquire>(nic().lanes[lane].host_is_busy, 8) != 0) {
+          shim::load<Order::Acquire>(nic().lanes[qp_set].host_is_busy, 8) != 0) {
         ring::send(ring::head(Verb::Quiet, head.context, is_all ? ring::ALL_PES : head.pe, COMMAND_AWAITED));
       }
       if (is_fence) {
-        shim::update<Order::Relaxed>(&nic().lanes[lane].fences, 8, AtomicOp::Add, 1);
+        shim::update<Order::Relaxed>(&nic().lanes[qp_set].fences, 8, AtomicOp::Add, 1);
       } else {
-        drain(lane, is_all ? 0 : head.pe, is_all ? state().n_pes : head.pe + 1);
+        drain(qp_set, is_all ? 0 : head.pe, is_all ? state().n_pes : head.pe + 1);
       }
     }
-    crew.sync();
+    group.sync();
   });
 }
 
@@ -100,7 +100,7 @@ OXSHMEM_OUT_OF_LINE bool transfer(Lanes lanes, uint64_t word, uint64_t offset, c
 
   // Pieces are cut at the heap's words, so that none of those tears.
   const size_t piece = in_place ? nic().most_bytes : INLINE_PAYLOAD_BYTES, end = bytes == 0 ? 0 : skew + bytes;
-  const uint32_t lane = enter(head);
+  const uint32_t qp_set = enter(head);
   uint64_t done = 0;
   OXSHMEM_UNROLL(1)
   for (size_t at = lanes.rank * piece; at < end; at += piece * (is_shared_out ? lanes.size : 1)) {
@@ -109,17 +109,17 @@ OXSHMEM_OUT_OF_LINE bool transfer(Lanes lanes, uint64_t word, uint64_t offset, c
               offset + begin, in_place ? uintptr_t(local + begin) : 0, key, 0, 0};
     if (is_inline) work.operand = gather(local, bytes);
     if (is_inline && bytes > 8) work.expected = gather(local + 8, bytes - 8);
-    done = post(lane, head.pe, work, local + begin);
+    done = post(qp_set, head.pe, work, local + begin);
   }
   // An atomic follows the writes before it with no fence.
-  if (signals) post(lane, head.pe, {Action::Atomic, head.op, 8, signal_at, nic().sink, nic().parcel_key, value, 0}, nullptr);
-  if (in_place && blocks) await(nic().queues[lane * uint32_t(state().n_pes) + head.pe], done);
+  if (signals) post(qp_set, head.pe, {Action::Atomic, head.op, 8, signal_at, nic().sink, nic().parcel_key, value, 0}, nullptr);
+  if (in_place && blocks) await(nic().queues[qp_set * uint32_t(state().n_pes) + head.pe], done);
   return true;
 }
 
 OXSHMEM_DEVICE bool exists() { return state().nic != nullptr; }
 
-OXSHMEM_DEVICE bool help() { return (exists() && help_nic()) || ring::help(); }
+OXSHMEM_DEVICE bool step_proxy() { return (exists() && step_nic_model()) || ring::step_proxy(); }
 
 OXSHMEM_DEVICE char* as_local(const void* buffer) { return static_cast<char*>(const_cast<void*>(buffer)); }
 

@@ -1,4 +1,4 @@
-// Lanes of one wave that happen to want the same thing at once, and so share its cost.
+// Coalesced groups: the lanes of one wave that make the same request at once, and share its cost.
 #pragma once
 
 #include <oxshmem/device/group.hpp>
@@ -20,7 +20,7 @@ OXSHMEM_DEVICE unsigned rank_in(LaneSet set) {
 OXSHMEM_DEVICE uint32_t from_first(LaneSet set, LaneSet among, uint32_t value) {
   return __shfl_sync(set, value, __ffs(int(among)) - 1);
 }
-OXSHMEM_DEVICE void meet_among(LaneSet set) { __syncwarp(set); }
+OXSHMEM_DEVICE void sync_lanes(LaneSet set) { __syncwarp(set); }
 #else
 using LaneSet = uint64_t;
 OXSHMEM_DEVICE unsigned count_of(LaneSet set) { return unsigned(__builtin_popcountll(set)); }
@@ -35,15 +35,15 @@ OXSHMEM_DEVICE LaneSet lanes_here() { return those_of(0, true); }
 OXSHMEM_DEVICE uint32_t from_first(LaneSet, LaneSet among, uint32_t value) {
   return uint32_t(__builtin_amdgcn_readlane(int(value), __builtin_ctzll(among)));
 }
-OXSHMEM_DEVICE void meet_among(LaneSet) { group_sync(Scope::Wave); }
+OXSHMEM_DEVICE void sync_lanes(LaneSet) { group_sync(Scope::Wave); }
 #endif
 
-struct Crew {
+struct CoalescedGroup {
   LaneSet members;
   unsigned rank, size;
 
   // Each member's earlier accesses then count as every other's.
-  OXSHMEM_DEVICE void sync() const { meet_among(members); }
+  OXSHMEM_DEVICE void sync() const { sync_lanes(members); }
 
   OXSHMEM_DEVICE uint64_t from_leader(uint64_t value) const {
     return uint64_t(from_first(members, members, uint32_t(value >> 32))) << 32 |
@@ -51,18 +51,18 @@ struct Crew {
   }
 };
 
-// Calls `body` once in each lane, in crews of at most `most` whose keys are equal.
+// Calls `body` once in each lane, in groups of at most `most` whose keys are equal.
 template <class Body>
-OXSHMEM_DEVICE void in_crews(uint32_t key, unsigned most, Body body) {
+OXSHMEM_DEVICE void in_coalesced_groups(uint32_t key, unsigned most, Body body) {
   const LaneSet here = lanes_here();
 #if defined(OXSHMEM_CUDA)
-  // Lanes run apart here, so all crews go at once. They must: a lane that waits to shuffle with
-  // the whole set, while a crew spins and meets under a mask of its own, hangs or is let go early.
+  // Lanes are scheduled independently, so all groups go at once. They must: a lane that waits to
+  // shuffle with the whole set, while a group spins and syncs under its own mask, hangs or wakes early.
   const unsigned place = rank_in(__match_any_sync(here, key));
   const LaneSet members = __match_any_sync(here, uint64_t(place / most) << 32 | key);
-  body(Crew{members, place % most, count_of(members)});
+  body(CoalescedGroup{members, place % most, count_of(members)});
 #else
-  // One crew is done before the next begins, so a wave that runs in lockstep never waits for itself.
+  // One group is done before the next begins, so a wave that runs in lockstep never waits for itself.
   bool is_waiting = true;
   OXSHMEM_UNROLL(1)
   for (LaneSet left = here; left != 0;) {
@@ -70,24 +70,24 @@ OXSHMEM_DEVICE void in_crews(uint32_t key, unsigned most, Body body) {
     const unsigned rank = rank_in(those_of(here, is_alike));
     const bool joins = is_alike && rank < most;
     const LaneSet members = those_of(here, joins);
-    if (joins) body(Crew{members, rank, count_of(members)});
+    if (joins) body(CoalescedGroup{members, rank, count_of(members)});
     is_waiting &= !joins;
     left &= ~members;
   }
 #endif
 }
 
-#else  // The CPU device's lanes take turns, so none arrives with another.
+#else  // The CPU device's lanes run one at a time, so none arrives with another.
 
-struct Crew {
+struct CoalescedGroup {
   static constexpr unsigned rank = 0, size = 1;
   void sync() const {}
   uint64_t from_leader(uint64_t value) const { return value; }
 };
 
 template <class Body>
-void in_crews(uint32_t, unsigned, Body body) {
-  body(Crew());
+void in_coalesced_groups(uint32_t, unsigned, Body body) {
+  body(CoalescedGroup());
 }
 
 #endif

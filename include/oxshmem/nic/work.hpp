@@ -17,7 +17,7 @@ struct Work {
   uint8_t op;  // An atomic's `AtomicOp`.
   uint32_t bytes;
   uint64_t offset;
-  uint64_t local;  // A registered address, or zero for a parcel.
+  uint64_t local;  // A registered address, or zero for an inline payload.
   uint32_t key;
   uint64_t operand, expected;
 };

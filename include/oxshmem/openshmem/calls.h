@@ -173,13 +173,13 @@
       return broadcast(__func__, team, dest, source, times(nelems, BYTES), PE_root))              \
   OXSHMEM_TYPED(int, TYPE, collect##MEM,                                                          \
       (shmem_team_t team, T* dest, const T* source, size_t nelems), (team, dest, source, nelems), \
-      return collect(__func__, team, dest, source, times(nelems, BYTES)))                         \
+      return send_blocks<oxshmem_collect>(__func__, team, dest, source, times(nelems, BYTES)))    \
   OXSHMEM_TYPED(int, TYPE, fcollect##MEM,                                                         \
       (shmem_team_t team, T* dest, const T* source, size_t nelems), (team, dest, source, nelems), \
-      return all_gather(__func__, team, dest, source, times(nelems, BYTES)))                      \
+      return send_blocks<oxshmem_all_gather>(__func__, team, dest, source, times(nelems, BYTES))) \
   OXSHMEM_TYPED(int, TYPE, alltoall##MEM,                                                         \
       (shmem_team_t team, T* dest, const T* source, size_t nelems), (team, dest, source, nelems), \
-      return all_to_all(__func__, team, dest, source, times(nelems, BYTES)))                      \
+      return send_blocks<oxshmem_all_to_all>(__func__, team, dest, source, times(nelems, BYTES))) \
   OXSHMEM_TYPED(int, TYPE, alltoalls##MEM,                                                        \
       (shmem_team_t team, T* dest, const T* source, ptrdiff_t dst, ptrdiff_t sst, size_t nelems), \
       (team, dest, source, dst, sst, nelems),                                                     \
@@ -219,13 +219,13 @@
       broadcast_to_others(__func__, OXSHMEM_SET, dest, source, times(nelems, BITS / 8), PE_root)) \
   OXSHMEM_CALL(void, collect##BITS,                                                               \
       (void* dest, const void* source, size_t nelems, OXSHMEM_SET_PARAMETERS, long* pSync),       \
-      collect(__func__, OXSHMEM_SET, dest, source, times(nelems, BITS / 8)))                      \
+      send_blocks<oxshmem_collect>(__func__, OXSHMEM_SET, dest, source, times(nelems, BITS / 8))) \
   OXSHMEM_CALL(void, fcollect##BITS,                                                              \
       (void* dest, const void* source, size_t nelems, OXSHMEM_SET_PARAMETERS, long* pSync),       \
-      all_gather(__func__, OXSHMEM_SET, dest, source, times(nelems, BITS / 8)))                   \
+      send_blocks<oxshmem_all_gather>(__func__, OXSHMEM_SET, dest, source, times(nelems, BITS / 8))) \
   OXSHMEM_CALL(void, alltoall##BITS,                                                              \
       (void* dest, const void* source, size_t nelems, OXSHMEM_SET_PARAMETERS, long* pSync),       \
-      all_to_all(__func__, OXSHMEM_SET, dest, source, times(nelems, BITS / 8)))                   \
+      send_blocks<oxshmem_all_to_all>(__func__, OXSHMEM_SET, dest, source, times(nelems, BITS / 8))) \
   OXSHMEM_CALL(void, alltoalls##BITS,                                                             \
       (void* dest, const void* source, ptrdiff_t dst, ptrdiff_t sst, size_t nelems,               \
        OXSHMEM_SET_PARAMETERS, long* pSync),                                                      \

@@ -124,7 +124,7 @@ using hipModule_t = struct CUmod_st*;
 #define hipFuncAttributeMaxDynamicSharedMemorySize cudaFuncAttributeMaxDynamicSharedMemorySize
 #define hipOccupancyMaxActiveBlocksPerMultiprocessor cudaOccupancyMaxActiveBlocksPerMultiprocessor
 
-// All of an NVIDIA card's memory is coherent at system scope.
+// All of an NVIDIA GPU's memory is coherent at system scope.
 enum { hipDeviceMallocDefault = 0, hipDeviceMallocFinegrained = 1, hipDeviceMallocUncached = 3 };
 
 inline hipError_t hipExtMallocWithFlags(void** memory, size_t bytes, unsigned) {
@@ -137,7 +137,7 @@ hipError_t hipHostMalloc(T** memory, size_t bytes, unsigned flags = hipHostMallo
 }
 
 // CUDA's forms of the next calls may return early. Programs rely on their being complete when they
-// set symmetric memory and then meet their peers on the host.
+// set symmetric memory and then synchronise with their peers on the host.
 namespace oxshmem::cuda {
 inline cudaError_t complete(cudaError_t queued) {
   return queued == cudaSuccess ? cudaStreamSynchronize(nullptr) : queued;

@@ -2,19 +2,10 @@
 //!
 //! Each opens with a sync or an exchange, so a member's buffers are touched only once it has called.
 
-use super::Block;
+use super::{Block, Call};
 use crate::layout::{CollectiveKind, Signature};
 use crate::transport::Completion;
 use crate::{Offset, Result, Runtime, Team, Transport, bail};
-
-/// What each member sends to the others.
-#[derive(Clone, Copy, PartialEq)]
-enum Sends {
-    /// Its one block, to all.
-    Same,
-    /// A block of its own to each.
-    Each,
-}
 
 impl<T: Transport> Runtime<T> {
     /// Puts each member's `block` at `source` side by side, in rank order, in every member's `dest`.
@@ -26,7 +17,7 @@ impl<T: Transport> Runtime<T> {
         source: *const u8,
         block: Block,
     ) -> Result<()> {
-        self.send_blocks(team, dest, source, block, Sends::Same)
+        self.send_blocks(team, dest, source, block, CollectiveKind::Gather)
     }
 
     /// Sends block `j` of member `i`'s `source` to block `i` of member `j`'s `dest`.
@@ -37,7 +28,7 @@ impl<T: Transport> Runtime<T> {
         source: *const u8,
         block: Block,
     ) -> Result<()> {
-        self.send_blocks(team, dest, source, block, Sends::Each)
+        self.send_blocks(team, dest, source, block, CollectiveKind::AllToAll)
     }
 
     /// The places of this PE's block of an all-gather's `dest`, or with `is_all_to_all` of an all-to-all's,
@@ -68,24 +59,19 @@ impl<T: Transport> Runtime<T> {
         dest: *mut u8,
         source: *const u8,
         (bytes, element): Block,
-        blocks: Sends,
+        kind: CollectiveKind,
     ) -> Result<()> {
         let all = bytes.saturating_mul(team.members().size());
-        let (sent, step) = if blocks == Sends::Each { (all, bytes) } else { (bytes, 0) };
-        let (own_block, from) =
-            self.block_places(team, dest, source, bytes, blocks == Sends::Each)?;
-        let in_place = own_block == from;
-        let kind = match blocks {
-            Sends::Same => CollectiveKind::Gather,
-            Sends::Each => CollectiveKind::AllToAll,
-        };
+        let is_all_to_all = kind == CollectiveKind::AllToAll;
+        let (sent, step) = if is_all_to_all { (all, bytes) } else { (bytes, 0) };
+        let (own_block, from) = self.block_places(team, dest, source, bytes, is_all_to_all)?;
         let to = self.offset(dest, all)?;
         let mut call = self.begin(team, Signature::moving(kind, (bytes, element), 0))?;
         call.uses((to, all), (from, sent))?;
         if call.fits_mailbox(bytes) {
             // The source goes where this PE's own block belongs, and the mail then lands around it.
             return call.with_buffer(all, |call, buffer| {
-                let first = if blocks == Sends::Each { 0 } else { team.rank().index() * bytes };
+                let first = if is_all_to_all { 0 } else { team.rank().index() * bytes };
                 // SAFETY: the source is checked.
                 unsafe { self.transport.copy_local(buffer[first..].as_mut_ptr(), source, sent)? };
                 call.exchange(|rank| &buffer[first + rank.index() * step..][..bytes])?;
@@ -98,12 +84,26 @@ impl<T: Transport> Runtime<T> {
         }
         call.signature = call.signature.with_dest(to);
         call.sync()?;
-        for rank in team.rotation().filter(|&rank| !(in_place && rank == team.rank())) {
-            let (to, block) =
-                (call.remote(rank, own_block)?, source.wrapping_add(rank.index() * step));
-            // SAFETY: both ranges are checked, and the heap outlives the put.
-            unsafe { self.transport.put(to, block, bytes, Completion::NonBlocking)? };
+        call.put_to_all(own_block, from, bytes, step)
+    }
+}
+
+impl<T: Transport> Call<'_, T> {
+    /// Puts the `bytes` at `from + rank * step` at `to` on each rank, and ends the collective. Both
+    /// ranges are checked.
+    pub(super) fn put_to_all(
+        &mut self,
+        to: Offset,
+        from: Offset,
+        bytes: usize,
+        step: usize,
+    ) -> Result<()> {
+        let (runtime, team) = (self.runtime, self.team);
+        for rank in team.rotation().filter(|&rank| to != from || rank != team.rank()) {
+            let (to, block) = (self.remote(rank, to)?, runtime.address(from + rank.index() * step));
+            // SAFETY: the caller has checked both ranges, and the heap outlives the put.
+            unsafe { runtime.transport.put(to, block, bytes, Completion::NonBlocking)? };
         }
-        call.finish()
+        self.finish()
     }
 }

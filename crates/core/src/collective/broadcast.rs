@@ -10,8 +10,8 @@ use crate::{Offset, Result, Runtime, Team, TeamRank, Transport};
 
 /// With shares shorter than this, a message to each member costs more than a tree's extra copies.
 const LEAST_SHARE: usize = 1 << 10;
-/// From this length on, it pays an idle root to do a part of each member's copy.
-const HELPED_BYTES: usize = 16 << 10;
+/// From this length on, it is quicker if the idle root does a part of each member's copy.
+const ROOT_HELPS_FROM: usize = 16 << 10;
 
 #[derive(Clone, Copy)]
 struct Broadcast {
@@ -24,8 +24,8 @@ struct Broadcast {
 }
 
 impl Broadcast {
-    fn is_helped(self) -> bool {
-        !self.to_root && self.bytes >= HELPED_BYTES
+    fn root_helps(self) -> bool {
+        !self.to_root && self.bytes >= ROOT_HELPS_FROM
     }
 }
 
@@ -79,7 +79,7 @@ impl<T: Transport> Call<'_, T> {
         }
         let all_mapped = self.runtime.shared().members().size() == self.runtime.n_pes();
         self.signature = self.signature.with_source(it.from);
-        if !all_mapped || it.is_helped() {
+        if !all_mapped || it.root_helps() {
             self.signature = self.signature.with_dest(it.to);
         }
         self.sync()?;
@@ -116,7 +116,7 @@ impl<T: Transport> Call<'_, T> {
 
     /// On mapped memory all members copy at once, each into its own.
     fn broadcast_by_copies(&mut self, it: Broadcast) -> Result<()> {
-        let helps = it.is_helped();
+        let helps = it.root_helps();
         let pulled = if helps { self.share_of(self.size() - 1, it.bytes).start } else { it.bytes };
         if self.team.rank() != it.root {
             self.pull(it, 0..pulled)?;

@@ -1,9 +1,10 @@
 //! Small collectives of small teams in one hop: their sync has one round, and each report of it
 //! brings a message.
 
+use super::Call;
+use super::area::SMALL_BYTES;
 use super::report::Report;
-use super::sync::radix;
-use super::{Call, SMALL_BYTES};
+use super::rounds::radix;
 use crate::transport::{Completion, Remote, Signal, SignalOp};
 use crate::{Result, TeamRank, Transport, shim};
 
@@ -11,7 +12,7 @@ impl<T: Transport> Call<'_, T> {
     /// Whether messages of `bytes` can go by mailbox.
     #[inline]
     pub(super) fn fits_mailbox(&self, bytes: usize) -> bool {
-        bytes <= SMALL_BYTES && self.size() <= radix() && self.team.lent.is_none()
+        bytes <= SMALL_BYTES && self.size() <= radix() && self.team.psync.is_none()
     }
 
     /// Sends `message` to the mailbox behind a slot, and then `report` to that slot.

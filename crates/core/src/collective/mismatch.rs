@@ -1,5 +1,5 @@
-//! What members do once all know that their calls differ. No buffer has been given to another
-//! member by then, and the team is in step again afterwards.
+//! Reports a collective whose members made different calls. No member has touched another's
+//! buffers by then, and the team can be used again afterwards.
 
 use super::Call;
 use crate::layout::Notice;
@@ -10,18 +10,18 @@ impl<T: Transport> Call<'_, T> {
     /// `witnesses` differ from each other.
     #[cold]
     #[inline(never)]
-    pub(super) fn explain(&mut self, witnesses: [TeamRank; 2]) -> Result<()> {
-        if std::mem::replace(&mut self.is_explaining, true) {
+    pub(super) fn report_mismatch(&mut self, witnesses: [TeamRank; 2]) -> Result<()> {
+        if std::mem::replace(&mut self.is_reporting_mismatch, true) {
             bail!(Mismatch, "the members of the team are out of step");
         }
         let mine = Notice::new(self.signature, &stuck::current_call().unwrap_or_default());
-        self.show(bytemuck::bytes_of(&mine));
+        self.publish(bytemuck::bytes_of(&mine));
         self.finish()?;
         self.forget_tree()?;
         let [first, second]: [Notice; 2] =
-            [self.shown_by(witnesses[0])?, self.shown_by(witnesses[1])?];
+            [self.published_by(witnesses[0])?, self.published_by(witnesses[1])?];
         self.sync()?;
-        self.runtime.clear_lent_scratch(self.team);
+        self.runtime.clear_psync_scratch(self.team);
         let (rank, theirs) = match first.signature.digest() == mine.signature.digest() {
             true => (witnesses[1], second),
             false => (witnesses[0], first),

@@ -1,26 +1,16 @@
 //! The host's collectives, written once over any transport.
-//!
-//! Each team has an area in the control segment:
-//!
-//! | Part | Written by | Read by |
-//! |---|---|---|
-//! | Counters, for trees | peers, by atomic add | its owner |
-//! | Two banks of slots, one for each peer of a sync | that peer, by put or atomic add | its owner |
-//! | A mailbox behind each slot of the first round | that peer, by put with signal | its owner |
-//! | Scratch | its owner, or peers between two syncs | the same |
-//!
-//! A PE returns from a collective only after all that was sent to it has arrived. So when a team
-//! is destroyed, nothing is on its way to the area, and the next team can wipe it.
 
 mod active_set;
 mod all_to_all;
+pub(crate) mod area;
+mod bounds;
 mod broadcast;
 mod fetch;
 mod mailbox;
 mod mismatch;
 mod reduce;
 mod report;
-mod room;
+mod rounds;
 mod scan;
 mod scratch;
 mod signature;
@@ -31,12 +21,14 @@ mod uneven;
 use std::ops::Range;
 use std::sync::TryLockError;
 
+use area::{CONTROL_BYTES_PER_TEAM, PSYNC_SCRATCH_AT, SCRATCH_AT};
 pub(crate) use reduce::Share;
-pub use sync::{Round, rounds};
+pub use rounds::{Round, rounds};
 
-use crate::layout::{Flag, SYNC_RADIX, SYNC_ROUNDS, Signature};
+use crate::layout::Signature;
 use crate::probe::Collective;
 use crate::shim::{self, MutexGuard};
+use crate::team::Progress;
 use crate::transport::Remote;
 use crate::{
     Context, ContextId, Error, Offset, Result, Runtime, Segment, Team, TeamRank, Transport, error,
@@ -45,40 +37,8 @@ use crate::{
 /// The size in bytes of one member's block, and its element type.
 pub type Block = (usize, u32);
 
-/// The most that a mailbox, and the scratch, holds.
-const SMALL_BYTES: usize = 1024;
-/// How many PEs a PE hears from in a full round of a sync.
-const PEERS: usize = SYNC_RADIX - 1;
-/// A slot and its payload, so that a short message is one cache line.
-const MAILBOX_BYTES: usize = (8 + SMALL_BYTES).next_multiple_of(size_of::<Flag>());
-
-/// Members' shares meet at multiples of this, so that no two write one cache line.
+/// Members' shares begin at multiples of this, so that no two write one cache line.
 const SHARE_GRAIN: usize = 128;
-
-const SLOTS_AT: usize = tree::COUNTERS * size_of::<Flag>();
-/// Each round after the first has a line of slots in each bank.
-const MAILBOXES_AT: usize = SLOTS_AT + 2 * (SYNC_ROUNDS - 1) * size_of::<Flag>();
-const SCRATCH_AT: usize = MAILBOXES_AT + 2 * PEERS * MAILBOX_BYTES;
-pub(crate) const CONTROL_BYTES_PER_TEAM: usize = SCRATCH_AT + SMALL_BYTES;
-
-/// What a PE remembers of a team's collectives.
-#[derive(Default)]
-pub(crate) struct Progress {
-    /// How many syncs it has begun.
-    syncs: u64,
-    /// Whether an odd number of collectives have been a tree alone.
-    odd_trees: bool,
-    /// What it last sent in each bank and round.
-    sent: [[report::Report; SYNC_ROUNDS]; 2],
-    /// The sum of what it has taken from each of the tree's counters.
-    taken: [u64; tree::COUNTERS],
-    /// The blocks that held the last destination and source.
-    blocks: [Range<usize>; 2],
-    /// How many allocations there had been by then.
-    allocations: u64,
-    /// Private host memory, aligned for every number, that is kept between calls.
-    buffer: Vec<u64>,
-}
 
 /// One collective call in progress.
 struct Call<'a, T> {
@@ -87,7 +47,7 @@ struct Call<'a, T> {
     progress: MutexGuard<'a, Progress>,
     signature: Signature,
     /// The members have found that their calls differ, and are telling each other how.
-    is_explaining: bool,
+    is_reporting_mismatch: bool,
     probe: Collective,
 }
 
@@ -114,7 +74,7 @@ impl<T: Transport> Runtime<T> {
         };
         let Signature { bytes, detail, .. } = signature;
         let probe = Collective::new(team, signature.kind(), bytes as usize, detail);
-        Ok(Call { runtime: self, team, progress, signature, is_explaining: false, probe })
+        Ok(Call { runtime: self, team, progress, signature, is_reporting_mismatch: false, probe })
     }
 
     pub(crate) fn clear_control_area(&self, team: &Team) {
@@ -130,8 +90,8 @@ impl<T: Transport> Call<'_, T> {
     }
 
     fn scratch(&self) -> Offset {
-        match self.team.lent {
-            Some(words) => words + active_set::SCRATCH_AT,
+        match self.team.psync {
+            Some(words) => words + PSYNC_SCRATCH_AT,
             None => control_area(self.team) + SCRATCH_AT,
         }
     }
@@ -157,7 +117,7 @@ impl<T: Transport> Call<'_, T> {
         start..bytes.min(start + share)
     }
 
-    /// Lends `bytes` of the private buffer to `work`.
+    /// Runs `work` with `bytes` of the private buffer.
     #[inline(always)]
     fn with_buffer<R>(&mut self, bytes: usize, work: impl FnOnce(&mut Self, &mut [u8]) -> R) -> R {
         let mut buffer = std::mem::take(&mut self.progress.buffer);
@@ -167,16 +127,16 @@ impl<T: Transport> Call<'_, T> {
         result
     }
 
-    /// Reads `len` bytes at each rank's place, within a segment, and shows them to `each` in order.
+    /// Reads `len` bytes at each rank's place, within a segment, and passes them to `each` in order.
     fn fetch_each(
         &mut self,
         places: impl ExactSizeIterator<Item = (TeamRank, Offset)>,
         len: usize,
         each: impl FnMut(usize, &[u8]) -> Result<()>,
     ) -> Result<()> {
-        self.with_buffer(fetch::room_for(places.len(), len), |call, room| {
+        self.with_buffer(fetch::staging_bytes(places.len(), len), |call, staging| {
             let places = places.map(|(rank, offset)| call.remote(rank, offset));
-            fetch::fetch_each(&call.runtime.transport, places, room, len, each)
+            fetch::fetch_each(&call.runtime.transport, places, staging, len, each)
         })
     }
 

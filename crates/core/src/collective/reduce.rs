@@ -1,8 +1,9 @@
 //! Reductions. Each number is combined once, by one member or by all in one order, so all get the
 //! same bits.
 
-use super::fetch::{fetch_each, room_for};
-use super::{Call, SHARE_GRAIN, SMALL_BYTES};
+use super::area::SMALL_BYTES;
+use super::fetch::{fetch_each, staging_bytes};
+use super::{Call, SHARE_GRAIN};
 use crate::layout::{CollectiveKind, Signature};
 use crate::transport::Completion;
 use crate::{Context, ContextId, Fold, Members, bail, shim};
@@ -11,7 +12,7 @@ use crate::{Number, NumberKind, Offset, ReduceOp, Result, Runtime, Team, TeamRan
 /// Two pieces of this size stay in the first-level cache.
 const MAPPED_PIECE: usize = 8 << 10;
 /// A piece of this size hides the cost of starting a transfer.
-pub(super) const FAR_PIECE: usize = 1 << 20;
+pub(super) const NETWORK_PIECE: usize = 1 << 20;
 
 impl<T: Transport> Runtime<T> {
     /// Combines the members' `count` numbers at `source`, and leaves the result in every member's
@@ -81,6 +82,18 @@ impl<T: Transport> Runtime<T> {
         self.reduce_values(team, signature, values, Fold::new(N::KIND, op)?)
     }
 
+    /// A barrier that also gives the least and the greatest of each value over all PEs.
+    pub(crate) fn min_max<const N: usize>(
+        &self,
+        call: (CollectiveKind, u64),
+        values: [u64; N],
+    ) -> Result<[(u64, u64); N]> {
+        self.transport.quiet(ContextId::DEFAULT, None)?;
+        let mut pairs = values.map(|value| [!value, value]);
+        self.agree(self.world(), call, pairs.as_flattened_mut(), ReduceOp::Max)?;
+        Ok(pairs.map(|[least, most]| (!least, most)))
+    }
+
     fn reduce_values<N: Number>(
         &self,
         team: &Team,
@@ -100,10 +113,10 @@ impl<T: Transport> Runtime<T> {
                     call.reduce_by_mail(buffer, fold).map(|result| piece.copy_from_slice(result))
                 })?;
             } else {
-                let shown = call.show(piece);
-                call.reduce(shown, shown, bytes, fold)?;
+                let published = call.publish(piece);
+                call.reduce(published, published, bytes, fold)?;
                 // SAFETY: the scratch is host memory and holds that many bytes.
-                unsafe { shim::copy(piece.as_mut_ptr(), self.address(shown), bytes) };
+                unsafe { shim::copy(piece.as_mut_ptr(), self.address(published), bytes) };
             }
         }
         Ok(())
@@ -228,25 +241,20 @@ impl Share<'_> {
         let context = Context { id: ContextId::COLLECTIVE, members };
         let next = members.pe(TeamRank((me.0 + 1) % members.size() as u32))?;
         let mapped = transport.mapping(next, from.segment()).is_some_and(|it| it.on_host);
-        let piece = if mapped { MAPPED_PIECE } else { FAR_PIECE };
-        let room = |len| if mapped { len } else { room_for(members.size() - 1, len) };
+        let piece = if mapped { MAPPED_PIECE } else { NETWORK_PIECE };
+        let staging = |len| if mapped { len } else { staging_bytes(members.size() - 1, len) };
         for done in (0..bytes).step_by(piece) {
             let len = piece.min(bytes - done);
-            let needed = len + room(len);
+            let needed = len + staging(len);
             buffer.resize(buffer.len().max(needed.div_ceil(8)), 0);
-            let (result, room) = bytemuck::cast_slice_mut(buffer)[..needed].split_at_mut(len);
+            let (result, staging) = bytemuck::cast_slice_mut(buffer)[..needed].split_at_mut(len);
             let place = |rank| context.remote(rank, from + done);
+            let first = place(TeamRank(0))?;
             // SAFETY: the slice is valid for the whole of a blocking get.
-            unsafe {
-                transport.get(
-                    result.as_mut_ptr(),
-                    place(TeamRank(0))?,
-                    len,
-                    Completion::Blocking,
-                )?
-            };
+            unsafe { transport.get(result.as_mut_ptr(), first, len, Completion::Blocking)? };
             let mut total = fold.total(result);
-            fetch_each(transport, members.ranks().skip(1).map(place), room, len, |_, operand| {
+            let others = members.ranks().skip(1).map(place);
+            fetch_each(transport, others, staging, len, |_, operand| {
                 total.add(operand);
                 Ok(())
             })?;

@@ -1,13 +1,14 @@
-//! The word by which a member tells another that it has come so far, and in which call.
+//! Reports: the word by which a member tells a peer that it has reached a sync, and in which call.
 //!
-//! Each peer of each round has a slot to itself. A team's syncs use two banks of slots in turn. A
+//! Each peer of each round has a slot to itself. A team's syncs alternate between two banks. A
 //! sender comes back to a bank only after the sync between, which its receiver began when it was
 //! done with that bank.
 //!
 //! An active set remembers nothing between calls, so it has one bank, and a receiver subtracts each
 //! report that it has read. A slot then holds at most two: its sender may be one sync ahead.
 
-use super::{Call, MAILBOX_BYTES, MAILBOXES_AT, PEERS, Round, SLOTS_AT, active_set, control_area};
+use super::area::{MAILBOX_BYTES, MAILBOXES_AT, PEERS, PSYNC_SLOTS_AT, SLOTS_AT};
+use super::{Call, Round, active_set, control_area};
 use crate::layout::{Flag, SYNC_ROUNDS};
 use crate::stuck::{Awaited, Note, Place, Word};
 use crate::transport::{Completion, Fetch, Signal, SignalOp};
@@ -19,7 +20,7 @@ use crate::{Compare, ContextId, NumberKind, Offset, Result, Segment, TeamRank, T
 /// | 7 | Whether the sender knows that calls differ |
 /// | 8 to 23 | The *step*: which of a team's syncs and trees this is, or which active set's |
 /// | 24 to 63 | The call's digest; with bit 7, two ranks whose calls differ |
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Report(pub u64);
 
 const DIFFER: u64 = 1 << 7;
@@ -51,7 +52,7 @@ impl Report {
         (self.0 & DIFFER != 0).then(|| [rank(32), rank(48)])
     }
 
-    /// What `me` reports from now on, having heard `theirs` from `sender`, which is not its own.
+    /// What `me` reports from now on, once `sender` has reported `theirs`, which differs from it.
     #[cold]
     fn differing(self, me: TeamRank, sender: TeamRank, theirs: Self) -> Self {
         let [first, second] = self.witnesses().or(theirs.witnesses()).unwrap_or([me, sender]);
@@ -65,13 +66,13 @@ impl<T: Transport> Call<'_, T> {
     /// This member's report in the sync that it has last begun, or in a tree after that.
     #[inline(always)]
     pub(super) fn report(&self) -> Report {
-        let digest = if self.is_explaining { 0 } else { self.signature.digest() };
+        let digest = if self.is_reporting_mismatch { 0 } else { self.signature.digest() };
         Report::new(self.step(self.progress.syncs), digest)
     }
 
     #[inline(always)]
     fn step(&self, syncs: u64) -> u16 {
-        if self.team.lent.is_none() {
+        if self.team.psync.is_none() {
             return (syncs << 1) as u16 | u16::from(self.progress.odd_trees);
         }
         let members = self.team.members();
@@ -84,9 +85,9 @@ impl<T: Transport> Call<'_, T> {
 
     #[inline(always)]
     fn bank(&self) -> usize {
-        match self.team.lent {
+        match self.team.psync {
             // A report that says that calls differ cannot be told apart in a sum of two.
-            Some(_) => self.is_explaining.into(),
+            Some(_) => self.is_reporting_mismatch.into(),
             None => self.progress.syncs as usize % 2,
         }
     }
@@ -95,9 +96,9 @@ impl<T: Transport> Call<'_, T> {
     #[inline(always)]
     fn slots(&self, bank: usize, round: usize) -> impl Fn(usize) -> Offset + use<T> {
         let area = control_area(self.team);
-        let (first, step) = match (self.team.lent, round.checked_sub(1)) {
+        let (first, step) = match (self.team.psync, round.checked_sub(1)) {
             (Some(words), _) => {
-                (words + active_set::SLOTS_AT + (bank * SYNC_ROUNDS + round) * PEERS * 8, 8)
+                (words + PSYNC_SLOTS_AT + (bank * SYNC_ROUNDS + round) * PEERS * 8, 8)
             }
             (None, None) => (area + MAILBOXES_AT + bank * PEERS * MAILBOX_BYTES, MAILBOX_BYTES),
             (None, Some(line)) => {
@@ -121,12 +122,12 @@ impl<T: Transport> Call<'_, T> {
         report: Report,
         message: impl Fn(TeamRank) -> &'m [u8],
     ) -> Result<()> {
-        let (bank, is_lent, transport) =
-            (self.bank(), self.team.lent.is_some(), &self.runtime.transport);
+        let (bank, is_active_set, transport) =
+            (self.bank(), self.team.psync.is_some(), &self.runtime.transport);
         let slots = self.slots(bank, round.index);
-        let held = match is_lent {
-            true => Report(0),
-            false => std::mem::replace(&mut self.progress.sent[bank][round.index], report),
+        let held = match is_active_set {
+            true => 0,
+            false => std::mem::replace(&mut self.progress.sent[bank][round.index], report.0),
         };
         for peer in 1..=round.peers {
             let rank = self.team.after(peer * round.distance);
@@ -134,14 +135,14 @@ impl<T: Transport> Call<'_, T> {
             let message = message(rank);
             if !message.is_empty() {
                 self.mail(to, message, report)?;
-            } else if !is_lent && transport.mapping(to.pe, Segment::CONTROL).is_some() {
+            } else if !is_active_set && transport.mapping(to.pe, Segment::CONTROL).is_some() {
                 // SAFETY: the slot is a word of the control segment, and the put is done with the report.
                 unsafe {
                     transport.put(to, (&raw const report.0).cast(), 8, Completion::Blocking)?
                 };
             } else {
                 // A network may hold a put back, and a NIC swaps in several operations.
-                self.add(rank, to.offset, report.0.wrapping_sub(held.0))?;
+                self.add(rank, to.offset, report.0.wrapping_sub(held))?;
             }
         }
         Ok(())
@@ -150,8 +151,8 @@ impl<T: Transport> Call<'_, T> {
     /// Waits for the reports of a round, and gives this member's for the next.
     #[inline(always)]
     pub(super) fn receive(&self, round: Round, mut report: Report) -> Result<Report> {
-        let (mine, is_lent, slots) =
-            (report, self.team.lent.is_some(), self.slots(self.bank(), round.index));
+        let (mine, is_active_set, slots) =
+            (report, self.team.psync.is_some(), self.slots(self.bank(), round.index));
         for peer in 1..=round.peers {
             let at = slots(peer);
             let seen = self.wait_for(
@@ -159,17 +160,17 @@ impl<T: Transport> Call<'_, T> {
                 #[inline(always)]
                 || {
                     let seen = self.runtime.load_at(at)?;
-                    let is_there = mine.is_in_step_with(seen) || is_lent && seen != 0;
+                    let is_there = mine.is_in_step_with(seen) || is_active_set && seen != 0;
                     Ok((peer - 1, is_there.then_some(seen)))
                 },
             )?;
-            let theirs = if is_lent { self.subtract(at, mine, seen)? } else { Report(seen) };
+            let theirs = if is_active_set { self.subtract(at, mine, seen)? } else { Report(seen) };
             if theirs != mine {
                 let sender = self.team.after(self.size() - peer * round.distance);
                 report = report.differing(self.team.rank(), sender, theirs);
             }
         }
-        if is_lent {
+        if is_active_set {
             self.complete_subtractions()?;
         }
         Ok(report)
@@ -189,12 +190,12 @@ impl<T: Transport> Call<'_, T> {
         self.add(self.team.rank(), at, first.0.wrapping_neg()).map(|()| first)
     }
 
-    /// The next poll of a lent word, and the program, must find it as it has been left.
+    /// The next poll of a `pSync` word, and the program, must see the subtractions.
     pub(super) fn complete_subtractions(&self) -> Result<()> {
         self.runtime.transport.quiet(ContextId::COLLECTIVE, Some(self.runtime.my_pe()))
     }
 
-    /// Whether the member before this one has begun a sync, and not after the tree that this one is in.
+    /// Whether the previous member has begun a sync in place of the tree that this one is in.
     pub(super) fn predecessor_is_in_a_sync(&self) -> Result<bool> {
         let next = self.progress.syncs + 1;
         let seen = self.runtime.load_at(self.slots(next as usize % 2, 0)(1))?;
@@ -204,7 +205,7 @@ impl<T: Transport> Call<'_, T> {
     /// Adds to `rank`'s copy of a slot or a counter.
     pub(super) fn add(&self, rank: TeamRank, at: Offset, value: u64) -> Result<()> {
         let add = Signal { at, op: SignalOp::Add, value }.atomic();
-        // SAFETY: it is an aligned word of the control segment, or a checked, lent one.
+        // SAFETY: it is an aligned word of the control segment, or a checked one of a `pSync`.
         unsafe { self.runtime.transport.atomic(self.remote(rank, at)?, add, Fetch::No).map(drop) }
     }
 

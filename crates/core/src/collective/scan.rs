@@ -1,6 +1,6 @@
 //! Prefix reductions. Each member works out one share for all, which is why they work in place.
 
-use super::reduce::FAR_PIECE;
+use super::reduce::NETWORK_PIECE;
 use crate::layout::{CollectiveKind, Signature};
 use crate::transport::Completion;
 use crate::{Fold, Result, Runtime, Team, TeamRank, Transport};
@@ -24,8 +24,8 @@ impl<T: Transport> Runtime<T> {
         call.uses((to, bytes), (from, bytes))?;
         let (context, share) = (call.context(), call.own_share(bytes));
         call.sync()?;
-        for start in share.clone().step_by(FAR_PIECE) {
-            let len = FAR_PIECE.min(share.end - start);
+        for start in share.clone().step_by(NETWORK_PIECE) {
+            let len = NETWORK_PIECE.min(share.end - start);
             // Words, so that it is aligned for every number.
             let mut words = vec![0u64; len.div_ceil(8)];
             let mut total = fold.total(&mut bytemuck::cast_slice_mut(&mut words)[..len]);

@@ -1,4 +1,4 @@
-//! What the members of a collective must give alike, as a digest and in words.
+//! The arguments that a collective's members must agree on, as a digest and as text.
 
 use std::borrow::Cow;
 use std::ffi::CStr;
@@ -9,7 +9,7 @@ use crate::layout::{CollectiveKind, Notice, Signature, TYPE_SHIFT};
 use crate::{Error, NumberKind, Offset, Pe, ReduceOp, error};
 
 impl Signature {
-    /// The signature of a call in which no member goes by the place of another's buffers.
+    /// The signature of a call whose members do not need their buffers at the same offsets.
     #[inline]
     pub fn new(kind: CollectiveKind, bytes: usize, detail: u64) -> Self {
         Self { kind: kind as u64, bytes: bytes as u64, detail, dest: 0, source: 0 }
@@ -26,7 +26,7 @@ impl Signature {
         self.detail as usize % (1 << TYPE_SHIFT)
     }
 
-    /// Members take their own destination's place for each other's.
+    /// The destination must be at the same offset on all members.
     #[inline]
     pub fn with_dest(self, dest: Offset) -> Self {
         Self { dest: self.place(dest), ..self }
@@ -51,7 +51,7 @@ impl Signature {
         CollectiveKind::from_repr(self.kind as u32).unwrap_or(CollectiveKind::Sync)
     }
 
-    /// A word whose upper bits are equal for calls that match. It is far from linear, so that
+    /// A word whose upper bits are equal for calls that match. It is not linear, so that
     /// differences do not cancel in a sum of several.
     #[inline]
     pub fn digest(self) -> u64 {

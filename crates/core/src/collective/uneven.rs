@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use super::{Block, SMALL_BYTES};
+use super::Block;
+use super::area::SMALL_BYTES;
 use crate::layout::{CollectiveKind, Signature};
 use crate::probe;
 use crate::transport::Completion;
@@ -17,16 +18,15 @@ impl<T: Transport> Runtime<T> {
         source: *const u8,
         (bytes, element): Block,
     ) -> Result<()> {
-        let source = self.address(self.offset(source, bytes)?);
-        let to = self.offset(dest, 0)?;
+        let (from, to) = (self.offset(source, bytes)?, self.offset(dest, 0)?);
         let signature =
             Signature::moving(CollectiveKind::Collect, (bytes, element), 0).with_dest(to);
         let mut call = self.begin(team, signature)?;
-        call.probe.moves((dest, 0), (source, bytes));
-        let shown = call.show(bytemuck::bytes_of(&bytes));
+        call.probe.moves((dest, 0), (self.address(from), bytes));
+        let published = call.publish(bytemuck::bytes_of(&bytes));
         call.sync()?;
         let (mut before, mut all) = (0, 0);
-        let lengths = team.members().ranks().map(|rank| (rank, shown));
+        let lengths = team.members().ranks().map(|rank| (rank, published));
         call.fetch_each(lengths, size_of::<usize>(), |rank, length| {
             if rank == team.rank().index() {
                 before = all;
@@ -35,14 +35,8 @@ impl<T: Transport> Runtime<T> {
             Ok(())
         })?;
         let own_block = self.offset(dest, all)? + before;
-        self.require_rooms((to, all), (self.offset(source, bytes)?, bytes))?;
-        let in_place = std::ptr::eq(source, self.address(own_block));
-        for rank in team.rotation().filter(|&rank| !(in_place && rank == team.rank())) {
-            let to = call.remote(rank, own_block)?;
-            // SAFETY: both ranges are checked, and the heap outlives the put.
-            unsafe { self.transport.put(to, source, bytes, Completion::NonBlocking)? };
-        }
-        call.finish().map(|()| self.clear_lent_scratch(team))
+        self.require_rooms((to, all), (from, bytes))?;
+        call.put_to_all(own_block, from, bytes, 0).map(|()| self.clear_psync_scratch(team))
     }
 
     /// An all-to-all of `count` elements a pair, which lie `strides` elements apart in `dest` and
@@ -81,7 +75,7 @@ impl<T: Transport> Runtime<T> {
     /// Sends the bytes `sent[j]` of member `i`'s `source` to the start of the bytes `received[i]`
     /// of member `j`'s `dest`. Both lists have an entry for each member.
     ///
-    /// Only a receiver knows where a block goes, so it shows that to its senders, a window at a time.
+    /// Only a receiver knows where a block goes, so it publishes that, for a window of senders at a time.
     pub fn all_to_all_uneven(
         &self,
         team: &Team,
@@ -100,28 +94,29 @@ impl<T: Transport> Runtime<T> {
         }
         for first in (0..size).step_by(SMALL_BYTES / ENTRY) {
             let window = first..size.min(first + SMALL_BYTES / ENTRY);
-            let rooms = window.clone().map(|steps| &received[team.after(size - steps).index()]);
+            let slots = window.clone().map(|steps| &received[team.after(size - steps).index()]);
             let place = |start| dest.wrapping_add(start).addr().wrapping_sub(heap.addr());
-            let rooms: Vec<_> = rooms.map(|room| [place(room.start), room.len()]).collect();
-            let shown = call.show(bytemuck::cast_slice(&rooms));
+            let slots: Vec<_> = slots.map(|slot| [place(slot.start), slot.len()]).collect();
+            let published = call.publish(bytemuck::cast_slice(&slots));
             call.sync()?;
             let rank_of = |entry| team.after(first + entry);
-            let entries = (0..window.len()).map(|entry| (rank_of(entry), shown + entry * ENTRY));
+            let entries =
+                (0..window.len()).map(|entry| (rank_of(entry), published + entry * ENTRY));
             let context = call.context();
-            call.fetch_each(entries, ENTRY, |entry, room| {
-                let (rank, room) =
-                    (rank_of(entry), bytemuck::pod_read_unaligned::<[usize; 2]>(room));
+            call.fetch_each(entries, ENTRY, |entry, slot| {
+                let (rank, slot) =
+                    (rank_of(entry), bytemuck::pod_read_unaligned::<[usize; 2]>(slot));
                 let block = &sent[rank.index()];
                 let bytes = block.len();
-                if bytes > room[1] {
+                if bytes > slot[1] {
                     bail!(
                         Mismatch,
                         "{bytes} bytes go to PE {}, which expects {}: make the counts agree",
                         rank.0,
-                        room[1]
+                        slot[1]
                     );
                 }
-                let to = context.remote(rank, self.offset(heap.wrapping_add(room[0]), bytes)?)?;
+                let to = context.remote(rank, self.offset(heap.wrapping_add(slot[0]), bytes)?)?;
                 let from = self.address(self.offset(source.wrapping_add(block.start), bytes)?);
                 // SAFETY: both ranges are checked, and the heap outlives the put.
                 unsafe { self.transport.put(to, from, bytes, Completion::NonBlocking) }

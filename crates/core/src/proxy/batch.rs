@@ -1,18 +1,16 @@
 //! Carries out one batch of commands on a transport.
 //!
-//! The transport sees the commands in the order of their tickets. Unless the proxy is literal, puts
-//! to adjacent addresses become one, and waiting is put off until all else has been issued.
+//! The transport sees the commands in the order of their tickets. Except in pass-through mode, puts
+//! to adjacent addresses are merged, and waiting is deferred until all else has been issued.
 
-use std::cell::Cell;
 use std::mem::offset_of;
 
 use bytemuck::Pod;
 
 use super::ring::{Command, Reader};
-use super::{Plan, ProxyMode};
 use crate::collective::Share;
 use crate::layout::{
-    COMMAND_AWAITED, COMMAND_EVERY_PE, INLINE_PAYLOAD_BYTES, InlinePayload, Origin, TeamShape, Verb,
+    COMMAND_AWAITED, COMMAND_EVERY_PE, INLINE_PAYLOAD_BYTES, InlinePayload, TeamShape, Verb,
 };
 use crate::transport::{
     Atomic, AtomicOp, Completion, Fetch, Mark, Remote, Signal, SignalOp, Width,
@@ -20,37 +18,53 @@ use crate::transport::{
 use crate::{Backoff, Fold, TeamRank, Transport, error, shim};
 use crate::{ContextId, Error, Members, NumberKind, Offset, Pe, ReduceOp, Result, Segment};
 
-thread_local! {
-    static ORIGIN: Cell<Option<Origin>> = const { Cell::new(None) };
+/// How faithfully the proxy passes commands on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ProxyMode {
+    /// For speed: it may merge operations, and give more order than was asked for.
+    Batched,
+    /// Each of a kernel's calls becomes the same call of the transport. On the CPU device the lane
+    /// makes it before it goes on, so no thread's timing enters a run.
+    PassThrough,
 }
 
-/// Within a transport's method, the lane for which a literal proxy on the CPU device calls it.
-pub fn origin() -> Option<Origin> {
-    ORIGIN.get()
+/// What a proxy must know of its job.
+#[derive(Clone, Copy, Debug)]
+pub struct Plan {
+    /// How commands are passed on.
+    pub mode: ProxyMode,
+    /// Whether kernels run on the CPU device.
+    pub on_cpu: bool,
+    /// How many PEs the job has.
+    pub n_pes: usize,
+    /// The size of the whole heap segment.
+    pub heap_bytes: usize,
+    /// How many slots the ring has: a power of two, and on a GPU no less than a wave's lanes.
+    pub depth: usize,
 }
 
 /// A command whose answer waits for a quiet.
 #[derive(Clone, Copy)]
-struct Debt {
+struct Deferred {
     context: ContextId,
     target: Option<Pe>,
     mark: Mark,
     ticket: u64,
-    /// The size of the value that the parcel then holds, if there is one.
+    /// The size of the value that the payload then holds, if there is one.
     fetched: usize,
 }
 
 /// Memory that is kept from one batch to the next.
 #[derive(Default)]
 pub(super) struct Workspace {
-    debts: Vec<Debt>,
+    pending: Vec<Deferred>,
     buffer: Vec<u64>,
 }
 
 impl Workspace {
     /// The tickets that have been taken and not yet answered.
-    pub fn owed(&self) -> impl Iterator<Item = u64> {
-        self.debts.iter().map(|debt| debt.ticket)
+    pub fn pending_tickets(&self) -> impl Iterator<Item = u64> {
+        self.pending.iter().map(|answer| answer.ticket)
     }
 }
 
@@ -62,7 +76,7 @@ pub(super) struct Batch<'a, T> {
 }
 
 #[cold]
-fn garbled(command: &Command) -> Error {
+fn malformed(command: &Command) -> Error {
     let Command { head, offset, .. } = command;
     error!(
         BadAddress,
@@ -107,18 +121,12 @@ impl Command {
 impl<T: Transport> Batch<'_, T> {
     pub fn run(&mut self, commands: &[Command]) -> Result<()> {
         if self.plan.mode == ProxyMode::PassThrough {
-            return commands.iter().try_for_each(|command| {
-                let origin = || self.in_parcel(command, offset_of!(InlinePayload, origin));
-                ORIGIN.set(self.plan.on_cpu.then(origin));
-                let outcome = self.one(command, false);
-                ORIGIN.set(None);
-                outcome
-            });
+            return commands.iter().try_for_each(|command| self.one(command, false));
         }
         // Where the proxy must wait anyway, a lone fetch is quickest as a blocking call.
-        let awaited = self.reader.awaited_in_batch();
+        let awaited = self.reader.awaited_in_batch;
         let defer = awaited > 1 || awaited == 1 && self.transport.mark().is_some();
-        let older = self.workspace.debts.len();
+        let older = self.workspace.pending.len();
         let alike =
             |a: &Command, b: &Command| a.runs_into(b) || a.is(Verb::Fence) && a.head == b.head;
         let mut rest = commands;
@@ -132,15 +140,15 @@ impl<T: Transport> Batch<'_, T> {
             };
             rest = &rest[done?..];
         }
-        if let debts @ [_, ..] = &mut self.workspace.debts[older..] {
+        if let pending @ [_, ..] = &mut self.workspace.pending[older..] {
             let mark = self.transport.mark().unwrap_or_default();
-            debts.iter_mut().for_each(|debt| debt.mark = mark);
-            debts.sort_unstable_by_key(|debt| (debt.context, debt.target));
+            pending.iter_mut().for_each(|answer| answer.mark = mark);
+            pending.sort_unstable_by_key(|answer| (answer.context, answer.target));
         }
         Ok(())
     }
 
-    /// The commonest command, which must not pay for the others. It carries out the first, and those
+    /// The commonest command, on a fast path of its own. It carries out the first, and those
     /// after it that have the same head and are not to be merged, and says how many that makes.
     #[inline(never)]
     fn put_words(&self, commands: &[Command]) -> Result<usize> {
@@ -167,57 +175,52 @@ impl<T: Transport> Batch<'_, T> {
     /// With `defer`, an awaited transfer is only begun.
     #[inline(never)]
     fn one(&mut self, command: &Command, defer: bool) -> Result<()> {
-        let Command { head, first, second, .. } = *command;
+        let (Command { head, first, second, .. }, bytes) = (*command, command.bytes());
         let (transport, awaited) = (self.transport, command.has(COMMAND_AWAITED));
         let context = ContextId(head.context.into());
         let target = (!command.has(COMMAND_EVERY_PE)).then_some(Pe(head.pe.into()));
-        let verb = Verb::from_repr(head.verb).ok_or_else(|| garbled(command))?;
-        let parcel = self.reader.parcel(command.ticket).cast::<u8>();
+        let verb = Verb::from_repr(head.verb).ok_or_else(|| malformed(command))?;
+        let payload = self.reader.payload(command.ticket).cast::<u8>();
         let waits = if defer { Completion::NonBlocking } else { Completion::Blocking };
-        // A parcel is lent for as long as its command is unanswered, and no longer.
+        // The proxy may use an inline payload only until its command is answered.
         let completion = match (awaited, command.is_staged()) {
             (true, _) => waits,
             (false, true) => Completion::Blocking,
             (false, false) => Completion::NonBlocking,
         };
-        let (mut value, mut fetched, mut owed) = (0u64, 0, awaited && defer);
-        // SAFETY: the places are checked. A local buffer is in the command, in its parcel, or one
+        let (mut value, mut fetched, mut is_pending) = (0u64, 0, awaited && defer);
+        // SAFETY: the places are checked. A local buffer is in the command, in its payload, or one
         // that the kernel keeps valid for as long as the completion says.
         unsafe {
             match verb {
                 Verb::PutWord => _ = self.put_words(std::slice::from_ref(command))?,
                 Verb::Put => {
-                    let (to, bytes) = (self.remote(command, command.bytes())?, command.bytes());
+                    let to = self.remote(command, bytes)?;
                     transport.put(to, self.buffer_of(command)?, bytes, completion)?;
                 }
                 Verb::PutSignal => {
-                    let (to, bytes) = (self.remote(command, command.bytes())?, command.bytes());
-                    let signal = self.signal(command)?;
-                    transport.put_signal(
-                        to,
-                        self.buffer_of(command)?,
-                        bytes,
-                        signal,
-                        completion,
-                    )?;
+                    let (to, signal) = (self.remote(command, bytes)?, self.signal(command)?);
+                    let source = self.buffer_of(command)?;
+                    transport.put_signal(to, source, bytes, signal, completion)?;
                 }
                 Verb::Get => {
-                    let (from, bytes) = (self.remote(command, command.bytes())?, command.bytes());
+                    let from = self.remote(command, bytes)?;
                     transport.get(self.buffer_of(command)?, from, bytes, completion)?;
                 }
                 Verb::GetWord => {
                     let (from, width) = self.word(command)?;
                     fetched = width.bytes();
-                    let into = if owed { parcel } else { (&raw mut value).cast() };
+                    let into = if is_pending { payload } else { (&raw mut value).cast() };
                     transport.get(into, from, fetched, completion)?;
                 }
                 Verb::Atomic => {
                     let (at, width) = self.word(command)?;
-                    let op = AtomicOp::from_repr(head.op.into()).ok_or_else(|| garbled(command))?;
+                    let op =
+                        AtomicOp::from_repr(head.op.into()).ok_or_else(|| malformed(command))?;
                     let fetch = match (awaited, defer) {
                         (false, _) => Fetch::No,
                         (true, false) => Fetch::Now,
-                        (true, true) => Fetch::Later(parcel),
+                        (true, true) => Fetch::Later(payload),
                     };
                     fetched = width.bytes();
                     let atomic = Atomic { op, width, operand: first, expected: second };
@@ -233,13 +236,13 @@ impl<T: Transport> Batch<'_, T> {
                 Verb::Quiet if self.plan.mode == ProxyMode::PassThrough => {
                     transport.quiet(context, target)?
                 }
-                Verb::Quiet => owed = true,
+                Verb::Quiet => is_pending = true,
                 Verb::Combine => self.combine(command)?,
             }
         }
-        if owed {
+        if is_pending {
             let (mark, ticket) = (Mark::default(), command.ticket);
-            self.workspace.debts.push(Debt { context, target, mark, ticket, fetched });
+            self.workspace.pending.push(Deferred { context, target, mark, ticket, fetched });
         } else if awaited {
             self.reader.answer(command.ticket, value);
         }
@@ -274,39 +277,40 @@ impl<T: Transport> Batch<'_, T> {
         }
     }
 
-    /// Answers the debts whose quiet holds, and says whether there were any. The others stay, so a
+    /// Answers the pending commands whose quiet holds, and says whether there were any. The others stay, so a
     /// slow target keeps only its own callers waiting.
-    pub fn settle(&mut self) -> Result<bool> {
-        let debts = &mut self.workspace.debts;
+    pub fn answer_pending(&mut self) -> Result<bool> {
+        let pending = &mut self.workspace.pending;
         let (mut start, mut kept) = (0, 0);
-        while let Some(&Debt { context, target, mark, .. }) = debts.get(start) {
-            let alike = |it: &&Debt| (it.context, it.target, it.mark) == (context, target, mark);
-            let run = start..start + debts[start..].iter().take_while(alike).count();
+        while let Some(&Deferred { context, target, mark, .. }) = pending.get(start) {
+            let alike =
+                |it: &&Deferred| (it.context, it.target, it.mark) == (context, target, mark);
+            let run = start..start + pending[start..].iter().take_while(alike).count();
             start = run.end;
             if !self.transport.is_quiet(context, target, mark)? {
-                debts.copy_within(run.clone(), kept);
+                pending.copy_within(run.clone(), kept);
                 kept += run.len();
                 continue;
             }
-            for debt in &debts[run] {
-                let (mut value, parcel) = (0u64, self.reader.parcel(debt.ticket));
-                // SAFETY: both hold a word, and the parcel is the proxy's until the answer.
-                unsafe { shim::copy((&raw mut value).cast(), parcel.cast(), debt.fetched) };
-                self.reader.answer(debt.ticket, value);
+            for answer in &pending[run] {
+                let (mut value, payload) = (0u64, self.reader.payload(answer.ticket));
+                // SAFETY: both hold a word, and the payload is the proxy's until the answer.
+                unsafe { shim::copy((&raw mut value).cast(), payload.cast(), answer.fetched) };
+                self.reader.answer(answer.ticket, value);
             }
         }
-        debts.truncate(kept);
+        pending.truncate(kept);
         Ok(kept < start)
     }
 
     fn combine(&mut self, command: &Command) -> Result<()> {
-        let TeamShape { start, stride, size, rank } = self.in_parcel(command, 0);
+        let TeamShape { start, stride, size, rank } = self.payload_field(command, 0);
         let (Some(members), Some(kind), Some(op)) = (
             Members::all(self.plan.n_pes).subset(start, stride, size),
             NumberKind::from_repr(command.head.width.into()),
             ReduceOp::from_repr(command.head.op.into()),
         ) else {
-            return Err(garbled(command));
+            return Err(malformed(command));
         };
         let bytes = command.bytes();
         let share = Share {
@@ -320,20 +324,20 @@ impl<T: Transport> Batch<'_, T> {
     }
 
     fn signal(&self, command: &Command) -> Result<Signal<Offset>> {
-        let at = self.in_parcel(command, offset_of!(InlinePayload, signal_at));
+        let at = self.payload_field(command, offset_of!(InlinePayload, signal_at));
         let adds = command.head.op == AtomicOp::Add as u8;
         Ok(Signal {
             at: aligned(self.range(command, at, 8)?, Width::Eight)?,
             op: if adds { SignalOp::Add } else { SignalOp::Set },
-            value: self.in_parcel(command, offset_of!(InlinePayload, signal_value)),
+            value: self.payload_field(command, offset_of!(InlinePayload, signal_value)),
         })
     }
 
-    /// The field of the command's parcel that lies `at` bytes into it.
-    fn in_parcel<V: Pod>(&self, command: &Command, at: usize) -> V {
-        let (mut value, parcel) = (V::zeroed(), self.reader.parcel(command.ticket).cast::<u8>());
-        // SAFETY: callers name a field, and the parcel is the proxy's until the command is done.
-        unsafe { shim::copy((&raw mut value).cast(), parcel.add(at), size_of::<V>()) };
+    /// The field of the command's payload that lies `at` bytes into it.
+    fn payload_field<V: Pod>(&self, command: &Command, at: usize) -> V {
+        let (mut value, payload) = (V::zeroed(), self.reader.payload(command.ticket).cast::<u8>());
+        // SAFETY: callers name a field, and the payload is the proxy's until the command is done.
+        unsafe { shim::copy((&raw mut value).cast(), payload.add(at), size_of::<V>()) };
         value
     }
 
@@ -344,15 +348,16 @@ impl<T: Transport> Batch<'_, T> {
         if command.first != 0 {
             Ok(std::ptr::with_exposed_provenance_mut(command.first as usize))
         } else if command.bytes() <= INLINE_PAYLOAD_BYTES - skew {
-            Ok(self.reader.parcel(command.ticket).cast::<u8>().wrapping_add(skew))
+            Ok(self.reader.payload(command.ticket).cast::<u8>().wrapping_add(skew))
         } else {
-            Err(garbled(command))
+            Err(malformed(command))
         }
     }
 
     #[inline(always)]
     fn word(&self, command: &Command) -> Result<(Remote, Width)> {
-        let width = Width::from_bytes(command.head.width.into()).ok_or_else(|| garbled(command))?;
+        let width =
+            Width::from_bytes(command.head.width.into()).ok_or_else(|| malformed(command))?;
         let at = self.remote(command, width.bytes())?;
         aligned(at.offset, width)?;
         Ok((at, width))
@@ -362,7 +367,7 @@ impl<T: Transport> Batch<'_, T> {
     fn remote(&self, command: &Command, bytes: usize) -> Result<Remote> {
         let (context, pe) = (ContextId(command.head.context.into()), Pe(command.head.pe.into()));
         if pe.index() >= self.plan.n_pes {
-            return Err(garbled(command));
+            return Err(malformed(command));
         }
         Ok(Remote { context, pe, offset: self.range(command, command.offset, bytes)? })
     }
@@ -371,7 +376,7 @@ impl<T: Transport> Batch<'_, T> {
     fn range(&self, command: &Command, offset: u64, bytes: usize) -> Result<Offset> {
         match self.plan.heap_bytes.checked_sub(offset as usize) {
             Some(room) if bytes <= room => Ok(Offset::new(Segment::HEAP, offset as usize)),
-            _ => Err(garbled(command)),
+            _ => Err(malformed(command)),
         }
     }
 }

@@ -15,8 +15,8 @@ use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-pub use batch::origin;
 use batch::{Batch, Workspace};
+pub use batch::{Plan, ProxyMode};
 use ring::{Command, Reader};
 
 use crate::layout::{INLINE_PAYLOAD_BYTES, RingCounters, RingState};
@@ -35,31 +35,6 @@ static OBSERVER: OnceLock<fn(Instant, usize)> = OnceLock::new();
 /// Has `observer` hear, after each batch of this process, when it began and how many commands it had.
 pub fn observe(observer: fn(Instant, usize)) {
     OBSERVER.get_or_init(|| observer);
-}
-
-/// How faithfully the proxy passes commands on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ProxyMode {
-    /// For speed: it may merge operations, and give more order than was asked for.
-    Batched,
-    /// Each of a kernel's calls becomes the same call of the transport. On the CPU device the lane
-    /// makes it before it goes on, so no thread's timing enters a run.
-    PassThrough,
-}
-
-/// What a proxy must know of its job.
-#[derive(Clone, Copy, Debug)]
-pub struct Plan {
-    /// How commands are passed on.
-    pub mode: ProxyMode,
-    /// Whether kernels run on the CPU device.
-    pub on_cpu: bool,
-    /// How many PEs the job has.
-    pub n_pes: usize,
-    /// The size of the whole heap segment.
-    pub heap_bytes: usize,
-    /// How many slots the ring has: a power of two, and on a GPU no less than a wave's lanes.
-    pub depth: usize,
 }
 
 /// The memory of a ring. Its contents do not matter.
@@ -89,8 +64,8 @@ struct Proxy<T> {
     fatal: Fatal,
     /// It orders nothing, so it stays outside the shim.
     stopping: AtomicBool,
-    /// Whether a kernel waits for the network. Only a report reads it.
-    owes: AtomicBool,
+    /// Whether a kernel waits for the network. Only a hang report reads it.
+    awaits_network: AtomicBool,
     /// A value of the ring's `fenced` after which the ring has been flushed. The transport's own
     /// locks order what it stands for, so it too stays outside the shim.
     fence_passed: AtomicU64,
@@ -107,18 +82,19 @@ impl<T: Transport> Proxy<T> {
         let Consumer { reader, commands, workspace } = consumer;
         reader.take(commands, BATCH);
         let mut worked = !commands.is_empty();
-        if worked || workspace.owed().next().is_some() {
+        if worked || workspace.pending_tickets().next().is_some() {
             let (transport, plan) = (&self.transport, &self.plan);
             let observed = OBSERVER.get().filter(|_| worked).map(|it| (it, Instant::now()));
             let mut batch = Batch { transport, plan, reader, workspace };
             self.or_end(crate::scheduler::under_a_lock(|| {
                 batch.run(commands)?;
-                batch.settle().map(|answered| worked |= answered)
+                batch.answer_pending().map(|answered| worked |= answered)
             }));
-            self.owes.store(workspace.owed().next().is_some(), Ordering::Relaxed);
+            self.awaits_network
+                .store(workspace.pending_tickets().next().is_some(), Ordering::Relaxed);
             observed.inspect(|(observer, since)| observer(*since, commands.len()));
         }
-        reader.free(workspace.owed()) || worked
+        reader.free(workspace.pending_tickets()) || worked
     }
 
     fn drain(&self) -> bool {
@@ -144,7 +120,7 @@ impl<T: Transport> Proxy<T> {
             if self.drain() {
                 (backoff, note) = Default::default();
             } else {
-                if self.owes.load(Ordering::Relaxed) {
+                if self.awaits_network.load(Ordering::Relaxed) {
                     note.poll_failed(|| Awaited::Network);
                 } else {
                     note = Note::default();
@@ -171,7 +147,7 @@ impl<T: Transport> Proxy<T> {
 
     #[cold]
     fn pass(&self, fence: u64) -> Result<()> {
-        // A fence's ticket is drawn before it is shown, so the count is read after it.
+        // A fence's ticket is drawn before it is stored, so the count is read after it.
         shim::fence(Ordering::Acquire);
         self.flush().map(|()| self.fence_passed.store(fence, Ordering::Relaxed))
     }
@@ -238,10 +214,19 @@ impl<T: Transport + 'static> Proxied<T> {
             Reader::new(ring)
         };
         let consumer = Consumer { reader, commands: Vec::new(), workspace: Workspace::default() };
-        let (consumer, (stopping, owes)) = (Mutex::new(consumer), Default::default());
+        let (consumer, (stopping, awaits_network)) = (Mutex::new(consumer), Default::default());
         let (fence_passed, _memory) = (AtomicU64::new(ring.no_ticket()), memory.owner);
-        let proxy =
-            Proxy { transport, plan, ring, consumer, fatal, stopping, owes, fence_passed, _memory };
+        let proxy = Proxy {
+            transport,
+            plan,
+            ring,
+            consumer,
+            fatal,
+            stopping,
+            awaits_network,
+            fence_passed,
+            _memory,
+        };
         Ok(Self { proxy: Arc::new(proxy), thread: None })
     }
 
@@ -263,7 +248,7 @@ impl<T: Transport + 'static> Proxied<T> {
         let Plan { mode, on_cpu, .. } = self.proxy.plan;
         let probe = crate::probe::entry();
         RingState {
-            literal: mode == ProxyMode::PassThrough,
+            pass_through: mode == ProxyMode::PassThrough,
             // A check must hear of the program's own buffers.
             staged_bytes: if probe.is_some() { 0 } else { INLINE_PAYLOAD_BYTES as u64 },
             probe,

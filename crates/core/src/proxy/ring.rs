@@ -2,18 +2,17 @@
 //!
 //! A producer draws a ticket, which names a slot and a lap. The slot then goes through these states:
 //!
-//! | State | Begins when | Who may touch the slot and its parcel |
+//! | State | Begins when | Who may touch the slot and its payload |
 //! |---|---|---|
 //! | Reserved | `freed` has passed the ticket of the lap before | the producer |
 //! | Published | all four words of the command carry the lap's bit | the consumer |
 //! | Answered, if the command is awaited | both words of the answer are set | the producer |
 //! | Spent | the command is done, and its answer is cleared | nobody |
 //!
-//! Each word vouches for itself, so a command that refers to no other memory needs no fence, and
+//! Each word has its own lap bit, so a command that refers to no other memory needs no fence, and
 //! nobody clears a slot. Each word has one writer at a time, so the host does no atomic update.
 
 use std::collections::VecDeque;
-use std::ptr;
 
 use crate::layout::{
     ANSWERED_BIT, COMMAND_AWAITED, COMMAND_FIRST_TOP, COMMAND_SECOND_TOP, CommandHead, Flag,
@@ -52,21 +51,8 @@ fn has_flag(head: u64, flags: u8) -> bool {
 
 impl RingState {
     /// The state of a job that has no ring.
-    pub const NONE: Self = Self {
-        depth: 0,
-        literal: false,
-        staged_bytes: 0,
-        fronts: ptr::null_mut(),
-        backs: ptr::null_mut(),
-        answers: ptr::null_mut(),
-        parcels: ptr::null_mut(),
-        freed: ptr::null_mut(),
-        fenced: ptr::null_mut(),
-        counters: ptr::null_mut(),
-        proxy: ptr::null(),
-        drain: None,
-        probe: None,
-    };
+    // SAFETY: its fields are numbers, a `bool`, raw pointers and optional functions.
+    pub const NONE: Self = unsafe { std::mem::zeroed() };
 
     /// How much pinned memory a ring of `depth` slots needs.
     pub fn pinned_bytes(depth: usize) -> usize {
@@ -82,7 +68,7 @@ impl RingState {
             fronts: array(0).cast(),
             backs: array(1).cast(),
             answers: array(2).cast(),
-            parcels: array(3).cast(),
+            payloads: array(3).cast(),
             counters,
             ..Self::NONE
         }
@@ -150,7 +136,8 @@ pub(super) struct Reader {
     freed: u64,
     /// Tickets that have been taken, and whose answers were last seen uncleared.
     awaited: VecDeque<u64>,
-    awaited_in_batch: usize,
+    /// How many commands of the last batch are awaited.
+    pub awaited_in_batch: usize,
 }
 
 impl Reader {
@@ -158,7 +145,7 @@ impl Reader {
     /// The ring's pinned memory outlives the reader, and nothing else uses it yet.
     pub unsafe fn new(ring: RingState) -> Self {
         let first = ring.first_ticket();
-        // SAFETY: the commands and answers lie in a row, and the other two are aligned words.
+        // SAFETY: the commands and answers lie back to back, and the other two are aligned words.
         unsafe {
             shim::zero(ring.fronts.cast(), 3 * PAIR * ring.depth as usize);
             shim::store(ring.freed.cast(), Width::Eight, first, Ordering::Relaxed);
@@ -197,13 +184,8 @@ impl Reader {
         }
     }
 
-    /// How many commands of the last batch are awaited.
-    pub fn awaited_in_batch(&self) -> usize {
-        self.awaited_in_batch
-    }
-
-    pub fn parcel(&self, ticket: u64) -> *mut InlinePayload {
-        self.ring.parcels.wrapping_add(self.ring.slot(ticket))
+    pub fn payload(&self, ticket: u64) -> *mut InlinePayload {
+        self.ring.payloads.wrapping_add(self.ring.slot(ticket))
     }
 
     /// Ends the wait of an awaited command's producer.
@@ -218,15 +200,15 @@ impl Reader {
     }
 
     /// Gives back the slots that are spent, and says if there were any. All commands that have been
-    /// taken are done, and all but the `owed` are answered.
-    pub fn free(&mut self, owed: impl Iterator<Item = u64>) -> bool {
-        let first_owed = owed.min_by_key(|ticket| ticket.wrapping_sub(self.freed));
-        // Pairs with the release of a producer that has read its parcel.
+    /// taken are done, and all but the `pending` are answered.
+    pub fn free(&mut self, pending: impl Iterator<Item = u64>) -> bool {
+        let first_pending = pending.min_by_key(|ticket| ticket.wrapping_sub(self.freed));
+        // Pairs with the release of a producer that has read its payload.
         // SAFETY: it is a word of the ring.
         let is_clear =
             |at: *mut u8| unsafe { shim::load(at, Width::Eight, Ordering::Acquire) } == 0;
         while let Some(&ticket) = self.awaited.front()
-            && Some(ticket) != first_owed
+            && Some(ticket) != first_pending
             && self.ring.pair(self.ring.answers, ticket).into_iter().all(is_clear)
         {
             self.awaited.pop_front();

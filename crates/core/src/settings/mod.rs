@@ -10,8 +10,7 @@ use std::time::Duration;
 pub use backends::BackendKind;
 pub use values::{DebugLevel, DeviceKind, GdaProvider, Size, SocketFamily, Windows};
 use values::{
-    automatic, automatic_index, automatic_size, count, optional, seconds, size, switch, time_limit,
-    unless_empty, wave_width, word,
+    count, optional, or_auto, seconds, size, switch, time_limit, unless_empty, wave_width, word,
 };
 
 use crate::{Result, bail, error};
@@ -46,6 +45,8 @@ macro_rules! settings {
             pub const TABLE: &[Setting] =
                 &[$(Setting { name: $name, default: $default, meaning: $meaning.trim_ascii() },)*];
 
+            const NAMES: &[&str] = &[$($name),*];
+
             /// Reads each setting's text from `lookup`, which gets a name such as `ROCSHMEM_HEAP_SIZE`.
             /// A program chooses some settings by answering those itself, and the rest from the
             /// environment.
@@ -58,7 +59,7 @@ macro_rules! settings {
 
 settings! {
     /// How PEs reach each other; `auto` takes the first that works.
-    "ROCSHMEM_BACKEND" = "auto" => backend: Option<BackendKind>, automatic;
+    "ROCSHMEM_BACKEND" = "auto" => backend: Option<BackendKind>, or_auto(word);
     /// Bytes of symmetric heap on each PE.
     "ROCSHMEM_HEAP_SIZE" = "1GiB" => heap_size: usize, size(4 << 10..=1 << 44);
     /// Contexts that kernels can hold at once, and entries of `rocshmem_ctx_array`.
@@ -94,7 +95,7 @@ settings! {
     /// With any value, `shmem_init` acts as under ROCSHMEM_DEBUG_LEVEL=info.
     "SHMEM_DEBUG" = "" => shmem_debug: Option<String>, optional;
     /// Where kernels run and the heap lives: cuda, hip or cpu; `auto` takes a GPU if there is one.
-    "OXSHMEM_DEVICE" = "auto" => device: Option<DeviceKind>, automatic;
+    "OXSHMEM_DEVICE" = "auto" => device: Option<DeviceKind>, or_auto(word);
     /// How long one wait may last before the job says what its PEs wait for and ends; 0 is no limit.
     "OXSHMEM_TIMEOUT" = "0" => timeout: Option<Duration>, time_limit;
     /// How long one wait may last before the job says what its PEs wait for and goes on; 0 is never.
@@ -102,7 +103,7 @@ settings! {
     /// How long `oxshmem run` lets the PEs handle a signal before it ends them.
     "OXSHMEM_GRACE_PERIOD" = "30s" => grace_period: Duration, seconds;
     /// What a machine's heaps may fill in all, on the CPU device; `auto` is its memory or cgroup limit.
-    "OXSHMEM_HOST_MEMORY" = "auto" => host_memory: Option<usize>, automatic_size;
+    "OXSHMEM_HOST_MEMORY" = "auto" => host_memory: Option<usize>, or_auto(size(4 << 10..=1 << 60));
     /// Whether host calls are counted for `rocshmem_dump_stats`.
     "OXSHMEM_STATS" = "0" => stats: bool, switch;
     /// The file in which the whole job is recorded as a Perfetto trace.
@@ -120,7 +121,7 @@ settings! {
     /// The RDMA devices among which `gda` chooses, with commas; a leading `^` lists those to avoid.
     "ROCSHMEM_HCA_LIST" = "" => gda_hca_list: Option<String>, optional;
     /// How `gda` drives the NIC: verbs, mlx5 or mlx5-model; `auto` takes mlx5 if all PEs have one.
-    "ROCSHMEM_GDA_PROVIDER" = "auto" => gda_provider: Option<GdaProvider>, automatic;
+    "ROCSHMEM_GDA_PROVIDER" = "auto" => gda_provider: Option<GdaProvider>, or_auto(word);
     /// Requests that one of `gda`'s send queues holds, up to a power of two; unset, 1024 for up to 64 PEs, and down to 64 for more.
     "ROCSHMEM_GDA_SQ_SIZE" = "" => gda_queue_depth: Option<usize>, unless_empty(count(2..=8192));
     /// The traffic class of `gda`'s packets.
@@ -130,9 +131,9 @@ settings! {
     /// Connections that `gda` makes to each PE, which contexts share; a small NIC gets fewer.
     "OXSHMEM_GDA_QUEUES" = "8" => gda_queues: usize, count(1..=256);
     /// Which of its port's addresses `gda` uses; `auto` prefers RoCE v2 over IPv4.
-    "OXSHMEM_GDA_GID_INDEX" = "auto" => gda_gid_index: Option<usize>, automatic_index;
+    "OXSHMEM_GDA_GID_INDEX" = "auto" => gda_gid_index: Option<usize>, or_auto(count(0..=255));
     /// Whether `ro` moves large transfers by one-sided calls: always or never; `auto` does if MPI can.
-    "OXSHMEM_RO_WINDOWS" = "auto" => ro_windows: Option<Windows>, automatic;
+    "OXSHMEM_RO_WINDOWS" = "auto" => ro_windows: Option<Windows>, or_auto(word);
     /// The size from which a transfer of `ro` is large.
     "OXSHMEM_RO_WINDOW_THRESHOLD" = "64KiB" => ro_window_threshold: usize, size(16..=1 << 44);
     /// The launcher through which local PEs of `ro` start; unset, it is that of the MPI of the build.
@@ -159,6 +160,13 @@ impl Settings {
     /// Reads the settings from this process's environment.
     pub fn from_env() -> Result<Self> {
         Self::from_lookup(|name| Some(std::env::var_os(name)?.to_string_lossy().into_owned()))
+    }
+
+    /// A warning for each variable of this process that has a prefix of ours and is no setting.
+    #[doc(hidden)]
+    pub fn misspellings() -> Vec<String> {
+        let names = std::env::vars_os().map(|(name, _)| name);
+        names.filter_map(|name| spelling::warning(&name.to_string_lossy(), Self::NAMES)).collect()
     }
 }
 
@@ -202,7 +210,7 @@ pub fn check_any_text(row: u8, text: &str) {
             assert!(!message.contains(char::is_control), "{message:?}");
         }
     }
-    let warning = spelling::warning(&format!("OXSHMEM_{text}"));
+    let warning = spelling::warning(&format!("OXSHMEM_{text}"), Settings::NAMES);
     assert!(!warning.unwrap_or_default().contains(char::is_control));
 }
 

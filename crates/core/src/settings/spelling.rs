@@ -1,12 +1,10 @@
 //! Warnings for variables that look like settings and are none.
 
-use super::Settings;
-
 const PREFIXES: [&str; 2] = ["ROCSHMEM_", "OXSHMEM_"];
 /// How the variables begin that oxshmem sets for its own child processes.
 const INTERNAL: [&str; 3] = ["OXSHMEM_LAUNCH", "OXSHMEM_CHECK_CHANNEL", "OXSHMEM_BENCH_ORDERS"];
 /// How those end by which module systems and build scripts find an install.
-const OF_INSTALLS: [&str; 7] = ["HOME", "ROOT", "DIR", "PATH", "PREFIX", "VERSION", "LIB"];
+const INSTALL_SUFFIXES: [&str; 7] = ["HOME", "ROOT", "DIR", "PATH", "PREFIX", "VERSION", "LIB"];
 /// Of a longer name only this much is compared and shown.
 const MAX_NAME: usize = 80;
 
@@ -14,18 +12,10 @@ fn without_prefix(name: &str) -> &str {
     name.split_once('_').map_or(name, |(_, rest)| rest)
 }
 
-impl Settings {
-    /// A warning for each variable of this process that has a prefix of ours and is no setting.
-    #[doc(hidden)]
-    pub fn misspellings() -> Vec<String> {
-        std::env::vars_os().filter_map(|(name, _)| warning(&name.to_string_lossy())).collect()
-    }
-}
-
-pub(super) fn warning(given: &str) -> Option<String> {
+pub(super) fn warning(given: &str, settings: &[&str]) -> Option<String> {
     let given: String = given.chars().take(MAX_NAME).collect();
     let name = given.to_ascii_uppercase();
-    let names = || Settings::TABLE.iter().map(|setting| setting.name);
+    let names = || settings.iter().copied();
     let begins = |starts: &[&str]| starts.iter().any(|start| name.starts_with(start));
     if !begins(&PREFIXES) || begins(&INTERNAL) || names().any(|known| known == given) {
         return None;
@@ -35,8 +25,8 @@ pub(super) fn warning(given: &str) -> Option<String> {
     let likeness = |known| strsim::jaro_winkler(stem, without_prefix(known));
     let ours = names().filter(|known| PREFIXES.iter().any(|start| known.starts_with(start)));
     let nearest = ours.max_by(|a, b| likeness(a).total_cmp(&likeness(b)))?;
-    let is_a_slip = strsim::damerau_levenshtein(stem, without_prefix(nearest)) <= 2;
-    (is_a_slip || !OF_INSTALLS.iter().any(|end| name.ends_with(end))).then(|| {
+    let is_typo = strsim::damerau_levenshtein(stem, without_prefix(nearest)) <= 2;
+    (is_typo || !INSTALL_SUFFIXES.iter().any(|end| name.ends_with(end))).then(|| {
         format!(
             "{} is no setting and has no effect: the nearest is {nearest}",
             given.escape_debug()
@@ -49,6 +39,11 @@ mod tests {
     use rstest::rstest;
 
     use super::*;
+    use crate::Settings;
+
+    fn warning(given: &str) -> Option<String> {
+        super::warning(given, Settings::NAMES)
+    }
 
     #[rstest]
     #[case("ROCSHMEM_HEAPSIZE", Some("ROCSHMEM_HEAP_SIZE"))]
@@ -70,8 +65,8 @@ mod tests {
         for name in Settings::TABLE.iter().map(|it| it.name).filter(|it| it.len() > 12) {
             let start = PREFIXES.iter().find(|start| name.starts_with(**start));
             for at in start.map_or(name.len(), |start| start.len())..name.len() {
-                let slip = format!("{}{}", &name[..at], &name[at + 1..]);
-                assert!(warning(&slip).unwrap().ends_with(name), "{:?}", warning(&slip));
+                let typo = format!("{}{}", &name[..at], &name[at + 1..]);
+                assert!(warning(&typo).unwrap().ends_with(name), "{:?}", warning(&typo));
             }
         }
     }

@@ -170,25 +170,13 @@ pub(super) fn word<T: FromStr + VariantArray + fmt::Display>(text: &str) -> Resu
 }
 
 /// `auto` gives `None`.
-fn or_auto<T>(text: &str, parse: impl Fn(&str) -> Result<T, String>) -> Result<Option<T>, String> {
-    if text.eq_ignore_ascii_case("auto") {
-        return Ok(None);
+pub(super) fn or_auto<T>(
+    parse: impl Fn(&str) -> Result<T, String>,
+) -> impl Fn(&str) -> Result<Option<T>, String> {
+    move |text| {
+        let given = (!text.eq_ignore_ascii_case("auto")).then(|| parse(text));
+        given.transpose().map_err(|wanted| format!("{wanted}, or auto"))
     }
-    parse(text).map(Some).map_err(|wanted| format!("{wanted}, or auto"))
-}
-
-pub(super) fn automatic<T: FromStr + VariantArray + fmt::Display>(
-    text: &str,
-) -> Result<Option<T>, String> {
-    or_auto(text, word)
-}
-
-pub(super) fn automatic_index(text: &str) -> Result<Option<usize>, String> {
-    or_auto(text, count(0..=255))
-}
-
-pub(super) fn automatic_size(text: &str) -> Result<Option<usize>, String> {
-    or_auto(text, size(4 << 10..=1 << 60))
 }
 
 pub(super) fn optional<T: for<'a> From<&'a str>>(text: &str) -> Result<Option<T>, String> {

@@ -1,4 +1,4 @@
-//! The one door to shared memory: every atomic, fence, load, store and copy passes through here.
+//! Every atomic, fence, load, store and copy of shared memory passes through this module.
 //!
 //! Callers choose each ordering, so that it stands beside the protocol that needs it. Memory is
 //! named by address, which lets a model checker put its own cells behind these functions.
@@ -23,7 +23,7 @@ pub use {
     std::sync::{Mutex, MutexGuard, atomic::fence},
 };
 
-use crate::transport::Width;
+use crate::number::Width;
 
 /// The width at which `bytes` bytes at both addresses are one aligned word, if they are.
 #[inline(always)]

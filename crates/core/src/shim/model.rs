@@ -4,7 +4,7 @@
 //! access, whatever values it saw. Memory outside the model's regions is private, and is touched
 //! directly. So is all memory until [`run`], and what it then holds is the cells' first value.
 //!
-//! A thread that polls in vain blocks until a word that it read has changed. Waking a thread would
+//! A thread whose poll fails blocks until a word that it read has changed. Waking a thread would
 //! order the waker's accesses before its own, so the main thread, which touches nothing, does that.
 
 use std::cell::{Cell, RefCell, UnsafeCell};
@@ -18,7 +18,7 @@ use std::sync::atomic::Ordering::{self, *};
 use loom::sync::atomic::AtomicU64;
 
 use super::native;
-use crate::transport::{Atomic, AtomicOp, Width};
+use crate::number::{Atomic, AtomicOp, Width};
 
 /// Room for the C++ frames and a panic, in words.
 const STACK: usize = 1 << 13;
@@ -157,7 +157,7 @@ pub fn run(threads: Vec<Box<dyn FnOnce()>>) {
     }
 }
 
-/// The calling thread has polled in vain.
+/// The calling thread's poll has failed.
 pub fn pause() {
     let was_stale = with_me(|me, _| {
         let again = |read: &Read| {

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering};
 
-use crate::transport::{Atomic, AtomicOp, Width};
+use crate::number::{Atomic, AtomicOp, Width};
 
 /// Binds `$word` to the atomic of `$width` at `$at`.
 macro_rules! with_word {

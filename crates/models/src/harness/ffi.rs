@@ -1,4 +1,4 @@
-//! Both directions between the models and `kernel/`. A failure unwinds through C++.
+//! What `kernel/`'s shim and kernel language call. A failure unwinds through C++.
 #![expect(clippy::undocumented_unsafe_blocks, reason = "the headers pass what the shim asks for")]
 
 use std::ffi::{CStr, c_char};
@@ -6,57 +6,9 @@ use std::ffi::{CStr, c_char};
 use oxshmem_core::layout::KernelState;
 use oxshmem_core::shim::model::{self, exact};
 use oxshmem_core::shim::{self, Ordering};
-use oxshmem_core::transport::{Atomic, AtomicOp, Completion, SignalOp, Width};
+use oxshmem_core::transport::{Atomic, AtomicOp, Width};
 
-use super::Lane;
-
-unsafe extern "C-unwind" {
-    pub fn kernel_put(
-        context: u32,
-        to: *mut u8,
-        from: *const u8,
-        bytes: usize,
-        pe: u32,
-        how: Completion,
-    );
-    pub fn kernel_put_signal(
-        context: u32,
-        to: *mut u8,
-        from: *const u8,
-        bytes: usize,
-        signal: *mut u64,
-        op: SignalOp,
-        pe: u32,
-        how: Completion,
-    );
-    pub fn kernel_get(
-        context: u32,
-        to: *mut u8,
-        from: *const u8,
-        bytes: usize,
-        pe: u32,
-        how: Completion,
-    );
-    pub fn kernel_atomic(
-        context: u32,
-        word: *mut u8,
-        op: AtomicOp,
-        operand: u64,
-        pe: u32,
-        fetch: bool,
-    ) -> u64;
-    pub safe fn kernel_fence(context: u32);
-    pub safe fn kernel_quiet(context: u32);
-    pub fn kernel_wait(word: *const u8, value: u64);
-    pub fn kernel_wait_any(words: *const u8, count: usize, value: u64) -> usize;
-    pub safe fn kernel_sync(slot: u32, complete: u32);
-    pub fn kernel_broadcast(dest: *mut u8, source: *const u8, bytes: usize, root: u32);
-    pub fn kernel_all_to_all(dest: *mut u8, source: *const u8, bytes: usize);
-    pub fn kernel_collect(dest: *mut u8, source: *const u8, bytes: usize);
-    pub fn kernel_sum(dest: *mut u8, source: *const u8, count: usize);
-    pub safe fn kernel_take_context() -> u32;
-    pub safe fn kernel_release_context(context: u32);
-}
+use super::lane::Lane;
 
 #[repr(C)]
 struct Site(*const c_char, u32);
@@ -104,9 +56,9 @@ exports! {
         unsafe { exact::update(at, atomic, site.grant(order)) }
     }
     fn model_relax() { Lane::current(Lane::relax) }
-    fn model_meet() { Lane::current(Lane::meet) }
-    fn model_lane() -> Dim3 { Dim3(Lane::current(|it| it.seat.lane), 0, 0) }
-    fn model_lanes() -> Dim3 { Dim3(Lane::current(|it| it.seat.lanes), 1, 1) }
+    fn model_syncthreads() { Lane::current(Lane::sync_threads) }
+    fn model_lane() -> Dim3 { Dim3(Lane::current(|it| it.id.lane), 0, 0) }
+    fn model_lanes() -> Dim3 { Dim3(Lane::current(|it| it.id.lanes), 1, 1) }
     fn model_radix() -> usize { model::sync_radix() }
     fn model_state() -> *const KernelState { Lane::current(Lane::state) }
 }

@@ -18,16 +18,16 @@ use oxshmem_core::transport::{Atomic, AtomicOp, Fetch, Signal, SignalOp, Width};
 use oxshmem_core::{Compare, Context, ContextId, NumberKind, Offset, ReduceOp, Runtime, Segment};
 use oxshmem_core::{TeamRank, Transport, Wanted, Watch};
 
-use super::ffi::*;
+use super::kernel::*;
+use super::node::{Node, Route};
 use super::transports::Mutable;
-use super::{Node, Route};
 
-/// The word at which a workgroup's lanes meet.
-const MEETING: usize = 2047;
+/// The counter of a workgroup's barrier.
+const BARRIER: usize = 2047;
 
 /// A lane's place in its workgroup.
 #[derive(Clone, Copy)]
-pub struct Seat {
+pub struct LaneId {
     pub lane: u32,
     pub lanes: u32,
 }
@@ -37,8 +37,8 @@ pub struct Lane {
     node: Rc<Node>,
     route: Route,
     shared_ring: bool,
-    meetings: Cell<u64>,
-    pub seat: Seat,
+    arrivals: Cell<u64>,
+    pub id: LaneId,
     /// The context of its calls.
     pub context: Cell<ContextId>,
 }
@@ -50,9 +50,9 @@ fn update(op: AtomicOp, operand: u64) -> Atomic {
 }
 
 impl Lane {
-    pub(super) fn new(node: Rc<Node>, route: Route, shared_ring: bool, seat: Seat) -> Self {
-        let (meetings, context) = (0.into(), ContextId::DEFAULT.into());
-        Self { node, route, shared_ring, meetings, seat, context }
+    pub(super) fn new(node: Rc<Node>, route: Route, shared_ring: bool, id: LaneId) -> Self {
+        let (arrivals, context) = (0.into(), ContextId::DEFAULT.into());
+        Self { node, route, shared_ring, arrivals, id, context }
     }
 
     /// Runs the thread's code, and then does what the threads of a proxy and a network would.
@@ -83,12 +83,12 @@ impl Lane {
     }
 
     /// `__syncthreads`.
-    pub fn meet(&self) {
-        if self.seat.lanes > 1 {
-            self.meetings.set(self.meetings.get() + u64::from(self.seat.lanes));
-            let at = self.at(MEETING);
+    pub fn sync_threads(&self) {
+        if self.id.lanes > 1 {
+            self.arrivals.set(self.arrivals.get() + u64::from(self.id.lanes));
+            let at = self.at(BARRIER);
             unsafe { exact::update(at, update(AtomicOp::Add, 1), Ordering::Release) };
-            while unsafe { exact::load(at, Width::Eight, Ordering::Acquire) } < self.meetings.get()
+            while unsafe { exact::load(at, Width::Eight, Ordering::Acquire) } < self.arrivals.get()
             {
                 model::pause();
             }

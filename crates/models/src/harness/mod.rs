@@ -1,18 +1,21 @@
 //! Builds a job out of production parts for each of loom's executions, and gathers the outcomes.
 
-mod dice;
+mod choices;
 mod ffi;
+mod kernel;
 mod lane;
+mod node;
 mod transports;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
-use std::ffi::c_void;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex, Once};
 
 pub use lane::Lane;
-use lane::Seat;
+use lane::LaneId;
+use node::Node;
+pub use node::{Net, Route};
 use oxshmem_core::layout::{INLINE_PES, KernelState, RingCounters, RingState, UNMAPPED};
 use oxshmem_core::proxy::{Plan, Proxied, ProxyMode, RingMemory};
 use oxshmem_core::shim::model::{self, Setup};
@@ -26,49 +29,6 @@ use transports::{Bare, Lagging, Mutable};
 /// So that a few commands fill the ring and wrap its counters.
 const RING_DEPTH: usize = 2;
 
-/// What carries operations.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Net {
-    /// The `ipc` backend.
-    Ipc,
-    /// Mapped memory with no more order than `Transport` owes.
-    Bare,
-    /// The `sim` backend.
-    Sim,
-    /// The router, with every PE near. Each of its routes is a simulated network.
-    Near,
-    /// The router, with every peer far.
-    Far,
-}
-
-/// Whose code makes the calls.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Route {
-    /// The host's runtime.
-    Host(Net),
-    /// The device headers, with every PE mapped.
-    Mapped,
-    /// The device headers, whose lanes drain their ring into a literal proxy.
-    PassThrough(Net),
-    /// The same, into a batching proxy, and only when they wait.
-    Batched(Net),
-    /// The device headers, with the ring in loom's cells and the proxy on a thread, as on a GPU.
-    Proxy(Net),
-}
-
-impl Route {
-    fn net(self) -> Net {
-        match self {
-            Self::Mapped => Net::Ipc,
-            Self::Host(net) | Self::PassThrough(net) | Self::Batched(net) | Self::Proxy(net) => net,
-        }
-    }
-
-    pub fn is_simulated(self) -> bool {
-        !matches!(self.net(), Net::Ipc | Net::Bare)
-    }
-}
-
 type Body = Arc<dyn Fn(&Lane) -> Vec<u64> + Send + Sync>;
 
 /// A program for up to four threads, and how it is explored.
@@ -77,18 +37,18 @@ pub struct Model {
     route: Route,
     n_pes: usize,
     /// Each thread's PE, lane and code.
-    threads: Vec<(usize, Seat, Body)>,
+    threads: Vec<(usize, LaneId, Body)>,
     /// The most preemptions in an execution.
     pub bound: usize,
-    /// The most times that a simulated network lands a piece early, or out of turn.
-    pub whims: usize,
+    /// The most times that a simulated network lands a piece early, or out of order.
+    pub reorderings: usize,
     /// The lanes of the next workgroup that is added.
     pub lanes: u32,
     /// The PEs whose proxies have a thread.
     pub served: Vec<usize>,
     /// The ring is in loom's cells.
     pub shared_ring: bool,
-    /// Takes the place of the ring's own limit on what goes by parcel.
+    /// Takes the place of the ring's own limit on what goes as an inline payload.
     pub staged_bytes: Option<u64>,
     /// The transport makes the proxy ask twice for each quiet.
     pub lagging: bool,
@@ -99,15 +59,6 @@ pub struct Model {
     /// The address of the `NicState` that kernels post through, or zero.
     pub nic: usize,
     pub setup: Setup,
-}
-
-/// One PE in one execution.
-struct Node {
-    runtime: Runtime<Mutable>,
-    /// The ring's hook, which the state may keep from kernels.
-    drain: Option<(unsafe extern "C-unwind" fn(*const c_void) -> bool, *const c_void)>,
-    sims: Vec<Arc<Sim>>,
-    state: KernelState,
 }
 
 /// The memory of one PE, which all executions share since none changes it.
@@ -126,13 +77,13 @@ impl Model {
             n_pes,
             threads: Vec::new(),
             bound: if route.is_simulated() { 2 } else { 3 },
-            whims: 2,
+            reorderings: 2,
             lanes: 1,
             served: if has_thread { vec![0] } else { Vec::new() },
             shared_ring: has_thread,
             staged_bytes: None,
             lagging: false,
-            mapped: route == Route::Mapped || route.net() == Net::Near,
+            mapped: route == Route::Mapped || route.net() == Net::IntraNode,
             finals: Vec::new(),
             nic: 0,
             setup: Setup {
@@ -163,7 +114,7 @@ impl Model {
     ) -> Self {
         let body: Body = Arc::new(move |lane| body(lane).words());
         let lanes = std::mem::replace(&mut self.lanes, 1);
-        self.threads.extend((0..lanes).map(|lane| (pe, Seat { lane, lanes }, body.clone())));
+        self.threads.extend((0..lanes).map(|lane| (pe, LaneId { lane, lanes }, body.clone())));
         self
     }
 
@@ -187,11 +138,11 @@ impl Model {
         builder.expect_explicit_explore = true;
 
         let seen = Arc::new(Mutex::new((BTreeSet::new(), 0)));
-        let (job, tally, allowed) = (Job::new(self), seen.clone(), expected.clone());
+        let (job, shared_seen, allowed) = (Job::new(self), seen.clone(), expected.clone());
         builder.check(move || {
             let outcome = job.execute();
             assert!(allowed.contains(&outcome), "the outcome {outcome:?} is not among {allowed:?}");
-            let (outcomes, executions) = &mut *tally.lock().unwrap();
+            let (outcomes, executions) = &mut *shared_seen.lock().unwrap();
             outcomes.insert(outcome);
             *executions += 1;
         });
@@ -288,13 +239,13 @@ impl Job {
         let networks = match route.net() {
             Net::Ipc | Net::Bare => 0,
             Net::Sim => 1,
-            Net::Near | Net::Far => 2,
+            Net::IntraNode | Net::InterNode => 2,
         };
         if networks > 0 {
-            dice::make(self.model.whims);
+            choices::make(self.model.reorderings);
         }
         let limits = Limits { pieces: 2, ..Limits::default() };
-        let network = |_| Sim::for_threads(&self.memory, limits, dice::roll).into_iter();
+        let network = |_| Sim::for_threads(&self.memory, limits, choices::choose).into_iter();
         let mut networks: Vec<_> = (0..networks).map(network).collect();
         let node = |pe| {
             let ends = networks.iter_mut().map(|ends| Arc::new(ends.next().unwrap()));
@@ -305,8 +256,8 @@ impl Job {
         let results = Rc::new(RefCell::new(vec![Vec::new(); threads.len()]));
         let running = Rc::new(Cell::new(threads.len()));
         let mut bodies: Vec<Box<dyn FnOnce()>> = Vec::new();
-        for (index, (pe, seat, body)) in threads.iter().cloned().enumerate() {
-            let lane = Lane::new(nodes[pe].clone(), *route, self.model.shared_ring, seat);
+        for (index, (pe, id, body)) in threads.iter().cloned().enumerate() {
+            let lane = Lane::new(nodes[pe].clone(), *route, self.model.shared_ring, id);
             let (results, running) = (results.clone(), running.clone());
             bodies.push(Box::new(move || {
                 let result = lane.run(|| body(&lane));
@@ -333,7 +284,7 @@ impl Job {
     fn node(&self, pe: usize, sims: Vec<Arc<Sim>>) -> Node {
         let (Place { ipc, extras }, me) = (&self.places[pe], Pe(pe as u32));
         let (Model { route, n_pes, .. }, net) = (&self.model, self.model.route.net());
-        let maps_all = matches!(net, Net::Ipc | Net::Bare | Net::Near);
+        let maps_all = matches!(net, Net::Ipc | Net::Bare | Net::IntraNode);
         let wrap = |inner: Arc<dyn Transport>| Mutable::new(inner, ipc.clone(), me, maps_all);
         // A proxy stands right before the router, so that it is the router's `is_quiet` that runs.
         let router =
@@ -344,7 +295,7 @@ impl Job {
             _ => wrap(sims[0].clone()),
         };
         let (transport, mut ring) = match net {
-            Net::Near | Net::Far => self.behind_ring(pe, router()),
+            Net::IntraNode | Net::InterNode => self.behind_ring(pe, router()),
             _ if self.model.lagging => {
                 self.behind_ring(pe, Lagging { inner: plain(), has_refused: false.into() })
             }
@@ -363,8 +314,8 @@ impl Job {
         let heap = runtime.address(start);
         let mut inline_peer_offsets = [UNMAPPED; INLINE_PES];
         if self.model.mapped {
-            for (pe, distance) in (0..*n_pes as u32).zip(&mut inline_peer_offsets) {
-                *distance =
+            for (pe, offset) in (0..*n_pes as u32).zip(&mut inline_peer_offsets) {
+                *offset =
                     self.memory.address(Pe(pe), start).addr().wrapping_sub(heap.addr()) as i64;
             }
         }
@@ -409,27 +360,5 @@ impl Job {
         let proxy = unsafe { Proxied::new(transport, plan, memory, fatal) }.unwrap();
         let ring = proxy.ring();
         (Arc::new(proxy), ring)
-    }
-}
-
-impl Node {
-    /// Does a step of the proxy's work, and says whether there was any.
-    fn drain(&self) -> bool {
-        // SAFETY: the runtime keeps the proxy alive.
-        self.drain.is_some_and(|(drain, proxy)| unsafe { drain(proxy) })
-    }
-
-    /// Stands for the proxy's own thread, which loom cannot start, until the kernels have ended.
-    fn serve(&self, running: &Cell<usize>) {
-        // SAFETY: it is the ring's own word.
-        let drawn = || unsafe { model::peek(self.state.ring.counters.cast()) };
-        // SAFETY: likewise.
-        let freed = || unsafe { model::peek(self.state.ring.freed) };
-        while running.get() > 0 || freed() != drawn() {
-            if !self.drain() {
-                self.runtime.transport().pause(&mut Default::default()).unwrap();
-            }
-        }
-        self.sims.iter().for_each(|sim| sim.leave());
     }
 }

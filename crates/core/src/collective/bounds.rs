@@ -3,26 +3,27 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Call, Progress};
+use super::Call;
 use crate::shim::lock;
+use crate::team::Progress;
 use crate::{Offset, Result, Runtime, Transport, bail, probe};
 
-/// A buffer's place, and how many bytes of it are used.
+/// A buffer's offset, and how many bytes of it are used.
 type Buffer = (Offset, usize);
 
 impl<T: Transport> Runtime<T> {
     /// Refuses a destination or a source that passes the end of the block in which it begins.
     pub fn require_rooms(&self, dest: Buffer, source: Buffer) -> Result<()> {
-        self.rooms(dest, source).map(drop)
+        self.allocations_of(dest, source).map(drop)
     }
 
     #[inline(never)]
-    fn rooms(&self, dest: Buffer, source: Buffer) -> Result<[Range<usize>; 2]> {
-        Ok([self.room(dest, "destination")?, self.room(source, "source")?])
+    fn allocations_of(&self, dest: Buffer, source: Buffer) -> Result<[Range<usize>; 2]> {
+        Ok([self.allocation_of(dest, "destination")?, self.allocation_of(source, "source")?])
     }
 
     /// Gives a range that holds the buffer, and in which any other would fit too.
-    fn room(&self, (at, bytes): Buffer, name: &str) -> Result<Range<usize>> {
+    fn allocation_of(&self, (at, bytes): Buffer, name: &str) -> Result<Range<usize>> {
         let (start, end) = (at.bytes(), at.bytes() + bytes);
         let allocator = &lock(&self.heap).allocator;
         match allocator.block_around(start).map(|first| first..first + allocator.size_at(first)) {
@@ -53,7 +54,7 @@ impl<T: Transport> Call<'_, T> {
         let Progress { blocks, allocations, .. } = &mut *self.progress;
         let now = self.runtime.allocations.load(Relaxed);
         if !(*allocations == now && holds(&blocks[0], dest) && holds(&blocks[1], source)) {
-            (*blocks, *allocations) = (self.runtime.rooms(dest, source)?, now);
+            (*blocks, *allocations) = (self.runtime.allocations_of(dest, source)?, now);
         }
         Ok(())
     }

@@ -1,40 +1,40 @@
-// The bulk copy engine of NVIDIA's Hopper and later. It moves data between global and shared
-// memory, so a copy passes through shared memory that the caller lends.
+// Copies by the Tensor Memory Accelerator (TMA) of NVIDIA's Hopper and later. It moves data between
+// global and shared memory, so a copy passes through the caller's staging buffer.
 #pragma once
 
 #include <oxshmem/device/state.hpp>
 
 #if defined(OXSHMEM_CUDA) && defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
-#define OXSHMEM_HAS_ENGINE
+#define OXSHMEM_HAS_TMA
 #endif
 
 namespace oxshmem::device {
 
 // Shared memory that one group has for the length of a call. Most calls have none.
-struct Loan {
+struct StagingBuffer {
   void* start = nullptr;
   size_t bytes = 0;
 };
 
-namespace engine {
+namespace tma {
 
-#if defined(OXSHMEM_HAS_ENGINE)
+#if defined(OXSHMEM_HAS_TMA)
 
-// The loan is cut into stages, and a stage's store is issued `LAG` turns after its load. A turn takes
-// a quarter of a microsecond however small its stage, so they are few.
+// The buffer is cut into stages, and a stage's store is issued `LAG` iterations after its load. An
+// iteration takes a quarter of a microsecond however small its stage, so stages are few and large.
 constexpr unsigned STAGES = 4, LAG = 2;
 constexpr unsigned LINE = 128;
-// With less than this for each thread, to lend or to copy, the group's own loads are as quick.
-constexpr unsigned LEAST_SHARE = 512;
+// With less than this of buffer or of copy for each thread, the group's own loads are as quick.
+constexpr unsigned MIN_THREAD_BYTES = 512;
 
-OXSHMEM_DEVICE bool is_quicker(Loan loan, Lanes lanes, size_t bytes) {
-  const size_t least = LEAST_SHARE * (lanes.size < 32 ? 32 : lanes.size);
-  return loan.bytes >= least && bytes >= least;
+OXSHMEM_DEVICE bool is_quicker(StagingBuffer staging, Lanes lanes, size_t bytes) {
+  const size_t least = MIN_THREAD_BYTES * (lanes.size < 32 ? 32 : lanes.size);
+  return staging.bytes >= least && bytes >= least;
 }
 
-// Whether the engine is to make this copy of whole vectors.
-OXSHMEM_DEVICE bool serves(Loan loan, Lanes lanes, const void* dest, const void* source, size_t bytes) {
-  return is_quicker(loan, lanes, bytes) && __isGlobal(dest) && __isGlobal(source);
+// Whether TMA is to make this copy of whole vectors.
+OXSHMEM_DEVICE bool should_copy(StagingBuffer staging, Lanes lanes, const void* dest, const void* source, size_t bytes) {
+  return is_quicker(staging, lanes, bytes) && __isGlobal(dest) && __isGlobal(source);
 }
 
 struct Stage {
@@ -59,11 +59,11 @@ struct Stage {
 };
 
 // One thread's copy, which is then ordered as if that thread had made it with plain stores.
-OXSHMEM_DEVICE void copy(Loan loan, char* dest, const char* source, size_t bytes) {
-  const unsigned start = unsigned(__cvta_generic_to_shared(loan.start));
+OXSHMEM_DEVICE void copy(StagingBuffer staging, char* dest, const char* source, size_t bytes) {
+  const unsigned start = unsigned(__cvta_generic_to_shared(staging.start));
   const unsigned data = (start + 8 * STAGES + 7 + LINE - 1) / LINE * LINE, barriers = data - 8 * STAGES;
-  const unsigned piece = (start + unsigned(loan.bytes) - data) / STAGES / LINE * LINE;
-  const auto stage = [=](unsigned turn) { return Stage{barriers + turn % STAGES * 8, data + turn % STAGES * piece}; };
+  const unsigned piece = (start + unsigned(staging.bytes) - data) / STAGES / LINE * LINE;
+  const auto stage = [=](unsigned index) { return Stage{barriers + index % STAGES * 8, data + index % STAGES * piece}; };
   const auto size = [=](size_t at) { return bytes - at < piece ? unsigned(bytes - at) : piece; };
 
   for (unsigned k = 0; k < STAGES; ++k) {
@@ -92,14 +92,14 @@ OXSHMEM_DEVICE void copy(Loan loan, char* dest, const char* source, size_t bytes
 
 #endif
 
-// Every thread of the group calls it before the meeting that opens a call of `bytes`. It puts the
-// thread's accesses so far, to the loan and to both buffers, before the engine's.
-OXSHMEM_DEVICE void hand_over([[maybe_unused]] const char* call, [[maybe_unused]] Scope scope,
-                              [[maybe_unused]] Loan loan, [[maybe_unused]] size_t bytes) {
-#if defined(OXSHMEM_HAS_ENGINE)
-  if (!is_quicker(loan, lanes(scope), bytes)) return;
-  require(__isShared(loan.start), call, "the", (long long)loan.bytes,
-          " bytes that are lent are not shared memory: give Bulk a __shared__ array");
+// Every thread of the group calls it before the group sync that opens a call of `bytes`. It orders
+// the thread's earlier accesses to the staging buffer, the source and the destination before TMA's.
+OXSHMEM_DEVICE void fence_before([[maybe_unused]] const char* call, [[maybe_unused]] Scope scope,
+                              [[maybe_unused]] StagingBuffer staging, [[maybe_unused]] size_t bytes) {
+#if defined(OXSHMEM_HAS_TMA)
+  if (!is_quicker(staging, lanes(scope), bytes)) return;
+  require(__isShared(staging.start), call, "the", (long long)staging.bytes,
+          " bytes of the staging buffer are not shared memory: give Bulk a __shared__ array");
   asm volatile("fence.proxy.async;" ::: "memory");
 #endif
 }
