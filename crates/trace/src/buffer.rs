@@ -32,7 +32,7 @@ struct Chunk {
     closed: AtomicBool,
 }
 
-// SAFETY: the one filler writes only beyond `len`, and the one reader reads only below it.
+// SAFETY: the one producer writes only beyond `len`, and the one reader reads only below it.
 unsafe impl Sync for Chunk {}
 
 impl Chunk {
@@ -73,7 +73,7 @@ pub fn provide(bytes: usize) {
 }
 
 /// A thread's end of the buffer. Its chunk always has room to end the slices that it has begun.
-pub struct Filler {
+pub struct Producer {
     chunk: Option<Arc<Chunk>>,
     len: usize,
     /// Slices that are begun and not ended.
@@ -82,7 +82,7 @@ pub struct Filler {
     skipped: usize,
 }
 
-impl Filler {
+impl Producer {
     pub const fn new() -> Self {
         Self { chunk: None, len: CHUNK_BYTES, open: 0, skipped: 0 }
     }
@@ -105,7 +105,7 @@ impl Filler {
             self.skipped -= 1;
         } else if self.open > 0 {
             self.open -= 1;
-            self.facts(track, time, op);
+            self.arguments(track, time, op);
             self.publish();
         }
     }
@@ -114,7 +114,7 @@ impl Filler {
     pub fn whole(&mut self, track: Track, times: [u64; 2], category: Category, name: &str, op: Op) {
         if self.has_room(name.as_bytes()) {
             self.name(track, times[0], category, name.as_bytes());
-            self.facts(track, times[1], op);
+            self.arguments(track, times[1], op);
             self.publish();
         }
     }
@@ -157,7 +157,7 @@ impl Filler {
     }
 
     #[inline(always)]
-    fn facts(&mut self, track: Track, time: u64, op: Op) {
+    fn arguments(&mut self, track: Track, time: u64, op: Op) {
         self.append(&[Head { time, track, category: None, name_bytes: 0 }]);
         self.append(&[op]);
     }
@@ -178,14 +178,14 @@ impl Filler {
     }
 }
 
-impl Drop for Filler {
+impl Drop for Producer {
     fn drop(&mut self) {
         self.close();
     }
 }
 
-/// Gives `pen` all that has been recorded, each thread's in its order.
-pub fn drain(pen: &mut PacketWriter) {
+/// Gives `writer` all that has been recorded, each thread's in its order.
+pub fn drain(writer: &mut PacketWriter) {
     /// The chunks that are being filled or read, and how much of each has been read.
     static READING: Mutex<Vec<(Arc<Chunk>, usize)>> = Mutex::new(Vec::new());
     let mut reading = lock(&READING);
@@ -194,7 +194,7 @@ pub fn drain(pen: &mut PacketWriter) {
         let (closed, len) = (chunk.closed.load(Acquire), chunk.len.load(Acquire));
         while *at < len {
             // SAFETY: `at` is where a record begins, and all of it is published.
-            *at += unsafe { read_record(chunk.at(*at), pen) };
+            *at += unsafe { read_record(chunk.at(*at), writer) };
         }
         if closed {
             chunk.len.store(0, Relaxed);
@@ -203,23 +203,23 @@ pub fn drain(pen: &mut PacketWriter) {
         }
         !closed
     });
-    pen.count_dropped(DROPPED.swap(0, Relaxed));
+    writer.count_dropped(DROPPED.swap(0, Relaxed));
 }
 
 /// Gives the record's size.
 ///
 /// # Safety
-/// A [`Filler`] has written a record at `at`.
-unsafe fn read_record(at: *const u8, pen: &mut PacketWriter) -> usize {
+/// A [`Producer`] has written a record at `at`.
+unsafe fn read_record(at: *const u8, writer: &mut PacketWriter) -> usize {
     // SAFETY: the caller's promise, and the head says what follows it.
     unsafe {
         let (head, rest) = (at.cast::<Head>().read_unaligned(), at.add(size_of::<Head>()));
         let Some(category) = head.category else {
-            pen.end(head.track, head.time, &rest.cast::<Op>().read_unaligned());
+            writer.end(head.track, head.time, &rest.cast::<Op>().read_unaligned());
             return END_BYTES;
         };
         let name = std::slice::from_raw_parts(rest, head.name_bytes.into());
-        pen.begin(head.track, head.time, category, &String::from_utf8_lossy(name));
+        writer.begin(head.track, head.time, category, &String::from_utf8_lossy(name));
         size_of::<Head>() + name.len()
     }
 }

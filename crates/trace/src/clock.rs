@@ -6,8 +6,8 @@ use std::time::Instant;
 use oxshmem_core::{Bootstrap, Result};
 use rustix::time::{ClockId, clock_gettime};
 
-/// Meetings from which the machines' clocks are compared.
-const MEETINGS: usize = 32;
+/// The number of barriers from which the machines' clocks are compared.
+const SYNC_ROUNDS: usize = 32;
 
 /// This machine's monotonic clock, in nanoseconds.
 #[inline]
@@ -41,14 +41,14 @@ pub fn moment(instant: Instant) -> u64 {
 /// For each PE, what must be added to its [`now`] to give PE 0's. All PEs call it, each with the
 /// first PE of its machine.
 ///
-/// A meeting is complete at one moment, which lies within every PE's call. So each meeting bounds
+/// A barrier is complete at one moment, which lies within every PE's call. So each one bounds
 /// the difference of two clocks from both sides.
 pub(crate) fn shifts(job: &dyn Bootstrap, node_leader: u32) -> Result<Vec<i64>> {
     let firsts = job.gather_values(node_leader)?;
     if firsts.iter().all(|&first| first == 0) {
         return Ok(vec![0; firsts.len()]);
     }
-    let mut calls = [[0; 2]; MEETINGS];
+    let mut calls = [[0; 2]; SYNC_ROUNDS];
     for call in &mut calls {
         call[0] = now() as i64;
         job.all_gather(&[])?;

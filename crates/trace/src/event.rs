@@ -7,22 +7,10 @@ use strum::{EnumString, IntoStaticStr, VariantArray};
 use crate::lock;
 
 /// What kind of thing a slice stands for.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    EnumString,
-    IntoStaticStr,
-    VariantArray,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "lowercase")]
 pub enum Category {
-    /// A stretch of the program that it has named.
+    /// A range of the program that it has named.
     Marker,
     /// A host thread's call of the library.
     Api,
@@ -65,7 +53,7 @@ pub enum Verb {
     Serve,
 }
 
-/// The facts of a slice.
+/// The arguments of a slice.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[allow(missing_docs, reason = "`Verb` says what each is")]
 pub struct Op {
@@ -77,7 +65,7 @@ pub struct Op {
 }
 
 impl Op {
-    /// A slice with no facts.
+    /// A slice with no arguments.
     pub const NONE: Self = Self { verb: Verb::None, peer: 0, bytes: 0, offset: 0, value: 0 };
 
     /// The other PE, if there is one.

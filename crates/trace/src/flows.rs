@@ -6,19 +6,10 @@
 
 use std::collections::HashMap;
 
-use crate::{Slice, Trace, Verb};
+use crate::{Flow, Slice, Trace, Verb};
 
 /// A put of up to this size may be a flag.
 const FLAG_BYTES: u64 = 8;
-
-/// An arrow, between places in [`Trace::slices`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Flow {
-    /// The slice that updated the word.
-    pub signal: usize,
-    /// The slice that saw it.
-    pub wait: usize,
-}
 
 pub(crate) fn find(trace: &Trace) -> Vec<Flow> {
     // By word and time; at one time, an update comes before a wait's end.
@@ -36,7 +27,7 @@ pub(crate) fn find(trace: &Trace) -> Vec<Flow> {
 
     let (mut flows, mut is_used) = (Vec::new(), vec![false; trace.slices.len()]);
     for word in events.chunk_by(|a, b| a.0 == b.0) {
-        let (mut value, mut givers, mut last) = (Some(0u64), HashMap::new(), None);
+        let (mut value, mut setters, mut last) = (Some(0u64), HashMap::new(), None);
         for &(_, _, is_wait, index) in word {
             let slice = &trace.slices[index];
             if !is_wait {
@@ -45,16 +36,16 @@ pub(crate) fn find(trace: &Trace) -> Vec<Flow> {
                     Verb::Add => value.map(|value| value.wrapping_add(slice.op.value)),
                     _ => None,
                 };
-                givers.extend(value.map(|value| (value, index)));
+                setters.extend(value.map(|value| (value, index)));
                 last = Some(index);
                 continue;
             }
             // A signal ends the first wait that sees it, and any others that were waiting then.
-            let is_news = |&signal: &usize| {
+            let is_unseen = |&signal: &usize| {
                 !is_used[signal] || trace.slices[signal].end.is_some_and(|end| slice.begin < end)
             };
-            let candidates = [givers.get(&slice.op.value).copied(), last];
-            if let Some(signal) = candidates.into_iter().flatten().find(is_news) {
+            let candidates = [setters.get(&slice.op.value).copied(), last];
+            if let Some(signal) = candidates.into_iter().flatten().find(is_unseen) {
                 is_used[signal] = true;
                 flows.push(Flow { signal, wait: index });
             }

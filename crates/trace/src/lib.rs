@@ -3,7 +3,7 @@
 //! | Step | Who | Module |
 //! |---|---|---|
 //! | A call or marker becomes a record in a bounded buffer | the thread that makes it | `record`, `buffer` |
-//! | Records and the device's times become packets, every 10 ms | one thread in each PE | `session`, `pen` |
+//! | Records and the device's times become packets, every 10 ms | one thread in each PE | `session`, `packet_writer` |
 //! | Packets are appended to the job's one file | the same thread | `spool` |
 //! | Signals are joined to the waits that they ended | PE 0 at the end, or the launcher | `merge`, `flows` |
 //!
@@ -11,8 +11,8 @@
 
 mod buffer;
 mod clock;
-mod endings;
 mod event;
+mod exit_flush;
 mod flows;
 mod marker;
 mod merge;
@@ -24,17 +24,18 @@ mod session;
 mod spool;
 #[cfg(test)]
 mod tests;
+mod timeline;
 
 pub use clock::{bracket, moment, now};
-pub use endings::{flush, program_handles};
 pub use event::{Category, Op, Track, Verb};
-pub use flows::Flow;
+pub use exit_flush::{flush, program_handles};
 pub use marker::{Marker, marker, pop_marker, push_marker};
 pub use merge::mend;
 pub use packet_writer::PacketWriter;
-pub use read::{MAX_BYTES, Slice, Trace, TrackName};
+pub use read::MAX_BYTES;
 pub use record::{Call, call, is_on, note, operation, saw};
 pub use session::Session;
 pub use spool::prepare;
+pub use timeline::{Flow, Slice, Trace, TrackName};
 
 use oxshmem_core::mutex::lock;

@@ -1,9 +1,9 @@
-//! The program's own names for stretches of its threads.
+//! The program's own names for ranges of its threads' work.
 
 use std::cell::Cell;
 use std::ffi::{CString, c_char, c_int};
 use std::marker::PhantomData;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, atomic::Ordering::Relaxed};
 
 use libloading::os::unix::{Library, RTLD_LAZY};
 use oxshmem_core::Settings;
@@ -62,7 +62,7 @@ pub fn push_marker(name: &str) {
             unsafe { (roctx.push)(name.as_ptr()) };
         }
     }
-    if record::markers_are_on() {
+    if record::MARKERS_ON.load(Relaxed) {
         record::begin_marker(name);
     }
 }
@@ -85,7 +85,7 @@ pub fn pop_marker() -> oxshmem_core::Result<()> {
     Ok(())
 }
 
-/// A named stretch of one thread, which lasts until this is dropped. See [`marker`].
+/// A named range of one thread, which lasts until this is dropped. See [`marker`].
 #[derive(Debug)]
 #[must_use = "the marker ends when this is dropped"]
 pub struct Marker(PhantomData<*const ()>);

@@ -9,17 +9,18 @@ use crate::proto::{self, Head, Packet};
 use crate::read::{load, take_head, unreadable};
 use crate::{MAX_BYTES, Trace};
 
-/// Gives its flows to the trace of a job that did not finalize, once all its processes have ended.
+/// Adds the flows to the trace of a job that did not finalize, once all its processes have ended.
 pub fn mend(path: &Path) -> Result<()> {
     match crate::spool::head_of(path) {
         Some(Head { unfinished: 0, .. }) => Ok(()),
-        _ => rewrite(path, &load(path)?, &|_, time| time),
+        _ => rewrite(path, &|_, time| time),
     }
 }
 
 /// The new file takes the old one's place only once it is whole. `correct` gives what a time on the
 /// track of some uuid should have been.
-pub(crate) fn rewrite(path: &Path, bytes: &[u8], correct: &dyn Fn(u64, u64) -> u64) -> Result<()> {
+pub(crate) fn rewrite(path: &Path, correct: &dyn Fn(u64, u64) -> u64) -> Result<()> {
+    let bytes = &*load(path)?;
     let trace = Trace::parse(bytes, correct).map_err(|cause| unreadable(path, cause))?;
     // Each flow's two packets. An arrow leaves where its signal begins, and lands where its wait ends.
     let room = MAX_BYTES.saturating_sub(bytes.len() as u64) / FLOW_BYTES;

@@ -18,6 +18,7 @@ struct Nesting {
 
 /// Writes slices, whose times are those of [`now`](crate::now). Once this PE has had its share of
 /// the file, it only ends those that it has begun.
+#[derive(Default)]
 pub struct PacketWriter {
     job: u16,
     pe: u32,
@@ -44,32 +45,21 @@ fn argument(key: Key, number: u64) -> Argument {
 impl PacketWriter {
     /// `shift` is added to each time.
     pub(crate) fn new(job: u16, pe: Pe, n_pes: usize, shift: i64, room: usize) -> Self {
-        let (out, names, tracks, dropped, unsaved) = Default::default();
-        let mut pen = Self {
-            job,
-            pe: pe.0,
-            n_pes: n_pes as u32,
-            shift,
-            out,
-            room,
-            names,
-            tracks,
-            dropped,
-            unsaved,
-        };
+        let mut writer =
+            Self { job, pe: pe.0, n_pes: n_pes as u32, shift, room, ..Self::default() };
         let (system, pid) = (rustix::system::uname(), std::process::id());
         let mut labels = vec![format!("process {pid} on {}", system.nodename().to_string_lossy())];
         labels.extend((job > 0).then(|| format!("job {}", u32::from(job) + 1)));
-        let process = Some(proto::Process { pid: pen.pid(), name: pe.to_string(), labels });
-        let track = TrackDescriptor { uuid: pen.uuid(None), process, ..Default::default() };
+        let process = Some(proto::Process { pid: writer.pid(), name: pe.to_string(), labels });
+        let track = TrackDescriptor { uuid: writer.uuid(None), process, ..Default::default() };
         let interned =
             Interned { categories: numbered::<Category>(), names: vec![], keys: numbered::<Key>() };
         let (track, interned) = (Some(track.into()), Some(interned.into()));
-        pen.write(Packet { track, interned, flags: proto::STATE_CLEARED, ..Default::default() });
-        pen
+        writer.write(Packet { track, interned, flags: proto::STATE_CLEARED, ..Default::default() });
+        writer
     }
 
-    /// Machines' own numbers for processes and threads may collide, so they stand in names.
+    /// Machines' own numbers for processes and threads may collide, so they appear only in names.
     fn pid(&self) -> i32 {
         // The first job's threads have the numbers that follow its PEs'.
         self.number() as i32 + if self.job == 0 { 1 } else { 1 << 30 }
@@ -187,13 +177,9 @@ impl PacketWriter {
         if self.dropped > 0 {
             self.unsaved += self.dropped;
             let arguments = vec![argument(Key::Count, std::mem::take(&mut self.dropped))];
-            let (kind, name, track_uuid) =
-                (proto::INSTANT, Some(proto::DROPPED.into()), self.uuid(None));
-            self.event(
-                time,
-                Event { kind, name, track_uuid, arguments, ..Default::default() },
-                None,
-            );
+            let (name, track_uuid) = (Some(proto::DROPPED.into()), self.uuid(None));
+            let event = Event { name, track_uuid, arguments, ..Default::default() };
+            self.event(time, Event { kind: proto::INSTANT, ..event }, None);
         }
     }
 

@@ -1,6 +1,6 @@
 //! Reading a trace that oxshmem wrote.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
@@ -10,73 +10,10 @@ use oxshmem_core::{MAX_PES, Result, error};
 use strum::VariantArray;
 
 use crate::proto::{self, Event, FORMAT, HEAD_BYTES, Head, Key, Packet};
-use crate::{Category, Flow, Op, flows};
+use crate::{Op, Slice, Trace, TrackName, flows};
 
 /// The largest file that is read. No job writes a larger one.
 pub const MAX_BYTES: u64 = 1 << 30;
-
-/// A track of one PE.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct TrackName {
-    /// Which of the file's jobs it belongs to, from 0.
-    pub job: u16,
-    /// The PE.
-    pub pe: u32,
-    /// What the timeline calls it.
-    pub name: String,
-}
-
-/// A stretch of one track. Times are nanoseconds on the clock of PE 0's machine.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Slice {
-    /// Its place in [`Trace::tracks`].
-    pub track: u32,
-    /// Its place in [`Trace::names`].
-    pub name: u32,
-    /// What it stands for.
-    pub category: Category,
-    /// How many slices it lies within.
-    pub depth: u32,
-    /// When it began.
-    pub begin: u64,
-    /// When it ended, unless its process did first.
-    pub end: Option<u64>,
-    /// What it did.
-    pub op: Op,
-    /// In a kernel, the workgroup and the thread that made the call.
-    pub caller: Option<[u32; 2]>,
-    /// The numbers of the packets that begin and end it.
-    pub(crate) packets: [u32; 2],
-}
-
-impl Slice {
-    /// How long it took, if it ended.
-    pub fn duration(&self) -> Option<u64> {
-        Some(self.end?.saturating_sub(self.begin))
-    }
-}
-
-/// All that a file holds.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Trace {
-    /// How many jobs its processes have run.
-    pub jobs: u64,
-    /// How many PEs the largest had.
-    pub pes: u32,
-    /// Whether they all finalized.
-    pub complete: bool,
-    /// The tracks.
-    pub tracks: Vec<TrackName>,
-    /// The slices' names, each once.
-    pub names: Vec<String>,
-    /// The slices.
-    pub slices: Vec<Slice>,
-    /// Which signal ended which wait.
-    pub flows: Vec<Flow>,
-    /// For each PE that dropped slices, how many.
-    pub dropped: BTreeMap<u32, u64>,
-}
 
 /// The bytes of a trace file. One that is too large or of another kind is refused unread.
 pub(crate) fn load(path: &Path) -> Result<Vec<u8>> {
@@ -142,27 +79,17 @@ impl Trace {
         trace.flows = flows::find(&trace);
         Ok(trace)
     }
-
-    /// The PE on which `slice` lies.
-    pub fn pe_of(&self, slice: &Slice) -> u32 {
-        self.tracks[slice.track as usize].pe
-    }
-
-    /// The name of `slice`.
-    pub fn name_of(&self, slice: &Slice) -> &str {
-        &self.names[slice.name as usize]
-    }
 }
 
 #[derive(Default)]
 struct Reader {
     trace: Trace,
     start: u64,
-    /// By uuid, each track's place and its open slices.
+    /// By uuid, each track's index and its open slices.
     tracks: HashMap<u64, (u32, Vec<usize>)>,
-    /// By sequence and interned number, each name's place.
+    /// By sequence and interned number, each name's index.
     interned: HashMap<(u32, u64), u32>,
-    places: HashMap<String, u32>,
+    indices: HashMap<String, u32>,
 }
 
 /// The variant whose interned number is `iid`.
@@ -181,17 +108,17 @@ impl Reader {
         at: u32,
         correct: &dyn Fn(u64, u64) -> u64,
     ) -> Result<(), String> {
-        // The files of PEs that wrote apart may be joined end to end.
+        // The files that PEs have written separately may be joined end to end.
         if Head::of(&packet).is_some_and(|head| head.start != self.start) {
             return Err("another run's trace begins there".into());
         }
         let trace = &mut self.trace;
         for proto::Name { iid, name } in packet.interned.into_iter().flat_map(|it| it.names) {
-            let place = self.places.entry(name).or_insert_with_key(|name| {
+            let index = self.indices.entry(name).or_insert_with_key(|name| {
                 trace.names.push(name.clone());
                 trace.names.len() as u32 - 1
             });
-            self.interned.insert((packet.sequence, iid), *place);
+            self.interned.insert((packet.sequence, iid), *index);
         }
         if let Some(track) = packet.track.as_ref().filter(|track| track.process.is_some()) {
             trace.pes = trace.pes.max(proto::pe_of(track.uuid) + 1);

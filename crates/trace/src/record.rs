@@ -1,8 +1,8 @@
 //! What host threads record.
 //!
-//! A front opens a [`Call`] under the name that the program wrote, and the transport notes each
-//! operation. A call of one operation takes its facts. In a call of several, each is a step, which
-//! lasts until the next is noted.
+//! An API layer opens a [`Call`] under the name that the program wrote, and the transport notes each
+//! operation. A call of one operation takes its arguments. In a call of several, each is a step,
+//! which lasts until the next is noted.
 
 use std::cell::RefCell;
 use std::marker::PhantomData;
@@ -11,12 +11,12 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
-use crate::buffer::{self, Filler};
+use crate::buffer::{self, Producer};
 use crate::{Category, Op, Track, Verb, moment, now};
 
 static ON: AtomicBool = AtomicBool::new(false);
 /// It stays set after a traced job, for the markers that begin before the next.
-static MARKERS_ON: AtomicBool = AtomicBool::new(false);
+pub(crate) static MARKERS_ON: AtomicBool = AtomicBool::new(false);
 
 /// Whether this process records. It is settled by the time that its job has started.
 #[inline(always)]
@@ -32,11 +32,6 @@ pub(crate) fn turn_on(buffer_bytes: usize) {
 
 pub(crate) fn keep_only_markers() {
     ON.store(false, Relaxed);
-}
-
-#[inline(always)]
-pub(crate) fn markers_are_on() -> bool {
-    MARKERS_ON.load(Relaxed)
 }
 
 pub(crate) fn turn_off() {
@@ -56,7 +51,7 @@ struct Open {
 }
 
 struct Recorder {
-    filler: Filler,
+    producer: Producer,
     track: Option<Track>,
     call: Option<Open>,
 }
@@ -64,7 +59,7 @@ struct Recorder {
 thread_local! {
     /// It outlasts the thread's destructors, since `atexit` handlers run later and make calls.
     static RECORDER: ManuallyDrop<RefCell<Recorder>> = const {
-        ManuallyDrop::new(RefCell::new(Recorder { filler: Filler::new(), track: None, call: None }))
+        ManuallyDrop::new(RefCell::new(Recorder { producer: Producer::new(), track: None, call: None }))
     };
     static THREAD_END: ThreadEnd = const { ThreadEnd };
 }
@@ -74,7 +69,7 @@ struct ThreadEnd;
 
 impl Drop for ThreadEnd {
     fn drop(&mut self) {
-        with(|it| (it.filler, it.call) = (Filler::new(), None));
+        with(|it| (it.producer, it.call) = (Producer::new(), None));
     }
 }
 
@@ -117,7 +112,7 @@ impl Recorder {
             return false;
         }
         let (track, since) = (self.track(), now());
-        self.filler.begin(track, since, Category::Api, name);
+        self.producer.begin(track, since, Category::Api, name);
         self.call = Some(Open { held, since, has_steps: false, polled: false });
         true
     }
@@ -133,7 +128,7 @@ impl Recorder {
             }
         };
         self.call = None;
-        self.filler.end(track, time, op);
+        self.producer.end(track, time, op);
     }
 
     #[inline(always)]
@@ -149,7 +144,7 @@ impl Recorder {
         let track = self.track();
         if let Some(Open { held: Some((name, op)), since, has_steps, .. }) = &mut self.call {
             let times = [*since, time()];
-            self.filler.whole(track, times, Category::Step, name, *op);
+            self.producer.whole(track, times, Category::Step, name, *op);
             (*since, *has_steps) = (times[1], true);
         }
     }
@@ -222,13 +217,13 @@ pub fn saw(offset: u64, value: u64) {
 pub(crate) fn begin_marker(name: &str) {
     beginning(|it| {
         let track = it.track();
-        it.filler.begin(track, now(), Category::Marker, name.as_bytes());
+        it.producer.begin(track, now(), Category::Marker, name.as_bytes());
     });
 }
 
 /// It ends a marker that outlasts its job too, so that the thread's nesting stays right.
 pub(crate) fn end_marker() {
-    with(|it| it.track.map(|track| it.filler.end(track, now(), Op::NONE)));
+    with(|it| it.track.map(|track| it.producer.end(track, now(), Op::NONE)));
 }
 
 /// Records that the proxy has just carried out `commands`.
@@ -239,6 +234,6 @@ pub(crate) fn served(since: Instant, commands: usize) {
         let op = Op { verb: Verb::Serve, value: commands as u64, ..Op::NONE };
         let times = [moment(since), moment(Instant::now())];
         _ = THREAD_END.try_with(|_| ());
-        with(|it| it.filler.whole(track, times, Category::Proxy, "batch", op));
+        with(|it| it.producer.whole(track, times, Category::Proxy, "batch", op));
     }
 }

@@ -13,9 +13,8 @@ use std::{fs, io};
 use oxshmem_core::{Bootstrap, Pe, Result, Settings, bail, error, threads};
 
 use crate::proto::{self, Head};
-use crate::read::load;
 use crate::spool::Spool;
-use crate::{PacketWriter, buffer, clock, endings, lock, merge, now, record};
+use crate::{PacketWriter, buffer, clock, exit_flush, lock, merge, now, record};
 
 /// How often events are written, and so how much of them `SIGKILL` can lose.
 const PERIOD: Duration = Duration::from_millis(10);
@@ -41,10 +40,10 @@ pub struct Session {
     shifts: Vec<i64>,
     spool: Arc<Spool>,
     /// Whether the spool is a file of this PE's alone, since it cannot reach PE 0's.
-    is_apart: bool,
+    has_own_file: bool,
     sources: Arc<Mutex<Vec<Source>>>,
     /// A message has the writer end every slice and stop. Without one, it stops and leaves them open.
-    writer: Mutex<Option<(mpsc::Sender<()>, JoinHandle<()>)>>,
+    thread: Mutex<Option<(mpsc::Sender<()>, JoinHandle<()>)>>,
 }
 
 impl Session {
@@ -66,13 +65,8 @@ impl Session {
             return Ok(None);
         };
         let path = Path::new(OsStr::from_bytes(path));
-        let alone = match IN_SESSION.load(SeqCst) {
-            true => {
-                Err(error!(Setting, "a process can trace one job at a time: finalize the other"))
-            }
-            false => Ok(()),
-        };
-        agree(job, alone)?;
+        let busy = || error!(Setting, "a process can trace one job at a time: finalize the other");
+        agree(job, if IN_SESSION.load(SeqCst) { Err(busy()) } else { Ok(()) })?;
 
         let earlier = job.gather_values(lock(&WRITTEN).get(path).copied().unwrap_or(0))?;
         let begin = || {
@@ -88,27 +82,33 @@ impl Session {
         let (head, number) = (Head::new(first_start, pes), (jobs - 1) as u16);
         lock(&WRITTEN).insert(path.into(), first_start);
         let shared = made.or_else(|| Spool::join(path, head));
-        let is_apart = shared.is_none();
+        let has_own_file = shared.is_none();
         let ending =
             if jobs == 1 { format!("pe{}", me.0) } else { format!("pe{}.job{jobs}", me.0) };
         let own = || Spool::create(&path.with_added_extension(ending), head);
         let spool = Arc::new(agree(job, shared.map_or_else(own, Ok))?);
 
         let shifts = clock::shifts(job, node_leader.0)?;
-        let pen = PacketWriter::new(number, me, n_pes, shifts[me.index()], room as usize / n_pes);
+        let packets =
+            PacketWriter::new(number, me, n_pes, shifts[me.index()], room as usize / n_pes);
         let (sources, (stop, stopped)) = (Arc::<Mutex<_>>::default(), mpsc::channel());
-        let writer =
-            Writer { me, pen, spool: spool.clone(), has_failed: false, sources: sources.clone() };
-        endings::writer_begins();
+        let writer = Writer {
+            me,
+            packets,
+            spool: spool.clone(),
+            has_failed: false,
+            sources: sources.clone(),
+        };
+        exit_flush::writer_begins();
         let thread = threads::spawn("trace", move || writer.run(&stopped)).map_err(|cause| {
-            endings::writer_has_ended();
+            exit_flush::writer_has_ended();
             error!(StartUp, "cannot start the trace's thread: {cause}; raise `ulimit -u`")
         })?;
         IN_SESSION.store(true, SeqCst);
         oxshmem_core::proxy::observe(record::served);
         record::turn_on(settings.trace_buffer);
-        let (node_leader, writer) = (node_leader.0, Mutex::new(Some((stop, thread))));
-        Ok(Some(Self { node_leader, number, start, shifts, spool, is_apart, sources, writer }))
+        let (node_leader, thread) = (node_leader.0, Mutex::new(Some((stop, thread))));
+        Ok(Some(Self { node_leader, number, start, shifts, spool, has_own_file, sources, thread }))
     }
 
     /// Has `source` write what is new, each time that events are written.
@@ -116,9 +116,9 @@ impl Session {
         lock(&self.sources).push(Box::new(source));
     }
 
-    /// Completes the file. All PEs call it. Trouble with the file is told, and fails no job.
+    /// Completes the file. All PEs call it. An error of the file is logged, and fails no job.
     pub fn finish(&self, job: &dyn Bootstrap) -> Result<()> {
-        let Some((stop, thread)) = lock(&self.writer).take() else { return Ok(()) };
+        let Some((stop, thread)) = lock(&self.thread).take() else { return Ok(()) };
         record::keep_only_markers();
         _ = stop.send(());
         _ = thread.join();
@@ -138,10 +138,9 @@ impl Session {
             };
             let path = &self.spool.path;
             for (pe, part) in (0..).map(Pe).zip(&parts) {
-                self.spool.append(part).unwrap_or_else(|cause| trouble(pe, path, &cause));
+                self.spool.append(part).unwrap_or_else(|cause| log_loss(pe, path, &cause));
             }
-            if let Err(error) = self.spool.end_job(|| merge::rewrite(path, &load(path)?, &correct))
-            {
+            if let Err(error) = self.spool.end_job(|| merge::rewrite(path, &correct)) {
                 oxshmem_core::log!(Error, "{error}");
             }
         }
@@ -153,8 +152,8 @@ impl Session {
         let (most, mut sent) = (PIECES_BYTES / job.n_pes(), 0);
         let mut parts = vec![Vec::new(); job.n_pes()];
         loop {
-            let piece = self.is_apart.then(|| self.spool.read(sent, most)).transpose();
-            let piece = piece.map_err(|cause| trouble(job.my_pe(), &self.spool.path, &cause));
+            let piece = self.has_own_file.then(|| self.spool.read(sent, most)).transpose();
+            let piece = piece.map_err(|cause| log_loss(job.my_pe(), &self.spool.path, &cause));
             let piece = piece.unwrap_or_default().unwrap_or_default();
             sent += piece.len();
             let pieces = job.all_gather(&piece)?;
@@ -162,7 +161,7 @@ impl Session {
                 parts.iter_mut().zip(&pieces).for_each(|(part, piece)| part.extend(piece));
             }
             if pieces.iter().all(|piece| piece.len() < most) {
-                _ = self.is_apart.then(|| fs::remove_file(&self.spool.path));
+                _ = self.has_own_file.then(|| fs::remove_file(&self.spool.path));
                 return Ok(parts);
             }
         }
@@ -170,10 +169,10 @@ impl Session {
 
     /// Writes what has been recorded, and stops. Slices that are open stay so.
     pub fn abandon(&self) {
-        if let Some(writer) = lock(&self.writer).take() {
+        if let Some(thread) = lock(&self.thread).take() {
             record::turn_off();
-            endings::flush();
-            drop(writer);
+            exit_flush::flush();
+            drop(thread);
             IN_SESSION.store(false, SeqCst);
         }
     }
@@ -197,13 +196,13 @@ fn agree<T>(job: &dyn Bootstrap, mine: Result<T>) -> Result<T> {
     }
 }
 
-fn trouble(me: Pe, path: &Path, cause: &io::Error) {
+fn log_loss(me: Pe, path: &Path, cause: &io::Error) {
     oxshmem_core::log!(Error, "{me} leaves the rest of its events out of {path:?}: {cause}");
 }
 
 struct Writer {
     me: Pe,
-    pen: PacketWriter,
+    packets: PacketWriter,
     spool: Arc<Spool>,
     has_failed: bool,
     sources: Arc<Mutex<Vec<Source>>>,
@@ -211,43 +210,44 @@ struct Writer {
 
 impl Writer {
     fn run(mut self, stopped: &mpsc::Receiver<()>) {
-        endings::block_signals();
+        // A handler that ran on this thread would wait for itself to flush.
+        _ = nix::sys::signal::SigSet::all().thread_block();
         let mut shown = now();
         let ending = loop {
             match stopped.recv_timeout(PERIOD) {
                 Err(mpsc::RecvTimeoutError::Timeout) => {}
                 ending => break ending,
             }
-            endings::answer(|is_awaited| {
+            exit_flush::serve(|is_awaited| {
                 self.collect();
                 if is_awaited || now() - shown > SHOW_DROPPED_EVERY_NS {
                     shown = now();
-                    self.pen.show_dropped(shown);
+                    self.packets.show_dropped(shown);
                 }
                 self.write();
             });
         };
         if ending.is_ok() {
             self.collect();
-            self.pen.show_dropped(now());
-            self.pen.end_all(now());
+            self.packets.show_dropped(now());
+            self.packets.end_all(now());
             self.write();
         }
-        endings::writer_has_ended();
+        exit_flush::writer_has_ended();
     }
 
     /// The host's events are written first, since a device that hangs may hold up a source.
     fn collect(&mut self) {
-        buffer::drain(&mut self.pen);
+        buffer::drain(&mut self.packets);
         self.write();
-        lock(&self.sources).iter_mut().for_each(|source| source(&mut self.pen));
+        lock(&self.sources).iter_mut().for_each(|source| source(&mut self.packets));
     }
 
     fn write(&mut self) {
-        if let Err(cause) = self.pen.save(|packets| self.spool.append(packets))
+        if let Err(cause) = self.packets.save(|bytes| self.spool.append(bytes))
             && !std::mem::replace(&mut self.has_failed, true)
         {
-            trouble(self.me, &self.spool.path, &cause);
+            log_loss(self.me, &self.spool.path, &cause);
         }
     }
 }

@@ -6,7 +6,7 @@
 //! Processes that have traced a job add their later ones to its file. The job that finalizes last
 //! replaces the file by one with flows, and holds the lock while it does.
 
-use std::fs::{File, OpenOptions};
+use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -50,24 +50,19 @@ pub fn prepare(path: &Path) -> Result<PathBuf> {
 
 impl Spool {
     pub fn create(path: &Path, head: Head) -> Result<Self> {
-        let (path, head_bytes) = (prepare(path)?, head.encode().len());
+        let path = prepare(path)?;
         let begin = || {
-            let file = OpenOptions::new().read(true).write(true).open(&path)?;
-            file.write_all_at(&Head { length: head_bytes as u64, ..head }.encode(), 0)?;
+            let spool = Self::open(&path, head)?;
+            spool.write_head(Head { length: spool.head_bytes as u64, ..head })?;
             // Another machine is about to look for the head.
-            file.sync_data().map(|()| file)
+            spool.file.get()?.sync_data().map(|()| spool)
         };
-        let file = begin().map_err(|cause| error!(Setting, "cannot write {path:?}: {cause}"))?;
-        Ok(Self { file: Kept::new(file), path, head_bytes })
+        begin().map_err(|cause| error!(Setting, "cannot write {path:?}: {cause}"))
     }
 
     fn open(path: &Path, head: Head) -> io::Result<Self> {
-        let file = OpenOptions::new().read(true).write(true).open(path)?;
-        Ok(Self {
-            file: Kept::new(file),
-            path: path.canonicalize()?,
-            head_bytes: head.encode().len(),
-        })
+        let file = Kept::new(File::options().read(true).write(true).open(path)?);
+        Ok(Self { file, path: path.canonicalize()?, head_bytes: head.encode().len() })
     }
 
     /// The file that PE 0 has made with `head`, if this process sees it and can lock it.
@@ -94,7 +89,7 @@ impl Spool {
                     return Err(io::Error::other("it holds 65536 jobs, which is the most"));
                 }
                 let head = Head { jobs: head.jobs + 1, unfinished: head.unfinished + 1, ..head };
-                spool.file.get()?.write_all_at(&head.encode(), 0).map(|()| Some(head))
+                spool.write_head(head).map(|()| Some(head))
             })?;
             if let Some(head) = begun {
                 return Ok(Some((spool, head)));
@@ -108,7 +103,7 @@ impl Spool {
     pub fn end_job(&self, last: impl FnOnce() -> Result<()>) -> Result<()> {
         let ended = self.locked(|head| {
             let unfinished = head.unfinished.saturating_sub(1);
-            self.file.get()?.write_all_at(&Head { unfinished, ..head }.encode(), 0)?;
+            self.write_head(Head { unfinished, ..head })?;
             Ok(if unfinished == 0 { last() } else { Ok(()) })
         });
         ended.map_err(|cause| error!(Unavailable, "cannot complete {:?}: {cause}", self.path))?
@@ -129,6 +124,10 @@ impl Spool {
         Head::take(&mut &*bytes).ok_or_else(|| io::Error::other("something else has written to it"))
     }
 
+    fn write_head(&self, head: Head) -> io::Result<()> {
+        self.file.get()?.write_all_at(&head.encode(), 0)
+    }
+
     pub fn append(&self, packets: &[u8]) -> io::Result<()> {
         if packets.is_empty() {
             return Ok(());
@@ -141,7 +140,7 @@ impl Spool {
             }
             let written = file.write_all_at(packets, head.length);
             written.inspect_err(|_| _ = file.set_len(head.length))?;
-            file.write_all_at(&Head { length, ..head }.encode(), 0)
+            self.write_head(Head { length, ..head })
         })
     }
 

@@ -16,16 +16,16 @@ use crate::*;
 
 const HEAD: Head = Head::new(1, 3);
 
-/// A slice as it is written: its PE, category, name, times and facts.
+/// A slice as it is written: its PE, category, name, times and arguments.
 type Written = (u32, Category, String, [u64; 2], Op);
 
-fn pen(pe: u32) -> PacketWriter {
+fn writer_of(pe: u32) -> PacketWriter {
     PacketWriter::new(0, Pe(pe), HEAD.pes as usize, 0, usize::MAX)
 }
 
-fn saved(pen: &mut PacketWriter) -> Vec<u8> {
+fn saved(writer: &mut PacketWriter) -> Vec<u8> {
     let mut bytes = Vec::new();
-    pen.save(|packets| bytes.write_all(packets)).unwrap();
+    writer.save(|packets| bytes.write_all(packets)).unwrap();
     bytes
 }
 
@@ -33,10 +33,10 @@ fn saved(pen: &mut PacketWriter) -> Vec<u8> {
 fn file_of(slices: &[Written]) -> Vec<u8> {
     let (mut bytes, track) = (HEAD.encode(), Track::new("a track".into()));
     for pe in 0..HEAD.pes as u32 {
-        let (mut pen, own) = (pen(pe), slices.iter().filter(|it| it.0 == pe));
-        own.clone().for_each(|it| pen.begin(track, it.3[0], it.1, &it.2));
-        own.rev().for_each(|it| pen.end(track, it.3[1], &it.4));
-        bytes.extend(saved(&mut pen));
+        let (mut writer, own) = (writer_of(pe), slices.iter().filter(|it| it.0 == pe));
+        own.clone().for_each(|it| writer.begin(track, it.3[0], it.1, &it.2));
+        own.rev().for_each(|it| writer.end(track, it.3[1], &it.4));
+        bytes.extend(saved(&mut writer));
     }
     bytes
 }
@@ -153,9 +153,9 @@ fn an_append_replaces_what_a_killed_process_left_half_written() {
     let folder = tempfile::tempdir().unwrap();
     let (path, track) = (folder.path().join("trace"), Track::new("a track".into()));
     let packets = |pe, name: &str| {
-        let mut pen = pen(pe);
-        pen.begin(track, 5, Category::Marker, name);
-        saved(&mut pen)
+        let mut writer = writer_of(pe);
+        writer.begin(track, 5, Category::Marker, name);
+        saved(&mut writer)
     };
     Spool::create(&path, HEAD).unwrap().append(&packets(0, "before")).unwrap();
     let torn = &packets(1, &"torn".repeat(200))[..600];
@@ -167,17 +167,17 @@ fn an_append_replaces_what_a_killed_process_left_half_written() {
 
 #[test]
 fn what_cannot_be_saved_is_counted() {
-    let (mut pen, track) = (pen(1), Track::new("a track".into()));
-    pen.begin(track, 1, Category::Marker, "kept");
-    let mut bytes = [HEAD.encode(), saved(&mut pen)].concat();
-    pen.begin(track, 2, Category::Marker, "lost");
-    pen.count_dropped(10);
-    pen.show_dropped(3);
-    pen.save(|_| Err("the disk is full")).unwrap_err();
-    pen.begin(track, 4, Category::Marker, "lost");
-    (0..3).for_each(|_| pen.end(track, 5, &Op::NONE));
-    pen.show_dropped(6);
-    bytes.extend(saved(&mut pen));
+    let (mut writer, track) = (writer_of(1), Track::new("a track".into()));
+    writer.begin(track, 1, Category::Marker, "kept");
+    let mut bytes = [HEAD.encode(), saved(&mut writer)].concat();
+    writer.begin(track, 2, Category::Marker, "lost");
+    writer.count_dropped(10);
+    writer.show_dropped(3);
+    writer.save(|_| Err("the disk is full")).unwrap_err();
+    writer.begin(track, 4, Category::Marker, "lost");
+    (0..3).for_each(|_| writer.end(track, 5, &Op::NONE));
+    writer.show_dropped(6);
+    bytes.extend(saved(&mut writer));
     let trace = parse(&bytes).unwrap();
     assert_eq!((trace.names, trace.dropped[&1]), (vec!["kept".into()], 12));
 }
@@ -204,10 +204,10 @@ fn jobs_share_a_file_whose_flows_the_last_to_end_adds() {
     assert_eq!((head.jobs, head.unfinished), (2, 2));
     // One job's signal is not what another's wait saw.
     for (job, spool, pe, verb) in [(0, &first, 1, Verb::Set), (1, &second, 4, Verb::Wait)] {
-        let mut pen = PacketWriter::new(job, Pe(pe), 5, 0, usize::MAX);
-        pen.begin(track, 5, Category::Api, "a call");
-        pen.end(track, 6, &Op { verb, peer: 4, value: 1, ..Op::NONE });
-        spool.append(&saved(&mut pen)).unwrap();
+        let mut writer = PacketWriter::new(job, Pe(pe), 5, 0, usize::MAX);
+        writer.begin(track, 5, Category::Api, "a call");
+        writer.end(track, 6, &Op { verb, peer: 4, value: 1, ..Op::NONE });
+        spool.append(&saved(&mut writer)).unwrap();
     }
     let mut last = Vec::new();
     for (number, spool) in [first, second].iter().enumerate() {
@@ -252,8 +252,8 @@ impl Bootstrap for Ahead<'_> {
 
 #[test]
 fn another_machines_clock_is_brought_to_that_of_pe_0() {
-    let meeting = (Barrier::new(2), Mutex::default());
-    let shifts = |pe| clock::shifts(&Ahead(Pe(pe), &meeting), pe).unwrap();
+    let shared = (Barrier::new(2), Mutex::default());
+    let shifts = |pe| clock::shifts(&Ahead(Pe(pe), &shared), pe).unwrap();
     let (ours, theirs) = std::thread::scope(|scope| {
         let theirs = scope.spawn(|| shifts(1));
         (shifts(0), theirs.join().unwrap())
