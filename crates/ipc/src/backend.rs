@@ -1,25 +1,12 @@
-//! IPC as a backend by itself, and as the local part of the others.
+//! IPC as a backend by itself.
 
 use std::sync::Arc;
 
 use oxshmem_backend::*;
 use oxshmem_core::layout::RingState;
-use oxshmem_core::{Bootstrap, Pe, Result, SegmentSizes, Settings};
+use oxshmem_core::{Bootstrap, Result, SegmentSizes, Settings};
 
 use crate::Ipc;
-use crate::connect::NOWHERE;
-
-// SAFETY: `make_segments` makes the segments that it is asked for.
-unsafe impl LocalTransport for Ipc {
-    fn map(setup: &Setup, is_mapped: impl Fn(Pe) -> bool, sizes: SegmentSizes) -> Result<Self> {
-        Self::make_segments(setup.job, is_mapped, setup.device, sizes)
-    }
-
-    fn only(&self, is_mapped: impl Fn(Pe) -> bool) -> Self {
-        let row = |(pe, &bases)| if is_mapped(Pe(pe)) { bases } else { NOWHERE };
-        Self { peers: (0..).zip(&*self.peers).map(row).collect(), ..self.clone() }
-    }
-}
 
 impl Lifecycle for Ipc {
     type Transport = Self;
@@ -69,12 +56,12 @@ impl Lifecycle for Ipc {
 
     fn end_program(&self) {}
 
-    /// Lets go of the peers' GPU heaps, which a driver wants done before their owners free them.
+    /// Unmaps the peers' GPU heaps, which a driver wants done before their owners free them.
     fn disconnect(&self, job: &dyn Bootstrap) -> Result<()> {
         if let Some(heap) = &self.gpu_heap {
             let is_viewing = Arc::strong_count(&heap.views) > 1;
             if !is_viewing {
-                heap.close_peers();
+                oxshmem_core::mutex::lock(&heap.imports).clear();
             }
             // An owner cannot learn when the last view of its heap has died.
             if job.gather_values(u8::from(is_viewing))?.contains(&1) {

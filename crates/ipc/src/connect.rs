@@ -1,28 +1,24 @@
-//! Making this PE's segments, and mapping those of its near peers.
+//! Making this PE's segments, and mapping those of its intra-node peers. Every backend does so.
 
 use std::sync::Arc;
 use std::{io, ptr};
 
+use oxshmem_backend::{LocalTransport, Setup};
 use oxshmem_core::settings::{DeviceKind, Size};
-use oxshmem_core::{Bootstrap, Error, Pe, Result, Segment, SegmentSizes, error};
-use oxshmem_device::Device;
+use oxshmem_core::{Error, Pe, Result, Segment, SegmentSizes, error};
 use rustix::io::Errno;
 
-use crate::shared_memory::{Backing, SharedMemory, Ticket};
+use crate::shared_memory::{Backing, Handle, SharedMemory};
 use crate::{Bases, GpuHeap, Ipc};
 
-pub const NOWHERE: Bases = [ptr::null_mut(); Segment::ALL.len()];
+const NOWHERE: Bases = [ptr::null_mut(); Segment::ALL.len()];
 
-impl Ipc {
-    /// Allocates zeroed segments, with the heap on `device`, and maps those of each PE for which
+// SAFETY: `map` makes the segments that it is asked for.
+unsafe impl LocalTransport for Ipc {
+    /// Allocates zeroed segments, with the heap on the device, and maps those of each PE for which
     /// `is_intra_node` holds. All PEs call it, with equal sizes and the same kind of device.
-    pub(crate) fn make_segments(
-        job: &dyn Bootstrap,
-        is_intra_node: impl Fn(Pe) -> bool,
-        device: &Device,
-        sizes: SegmentSizes,
-    ) -> Result<Self> {
-        let me = job.my_pe();
+    fn map(setup: &Setup, is_intra_node: impl Fn(Pe) -> bool, sizes: SegmentSizes) -> Result<Self> {
+        let (job, device, me) = (setup.job, setup.device, setup.job.my_pe());
         let is_mapped = |pe| pe == me || is_intra_node(pe);
         let gpu_heap = (device.kind() != DeviceKind::Cpu)
             .then(|| GpuHeap::connect(job, is_mapped, device, sizes.of(Segment::HEAP)))
@@ -36,15 +32,16 @@ impl Ipc {
             }
             let bytes = sizes.of(segment);
             let backing = Backing::new(bytes).map_err(|cause| cannot_make(bytes, cause))?;
-            let ticket = backing.ticket().map_err(|cause| cannot_make(bytes, cause))?;
-            let own = backing.map_as_own(segment).map_err(|cause| cannot_make(bytes, cause))?;
+            let handle = backing.handle().map_err(|cause| cannot_make(bytes, cause))?;
+            let own =
+                backing.map_segment(Some(segment)).map_err(|cause| cannot_make(bytes, cause))?;
             peers[me.index()][segment.index()] = own.base();
             mappings.push(own);
-            for (pe, ticket) in (0..).map(Pe).zip(job.gather_values::<Ticket>(ticket)?) {
+            for (pe, handle) in (0..).map(Pe).zip(job.gather_values::<Handle>(handle)?) {
                 if pe == me || !is_intra_node(pe) {
                     continue;
                 }
-                match Backing::open(ticket).map(Backing::map_as_peers) {
+                match Backing::open(handle).map(|backing| backing.map_segment(None)) {
                     Ok(memory) => {
                         let memory = memory.map_err(|cause| cannot_make(bytes, cause))?;
                         peers[pe.index()][segment.index()] = memory.base();
@@ -54,7 +51,7 @@ impl Ipc {
                 }
             }
         }
-        // The tickets must last until every peer has used them.
+        // The handles must last until every peer has used them.
         job.all_gather(&[])?;
         // Had that peer died or failed, the job would have ended by now, with the true reason.
         unopened.map_or(Ok(()), Err)?;
@@ -66,6 +63,13 @@ impl Ipc {
         })
     }
 
+    fn only(&self, is_mapped: impl Fn(Pe) -> bool) -> Self {
+        let row = |(pe, &bases)| if is_mapped(Pe(pe)) { bases } else { NOWHERE };
+        Self { peers: (0..).zip(&*self.peers).map(row).collect(), ..self.clone() }
+    }
+}
+
+impl Ipc {
     /// The views of `n_pes` PEs that are threads of this process, with their heaps on the host.
     pub fn in_process(n_pes: usize, sizes: SegmentSizes) -> Result<Vec<Self>> {
         let make = |bytes| Backing::new(bytes)?.map();
@@ -88,24 +92,14 @@ fn too_few_descriptors(cause: &io::Error) -> Option<Error> {
 }
 
 fn cannot_make(bytes: usize, cause: io::Error) -> Error {
-    if let Some(error) = too_few_descriptors(&cause) {
-        return error;
-    }
-    error!(
-        OutOfMemory,
-        "cannot make or map {} of shared memory: {cause}; lower ROCSHMEM_HEAP_SIZE, or raise the \
-         limit that `ulimit -a` shows for it",
-        Size(bytes)
-    )
+    let cure = "lower ROCSHMEM_HEAP_SIZE, or raise the limit that `ulimit -a` shows for it";
+    too_few_descriptors(&cause).unwrap_or_else(|| {
+        error!(OutOfMemory, "cannot make or map {} of shared memory: {cause}; {cure}", Size(bytes))
+    })
 }
 
 fn cannot_open(pe: Pe, cause: io::Error) -> Error {
-    if let Some(error) = too_few_descriptors(&cause) {
-        return error;
-    }
-    error!(
-        Unavailable,
-        "cannot open the memory of {pe}: {cause}; PEs on one machine need the same user and the \
-         same PID namespace"
-    )
+    let cure = "PEs on one machine need the same user and the same PID namespace";
+    too_few_descriptors(&cause)
+        .unwrap_or_else(|| error!(Unavailable, "cannot open the memory of {pe}: {cause}; {cure}"))
 }

@@ -13,19 +13,14 @@ use oxshmem_device::{Device, Grid, Kernel, Memory, Program, Stream};
 pub struct GpuHeap {
     pub device: Device,
     pub own: Memory,
-    /// Each PE's heap, or null.
-    bases: Vec<*mut u8>,
-    imports: Mutex<Vec<Memory>>,
+    /// The device address of each PE's heap, or zero.
+    bases: Vec<usize>,
+    pub imports: Mutex<Vec<Memory>>,
     /// Each view of a peer's heap that may outlive the job has a clone.
     pub views: Arc<()>,
     /// A machine with no run-time compiler can do all but update a word from the host.
     updater: Result<Mutex<Updater>>,
 }
-
-// SAFETY: `bases` are device addresses, which any thread may hand to the driver.
-unsafe impl Send for GpuHeap {}
-// SAFETY: as for `Send`.
-unsafe impl Sync for GpuHeap {}
 
 /// Runs a host's atomic on the GPU, where it excludes the kernels' atomics.
 struct Updater {
@@ -41,23 +36,21 @@ impl GpuHeap {
         device: &Device,
         bytes: usize,
     ) -> Result<Self> {
-        let advise = |cure: &'static str| {
-            move |cause: Error| Error::new(cause.kind(), format!("{cause}; {cure}"))
-        };
         let own = device.alloc_shareable(bytes).map_err(|cause| {
             error!(OutOfMemory, "no heap of {}: {cause}; lower ROCSHMEM_HEAP_SIZE", Size(bytes))
         })?;
         // SAFETY: the allocation has that size.
         unsafe { device.fill(own.ptr(), 0, bytes)? };
 
-        let (mut bases, mut imports) = (vec![ptr::null_mut(); job.n_pes()], Vec::new());
+        let (mut bases, mut imports) = (vec![0; job.n_pes()], Vec::new());
         for (pe, handle) in (0..).map(Pe).zip(job.gather_values(own.export()?)?) {
             if pe == job.my_pe() {
-                bases[pe.index()] = own.ptr();
+                bases[pe.index()] = own.ptr().expose_provenance();
             } else if is_mapped(pe) {
-                let cure = "PEs on one machine must see each other's cards and have peer access";
-                let memory = device.import(&handle, bytes).map_err(advise(cure))?;
-                bases[pe.index()] = memory.ptr();
+                let cure = "PEs on one machine must see each other's GPUs and have peer access";
+                let advise = |cause: Error| Error::new(cause.kind(), format!("{cause}; {cure}"));
+                let memory = device.import(&handle, bytes).map_err(advise)?;
+                bases[pe.index()] = memory.ptr().expose_provenance();
                 imports.push(memory);
             }
         }
@@ -67,12 +60,8 @@ impl GpuHeap {
         Ok(Self { device: device.clone(), own, bases, imports, views, updater })
     }
 
-    pub fn close_peers(&self) {
-        self.imports.lock().unwrap_or_else(|poisoned| poisoned.into_inner()).clear();
-    }
-
     pub fn base(&self, pe: Pe) -> *mut u8 {
-        self.bases[pe.index()]
+        ptr::with_exposed_provenance_mut(self.bases[pe.index()])
     }
 
     pub fn address(&self, at: Remote) -> *mut u8 {
@@ -85,7 +74,7 @@ impl GpuHeap {
         let (bytes, mut old) = (atomic.width.bytes(), 0u64);
         // SAFETY: the caller's promise; a `u64` is as wide as any word.
         unsafe {
-            // A copy of one word is one access, and does not wait for its turn on a shared card.
+            // A copy of one word is one access, and does not wait for a time slice of a shared GPU.
             match (atomic.op, fetch) {
                 (AtomicOp::Fetch, _) => self.device.copy((&raw mut old).cast(), word, bytes)?,
                 (AtomicOp::Swap, Fetch::No) => {
@@ -103,8 +92,7 @@ impl GpuHeap {
     /// # Safety
     /// `word` is an aligned word of a heap.
     unsafe fn update(&self, word: *mut u8, atomic: Atomic) -> Result<u64> {
-        let updater = self.updater.as_ref().map_err(Error::clone)?;
-        let updater = updater.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let updater = oxshmem_core::mutex::lock(self.updater.as_ref().map_err(Error::clone)?);
         let Updater { kernel, stream, old_value } = &*updater;
         let Atomic { op, width, operand, expected } = atomic;
         let args = (word, width.bytes(), op, operand, expected, old_value.ptr());

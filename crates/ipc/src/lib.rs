@@ -3,7 +3,7 @@
 //!
 //! Host segments are anonymous shared memory, which vanishes with the last process that maps it.
 //! A GPU's heap is device memory, mapped by IPC handle. Other backends get their own PE's memory,
-//! and their near peers', from here too.
+//! and their intra-node peers', from here too.
 
 mod backend;
 mod connect;
@@ -23,7 +23,7 @@ use crate::shared_memory::SharedMemory;
 /// Where one PE's segments lie in this process. Null stands for one that the CPU cannot address.
 type Bases = [*mut u8; Segment::ALL.len()];
 
-/// One PE's view of the PEs near it. Clones are the same view.
+/// One PE's view of the PEs of its node. Clones are the same view.
 ///
 /// As a [`Transport`](oxshmem_core::Transport) it reaches only the PEs that it has a mapping of.
 #[derive(Clone)]

@@ -10,8 +10,8 @@ use std::{mem, ptr};
 use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGQUIT, SIGSEGV};
 use rustix::process::{Resource, getrlimit};
 
-use super::REGIONS;
 use super::pages::pointer;
+use super::region::REGIONS;
 
 /// Smaller variables are not worth a handler.
 const LEAST_BYTES: usize = 16 << 20;

@@ -5,21 +5,23 @@
 //! segments become read-only. `posix_spawn`, `system` and `popen` need none of this, and run none.
 
 use std::cell::Cell;
-use std::mem::{self, ManuallyDrop};
+use std::mem::ManuallyDrop;
 use std::ops::Range;
-use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{MutexGuard, Once, OnceLock};
 
-use libc::{pid_t, sigset_t};
+use libc::pid_t;
+use nix::sys::signal::{SigSet, SigmaskHow};
 use oxshmem_core::mutex::lock;
 use rustix::mm::MprotectFlags;
+use scopeguard::ScopeGuard;
 
 use super::pause::while_paused;
-use super::{REGIONS, Region, Role, maps, pages};
+use super::region::{self, REGIONS, Region, Role};
+use super::{maps, pages};
 
 /// The most of a segment that is copied. A child cannot touch one that holds more.
-static MOST_COPIED: AtomicUsize = AtomicUsize::new(usize::MAX);
+static MAX_COPIED: AtomicUsize = AtomicUsize::new(usize::MAX);
 /// Whether the C library's own variables are among those that are shared.
 static SHARES_LIBC: AtomicBool = AtomicBool::new(false);
 /// Whether the C library makes its system call through [`around`].
@@ -33,31 +35,8 @@ struct Held {
     regions: *mut [Region],
     /// Whether [`around`] makes and places the copies, and not the handlers.
     is_left_to_wrapper: bool,
-    /// It is last, so that the lock is free when a handler runs.
-    _signals: BlockedSignals,
-}
-
-/// Keeps this thread's handlers waiting, and holds its earlier mask. One in the child would write
-/// to the parent's variables, and one that forks would wait for the table's lock.
-struct BlockedSignals(sigset_t);
-
-impl BlockedSignals {
-    fn new() -> Self {
-        // SAFETY: zero is a valid set, and the calls get valid pointers.
-        unsafe {
-            let (mut all, mut earlier) = (mem::zeroed(), mem::zeroed());
-            libc::sigfillset(&mut all);
-            libc::pthread_sigmask(libc::SIG_BLOCK, &all, &mut earlier);
-            Self(earlier)
-        }
-    }
-}
-
-impl Drop for BlockedSignals {
-    fn drop(&mut self) {
-        // SAFETY: the set is valid.
-        unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.0, ptr::null_mut()) };
-    }
+    /// Restores this thread's signal mask. It is last, so that the lock is free when a handler runs.
+    _signals: ScopeGuard<SigSet, fn(SigSet)>,
 }
 
 thread_local! {
@@ -69,9 +48,9 @@ thread_local! {
 /// program's own see its child's memory.
 #[used]
 #[unsafe(link_section = ".init_array.00101")]
-static ON_LOAD: extern "C" fn() = watch;
+static ON_LOAD: extern "C" fn() = install_handlers;
 
-pub(super) extern "C" fn watch() {
+pub(super) extern "C" fn install_handlers() {
     static HANDLERS: Once = Once::new();
     // SAFETY: the handlers have the right type, and live as long as the library.
     HANDLERS.call_once(|| unsafe {
@@ -82,13 +61,13 @@ pub(super) extern "C" fn watch() {
 /// Has a child call `leave_job` once its memory is its own, and before any handler of a signal can
 /// take it for the PE. The first function that is given stays.
 pub fn on_child_start(leave_job: fn()) {
-    watch();
+    install_handlers();
     _ = LEAVE_JOB.set(leave_job);
 }
 
 /// Keeps a child from copying more than `bytes` of a heap.
 pub fn limit_copies(bytes: usize) {
-    MOST_COPIED.store(bytes, Relaxed);
+    MAX_COPIED.store(bytes, Relaxed);
 }
 
 /// Says that the shared variables include the C library's, as a static executable's do. That writes
@@ -145,7 +124,10 @@ unsafe fn fork_paused(regions: &mut [Region], fork: unsafe extern "C" fn() -> pi
 }
 
 extern "C" fn before() {
-    let _signals = BlockedSignals::new();
+    // A handler in the child would write to the parent's variables, and one that forks would wait
+    // for the table's lock.
+    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK).expect("the set is valid");
+    let _signals = scopeguard::guard(mask, (|mask| _ = mask.thread_set_mask()) as fn(SigSet));
     let mut guard = lock(&REGIONS);
     let is_left_to_wrapper = SHARES_LIBC.load(Relaxed);
     if is_left_to_wrapper && !IS_WRAPPED.load(Relaxed) {
@@ -195,7 +177,7 @@ fn copy(regions: &mut [Region]) {
         region.touched(|run| {
             bytes += pages::outside(&run, variables).iter().map(Range::len).sum::<usize>()
         });
-        if bytes <= MOST_COPIED.load(Relaxed)
+        if bytes <= MAX_COPIED.load(Relaxed)
             && let Ok(copy) = pages::private(region.pages.len())
         {
             region.copy = Some(copy);
@@ -235,7 +217,7 @@ fn take_copies(regions: &[Region]) {
 
 /// A fork needs no descriptor and no `/proc`. Without them, the aliases count as they were made.
 fn each_aliased(regions: &[Region], mut visit: impl FnMut(&Region, MprotectFlags)) {
-    if maps::aliased(regions, |part, access| visit(&part, access)).is_err() {
+    if region::aliased(regions, |part, access| visit(&part, access)).is_err() {
         let aliases = regions.iter().filter(|it| matches!(it.role, Role::Alias { .. }));
         aliases.for_each(|it| visit(it, maps::READ_WRITE));
     }

@@ -6,8 +6,6 @@ use std::ops::Range;
 use rustix::fs::{Mode, OFlags, open};
 use rustix::mm::MprotectFlags;
 
-use super::{Region, Role};
-
 pub const READ_WRITE: MprotectFlags = MprotectFlags::READ.union(MprotectFlags::WRITE);
 
 pub struct Mapping {
@@ -49,19 +47,4 @@ pub fn each(mut visit: impl FnMut(Mapping)) -> io::Result<()> {
         }
     }
     Ok(())
-}
-
-/// Visits the parts of the aliases among `regions` that still map the heap, with their protection.
-pub fn aliased(regions: &[Region], mut visit: impl FnMut(Region, MprotectFlags)) -> io::Result<()> {
-    if !regions.iter().any(|it| matches!(it.role, Role::Alias { .. })) {
-        return Ok(());
-    }
-    each(|Mapping { pages, access, is_shared, inode }| {
-        for region in regions.iter().filter(|it| is_shared && it.role == Role::Alias { inode }) {
-            let part = pages.start.max(region.pages.start)..pages.end.min(region.pages.end);
-            if !part.is_empty() {
-                visit(region.part(part), access);
-            }
-        }
-    })
 }

@@ -6,55 +6,26 @@
 mod core_dump;
 pub mod fork;
 mod maps;
-mod pages;
+pub(crate) mod pages;
 mod pause;
+mod region;
 mod remap;
 
 use std::fs::File;
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use oxshmem_core::descriptors::Kept;
 use oxshmem_core::mutex::lock;
 use rustix::mm::{Advice, madvise};
 
 use self::pages::pointer;
+use self::region::{REGIONS, Region, Role};
 pub use self::remap::{share, share_variables, unshare};
-
-/// It is held while pages move, and across a fork.
-static REGIONS: Mutex<Vec<Region>> = Mutex::new(Vec::new());
-
-struct Region {
-    pages: Range<usize>,
-    role: Role,
-    /// The file behind the pages, and where in it they start. A peer's is not kept open.
-    file: Option<(Arc<Kept<File>>, usize)>,
-    /// During a fork, the address of the copy that the child will get.
-    copy: Option<usize>,
-}
-
-impl Region {
-    fn part(&self, pages: Range<usize>) -> Self {
-        let skipped = pages.start - self.pages.start;
-        let file = self.file.clone().map(|(file, offset)| (file, offset + skipped));
-        Self { pages, role: self.role.clone(), file, copy: self.copy.map(|it| it + skipped) }
-    }
-}
-
-#[derive(Clone, PartialEq)]
-enum Role {
-    /// A peer's segment.
-    Peer,
-    /// One of this PE's segments, with the part that is also mapped as the program's variables.
-    Own { variables: Range<usize> },
-    /// The program's own pages, which are a second mapping of a block of the heap, whose file has
-    /// this inode. The program may since have unmapped or protected any of them.
-    Alias { inode: u64 },
-}
 
 /// Lists a segment that has just been mapped. `file` is given for one of this PE's own.
 pub(crate) fn add_segment(pages: Range<usize>, file: Option<File>) {
-    fork::watch();
+    fork::install_handlers();
     let role = if file.is_some() { Role::Own { variables: 0..0 } } else { Role::Peer };
     let file = file.map(|file| (Arc::new(Kept::new(file)), 0));
     lock(&REGIONS).push(Region { pages, role, file, copy: None });

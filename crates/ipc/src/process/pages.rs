@@ -13,57 +13,8 @@ use rustix::mm::{
 };
 use rustix::param::page_size;
 
-use super::Region;
-
 pub fn pointer(address: usize) -> *mut c_void {
     ptr::with_exposed_provenance_mut(address)
-}
-
-impl Region {
-    /// Visits, in order, the runs of pages that may hold data. Reading any other would make it.
-    pub fn touched(&self, mut visit: impl FnMut(Range<usize>)) {
-        match self.file.as_ref().and_then(|(file, offset)| Some((file.get().ok()?, *offset))) {
-            Some((file, offset)) => data_in(file, offset..offset + self.pages.len(), |data| {
-                let address = |at: usize| self.pages.start + (at - offset);
-                visit(address(data.start)..address(data.end))
-            }),
-            // The program has closed the file. Without swap, all its data is resident.
-            None if !is_swapping() => resident(&self.pages, visit),
-            None => visit(self.pages.clone()),
-        }
-    }
-
-    /// Copies the data, but for that in `skipped`, to the same offsets from `dest`.
-    ///
-    /// # Safety
-    /// `dest` is as large as the pages, and zeroed.
-    pub unsafe fn copy_to(&self, dest: usize, skipped: &Range<usize>) {
-        self.touched(|run| {
-            for part in outside(&run, skipped) {
-                // SAFETY: the pages are mapped, and the caller's promise.
-                unsafe { copy(dest + (part.start - self.pages.start), &part) };
-            }
-        });
-    }
-
-    /// Copies all the data of pages that have this protection, and gives `dest` the same.
-    ///
-    /// # Safety
-    /// As for [`Self::copy_to`], and nothing else uses `dest`.
-    pub unsafe fn copy_protected(&self, dest: usize, access: MprotectFlags) {
-        let is_hidden = !access.contains(MprotectFlags::READ);
-        // SAFETY: the pages end with the protection that they had, and the caller's promise.
-        unsafe {
-            if is_hidden {
-                protect(&self.pages, access | MprotectFlags::READ);
-            }
-            self.copy_to(dest, &(0..0));
-            if is_hidden {
-                protect(&self.pages, access);
-            }
-            protect(&(dest..dest + self.pages.len()), access);
-        }
-    }
 }
 
 /// # Safety
@@ -79,7 +30,7 @@ pub fn outside(run: &Range<usize>, gap: &Range<usize>) -> [Range<usize>; 2] {
     [run.start..start, end..run.end]
 }
 
-fn data_in(file: &File, mut rest: Range<usize>, mut visit: impl FnMut(Range<usize>)) {
+pub fn data_in(file: &File, mut rest: Range<usize>, mut visit: impl FnMut(Range<usize>)) {
     while let Ok(start) = seek(file, SeekFrom::Data(rest.start as u64))
         && (start as usize) < rest.end
     {
@@ -89,12 +40,12 @@ fn data_in(file: &File, mut rest: Range<usize>, mut visit: impl FnMut(Range<usiz
     }
 }
 
-fn is_swapping() -> bool {
+pub fn is_swapping() -> bool {
     let system = rustix::system::sysinfo();
     system.freeswap < system.totalswap
 }
 
-fn resident(pages: &Range<usize>, mut visit: impl FnMut(Range<usize>)) {
+pub fn resident(pages: &Range<usize>, mut visit: impl FnMut(Range<usize>)) {
     const AT_ONCE: usize = 1024;
     let page = page_size();
     for start in pages.clone().step_by(AT_ONCE * page) {
@@ -126,14 +77,17 @@ pub unsafe fn copy(dest: usize, pages: &Range<usize>) {
 
 /// New private pages, which are zero.
 pub fn private(bytes: usize) -> io::Result<usize> {
-    let access = ProtFlags::READ | ProtFlags::WRITE;
+    anonymous(bytes, ProtFlags::READ | ProtFlags::WRITE)
+}
+
+pub fn anonymous(bytes: usize, access: ProtFlags) -> io::Result<usize> {
     let flags = MapFlags::PRIVATE | MapFlags::NORESERVE;
     // SAFETY: the system picks the address.
     Ok(unsafe { mmap_anonymous(ptr::null_mut(), bytes, access, flags)? }.expose_provenance())
 }
 
 /// # Safety
-/// The pages came from [`private`], and nothing uses them.
+/// The pages came from [`anonymous`], and nothing uses them.
 pub unsafe fn discard(start: usize, bytes: usize) {
     // SAFETY: the caller's promise.
     _ = unsafe { munmap(pointer(start), bytes) };

@@ -11,7 +11,8 @@ use oxshmem_core::mutex::lock;
 use rustix::mm::{Advice, madvise};
 
 use super::pages::{self, pointer};
-use super::{REGIONS, Region, Role, core_dump, maps, pause};
+use super::region::{self, REGIONS, Region, Role};
+use super::{core_dump, maps, pause};
 
 /// Moves the contents of whole `pages` into `block`, and maps that in their place.
 ///
@@ -59,7 +60,7 @@ pub unsafe fn unshare(pages: &Range<usize>) -> io::Result<()> {
     let mut regions = lock(&REGIONS);
     let Some(index) = regions.iter().position(|it| it.pages == *pages) else { return Ok(()) };
     let mut parts = Vec::new();
-    maps::aliased(&regions[index..=index], |part, access| parts.push((part, access)))?;
+    region::aliased(&regions[index..=index], |part, access| parts.push((part, access)))?;
     for (part, access) in parts {
         let (pages, copy) = (&part.pages, pages::private(part.pages.len())?);
         invalidate_registrations(pages);

@@ -2,12 +2,12 @@
 //!
 //! Each is sent the signal by which glibc makes all threads follow a `setuid`. A program can neither
 //! block nor handle that one through the C library, so it reaches threads that block all the rest.
-//! The handler reports, and waits for the gate to move. A paused thread may hold any lock, so
+//! The handler reports, and waits for the epoch to change. A paused thread may hold any lock, so
 //! nothing here allocates or locks.
 
 mod proc;
+mod requests;
 mod restart;
-mod summons;
 
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::SeqCst};
@@ -18,17 +18,15 @@ use libc::siginfo_t;
 use oxshmem_core::threads::without_signals;
 use rustix::thread::futex;
 
-use self::proc::Stance;
-use self::summons::{Summoned, Summons};
+use self::proc::{SIGNAL, ThreadState};
+use self::requests::{Request, Requests};
 
-/// glibc's `SIGSETXID`. It sends that by `tgkill`, and ignores one that was queued, as ours are.
-const SIGNAL: c_int = 33;
 /// How long an attempt waits. A thread that blocks the signal may be waiting for a paused one.
 const ATTEMPT: Duration = Duration::from_millis(100);
 const LIMIT: Duration = Duration::from_secs(10);
 
 /// Counts the pauses that have ended.
-static GATE: AtomicU32 = AtomicU32::new(0);
+static EPOCH: AtomicU32 = AtomicU32::new(0);
 static GLIBCS_HANDLER: AtomicUsize = AtomicUsize::new(0);
 
 /// The kernel's `struct sigaction`. The C library's call refuses this signal.
@@ -42,13 +40,14 @@ struct Action {
 }
 
 /// The kernel's `siginfo_t`, as `sigqueue` fills it.
+#[derive(Default)]
 #[repr(C)]
 struct Queued {
     signal: c_int,
     errno: c_int,
     code: c_int,
     sender: u64,
-    summons: *const Summons,
+    request: *const Request,
     rest: [u64; 12],
 }
 
@@ -57,30 +56,23 @@ struct Queued {
 pub fn while_paused(mut work: impl FnMut() -> io::Result<()>) -> io::Result<()> {
     let start = Instant::now();
     loop {
-        let mut count = 0;
-        proc::other_threads(|_| {
-            count += 1;
-            Ok(())
-        })?;
+        let count = proc::other_threads(|_| Ok(()))?;
         if count == 0 {
             return without_signals(work);
         }
-        let mut summoned = Summoned::with_capacity(2 * count + 64)?;
+        let mut requests = Requests::with_capacity(2 * count + 64)?;
         // A thread in a long system call may be waiting for a paused one too, or just need time.
-        let patience = start.elapsed() + 2 * ATTEMPT;
+        let timeout = start.elapsed() + 2 * ATTEMPT;
         // A handler of the program's on this thread would write too.
         let outcome = without_signals(|| {
             // glibc has set its action, with the means to return from it, on starting a thread.
             let glibcs = swap_action(None);
             GLIBCS_HANDLER.store(glibcs.handler, SeqCst);
-            swap_action(Some(Action {
-                handler: wait_at_gate as *const () as usize,
-                mask: !0,
-                ..glibcs
-            }));
-            let outcome = summon_all(&mut summoned, patience).and_then(|()| work());
-            GATE.fetch_add(1, SeqCst);
-            _ = futex::wake(&GATE, futex::Flags::PRIVATE, i32::MAX as u32);
+            let handler = on_signal as *const () as usize;
+            swap_action(Some(Action { handler, mask: !0, ..glibcs }));
+            let outcome = pause_all(&mut requests, timeout).and_then(|()| work());
+            EPOCH.fetch_add(1, SeqCst);
+            _ = futex::wake(&EPOCH, futex::Flags::PRIVATE, i32::MAX as u32);
             swap_action(Some(glibcs));
             outcome
         });
@@ -94,36 +86,36 @@ pub fn while_paused(mut work: impl FnMut() -> io::Result<()>) -> io::Result<()> 
 }
 
 /// Lists the threads until none is new, since one may start another before it pauses.
-fn summon_all(summoned: &mut Summoned, patience: Duration) -> io::Result<()> {
+fn pause_all(requests: &mut Requests, timeout: Duration) -> io::Result<()> {
     loop {
-        let known = summoned.len();
+        let known = requests.len();
         proc::other_threads(|thread| {
-            if summoned.iter().any(|it| it.thread == thread)
-                || proc::stance(thread) == Stance::Absent
+            if requests.iter().any(|it| it.thread == thread)
+                || proc::thread_state(thread) == ThreadState::Absent
             {
                 return Ok(());
             }
-            let (gate, asleep_in) = (GATE.load(SeqCst), proc::system_call(thread));
-            let summons = Summons { thread, gate, asleep_in, has_arrived: false.into() };
-            send(summoned.push(summons).ok_or(io::ErrorKind::TimedOut)?)
+            let (epoch, asleep_in) = (EPOCH.load(SeqCst), proc::system_call(thread));
+            let request = Request { thread, epoch, asleep_in, has_arrived: false.into() };
+            send(requests.push(request).ok_or(io::ErrorKind::TimedOut)?)
         })?;
-        if summoned.len() == known {
+        if requests.len() == known {
             return Ok(());
         }
         let start = Instant::now();
-        for summons in &summoned[known..] {
-            while !summons.has_arrived.load(SeqCst) {
+        for request in &requests[known..] {
+            while !request.has_arrived.load(SeqCst) {
                 let is_in_vfork =
-                    || proc::system_call(summons.thread).is_some_and(|it| it.is_clone());
-                let most = match proc::stance(summons.thread) {
-                    Stance::Absent => break,
+                    || proc::system_call(request.thread).is_some_and(|it| it.is_clone());
+                let most = match proc::thread_state(request.thread) {
+                    ThreadState::Absent => break,
                     // It writes nothing, and takes the signal before it runs again. Any other call
                     // may be writing to the program's memory, as a long `read` of a file does.
-                    Stance::Open if start.elapsed() >= ATTEMPT && is_in_vfork() => break,
-                    Stance::Open => patience,
-                    Stance::Blocking => ATTEMPT,
+                    ThreadState::Receptive if start.elapsed() >= ATTEMPT && is_in_vfork() => break,
+                    ThreadState::Receptive => timeout,
+                    ThreadState::Blocking => ATTEMPT,
                 };
-                if start.elapsed() >= most && !summons.has_arrived.load(SeqCst) {
+                if start.elapsed() >= most && !request.has_arrived.load(SeqCst) {
                     return Err(io::ErrorKind::TimedOut.into());
                 }
                 thread::sleep(Duration::from_micros(20));
@@ -132,25 +124,12 @@ fn summon_all(summoned: &mut Summoned, patience: Duration) -> io::Result<()> {
     }
 }
 
-fn send(summons: &Summons) -> io::Result<()> {
-    let info = Queued {
-        signal: SIGNAL,
-        errno: 0,
-        code: libc::SI_QUEUE,
-        sender: 0,
-        summons,
-        rest: [0; 12],
-    };
+fn send(request: &Request) -> io::Result<()> {
+    let info = Queued { signal: SIGNAL, code: libc::SI_QUEUE, request, ..Queued::default() };
+    let (call, thread) = (libc::SYS_rt_tgsigqueueinfo, request.thread);
     // SAFETY: `info` has the layout that the kernel reads.
-    let failed = unsafe {
-        libc::syscall(
-            libc::SYS_rt_tgsigqueueinfo,
-            libc::getpid(),
-            summons.thread,
-            SIGNAL,
-            &raw const info,
-        ) != 0
-    };
+    let failed =
+        unsafe { libc::syscall(call, libc::getpid(), thread, SIGNAL, &raw const info) } != 0;
     let why = io::Error::last_os_error();
     if failed && why.raw_os_error() != Some(libc::ESRCH) { Err(why) } else { Ok(()) }
 }
@@ -162,22 +141,21 @@ fn swap_action(new: Option<Action>) -> Action {
     old
 }
 
-extern "C" fn wait_at_gate(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
+extern "C" fn on_signal(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
     type Handler = extern "C" fn(c_int, *mut siginfo_t, *mut c_void);
-    // SAFETY: the kernel passes both records, and a summons lasts until its thread has arrived.
-    let (gate, asleep_in) = unsafe {
+    // SAFETY: the kernel passes both records, and a request lasts until its thread has arrived.
+    let (epoch, asleep_in) = unsafe {
         if (*info).si_code != libc::SI_QUEUE {
-            return mem::transmute::<usize, Handler>(GLIBCS_HANDLER.load(SeqCst))(
-                signal, info, context,
-            );
+            let glibcs = mem::transmute::<usize, Handler>(GLIBCS_HANDLER.load(SeqCst));
+            return glibcs(signal, info, context);
         }
-        let summons = (*info.cast::<Queued>()).summons;
-        let told = ((*summons).gate, (*summons).asleep_in);
-        (*summons).has_arrived.store(true, SeqCst);
+        let request = (*info.cast::<Queued>()).request;
+        let told = ((*request).epoch, (*request).asleep_in);
+        (*request).has_arrived.store(true, SeqCst);
         told
     };
-    while GATE.load(SeqCst) == gate {
-        _ = futex::wait(&GATE, futex::Flags::PRIVATE, gate, None);
+    while EPOCH.load(SeqCst) == epoch {
+        _ = futex::wait(&EPOCH, futex::Flags::PRIVATE, epoch, None);
     }
     if let Some(call) = asleep_in {
         // SAFETY: the kernel passes the record, which is this thread's alone.
