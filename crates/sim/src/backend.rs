@@ -1,4 +1,4 @@
-//! The life of the simulated backend.
+//! The simulator as a backend.
 
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -78,7 +78,7 @@ impl<L: LocalTransport> Lifecycle for SimBackend<L> {
     }
 
     fn begin_program(&self) {
-        self.0.inner().begin();
+        self.0.inner().driver.clone().begin();
     }
 
     fn end_program(&self) {

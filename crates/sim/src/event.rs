@@ -1,25 +1,15 @@
-//! What happens in a run, and how it is told. No address is printed, so a text repeats.
+//! What happens in a run, and its text. No address is printed, so the text is reproducible.
 
-use std::fmt::{self, Write};
 use std::ops::Range;
 
 use oxshmem_core::transport::{AtomicOp, Completion, Fetch, SignalOp};
 use oxshmem_core::{ContextId, Offset, Pe, Segment};
 
-use crate::{Operation, Part};
+use crate::{Local, Operation, Part};
 
 /// An operation's number among those of the PE that issued it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Serial(pub u64);
-
-/// A buffer of the calling PE.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Local {
-    /// It is symmetric memory.
-    At(Offset),
-    /// It is other memory, at this address.
-    Private(usize),
-}
 
 /// A local read, write or copy.
 #[derive(Clone, Copy, Debug)]
@@ -45,9 +35,8 @@ pub struct Event {
 
 /// What happens in an [`Event`].
 #[derive(Clone, Debug)]
-#[allow(missing_docs)]
 pub enum Step {
-    /// An operation sets out.
+    /// An operation is issued.
     Issue { serial: Serial, operation: Operation },
     /// A part of it arrives. `value` is the word that it carried, or that an atomic replaced.
     Land { serial: Serial, operation: Operation, part: Part, value: Option<u64> },
@@ -90,92 +79,68 @@ impl Names {
     }
 }
 
-impl Event {
-    /// The event as one sentence.
-    pub fn tell(&self, names: &Names) -> String {
-        let mut text = self.pe.to_string();
-        self.step.tell(names, &mut text).expect("a string takes any text");
-        text
-    }
-}
-
-impl Step {
-    fn tell(&self, names: &Names, out: &mut String) -> fmt::Result {
-        let equals = |value: Option<u64>| value.map(|it| format!(" = {it}")).unwrap_or_default();
-        match *self {
-            Self::Issue { serial, operation } => {
-                let (at, number) = (operation.remote(), serial.0);
-                write!(out, " issues {} #{number}: ", verb(&operation))?;
-                match operation {
-                    Operation::Put { bytes, signal, .. } => {
-                        write!(out, "{} on {}", names.of(at.offset, bytes), at.pe)?;
-                        if let Some(signal) = signal {
-                            let op = if signal.op == SignalOp::Set { "=" } else { "+=" };
-                            write!(out, ", then {} {op} {}", names.of(signal.at, 8), signal.value)?;
-                        }
-                    }
-                    Operation::Get { bytes, .. } => {
-                        write!(out, "{} on {}", names.of(at.offset, bytes), at.pe)?;
-                    }
-                    Operation::Atomic { atomic, .. } => {
-                        write!(out, "{} on {}", names.of(at.offset, atomic.width.bytes()), at.pe)?;
-                        if atomic.op != AtomicOp::Fetch {
-                            write!(out, ", with {}", atomic.operand)?;
-                        }
-                    }
+/// The event as one sentence.
+pub fn describe(Event { pe, step }: &Event, names: &Names) -> String {
+    let equals = |value: Option<u64>| value.map(|it| format!(" = {it}")).unwrap_or_default();
+    match *step {
+        Step::Issue { serial: Serial(number), operation } => {
+            let (at, verb) = (operation.remote(), verb(&operation));
+            let (place, context) = (names.of(at.offset, operation.bytes()), in_context(at.context));
+            let more = match operation {
+                Operation::Put { signal: Some(signal), .. } => {
+                    let op = if signal.op == SignalOp::Set { "=" } else { "+=" };
+                    format!(", then {} {op} {}", names.of(signal.at, 8), signal.value)
                 }
-                tell_context(at.context, out)
-            }
-            Self::Land { serial, operation, ref part, value } => {
-                let (at, number) = (operation.remote(), serial.0);
-                write!(out, "'s {} #{number} ", verb(&operation))?;
-                match (part, operation) {
-                    (Part::Bytes(range), _) => {
-                        let does = if operation.is_fenced() { "lands" } else { "reads" };
-                        let place = names.of(at.offset + range.start, range.len());
-                        // An allocation's messages tell how the heap happens to be aligned.
-                        let value = value.filter(|_| at.offset.segment() == Segment::HEAP);
-                        write!(out, "{does} on {}: {place}{}", at.pe, equals(value))
-                    }
-                    (Part::Update, Operation::Put { signal: Some(signal), .. }) => {
-                        write!(out, "signals on {}: {}", at.pe, names.of(signal.at, 8))
-                    }
-                    (Part::Update, Operation::Atomic { atomic, .. }) => {
-                        let place = names.of(at.offset, atomic.width.bytes());
-                        write!(out, "lands on {} and finds {place}{}", at.pe, equals(value))
-                    }
-                    _ => write!(out, "brings back its value"),
+                Operation::Atomic { atomic, .. } if atomic.op != AtomicOp::Fetch => {
+                    format!(", with {}", atomic.operand)
                 }
-            }
-            Self::Fence { context, target } | Self::Quiet { context, target } => {
-                let is_fence = matches!(self, Self::Fence { .. });
-                out.push_str(if is_fence { " fences" } else { " ends a quiet" });
-                if let Some(target) = target {
-                    write!(out, " toward {target}")?;
+                _ => String::new(),
+            };
+            format!("{pe} issues {verb} #{number}: {place} on {}{more}{context}", at.pe)
+        }
+        Step::Land { serial: Serial(number), operation, ref part, value } => {
+            let at = operation.remote();
+            let what = match (part, operation) {
+                (Part::Bytes(range), _) => {
+                    let does = if operation.is_fenced() { "lands" } else { "reads" };
+                    let place = names.of(at.offset + range.start, range.len());
+                    // An allocation's messages tell how the heap happens to be aligned.
+                    let value = value.filter(|_| at.offset.segment() == Segment::HEAP);
+                    format!("{does} on {}: {place}{}", at.pe, equals(value))
                 }
-                tell_context(context, out)
-            }
-            Self::Local(Transfer { dest, source, bytes, value }) => {
-                let name = |local| match local {
-                    Some(Local::At(at)) => Some(names.of(at, bytes)),
-                    _ => None,
-                };
-                match (name(dest), name(source)) {
-                    (Some(dest), Some(source)) => write!(out, " copies {source} to {dest}"),
-                    (Some(dest), None) => write!(out, " writes {dest}{}", equals(value)),
-                    (None, Some(source)) => write!(out, " reads {source}{}", equals(value)),
-                    (None, None) => write!(out, " copies {bytes} private bytes"),
+                (Part::Update, Operation::Put { signal: Some(signal), .. }) => {
+                    format!("signals on {}: {}", at.pe, names.of(signal.at, 8))
                 }
+                (Part::Update, Operation::Atomic { .. }) => {
+                    let place = names.of(at.offset, operation.bytes());
+                    format!("lands on {} and finds {place}{}", at.pe, equals(value))
+                }
+                _ => "brings back its value".into(),
+            };
+            format!("{pe}'s {} #{number} {what}", verb(&operation))
+        }
+        Step::Fence { context, target } | Step::Quiet { context, target } => {
+            let does = if matches!(step, Step::Fence { .. }) { "fences" } else { "ends a quiet" };
+            let toward = target.map(|target| format!(" toward {target}")).unwrap_or_default();
+            format!("{pe} {does}{toward}{}", in_context(context))
+        }
+        Step::Local(Transfer { dest, source, bytes, value }) => {
+            let name = |local: Option<Local>| Some(names.of(local?.offset()?, bytes));
+            match (name(dest), name(source)) {
+                (Some(dest), Some(source)) => format!("{pe} copies {source} to {dest}"),
+                (Some(dest), None) => format!("{pe} writes {dest}{}", equals(value)),
+                (None, Some(source)) => format!("{pe} reads {source}{}", equals(value)),
+                (None, None) => format!("{pe} copies {bytes} private bytes"),
             }
         }
     }
 }
 
-fn tell_context(context: ContextId, out: &mut String) -> fmt::Result {
+fn in_context(context: ContextId) -> String {
     match context {
-        ContextId::DEFAULT => Ok(()),
-        ContextId::COLLECTIVE => write!(out, ", in a collective"),
-        ContextId(id) => write!(out, ", in context {id}"),
+        ContextId::DEFAULT => String::new(),
+        ContextId::COLLECTIVE => ", in a collective".into(),
+        ContextId(id) => format!(", in context {id}"),
     }
 }
 

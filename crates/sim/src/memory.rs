@@ -6,13 +6,31 @@ use oxshmem_core::shim::{self, Ordering};
 use oxshmem_core::transport::Width;
 use oxshmem_core::{Offset, Pe, Segment, SegmentSizes, Transport};
 
-use crate::Local;
+/// Bytes of symmetric memory: whose, where and how many.
+pub type Span = (Pe, Offset, usize);
+
+/// A buffer of the calling PE.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Local {
+    /// It is symmetric memory.
+    At(Offset),
+    /// It is other memory, at this address.
+    Private(usize),
+}
+
+impl Local {
+    /// Where it is, if it is symmetric memory.
+    pub fn offset(self) -> Option<Offset> {
+        if let Self::At(at) = self { Some(at) } else { None }
+    }
+}
 
 /// Where every PE's segments lie in this process. Clones name the same memory.
 #[derive(Clone)]
 pub struct Memory {
     bases: Arc<[[*mut u8; Segment::ALL.len()]]>,
     sizes: SegmentSizes,
+    /// The transport, which keeps the segments valid.
     _owner: Arc<dyn Send + Sync>,
 }
 
@@ -22,20 +40,6 @@ unsafe impl Send for Memory {}
 unsafe impl Sync for Memory {}
 
 impl Memory {
-    /// The segments that `base` names for each of `n_pes` PEs.
-    ///
-    /// # Safety
-    /// They are host memory of these `sizes`, and are valid for as long as `owner` lives.
-    pub unsafe fn new(
-        n_pes: usize,
-        sizes: SegmentSizes,
-        base: impl Fn(Pe, Segment) -> *mut u8,
-        owner: Arc<dyn Send + Sync>,
-    ) -> Self {
-        let bases = (0..n_pes as u32).map(|pe| Segment::ALL.map(|segment| base(Pe(pe), segment)));
-        Self { bases: bases.collect(), sizes, _owner: owner }
-    }
-
     /// The segments of `mapped`, if it maps them all into host memory.
     ///
     /// # Safety
@@ -45,12 +49,12 @@ impl Memory {
         n_pes: usize,
         sizes: SegmentSizes,
     ) -> Option<Self> {
-        let mapped = Arc::new(mapped);
-        let base = |pe, segment| mapped.mapping(pe, segment).filter(|it| it.on_host);
+        let base = |pe, segment| mapped.mapping(Pe(pe), segment).filter(|it| it.on_host);
         let base = |pe, segment| base(pe, segment).map_or(std::ptr::null_mut(), |it| it.base);
-        // SAFETY: a transport keeps its segments valid, and null bases are refused below.
-        let memory = unsafe { Self::new(n_pes, sizes, base, mapped.clone()) };
-        (!memory.bases.as_flattened().contains(&std::ptr::null_mut())).then_some(memory)
+        let bases: Arc<[_]> =
+            (0..n_pes as u32).map(|pe| Segment::ALL.map(|it| base(pe, it))).collect();
+        let is_mapped = !bases.as_flattened().contains(&std::ptr::null_mut());
+        is_mapped.then(|| Self { bases, sizes, _owner: Arc::new(mapped) })
     }
 
     /// How many PEs there are.
@@ -64,7 +68,7 @@ impl Memory {
     }
 
     /// What a buffer of `pe`'s at `address` is.
-    pub fn locate(&self, pe: Pe, address: *const u8) -> Local {
+    pub(crate) fn locate(&self, pe: Pe, address: *const u8) -> Local {
         let within = |segment: Segment| {
             let base = self.bases[pe.index()][segment.index()];
             let bytes = address.addr().wrapping_sub(base.addr());

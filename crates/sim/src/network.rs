@@ -14,14 +14,14 @@ use std::ops::Range;
 
 use oxshmem_core::shim::{self, Ordering};
 use oxshmem_core::transport::{Completion, Fetch, Remote};
-use oxshmem_core::{ContextId, Offset, Pe};
+use oxshmem_core::{ContextId, Pe};
 
 use crate::memory::transfer;
-use crate::{Call, Event, Local, Memory, Operation, Serial, Step, Transfer};
+use crate::{Call, Event, Local, Memory, Operation, Part, Serial, Span, Step, Transfer};
 
 const WORD: usize = 8;
 
-/// Hears of every step that a [`Network`] takes.
+/// Is told of every step that a [`Network`] takes.
 pub trait Observer {
     /// The step has just been taken.
     fn observe(&mut self, event: Event);
@@ -29,12 +29,6 @@ pub trait Observer {
 
 impl Observer for () {
     fn observe(&mut self, _: Event) {}
-}
-
-impl Observer for Vec<Event> {
-    fn observe(&mut self, event: Event) {
-        self.push(event);
-    }
 }
 
 /// How much a network holds.
@@ -55,17 +49,6 @@ impl Default for Limits {
     }
 }
 
-/// What a [`Piece`] does.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Part {
-    /// It moves these bytes of a put or get.
-    Bytes(Range<usize>),
-    /// It applies an atomic or a signal.
-    Update,
-    /// It hands the caller the value that a non-blocking atomic fetched.
-    Reply(u64),
-}
-
 /// Something that may land now.
 #[derive(Clone, Debug)]
 pub struct Piece {
@@ -83,7 +66,6 @@ pub struct Piece {
 /// What a call still waits for. [`Network::finish`] says when it has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
-#[allow(missing_docs)]
 pub enum Awaited {
     /// Nothing: the call gives this value.
     Nothing(u64),
@@ -105,12 +87,12 @@ struct InFlight {
 }
 
 /// The origin, context and target within which a fence orders.
-type LaneKey = (Pe, ContextId, Pe);
+type FenceKey = (Pe, ContextId, Pe);
 
-/// The undelivered puts and atomics of one [`LaneKey`].
+/// The undelivered puts and atomics of one [`FenceKey`].
 #[derive(Default)]
-struct Lane {
-    /// How many are ahead of the first fence. It is above zero, or the lane is gone.
+struct FenceQueue {
+    /// How many are ahead of the first fence. It is above zero, or the queue is gone.
     ahead: usize,
     /// That fence, and all behind it. `None` is a fence.
     behind: VecDeque<Option<Serial>>,
@@ -120,12 +102,11 @@ struct Lane {
 pub struct Network<O = ()> {
     memory: Memory,
     limits: Limits,
-    /// Hears of every step.
     pub observer: O,
     issued: Vec<Serial>,
     in_flight: BTreeMap<(Pe, Serial), InFlight>,
     copied_bytes: usize,
-    lanes: BTreeMap<LaneKey, Lane>,
+    queues: BTreeMap<FenceKey, FenceQueue>,
     /// Oldest first.
     ready: Vec<Piece>,
     /// The values of blocking atomics, until their callers take them.
@@ -143,7 +124,7 @@ impl<O: Observer> Network<O> {
             observer,
             in_flight: BTreeMap::new(),
             copied_bytes: 0,
-            lanes: BTreeMap::new(),
+            queues: BTreeMap::new(),
             ready: Vec::new(),
             fetched: BTreeMap::new(),
         }
@@ -165,12 +146,12 @@ impl<O: Observer> Network<O> {
     }
 
     /// What a ready piece writes at its target.
-    pub fn written(&self, piece: &Piece) -> Option<Range<Offset>> {
-        let at = piece.remote.offset;
+    pub fn written(&self, piece: &Piece) -> Option<Span> {
+        let Remote { pe, offset, .. } = piece.remote;
         match (self.operation(piece), &piece.part) {
-            (Operation::Put { .. }, Part::Bytes(range)) => Some(at + range.start..at + range.end),
-            (Operation::Put { signal, .. }, _) => signal.map(|it| it.at..it.at + WORD),
-            (Operation::Atomic { atomic, .. }, Part::Update) => Some(at..at + atomic.width.bytes()),
+            (Operation::Put { .. }, Part::Bytes(it)) => Some((pe, offset + it.start, it.len())),
+            (Operation::Put { signal, .. }, _) => signal.map(|it| (pe, it.at, WORD)),
+            (atomic @ Operation::Atomic { .. }, Part::Update) => Some((pe, offset, atomic.bytes())),
             _ => None,
         }
     }
@@ -313,7 +294,7 @@ impl<O: Observer> Network<O> {
             self.in_flight.remove(&key);
         }
         if is_delivered && fenced {
-            self.leave_lane((origin, remote.context, remote.pe));
+            self.leave_queue((origin, remote.context, remote.pe));
         }
         let step = Step::Land { serial, operation, part, value };
         self.observer.observe(Event { pe: origin, step });
@@ -351,10 +332,10 @@ impl<O: Observer> Network<O> {
         self.observer.observe(Event { pe: origin, step: Step::Issue { serial, operation } });
 
         let Remote { context, pe, .. } = operation.remote();
-        match operation.is_fenced().then(|| self.lanes.entry((origin, context, pe)).or_default()) {
-            Some(lane) if !lane.behind.is_empty() => lane.behind.push_back(Some(serial)),
-            lane => {
-                lane.into_iter().for_each(|lane| lane.ahead += 1);
+        match operation.is_fenced().then(|| self.queues.entry((origin, context, pe)).or_default()) {
+            Some(queue) if !queue.behind.is_empty() => queue.behind.push_back(Some(serial)),
+            queue => {
+                queue.into_iter().for_each(|queue| queue.ahead += 1);
                 self.release(origin, serial);
             }
         }
@@ -363,9 +344,10 @@ impl<O: Observer> Network<O> {
 
     fn fence(&mut self, origin: Pe, context: ContextId, target: Option<Pe>) {
         let (first, last) = (target.unwrap_or(Pe(0)), target.unwrap_or(Pe(u32::MAX)));
-        for (_, lane) in self.lanes.range_mut((origin, context, first)..=(origin, context, last)) {
-            if lane.behind.back() != Some(&None) {
-                lane.behind.push_back(None);
+        for (_, queue) in self.queues.range_mut((origin, context, first)..=(origin, context, last))
+        {
+            if queue.behind.back() != Some(&None) {
+                queue.behind.push_back(None);
             }
         }
     }
@@ -378,7 +360,7 @@ impl<O: Observer> Network<O> {
         flight.is_held = false;
         match flight.operation {
             Operation::Put { bytes: bytes @ 1.., .. } | Operation::Get { bytes, .. } => {
-                let ranges = tear(remote.offset.bytes(), bytes, self.limits.pieces);
+                let ranges = split(remote.offset.bytes(), bytes, self.limits.pieces);
                 flight.pieces = ranges.len();
                 self.ready.extend(ranges.map(Part::Bytes).map(piece));
             }
@@ -386,14 +368,14 @@ impl<O: Observer> Network<O> {
         }
     }
 
-    /// One operation of the lane has been delivered, which may lift a fence.
-    fn leave_lane(&mut self, key: LaneKey) {
-        let lane = self.lanes.get_mut(&key).expect("a fenced operation is in a lane");
-        lane.ahead -= 1;
-        if lane.ahead > 0 {
+    /// One operation of the queue has been delivered, which may lift a fence.
+    fn leave_queue(&mut self, key: FenceKey) {
+        let queue = self.queues.get_mut(&key).expect("a fenced operation is in a queue");
+        queue.ahead -= 1;
+        if queue.ahead > 0 {
             return;
         }
-        let mut behind = std::mem::take(&mut lane.behind);
+        let mut behind = std::mem::take(&mut queue.behind);
         behind.pop_front();
         let mut ahead = 0;
         while let Some(Some(serial)) = behind.pop_front_if(|next| next.is_some()) {
@@ -401,14 +383,14 @@ impl<O: Observer> Network<O> {
             ahead += 1;
         }
         match ahead {
-            0 => self.lanes.remove(&key),
-            _ => self.lanes.insert(key, Lane { ahead, behind }),
+            0 => self.queues.remove(&key),
+            _ => self.queues.insert(key, FenceQueue { ahead, behind }),
         };
     }
 }
 
 /// Cuts `bytes` bytes that begin at `start` into at most `limit` ranges, between aligned words.
-fn tear(start: usize, bytes: usize, limit: usize) -> impl ExactSizeIterator<Item = Range<usize>> {
+fn split(start: usize, bytes: usize, limit: usize) -> impl ExactSizeIterator<Item = Range<usize>> {
     let skew = start % WORD;
     let words = (skew + bytes).div_ceil(WORD);
     let pieces = words.min(limit);
@@ -432,7 +414,7 @@ mod tests {
     fn pieces_cover_an_operation_and_never_part_an_aligned_word() {
         for (start, bytes) in (0..16).flat_map(|start| (1..100).map(move |bytes| (start, bytes))) {
             for limit in 2..9 {
-                let pieces: Vec<_> = tear(start, bytes, limit).collect();
+                let pieces: Vec<_> = split(start, bytes, limit).collect();
                 assert_eq!((pieces[0].start, pieces[pieces.len() - 1].end), (0, bytes));
                 assert!(pieces.len() <= limit && pieces.iter().all(|piece| !piece.is_empty()));
                 for pair in pieces.windows(2) {
@@ -444,6 +426,6 @@ mod tests {
 
     #[test]
     fn the_first_and_last_words_of_a_long_put_travel_alone() {
-        assert_eq!(tear(0, 800, 4).collect::<Vec<_>>(), [0..8, 8..400, 400..792, 792..800]);
+        assert_eq!(split(0, 800, 4).collect::<Vec<_>>(), [0..8, 8..400, 400..792, 792..800]);
     }
 }

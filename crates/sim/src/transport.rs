@@ -18,26 +18,26 @@ pub unsafe trait Driver: Send + Sync {
     /// The call keeps the contract of `Transport`.
     unsafe fn call(&self, pe: Pe, call: Call) -> Result<u64>;
 
-    /// Lets others go on after a poll of `pe` has failed.
-    fn pause(&self, pe: Pe, backoff: &mut Backoff) -> Result<()>;
+    /// Lets others go on after a poll has failed.
+    fn pause(&self, backoff: &mut Backoff) -> Result<()>;
 
-    /// Start-up is over, and the calling thread goes on to the program.
-    fn begin(&self) {}
+    /// Start-up is over. From here on, the PE waits for others only through the transport.
+    fn begin(self: Arc<Self>) {}
 
-    /// Lands what `pe` has in flight. Others no longer wait for its turn.
-    fn leave(&self, pe: Pe);
+    /// Lands what the PE has in flight. It is scheduled no more.
+    fn leave(&self);
 }
 
 /// One PE's end of the simulated network. No peer is mapped, as on a real network.
 pub struct Sim {
     me: Pe,
     memory: Memory,
-    driver: Arc<dyn Driver>,
+    pub(crate) driver: Arc<dyn Driver>,
 }
 
 impl Sim {
     /// The end that `me` has of the network that `driver` runs over `memory`.
-    pub fn new(me: Pe, memory: Memory, driver: Arc<dyn Driver>) -> Self {
+    pub(crate) fn new(me: Pe, memory: Memory, driver: Arc<dyn Driver>) -> Self {
         Self { me, memory, driver }
     }
 
@@ -46,14 +46,9 @@ impl Sim {
         self.me
     }
 
-    /// Waits for this PE's first turn. From here on, it waits for others only through the transport.
-    pub fn begin(&self) {
-        self.driver.begin();
-    }
-
     /// Delivers what this PE has in flight, after its last call. Dropping it does the same.
     pub fn leave(&self) {
-        self.driver.leave(self.me);
+        self.driver.leave();
     }
 
     /// # Safety
@@ -139,6 +134,6 @@ unsafe impl Transport for Sim {
     }
 
     fn pause(&self, backoff: &mut Backoff) -> Result<()> {
-        self.driver.pause(self.me, backoff)
+        self.driver.pause(backoff)
     }
 }

@@ -17,30 +17,27 @@ pub enum Request {
     Pause,
 }
 
-/// The value of a call, or `None` if the run is given up.
+/// The value of a call, or `None` if the run is aborted.
 type Answer = Option<u64>;
 
-/// The payload that unwinds a PE whose run is given up.
-struct GivenUp;
+/// The payload that unwinds a PE whose run is aborted.
+struct Aborted;
 
-/// What a fiber does next.
-pub enum Next<R> {
-    Asks(Request),
-    /// Its result, or how it failed.
-    Ends(Result<R, String>),
-}
+/// A fiber's next request, or its result or how it failed.
+pub type Next<R> = CoroutineResult<Request, Result<R, String>>;
 
 thread_local! {
     /// The driver and the yielder of the running fiber.
-    static RUNNING: Cell<Option<(*const Door, *const Yielder<Answer, Request>)>> = const { Cell::new(None) };
+    static RUNNING: Cell<Option<(*const FiberDriver, *const Yielder<Answer, Request>)>> =
+        const { Cell::new(None) };
 }
 
 /// The driver of one fiber. It is known by its address.
-struct Door(#[expect(dead_code, reason = "it gives the door an address of its own")] u8);
+struct FiberDriver(#[expect(dead_code, reason = "it gives the driver an address of its own")] u8);
 
-impl Door {
+impl FiberDriver {
     fn ask(&self, request: Request) -> Result<u64> {
-        let Some((door, yielder)) = RUNNING.get().filter(|it| std::ptr::eq(it.0, self)) else {
+        let Some((driver, yielder)) = RUNNING.get().filter(|it| std::ptr::eq(it.0, self)) else {
             bail!(
                 Unavailable,
                 "an explored PE calls only from its own closure: for threads, streams and kernels, \
@@ -50,28 +47,28 @@ impl Door {
         let is_call = matches!(request, Request::Call(_));
         // SAFETY: the yielder is the running fiber's, which is the caller.
         let answer = unsafe { (*yielder).suspend(request) };
-        RUNNING.set(Some((door, yielder)));
+        RUNNING.set(Some((driver, yielder)));
         match answer {
             Some(value) => Ok(value),
             // Nothing lands any more, so a destructor's quiet has nothing to wait for.
             None if std::thread::panicking() && is_call => Ok(0),
             None if std::thread::panicking() => bail!(PeFailed, "the explored run is over"),
-            None => resume_unwind(Box::new(GivenUp)),
+            None => resume_unwind(Box::new(Aborted)),
         }
     }
 }
 
 // SAFETY: the run answers a call when the network has finished it, and lands all that is left.
-unsafe impl Driver for Door {
+unsafe impl Driver for FiberDriver {
     unsafe fn call(&self, _: Pe, call: Call) -> Result<u64> {
         self.ask(Request::Call(call))
     }
 
-    fn pause(&self, _: Pe, _: &mut Backoff) -> Result<()> {
+    fn pause(&self, _: &mut Backoff) -> Result<()> {
         self.ask(Request::Pause).map(drop)
     }
 
-    fn leave(&self, _: Pe) {}
+    fn leave(&self) {}
 }
 
 pub struct Fiber<'a, R>(Coroutine<Answer, Request, Result<R, String>, &'a mut DefaultStack>);
@@ -83,12 +80,12 @@ impl<'a, R> Fiber<'a, R> {
         memory: &Memory,
         program: &'a impl Fn(Sim) -> Result<R, String>,
     ) -> Self {
-        let door = Arc::new(Door(0));
-        let sim = Sim::new(me, memory.clone(), door.clone());
+        let driver = Arc::new(FiberDriver(0));
+        let sim = Sim::new(me, memory.clone(), driver.clone());
         let body = move |yielder: &Yielder<Answer, Request>, go: Answer| {
             go.ok_or("never started")?;
-            RUNNING.set(Some((Arc::as_ptr(&door), yielder)));
-            catch_unwind(AssertUnwindSafe(|| program(sim))).unwrap_or_else(|it| Err(tell(&*it)))
+            RUNNING.set(Some((Arc::as_ptr(&driver), yielder)));
+            catch_unwind(AssertUnwindSafe(|| program(sim))).unwrap_or_else(|it| Err(describe(&*it)))
         };
         // SAFETY: the body borrows for `'a`, and dropping the fiber ends it. Fibers are never leaked.
         Self(unsafe { Coroutine::with_stack_unchecked(stack, body) })
@@ -98,10 +95,7 @@ impl<'a, R> Fiber<'a, R> {
         let outer = RUNNING.take();
         let next = self.0.resume(answer);
         RUNNING.set(outer);
-        match next {
-            CoroutineResult::Yield(request) => Next::Asks(request),
-            CoroutineResult::Return(result) => Next::Ends(result),
-        }
+        next
     }
 }
 
@@ -113,7 +107,7 @@ impl<R> Drop for Fiber<'_, R> {
     }
 }
 
-fn tell(panic: &(dyn Any + Send)) -> String {
+fn describe(panic: &(dyn Any + Send)) -> String {
     let text = panic.downcast_ref::<String>().map(String::as_str);
     format!("panics: {}", text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("(no text)"))
 }

@@ -8,7 +8,7 @@ mod spin;
 mod trace;
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, HashSet, btree_map};
+use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
 use corosensei::stack::DefaultStack;
@@ -18,14 +18,15 @@ use oxshmem_core::{Offset, Pe, error};
 pub use report::{Failure, FailureKind, Outcomes, Story};
 use run::Run;
 pub use schedule::Schedule;
+use schedule::{Collectives, Rules};
 
 use crate::{Memory, Names, Sim};
 
 const STACK_BYTES: usize = 2 << 20;
 /// The most moves of a run.
-const LONGEST_RUN: usize = 1 << 20;
+const MAX_MOVES: usize = 1 << 20;
 /// The most times that a PE gets one answer before it is taken to be polling.
-const MOST_SPINS: usize = 64;
+const MAX_SPINS: usize = 64;
 
 /// Which runs are made.
 #[derive(Clone, Debug)]
@@ -39,38 +40,12 @@ pub enum Search {
     Replay(Schedule),
 }
 
-/// How the messages of the library's own collectives travel.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Collectives {
-    /// At once. A late one only delays its receiver, which any schedule can do as well.
-    Trusted,
-    /// Like all others.
-    Tested,
-}
-
-/// What counts as a move.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Rules {
-    collectives: Collectives,
-    /// How often a PE gets one answer before it is taken to be polling.
-    spins: usize,
-}
-
-/// Why a run stops before its end.
-enum Cause {
-    Fails(Pe, String),
-    Hangs,
-    TooLong,
-    /// The choices were made for another program.
-    Strays,
-}
-
 thread_local! {
     /// Those of the run that this thread is making.
     static NAMES: RefCell<Option<Names>> = const { RefCell::new(None) };
 }
 
-/// Has stories call the `count` elements of `element_bytes` at `start` by `name`.
+/// Makes stories call the `count` elements of `element_bytes` at `start` by `name`.
 pub fn name(name: &str, start: Offset, element_bytes: usize, count: usize) {
     NAMES.with_borrow_mut(|names| {
         names.iter_mut().for_each(|it| it.add(name, start, element_bytes, count))
@@ -93,7 +68,7 @@ pub unsafe fn explore<R: Ord>(
     let mut runner = Runner { memory, stacks, program, outcomes };
     match search {
         Search::Exhaustive { max_runs } => runner.exhaust(*max_runs)?,
-        Search::Seeds(seeds) => seeds.clone().try_for_each(|seed| runner.wander(seed))?,
+        Search::Seeds(seeds) => seeds.clone().try_for_each(|seed| runner.run_seed(seed))?,
         Search::Replay(schedule) => runner.replay(schedule)?,
     }
     Ok(runner.outcomes)
@@ -107,7 +82,7 @@ struct Runner<'a, P, R> {
 }
 
 impl<R: Ord, P: Fn(Sim) -> Result<R, String>> Runner<'_, P, R> {
-    /// Depth first. Past a state that it has seen, a run only goes on to its end.
+    /// Depth first. History a state that it has seen, a run only goes on to its end.
     fn exhaust(&mut self, max_runs: usize) -> Result<(), Failure> {
         let mut rules = Rules { collectives: Collectives::Trusted, spins: 2 };
         let mut seen = HashSet::new();
@@ -127,14 +102,14 @@ impl<R: Ord, P: Fn(Sim) -> Result<R, String>> Runner<'_, P, R> {
                 Some(path[depth - 1]).filter(|it| it.1 == moves).map(|it| it.0)
             })?;
             if depth < path.len() {
-                return Err(strays());
+                return Err(diverged());
             }
-            if has_misjudged && rules.spins == MOST_SPINS {
+            if has_misjudged && rules.spins == MAX_SPINS {
                 let message = format!(
-                    "a PE reads one value {MOST_SPINS} times or more, and then gives up: have it wait \
+                    "a PE reads one value {MAX_SPINS} times or more, and then gives up: have it wait \
                      instead, or explore it by seeds"
                 );
-                return Err(Failure { kind: FailureKind::TooLarge, message, story: None });
+                return Err(Failure::new(FailureKind::TooLarge, message));
             } else if has_misjudged {
                 (seen, path, rules.spins) = (HashSet::new(), Vec::new(), 2 * rules.spins);
                 continue;
@@ -147,14 +122,14 @@ impl<R: Ord, P: Fn(Sim) -> Result<R, String>> Runner<'_, P, R> {
             "{max_runs} runs do not exhaust the program: make it smaller, allow more runs, or \
              explore it by seeds"
         );
-        Err(Failure { kind: FailureKind::TooLarge, message, story: None })
+        Err(Failure::new(FailureKind::TooLarge, message))
     }
 
     /// The seed also says how much PEs are favoured over the network.
-    fn wander(&mut self, seed: u64) -> Result<(), Failure> {
+    fn run_seed(&mut self, seed: u64) -> Result<(), Failure> {
         let mut rng = Rng::with_seed(seed);
         let laziness = 1 << rng.usize(1..5);
-        let rules = Rules { collectives: Collectives::Tested, spins: MOST_SPINS };
+        let rules = Rules { collectives: Collectives::Tested, spins: MAX_SPINS };
         self.run(rules, |run, moves| {
             let movers = run.movers().count();
             let lands = movers == 0 || movers < moves && rng.usize(..laziness) == 0;
@@ -173,7 +148,7 @@ impl<R: Ord, P: Fn(Sim) -> Result<R, String>> Runner<'_, P, R> {
         }
         let mut choices = schedule.choices.iter().copied();
         self.run(schedule.rules, |_, moves| choices.next().filter(|&it| it < moves))?;
-        choices.next().map_or(Ok(()), |_| Err(strays()))
+        choices.next().map_or(Ok(()), |_| Err(diverged()))
     }
 
     /// Makes one run, and asks `choose` wherever there is more than one move. It says whether a PE
@@ -192,46 +167,38 @@ impl<R: Ord, P: Fn(Sim) -> Result<R, String>> Runner<'_, P, R> {
         let mut run = Run::new(memory, (0..).zip(stacks).map(fiber).collect(), rules);
         let mut schedule = Schedule { n_pes: memory.n_pes(), rules, choices: Vec::new() };
         let mut play = || {
-            for _ in 0..LONGEST_RUN {
+            for _ in 0..MAX_MOVES {
                 match run.settle()? {
                     0 => return Ok(()),
                     1 => run.make_move(0),
                     moves => {
-                        let choice = choose(&run, moves).ok_or(Cause::Strays)?;
+                        let choice = choose(&run, moves).ok_or_else(diverged)?;
                         schedule.choices.push(choice);
                         run.make_move(choice);
                     }
                 }
             }
-            Err(Cause::TooLong)
+            let cure = "make it shorter, or run it with ROCSHMEM_BACKEND=sim";
+            Err(Failure::new(
+                FailureKind::TooLarge,
+                format!("a run passes {MAX_MOVES} steps: {cure}"),
+            ))
         };
         let (ending, names) = (play(), NAMES.take().unwrap_or_default());
 
         let story = |run: &Run<R>, hangs| Story { steps: run.story(&names, hangs), schedule };
-        let (kind, message, story) = match ending {
-            Ok(()) => {
-                if let btree_map::Entry::Vacant(new) = outcomes.stories.entry(run.results()) {
-                    new.insert(story(&run, false));
-                }
-                return Ok(run.has_misjudged());
-            }
-            Err(Cause::Strays) => return Err(strays()),
-            Err(Cause::Fails(pe, what)) => {
-                (FailureKind::PeFails, format!("{pe} {what}"), Some(story(&run, false)))
-            }
-            Err(Cause::Hangs) => {
-                (FailureKind::Hang, "no PE can go on".into(), Some(story(&run, true)))
-            }
-            Err(Cause::TooLong) => {
-                let cure = "make it shorter, or run it with ROCSHMEM_BACKEND=sim";
-                (FailureKind::TooLarge, format!("a run passes {LONGEST_RUN} steps: {cure}"), None)
-            }
-        };
-        Err(Failure { kind, message, story })
+        if let Err(mut failure) = ending {
+            let hangs = failure.kind == FailureKind::Hang;
+            failure.story =
+                (hangs || failure.kind == FailureKind::PeFails).then(|| story(&run, hangs));
+            return Err(failure);
+        }
+        outcomes.stories.entry(run.results()).or_insert_with(|| story(&run, false));
+        Ok(run.has_misjudged())
     }
 }
 
-fn strays() -> Failure {
+fn diverged() -> Failure {
     let cure = "replay it on the closure that it came from, and let no closure depend on time, \
                 chance or earlier runs";
     error!(Mismatch, "the run does not follow its schedule: {cure}").into()

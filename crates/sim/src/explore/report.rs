@@ -93,6 +93,10 @@ pub struct Failure {
 }
 
 impl Failure {
+    pub(super) fn new(kind: FailureKind, message: String) -> Self {
+        Self { kind, message, story: None }
+    }
+
     /// What went wrong.
     pub fn kind(&self) -> FailureKind {
         self.kind
@@ -106,7 +110,7 @@ impl Failure {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self { kind: FailureKind::Refused, message: error.to_string(), story: None }
+        Self::new(FailureKind::Refused, error.to_string())
     }
 }
 

@@ -2,21 +2,20 @@
 //!
 //! A *move* is a step that another could be ordered against: a piece lands, or a PE touches its own
 //! symmetric memory. All else happens at once, which loses no outcome, since an operation that is
-//! issued early can still land late. A PE that polls in vain has no move until its memory changes.
-
-use std::ops::Range;
+//! issued early can still land late. A PE whose poll fails has no move until its memory changes.
 
 use oxshmem_core::transport::{Fetch, Width};
 use oxshmem_core::{ContextId, Offset, Pe, shim};
 
 use super::fiber::{Fiber, Next, Request};
-use super::spin::{Question, SpinWatch};
-use super::trace::{Past, Trace, digest};
-use super::{Cause, Collectives, Rules};
-use crate::{Awaited, Call, Limits, Local, Memory, Names, Network, Operation, Part, Piece};
+use super::report::{Failure, FailureKind};
+use super::schedule::{Collectives, Rules};
+use super::spin::SpinDetector;
+use super::trace::{History, Trace, digest};
+use crate::{Awaited, Call, Limits, Memory, Names, Network, Operation, Part, Piece, Span};
 
 /// A run hangs if PEs that poll by hand are let go on this often with nothing else to do.
-const HOPELESS_SPINS: usize = 1000;
+const MAX_IDLE_SPINS: usize = 1000;
 /// Operations of up to this many words tear at every word.
 const PIECES: usize = 8;
 
@@ -46,12 +45,12 @@ enum Status {
 struct Actor<'a, R> {
     fiber: Fiber<'a, R>,
     status: Status,
-    /// The loads since its last other call, and its past before the latest.
+    /// The loads since its last other call, and its history before the latest.
     watches: Vec<Watch>,
-    before_load: Past,
+    before_load: History,
     /// What its call reads of the program's memory.
-    question: Option<Question>,
-    spin_watch: SpinWatch,
+    span: Option<Span>,
+    spins: SpinDetector,
     result: Option<R>,
 }
 
@@ -61,7 +60,7 @@ pub struct Run<'a, R> {
     rules: Rules,
     /// A digest of the program's memory on all PEs.
     heaps: u64,
-    vain_spins: usize,
+    idle_spins: usize,
 }
 
 impl<'a, R> Run<'a, R> {
@@ -70,9 +69,9 @@ impl<'a, R> Run<'a, R> {
             fiber,
             status: Status::Answered(0),
             watches: Vec::new(),
-            before_load: Past::default(),
-            question: None,
-            spin_watch: SpinWatch::default(),
+            before_load: History::default(),
+            span: None,
+            spins: SpinDetector::default(),
             result: None,
         };
         let limits = Limits { pieces: PIECES, ..Limits::default() };
@@ -81,7 +80,7 @@ impl<'a, R> Run<'a, R> {
             network: Network::new(memory.clone(), limits, Trace::new(memory.clone())),
             rules,
             heaps: 0,
-            vain_spins: 0,
+            idle_spins: 0,
         }
     }
 
@@ -91,7 +90,7 @@ impl<'a, R> Run<'a, R> {
     }
 
     /// Does all that is no move, and counts the moves. There is none at the end.
-    pub fn settle(&mut self) -> Result<usize, Cause> {
+    pub fn settle(&mut self) -> Result<usize, Failure> {
         loop {
             let mut changed = false;
             for pe in 0..self.actors.len() {
@@ -123,12 +122,13 @@ impl<'a, R> Run<'a, R> {
         let kinds: Vec<_> =
             self.actors.iter().map(|it| std::mem::discriminant(&it.status)).collect();
         let ready = self.network.ready().iter().map(|it| digest((it.origin, it.serial, &it.part)));
-        digest((kinds, &self.network.observer.pasts, self.heaps, ready.fold(0, u64::wrapping_add)))
+        let ready = ready.fold(0, u64::wrapping_add);
+        digest((kinds, &self.network.observer.histories, self.heaps, ready))
     }
 
     /// Whether a PE that was taken to be polling has ended, though nothing that it read changed.
     pub fn has_misjudged(&self) -> bool {
-        self.actors.iter().any(|actor| actor.spin_watch.has_misjudged())
+        self.actors.iter().any(|actor| actor.spins.has_misjudged())
     }
 
     /// What each PE returned, once there is no move.
@@ -143,10 +143,8 @@ impl<'a, R> Run<'a, R> {
             let what = match &actor.status {
                 Status::Polling(watches) => match watches.last() {
                     Some(&Watch { at, width, seen }) if self.memory().is_the_programs(at) => {
-                        format!(
-                            "waits for ever on {}, which is {seen}",
-                            names.of(at, width.bytes())
-                        )
+                        let name = names.of(at, width.bytes());
+                        format!("waits for ever on {name}, which is {seen}")
                     }
                     _ => "waits for ever in a collective".into(),
                 },
@@ -162,6 +160,11 @@ impl<'a, R> Run<'a, R> {
         self.network.memory()
     }
 
+    /// The symmetric memory that a buffer of `pe`'s is, if it is any.
+    fn span(&self, pe: Pe, address: *const u8, bytes: usize) -> Option<Span> {
+        Some((pe, self.memory().locate(pe, address).offset()?, bytes))
+    }
+
     fn is_prompt(&self, piece: &Piece) -> bool {
         self.rules.collectives == Collectives::Trusted
             && piece.remote.context == ContextId::COLLECTIVE
@@ -170,8 +173,7 @@ impl<'a, R> Run<'a, R> {
     fn is_move(&self, pe: Pe, call: Call) -> bool {
         let is_shared =
             |at| self.rules.collectives == Collectives::Tested || self.memory().is_the_programs(at);
-        let touches =
-            |address| matches!(self.memory().locate(pe, address), Local::At(at) if is_shared(at));
+        let touches = |address| self.memory().locate(pe, address).offset().is_some_and(is_shared);
         match call {
             Call::Load { at, .. } => is_shared(at),
             Call::Copy { dest, source, .. } => touches(dest.cast_const()) || touches(source),
@@ -184,7 +186,7 @@ impl<'a, R> Run<'a, R> {
     }
 
     /// Takes one step of a PE that is no move, if it has one.
-    fn step(&mut self, pe: usize) -> Result<bool, Cause> {
+    fn step(&mut self, pe: usize) -> Result<bool, Failure> {
         let has_changed = |watch: &Watch| {
             let word = self.network.memory().address(Pe(pe as u32), watch.at);
             // SAFETY: the PE has loaded that word.
@@ -205,63 +207,55 @@ impl<'a, R> Run<'a, R> {
         Ok(true)
     }
 
-    fn resume(&mut self, pe: usize, answer: u64) -> Result<(), Cause> {
+    fn resume(&mut self, pe: usize, answer: u64) -> Result<(), Failure> {
         let actor = &mut self.actors[pe];
         let mut next = actor.fiber.resume(Some(answer));
         // Only this PE may run while it unwinds, since a panic marks the whole thread.
         if std::thread::panicking() {
-            while let Next::Asks(_) = next {
+            while let Next::Yield(_) = next {
                 next = actor.fiber.resume(None);
             }
-            if let Next::Ends(Ok(_)) = next {
-                next = Next::Ends(Err("panics, and catches it".into()));
+            if let Next::Return(Ok(_)) = next {
+                next = Next::Return(Err("panics, and catches it".into()));
             }
         }
         match next {
-            Next::Ends(Err(what)) => return Err(Cause::Fails(Pe(pe as u32), what)),
-            Next::Ends(Ok(result)) => (actor.status, actor.result) = (Status::Done, Some(result)),
-            Next::Asks(Request::Pause) if actor.watches.is_empty() => {
+            Next::Return(Err(what)) => {
+                Err(Failure::new(FailureKind::PeFails, format!("PE {pe} {what}")))?
+            }
+            Next::Return(Ok(result)) => (actor.status, actor.result) = (Status::Done, Some(result)),
+            Next::Yield(Request::Pause) if actor.watches.is_empty() => {
                 actor.status = Status::Spinning { heaps: self.heaps, answer: 0 };
             }
-            Next::Asks(Request::Pause) => {
+            Next::Yield(Request::Pause) => {
                 // A wait that has failed once is as one that has not begun.
-                self.network.observer.pasts[pe] = actor.before_load;
-                actor.spin_watch.forget();
+                self.network.observer.histories[pe] = actor.before_load;
+                actor.spins.forget();
                 actor.status = Status::Polling(std::mem::take(&mut actor.watches));
             }
-            Next::Asks(Request::Call(call)) if self.is_move(Pe(pe as u32), call) => {
+            Next::Yield(Request::Call(call)) if self.is_move(Pe(pe as u32), call) => {
                 self.actors[pe].status = Status::AtMove(call);
             }
-            Next::Asks(Request::Call(call)) => self.begin(pe, call),
+            Next::Yield(Request::Call(call)) => self.begin(pe, call),
         }
         Ok(())
     }
 
     fn begin(&mut self, index: usize, call: Call) {
         let pe = Pe(index as u32);
-        let place = |address| match self.memory().locate(pe, address) {
-            Local::At(at) => Some((pe, at)),
-            Local::Private(_) => None,
-        };
         let (read, written) = match call {
-            Call::Load { at, width } => (Some(((pe, at), width.bytes())), None),
+            Call::Load { at, width } => (Some((pe, at, width.bytes())), None),
             Call::Copy { dest, source, bytes } => {
-                (place(source).zip(Some(bytes)), place(dest.cast_const()).zip(Some(bytes)))
+                (self.span(pe, source, bytes), self.span(pe, dest, bytes))
             }
-            Call::Zero { dest, bytes } => (None, place(dest.cast_const()).zip(Some(bytes))),
-            Call::Issue(Operation::Get { from, bytes, .. }) => {
-                (Some(((from.pe, from.offset), bytes)), None)
-            }
-            Call::Issue(Operation::Atomic { at, atomic, fetch: Fetch::Now }) => {
-                (Some(((at.pe, at.offset), atomic.width.bytes())), None)
+            Call::Zero { dest, bytes } => (None, self.span(pe, dest, bytes)),
+            Call::Issue(it) if it.is_awaited() || matches!(it, Operation::Get { .. }) => {
+                (Some((it.remote().pe, it.remote().offset, it.bytes())), None)
             }
             _ => (None, None),
         };
-        let is_collective =
-            matches!(call, Call::Issue(it) if it.remote().context == ContextId::COLLECTIVE);
-        let read = read.filter(|&((_, at), _)| self.memory().is_the_programs(at) && !is_collective);
-        let question = read.map(|((pe, at), bytes)| (pe, at, bytes));
-        let before = self.network.observer.pasts[index];
+        let span = read.filter(|it| self.memory().is_the_programs(it.1) && !call.is_collective());
+        let before = self.network.observer.histories[index];
         // SAFETY: the PE's caller vouches for the call.
         let awaited = self.writing(written, |network| unsafe { network.begin(pe, call) });
         let actor = &mut self.actors[index];
@@ -272,29 +266,29 @@ impl<'a, R> Run<'a, R> {
             }
             _ => actor.watches.clear(),
         }
-        (actor.question, actor.status) = (question, Status::InCall(awaited));
+        (actor.span, actor.status) = (span, Status::InCall(awaited));
     }
 
     /// Ends a PE's call, unless it has had that answer so often that it must be polling.
     fn answer(&mut self, pe: usize, answer: u64) {
         let (actor, heaps) = (&mut self.actors[pe], self.heaps);
         actor.status = Status::Answered(answer);
-        let Some(question @ (target, at, bytes)) = actor.question else { return };
+        let Some(span @ (target, at, bytes)) = actor.span else { return };
         let seen = digest((answer, self.network.observer.bytes(target, at, bytes)));
-        if actor.spin_watch.note(question, seen, heaps, self.rules.spins) {
+        if actor.spins.note(span, seen, heaps, self.rules.spins) {
             actor.status = Status::Spinning { heaps, answer };
         }
     }
 
     /// With no move left, lets those go on that seemed to poll. Says whether there were any.
-    fn spin_on(&mut self) -> Result<bool, Cause> {
+    fn spin_on(&mut self) -> Result<bool, Failure> {
         if self.actors.iter().all(|actor| matches!(actor.status, Status::Done)) {
             return Ok(false);
         }
         let is_spinning = |it: &Actor<R>| matches!(it.status, Status::Spinning { .. });
-        self.vain_spins += 1;
-        if self.vain_spins > HOPELESS_SPINS || !self.actors.iter().any(is_spinning) {
-            return Err(Cause::Hangs);
+        self.idle_spins += 1;
+        if self.idle_spins > MAX_IDLE_SPINS || !self.actors.iter().any(is_spinning) {
+            return Err(Failure::new(FailureKind::Hang, "no PE can go on".into()));
         }
         for actor in &mut self.actors {
             if let Status::Spinning { answer, .. } = actor.status {
@@ -306,41 +300,29 @@ impl<'a, R> Run<'a, R> {
 
     fn land(&mut self, index: usize) {
         let piece = &self.network.ready()[index];
-        let own = |address: *mut u8, range: Range<usize>| match self
-            .memory()
-            .locate(piece.origin, address.wrapping_add(range.start))
-        {
-            Local::At(at) => Some(((piece.origin, at), range.len())),
-            Local::Private(_) => None,
-        };
-        let written = match (*self.network.operation(piece), piece.part.clone()) {
-            (Operation::Get { dest, .. }, Part::Bytes(range)) => own(dest, range),
-            (Operation::Atomic { atomic, fetch: Fetch::Later(dest), .. }, Part::Reply(_)) => {
-                own(dest, 0..atomic.width.bytes())
+        let written = match (*self.network.operation(piece), &piece.part) {
+            (Operation::Get { dest, .. }, Part::Bytes(range)) => {
+                self.span(piece.origin, dest.wrapping_add(range.start), range.len())
             }
-            _ => self.network.written(piece).map(|Range { start, end }| {
-                ((piece.remote.pe, start), end.bytes() - start.bytes())
-            }),
+            (it @ Operation::Atomic { fetch: Fetch::Later(dest), .. }, Part::Reply(_)) => {
+                self.span(piece.origin, dest, it.bytes())
+            }
+            _ => self.network.written(piece),
         };
         // SAFETY: the PEs' callers vouch for their buffers.
         self.writing(written, |network| unsafe { network.land(index) });
     }
 
     /// Takes a step that writes a range, and keeps the heaps' digest up to date.
-    fn writing<T>(
-        &mut self,
-        range: Option<((Pe, Offset), usize)>,
-        step: impl FnOnce(&mut Network<Trace>) -> T,
-    ) -> T {
-        let range = range.filter(|&((_, at), _)| self.memory().is_the_programs(at));
+    fn writing<T>(&mut self, span: Option<Span>, step: impl FnOnce(&mut Network<Trace>) -> T) -> T {
+        let span = span.filter(|it| self.memory().is_the_programs(it.1));
         let sum = |memory: &Memory| {
-            let Some(((pe, at), bytes)) = range else { return 0 };
+            let Some((pe, at, bytes)) = span else { return 0 };
             let word = |index: usize| {
                 let word = memory.address(pe, Offset::new(at.segment(), 8 * index));
                 // SAFETY: the heap is whole aligned words, and the range lies within it.
-                digest((pe, index, unsafe {
-                    shim::load(word, Width::Eight, shim::Ordering::Relaxed)
-                }))
+                let value = unsafe { shim::load(word, Width::Eight, shim::Ordering::Relaxed) };
+                digest((pe, index, value))
             };
             (at.bytes() / 8..(at.bytes() + bytes).div_ceil(8)).map(word).fold(0, u64::wrapping_add)
         };
@@ -349,7 +331,7 @@ impl<'a, R> Run<'a, R> {
         let change = sum(self.memory()).wrapping_sub(before);
         self.heaps = self.heaps.wrapping_add(change);
         if change != 0 {
-            self.vain_spins = 0;
+            self.idle_spins = 0;
         }
         result
     }

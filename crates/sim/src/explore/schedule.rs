@@ -5,13 +5,30 @@ use std::str::FromStr;
 
 use oxshmem_core::{Error, Result, bail, error};
 
-use super::{Collectives, Rules};
-
 const MAGIC: &str = "oxshmem-schedule";
 /// It changes with the numbering of moves.
 const VERSION: &str = "v1";
 /// The longest text that is read, which holds millions of choices.
 const MAX_BYTES: usize = 16 << 20;
+
+/// How the messages of the library's own collectives travel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
+pub enum Collectives {
+    /// At once. A late one only delays its receiver, which any schedule can do as well.
+    #[strum(serialize = "exhaustive")]
+    Trusted,
+    /// Like all others.
+    #[strum(serialize = "seeded")]
+    Tested,
+}
+
+/// What counts as a move.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rules {
+    pub collectives: Collectives,
+    /// How often a PE gets one answer before it is taken to be polling.
+    pub spins: usize,
+}
 
 /// All the choices of one run, with which that run can be made again.
 ///
@@ -32,19 +49,10 @@ impl Schedule {
     }
 }
 
-impl Collectives {
-    fn word(self) -> &'static str {
-        match self {
-            Self::Trusted => "exhaustive",
-            Self::Tested => "seeded",
-        }
-    }
-}
-
 impl fmt::Display for Schedule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Rules { collectives, spins } = self.rules;
-        write!(f, "{MAGIC} {VERSION} {} {}/{spins}", self.n_pes, collectives.word())?;
+        write!(f, "{MAGIC} {VERSION} {} {collectives}/{spins}", self.n_pes)?;
         self.choices.iter().try_for_each(|choice| write!(f, " {choice}"))
     }
 }
@@ -83,8 +91,7 @@ impl FromStr for Schedule {
         let n_pes = number(words.next().unwrap_or_default())?;
         let search = words.next().unwrap_or_default();
         let (kind, spins) = search.split_once('/').ok_or_else(|| damaged(search))?;
-        let mut kinds = [Collectives::Trusted, Collectives::Tested].into_iter();
-        let collectives = kinds.find(|it| it.word() == kind).ok_or_else(|| damaged(kind))?;
+        let collectives = kind.parse().map_err(|_| damaged(kind))?;
         let rules = Rules { collectives, spins: number(spins)? };
         Ok(Self { n_pes, rules, choices: words.map(number).collect::<Result<_>>()? })
     }

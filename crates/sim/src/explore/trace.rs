@@ -9,6 +9,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use oxshmem_core::transport::Fetch;
 use oxshmem_core::{ContextId, Offset, Pe};
 
+use crate::event::describe;
 use crate::{Event, Local, Memory, Names, Observer, Operation, Part, Step, Transfer};
 
 pub fn digest(value: impl Hash) -> u64 {
@@ -19,25 +20,25 @@ pub fn digest(value: impl Hash) -> u64 {
 
 /// What one PE has done and learnt. The library's own polls leave no mark.
 #[derive(Clone, Copy, Default, Hash)]
-pub struct Past {
+pub struct History {
     calls: u64,
     learnt: u64,
 }
 
 pub struct Trace {
     memory: Memory,
-    pub pasts: Vec<Past>,
+    pub histories: Vec<History>,
     /// The steps that are the program's, and the fence with which each collective begins.
     pub steps: Vec<Event>,
 }
 
 impl Trace {
     pub fn new(memory: Memory) -> Self {
-        Self { pasts: vec![Past::default(); memory.n_pes()], memory, steps: Vec::new() }
+        Self { histories: vec![History::default(); memory.n_pes()], memory, steps: Vec::new() }
     }
 
-    fn is_the_programs(&self, local: Option<Local>) -> bool {
-        matches!(local, Some(Local::At(at)) if self.memory.is_the_programs(at))
+    fn in_the_heap(&self, local: Option<Local>) -> Option<Offset> {
+        local?.offset().filter(|&at| self.memory.is_the_programs(at))
     }
 
     /// A digest of bytes that a step has just touched.
@@ -49,13 +50,13 @@ impl Trace {
     /// The steps as sentences, from the first that touches the program's memory.
     pub fn story(&self, names: &Names) -> Vec<String> {
         let is_order = |it: &&Event| matches!(it.step, Step::Fence { .. } | Step::Quiet { .. });
-        let mut last = vec![String::new(); self.pasts.len()];
+        let mut last = vec![String::new(); self.histories.len()];
         let sentences = self.steps.iter().skip_while(is_order).filter_map(|event| {
             let text = match event.step {
                 Step::Fence { context: ContextId::COLLECTIVE, .. } => {
                     format!("{} joins a collective", event.pe)
                 }
-                _ => event.tell(names),
+                _ => describe(event, names),
             };
             (std::mem::replace(&mut last[event.pe.index()], text.clone()) != text).then_some(text)
         });
@@ -65,17 +66,15 @@ impl Trace {
 
 impl Observer for Trace {
     fn observe(&mut self, event: Event) {
-        let (pe, calls) = (event.pe, self.pasts[event.pe.index()].calls);
+        let (pe, calls) = (event.pe, self.histories[event.pe.index()].calls);
+        let read = |at, bytes| digest((calls, self.bytes(pe, at, bytes)));
         let own = |context| context != ContextId::COLLECTIVE;
         let (is_told, is_call, learnt) = match event.step {
             Step::Issue { operation, .. } => {
                 let copied = match operation {
-                    Operation::Put { source, bytes, .. } => match self.memory.locate(pe, source) {
-                        Local::At(at) if operation.copies_its_source() => {
-                            digest((calls, self.bytes(pe, at, bytes)))
-                        }
-                        _ => 0,
-                    },
+                    Operation::Put { source, bytes, .. } if operation.copies_its_source() => {
+                        self.memory.locate(pe, source).offset().map_or(0, |at| read(at, bytes))
+                    }
                     _ => 0,
                 };
                 (own(operation.remote().context), true, copied)
@@ -97,19 +96,14 @@ impl Observer for Trace {
             Step::Fence { .. } => (true, true, 0),
             Step::Quiet { context, .. } => (own(context), true, 0),
             Step::Local(Transfer { dest, source, bytes, .. }) => {
-                let learnt = match source {
-                    Some(Local::At(at)) if self.is_the_programs(source) => {
-                        digest((calls, self.bytes(pe, at, bytes)))
-                    }
-                    _ => 0,
-                };
-                let is_seen = self.is_the_programs(dest) || self.is_the_programs(source);
-                (is_seen, is_seen, learnt)
+                let (dest, source) = (self.in_the_heap(dest), self.in_the_heap(source));
+                let is_seen = dest.or(source).is_some();
+                (is_seen, is_seen, source.map_or(0, |at| read(at, bytes)))
             }
         };
-        let past = &mut self.pasts[pe.index()];
-        past.calls += u64::from(is_call);
-        past.learnt = past.learnt.wrapping_add(learnt);
+        let history = &mut self.histories[pe.index()];
+        history.calls += u64::from(is_call);
+        history.learnt = history.learnt.wrapping_add(learnt);
         if is_told {
             self.steps.push(event);
         }

@@ -1,24 +1,25 @@
 //! Tells `oxshmem check` of each step of the network, if its probe is in this process.
 
 use oxshmem_core::probe::{self, Entry, Tag, Until, tell, word};
-use oxshmem_core::transport::{Atomic, AtomicOp, Completion, Fetch};
-use oxshmem_core::{ContextId, Offset, Pe, Segment, SegmentSizes};
+use oxshmem_core::transport::{Atomic, Completion, Fetch};
+use oxshmem_core::{ContextId, Offset, Pe, Segment, SegmentSizes, shim};
 
 use super::log::Log;
-use crate::{Event, Local, Memory, Observer, Operation, Part, Serial, Step, Transfer};
+use crate::event::describe;
+use crate::{Event, Local, Memory, Names, Observer, Operation, Part, Serial, Step, Transfer};
 
-pub struct Checked {
+pub struct ProbeObserver {
     pub log: Log,
     memory: Memory,
 }
 
 /// Does a step and tells of it, with no other step of the job between the two.
-pub fn at_once<R>(step: impl FnOnce() -> R) -> R {
+pub fn atomically<R>(step: impl FnOnce() -> R) -> R {
     let _frozen = Until::new(Tag::Freeze, [], Tag::Unfreeze);
     step()
 }
 
-impl Checked {
+impl ProbeObserver {
     pub fn join(log: Log, memory: Memory, me: Pe, sizes: SegmentSizes, seed: u64) -> Self {
         // SAFETY: only the probe has this symbol, and a preloaded library is never unloaded.
         unsafe {
@@ -62,21 +63,20 @@ fn tell_issue(Serial(serial): Serial, operation: Operation) {
     let at = operation.remote();
     let (context, pe, offset) = (at.context.0.into(), at.pe.0.into(), at.offset.to_bits());
     let blocks = |completion| u64::from(completion == Completion::Blocking);
-    let (tag, buffer, bytes, blocks, more) = match operation {
-        Operation::Put { source, bytes, signal, completion, .. } => {
+    let (tag, buffer, blocks, [signal, op]) = match operation {
+        Operation::Put { source, signal, completion, .. } => {
             let signal = signal.map_or([0; 2], |it| [it.at.to_bits() + 1, it.atomic().op as u64]);
-            (Tag::Put, word(source), bytes, blocks(completion), signal)
+            (Tag::Put, word(source), blocks(completion), signal)
         }
-        Operation::Get { dest, bytes, completion, .. } => {
-            (Tag::Get, word(dest), bytes, blocks(completion), [0; 2])
+        Operation::Get { dest, completion, .. } => {
+            (Tag::Get, word(dest), blocks(completion), [0; 2])
         }
         Operation::Atomic { atomic, fetch, .. } => {
             let buffer = if let Fetch::Later(buffer) = fetch { word(buffer) } else { 0 };
-            let blocks = u64::from(fetch == Fetch::Now);
-            (Tag::Atomic, buffer, atomic.width.bytes(), blocks, [0, atomic.op as u64])
+            (Tag::Atomic, buffer, u64::from(fetch == Fetch::Now), [0, atomic.op as u64])
         }
     };
-    tell(tag, [serial, context, pe, offset, buffer, bytes as u64, blocks, more[0], more[1]]);
+    tell(tag, [serial, context, pe, offset, buffer, operation.bytes() as u64, blocks, signal, op]);
 }
 
 fn tell_landing(Serial(serial): Serial, operation: Operation, part: &Part, old: u64) {
@@ -91,25 +91,19 @@ fn tell_landing(Serial(serial): Serial, operation: Operation, part: &Part, old: 
     };
 }
 
-fn changes(Atomic { op, width, operand, expected }: Atomic, old: u64) -> bool {
-    let mask = u64::MAX >> (64 - 8 * width.bytes());
-    let new = match op {
-        AtomicOp::CompareSwap if old == expected & mask => operand,
-        AtomicOp::Fetch | AtomicOp::CompareSwap => old,
-        AtomicOp::Swap => operand,
-        AtomicOp::Add => old.wrapping_add(operand),
-        AtomicOp::And => old & operand,
-        AtomicOp::Or => old | operand,
-        AtomicOp::Xor => old ^ operand,
-    };
-    new & mask != old
+/// Whether `atomic` changes a word that holds `old`.
+fn changes(atomic: Atomic, old: u64) -> bool {
+    let mut word = old;
+    // SAFETY: the word is aligned, and as wide as any.
+    unsafe { shim::update((&raw mut word).cast(), atomic, shim::Ordering::Relaxed) };
+    word != old
 }
 
-impl Observer for Checked {
+impl Observer for ProbeObserver {
     fn observe(&mut self, event: Event) {
         if probe::is_on() {
             self.tell(&event);
         }
-        self.log.observe(event);
+        self.log.write(|| describe(&event, &Names::default()));
     }
 }

@@ -1,34 +1,22 @@
-//! The list of a run's steps. PEs append to one file, each before it hands on the turn.
+//! The list of a run's steps. PEs append to one file, each before it passes the run token.
 
 use std::fs::File;
-use std::io::{BufWriter, Write};
+use std::io::Write;
 use std::path::Path;
 
 use oxshmem_core::descriptors::Kept;
 use oxshmem_core::{Bootstrap, Pe, Result, error};
 
-use crate::{Event, Names, Observer};
-
 const HEADING: &str = "oxshmem simulator log 1";
+const BUFFER_BYTES: usize = 8 << 10;
 
 #[derive(Default)]
 pub struct Log {
-    /// The file until turns begin, and from then on.
-    unused: Option<Sink>,
-    file: Option<BufWriter<Sink>>,
+    file: Option<Kept<File>>,
+    /// Start-up runs on all PEs at once, so it is left out.
+    pub has_begun: bool,
+    buffer: String,
     failure: Option<std::io::Error>,
-}
-
-struct Sink(Kept<File>);
-
-impl Write for Sink {
-    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        self.0.get()?.write(bytes)
-    }
-
-    fn flush(&mut self) -> std::io::Result<()> {
-        Ok(())
-    }
 }
 
 impl Log {
@@ -45,20 +33,25 @@ impl Log {
         job.all_gather(&[])?;
         let file = path.map(|path| File::options().append(true).create(true).open(path));
         let file = file.transpose().map_err(unusable)?;
-        Ok(Self { unused: file.map(|file| Sink(Kept::new(file))), ..Self::default() })
-    }
-
-    /// Start-up runs on all PEs at once, so it is left out.
-    pub fn begin(&mut self) {
-        self.file = self.unused.take().map(BufWriter::new);
+        Ok(Self { file: file.map(Kept::new), ..Self::default() })
     }
 
     pub fn write(&mut self, line: impl FnOnce() -> String) {
-        self.attempt(|file| file.write_all((line() + "\n").as_bytes()));
+        if self.has_begun && self.file.is_some() {
+            self.buffer += &(line() + "\n");
+            if self.buffer.len() >= BUFFER_BYTES {
+                self.flush();
+            }
+        }
     }
 
     pub fn flush(&mut self) {
-        self.attempt(BufWriter::flush);
+        let Some(file) = self.file.as_ref().filter(|_| !self.buffer.is_empty()) else { return };
+        let write = || file.get()?.write_all(self.buffer.as_bytes());
+        if let Err(why) = write() {
+            (self.file, self.failure) = (None, Some(why));
+        }
+        self.buffer.clear();
     }
 
     /// Fails once, after the log has.
@@ -66,17 +59,5 @@ impl Log {
         self.failure.take().map_or(Ok(()), |why| {
             Err(error!(Setting, "the file of OXSHMEM_SIM_LOG takes no more: {why}"))
         })
-    }
-
-    fn attempt(&mut self, work: impl FnOnce(&mut BufWriter<Sink>) -> std::io::Result<()>) {
-        if let Some(Err(why)) = self.file.as_mut().map(work) {
-            (self.file, self.failure) = (None, Some(why));
-        }
-    }
-}
-
-impl Observer for Log {
-    fn observe(&mut self, event: Event) {
-        self.write(|| event.tell(&Names::default()));
     }
 }

@@ -1,8 +1,8 @@
-//! The seeded choices of one PE. They lean toward what breaks programs.
+//! The random policy: the seeded choices of one PE. They lean toward what breaks programs.
 //!
-//! Operations linger, the newest tends to land first, and a PE that something has landed on tends
-//! to run next, above all if it is the word that it polls. Under most seeds the library's own
-//! messages are prompt, since a PE that is held up in a barrier sees nothing too early.
+//! Operations stay in flight for long, the newest tends to land first, and a PE that something has
+//! landed on tends to run next, above all if it is the word that it polls. Under most seeds the
+//! library's own messages are prompt, since a PE that is held up in a barrier sees nothing too early.
 
 use fastrand::Rng;
 use oxshmem_core::Pe;
@@ -10,22 +10,22 @@ use oxshmem_core::Pe;
 /// No chance is worse than one in this many, so a program that polls by hand goes on.
 const RAREST: usize = 256;
 
-/// The odds that a PE hands on its turn. A turn costs microseconds, so they double each time that
-/// it does, until it next meets or waits for others.
+/// A PE yields one time in this many. Yielding costs microseconds, so the number doubles each time,
+/// until the PE next joins a collective or waits for others.
 struct Odds {
     in_a_call: usize,
     after_a_landing: usize,
     after_a_flag: usize,
 }
 
-const FRESH: Odds = Odds { in_a_call: 16, after_a_landing: 2, after_a_flag: 1 };
+const INITIAL: Odds = Odds { in_a_call: 16, after_a_landing: 2, after_a_flag: 1 };
 
-pub struct Whims {
+pub struct Policy {
     rng: Rng,
     /// One call in this many lands something unasked. A seed gives all PEs the same.
     laziness: usize,
     /// Whether the messages of collectives land as they are issued.
-    pub hurries_collectives: bool,
+    pub prompt_collectives: bool,
     odds: Odds,
 }
 
@@ -37,14 +37,14 @@ fn try_odds(rng: &mut Rng, odds: &mut usize) -> bool {
     wins
 }
 
-impl Whims {
+impl Policy {
     pub fn new(seed: u64, me: Pe) -> Self {
         let mut shared = Rng::with_seed(seed);
         Self {
             laziness: [4, 16, 16, 64][shared.usize(..4)],
-            hurries_collectives: shared.usize(..4) > 0,
+            prompt_collectives: shared.usize(..4) > 0,
             rng: Rng::with_seed(shared.u64(..) ^ u64::from(me.0) << 32),
-            odds: FRESH,
+            odds: INITIAL,
         }
     }
 
@@ -52,16 +52,16 @@ impl Whims {
         self.rng.usize(..end)
     }
 
-    /// The PE meets or waits for others, so what it does next is worth interrupting.
-    pub fn refresh(&mut self) {
-        self.odds = FRESH;
+    /// The PE joins a collective or waits for others, so what it does next is worth interrupting.
+    pub fn reset_odds(&mut self) {
+        self.odds = INITIAL;
     }
 
     pub fn lands_in_a_call(&mut self) -> bool {
         self.below(self.laziness) == 0
     }
 
-    /// How many of `ready` pieces land when this PE has polled in vain.
+    /// How many of `ready` pieces land when this PE has polled without success.
     pub fn landings_in_a_pause(&mut self, ready: usize) -> usize {
         match ready {
             0 => 0,
