@@ -4,15 +4,15 @@ use std::time::Duration;
 
 use crate::UniqueId;
 use crate::key::Key;
-use crate::meeting::Meeting;
 use crate::rendezvous::first_host;
-use crate::wire::{self, Greeting, Hello, KNOCK, Reply, Token, VERSION, Who};
+use crate::state::State;
+use crate::wire::{self, Greeting, Hello, Process, Reply, TOKEN_REQUEST, Token, VERSION};
 
 const TOKEN: Token = *b"sixteen  letters";
 /// Connections below this number have the token.
 const TRUSTED: u64 = 3;
 
-/// Panics unless `bytes` are handled cleanly as an id, a reply, a host list and a whole meeting.
+/// Panics unless `bytes` are handled cleanly as an id, a reply, a host list and a whole start-up.
 pub fn check_any_bytes(bytes: &[u8]) {
     let mut id = [b"oxshmem\x01", bytes].concat();
     id.resize(UniqueId::BYTES, 0);
@@ -23,22 +23,22 @@ pub fn check_any_bytes(bytes: &[u8]) {
         verdict.to_string();
     }
     assert!(!first_host(&String::from_utf8_lossy(bytes)).contains(','));
-    hold_a_meeting(bytes);
+    run_start_up(bytes);
 }
 
-/// Each step of `script` is a connection and a deed in one byte, a length, and that many bytes.
-fn hold_a_meeting(mut script: &[u8]) {
-    let who = |pe| Who { pe, pid: 1, host: "host".into() };
-    let (mut meeting, mut verdict) = (Meeting::new(TOKEN, who(None)), None);
-    meeting.key = Some(Key::from_secret("job", b"secret"));
+/// Each step of `script` is a connection and an action in one byte, a length, and that many bytes.
+fn run_start_up(mut script: &[u8]) {
+    let who = |pe| Process { pe, pid: 1, host: "host".into() };
+    let (mut state, mut verdict) = (State::new(TOKEN, who(None)), None);
+    state.key = Some(Key::from_secret("job", b"secret"));
     // For each of the four callers, its connection and whether that has greeted.
     let mut callers = [0, 1, 2, 3].map(|id| (id, false));
     while let [step, length, rest @ ..] = script {
         let body;
         (body, script) = rest.split_at(rest.len().min(usize::from(length % 64)));
-        let (caller, deed) = (step % 4, step / 4 % 8);
+        let (caller, action) = (step % 4, step / 4 % 8);
         let (id, has_greeted) = &mut callers[usize::from(caller)];
-        let token = if u64::from(caller) < TRUSTED { TOKEN } else { KNOCK };
+        let token = if u64::from(caller) < TRUSTED { TOKEN } else { TOKEN_REQUEST };
         let greeting = postcard::to_stdvec(&Greeting { token, version: VERSION.into() }).unwrap();
         let hello = Hello {
             rank: caller.into(),
@@ -47,27 +47,30 @@ fn hold_a_meeting(mut script: &[u8]) {
             runs_coordinator: false,
             timeout: Duration::MAX,
         };
-        let stays = match deed {
+        let stays = match action {
             0 => None,
             1 => {
-                meeting.process_exited(who(Some(caller.into())), body.is_empty());
+                state.process_exited(who(Some(caller.into())), body.is_empty());
                 Some(())
             }
-            _ if std::mem::replace(has_greeted, true) => meeting.request(*id, body),
-            2 => meeting.greet(*id, &[&token, body].concat()),
-            3 => meeting.greet(*id, &[&greeting, body].concat()),
-            _ => meeting.greet(*id, &postcard::to_extend(&hello, greeting).unwrap()),
+            _ if std::mem::replace(has_greeted, true) => state.request(*id, body),
+            2 => state.greet(*id, &[&token, body].concat()),
+            3 => state.greet(*id, &[&greeting, body].concat()),
+            _ => state.greet(*id, &postcard::to_extend(&hello, greeting).unwrap()),
         };
-        assert!(token == TOKEN || !meeting.is_member(*id), "a stranger has joined");
+        assert!(
+            token == TOKEN || !state.is_member(*id),
+            "a connection without the token has joined"
+        );
         if stays.is_none() {
-            meeting.connection_ended(*id, None);
+            state.connection_ended(*id, None);
             (*id, *has_greeted) = (*id + 4, false);
         }
-        meeting.check_deadline();
-        for (_, frame) in meeting.outbox.drain(..) {
+        state.check_deadline();
+        for (_, frame) in state.outbox.drain(..) {
             wire::read::<Reply>(&*frame, wire::MAX_REPLY).expect("a PE can read each reply");
         }
-        let now = meeting.verdict().map(ToString::to_string);
+        let now = state.verdict.as_ref().map(ToString::to_string);
         assert!(verdict.is_none() || verdict == now, "the verdict has changed");
         verdict = now;
     }

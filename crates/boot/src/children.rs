@@ -1,7 +1,7 @@
 //! The processes that a launcher starts itself.
 
 use std::os::unix::process::ExitStatusExt;
-use std::process::{Child, ExitStatus};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::{io, thread};
 
 use nix::errno::Errno;
@@ -12,8 +12,24 @@ use oxshmem_core::threads;
 
 use crate::processes::{is_exiting, kill_tree};
 
-fn pid(child: &Child) -> Pid {
+pub fn pid(child: &Child) -> Pid {
     Pid::from_raw(child.id() as i32)
+}
+
+/// A child that is no PE and prints nothing. Dropping it kills it.
+pub struct Helper(pub Child);
+
+impl Helper {
+    pub fn spawn(command: &mut Command) -> io::Result<Self> {
+        command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().map(Self)
+    }
+}
+
+impl Drop for Helper {
+    fn drop(&mut self) {
+        _ = self.0.kill();
+        _ = self.0.wait();
+    }
 }
 
 /// In the order of their start. Dropping it kills those that have not been reaped.

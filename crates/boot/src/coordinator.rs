@@ -1,35 +1,29 @@
-//! The thread that carries a [`Meeting`]'s frames. It blocks on no single connection.
+//! The coordinator's thread, which does the I/O for its [`State`]. It blocks on no single connection.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, Weak, mpsc};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use bytes::{Buf, Bytes};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
-use nix::sys::eventfd::{EfdFlags, EventFd};
-use oxshmem_core::descriptors::Kept;
 use oxshmem_core::{Result, threads};
 
-use crate::fork::{Private, or_exit};
-use crate::inquiry::Occasion;
-use crate::meeting::{Id, Meeting};
-use crate::socket::{self, Sender};
-use crate::wire::{self, Verdict, Who};
-use crate::{cannot, lock, out_of_descriptors};
+use crate::control::{Command, Control};
+use crate::fork::{PrivateSocket, or_exit};
+use crate::socket;
+use crate::state::{Id, State};
+use crate::wire::{self, Trigger, Verdict};
+use crate::{cannot, out_of_descriptors};
 
-/// Connections kept that are no PE's. The oldest makes room; if it was a slow PE, that calls again.
-const MAX_STRANGERS: usize = 128;
-/// How long a process stays so that its coordinator's last frames go out.
-const FLUSH_LIMIT: Duration = Duration::from_millis(700);
-/// How long the listener rests when no descriptor is to be had.
+/// The most connections kept that have not joined. The oldest is closed; a slow PE then reconnects.
+const MAX_UNJOINED: usize = 128;
+/// How long accepting pauses when descriptors have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(20);
-
-/// The coordinators of this process, and those of its parent if it was forked.
-static ALL: Mutex<Vec<Weak<Shared>>> = Mutex::new(Vec::new());
 
 /// How many jobs a coordinator serves.
 pub enum Service {
@@ -42,116 +36,48 @@ pub enum Service {
     Launcher(Box<dyn FnOnce(Verdict) + Send>),
 }
 
-pub enum Command {
-    Exited {
-        who: Who,
-        success: bool,
-    },
-    End(Verdict),
-    Inquire,
-    /// The sender is dropped when nothing is left to send.
-    Flush(mpsc::Sender<()>),
-    Stop,
-}
-
-struct Shared {
-    commands: mpsc::Sender<Command>,
-    wake: Kept<EventFd>,
-    spent: AtomicBool,
-    pid: u32,
-}
-
-impl Shared {
-    fn is_ours(&self) -> bool {
-        self.pid == std::process::id()
-    }
-
-    fn tell(&self, command: Command) {
-        if self.is_ours()
-            && let Ok(wake) = self.wake.get()
-            && self.commands.send(command).is_ok()
-        {
-            _ = wake.write(1);
-        }
-    }
-}
-
 /// A running coordinator. Dropping it stops it, after the commands already given.
 pub struct Coordinator {
-    shared: Arc<Shared>,
+    pub control: Arc<Control>,
     thread: Option<JoinHandle<()>>,
 }
 
 impl Coordinator {
-    pub fn start(listener: Private, meeting: Meeting, service: Service) -> Result<Self> {
+    pub fn start(listener: PrivateSocket, state: State, service: Service) -> Result<Self> {
         let start = || -> io::Result<Self> {
-            let wake = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
-            let spare = Some(wake.as_fd().try_clone_to_owned()?);
-            let (commands, inbox) = mpsc::channel();
-            let (spent, pid) = (AtomicBool::new(false), std::process::id());
-            let shared = Arc::new(Shared { commands, wake: Kept::new(wake), spent, pid });
+            let (control, inbox) = Control::new()?;
             let server = Server {
-                shared: shared.clone(),
+                control: control.clone(),
                 listener: Some(listener),
                 paused_until: None,
-                spare,
+                spare: Some(control.wake.get()?.as_fd().try_clone_to_owned()?),
                 hang_ups: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
                 connections: BTreeMap::new(),
                 next_id: 0,
-                meeting,
+                state,
                 service,
             };
-            Ok(Self { shared, thread: Some(threads::spawn("meet", move || server.run(&inbox))?) })
+            Ok(Self { control, thread: Some(threads::spawn("coord", move || server.run(&inbox))?) })
         };
-        let coordinator = start().map_err(|cause| cannot("start the job's coordinator", cause))?;
-        let mut all = lock(&ALL);
-        all.retain(|shared| shared.strong_count() > 0);
-        all.push(Arc::downgrade(&coordinator.shared));
-        Ok(coordinator)
-    }
-
-    pub fn tell(&self, command: Command) {
-        self.shared.tell(command);
-    }
-
-    /// Whether it runs in this process, rather than in the one that this was forked from.
-    pub fn is_ours(&self) -> bool {
-        self.shared.is_ours()
-    }
-
-    /// See [`Meeting::is_spent`].
-    pub fn is_spent(&self) -> bool {
-        self.shared.spent.load(Relaxed)
+        start().map_err(|cause| cannot("start the job's coordinator", cause))
     }
 }
 
 impl Drop for Coordinator {
     fn drop(&mut self) {
-        self.tell(Command::Stop);
+        let will_stop = self.control.send(Command::Stop);
         match self.thread.take() {
-            Some(thread) if self.is_ours() && self.shared.wake.get().is_ok() => _ = thread.join(),
+            Some(thread) if will_stop => _ = thread.join(),
             inherited => std::mem::forget(inherited),
         }
     }
 }
 
-/// Waits until this process's coordinators have sent all that they owe, so that it may exit.
-pub fn flush() {
-    let (sender, done) = mpsc::channel();
-    for shared in lock(&ALL).iter().filter_map(Weak::upgrade) {
-        shared.tell(Command::Flush(sender.clone()));
-    }
-    drop(sender);
-    _ = done.recv_timeout(FLUSH_LIMIT);
-}
-
 struct Connection {
-    socket: Private,
+    socket: PrivateSocket,
     greeted: bool,
     inbox: Vec<u8>,
-    outbox: VecDeque<Arc<[u8]>>,
-    /// Bytes of the outbox's first frame that have gone.
-    sent: usize,
+    outbox: VecDeque<Bytes>,
     /// The socket's first error. It gives that once, to a write or a read.
     error: Option<io::Error>,
 }
@@ -162,7 +88,7 @@ fn is_transient(cause: &io::Error) -> bool {
 
 impl Connection {
     /// Reads once, so that no peer starves the rest. `None` says to close the connection.
-    fn receive(&mut self, id: Id, meeting: &mut Meeting, buffer: &mut [u8]) -> Option<()> {
+    fn receive(&mut self, id: Id, state: &mut State, buffer: &mut [u8]) -> Option<()> {
         match (&*self.socket).read(buffer) {
             Ok(0) => return None,
             Ok(count) => self.inbox.extend(&buffer[..count]),
@@ -173,40 +99,37 @@ impl Connection {
             }
         }
         loop {
-            let limit = if meeting.is_member(id) { wire::MAX_REQUEST } else { wire::MAX_HELLO };
+            let limit = if state.is_member(id) { wire::MAX_REQUEST } else { wire::MAX_HELLO };
             let Some(body) = wire::take_frame(&mut self.inbox, limit).ok()? else {
                 return Some(());
             };
             if std::mem::replace(&mut self.greeted, true) {
-                meeting.request(id, &body)?;
+                state.request(id, &body)?;
             } else {
-                meeting.greet(id, &body)?;
+                state.greet(id, &body)?;
             }
         }
     }
 
     fn send(&mut self) {
-        while let Some(frame) = self.outbox.front() {
-            match Sender(&self.socket).write(&frame[self.sent..]) {
-                Ok(count) => self.sent += count,
+        while let Some(frame) = self.outbox.front_mut() {
+            match (&self.socket).write(frame) {
+                Ok(count) => frame.advance(count),
                 Err(cause) if is_transient(&cause) => return,
-                // Reading finds the end of the connection, after the peer's last words.
+                // Reading finds the end of the connection, after the peer's last frames.
                 Err(cause) => {
                     self.error.get_or_insert(cause);
-                    self.sent = frame.len();
+                    frame.clear();
                 }
             }
-            if self.sent == frame.len() {
-                self.outbox.pop_front();
-                self.sent = 0;
-            }
+            self.outbox.pop_front_if(|frame| frame.is_empty());
         }
     }
 }
 
 struct Server {
-    shared: Arc<Shared>,
-    listener: Option<Private>,
+    control: Arc<Control>,
+    listener: Option<PrivateSocket>,
     paused_until: Option<Instant>,
     /// Given up when descriptors run out, so that PEs can still be accepted and told of it.
     spare: Option<OwnedFd>,
@@ -215,7 +138,7 @@ struct Server {
     hang_ups: Epoll,
     connections: BTreeMap<Id, Connection>,
     next_id: Id,
-    meeting: Meeting,
+    state: State,
     service: Service,
 }
 
@@ -225,40 +148,40 @@ impl Server {
         let mut flushes = Vec::new();
         let mut stop = false;
         while !stop {
-            let (called, ready) = self.wait();
+            let (can_accept, ready) = self.wait();
             for id in ready {
                 let connection = self.connections.get_mut(&id).expect("it was just polled");
-                if connection.receive(id, &mut self.meeting, &mut buffer).is_none() {
+                if connection.receive(id, &mut self.state, &mut buffer).is_none() {
                     let cause = self.connections.remove(&id).and_then(|it| it.error);
-                    self.meeting.connection_ended(id, cause.as_ref());
+                    self.state.connection_ended(id, cause.as_ref());
                 }
             }
-            if called {
+            if can_accept {
                 self.accept();
             }
-            _ = or_exit(&self.shared.wake).read();
+            _ = or_exit(&self.control.wake).read();
             for command in commands.try_iter() {
                 match command {
-                    Command::Exited { who, success } => self.meeting.process_exited(who, success),
-                    Command::End(verdict) => self.meeting.end(verdict),
-                    Command::Inquire => self.meeting.inquire(Occasion::Signal),
+                    Command::Exited { who, success } => self.state.process_exited(who, success),
+                    Command::End(verdict) => self.state.end(verdict),
+                    Command::HangReport => self.state.begin_report(Trigger::Signal),
                     Command::Flush(waiter) => flushes.push(waiter),
                     Command::Stop => stop = true,
                 }
             }
             if stop {
-                self.meeting.close();
+                self.state.close();
             }
-            self.meeting.check_deadline();
+            self.state.check_deadline();
             self.publish();
             let all_sent = self.connections.values().all(|peer| peer.outbox.is_empty());
-            if all_sent && !self.meeting.owes_refusals() {
+            if all_sent && !self.state.owes_refusals() {
                 flushes.clear();
             }
         }
     }
 
-    /// Blocks until there is work. Gives whether someone calls, and which connections are ready.
+    /// Blocks until there is work. Says whether the listener is ready, and which connections are.
     fn wait(&mut self) -> (bool, Vec<Id>) {
         let now = Instant::now();
         self.paused_until = self.paused_until.filter(|&until| until > now);
@@ -269,10 +192,10 @@ impl Server {
                 PollFd::new(peer.socket.as_fd(), events)
             })
             .collect();
-        fds.push(PollFd::new(or_exit(&self.shared.wake).as_fd(), PollFlags::POLLIN));
+        fds.push(PollFd::new(or_exit(&self.control.wake).as_fd(), PollFlags::POLLIN));
         let listener = self.listener.as_ref().filter(|_| self.paused_until.is_none());
         fds.extend(listener.map(|listener| PollFd::new(listener.as_fd(), PollFlags::POLLIN)));
-        let deadline = self.meeting.deadline().into_iter().chain(self.paused_until).min();
+        let deadline = self.state.deadline().into_iter().chain(self.paused_until).min();
         let timeout = deadline.map_or(PollTimeout::NONE, |at| {
             // `poll` counts whole milliseconds, rounded down.
             let left = at.saturating_duration_since(now) + Duration::from_millis(1);
@@ -282,41 +205,41 @@ impl Server {
         _ = poll(&mut fds, timeout);
         let is_ready = |fd: &PollFd| fd.any().unwrap_or(true);
         let ready = self.connections.keys().zip(&fds).filter(|(_, fd)| is_ready(fd));
-        let called = listener.is_some() && fds.last().is_some_and(is_ready);
+        let can_accept = listener.is_some() && fds.last().is_some_and(is_ready);
         let mut ready: Vec<_> = ready.map(|(&id, _)| id).collect();
         let mut first = [EpollEvent::empty()];
         if ready.len() > 1 && self.hang_ups.wait(&mut first, PollTimeout::ZERO) == Ok(1) {
             ready.sort_by_key(|&id| id != first[0].data());
         }
-        (called, ready)
+        (can_accept, ready)
     }
 
     fn accept(&mut self) {
         let Some(listener) = &self.listener else { return };
-        let is_stranger = |id: &Id| !self.meeting.is_member(*id);
-        let mut strangers: VecDeque<_> =
-            self.connections.keys().copied().filter(is_stranger).collect();
+        let is_unjoined = |id: &Id| !self.state.is_member(*id);
+        let mut unjoined: VecDeque<_> =
+            self.connections.keys().copied().filter(is_unjoined).collect();
         // A batch is small enough that each connection is read before it can be pushed out.
-        for turn in 0..MAX_STRANGERS / 4 {
+        for attempt in 0..MAX_UNJOINED / 4 {
             match socket::accept(listener) {
                 Ok(socket) => {
                     let hang_up = EpollEvent::new(EpollFlags::EPOLLRDHUP, self.next_id);
                     _ = self.hang_ups.add(socket.as_fd(), hang_up);
-                    let (greeted, inbox, outbox, sent, error) = Default::default();
-                    let connection = Connection { socket, greeted, inbox, outbox, sent, error };
+                    let (greeted, inbox, outbox, error) = Default::default();
+                    let connection = Connection { socket, greeted, inbox, outbox, error };
                     self.connections.insert(self.next_id, connection);
-                    strangers.push_back(self.next_id);
+                    unjoined.push_back(self.next_id);
                     self.next_id += 1;
                 }
-                // Linux reports this even if nobody calls, which only the first turn rules out.
-                Err(cause) if out_of_descriptors(&cause) && turn == 0 => {
-                    if let Some(oldest) = strangers.pop_front() {
+                // Linux reports this even if nobody is connecting, so only the first attempt counts.
+                Err(cause) if out_of_descriptors(&cause) && attempt == 0 => {
+                    if let Some(oldest) = unjoined.pop_front() {
                         self.connections.remove(&oldest);
                         continue;
                     }
-                    if !self.meeting.is_running() {
+                    if !self.state.is_running() {
                         self.spare = None;
-                        self.meeting.run_out_of_descriptors();
+                        self.state.run_out_of_descriptors();
                     }
                     self.paused_until = Some(Instant::now() + ACCEPT_PAUSE);
                     break;
@@ -324,24 +247,24 @@ impl Server {
                 Err(_) => break,
             }
         }
-        for id in strangers.iter().rev().skip(MAX_STRANGERS) {
+        for id in unjoined.iter().rev().skip(MAX_UNJOINED) {
             self.connections.remove(id);
         }
     }
 
-    /// Makes known what the meeting has decided.
+    /// Sends out what has been decided.
     fn publish(&mut self) {
-        self.shared.spent.store(self.meeting.is_spent(), Relaxed);
-        if matches!(self.service, Service::Once) && self.meeting.generations > 0 {
+        self.control.finished.store(self.state.is_finished(), Relaxed);
+        if matches!(self.service, Service::Once) && self.state.generations > 0 {
             self.listener = None;
         }
-        for (id, frame) in self.meeting.outbox.drain(..) {
+        for (id, frame) in self.state.outbox.drain(..) {
             if let Some(connection) = self.connections.get_mut(&id) {
                 connection.outbox.push_back(frame);
             }
         }
         self.connections.values_mut().for_each(Connection::send);
-        if let Some(verdict) = self.meeting.verdict()
+        if let Some(verdict) = &self.state.verdict
             && let Service::Launcher(tell) = std::mem::replace(&mut self.service, Service::Repeated)
         {
             tell(verdict.clone());

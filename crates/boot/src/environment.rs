@@ -6,9 +6,10 @@ use oxshmem_core::settings::BackendKind;
 use oxshmem_core::{Result, Settings, bail, error};
 
 use crate::key::Key;
-use crate::launchers::{Evidence, Extent, JOB, KINDS, Kind, OURS, SIZE, SRUN};
-use crate::link::{Door, Pass};
-use crate::rendezvous::{Rendezvous, first_host};
+use crate::known_launchers::{Evidence, Extent, JOB, KINDS, Kind, OURS, SIZE, SRUN};
+use crate::link::{Credential, Endpoint};
+use crate::processes;
+use crate::rendezvous::{first_host, resolve};
 use crate::socket::Address;
 use crate::wire::Token;
 
@@ -17,13 +18,13 @@ const SLURM_SPECIAL_STEPS: usize = 0xffff_fff0;
 
 /// This process's place in a launched job.
 pub struct Launch {
-    pub door: Door,
-    /// Where PE 0 listens, if it opens the door.
+    pub endpoint: Endpoint,
+    /// Where PE 0 listens, if it runs the coordinator.
     pub listen: Address,
     pub rank: usize,
     pub n_pes: usize,
-    /// What was guessed, for an error to say if the ranks do not meet.
-    pub guess: Option<String>,
+    /// What was guessed, for an error to say if start-up fails.
+    pub hint: Option<String>,
 }
 
 fn text(name: &str) -> Option<String> {
@@ -65,7 +66,6 @@ impl Kind {
     fn is_spread(&self, n_pes: usize) -> Option<bool> {
         match self.extent {
             _ if n_pes == 1 => Some(false),
-            Extent::Local => Some(false),
             Extent::RanksHere(name) => number(name).map(|here| here < n_pes),
             Extent::Machines(name) => number(name).map(|machines| machines > 1),
             Extent::Unknown => None,
@@ -142,7 +142,7 @@ impl Ranks {
     }
 }
 
-/// The launcher's ranks, if they had best meet through MPI: only MPI knows how many they are; or they
+/// The launcher's ranks, if they should start up through MPI: only MPI knows how many they are; or they
 /// are on several machines, and their backend needs MPI anyway or nothing says where rank 0 is.
 pub fn spread_mpi_ranks(settings: &Settings) -> Option<Ranks> {
     let kind = kind().filter(|kind| kind.has_mpi)?;
@@ -191,38 +191,37 @@ pub fn find(settings: &Settings) -> Result<Option<Launch>> {
     let seed = blake3::hash(job.as_bytes());
     let seed = u16::from_le_bytes([seed.as_bytes()[0], seed.as_bytes()[1]]);
     let first = first_machine(kind, settings).filter(|_| spread != Some(false));
-    let first = first.map(|(source, place)| Rendezvous::at(&place, source, seed)).transpose()?;
-    let (door, listen) = match first.filter(|at| spread.is_some() || !at.listen.ip().is_loopback())
-    {
-        Some(at) => {
-            let pass = Pass::Key(Key::of(&job, kind.secret.and_then(text), settings)?);
-            let door = Door { address: Address::Tcp(at.call), pass, opened_by_pe_0: true };
-            (door, Address::Tcp(at.listen))
+    let first = first.map(|(source, place)| resolve(&place, source, seed)).transpose()?;
+    let (endpoint, listen) = match first {
+        Some([call, listen]) if spread.is_some() || !listen.ip().is_loopback() => {
+            let credential = Credential::Key(Key::of(&job, kind.secret.and_then(text), settings)?);
+            let endpoint = Endpoint { address: Address::Tcp(call), credential, is_on_pe_0: true };
+            (endpoint, Address::Tcp(listen))
         }
-        None if spread == Some(true) => bail!(
+        _ if spread == Some(true) => bail!(
             StartUp,
             "{} put ranks on several machines, and does not say which has rank 0: give every rank \
              its name in OXSHMEM_BOOTSTRAP_ADDRESS",
             kind.name
         ),
-        None => {
+        _ => {
             let identity = match kind.identity.iter().any(|name| text(name).is_some()) {
                 true => values(kind.identity),
                 false => nearest_ancestor_without(kind.markers[0]).to_string(),
             };
-            let (address, token) = local_door(kind, &identity);
-            let (pass, opened_by_pe_0) = (Pass::Token(token), kind.name != OURS.name);
-            (Door { address: address.clone(), pass, opened_by_pe_0 }, address)
+            let (address, token) = local_endpoint(kind, &identity);
+            let (credential, is_on_pe_0) = (Credential::Token(token), kind.name != OURS.name);
+            (Endpoint { address: address.clone(), credential, is_on_pe_0 }, address)
         }
     };
-    let guess = spread.is_none().then(|| {
+    let hint = spread.is_none().then(|| {
         format!(
             "{}, as rank {rank} of {n_pes}. If the ranks are on several machines, give each the \
              name of rank 0's in OXSHMEM_BOOTSTRAP_ADDRESS. To run it alone, use `oxshmem run -n 1`",
             kind.evidence()
         )
     });
-    Ok(Some(Launch { door, listen, rank, n_pes, guess }))
+    Ok(Some(Launch { endpoint, listen, rank, n_pes, hint }))
 }
 
 /// The variable that names rank 0's machine, and that machine.
@@ -235,17 +234,17 @@ fn first_machine(kind: &Kind, settings: &Settings) -> Option<(&'static str, Stri
 }
 
 /// Any user can list the names of abstract sockets, and a name tells nothing of its token.
-fn local_door(kind: &Kind, identity: &str) -> (Address, Token) {
+fn local_endpoint(kind: &Kind, identity: &str) -> (Address, Token) {
     let uid = nix::unistd::geteuid();
     let hash = blake3::hash(format!("{}\0{uid}\0{identity}", kind.markers[0]).as_bytes());
     let (name, token) = hash.as_bytes().split_last_chunk().expect("a hash has 32 bytes");
     (Address::local(name), *token)
 }
 
-/// Where our own launcher's job meets, its token, and the variables that lead every rank there.
+/// Where our own launcher listens, its token, and the variables that lead every rank there.
 pub fn offer(secret: Token, n_pes: usize) -> (Address, Token, [(&'static str, String); 2]) {
     let job = hex::encode(secret);
-    let (address, token) = local_door(&OURS, &job);
+    let (address, token) = local_endpoint(&OURS, &job);
     (address, token, [(JOB, job), (SIZE, n_pes.to_string())])
 }
 
@@ -255,8 +254,7 @@ fn nearest_ancestor_without(variable: &str) -> u32 {
     let parent_if_set = |pid: &u32| {
         let environment = fs::read(format!("/proc/{pid}/environ")).ok()?;
         environment.split(|&byte| byte == 0).find(|it| it.starts_with(entry.as_bytes()))?;
-        let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-        status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().parse().ok()
+        processes::stat(nix::unistd::Pid::from_raw(*pid as i32), 4)?.parse().ok()
     };
     let parent = std::os::unix::process::parent_id();
     std::iter::successors(Some(parent), parent_if_set).last().unwrap_or(parent)

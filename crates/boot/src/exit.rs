@@ -9,7 +9,7 @@ use std::{io, ptr};
 use nix::libc;
 use oxshmem_core::{Pe, threads};
 
-use crate::coordinator;
+use crate::control;
 use crate::wire::Verdict;
 
 /// The exit status of a PE that ends because the job has failed.
@@ -21,43 +21,44 @@ const OUTPUT_LIMIT: Duration = Duration::from_millis(300);
 static EXPLAINED: AtomicBool = AtomicBool::new(false);
 
 /// Flushes the program's output, and prints `line` unless this process has said why it ends.
-pub fn last_words(line: Option<String>) {
+pub fn flush_output(line: Option<String>) {
     let line = line.filter(|_| !EXPLAINED.swap(true, Relaxed));
-    // One write, so that the lines of several PEs do not mix, and past the lock on `Stderr`.
-    let say = move || {
-        if let Some(line) = &line {
-            _ = nix::unistd::write(io::stderr(), format!("oxshmem: {line}\n").as_bytes());
-        }
-    };
-    let flush_rust = || _ = io::stdout().flush();
-    let flush_c = || {
-        // SAFETY: a null stream stands for all of them, and C locks each.
-        unsafe { libc::fflush(ptr::null_mut()) };
-    };
-    let tasks: [Box<dyn FnOnce() + Send>; 3] =
-        [Box::new(flush_c), Box::new(flush_rust), Box::new(say.clone())];
+    let say = move || line.iter().for_each(|line| print(&format!("oxshmem: {line}\n")));
     let (sender, done) = mpsc::channel::<()>();
-    let mut said = false;
-    for task in tasks {
+    let spawn = move |task: Box<dyn FnOnce() + Send>| {
+        // The channel hangs up when every task has ended.
         let sender = sender.clone();
-        let task = move || {
+        threads::spawn("exit", move || {
             task();
             drop(sender);
-        };
-        said = threads::spawn("exit", task).is_ok();
-    }
-    if !said {
+        })
+    };
+    // SAFETY: a null stream stands for all of them, and C locks each.
+    _ = spawn(Box::new(|| _ = unsafe { libc::fflush(ptr::null_mut()) }));
+    _ = spawn(Box::new(|| _ = io::stdout().flush()));
+    if spawn(Box::new(say.clone())).is_err() {
         say();
     }
-    drop(sender);
+    drop(spawn);
     _ = done.recv_timeout(OUTPUT_LIMIT);
+}
+
+/// Bypasses the lock on `Stderr`, which a stuck thread may hold. It is one write, so that the text of
+/// several PEs does not mix.
+fn print(text: &str) {
+    _ = nix::unistd::write(io::stderr(), text.as_bytes());
+}
+
+/// Prints a report with one write for each line.
+pub fn print_lines(report: &str) {
+    report.split_inclusive('\n').for_each(print);
 }
 
 /// Exits without running handlers, which could wait for a kernel or a PE that never comes.
 pub fn now(status: i32, line: Option<String>) -> ! {
-    last_words(line);
+    flush_output(line);
     oxshmem_trace::flush();
-    coordinator::flush();
+    control::flush();
     // SAFETY: `_exit` has no preconditions.
     unsafe { libc::_exit(status) }
 }

@@ -3,7 +3,7 @@
 //! A PE counts as alive while its socket is open. `CLOEXEC` covers children that run another
 //! program; this covers those that only fork, such as Python's data loaders.
 
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::ops::Deref;
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Once;
@@ -30,7 +30,7 @@ extern "C" fn close_in_child() {
     for (descriptor, entry) in (0..).zip(&OPEN[..ENTRIES_USED.load(SeqCst)]) {
         let ours = entry.swap(0, SeqCst);
         if ours != 0 && ours == inode(descriptor) {
-            // SAFETY: the descriptor is a `Private`'s, which no child uses.
+            // SAFETY: the descriptor is a `PrivateSocket`'s, which no child uses.
             unsafe { libc::close(descriptor) };
         }
     }
@@ -43,12 +43,9 @@ pub fn or_exit<T: AsRawFd>(descriptor: &Kept<T>) -> &T {
 
 /// A socket that is open only in the process that made it. Holders that a forked child can reach
 /// check their process id before they use it.
-pub struct Private {
-    socket: Kept<Socket>,
-    pid: u32,
-}
+pub struct PrivateSocket(Kept<Socket>);
 
-impl Private {
+impl PrivateSocket {
     pub fn new(socket: Socket) -> Self {
         static HANDLER: Once = Once::new();
         HANDLER.call_once(|| {
@@ -60,34 +57,39 @@ impl Private {
             ENTRIES_USED.fetch_max(descriptor as usize + 1, SeqCst);
             entry.store(inode(descriptor), SeqCst);
         }
-        Self { socket: Kept::new(socket), pid: std::process::id() }
-    }
-
-    /// Whether this is a forked child, in which the socket is closed.
-    pub fn is_inherited(&self) -> bool {
-        self.pid != std::process::id()
+        Self(Kept::new(socket))
     }
 }
 
-impl Deref for Private {
+impl Deref for PrivateSocket {
     type Target = Socket;
 
     fn deref(&self) -> &Socket {
-        or_exit(&self.socket)
+        or_exit(&self.0)
     }
 }
 
 /// A reader may sleep for the whole job, so it looks at the descriptor before each read.
-impl Read for &Private {
+impl Read for &PrivateSocket {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         Read::read(&mut &***self, buffer)
     }
 }
 
-impl Drop for Private {
+/// Sends without `SIGPIPE`, which a C program does not ignore.
+impl Write for &PrivateSocket {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.send_with_flags(bytes, libc::MSG_NOSIGNAL)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Drop for PrivateSocket {
     fn drop(&mut self) {
-        if let Some(entry) = self.socket.get().ok().and_then(|it| OPEN.get(it.as_raw_fd() as usize))
-        {
+        if let Some(entry) = self.0.get().ok().and_then(|it| OPEN.get(it.as_raw_fd() as usize)) {
             entry.store(0, SeqCst);
         }
     }

@@ -1,22 +1,21 @@
 //! One PE's part in a job.
 
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
 use std::{fmt, process, thread};
 
 use oxshmem_core::stuck::{Awaited, Note, Wait};
 use oxshmem_core::{Bootstrap, ErrorKind, Pe, Result, Settings, bail, error};
 
-use crate::coordinator::{self, Coordinator, Service};
-use crate::link::{Door, ECHO_LIMIT, Line, Link, Pass};
-use crate::meeting::Meeting;
-use crate::signals::Ear;
+use crate::coordinator::{Coordinator, Service};
+use crate::link::{self, Credential, Endpoint, Link};
 use crate::socket::Address;
-use crate::vigil::Vigil;
-use crate::wire::{Hello, MAX_GATHER, MAX_PIECE, Reply, Request, Who, random_token};
-use crate::{UniqueId, cannot, environment, exit, lock};
+use crate::state::State;
+use crate::watchdog::Watchdog;
+use crate::wire::{Hello, MAX_GATHER, MAX_PIECE, Process, Reply, Request, random_token};
+use crate::{UniqueId, cannot, control, environment, exit, lock, signals};
 
-/// This process's membership of a job, from the meeting of all PEs until [`Job::leave`].
+/// This process's membership of a job, from the arrival of all PEs until [`Job::leave`].
 ///
 /// If another PE dies or fails in that time, or while this one waits for the rest to arrive, this
 /// process prints a line that names it and exits with status 1, whatever its threads are doing.
@@ -29,10 +28,13 @@ pub struct Job {
     /// A number for each PE, equal for those on one host.
     hosts: Vec<u32>,
     /// `None` in a solo job.
-    link: Option<Link>,
+    link: Option<Arc<Link>>,
+    /// A coordinator that serves only this job.
+    coordinator: Option<Coordinator>,
     left: AtomicBool,
-    /// With the id of the process whose thread it is.
-    vigil: Mutex<Option<(u32, Vigil)>>,
+    watchdog: Mutex<Option<Watchdog>>,
+    /// The process that joined. A forked child has none of its threads or sockets.
+    pid: u32,
 }
 
 impl Job {
@@ -42,9 +44,9 @@ impl Job {
     /// needs `OXSHMEM_BOOTSTRAP_ADDRESS`, unless the launcher names the first.
     pub fn from_env(settings: &Settings) -> Result<Self> {
         let Some(launch) = environment::find(settings)? else { return Ok(Self::solo(settings)) };
-        let door = &launch.door;
+        let endpoint = &launch.endpoint;
         let mut own = None;
-        if door.opened_by_pe_0 && launch.rank == 0 {
+        if endpoint.is_on_pe_0 && launch.rank == 0 {
             let what = match &launch.listen {
                 Address::Tcp(at) => {
                     format!("listen on {at} (OXSHMEM_BOOTSTRAP_ADDRESS can name another port)")
@@ -52,49 +54,51 @@ impl Job {
                 local => format!("listen on {local}, as only one process of rank 0 may"),
             };
             let listener = launch.listen.listen().map_err(|cause| cannot(&what, cause))?;
-            let (token, key) = match &door.pass {
-                Pass::Token(token) => (*token, None),
-                Pass::Key(key) => (random_token()?, Some(key.clone())),
+            let (token, key) = match &endpoint.credential {
+                Credential::Token(token) => (*token, None),
+                Credential::Key(key) => (random_token()?, Some(key.clone())),
             };
-            let mut meeting = Meeting::new(token, Who::this_process(Some(0), settings)?);
-            meeting.key = key;
-            own = Some(Coordinator::start(listener, meeting, Service::Once)?);
+            let mut state = State::new(token, Process::current(Some(0), settings)?);
+            state.key = key;
+            own = Some(Coordinator::start(listener, state, Service::Once)?);
         }
-        let hello = hello(launch.rank, launch.n_pes, own.is_some(), settings)?;
-        Self::meet(door, &hello, own, settings).map_err(|cause| match launch.guess {
-            Some(guess) if cause.kind() == ErrorKind::StartUp => {
-                error!(StartUp, "{cause}. {guess}")
-            }
+        let joined = Self::connect(endpoint, (launch.rank, launch.n_pes), own.is_some(), settings);
+        let mut job = joined.map_err(|cause| match launch.hint {
+            Some(hint) if cause.kind() == ErrorKind::StartUp => error!(StartUp, "{cause}. {hint}"),
             _ => cause,
-        })
+        })?;
+        job.coordinator = own;
+        Ok(job)
     }
 
     /// Joins as PE `rank` the `n_pes` processes that have `id`, and waits for them all.
     pub fn join(id: &UniqueId, rank: usize, n_pes: usize, settings: &Settings) -> Result<Self> {
-        Self::meet(&id.door(), &hello(rank, n_pes, id.was_made_here(), settings)?, None, settings)
+        Self::connect(&id.endpoint(), (rank, n_pes), id.was_made_here(), settings)
     }
 
     /// A job of one PE. It needs no socket or thread.
     pub fn solo(_settings: &Settings) -> Self {
-        Self { me: Pe(0), hosts: vec![0], link: None, left: false.into(), vigil: None.into() }
+        Self::new(Pe(0), vec![0], None)
     }
 
-    fn meet(
-        door: &Door,
-        hello: &Hello,
-        own: Option<Coordinator>,
+    fn new(me: Pe, hosts: Vec<u32>, link: Option<Arc<Link>>) -> Self {
+        let (coordinator, left, watchdog) = Default::default();
+        Self { me, hosts, link, coordinator, left, watchdog, pid: process::id() }
+    }
+
+    fn connect(
+        endpoint: &Endpoint,
+        (rank, n_pes): (usize, usize),
+        runs_coordinator: bool,
         settings: &Settings,
     ) -> Result<Self> {
+        let who = Process::current(Some(rank.try_into().unwrap_or(u32::MAX)), settings)?;
+        let timeout = settings.bootstrap_timeout;
+        let hello = Hello { rank, n_pes, who, runs_coordinator, timeout };
         // From here on SIGUSR1 does not kill a PE.
-        Ear::new();
-        let (link, hosts) = Link::open(door, hello, own, settings.grace_period)?;
-        Ok(Self {
-            me: Pe(hello.rank as u32),
-            hosts,
-            link: Some(link),
-            left: false.into(),
-            vigil: None.into(),
-        })
+        signals::count_sigusr1();
+        let (link, hosts) = Link::open(endpoint, &hello, settings.grace_period)?;
+        Ok(Self::new(Pe(rank as u32), hosts, Some(link)))
     }
 
     /// This PE's number among those on its host.
@@ -116,23 +120,23 @@ impl Job {
     /// SIGUSR1, and when a wait passes `OXSHMEM_REPORT_AFTER` or `OXSHMEM_TIMEOUT`. The last ends the
     /// job.
     pub fn start_watchdog(&self, settings: &Settings) -> Result<()> {
-        let me = Who::this_process(Some(self.me.0), settings)?;
-        let line = self.link.as_ref().map(|link| link.line.clone());
-        *lock(&self.vigil) = Some((me.pid, Vigil::start(me, settings, line)?));
+        let me = Process::current(Some(self.me.0), settings)?;
+        *lock(&self.watchdog) = Some(Watchdog::start(me, settings, self.link.clone())?);
         Ok(())
     }
 
-    /// Adds the waits of kernels and streams to the vigil. `look` gives those that its last call found
-    /// too, or an error that ends the job. It is not called after this PE has left or dropped the job.
+    /// Adds the waits of kernels and streams to the watchdog. `look` gives those that its last call
+    /// found too, or an error that ends the job. It is not called after this PE has left or dropped
+    /// the job.
     pub fn follow_kernels(&self, look: impl FnMut() -> Result<Vec<Wait>> + Send + 'static) {
-        if let Some((_, vigil)) = &*lock(&self.vigil) {
-            vigil.follow(Box::new(look));
+        if let Some(watchdog) = &*lock(&self.watchdog) {
+            *lock(&watchdog.kernels) = Some(Box::new(look));
         }
     }
 
-    fn end_vigil(&self) {
+    fn stop_watchdog(&self) {
         // A forked child has no thread to wait for.
-        std::mem::forget(lock(&self.vigil).take().filter(|(pid, _)| *pid != process::id()));
+        std::mem::forget(lock(&self.watchdog).take().filter(|_| self.pid != process::id()));
     }
 
     fn call(&self, link: &Link, request: &Request) -> Option<Reply> {
@@ -146,12 +150,12 @@ impl Job {
         if let Some(link) = self.live_link() {
             // Other launchers kill all PEs when one exits with a failure, as it may from now on.
             if !environment::launched_by_us() {
-                exit::last_words(None);
+                exit::flush_output(None);
             }
             self.call(link, &Request::Leave);
-            coordinator::flush();
+            control::flush();
         }
-        self.end_vigil();
+        self.stop_watchdog();
         self.left.store(true, SeqCst);
         Ok(())
     }
@@ -159,54 +163,25 @@ impl Job {
     /// Makes every PE, and the launcher, exit quietly with `status`. Standard output and C's
     /// streams are flushed; exit handlers do not run.
     pub fn end_job(&self, status: i32) -> ! {
-        end(self.live_line(), &Request::Exit(status), status)
+        link::end_job(self.live_link(), &Request::Exit(status), status)
     }
 
     /// Prints `message` and exits with status 1. The other PEs name this one and exit too.
     pub fn fail(&self, message: &str) -> ! {
-        fail(self.live_line(), message)
+        link::fail(self.live_link(), message)
     }
 
     /// Drops the job, and tells the launcher why: `mpirun` may kill this PE before it can say.
     pub fn give_up(self, message: &str) {
         if let Some(link) = self.live_link() {
-            link.abandon(&reason(message));
+            link.abandon(message);
         }
         self.left.store(true, SeqCst);
     }
 
-    fn live_line(&self) -> Option<&Line> {
-        self.live_link().map(|link| &*link.line)
-    }
-
     fn live_link(&self) -> Option<&Link> {
-        self.link.as_ref().filter(|link| !self.left.load(SeqCst) && !link.is_inherited())
+        self.link.as_deref().filter(|_| !self.left.load(SeqCst) && self.pid == process::id())
     }
-}
-
-/// As [`Job::fail`]. There is no `line` in a job of one PE, or once it has been left.
-pub(crate) fn fail(line: Option<&Line>, message: &str) -> ! {
-    exit::last_words(Some(message.trim_end().into()));
-    end(line, &Request::Fail(reason(message)), exit::FAILURE)
-}
-
-fn end(line: Option<&Line>, request: &Request, status: i32) -> ! {
-    if let Some(line) = line {
-        line.send(request);
-        // The watcher ends the process as soon as the verdict comes back.
-        thread::sleep(ECHO_LIMIT);
-    }
-    exit::now(status, None)
-}
-
-fn reason(message: &str) -> String {
-    const MOST_CHARS: usize = 1000;
-    message.lines().next().unwrap_or_default().chars().take(MOST_CHARS).collect()
-}
-
-fn hello(rank: usize, n_pes: usize, runs_coordinator: bool, settings: &Settings) -> Result<Hello> {
-    let who = Who::this_process(Some(rank.try_into().unwrap_or(u32::MAX)), settings)?;
-    Ok(Hello { rank, n_pes, who, runs_coordinator, timeout: settings.bootstrap_timeout })
 }
 
 impl Bootstrap for Job {
@@ -239,9 +214,9 @@ impl Drop for Job {
         if let Some(link) = self.live_link() {
             link.abandon(if thread::panicking() { "it panicked" } else { "it did not finalize" });
         }
-        self.end_vigil();
+        self.stop_watchdog();
         // A forked child has none of the threads that the link's locks and channels expect.
-        std::mem::forget(self.link.take_if(|link| link.is_inherited()));
+        std::mem::forget(self.link.take_if(|_| self.pid != process::id()));
     }
 }
 

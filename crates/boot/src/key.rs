@@ -2,7 +2,7 @@
 //! can guess the launcher's name for the job.
 //!
 //! PE 0 draws the job's token. It gives that to whoever asks, sealed with a key that only the user's
-//! processes have. So the key never travels, a stranger who asks learns nothing, and one who has
+//! processes have. So the key never travels, an outsider who asks learns nothing, and one who has
 //! taken PE 0's port is told nothing. The token is then shown on a new connection: by then PE 0 is
 //! known to hold the port, so nobody who took it earlier can stand between the two.
 
@@ -12,9 +12,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use oxshmem_core::{Result, Settings, bail, error};
-use serde::{Deserialize, Serialize};
 
-use crate::wire::{Token, random_token};
+use crate::wire::{Sealed, Token, random_token};
 
 /// The key file's name in the user's home.
 const FILE: &str = ".oxshmem-key";
@@ -28,16 +27,8 @@ pub const CURE: &str = "all machines need the same ~/.oxshmem-key, so where they
 #[derive(Clone)]
 pub struct Key([u8; 32]);
 
-/// A token that only the key's holders can read, or have written.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Sealed {
-    salt: Token,
-    masked: Token,
-    tag: [u8; 32],
-}
-
 impl Key {
-    /// The key of the job called `job`. The launcher's `secret`, if it has one, spares the file.
+    /// The key of the job called `job`. The launcher's `secret`, if it has one, replaces the file.
     pub fn of(job: &str, secret: Option<String>, settings: &Settings) -> Result<Self> {
         let secret = match (&settings.key_file, secret) {
             (Some(path), _) => read_or_create(path)?,
@@ -111,7 +102,7 @@ fn read_or_create(path: &Path) -> Result<Vec<u8>> {
     Ok(secret)
 }
 
-/// All ranks may try at once. The file appears whole, and the first stands.
+/// All ranks may try at once. The file appears whole, and the first one wins.
 fn create(path: &Path, key: &str) -> io::Result<()> {
     let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
     writeln!(draft, "{key}")?;

@@ -15,13 +15,13 @@ use oxshmem_core::{Result, Settings, threads};
 
 use crate::children::Children;
 use crate::coordinator::{Coordinator, Service};
-use crate::launchers::RANK;
-use crate::meeting::Meeting;
+use crate::known_launchers::RANK;
+use crate::mpirun::MpiRanks;
 use crate::outcome::Outcome;
-use crate::ranks::MpiRanks;
 use crate::signals::{self, RELAYED, Relay};
-use crate::supervisor::{Event, Limits, Started, Supervisor};
-use crate::wire::{Who, random_token};
+use crate::state::State;
+use crate::supervisor::{Event, Started, supervise};
+use crate::wire::{Process, random_token};
 use crate::{cannot, check_size, environment};
 
 /// Runs a program as the PEs of one job on this machine.
@@ -96,7 +96,7 @@ impl Launcher {
     /// PEs read their own settings from the environment: `settings` are the launcher's alone. A signal
     /// that would have ended this process does so once the job has ended.
     pub fn run(&self, settings: &Settings) -> Result<Outcome> {
-        let outcome = self.supervise(settings, false)?;
+        let outcome = self.launch(settings, false)?;
         let is_fatal = |signal: &Signal| !matches!(signal, Signal::SIGUSR1 | Signal::SIGUSR2);
         outcome.signal.filter(is_fatal).inspect(|&signal| _ = raise(signal));
         Ok(outcome)
@@ -105,25 +105,24 @@ impl Launcher {
     /// As [`run`](Self::run), in a process that only stands for the job. It passes on the signals
     /// that it has handlers for too, and lives to call [`Outcome::exit`].
     pub fn run_as_command(&self, settings: &Settings) -> Result<Outcome> {
-        self.supervise(settings, true)
+        self.launch(settings, true)
     }
 
-    fn supervise(&self, settings: &Settings, takes_all_signals: bool) -> Result<Outcome> {
+    fn launch(&self, settings: &Settings, takes_all_signals: bool) -> Result<Outcome> {
         check_size(self.n_pes)?;
         let relay = Arc::new(Relay::start(takes_all_signals, settings.grace_period));
-        let launcher = Who::this_process(None, settings)?;
+        let launcher = Process::current(None, settings)?;
         let (address, token, variables) = environment::offer(random_token()?, self.n_pes);
         let listener = address.listen().map_err(|cause| cannot("listen for PEs", cause))?;
         let (sender, events) = mpsc::channel();
-        let (verdicts, signals) = (sender.clone(), relay.clone());
+        let verdicts = sender.clone();
         let service = Service::Launcher(Box::new(move |over| _ = verdicts.send(Event::Over(over))));
-        let mut meeting = Meeting::new(token, launcher.clone());
-        meeting.handlers_run_until = Box::new(move || signals.handlers_run_until());
-        let coordinator = Coordinator::start(listener, meeting, service)?;
+        let mut state = State::new(token, launcher.clone());
+        state.relay = Some(relay.clone());
+        let coordinator = Coordinator::start(listener, state, service)?;
 
         let ranks = (!self.mpirun.is_empty())
-            .then_some(random_token()?)
-            .map(|random| MpiRanks::new([&self.program].into_iter().chain(&self.args), random))
+            .then(|| MpiRanks::new([&self.program].into_iter().chain(&self.args)))
             .transpose()
             .map_err(|cause| cannot("prepare a temporary folder for MPI", cause))?;
         let mut children = Children::default();
@@ -142,12 +141,10 @@ impl Launcher {
         }
         relay.all_have_started();
 
-        let Settings { grace_period, report_after, .. } = *settings;
-        let limits = Limits { time: self.time_limit, grace_period, report_after };
         let mpirun = self.mpirun.first().map(|name| name.display().to_string()).zip(ranks.as_ref());
         let (n_pes, relay) = (self.n_pes, &*relay);
-        let job = Started { launcher, n_pes, children, mpirun, coordinator, events, relay, limits };
-        Ok(Supervisor::new(job).run())
+        let job = Started { launcher, n_pes, children, mpirun, coordinator, events, relay };
+        Ok(supervise(job, settings, self.time_limit))
     }
 
     fn command(&self, rank: usize, ranks: Option<&MpiRanks>) -> io::Result<process::Command> {

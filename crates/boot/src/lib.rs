@@ -2,7 +2,7 @@
 //!
 //! Every PE of a [`Job`] holds one connection to a coordinator, which is a thread in:
 //!
-//! | Start-up by | The process of | Listening on | Letting in |
+//! | Start-up by | The process of | Listening on | Admitting |
 //! |---|---|---|---|
 //! | [`Launcher`] | the launcher | an abstract unix socket | the same user, with a random token |
 //! | another launcher | PE 0 | an abstract unix socket named after the job | the same user |
@@ -10,33 +10,34 @@
 //! | [`UniqueId`] | whoever made the id | TCP, on the bootstrap interface | the id's random token |
 //!
 //! The kernel closes a dead process's sockets, so a death needs no heartbeat: the coordinator
-//! sees the connection end and tells the other PEs, in each of which a thread waits for that word
+//! sees the connection end and tells the other PEs, in each of which a thread waits for that message
 //! and ends the process. The `wire` module states the protocol.
 
 #[cfg(any(test, fuzzing))]
 pub mod any_bytes;
 mod children;
+mod control;
 mod coordinator;
 mod environment;
 mod exit;
 mod fork;
-mod inquiry;
+mod hang_report;
 mod job;
 mod key;
+mod known_launchers;
 mod launcher;
-mod launchers;
 mod link;
-mod meeting;
+mod mpirun;
 mod outcome;
 mod processes;
-mod ranks;
 mod rendezvous;
 mod signals;
 mod socket;
+mod state;
 mod supervisor;
-mod sweeper;
+mod temp_dirs;
 mod unique_id;
-mod vigil;
+mod watchdog;
 mod wire;
 
 pub use environment::{Ranks, launched, local_rank_from_env, spread_mpi_ranks};
@@ -44,7 +45,7 @@ pub use job::Job;
 pub use launcher::Launcher;
 pub use outcome::Outcome;
 pub use unique_id::UniqueId;
-pub use vigil::say_if_slow;
+pub use watchdog::say_if_slow;
 
 use std::io;
 

@@ -6,12 +6,11 @@ use std::process::ExitStatus;
 use nix::sys::signal::Signal;
 use oxshmem_core::{Result, bail};
 
-use crate::exit::FAILURE;
-use crate::wire::{Verdict, Who};
-use crate::{signals, vigil};
+use crate::wire::{Process, Verdict};
+use crate::{exit, signals};
 
 /// The status with which `timeout` reports its limit.
-const TIMED_OUT: i32 = 124;
+pub const TIMED_OUT: i32 = 124;
 
 /// How a launched job ended.
 #[derive(Clone, Debug)]
@@ -22,13 +21,6 @@ pub struct Outcome {
     timed_out: bool,
     /// The last signal that the launcher passed on.
     pub(crate) signal: Option<Signal>,
-}
-
-/// Why a launcher ends a job that has not ended by itself.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Cut {
-    TimeLimit,
-    Signal(Signal),
 }
 
 impl Outcome {
@@ -61,27 +53,24 @@ impl Outcome {
     /// Says what failed, and ends this process as the job ended: with its status, or by the signal
     /// that was passed on, if the job died of that.
     pub fn exit(self) -> ! {
-        self.failure.iter().for_each(|failure| vigil::print(&format!("oxshmem: {failure}\n")));
+        self.failure.iter().for_each(|failure| exit::print_lines(&format!("oxshmem: {failure}\n")));
         // A core of the launcher would be of no use, and might replace a PE's.
         let is_fatal = |&it: &Signal| self.status == 128 + it as i32 && it != Signal::SIGQUIT;
         self.signal.filter(is_fatal).into_iter().for_each(signals::die_of);
         std::process::exit(self.status)
     }
 
-    /// `statuses` has those of the PEs that ended by themselves.
+    /// `statuses` has those of the PEs that ended by themselves. `abort` is the status that the
+    /// launcher has chosen, if it stopped the job.
     pub(crate) fn of(
         verdict: Option<Verdict>,
         statuses: &[Option<ExitStatus>],
-        cut: Option<Cut>,
+        abort: Option<i32>,
     ) -> Self {
-        let status_of = |who: &Who| *statuses.get(who.pe? as usize)?;
+        let status_of = |who: &Process| *statuses.get(who.pe? as usize)?;
         let code = |it: ExitStatus| it.code().or(it.signal().map(|signal| 128 + signal));
         let failing_code = |who| status_of(who).and_then(code).filter(|&code| code != 0);
-        let cut = cut.filter(|_| matches!(verdict, Some(Verdict::Stopped(_))));
-        let cut_code = cut.map(|cut| match cut {
-            Cut::TimeLimit => TIMED_OUT,
-            Cut::Signal(signal) => 128 + signal as i32,
-        });
+        let abort = abort.filter(|_| matches!(verdict, Some(Verdict::Stopped(_))));
         let (status, failure) = match &verdict {
             None => (Some(0), None),
             Some(Verdict::Exit(status)) => (Some(*status), None),
@@ -89,16 +78,21 @@ impl Outcome {
                 (failing_code(who), Some(format!("{who} {}", describe(status_of(who)))))
             }
             Some(failed @ Verdict::Failed(who, _)) => (failing_code(who), Some(failed.to_string())),
-            Some(other) => (cut_code, Some(other.to_string())),
+            Some(other) => (abort, Some(other.to_string())),
         };
-        let timed_out = cut == Some(Cut::TimeLimit);
-        Self { status: status.unwrap_or(FAILURE), failure, timed_out, signal: None }
+        let timed_out = abort == Some(TIMED_OUT);
+        Self { status: status.unwrap_or(exit::FAILURE), failure, timed_out, signal: None }
     }
 
-    /// That of a job in which only `mpirun`, which is called `name`, has failed.
+    /// The outcome of a job in which only `mpirun`, which is called `name`, has failed.
     pub(crate) fn of_mpirun(name: &str, status: ExitStatus) -> Self {
         let failure = Some(format!("{name} {}", describe(Some(status))));
-        Self { status: status.code().unwrap_or(FAILURE), failure, timed_out: false, signal: None }
+        Self {
+            status: status.code().unwrap_or(exit::FAILURE),
+            failure,
+            timed_out: false,
+            signal: None,
+        }
     }
 }
 

@@ -28,11 +28,11 @@ pub fn topmost(root: Pid, wanted: &impl Fn(Pid) -> bool) -> Vec<Pid> {
 }
 
 pub fn kill_tree(root: Pid) {
-    let mut doomed = vec![root];
-    while let Some(pid) = doomed.pop() {
+    let mut left = vec![root];
+    while let Some(pid) = left.pop() {
         // A stopped process neither starts nor reaps children.
         _ = kill(pid, Signal::SIGSTOP);
-        doomed.extend(children(pid));
+        left.extend(children(pid));
         _ = kill(pid, Signal::SIGKILL);
     }
 }
@@ -46,7 +46,7 @@ pub fn has_in_set(pid: Pid, set: &str, signal: Signal) -> bool {
 }
 
 /// The field with this number in `proc_pid_stat(5)`, from the third on.
-fn stat(pid: Pid, field: usize) -> Option<String> {
+pub fn stat(pid: Pid, field: usize) -> Option<String> {
     let line = fs::read(format!("/proc/{pid}/stat")).ok()?;
     Some(String::from_utf8_lossy(&line).rsplit(')').next()?.split(' ').nth(field - 2)?.into())
 }

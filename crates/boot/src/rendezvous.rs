@@ -8,45 +8,33 @@ use oxshmem_core::{Result, error};
 /// The ports among which a job's name picks. Linux hands out those from 32768 by itself.
 const PORTS: Range<u16> = 20000..29000;
 
-/// PE 0's address, as the others call it and as it listens there.
-pub struct Rendezvous {
-    pub call: SocketAddr,
-    pub listen: SocketAddr,
-}
-
-impl Rendezvous {
-    /// `place` is `host` or `host:port`, and is the value of `source`. With no port, `seed` picks one.
-    pub fn at(place: &str, source: &str, seed: u16) -> Result<Self> {
-        let port = PORTS.start + seed % (PORTS.end - PORTS.start);
-        let has_port =
-            place.parse::<Ipv6Addr>().is_err() && !place.ends_with(']') && place.contains(':');
-        let found = match has_port {
-            true => place.to_socket_addrs(),
-            false => (place.trim_matches(['[', ']']), port).to_socket_addrs(),
-        };
-        let call =
-            found.ok().and_then(|all| all.min_by_key(SocketAddr::is_ipv6)).ok_or_else(|| {
-                error!(
-                    StartUp,
-                    "{source} gives {place:?} for PE 0's machine, which has no address: set \
-                 OXSHMEM_BOOTSTRAP_ADDRESS to its name or address, with or without a port"
-                )
-            })?;
-        // A machine may know its own name as 127.0.1.1, where no other reaches it.
-        let listen: IpAddr = match call.ip() {
-            ip if ip == Ipv4Addr::LOCALHOST || ip == Ipv6Addr::LOCALHOST => {
-                let is_meant =
-                    ["localhost", "127.", "::1", "[::1]"].iter().any(|it| place.starts_with(it));
-                if is_meant { ip } else { everywhere(ip) }
-            }
-            ip => everywhere(ip),
-        };
-        Ok(Self { call, listen: (listen, call.port()).into() })
-    }
-}
-
-fn everywhere(like: IpAddr) -> IpAddr {
-    if like.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() }
+/// PE 0's address, as the others connect to it and as it listens there.
+///
+/// `place` is `host` or `host:port`, and is the value of `source`. With no port, `seed` picks one.
+pub fn resolve(place: &str, source: &str, seed: u16) -> Result<[SocketAddr; 2]> {
+    let port = PORTS.start + seed % (PORTS.end - PORTS.start);
+    let has_port =
+        place.parse::<Ipv6Addr>().is_err() && !place.ends_with(']') && place.contains(':');
+    let found = match has_port {
+        true => place.to_socket_addrs(),
+        false => (place.trim_matches(['[', ']']), port).to_socket_addrs(),
+    };
+    let call = found.ok().and_then(|all| all.min_by_key(SocketAddr::is_ipv6)).ok_or_else(|| {
+        error!(
+            StartUp,
+            "{source} gives {place:?} for PE 0's machine, which has no address: set \
+             OXSHMEM_BOOTSTRAP_ADDRESS to its name or address, with or without a port"
+        )
+    })?;
+    // A machine may know its own name as 127.0.1.1, where no other reaches it.
+    let is_localhost = call.ip() == Ipv4Addr::LOCALHOST || call.ip() == Ipv6Addr::LOCALHOST;
+    let is_meant = ["localhost", "127.", "::1", "[::1]"].iter().any(|it| place.starts_with(it));
+    let listen = match call.ip() {
+        ip if is_localhost && is_meant => ip,
+        IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+        IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+    };
+    Ok([call, (listen, call.port()).into()])
 }
 
 /// The first of a list of Slurm's, such as `rack[1-2]n[07,09-12],other`.
@@ -76,8 +64,7 @@ mod tests {
 
     #[test]
     fn an_address_may_have_a_port_and_only_loopback_listens_on_loopback() {
-        let at =
-            |place| Rendezvous::at(place, "", 7).map(|it| format!("{} {}", it.call, it.listen));
+        let at = |place| resolve(place, "", 7).map(|[call, listen]| format!("{call} {listen}"));
         assert_eq!(at("192.0.2.1").unwrap(), "192.0.2.1:20007 0.0.0.0:20007");
         assert_eq!(at("127.0.0.1:9").unwrap(), "127.0.0.1:9 127.0.0.1:9");
         assert_eq!(at("fd00::1").unwrap(), "[fd00::1]:20007 [::]:20007");

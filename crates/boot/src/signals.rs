@@ -1,8 +1,8 @@
-//! Hearing of signals: SIGUSR1 in a PE, and in a launcher all that it passes on.
+//! Catching signals: SIGUSR1 in a PE, and in a launcher all that it passes on.
 
 use std::ffi::c_void;
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::sync::{Mutex, Once};
 use std::time::{Duration, Instant};
@@ -13,6 +13,7 @@ use nix::sys::signal::Signal::{self, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, 
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, kill, raise, sigaction};
 use nix::unistd::{Pid, getpgid, getpgrp};
 
+use crate::children::{Helper, pid};
 use crate::lock;
 use crate::processes::{has_in_set, topmost, tree};
 
@@ -54,21 +55,12 @@ fn listen(signal: Signal, may_replace: impl Fn(libc::sighandler_t) -> bool) -> O
     }
 }
 
-/// Hears of SIGUSR1, unless the program has a use of its own for that.
-pub struct Ear(u32);
-
-impl Ear {
-    pub fn new() -> Self {
-        static HANDLER: Once = Once::new();
-        HANDLER.call_once(|| _ = listen(SIGUSR1, |handler| handler == libc::SIG_DFL));
-        Self(counts()[0])
-    }
-
-    /// Whether the signal has come since the last call.
-    pub fn heard(&mut self) -> bool {
-        let count = counts()[0];
-        std::mem::replace(&mut self.0, count) != count
-    }
+/// How often SIGUSR1 has come. The first call starts the count, unless the program has a use of its
+/// own for that signal.
+pub fn count_sigusr1() -> u32 {
+    static HANDLER: Once = Once::new();
+    HANDLER.call_once(|| _ = listen(SIGUSR1, |handler| handler == libc::SIG_DFL));
+    counts()[0]
 }
 
 /// How many relays this process has, and the actions that they have replaced.
@@ -83,12 +75,12 @@ pub struct Relay {
 struct State {
     taken: [u32; RELAYED.len()],
     latest: Option<Instant>,
-    witness: Option<Witness>,
+    sentinel: Option<Helper>,
 }
 
 /// A signal that the launcher has got.
 #[derive(Clone, Copy)]
-pub struct Heard {
+pub struct Received {
     pub signal: Signal,
     /// Whether all of the launcher's process group has got it, as on Ctrl-C.
     by_the_group: bool,
@@ -97,8 +89,8 @@ pub struct Heard {
 impl Relay {
     /// It leaves a signal that is ignored. It leaves one that has a handler too, unless `takes_all`.
     pub fn start(takes_all: bool, grace_period: Duration) -> Self {
-        Ear::new();
-        let state = Mutex::new(State { taken: counts(), latest: None, witness: None });
+        count_sigusr1();
+        let state = Mutex::new(State { taken: counts(), latest: None, sentinel: None });
         let may_replace = |it| it == libc::SIG_DFL || takes_all && it != libc::SIG_IGN;
         let (relays, replaced) = &mut *lock(&RELAYS);
         *relays += 1;
@@ -111,11 +103,11 @@ impl Relay {
 
     /// From now on, whatever goes to this process's group reaches all PEs that are in it.
     pub fn all_have_started(&self) {
-        lock(&self.state).witness = Witness::start();
+        lock(&self.state).sentinel = start_sentinel();
     }
 
     /// The signals that have come since the last call.
-    pub fn take(&self) -> Vec<Heard> {
+    pub fn take(&self) -> Vec<Received> {
         let mut state = lock(&self.state);
         if state.taken == counts() {
             return Vec::new();
@@ -123,16 +115,17 @@ impl Relay {
         thread::sleep(BURST);
         let before = std::mem::replace(&mut state.taken, counts());
         let new = (0..RELAYED.len()).filter(|&at| before[at] != state.taken[at]);
-        let hear = |at: usize| Heard { signal: RELAYED[at], by_the_group: state.saw(RELAYED[at]) };
-        let heard: Vec<_> = new.map(hear).collect();
+        let receive =
+            |at: usize| Received { signal: RELAYED[at], by_the_group: state.saw(RELAYED[at]) };
+        let received: Vec<_> = new.map(receive).collect();
         if RELAYED.iter().any(|&signal| state.saw(signal)) {
-            state.witness = Witness::start();
+            state.sentinel = start_sentinel();
         }
         state.latest = Some(Instant::now());
-        heard
+        received
     }
 
-    /// Until when the PEs' handlers of a signal may be at work, if they may be now.
+    /// Until when the PEs' signal handlers may be running, if they may be now.
     ///
     /// A signal to the group may kill a PE before this process's handler has run.
     pub fn handlers_run_until(&self) -> Option<Instant> {
@@ -145,8 +138,7 @@ impl Relay {
 
 impl State {
     fn saw(&self, signal: Signal) -> bool {
-        let pid = self.witness.as_ref().map(|witness| Pid::from_raw(witness.0.id() as i32));
-        pid.is_some_and(|pid| has_in_set(pid, "ShdPnd", signal))
+        self.sentinel.as_ref().is_some_and(|it| has_in_set(pid(&it.0), "ShdPnd", signal))
     }
 }
 
@@ -163,7 +155,7 @@ impl Drop for Relay {
     }
 }
 
-impl Heard {
+impl Received {
     /// Gives the signal to the PE whose first process is `root`, and says whom it is meant for.
     ///
     /// Those that a terminal sends go to all its processes. A user signal would kill a script and
@@ -189,25 +181,13 @@ impl Heard {
     }
 }
 
-/// A child that blocks all that is relayed. What is pending there was sent to the whole group, which
-/// nothing else tells: passing that on would give each PE the signal twice.
-struct Witness(Child);
-
-impl Witness {
-    /// It lasts until its input ends, so it does not outlive this process.
-    fn start() -> Option<Self> {
-        let mut cat = Command::new("cat");
-        cat.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-        block_in(&mut cat, SigSet::from_iter(RELAYED));
-        cat.spawn().ok().map(Self)
-    }
-}
-
-impl Drop for Witness {
-    fn drop(&mut self) {
-        _ = self.0.kill();
-        _ = self.0.wait();
-    }
+/// Starts a child that blocks the relayed signals. One that is pending there went to the whole group,
+/// and nothing else shows that. Passing it on would give each PE the signal twice.
+/// It lasts until its input ends, so it does not outlive this process.
+fn start_sentinel() -> Option<Helper> {
+    let mut cat = Command::new("cat");
+    block_in(cat.stdin(Stdio::piped()), SigSet::from_iter(RELAYED));
+    Helper::spawn(&mut cat).ok()
 }
 
 /// Has a program start with `signals` blocked.

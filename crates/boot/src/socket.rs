@@ -1,23 +1,25 @@
 //! The two kinds of socket on which a coordinator listens.
 
+use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
-use std::{fmt, io};
 
-use nix::libc::{MSG_NOSIGNAL, SOMAXCONN};
+use nix::libc::SOMAXCONN;
 use nix::sys::socket::{getsockopt, sockopt};
 use socket2::{SockAddr, Socket, TcpKeepalive, Type};
 
-use crate::fork::Private;
+use crate::fork::PrivateSocket;
 
 /// How long the machine at the other end of a connection may fail to answer.
-const SILENCE: Duration = Duration::from_secs(15);
+const PEER_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Where a coordinator listens.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, strum::Display)]
 pub enum Address {
     /// A name in Linux's abstract namespace, which makes no file and vanishes with its process.
+    #[strum(to_string = "@{0}")]
     Local(String),
+    #[strum(to_string = "{0}")]
     Tcp(SocketAddr),
 }
 
@@ -26,17 +28,17 @@ impl Address {
         Self::Local(format!("oxshmem-{}", hex::encode(name)))
     }
 
-    fn open(&self) -> io::Result<(Private, SockAddr)> {
+    fn open(&self) -> io::Result<(PrivateSocket, SockAddr)> {
         oxshmem_core::descriptors::reserve_standard();
         let address = match self {
             Self::Local(name) => SockAddr::unix(format!("\0{name}"))?,
             Self::Tcp(address) => SockAddr::from(*address),
         };
-        Ok((Private::new(Socket::new(address.domain(), Type::STREAM, None)?), address))
+        Ok((PrivateSocket::new(Socket::new(address.domain(), Type::STREAM, None)?), address))
     }
 
     /// A listener that does not block.
-    pub fn listen(&self) -> io::Result<Private> {
+    pub fn listen(&self) -> io::Result<PrivateSocket> {
         let (socket, address) = self.open()?;
         // The connections of an earlier job may linger on the port.
         socket.set_reuse_address(true)?;
@@ -46,7 +48,7 @@ impl Address {
         Ok(socket)
     }
 
-    pub fn connect(&self, timeout: Duration) -> io::Result<Private> {
+    pub fn connect(&self, timeout: Duration) -> io::Result<PrivateSocket> {
         let (socket, address) = self.open()?;
         match self {
             Self::Local(_) => socket.connect(&address)?,
@@ -57,19 +59,10 @@ impl Address {
     }
 }
 
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Local(name) => write!(f, "@{name}"),
-            Self::Tcp(address) => address.fmt(f),
-        }
-    }
-}
-
 /// The next connection, which does not block.
-pub fn accept(listener: &Socket) -> io::Result<Private> {
+pub fn accept(listener: &Socket) -> io::Result<PrivateSocket> {
     let (socket, _) = listener.accept()?;
-    let socket = Private::new(socket);
+    let socket = PrivateSocket::new(socket);
     prepare(&socket, &listener.local_addr()?)?;
     socket.set_nonblocking(true)?;
     Ok(socket)
@@ -87,21 +80,9 @@ fn prepare(socket: &Socket, listener: &SockAddr) -> io::Result<()> {
     }
     // A cut link closes nothing. Probes go out only while all that was sent has been acknowledged,
     // and the limit covers the other case too. A stopped process's kernel still answers.
-    let probes = TcpKeepalive::new().with_time(SILENCE / 3).with_interval(Duration::from_secs(1));
+    let probes =
+        TcpKeepalive::new().with_time(PEER_TIMEOUT / 3).with_interval(Duration::from_secs(1));
     socket.set_tcp_keepalive(&probes)?;
-    socket.set_tcp_user_timeout(Some(SILENCE))?;
+    socket.set_tcp_user_timeout(Some(PEER_TIMEOUT))?;
     socket.set_tcp_nodelay(true)
-}
-
-/// Sends without `SIGPIPE`, which a C program does not ignore.
-pub struct Sender<'a>(pub &'a Socket);
-
-impl io::Write for Sender<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.send_with_flags(bytes, MSG_NOSIGNAL)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }

@@ -7,20 +7,22 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
+use oxshmem_core::Settings;
 
 use crate::children::Children;
-use crate::coordinator::{Command, Coordinator};
-use crate::outcome::{Cut, Outcome, describe};
+use crate::control::Command;
+use crate::coordinator::Coordinator;
+use crate::exit;
+use crate::mpirun::MpiRanks;
+use crate::outcome::{Outcome, TIMED_OUT, describe};
 use crate::processes::{Descendant, is_stopped, kill_tree, tree};
-use crate::ranks::MpiRanks;
-use crate::signals::{ENDING, Heard, Relay};
-use crate::vigil;
-use crate::wire::{Verdict, Who};
+use crate::signals::{ENDING, Received, Relay};
+use crate::wire::{Process, Verdict};
 
 /// How often signals and the ranks of `mpirun` are looked at.
 const TICK: Duration = Duration::from_millis(50);
 /// How long PEs have to end by themselves once the job is over.
-const LAST_WORDS: Duration = Duration::from_secs(1);
+const EXIT_DELAY: Duration = Duration::from_secs(1);
 /// How much longer `mpirun` has to pass on their output.
 const MPIRUN_DELAY: Duration = Duration::from_secs(2);
 
@@ -30,17 +32,9 @@ pub enum Event {
     Over(Verdict),
 }
 
-/// How long a job may go on.
-#[derive(Clone, Copy)]
-pub struct Limits {
-    pub time: Option<Duration>,
-    pub grace_period: Duration,
-    pub report_after: Option<Duration>,
-}
-
 /// A job whose processes have been started.
 pub struct Started<'a> {
-    pub launcher: Who,
+    pub launcher: Process,
     pub n_pes: usize,
     /// The PEs, or else `mpirun` alone.
     pub children: Children,
@@ -49,18 +43,30 @@ pub struct Started<'a> {
     pub coordinator: Coordinator,
     pub events: mpsc::Receiver<Event>,
     pub relay: &'a Relay,
-    pub limits: Limits,
 }
 
-pub struct Supervisor<'a> {
-    job: Started<'a>,
+impl Started<'_> {
+    /// The first process of each PE that runs.
+    fn pes(&self) -> Vec<Pid> {
+        let children = self.children.running();
+        match self.mpirun {
+            Some((_, ranks)) => children.into_iter().flat_map(|it| ranks.running(it)).collect(),
+            None => children,
+        }
+    }
+}
+
+#[derive(Default)]
+struct Supervisor {
+    grace_period: Duration,
+    report_after: Option<Duration>,
     /// Those of the PEs that have ended by themselves.
     statuses: Vec<Option<ExitStatus>>,
     mpirun_status: Option<ExitStatus>,
     verdict: Option<Verdict>,
-    /// When the launcher ends the job, why, and in what words.
-    cut_at: Option<(Instant, Cut, String)>,
-    cut: Option<Cut>,
+    /// When the launcher ends the job, with what status, and why.
+    abort_at: Option<(Instant, i32, String)>,
+    abort_status: Option<i32>,
     /// When the PEs that are left are killed.
     kill_at: Option<Instant>,
     /// Who has been asked to end. A script may do so long before its program.
@@ -74,138 +80,119 @@ pub struct Supervisor<'a> {
     remind_at: Option<Instant>,
 }
 
-impl<'a> Supervisor<'a> {
-    pub fn new(job: Started<'a>) -> Self {
-        Self {
-            statuses: vec![None; job.n_pes],
-            job,
-            mpirun_status: None,
-            verdict: None,
-            cut_at: None,
-            cut: None,
-            kill_at: None,
-            asked: Vec::new(),
-            asked_until: None,
-            signal: None,
-            failure: None,
-            remind_at: None,
-        }
+/// Returns when all the job's processes have ended.
+pub fn supervise(job: Started, settings: &Settings, time_limit: Option<Duration>) -> Outcome {
+    let Settings { grace_period, report_after, .. } = *settings;
+    let statuses = vec![None; job.n_pes];
+    let mut supervisor = Supervisor { grace_period, report_after, statuses, ..Default::default() };
+    if let Some(limit) = time_limit {
+        let reason = format!("the job passed its time limit of {limit:?}");
+        supervisor.abort_after(limit, TIMED_OUT, reason);
     }
+    supervisor.run(job)
+}
 
-    /// Returns when all the job's processes have ended.
-    pub fn run(mut self) -> Outcome {
-        if let Some(limit) = self.job.limits.time {
-            let reason = format!("the job passed its time limit of {limit:?}");
-            self.cut_after(limit, Cut::TimeLimit, reason);
-        }
-        self.follow();
-        if self.job.mpirun.is_some() {
-            self.read_exits();
-            let (pes, statuses) = (self.pes(), self.statuses.clone());
-            pes.into_iter().for_each(kill_tree);
+impl Supervisor {
+    fn run(mut self, mut job: Started) -> Outcome {
+        self.follow(&mut job);
+        if job.mpirun.is_some() {
+            self.read_exits(&job);
+            let statuses = self.statuses.clone();
+            job.pes().into_iter().for_each(kill_tree);
             self.kill_at = self.kill_at.map(|at| at + MPIRUN_DELAY);
-            self.follow();
-            // `mpirun` exits as the first rank does that it has ended itself.
+            self.follow(&mut job);
+            // If `mpirun` has killed ranks itself, it exits with the status of the first.
             let own = self.mpirun_status.filter(|status| !status.success());
             self.statuses = statuses.into_iter().map(|status| status.or(own)).collect();
         }
         let left = self.asked.iter().filter(|it| self.kill_at.is_some() && it.is_alive());
         left.for_each(|it| kill_tree(it.pid));
-        for (pe, status) in self.job.children.kill() {
-            self.statuses[pe] = self.statuses[pe].or(self.job.mpirun.is_none().then_some(status));
+        for (pe, status) in job.children.kill() {
+            self.statuses[pe] = self.statuses[pe].or(job.mpirun.is_none().then_some(status));
         }
-        self.job.relay.take().into_iter().for_each(|heard| self.note(heard.signal));
+        job.relay.take().into_iter().for_each(|received| self.note(received.signal));
         // Once the coordinator has stopped, it has judged the last exit too.
-        drop(self.job.coordinator);
-        let late = self.job.events.try_iter().find_map(|event| match event {
+        drop(job.coordinator);
+        let late = job.events.try_iter().find_map(|event| match event {
             Event::Over(over) => Some(over),
             Event::Exited(_) => None,
         });
-        let mut outcome = match (self.verdict.or(late), self.job.mpirun, self.mpirun_status) {
+        let mut outcome = match (self.verdict.or(late), job.mpirun, self.mpirun_status) {
             (None, Some((name, _)), Some(it)) if !it.success() => Outcome::of_mpirun(&name, it),
-            (verdict, ..) => Outcome::of(verdict, &self.statuses, self.cut),
+            (verdict, ..) => Outcome::of(verdict, &self.statuses, self.abort_status),
         };
         outcome.signal = self.signal;
         outcome
     }
 
     /// Returns when no process is left, or it is time to kill them.
-    fn follow(&mut self) {
+    fn follow(&mut self, job: &mut Started) {
         let is_past = |at: Instant| at <= Instant::now();
-        while !self.job.children.running().is_empty()
+        while !job.children.running().is_empty()
             || !self.asked_until.is_none_or(is_past) && self.asked.iter().any(Descendant::is_alive)
         {
             if self.kill_at.is_some_and(is_past) {
                 return;
             }
-            let event = self.job.events.recv_timeout(TICK);
-            self.read_exits();
-            self.job.relay.take().into_iter().for_each(|heard| self.pass_on(heard));
+            let event = job.events.recv_timeout(TICK);
+            self.read_exits(job);
+            job.relay.take().into_iter().for_each(|received| self.pass_on(job, received));
             match event {
-                Ok(Event::Exited(index)) => match self.job.children.reap(index) {
-                    (_, status) if self.job.mpirun.is_some() => self.mpirun_status = status,
-                    (pid, status) => self.exited(index, pid, status),
+                Ok(Event::Exited(index)) => match job.children.reap(index) {
+                    (_, status) if job.mpirun.is_some() => self.mpirun_status = status,
+                    (pid, status) => self.exited(job, index, pid, status),
                 },
                 Ok(Event::Over(over)) => {
                     self.verdict = Some(over);
-                    self.kill_at.get_or_insert(Instant::now() + LAST_WORDS);
+                    self.kill_at.get_or_insert(Instant::now() + EXIT_DELAY);
                 }
                 Err(_) => {}
             }
-            if let Some((_, cut, reason)) = self.cut_at.take_if(|it| is_past(it.0)) {
-                self.job.coordinator.tell(Command::End(Verdict::Stopped(reason)));
-                self.cut.get_or_insert(cut);
+            if let Some((_, status, reason)) = self.abort_at.take_if(|it| is_past(it.0)) {
+                job.coordinator.control.send(Command::End(Verdict::Stopped(reason)));
+                self.abort_status.get_or_insert(status);
             }
             if self.remind_at.take_if(|at| is_past(*at)).is_some() {
-                self.remind();
+                self.remind(job);
             }
         }
     }
 
-    /// The first process of each PE that runs.
-    fn pes(&self) -> Vec<Pid> {
-        let children = self.job.children.running();
-        match self.job.mpirun {
-            Some((_, ranks)) => children.into_iter().flat_map(|it| ranks.running(it)).collect(),
-            None => children,
-        }
-    }
-
-    fn read_exits(&mut self) {
-        let exits = self.job.mpirun.as_ref().map(|(_, ranks)| ranks.exits()).unwrap_or_default();
+    fn read_exits(&mut self, job: &Started) {
+        let exits = job.mpirun.as_ref().map(|(_, ranks)| ranks.exits()).unwrap_or_default();
         for (pe, pid, status) in exits {
-            if pe < self.job.n_pes {
-                self.exited(pe, pid, Some(status));
+            if pe < job.n_pes {
+                self.exited(job, pe, pid, Some(status));
             }
         }
     }
 
-    fn exited(&mut self, pe: usize, pid: u32, status: Option<ExitStatus>) {
-        let who = Who { pe: Some(pe as u32), pid, ..self.job.launcher.clone() };
+    fn exited(&mut self, job: &Started, pe: usize, pid: u32, status: Option<ExitStatus>) {
+        let who = Process { pe: Some(pe as u32), pid, ..job.launcher.clone() };
         let success = status.is_some_and(|status| status.success());
         if !success {
             self.failure.get_or_insert(format!("{who} {}", describe(status)));
         }
         self.remind_later();
         self.statuses[pe] = status;
-        self.job.coordinator.tell(Command::Exited { who, success });
+        job.coordinator.control.send(Command::Exited { who, success });
     }
 
     fn remind_later(&mut self) {
-        let later = self.job.limits.report_after.map(|wait| Instant::now() + wait);
+        let later = self.report_after.map(|wait| Instant::now() + wait);
         self.remind_at = self.remind_at.or(later);
     }
 
     /// Tells, once, of a failure that waits for the other PEs, and of those that are stopped.
-    fn remind(&mut self) {
-        let stopped = self.pes().into_iter().flat_map(tree).filter(|&pid| is_stopped(pid));
+    fn remind(&mut self, job: &Started) {
+        let stopped = job.pes().into_iter().flat_map(tree).filter(|&pid| is_stopped(pid));
         let stopped =
             stopped.map(|pid| format!("the job waits for process {pid}, which is stopped"));
         let failure = self.failure.iter().map(|it| format!("{it}; other PEs have yet to exit"));
         let report: String = failure.chain(stopped).map(|it| format!("oxshmem: {it}\n")).collect();
         if !report.is_empty() {
-            vigil::print(&report);
-            self.job.limits.report_after = None;
+            exit::print_lines(&report);
+            self.report_after = None;
         }
         self.remind_later();
     }
@@ -214,38 +201,40 @@ impl<'a> Supervisor<'a> {
         self.signal = self.signal.filter(|earlier| ENDING.contains(earlier)).or(Some(signal));
     }
 
-    fn pass_on(&mut self, heard: Heard) {
-        let (signal, pes) = (heard.signal, self.pes());
-        let meant: Vec<_> = pes.iter().flat_map(|&pe| heard.pass_to(pe)).collect();
+    fn pass_on(&mut self, job: &Started, received: Received) {
+        let (signal, pes) = (received.signal, job.pes());
+        let meant: Vec<_> = pes.iter().flat_map(|&pe| received.pass_to(pe)).collect();
         let is_repeated = self.signal == Some(signal);
         self.note(signal);
         if signal == Signal::SIGUSR1 {
-            return self.job.coordinator.tell(Command::Inquire);
-        } else if signal == Signal::SIGUSR2 {
+            job.coordinator.control.send(Command::HangReport);
+        }
+        if matches!(signal, Signal::SIGUSR1 | Signal::SIGUSR2) {
             return;
         }
         self.asked.extend(meant.into_iter().map(Descendant::new));
-        let (cut, grace_period) = (Cut::Signal(signal), self.job.limits.grace_period);
-        self.asked_until = Some(Instant::now() + grace_period + 2 * LAST_WORDS);
-        if pes.len() + self.statuses.iter().flatten().count() < self.job.n_pes {
+        let (status, grace_period) = (128 + signal as i32, self.grace_period);
+        self.asked_until = Some(Instant::now() + grace_period + 2 * EXIT_DELAY);
+        if pes.len() + self.statuses.iter().flatten().count() < job.n_pes {
             // Only `mpirun` is that slow to start PEs, and those to come would miss the signal.
-            self.cut_after(Duration::ZERO, cut, format!("{signal} came while the PEs started"));
-            self.job.children.running().into_iter().for_each(kill_tree);
+            let reason = format!("{signal} came while the PEs started");
+            self.abort_after(Duration::ZERO, status, reason);
+            job.children.running().into_iter().for_each(kill_tree);
         } else if signal == Signal::SIGINT && is_repeated {
-            self.cut_after(Duration::ZERO, cut, format!("{signal} came a second time"));
+            self.abort_after(Duration::ZERO, status, format!("{signal} came a second time"));
         } else if ENDING.contains(&signal) {
             let reason = format!(
                 "the job did not end within {grace_period:?} of {signal} (OXSHMEM_GRACE_PERIOD)"
             );
-            self.cut_after(grace_period, cut, reason);
+            self.abort_after(grace_period, status, reason);
         }
     }
 
-    /// The earliest stands.
-    fn cut_after(&mut self, wait: Duration, cut: Cut, reason: String) {
+    /// The earliest deadline wins.
+    fn abort_after(&mut self, wait: Duration, status: i32, reason: String) {
         let at = Instant::now().checked_add(wait);
-        if let Some(at) = at.filter(|&at| self.cut_at.as_ref().is_none_or(|other| at < other.0)) {
-            self.cut_at = Some((at, cut, reason));
+        if let Some(at) = at.filter(|&at| self.abort_at.as_ref().is_none_or(|other| at < other.0)) {
+            self.abort_at = Some((at, status, reason));
         }
     }
 }

@@ -2,17 +2,17 @@
 
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::Mutex;
+use std::sync::{Mutex, atomic::Ordering::Relaxed};
 
 use nix::net::if_::InterfaceFlags;
 use oxshmem_core::settings::SocketFamily;
 use oxshmem_core::{Result, Settings, bail, error};
 
 use crate::coordinator::{Coordinator, Service};
-use crate::link::{Door, Pass};
-use crate::meeting::Meeting;
+use crate::link::{Credential, Endpoint};
 use crate::socket::Address;
-use crate::wire::{Token, Who, random_token};
+use crate::state::State;
+use crate::wire::{Process, Token, random_token};
 use crate::{cannot, lock};
 
 /// The bytes are this mark, the format's number, the address and token in postcard, and zeros.
@@ -20,12 +20,12 @@ const MARK: &[u8; 7] = b"oxshmem";
 const FORMAT: u8 = 1;
 
 /// How many used ids stay open for a further job. Nothing tells when a `Copy` id is done with.
-const MAX_SPENT: usize = 8;
+const MAX_FINISHED: usize = 8;
 
 /// The ids made in this process, oldest first.
 static MADE: Mutex<Vec<(UniqueId, Coordinator)>> = Mutex::new(Vec::new());
 
-/// Where a job's PEs meet, and the secret that lets them in.
+/// The address of a job's coordinator, and the secret that admits its PEs.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct UniqueId {
     address: SocketAddr,
@@ -48,13 +48,14 @@ impl UniqueId {
         let bound = listener.local_addr().map_err(failed)?;
         let address = bound.as_socket().expect("a TCP socket has an IP address");
         let id = Self { address, token: random_token()? };
-        let meeting = Meeting::new(id.token, Who::this_process(None, settings)?);
-        let coordinator = Coordinator::start(listener, meeting, Service::Repeated)?;
+        let state = State::new(id.token, Process::current(None, settings)?);
+        let coordinator = Coordinator::start(listener, state, Service::Repeated)?;
 
         let mut made = lock(&MADE);
-        let spent = made.iter().filter(|(_, old)| old.is_spent()).count();
-        let surplus = spent.saturating_sub(MAX_SPENT);
-        made.extract_if(.., |(_, old)| old.is_spent()).take(surplus).for_each(drop);
+        let is_finished = |old: &Coordinator| old.control.finished.load(Relaxed);
+        let surplus =
+            made.iter().filter(|it| is_finished(&it.1)).count().saturating_sub(MAX_FINISHED);
+        made.extract_if(.., |it| is_finished(&it.1)).take(surplus).for_each(drop);
         made.push((id, coordinator));
         Ok(id)
     }
@@ -89,13 +90,13 @@ impl UniqueId {
         }
     }
 
-    pub(crate) fn door(&self) -> Door {
-        let (address, pass) = (Address::Tcp(self.address), Pass::Token(self.token));
-        Door { address, pass, opened_by_pe_0: false }
+    pub(crate) fn endpoint(&self) -> Endpoint {
+        let (address, credential) = (Address::Tcp(self.address), Credential::Token(self.token));
+        Endpoint { address, credential, is_on_pe_0: false }
     }
 
     pub(crate) fn was_made_here(&self) -> bool {
-        lock(&MADE).iter().any(|(id, coordinator)| id == self && coordinator.is_ours())
+        lock(&MADE).iter().any(|(id, coordinator)| id == self && coordinator.control.is_ours())
     }
 }
 

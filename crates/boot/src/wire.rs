@@ -10,10 +10,10 @@
 //!    the next generation, which comes on new connections.
 //!
 //! On several machines a PE first learns the token, on a connection of its own: it sends a greeting
-//! with [`KNOCK`] and a challenge, and gets [`Reply::Token`]. The `key` module says why.
+//! with [`TOKEN_REQUEST`] and a challenge, and gets [`Reply::Token`]. The `key` module says why.
 //!
-//! Between steps 2 and 4 any PE may send [`Request::Inquire`]. All then get [`Reply::Question`] and
-//! send [`Request::Answer`], and one gets the [`Reply::Report`].
+//! Between steps 2 and 4 any PE may send [`Request::HangReport`]. All then get [`Reply::QueryWaits`]
+//! and send [`Request::Waits`], and one gets the [`Reply::Report`].
 //!
 //! [`Reply::Over`] may take the place of any reply, or come unasked, and is the last. A PE whose
 //! connection ends before `Left` has died.
@@ -29,9 +29,6 @@ use oxshmem_core::{Result, Settings, bail};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::inquiry::{Occasion, Statement};
-use crate::key::Sealed;
-
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// The longest frame from a connection that has not shown the token.
@@ -44,13 +41,15 @@ pub const MAX_GATHER: usize = 1 << 30;
 pub const MAX_REQUEST: usize = MAX_PIECE + 16;
 /// The longest frame from a coordinator.
 pub const MAX_REPLY: usize = MAX_GATHER + (1 << 20);
+/// The most waits that a PE reports. They are its longest.
+pub const MAX_WAITS: usize = 32;
 const MAX_HOST: usize = 255;
 
 /// The secret that admits a PE.
 pub type Token = [u8; 16];
 
-/// Stands in a greeting for the token that the caller asks for.
-pub const KNOCK: Token = *b"what is my token";
+/// Takes the token's place in a greeting that asks for the token.
+pub const TOKEN_REQUEST: Token = *b"what is my token";
 
 pub fn random_token() -> Result<Token> {
     let mut token = Token::default();
@@ -59,17 +58,25 @@ pub fn random_token() -> Result<Token> {
     Ok(token)
 }
 
+/// A token that only the key's holders can read, or have written.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Sealed {
+    pub salt: Token,
+    pub masked: Token,
+    pub tag: [u8; 32],
+}
+
 /// A process, as messages name it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Who {
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Process {
     /// `None` for a coordinator's process that is not known to be a PE.
     pub pe: Option<u32>,
     pub pid: u32,
     pub host: String,
 }
 
-impl Who {
-    pub fn this_process(pe: Option<u32>, settings: &Settings) -> Result<Self> {
+impl Process {
+    pub fn current(pe: Option<u32>, settings: &Settings) -> Result<Self> {
         let host = match &settings.host_id {
             Some(id) if id.len() > MAX_HOST => bail!(
                 Setting,
@@ -86,7 +93,7 @@ impl Who {
     }
 }
 
-impl fmt::Display for Who {
+impl fmt::Display for Process {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.pe {
             Some(pe) => write!(f, "PE {pe}")?,
@@ -108,9 +115,29 @@ pub struct Greeting {
 pub struct Hello {
     pub rank: usize,
     pub n_pes: usize,
-    pub who: Who,
+    pub who: Process,
     pub runs_coordinator: bool,
     pub timeout: Duration,
+}
+
+/// One collective call: its name, and the start, stride and size of its team.
+pub type Collective = (String, [i32; 3]);
+
+/// One wait of a PE's.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WaitInfo {
+    pub text: String,
+    pub collective: Option<Collective>,
+}
+
+/// Why a report is made. A later variant overrides an earlier one.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Trigger {
+    Signal,
+    /// A wait has lasted long, as this says, and goes on.
+    Overdue(String),
+    /// The job is to end after the report, for this reason.
+    Ending(String),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -119,72 +146,58 @@ pub enum Request {
     Leave,
     Exit(i32),
     Fail(String),
-    Inquire(Occasion),
-    Answer(Vec<Statement>),
+    HangReport(Trigger),
+    Waits(Vec<WaitInfo>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
     Over(Verdict),
     /// Whom to name if this connection ends. It comes again if that process turns out to be a PE.
-    Coordinator(Who),
+    Coordinator(Process),
     /// A number for each PE, equal for those on one host.
     Started(Vec<u32>),
     Gathered(Vec<Vec<u8>>),
     Left,
-    Question,
+    QueryWaits,
     /// Lines to print.
     Report(String),
     Token(Sealed),
     /// The job has failed while signals' handlers may be at work, so `Over` comes later.
-    Doomed(Verdict),
+    Failing(Verdict),
 }
 
 /// Why a job ends other than by all PEs leaving.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, strum::Display)]
 pub enum Verdict {
     /// Start-up fails, with an error that each PE returns to its caller.
-    Refused {
-        mismatch: bool,
-        reason: String,
-    },
-    Died(Who),
+    #[strum(to_string = "{reason}")]
+    Refused { mismatch: bool, reason: String },
+    #[strum(to_string = "{0} died")]
+    Died(Process),
     /// The process exited with status 0 while others expect it.
-    NeverJoined(Who),
-    Failed(Who, String),
+    #[strum(to_string = "{0} exited without joining the job")]
+    NeverJoined(Process),
+    #[strum(to_string = "{0} failed: {1}")]
+    Failed(Process, String),
     /// No one PE is at fault.
+    #[strum(to_string = "{0}")]
     Stopped(String),
+    #[strum(to_string = "a PE ended the job with status {0}")]
     Exit(i32),
-    Unreachable(Who),
+    #[strum(to_string = "{0} cannot be reached: the link to its machine is cut, or that is down")]
+    Unreachable(Process),
 }
 
 impl Verdict {
-    /// That on a process whose connection has ended, by `cause` if there was an error.
-    pub fn lost(who: Who, cause: Option<&io::Error>) -> Self {
+    /// The verdict on a process whose connection has ended, by `cause` if there was an error.
+    pub fn lost(who: Process, cause: Option<&io::Error>) -> Self {
         use io::ErrorKind::{HostUnreachable, NetworkDown, NetworkUnreachable, TimedOut};
         match cause.map(io::Error::kind) {
             Some(TimedOut | HostUnreachable | NetworkUnreachable | NetworkDown) => {
                 Self::Unreachable(who)
             }
             _ => Self::Died(who),
-        }
-    }
-}
-
-impl fmt::Display for Verdict {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Refused { reason, .. } | Self::Stopped(reason) => f.write_str(reason),
-            Self::Died(who) => write!(f, "{who} died"),
-            Self::Unreachable(who) => {
-                write!(
-                    f,
-                    "{who} cannot be reached: the link to its machine is cut, or that is down"
-                )
-            }
-            Self::NeverJoined(who) => write!(f, "{who} exited without joining the job"),
-            Self::Failed(who, reason) => write!(f, "{who} failed: {reason}"),
-            Self::Exit(status) => write!(f, "a PE ended the job with status {status}"),
         }
     }
 }

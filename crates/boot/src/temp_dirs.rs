@@ -1,5 +1,5 @@
-//! Folders for Open MPI's files, which go however the job ends. It leaves some behind on Ctrl-C, and
-//! if it is stopped while the ranks start.
+//! Folders for Open MPI's files, which are removed however the job ends. It leaves some behind on
+//! Ctrl-C, and if it is stopped while the ranks start.
 
 use std::env;
 use std::fs::{self, DirBuilder};
@@ -8,14 +8,15 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 
 use nix::errno::Errno;
 use nix::libc;
 
-use crate::wire::Token;
+use crate::children::Helper;
+use crate::wire::random_token;
 
-/// The variables that name each folder. The user's own values stand.
+/// The variables that name each folder. The user's own values win.
 const VARIABLES: [&[&str]; 2] = [
     &["OMPI_MCA_orte_tmpdir_base"],
     &[
@@ -26,26 +27,26 @@ const VARIABLES: [&[&str]; 2] = [
 ];
 
 /// A shell removes the folders when its input ends, which is when all who hold the pipe have ended.
-pub struct Sweeper {
+pub struct TempDirs {
     folders: [io::Result<PathBuf>; 2],
-    shell: Child,
+    _shell: Helper,
     pipe: PipeWriter,
 }
 
-impl Sweeper {
-    /// `random` names the folders. Their names are short, since sockets may lie within.
-    pub fn start(random: Token) -> io::Result<Self> {
-        let name = format!("oxshmem.{}", hex::encode(&random[..6]));
+impl TempDirs {
+    /// The folders' names are short, since sockets may lie within.
+    pub fn create() -> io::Result<Self> {
+        let name =
+            format!("oxshmem.{}", hex::encode(&random_token().map_err(io::Error::other)?[..6]));
         let folders = [env::temp_dir(), "/dev/shm".into()].map(|parent| parent.join(&name));
         let (input, pipe) = io::pipe()?;
         let mut shell = Command::new("sh");
         shell.args(["-c", r#"read -r _; exec rm -rf -- "$@""#, "oxshmem-sweep"]).args(&folders);
-        // In a group of its own, Ctrl-C passes it by.
-        shell.stdin(input).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
-        let shell = shell.spawn()?;
+        // In a group of its own, it does not get Ctrl-C.
+        let _shell = Helper::spawn(shell.stdin(input).process_group(0))?;
         // Where there can be none, MPI finds another place or says why not.
         let make = |folder: PathBuf| DirBuilder::new().mode(0o700).create(&folder).map(|()| folder);
-        Ok(Self { folders: folders.map(make), shell, pipe })
+        Ok(Self { folders: folders.map(make), _shell, pipe })
     }
 
     /// One of the folders.
@@ -65,18 +66,15 @@ impl Sweeper {
             }
         }
         let pipe = self.pipe.as_raw_fd();
-        // SAFETY: the closure makes one system call, which only lets the pipe survive `exec`.
-        unsafe {
-            mpirun
-                .pre_exec(move || Ok(Errno::result(libc::fcntl(pipe, libc::F_SETFD, 0)).map(drop)?))
-        };
+        // SAFETY: the call only lets the pipe survive `exec`.
+        let inherit = move || Errno::result(unsafe { libc::fcntl(pipe, libc::F_SETFD, 0) });
+        // SAFETY: the closure makes one system call.
+        unsafe { mpirun.pre_exec(move || Ok(inherit().map(drop)?)) };
     }
 }
 
-impl Drop for Sweeper {
+impl Drop for TempDirs {
     fn drop(&mut self) {
         self.folders.iter().flatten().for_each(|folder| _ = fs::remove_dir_all(folder));
-        _ = self.shell.kill();
-        _ = self.shell.wait();
     }
 }

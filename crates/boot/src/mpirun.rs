@@ -16,10 +16,9 @@ use nix::libc;
 use nix::sys::stat::Mode;
 use nix::unistd::{Pid, mkfifo};
 
-use crate::launchers::RANK;
+use crate::known_launchers::RANK;
 use crate::processes::{children, topmost};
-use crate::sweeper::Sweeper;
-use crate::wire::Token;
+use crate::temp_dirs::TempDirs;
 
 const WORD: &str = "OXSHMEM_LAUNCH_WORD_";
 const EXITS: &str = "OXSHMEM_LAUNCH_EXITS";
@@ -30,11 +29,11 @@ pub struct MpiRanks {
     script: String,
     /// A named pipe, to which each shell writes a line: its rank, its process and the PE's status.
     exits: (PathBuf, File),
-    sweeper: Sweeper,
+    temp_dirs: TempDirs,
 }
 
 impl MpiRanks {
-    pub fn new<'a>(command: impl Iterator<Item = &'a OsString>, random: Token) -> io::Result<Self> {
+    pub fn new<'a>(command: impl Iterator<Item = &'a OsString>) -> io::Result<Self> {
         let words: Vec<_> =
             command.enumerate().map(|(at, word)| (format!("{WORD}{at}"), word.clone())).collect();
         let values: String = words.iter().map(|(name, _)| format!(" \"${name}\"")).collect();
@@ -48,16 +47,16 @@ impl MpiRanks {
             &format!("[ -p \"${EXITS}\" ] || exit $status"),
             &format!("echo ${RANK} $$ $status 1<>\"${EXITS}\""),
         ];
-        let sweeper = Sweeper::start(random)?;
-        let path = sweeper.folder()?.join("exits");
+        let temp_dirs = TempDirs::create()?;
+        let path = temp_dirs.folder()?.join("exits");
         mkfifo(&path, Mode::S_IRUSR | Mode::S_IWUSR)?;
         let pipe = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(&path)?;
-        Ok(Self { words, script: script.join("; "), exits: (path, pipe), sweeper })
+        Ok(Self { words, script: script.join("; "), exits: (path, pipe), temp_dirs })
     }
 
     /// Completes a command that lacks only the program.
     pub fn serve(&self, mpirun: &mut Command) {
-        self.sweeper.serve(mpirun);
+        self.temp_dirs.serve(mpirun);
         mpirun.args(["sh", "-c", &self.script]).envs(self.words.iter().cloned());
         mpirun.env(EXITS, &self.exits.0).env_remove(RANK);
     }

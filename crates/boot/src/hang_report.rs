@@ -1,51 +1,29 @@
-//! The report on a stuck job, which the coordinator makes from what each PE says it waits for.
+//! The hang report, which the coordinator makes from what each PE says it waits for.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use oxshmem_core::Members;
-use serde::{Deserialize, Serialize};
 
-use crate::wire::Who;
+use crate::wire::{Collective, Process, Trigger, WaitInfo};
 
 /// How long PEs have to answer.
-pub const PATIENCE: Duration = Duration::from_secs(2);
+pub const TIMEOUT: Duration = Duration::from_secs(2);
 /// The most runs of PEs that a line names.
 const NAMED: usize = 16;
 
-/// One collective call: its name, and the start, stride and size of its team.
-type Collective = (String, [i32; 3]);
-
-/// One wait of a PE's.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Statement {
-    pub text: String,
-    pub collective: Option<Collective>,
-}
-
-/// Why a report is made. A later one takes an earlier one's place.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Occasion {
-    Signal,
-    /// A wait has lasted long, as this says, and goes on.
-    Overdue(String),
-    /// The job is to end after the report, for this reason.
-    Ending(String),
-}
-
-/// A question that has gone to all PEs.
-pub struct Inquiry {
+/// A report for which all PEs have been asked what they wait for.
+pub struct HangReport {
     pub deadline: Instant,
-    pub occasion: Occasion,
-    pub answers: BTreeMap<usize, Vec<Statement>>,
+    pub trigger: Trigger,
+    pub answers: BTreeMap<usize, Vec<WaitInfo>>,
     /// The PE that has been sent the report, and whose answer says that it has printed it.
     pub printer: Option<usize>,
 }
 
-impl Inquiry {
-    pub fn new(occasion: Occasion) -> Self {
-        let (answers, printer) = Default::default();
-        Self { deadline: Instant::now() + PATIENCE, occasion, answers, printer }
+impl HangReport {
+    pub fn new(trigger: Trigger) -> Self {
+        Self { deadline: Instant::now() + TIMEOUT, trigger, answers: [].into(), printer: None }
     }
 
     pub fn is_over(&self, n_pes: usize) -> bool {
@@ -54,10 +32,10 @@ impl Inquiry {
     }
 
     /// The lines of the report. `pes` has all of the job's, in order.
-    pub fn report(&self, pes: &[&Who]) -> String {
+    pub fn text(&self, pes: &[&Process]) -> String {
         let mut arrived: HashMap<&Collective, HashSet<usize>> = HashMap::new();
-        for (&pe, statements) in &self.answers {
-            for collective in statements.iter().filter_map(|it| it.collective.as_ref()) {
+        for (&pe, waits) in &self.answers {
+            for collective in waits.iter().filter_map(|it| it.collective.as_ref()) {
                 arrived.entry(collective).or_default().insert(pe);
             }
         }
@@ -73,35 +51,34 @@ impl Inquiry {
         let absences: HashMap<_, _> = arrived.into_iter().map(absence).collect();
 
         let mut lines = Vec::new();
-        let mut say = |line| lines.push(line);
         for (pe, who) in pes.iter().enumerate() {
             match self.answers.get(&pe).map(Vec::as_slice) {
-                None => say(silent(who)),
-                Some([]) => say(format!("{who} is in no wait of the library's")),
-                Some(statements) => statements.iter().for_each(|it| match &it.collective {
-                    Some(call) => say(format!("PE {pe}, {}; {}", it.text, absences[call])),
-                    None => say(format!("PE {pe}, {}", it.text)),
-                }),
+                None => lines.push(silent(who)),
+                Some([]) => lines.push(format!("{who} is in no wait of the library's")),
+                Some(waits) => lines.extend(waits.iter().map(|it| match &it.collective {
+                    Some(call) => format!("PE {pe}, {}; {}", it.text, absences[call]),
+                    None => format!("PE {pe}, {}", it.text),
+                })),
             }
         }
         self.finish(lines)
     }
 
     /// The report of one PE, whose `coordinator` has not asked the others.
-    pub fn report_without(&self, coordinator: &Who, me: &Who, statements: &[Statement]) -> String {
-        let waits = statements.iter().map(|it| format!("{me}, {}", it.text));
+    pub fn local_text(&self, coordinator: &Process, me: &Process, waits: &[WaitInfo]) -> String {
+        let waits = waits.iter().map(|it| format!("{me}, {}", it.text));
         self.finish(waits.chain([silent(coordinator)]).collect())
     }
 
     fn finish(&self, mut lines: Vec<String>) -> String {
-        if let Occasion::Overdue(headline) = &self.occasion {
+        if let Trigger::Overdue(headline) = &self.trigger {
             lines.insert(0, headline.clone());
         }
         lines.iter().map(|line| format!("oxshmem: {line}\n")).collect()
     }
 }
 
-fn silent(who: &Who) -> String {
+fn silent(who: &Process) -> String {
     format!("{who} does not answer: it may be stopped")
 }
 

@@ -8,7 +8,6 @@ pub const WORLD_SIZE: &str = "WORLD_SIZE";
 
 /// How to tell whether all ranks are on one machine.
 pub enum Extent {
-    Local,
     RanksHere(&'static str),
     Machines(&'static str),
     Unknown,
@@ -71,7 +70,7 @@ pub const OURS: Kind = Kind {
     markers: &[JOB],
     sizes: &[SIZE],
     local_rank: Some(RANK),
-    extent: Extent::Local,
+    extent: Extent::RanksHere(SIZE),
     identity: &[JOB],
     ..bare("oxshmem run", &[RANK])
 };

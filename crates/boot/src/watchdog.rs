@@ -1,0 +1,204 @@
+//! The watchdog: a thread that notices when its PE has waited too long, and says what it waits for.
+
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use oxshmem_core::stuck::{self, Wait};
+use oxshmem_core::{Pe, Result, Settings, threads};
+
+use crate::hang_report::{self, HangReport};
+use crate::link::{self, Link, Notice};
+use crate::signals::count_sigusr1;
+use crate::wire::{MAX_WAITS, Process, Request, Trigger, Verdict, WaitInfo};
+use crate::{cannot, exit, lock};
+
+/// How often signals and the age of waits are checked.
+const TICK: Duration = Duration::from_millis(250);
+/// How many times an idle device is polled within `OXSHMEM_REPORT_AFTER`.
+const IDLE_POLLS: u32 = 30;
+/// The longest time between two polls, which also find streams whose collectives differ.
+const IDLE_PAUSE: Duration = Duration::from_secs(1);
+/// The time between a report's two polls. A kernel's wait is left out unless both find it.
+const SECOND_POLL: Duration = Duration::from_millis(100);
+/// In a failing job, a wait that lasts this long is taken to be one for the PE that has ended.
+const BLOCKED_LIMIT: Duration = Duration::from_secs(1);
+
+/// Gives the waits of a PE's kernels that its last call found too.
+type Kernels = Box<dyn FnMut() -> Result<Vec<Wait>> + Send>;
+
+/// A running watchdog. Dropping it stops it, and waits for that.
+pub struct Watchdog {
+    notices: mpsc::Sender<Notice>,
+    pub kernels: Arc<Mutex<Option<Kernels>>>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Watchdog {
+    /// `link` is `None` in a solo job.
+    pub fn start(me: Process, settings: &Settings, link: Option<Arc<Link>>) -> Result<Self> {
+        let (notices, inbox) = mpsc::channel();
+        link.iter().for_each(|link| link.attach_watchdog(notices.clone()));
+        let (&Settings { timeout, report_after, .. }, signals) = (settings, count_sigusr1());
+        let monitor = Monitor { me, timeout, report_after, link, signals, ..Monitor::default() };
+        let kernels = monitor.kernels.clone();
+        let thread = threads::spawn("watchdog", move || monitor.run(&inbox));
+        let thread = thread.map_err(|cause| cannot("start the watchdog's thread", cause))?;
+        Ok(Self { notices, kernels, thread: Some(thread) })
+    }
+}
+
+impl Drop for Watchdog {
+    fn drop(&mut self) {
+        _ = self.notices.send(Notice::Stop);
+        _ = self.thread.take().map(JoinHandle::join);
+    }
+}
+
+#[derive(Default)]
+struct Monitor {
+    me: Process,
+    timeout: Option<Duration>,
+    report_after: Option<Duration>,
+    link: Option<Arc<Link>>,
+    /// How many SIGUSR1 have been acted on.
+    signals: u32,
+    kernels: Arc<Mutex<Option<Kernels>>>,
+    /// When the device's waits are next read.
+    next_poll: Option<Instant>,
+    /// Whether the last tick found an overdue wait. It takes two, as the process may have been stopped.
+    was_overdue: bool,
+    /// When this PE last reported its waits. Those that had begun are not reported again.
+    answered: Option<Instant>,
+    /// A report that the coordinator has not begun, and when it was asked for.
+    asked: Option<(Trigger, Instant)>,
+    pending: Option<(Verdict, Instant)>,
+}
+
+impl Monitor {
+    fn run(mut self, notices: &mpsc::Receiver<Notice>) {
+        loop {
+            match (notices.recv_timeout(TICK), self.link.clone()) {
+                (Ok(Notice::SendWaits), Some(link)) => {
+                    // The coordinator may yet be stopped before it has ended the job.
+                    let ending = self.asked.take().filter(|it| matches!(it.0, Trigger::Ending(_)));
+                    self.asked = ending.map(|it| (it.0, Instant::now() + hang_report::TIMEOUT));
+                    link.send(&Request::Waits(self.answer()));
+                }
+                (Ok(Notice::ExitWhenBlocked(why)), _) => self.pending = Some((why, Instant::now())),
+                (Err(RecvTimeoutError::Timeout), _) => self.tick(),
+                _ => return,
+            }
+        }
+    }
+
+    fn tick(&mut self) {
+        if let Some((verdict, since)) = &self.pending
+            && since.elapsed().min(stuck::held_up_for()) > BLOCKED_LIMIT
+        {
+            exit::because(Pe(self.me.pe.unwrap_or_default()), verdict);
+        }
+        if let Some((trigger, _)) = self.asked.take_if(|it| it.1.elapsed() > hang_report::TIMEOUT) {
+            self.report_alone(trigger);
+        }
+        let (waits, me) = (self.timed_waits(), self.me.clone());
+        let is_passed =
+            |&limit: &_| waits.iter().any(|it| it.lasted > limit && it.awaited.is_timed());
+        let is_new = |wait: &&Wait| self.answered.is_none_or(|at| wait.lasted < at.elapsed());
+        let longest = waits.iter().filter(is_new).map(|wait| wait.lasted).max();
+        let overdue = self.report_after.filter(|&after| longest > Some(after));
+        let was_overdue = std::mem::replace(&mut self.was_overdue, overdue.is_some());
+        if let Some(limit) = self.timeout.filter(is_passed) {
+            self.timeout = None;
+            self.ask(Trigger::Ending(format!("{me} has waited over {limit:?} (OXSHMEM_TIMEOUT)")));
+        } else if let Some(after) = overdue.filter(|_| was_overdue && self.asked.is_none()) {
+            self.ask(Trigger::Overdue(format!(
+                "the job may be stuck, and goes on waiting: {me} has waited over {after:?} \
+                 (OXSHMEM_REPORT_AFTER)"
+            )));
+        } else if count_sigusr1() != self.signals {
+            self.signals = count_sigusr1();
+            self.ask(Trigger::Signal);
+        }
+    }
+
+    /// The host's waits, and the device's if it is time to read them, which takes a copy.
+    fn timed_waits(&mut self) -> Vec<Wait> {
+        let idle = self.report_after.map_or(IDLE_PAUSE, |it| IDLE_PAUSE.min(it / IDLE_POLLS));
+        let pause = if self.timeout.is_some() { Duration::ZERO } else { idle };
+        let mut waits = Vec::new();
+        if self.next_poll <= Some(Instant::now()) {
+            waits = self.device_waits();
+            self.next_poll = waits.is_empty().then(|| Instant::now() + pause);
+        }
+        [stuck::host_waits(), waits].concat()
+    }
+
+    fn device_waits(&self) -> Vec<Wait> {
+        let waits = lock(&self.kernels).as_mut().map_or(Ok(Vec::new()), |poll| poll());
+        waits.unwrap_or_else(|error| link::fail(self.link.as_deref(), &error.to_string()))
+    }
+
+    fn ask(&mut self, trigger: Trigger) {
+        let Some(link) = &self.link else { return self.report_alone(trigger) };
+        link.send(&Request::HangReport(trigger.clone()));
+        self.asked = self.asked.take().max(Some((trigger, Instant::now())));
+    }
+
+    /// Prints this PE's own waits, in a job of one PE or if the coordinator does not answer.
+    fn report_alone(&mut self, trigger: Trigger) {
+        let mut report = HangReport::new(trigger);
+        let waits = self.answer();
+        exit::print_lines(&match &self.link {
+            None => {
+                report.answers.insert(0, waits);
+                report.text(&[&self.me])
+            }
+            Some(link) => report.local_text(&link.coordinator, &self.me, &waits),
+        });
+        if let Trigger::Ending(reason) = report.trigger {
+            exit::now(exit::FAILURE, Some(reason));
+        }
+    }
+
+    fn answer(&mut self) -> Vec<WaitInfo> {
+        let poll = || [stuck::host_waits(), self.device_waits()].concat();
+        poll();
+        thread::sleep(SECOND_POLL);
+        let mut waits = poll();
+        self.answered = Some(Instant::now());
+        waits.sort_by_key(|wait| std::cmp::Reverse(wait.lasted));
+        waits.into_iter().take(MAX_WAITS).map(describe).collect()
+    }
+}
+
+/// Does `work`, which waits for other processes before there is a job. If that lasts longer than
+/// `OXSHMEM_REPORT_AFTER`, it says once that this process waits for `awaited`.
+pub fn say_if_slow<R>(settings: &Settings, awaited: &str, work: impl FnOnce() -> R) -> R {
+    let (Some(after), Ok(me)) = (settings.report_after, Process::current(None, settings)) else {
+        return work();
+    };
+    let (Process { pid, host, .. }, (_working, done)) = (me, mpsc::channel::<()>());
+    let line =
+        format!("oxshmem: process {pid} on host {host} has waited {after:?} for {awaited}\n");
+    _ = threads::spawn("watchdog", move || {
+        if done.recv_timeout(after) == Err(RecvTimeoutError::Timeout) {
+            exit::print_lines(&line);
+        }
+    });
+    work()
+}
+
+fn describe(Wait { waiter, call, awaited, lasted }: Wait) -> WaitInfo {
+    let place = call.as_ref().map(|call| format!(" in {call}")).unwrap_or_default();
+    let verb = match lasted.as_secs() {
+        0 => "waits".into(),
+        seconds => format!("has waited {seconds} s"),
+    };
+    let team = awaited.team().map(|team| [team.start(), team.stride(), team.size() as i32]);
+    WaitInfo {
+        text: format!("{waiter}, {verb}{place} for {awaited}"),
+        collective: team.map(|team| (call.unwrap_or_default(), team)),
+    }
+}
