@@ -1,27 +1,45 @@
 # `make install PREFIX=DIR [FEATURES="ro gda hip"]` builds and installs oxshmem.
-# `make test` runs every kind of test that needs no GPU, sampled to fit 30 minutes on two cores.
+# `make test` needs only Rust and a C++ compiler, and takes under 12 minutes on two cores.
+# `make test-ci` installs its own tools, and runs the other short tests that need no GPU.
+# `make test-gpu [PREBUILT=DIR]` runs the tests on a GPU, from binaries that `make gpu-tests` builds.
 # `make test-long` runs the rest. Each part below is a target of its own.
 
 CARGO ?= cargo
 PREFIX ?= /usr/local
 TARGET = $(or $(CARGO_TARGET_DIR),target)
-SCRIPTS = scripts/interface scripts/mutants
+SCRIPTS = scripts/import-cycles scripts/interface scripts/mutants
 PYTHON = build/python/bin/python
-# One set of packages and features, so that all parts share one build.
-EVERY_BACKEND = --locked --workspace --features ro,gda
+# There are two builds, which share every external crate. The models and Python have their own.
+PACKAGES = --locked --workspace --exclude oxshmem-models --exclude oxshmem-python
+# This one needs no MPI, libibverbs, CMake or libclang.
+DEFAULT_BACKENDS = $(PACKAGES) --exclude oxshmem-gda
+# Scripts repeat these flags, so that all parts of `test-ci` and `test-long` share one build.
+EVERY_BACKEND = $(PACKAGES) --features ro,gda
+# The command and the C library have one name in both builds, so a part that uses them first runs
+# Cargo, which puts the right ones there.
 TEST = $(CARGO) test $(EVERY_BACKEND)
 export PATH := $(CURDIR)/build/tools/bin:$(PATH)
 
 .NOTPARALLEL:
-.PHONY: install test test-long tools lint test-rust loom mutants test-vendors test-install test-ordering test-matrix bitcode
+.PHONY: install test test-ci test-gpu gpu-tests test-long tools lint test-rust-ci
+.PHONY: loom mutants test-vendors test-install test-ordering test-matrix bitcode
 .PHONY: test-ro test-ro-long bench-ro test-gda test-gda-long test-verbs test-bare
 .PHONY: doc installed test-manual test-manual-long test-interface record-interface
 .PHONY: test-default test-python test-python-long test-peers bench-cpu bench-gpu plots
 .PHONY: test-check test-workloads test-failures soak fuzz test-asan
 
+test:
+	$(CARGO) test $(DEFAULT_BACKENDS) --no-fail-fast
+
 # `installed` comes before `test-python`, whose build overwrites the C library and forces a relink.
-test: tools lint test-rust loom test-ro test-gda test-vendors test-peers installed test-python
-test: test-manual test-interface
+test-ci: tools lint test-rust-ci loom test-ro test-gda test-vendors test-peers installed test-python
+test-ci: test-manual test-interface
+
+gpu-tests:
+	scripts/gpu-tests-build build/gpu
+
+test-gpu: $(if $(PREBUILT),,gpu-tests)
+	scripts/test-gpu '$(or $(PREBUILT),build/gpu)'
 
 test-long: tools test-default mutants test-python-long test-install test-ordering test-matrix test-ro-long test-gda-long test-verbs test-bare
 test-long: test-manual-long test-check test-workloads test-failures soak fuzz test-asan
@@ -37,17 +55,19 @@ lint: doc
 	rustfmt --check --edition 2024 fuzz/fuzz_targets/*.rs
 	$(CARGO) clippy --locked --workspace --all-targets --all-features -- -D warnings
 	$(UNDER_LOOM) clippy $(MODELS) --tests -- -D warnings
+	scripts/import-cycles
 	ruff check . $(SCRIPTS)
 	$(PYTHON) -m mypy
 	$(PYTHON) -m mypy --strict --scripts-are-modules $(SCRIPTS)
 
-test-rust:
-	$(TEST) --no-fail-fast -- --skip gda_model_mixed
+# The Rust tests that need a tool or a backend that `make test` lacks. The runner chooses them.
+test-rust-ci:
+	$(TEST) --tests --no-fail-fast --config "target.'cfg(unix)'.runner = ['$(CURDIR)/scripts/ci-tests']"
 	$(TEST) --bench host
 
 # What a user gets with no feature turned on.
-test-default:
-	$(CARGO) test --locked --workspace
+test-default: test
+	$(CARGO) test $(DEFAULT_BACKENDS) --tests -- --ignored ci_ a_static_executable
 	$(CARGO) run --locked --release --example jacobi
 
 # Explores the ordering code's schedules, and then shows that each ordering in it is needed.
@@ -111,7 +131,7 @@ test-install:
 	$(TEST) --test install -- --ignored make_install
 	tests/install/routes
 
-# The README's two commands, and so all of `make test`, on a system that has nothing else.
+# The README's example and `make test`, as an ordinary user on a system that has nothing else.
 test-bare:
 	rm -rf --one-file-system build/bare && mkdir -p build
 	tests/install/bare-debian build/bare

@@ -26,6 +26,6 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none
-      - run: make test
+      - run: make test test-ci
         env:
           CARGO_INCREMENTAL: 0

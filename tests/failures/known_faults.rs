@@ -4,10 +4,11 @@ use std::process::Command;
 
 use oxshmem::device::Grid;
 use oxshmem::{Compare, Signal};
+use oxshmem_testing::paths::checkout;
+use oxshmem_testing::{Backend, succeed};
 use rstest::rstest;
 
-use crate::backends::Backend;
-use crate::support::*;
+use crate::kernels::start_kernel;
 
 #[test]
 fn each_test_that_the_manual_names_exists() {
@@ -16,7 +17,7 @@ fn each_test_that_the_manual_names_exists() {
         manual.split_once("## Known faults").unwrap().1.lines().filter(|it| it.starts_with("| "));
     let mut grep = Command::new("grep");
     grep.args(["-rhoE", r"(fn |def |CASE\(|case::)\w+", "tests", "crates"]);
-    let found = String::from_utf8(grep.output().unwrap().stdout).unwrap();
+    let found = succeed(grep.current_dir(checkout()));
     let defined: Vec<_> = found.lines().flat_map(|it| it.rsplit([' ', '(', ':']).next()).collect();
     for row in rows.skip(1) {
         let tests: Vec<_> = row.split('|').nth(2).unwrap().split('`').skip(1).step_by(2).collect();

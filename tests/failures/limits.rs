@@ -1,12 +1,13 @@
 //! A machine that is too small gives an error at start-up or allocation.
 
 use oxshmem::{DeviceKind, ErrorKind};
+use oxshmem_testing::{Backend, assert_line_has, given};
 use rstest::rstest;
 use rstest_reuse::apply;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::backends::{Backend, every_backend};
-use crate::support::*;
+use crate::every_backend;
+use crate::job::*;
 
 /// Lowers a limit of the PEs' to `TEST_LIMIT`.
 fn limit(resource: Resource) {
@@ -33,7 +34,7 @@ fn pes_share_their_machines_memory_and_go_on_after_a_refusal(backend: Backend) {
         let _first = world.alloc::<u8>(3 << 20)?;
         let error = world.alloc::<u8>(2 << 20).err().expect("two PEs would fill 10 MiB");
         assert_eq!(error.kind(), ErrorKind::OutOfMemory);
-        assert_has(&error.to_string(), &["alloc on PE", "is 4194304", "OXSHMEM_HOST_MEMORY"]);
+        assert_line_has(&error.to_string(), &["alloc on PE", "is 4194304", "OXSHMEM_HOST_MEMORY"]);
         Ok(world.alloc::<u8>(1 << 20)?.write(&vec![1; 1 << 20])?)
     });
 }
@@ -46,7 +47,10 @@ fn a_limit_below_the_heap_is_an_error_at_start_up(#[case] resource: Resource, #[
     let backend = Backend::named("ipc").env("OXSHMEM_DEVICE", "cpu");
     program(&backend.env("ROCSHMEM_HEAP_SIZE", "4GiB"), 2, |_| Ok(()));
     let output = Job::start(&[("TEST_LIMIT", most)]).expect(false);
-    assert_has(&output, &["init on PE", "of shared memory", "lower ROCSHMEM_HEAP_SIZE", "ulimit"]);
+    assert_line_has(
+        &output,
+        &["init on PE", "of shared memory", "lower ROCSHMEM_HEAP_SIZE", "ulimit"],
+    );
 }
 
 /// `DESCRIPTOR_STEP=1` tries every number.
@@ -67,7 +71,7 @@ fn any_number_of_descriptors_is_enough_or_is_said_to_be_too_few(backend: Backend
             return assert!(most > 3);
         }
         println!("{most} are too few");
-        assert_has(&job.output(), &["file descriptor", "ulimit -n"]);
+        assert_line_has(&job.output(), &["file descriptor", "ulimit -n"]);
     }
     panic!("200 descriptors are too few");
 }

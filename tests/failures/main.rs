@@ -1,9 +1,9 @@
 //! How jobs end when something goes wrong, and that they last when nothing does, on every backend.
 
-#[path = "../ordering/backends.rs"]
-#[allow(dead_code)]
-mod backends;
+oxshmem_testing::define_every_backend!();
 
+mod job;
+mod kernels;
 mod kills;
 mod known_faults;
 mod limits;
@@ -11,4 +11,3 @@ mod overdue;
 mod soak;
 mod start_up;
 mod stuck;
-mod support;

@@ -5,13 +5,15 @@ use std::{fs, thread};
 
 use oxshmem::device::Grid;
 use oxshmem::{Compare, Pe, PeResult, Settings, World};
+use oxshmem_testing::{Backend, assert_line_has, given};
 use rstest::rstest;
 use rstest_reuse::apply;
 use rustix::process::{Signal, kill_process};
 
-use crate::backends::{Backend, every_backend};
+use crate::every_backend;
+use crate::job::*;
+use crate::kernels::start_kernel;
 use crate::stuck::warm_up;
-use crate::support::*;
 
 const HEADLINE: &str = "the job may be stuck, and goes on waiting";
 
@@ -72,15 +74,18 @@ fn hosts_kernels_streams_and_messages_are_reported_once(backend: Backend) {
     thread::sleep(Duration::from_millis(1500));
     release(&job);
     let output = job.expect(true);
-    assert_has(&output, &["PE 0, a kernel", "in rocshmem_int_wait_until", "<= -1, and it is 0"]);
-    assert_has(
+    assert_line_has(
+        &output,
+        &["PE 0, a kernel", "in rocshmem_int_wait_until", "<= -1, and it is 0"],
+    );
+    assert_line_has(
         &output,
         &["PE 0, ", "on a stream for the word at heap offset", ">= 9, and it is 0"],
     );
-    assert_has(&output, &["PE 1, ", "in a receive that no send has met"]);
+    assert_line_has(&output, &["PE 1, ", "in a receive that no send has met"]);
     for pe in ["PE 0, ", "PE 1, "] {
-        assert_has(&output, &[pe, "stream", "; PE 2 has not arrived"]);
-        assert_has(&output, &[pe, "in barrier", "; PE 2 has not arrived"]);
+        assert_line_has(&output, &[pe, "stream", "; PE 2 has not arrived"]);
+        assert_line_has(&output, &[pe, "in barrier", "; PE 2 has not arrived"]);
     }
     assert_eq!(output.matches(HEADLINE).count(), 1, "{output}");
 }
@@ -97,7 +102,7 @@ fn a_stream_alone_is_enough_for_a_report(#[values(2, 10)] n_pes: usize) {
     });
     job.await_output("has not arrived", n_pes - 1);
     release(&job);
-    assert_has(&job.expect(true), &["PE 1, a stream, has waited", "; PE 0 has not arrived"]);
+    assert_line_has(&job.expect(true), &["PE 1, a stream, has waited", "; PE 0 has not arrived"]);
 }
 
 #[apply(every_backend)]
@@ -117,12 +122,12 @@ fn a_stopped_pe_is_named_and_may_go_on(backend: Backend) {
     job.await_output("does not answer", 1);
     kill_process(job.pe(1), Signal::CONT).unwrap();
     let output = job.expect(true);
-    assert_has(&output, &["PE 1 (process ", "does not answer: it may be stopped"]);
-    assert_has(&output, &["PE 0, ", "has waited"]);
+    assert_line_has(&output, &["PE 1 (process ", "does not answer: it may be stopped"]);
+    assert_line_has(&output, &["PE 0, ", "has waited"]);
 }
 
 #[test]
-fn a_pe_that_is_stopped_with_the_simulators_turn_passes_a_time_limit() {
+fn a_pe_that_is_stopped_with_the_run_token_passes_a_time_limit() {
     program(&Backend::named("sim"), 2, |world| {
         if world.my_pe() == Pe(1) {
             stop_here();
@@ -130,7 +135,7 @@ fn a_pe_that_is_stopped_with_the_simulators_turn_passes_a_time_limit() {
         Ok(world.barrier()?)
     });
     let output = Job::start(&[("OXSHMEM_TIMEOUT", "2s")]).expect(false);
-    assert_has(&output, &["PE 0, ", "for PE 1 to hand on the simulator's turn"]);
+    assert_line_has(&output, &["PE 0, ", "for PE 1 to hand on the simulator's turn"]);
 }
 
 #[test]

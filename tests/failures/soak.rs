@@ -4,10 +4,10 @@ use std::time::{Duration, Instant, SystemTime};
 use std::{fs, thread};
 
 use oxshmem::{Compare, Pe, ReduceOp, Result, Signal, Slice, Team, TeamRank, World};
+use oxshmem_testing::{Backend, given, status_kib};
 use rstest_reuse::apply;
 
-use crate::backends::{Backend, every_backend};
-use crate::support::given;
+use crate::every_backend;
 
 const N_PES: usize = 8;
 const THREADS: usize = 3;
@@ -123,9 +123,7 @@ impl Lane<'_> {
 fn usage() -> [usize; 3] {
     // SAFETY: it has no preconditions.
     let heap = unsafe { libc::mallinfo2() };
-    let status = fs::read_to_string("/proc/self/status").unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
-    let resident = line.trim_end_matches("kB").trim().parse().unwrap();
+    let resident = status_kib("RssAnon");
     [(heap.uordblks + heap.hblkhd) >> 10, resident, fs::read_dir("/proc/self/fd").unwrap().count()]
 }
 

@@ -2,10 +2,11 @@
 
 use std::fs;
 
+use oxshmem_testing::Backend;
 use rstest_reuse::apply;
 
-use crate::backends::{Backend, every_backend};
-use crate::support::*;
+use crate::every_backend;
+use crate::job::*;
 
 #[apply(every_backend)]
 fn a_local_job_listens_on_nothing_beyond_this_machine(backend: Backend) {

@@ -5,12 +5,14 @@ use std::{fs, thread};
 
 use oxshmem::device::Grid;
 use oxshmem::{Compare, Pe, TeamRank, World};
+use oxshmem_testing::{Backend, assert_line_has, given};
 use rstest::rstest;
 use rstest_reuse::apply;
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::backends::{Backend, every_backend};
-use crate::support::*;
+use crate::every_backend;
+use crate::job::*;
+use crate::kernels::start_kernel;
 
 fn on_ipc() -> Backend {
     Backend::named("ipc")
@@ -71,14 +73,14 @@ fn a_timeout_reports_hosts_and_kernels_and_ends_the_job(backend: Backend) {
     let host = "in wait_until for the word at heap offset 256 to be == 7, and it is 3";
     let kernel =
         "in rocshmem_int_wait_until for the word at heap offset 260 to be <= -5, and it is 4";
-    assert_has(&output, &["PE 0, thread ", host]);
-    assert_has(&output, &["PE 1, thread ", "in barrier for", "; PEs 0, 2-3 have not arrived"]);
-    assert_has(&output, &["PE 2, a kernel's workgroup 0, thread 2, ", kernel]);
-    assert_has(
+    assert_line_has(&output, &["PE 0, thread ", host]);
+    assert_line_has(&output, &["PE 1, thread ", "in barrier for", "; PEs 0, 2-3 have not arrived"]);
+    assert_line_has(&output, &["PE 2, a kernel's workgroup 0, thread 2, ", kernel]);
+    assert_line_has(
         &output,
         &["PE 3, ", "in rocshmem_barrier_all_wg for", "; PEs 0-2 have not arrived"],
     );
-    assert_has(&output, &["ends because PE ", "has waited over 2s (OXSHMEM_TIMEOUT)"]);
+    assert_line_has(&output, &["ends because PE ", "has waited over 2s (OXSHMEM_TIMEOUT)"]);
     assert_eq!(output.matches(host).count(), 1, "{output}");
 }
 
@@ -93,7 +95,7 @@ fn a_timeout_reports_receives_that_nothing_meets() {
         }
         Ok(messenger.synchronize(&stream)?)
     });
-    assert_has(&time_out(), &["PE 1, ", "in a receive that no send has met"]);
+    assert_line_has(&time_out(), &["PE 1, ", "in a receive that no send has met"]);
 }
 
 #[test]
@@ -119,14 +121,14 @@ fn a_timeout_reports_streams_locks_and_arrays() {
         Ok(stream.synchronize()?)
     });
     let output = time_out();
-    assert_has(&output, &["PE 0, ", "on a stream for the word at heap offset 16 to be >= 9"]);
-    assert_has(&output, &["PE 1, ", "barrier_on_stream", "PEs 0, 2-3 have not arrived"]);
-    assert_has(&output, &["PE 2, ", "for the lock at heap offset 8"]);
-    assert_has(
+    assert_line_has(&output, &["PE 0, ", "on a stream for the word at heap offset 16 to be >= 9"]);
+    assert_line_has(&output, &["PE 1, ", "barrier_on_stream", "PEs 0, 2-3 have not arrived"]);
+    assert_line_has(&output, &["PE 2, ", "for the lock at heap offset 8"]);
+    assert_line_has(
         &output,
         &["PE 3, ", "in wait_any for any of 29 words at heap offset 24 to be != 0"],
     );
-    assert_has(
+    assert_line_has(
         &output,
         &["PE 3, ", "any of 3 words at heap offset 260 to be > 1.5, and the first is 0"],
     );
@@ -139,8 +141,8 @@ fn a_job_of_one_times_out_too() {
         world.alloc::<u8>(1).unwrap().at(0).wait_until(Compare::Gt, 0).unwrap();
     }
     let output = Job::start(&[("OXSHMEM_TIMEOUT", "100ms")]).expect(false);
-    assert_has(&output, &["PE 0, ", "in wait_until for the word at heap offset 0 to be > 0"]);
-    assert_has(&output, &["has waited over 100ms"]);
+    assert_line_has(&output, &["PE 0, ", "in wait_until for the word at heap offset 0 to be > 0"]);
+    assert_line_has(&output, &["has waited over 100ms"]);
 }
 
 #[test]
@@ -188,9 +190,9 @@ fn sigusr1_reports_and_the_job_goes_on(backend: Backend) {
     job.await_output("ready", 3);
     for whom in [job.launcher(), job.pe(1)] {
         let report = ask(&job, whom, &["in all_reduce_values", "in finalize"]);
-        assert_has(&report, &["PE 0, ", "in all_reduce_values", "; PE 2 has not arrived"]);
-        assert_has(&report, &["PE 1, ", "in finalize", "; PEs 0, 2 have not arrived"]);
-        assert_has(&report, &["PE 2 (process ", "is in no wait"]);
+        assert_line_has(&report, &["PE 0, ", "in all_reduce_values", "; PE 2 has not arrived"]);
+        assert_line_has(&report, &["PE 1, ", "in finalize", "; PEs 0, 2 have not arrived"]);
+        assert_line_has(&report, &["PE 2 (process ", "is in no wait"]);
     }
     fs::write(job.path().join("go"), "").unwrap();
     job.expect(true);
@@ -214,7 +216,7 @@ fn a_stopped_pe_is_named(#[case] backend: Backend, #[case] wait: &str) {
     job.await_output("ready", 3);
     job.stop(2);
     fs::write(job.path().join("go"), "").unwrap();
-    assert_has(&ask(&job, job.pe(0), &[wait]), &["PE 2 (process ", "does not answer"]);
+    assert_line_has(&ask(&job, job.pe(0), &[wait]), &["PE 2 (process ", "does not answer"]);
     kill_process(job.pe(2), Signal::CONT).unwrap();
     job.expect(true);
 }
@@ -235,5 +237,5 @@ fn sigusr1_in_start_up_names_those_that_have_not_arrived() {
         }
     }
     fs::write(job.path().join("go"), "").unwrap();
-    assert_has(&job.expect(true), &["start-up waits; PE 1 has not arrived"]);
+    assert_line_has(&job.expect(true), &["start-up waits; PE 1 has not arrived"]);
 }

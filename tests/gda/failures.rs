@@ -1,16 +1,17 @@
 //! Each failure ends the job with a message that names it.
 
+use std::env;
 use std::process::Command;
-use std::{env, thread};
 
 use oxshmem::device::Grid;
 use oxshmem::{Compare, Launch, Pe, PeResult, World};
 use oxshmem_core::transport::{Completion, Remote};
 use oxshmem_core::{ContextId, Offset, Segment, Transport};
+use oxshmem_testing::{run, run_kernel, this_program, this_test};
 use rstest::rstest;
 use rstest_reuse::apply;
 
-use crate::{every_provider, job, program, run};
+use crate::jobs::{every_provider, job, program};
 
 /// Runs this test again after `wrapper`, where the job must fail, and looks for one of `messages`.
 fn fails(wrapper: &[&str], launch: Launch, pe: impl FnOnce(&World) -> PeResult, messages: &[&str]) {
@@ -19,16 +20,9 @@ fn fails(wrapper: &[&str], launch: Launch, pe: impl FnOnce(&World) -> PeResult, 
         return launch.run(pe).unwrap();
     }
     let mut command = Command::new("env");
-    command.env(INNER, "1").args(wrapper).arg(env::current_exe().unwrap());
-    command.args([
-        thread::current().name().unwrap(),
-        "--exact",
-        "--include-ignored",
-        "--nocapture",
-    ]);
-    let output = command.output().unwrap();
-    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    assert!(!output.status.success() && messages.iter().any(|it| text.contains(it)), "{text}");
+    let ran = run(command.env(INNER, "1").args(wrapper).arg(this_program()).args(this_test()));
+    let text = ran.printed();
+    assert!(ran.status != 0 && messages.iter().any(|it| text.contains(it)), "{text}");
 }
 
 #[test]
@@ -69,7 +63,10 @@ fn an_error_completion_of_the_hosts_is_reported(
 fn an_error_completion_of_a_kernels_is_reported(#[values(false, true)] quiets: bool) {
     let pe = |world: &World| {
         let args = (world.alloc::<u64>(1)?.as_ptr(), quiets);
-        run(world, &world.compile(&program())?, "astray", Grid::new(1, 1), args)
+        // SAFETY: these are the kernel's parameters, and the NIC checks the range.
+        Ok(unsafe {
+            run_kernel(world, &world.compile(&program())?, "astray", Grid::new(1, 1), args)?
+        })
     };
     fails(&[], job(2, "mlx5-model"), pe, &["mlx5 syndrome 19"]);
 }
@@ -91,7 +88,7 @@ fn a_peer_that_dies_in_the_midst_of_traffic_ends_the_job(provider: &str) {
 }
 
 #[test]
-#[ignore = "needs an RDMA device: `make test-verbs` runs it"]
+#[ignore = "needs an RDMA device: make test-verbs"]
 fn nic_too_low_a_limit_on_locked_memory_is_named() {
     // The limit does not bind a process that has the capability.
     let unprivileged = ["setpriv", "--bounding-set=-ipc_lock"];
@@ -102,7 +99,7 @@ fn nic_too_low_a_limit_on_locked_memory_is_named() {
 }
 
 #[test]
-#[ignore = "needs the port that scripts/test-verbs makes in its virtual machine"]
+#[ignore = "needs a virtual machine's port: make test-verbs"]
 fn vm_a_port_that_is_down_is_named() {
     let launch = job(2, "auto").env("ROCSHMEM_USE_IB_HCA", "rxe_down");
     fails(&[], launch, |_| Ok(()), &["no RDMA port is up (port rxe_down:1 is down)"]);

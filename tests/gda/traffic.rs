@@ -8,9 +8,10 @@ use oxshmem::{Compare, Pe, Signal, TeamRank};
 use oxshmem_boot::local_rank_from_env;
 use oxshmem_core::transport::Completion;
 use oxshmem_engine::backend::Connected;
+use oxshmem_testing::run_kernel;
 use rstest_reuse::apply;
 
-use crate::{every_provider, job, program, program_with_crews, run};
+use crate::jobs::{every_provider, job, program, program_with_crews};
 
 #[apply(every_provider)]
 fn every_operation_of_a_kernel_gives_the_right_bytes(
@@ -34,7 +35,8 @@ fn every_operation_of_a_kernel_gives_the_right_bytes(
             let numbers = world.alloc::<i32>(2 * 3 * 1001)?;
 
             let args = (heap.as_ptr(), global.ptr(), signal.as_ptr(), failed.as_ptr());
-            run(world, &module, "transfers", Grid::new(1, 7), args)?;
+            // SAFETY: these are the kernel's parameters, with the sizes that it asks for.
+            unsafe { run_kernel(world, &module, "transfers", Grid::new(1, 7), args)? };
             run(
                 world,
                 &module,
@@ -71,7 +73,10 @@ fn a_short_queue_survives_70000_operations(
         let (tickets, failed) = (world.alloc::<u32>(1)?, world.alloc::<i32>(1)?);
         if poster == "kernel" {
             let args = (words.as_ptr(), COUNT, tickets.as_ptr(), failed.as_ptr());
-            run(world, &world.compile(&program())?, "mix", Grid::new(4, 70), args)?;
+            // SAFETY: these are the kernel's parameters, with the sizes that it asks for.
+            unsafe {
+                run_kernel(world, &world.compile(&program())?, "mix", Grid::new(4, 70), args)?
+            };
         }
         // Atomics go by the NIC even to oneself.
         for (at, value) in (0..COUNT).zip(1..).filter(|_| poster == "host") {
@@ -135,7 +140,16 @@ fn a_large_buffer_arrives_whole_registered_or_not(
                 let second = local.ptr().add(HALF);
                 if by_kernel {
                     let args = (there, local.ptr(), HALF);
-                    run(world, &world.compile(&program())?, "copies", Grid::new(1, 64), args)?;
+                    // SAFETY: these are the kernel's parameters, with the sizes that it asks for.
+                    unsafe {
+                        run_kernel(
+                            world,
+                            &world.compile(&program())?,
+                            "copies",
+                            Grid::new(1, 64),
+                            args,
+                        )?
+                    };
                 } else {
                     runtime.put(
                         world.raw(),
@@ -205,7 +219,16 @@ fn a_fence_orders_the_host_and_kernels_built_with_and_without_send_queues(
             for value in 1..=STEPS {
                 match modules.get(random.usize(..3)) {
                     Some(module) => {
-                        run(world, module, "step", Grid::new(1, 1), (word.as_ptr(), value))?
+                        // SAFETY: these are the kernel's parameters, with the sizes that it asks for.
+                        unsafe {
+                            run_kernel(
+                                world,
+                                module,
+                                "step",
+                                Grid::new(1, 1),
+                                (word.as_ptr(), value),
+                            )?
+                        }
                     }
                     None => {
                         world.put(&word, &[value], peer)?;
@@ -245,14 +268,16 @@ fn crews_of_a_wave_share_a_short_queue(#[values(2, 16, 1024)] depth: usize) -> o
         let (module, words) = (world.compile(&program_with_crews())?, world.alloc::<u64>(COUNT)?);
         let (tickets, failed) = (world.alloc::<u32>(1)?, world.alloc::<i32>(1)?);
         let args = (words.as_ptr(), COUNT, tickets.as_ptr(), failed.as_ptr());
-        run(world, &module, "mix", Grid::new(2, 70), args)?;
+        // SAFETY: these are the kernel's parameters, with the sizes that it asks for.
+        unsafe { run_kernel(world, &module, "mix", Grid::new(2, 70), args)? };
         world.barrier()?;
         assert!(words.to_vec()?.into_iter().eq(1..=COUNT as u64));
         assert_eq!(tickets.at(0).load()?, COUNT as u32 / 16);
 
         tickets.write(&[0])?;
         let args = (words.as_ptr(), tickets.as_ptr(), failed.as_ptr());
-        run(world, &module, "words", Grid::new(2, 70), args)?;
+        // SAFETY: these are the kernel's parameters, with the sizes that it asks for.
+        unsafe { run_kernel(world, &module, "words", Grid::new(2, 70), args)? };
         world.barrier()?;
         assert_eq!((tickets.at(0).load()?, failed.to_vec()?), (2 * 140, vec![0]));
         Ok(())

@@ -85,8 +85,8 @@ void launches() {
 }
 
 // It gives up in time, since a GPU may wait for it before it loads the next kernel.
-__global__ void wait_for(volatile int* gate) {
-  for (const auto start = clock64(); *gate == 0 && clock64() - start < 2000000000;) {}
+__global__ void wait_for(volatile int* go) {
+  for (const auto start = clock64(); *go == 0 && clock64() - start < 2000000000;) {}
 }
 
 template <class T>
@@ -105,11 +105,11 @@ void hidden(void (*either)(int*, bool), int* out) { either<<<1, 1>>>(out, true);
 // The kernels run only once the flag has changed.
 void arguments_convert_at_the_launch() {
   Words sum;
-  int* gate;
-  OK(hipHostMalloc(&gate, sizeof *gate));
-  *gate = 0;
+  int* go;
+  OK(hipHostMalloc(&go, sizeof *go));
+  *go = 0;
   std::vector<bool> flags{true};
-  wait_for<<<1, 1>>>(gate);
+  wait_for<<<1, 1>>>(go);
   deduced<<<1, 1>>>(sum.at, flags[0]);
   deduced<int><<<1, 1>>>(sum.at, flags[0], 0, {0, 100});
   hipLaunchKernelGGL(deduced, 1, 1, 0, 0, sum.at, flags[0], NULL);
@@ -118,9 +118,9 @@ void arguments_convert_at_the_launch() {
   defaulted<<<1, 1>>>(sum.at, flags[0]);
   hidden(plain, sum.at);
   flags[0] = false;
-  *static_cast<volatile int*>(gate) = 1;
+  *static_cast<volatile int*>(go) = 1;
   EXPECT(sum[0] == 107);
-  OK(hipHostFree(gate));
+  OK(hipHostFree(go));
 }
 
 extern __shared__ int at_file_scope[];

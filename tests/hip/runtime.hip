@@ -14,8 +14,8 @@ __constant__ int table[4];
 
 __global__ void add(int* out, int value) { atomicAdd(out, value + table[3]); }
 
-__global__ void wait_for(volatile int* gate) {
-  while (*gate == 0) {}
+__global__ void wait_for(volatile int* go) {
+  while (*go == 0) {}
 }
 
 __global__ void meet(int* arrived) {
@@ -89,18 +89,18 @@ void memory() {
 
 void streams() {
   Words out;
-  int *gate, source = 7, back = 0;
+  int *go, source = 7, back = 0;
   hipStream_t held, other;
   hipEvent_t start, end;
-  OK(hipHostMalloc(&gate, sizeof *gate, hipHostMallocCoherent));
+  OK(hipHostMalloc(&go, sizeof *go, hipHostMallocCoherent));
   OK(hipStreamCreateWithFlags(&held, hipStreamNonBlocking));
   OK(hipStreamCreate(&other));
   OK(hipEventCreate(&start));
   OK(hipEventCreateWithFlags(&end, hipEventBlockingSync));
 
-  *gate = 0;
+  *go = 0;
   OK(hipEventRecord(start, held));
-  wait_for<<<1, 1, 0, held>>>(gate);
+  wait_for<<<1, 1, 0, held>>>(go);
   OK(hipMemcpyAsync(out.at, &source, sizeof source, hipMemcpyHostToDevice, held));
   source = 0;  // It is not pinned, so it has been read.
   OK(hipEventRecord(end, held));
@@ -108,7 +108,7 @@ void streams() {
   add<<<1, 1, 0, other>>>(out.at, 10);
   std::this_thread::sleep_for(std::chrono::milliseconds(20));
   EXPECT(hipStreamQuery(other) == hipErrorNotReady && hipEventQuery(end) == hipErrorNotReady);
-  *static_cast<volatile int*>(gate) = 1;
+  *static_cast<volatile int*>(go) = 1;
   OK(hipMemcpyAsync(&back, out.at, sizeof back, hipMemcpyDeviceToHost, other));
   EXPECT(back == 17);
 
@@ -120,17 +120,17 @@ void streams() {
   int* passing;
   OK(hipMallocAsync(&passing, sizeof *passing, other));
   OK(hipMemsetAsync(passing, 1, sizeof *passing, other));
-  OK(hipMemcpyAsync(gate, passing, sizeof *gate, hipMemcpyDeviceToHost, other));
+  OK(hipMemcpyAsync(go, passing, sizeof *go, hipMemcpyDeviceToHost, other));
   OK(hipFreeAsync(passing, other));
-  OK(hipLaunchHostFunc(other, [](void* word) { ++*static_cast<int*>(word); }, gate));
+  OK(hipLaunchHostFunc(other, [](void* word) { ++*static_cast<int*>(word); }, go));
   OK(hipStreamSynchronize(other));
-  EXPECT(*gate == 0x01010102);
+  EXPECT(*go == 0x01010102);
 #endif
   OK(hipEventDestroy(start));
   OK(hipEventDestroy(end));
   OK(hipStreamDestroy(held));
   OK(hipStreamDestroy(other));
-  OK(hipHostFree(gate));
+  OK(hipHostFree(go));
 }
 
 void graphs() {
@@ -157,7 +157,7 @@ void graphs() {
 #if defined(OXSHMEM_CPU)
 __global__ void give_up() { __trap(); }
 
-// On a GPU these would end the process, or the use of the card.
+// On a GPU these would end the process, or the use of the GPU.
 void misuse() {
   hipStream_t stream;
   OK(hipStreamCreate(&stream));

@@ -1,11 +1,12 @@
 //! What reductions make of 16-bit floats and of NaN, on the host and on a stream.
 
 use oxshmem::{Number, PeResult, ReduceOp, Slice, World, bf16, f16};
+use oxshmem_testing::Backend;
 use rstest_reuse::apply;
 
-use crate::backends::{Backend, every_backend};
+use crate::every_backend;
 
-/// By mailbox or tree, in shares with a ragged end, and between a stream's gates.
+/// By mailbox or tree, in shares with a ragged end, and between stream barriers.
 const LENGTHS: [usize; 3] = [3, 701, 20_003];
 
 trait Float: Number {

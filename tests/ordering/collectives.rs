@@ -1,9 +1,10 @@
 //! The host's collectives, teams and heap, back to back, on every backend and under many seeds.
 
 use oxshmem::{PeResult, ReduceOp, Team, TeamRank, World};
+use oxshmem_testing::Backend;
 use rstest_reuse::apply;
 
-use crate::backends::{Backend, every_backend};
+use crate::every_backend;
 
 /// Lengths in words, on both sides of a mailbox's size and of a reduction's share.
 const LENGTHS: [usize; 8] = [0, 1, 2, 17, 128, 129, 300, 1];
@@ -147,7 +148,7 @@ fn teams_and_blocks_leave_nothing_to_the_next(backend: Backend) {
 fn all_of_it_holds_under_many_seeds(
     #[values((2, 60), (3, 40), (4, 20), (9, 4), (17, 1))] job: (usize, u64),
 ) {
-    let scale: u64 = std::env::var("SEEDS_TIMES").map_or(1, |it| it.parse().unwrap());
+    let scale: u64 = oxshmem_testing::given("SEEDS_TIMES").unwrap_or(1);
     let explorer = oxshmem::sim::Explorer::new(job.0).seeds(0..job.1 * scale).heap_size(256 << 10);
     explorer.run(|world| barriers(world, 100)).unwrap();
     explorer.run(|world| every_collective(world, Some(&world.team()), &LENGTHS)).unwrap();

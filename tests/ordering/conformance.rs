@@ -8,9 +8,10 @@ use oxshmem::{Compare, Pe, ReduceOp, Signal, TeamRank, World};
 use oxshmem_core::Bootstrap;
 use oxshmem_core::transport::{Atomic, AtomicOp, Fetch, Width};
 use oxshmem_engine::backend::Connected;
+use oxshmem_testing::Backend;
 use rstest_reuse::apply;
 
-use crate::backends::{Backend, every_backend};
+use crate::every_backend;
 
 /// Around a word, a cache line, a page and a mebibyte.
 const SIZES: [usize; 13] = [0, 1, 2, 3, 4, 7, 8, 9, 63, 64, 65, 4097, (1 << 20) + 3];

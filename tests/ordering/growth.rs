@@ -204,7 +204,7 @@ const COLLECTIVES: [(&str, bool, Collective); 10] = [
 #[case(8)]
 #[case(64)]
 #[case(512)]
-#[ignore = "needs 5 GiB: `make test-long` runs it"]
+#[ignore = "needs 5 GiB: make test-ordering"]
 #[case(4096)]
 fn rounds_grow_with_the_logarithm_and_messages_with_the_data(#[case] n_pes: usize) {
     let levels = n_pes.ilog(8) as usize;

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use oxshmem::{ReduceOp, World};
+use oxshmem_testing::{Backend, given};
 use rstest_reuse::apply;
 
-use crate::backends::{Backend, every_backend};
+use crate::every_backend;
 use crate::script::{Op, Performer, Side, Verb};
 
 /// A name, a program and its outcomes.
@@ -122,7 +123,7 @@ fn exploring_finds_every_allowed_outcome_and_no_other(
 }
 
 /// How often each outcome comes in `rounds` runs. All PEs call it.
-fn tally(
+fn count_outcomes(
     world: &World,
     performer: &Performer,
     scripts: &[Vec<Op>],
@@ -142,7 +143,7 @@ fn tally(
     Ok(counts)
 }
 
-/// `LITMUS_ROUNDS` asks for another number of rounds, and for the tallies.
+/// `LITMUS_ROUNDS` asks for another number of rounds, and for the counts of outcomes.
 /// The seeded simulator must also show all that is allowed.
 #[apply(every_backend)]
 fn no_forbidden_outcome_comes_in_many_runs(
@@ -150,7 +151,7 @@ fn no_forbidden_outcome_comes_in_many_runs(
     #[values(Side::Host, Side::Kernel)] side: Side,
     #[values(2, 3)] n_pes: usize,
 ) {
-    let asked = std::env::var("LITMUS_ROUNDS").ok().map(|it| it.parse().unwrap());
+    let asked = given("LITMUS_ROUNDS");
     let rounds = asked.unwrap_or(1000);
     // Each round has words of its own.
     let heap_bytes = (16 << 20) + rounds * WORDS * size_of::<u64>();
@@ -162,7 +163,7 @@ fn no_forbidden_outcome_comes_in_many_runs(
             if scripts.len() != n_pes {
                 continue;
             }
-            let counts = tally(world, &performer, &scripts, rounds)?;
+            let counts = count_outcomes(world, &performer, &scripts, rounds)?;
             if world.my_pe().0 == 0 && asked.is_some() {
                 println!("{name} on {}, {side:?}: {counts:?}", world.device().name());
             }

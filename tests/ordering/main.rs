@@ -1,6 +1,6 @@
 //! What every backend owes in delivery and order, and the simulator that is exactly that weak.
 
-mod backends;
+oxshmem_testing::define_every_backend!();
 
 mod arithmetic;
 mod collectives;

@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 use oxshmem::device::{Memory, Stream};
 use oxshmem::{ErrorKind, Message, Messenger, Pe, PeResult, Result, Symmetric, World};
 use oxshmem_engine::Channels;
+use oxshmem_testing::Backend;
 use rstest_reuse::apply;
 
-use crate::backends::{Backend, every_backend};
+use crate::every_backend;
 
 const SIZES: [usize; 23] = [
     1, 3, 7, 15, 63, 1024, 1025, 1536, 4096, 4097, 5000, 16384, 16385, 65536, 65537, 100000,

@@ -1,9 +1,10 @@
 //! Members whose host collectives differ all get an error that names both calls, and can go on.
 
 use oxshmem::{ErrorKind, PeResult, ReduceOp, Result, Slice, TeamRank, World};
+use oxshmem_testing::Backend;
 use rstest_reuse::apply;
 
-use crate::backends::{Backend, every_backend};
+use crate::every_backend;
 
 /// More words than a mailbox holds, and than a tree takes on up to 20 PEs.
 const LARGE: usize = 400;

@@ -5,9 +5,10 @@
 //! fence, a quiet, or one of those and a flag. All else may overlap.
 
 use fastrand::Rng;
+use oxshmem_testing::Backend;
 use rstest_reuse::apply;
 
-use crate::backends::{Backend, every_backend};
+use crate::every_backend;
 use crate::script::{CONTEXTS, MAX_WORDS, Op, Performer, Side, Verb};
 
 const ACCESSES: u32 = 60;

@@ -1,14 +1,13 @@
 //! What `ROCSHMEM_BACKEND=sim` promises beyond conformance: it repeats, bites, and never sticks.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use oxshmem::device::{Grid, Kernel, Program};
-use oxshmem::{Compare, Launch, Pe, PeResult, ReduceOp, Settings, World};
+use oxshmem::{Compare, Pe, PeResult, ReduceOp, Settings, World};
+use oxshmem_testing::paths::scratch;
+use oxshmem_testing::{Backend, job, status_kib};
 use rstest::rstest;
-
-use crate::backends::Backend;
 
 /// Runs `pe` once for each seed, and gives each run's log.
 fn logs(
@@ -18,7 +17,7 @@ fn logs(
     pe: impl Fn(&World) -> PeResult,
 ) -> Vec<String> {
     let test = std::thread::current().name().unwrap().replace("::", "-");
-    let path = |run| PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(format!("{test}-{run}.log"));
+    let path = |run| scratch(format!("{test}-{run}.log"));
     for (run, seed) in seeds.iter().enumerate() {
         let backend = Backend::named("sim").env("OXSHMEM_SIM_PATIENCE", patience);
         backend
@@ -136,9 +135,7 @@ fn a_pe_that_spins_on_plain_memory_goes_on_and_the_log_says_so(
 /// The processor time of this thread, and the most memory that this process has had.
 fn usage() -> (Duration, usize) {
     let time = rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
-    let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    (time.try_into().unwrap(), peak.trim_end_matches("kB").trim().parse::<usize>().unwrap() << 10)
+    (time.try_into().unwrap(), status_kib("VmHWM") << 10)
 }
 
 #[rstest]
@@ -166,9 +163,8 @@ fn ten_times_the_operations_take_ten_times_the_time_and_no_more_memory(
 }
 
 #[test]
-fn a_pe_that_fails_in_its_turn_ends_the_job() {
-    let launch = Launch::in_test(3).env("ROCSHMEM_BACKEND", "sim");
-    let outcome = launch.time_limit(Duration::from_secs(60)).run(|world| {
+fn a_pe_that_fails_with_the_run_token_ends_the_job() {
+    let outcome = job(3).env("ROCSHMEM_BACKEND", "sim").run(|world| {
         world.barrier()?;
         if world.my_pe() == Pe(1) { Err("it gives up".into()) } else { Ok(world.barrier()?) }
     });

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use oxshmem::device::Stream;
 use oxshmem::{PeResult, ReduceOp, Result, Slice, World};
+use oxshmem_testing::Backend;
 use rstest_reuse::apply;
 
-use crate::backends::{Backend, every_backend};
+use crate::every_backend;
 
-/// On a GPU the first is one kernel, and the second lies between gates.
+/// On a GPU the first is one kernel, and the second lies between stream barriers.
 const LENGTHS: [usize; 2] = [64, 20_000];
 
 fn streams(world: &World) -> Result<[Stream; 3]> {

@@ -1,4 +1,4 @@
-// Transfers through lent shared memory.
+// Transfers through a shared-memory staging buffer.
 #include <oxshmem/bulk.hpp>
 
 using namespace rocshmem;
@@ -16,8 +16,8 @@ __global__ void trade(uint8_t* memory, uint64_t* signals, unsigned* wrong) {
   __shared__ char shared[SHARED];
   const unsigned lanes = whole_workgroup ? blockDim.x : warpSize, groups = blockDim.x / lanes;
   const unsigned lane = threadIdx.x % lanes, group = blockIdx.x * groups + threadIdx.x / lanes;
-  char* const lent = shared + threadIdx.x / lanes * (SHARED / groups);
-  const oxshmem::Bulk bulk(lent, SHARED / groups);
+  char* const staging = shared + threadIdx.x / lanes * (SHARED / groups);
+  const oxshmem::Bulk bulk(staging, SHARED / groups);
   uint8_t* const slots = memory + size_t(group) * 4 * SLOT;
   const int me = rocshmem_my_pe(), peer = 1 - me;
 
@@ -36,7 +36,7 @@ __global__ void trade(uint8_t* memory, uint64_t* signals, unsigned* wrong) {
     ++round;
     for (unsigned at = lane; at < bytes; at += lanes) source[at] = pattern(at, round, me);
     // The group has the memory back between calls.
-    for (unsigned at = lane; at < 2048; at += lanes) lent[at] = char(0xff);
+    for (unsigned at = lane; at < 2048; at += lanes) staging[at] = char(0xff);
 
     whole_workgroup ? bulk.putmem_signal_wg(signalled, source, bytes, signals + group, 1, ROCSHMEM_SIGNAL_ADD, peer)
                     : bulk.putmem_signal_wave(signalled, source, bytes, signals + group, 1, ROCSHMEM_SIGNAL_ADD, peer);

@@ -1,9 +1,8 @@
-//! Transfers through lent shared memory. Only a Hopper card or later has the engine that uses it.
+//! Transfers through a shared-memory staging buffer. Only a Hopper GPU or later has TMA, which uses it.
 
 use oxshmem::device::{Grid, Program};
+use oxshmem_testing::job;
 use rstest::rstest;
-
-use crate::job;
 
 #[rstest]
 fn bulk_transfers_are_whole_when_their_signal_or_flag_comes(#[values("ipc", "sim")] backend: &str) {

@@ -2,9 +2,8 @@
 
 use oxshmem::device::{Args, Grid, Program};
 use oxshmem::{Pe, PeResult, World};
+use oxshmem_testing::{job, run_kernel};
 use rstest::rstest;
-
-use crate::job;
 
 const SCOPES: [&str; 3] = ["THREAD", "WAVE", "WORKGROUP"];
 
@@ -13,11 +12,9 @@ fn run(world: &World, name: &str, scope: &str, grid: Grid, args: impl Args) -> P
     let names = SCOPES.map(|it| [format!("every_edge<{it}>"), format!("hand_off<{it}>")]);
     let program = Program::new("copies.hip", include_str!("copies.hip"));
     let module = world.compile(&names.into_iter().flatten().fold(program, Program::kernel))?;
-    let stream = world.device().create_stream()?;
     world.barrier()?;
     // SAFETY: each caller passes the kernel's parameters, and buffers that are large enough.
-    unsafe { stream.launch(&module.kernel(&format!("{name}<{scope}>"))?, grid, args)? };
-    stream.synchronize()?;
+    unsafe { run_kernel(world, &module, &format!("{name}<{scope}>"), grid, args)? };
     Ok(world.barrier()?)
 }
 

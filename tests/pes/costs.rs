@@ -2,10 +2,11 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
+use std::fs;
 use std::process::Command;
-use std::{env, fs};
 
 use oxshmem::Launch;
+use oxshmem_testing::{job, status_kib, succeed, this_program};
 
 thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
 
@@ -29,7 +30,7 @@ unsafe impl GlobalAlloc for Counting {
 }
 
 fn on_the_cpu(n_pes: usize) -> Launch {
-    crate::job(n_pes).env("OXSHMEM_DEVICE", "cpu").env("ROCSHMEM_BACKEND", "ipc")
+    job(n_pes).env("OXSHMEM_DEVICE", "cpu").env("ROCSHMEM_BACKEND", "ipc")
 }
 
 #[test]
@@ -54,12 +55,12 @@ fn small_calls_allocate_nothing() {
 }
 
 #[test]
-fn small_calls_make_no_system_call() {
+#[ignore = "needs strace: make test-ci"]
+fn ci_small_calls_make_no_system_call() {
     let folder = tempfile::tempdir().unwrap();
     let mut strace = Command::new("strace");
-    strace.arg("-ffo").arg(folder.path().join("thread")).arg(env::current_exe().unwrap());
-    let output = strace.args(["--exact", "costs::small_calls_allocate_nothing"]).output();
-    assert!(output.expect("strace is installed").status.success());
+    strace.arg("-ffo").arg(folder.path().join("thread")).arg(this_program());
+    succeed(strace.args(["--exact", "costs::small_calls_allocate_nothing"]));
 
     let logs = folder.path().read_dir().unwrap();
     let logs: Vec<_> = logs.map(|log| fs::read_to_string(log.unwrap().path()).unwrap()).collect();
@@ -73,9 +74,7 @@ fn small_calls_make_no_system_call() {
 fn an_untouched_heap_costs_no_memory() {
     let outcome = on_the_cpu(2).env("ROCSHMEM_HEAP_SIZE", "1GiB").run(|world| {
         let _all = world.alloc::<u8>(1 << 30)?;
-        let status = fs::read_to_string("/proc/self/status")?;
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-        let kibibytes: u64 = peak.trim_end_matches("kB").trim().parse()?;
+        let kibibytes = status_kib("VmHWM");
         assert!(kibibytes < 16 << 10, "{kibibytes} KiB");
         Ok(())
     });

@@ -1,26 +1,11 @@
 //! Bad input is refused by name, and a PE's death ends the job.
 
-use std::fmt::Display;
 use std::time::{Duration, SystemTime};
 use std::{env, fs, process};
 
 use oxshmem::device::{Grid, Program};
-use oxshmem::{Compare, ErrorKind, Pe, ReduceOp, Result, Settings, TeamRank, World};
-
-use crate::job;
-
-#[track_caller]
-fn assert_says(error: impl Display, parts: &[&str]) {
-    let text = error.to_string();
-    assert!(parts.iter().all(|part| text.contains(part)), "{text:?} lacks one of {parts:?}");
-}
-
-#[track_caller]
-fn assert_refused<V>(result: Result<V>, kind: ErrorKind, parts: &[&str]) {
-    let error = result.err().expect("the call is refused");
-    assert_eq!(error.kind(), kind, "{error}");
-    assert_says(error, parts);
-}
+use oxshmem::{Compare, ErrorKind, Pe, ReduceOp, Settings, TeamRank, World};
+use oxshmem_testing::{assert_has_all, assert_refused, job};
 
 #[test]
 fn a_bad_call_is_named_and_the_job_goes_on() {
@@ -126,7 +111,7 @@ fn pes_with_different_heaps_are_told_so() {
         let (id, me) = (oxshmem::UniqueId::from_bytes(&id)?, world.my_pe());
         Err(World::join(&id, me, 2, settings(me.0)).err().expect("they cannot join").into())
     });
-    assert_says(outcome.unwrap_err(), &["ROCSHMEM_HEAP_SIZE=1 MiB", "ROCSHMEM_HEAP_SIZE=2 MiB"]);
+    assert_has_all(outcome.unwrap_err(), &["ROCSHMEM_HEAP_SIZE=1 MiB", "ROCSHMEM_HEAP_SIZE=2 MiB"]);
 }
 
 #[test]

@@ -4,8 +4,7 @@ use std::process::Command;
 use std::{env, thread};
 
 use oxshmem::{ErrorKind, Launch};
-
-use crate::job;
+use oxshmem_testing::{assert_has, job, run, this_program, this_test};
 
 #[test]
 fn a_launch_that_the_pes_never_reach_fails() {
@@ -52,9 +51,8 @@ fn a_program_that_a_pe_starts_launches_its_own_job() {
         return println!("{error}");
     }
     let outcome = job(1).run(|_| {
-        let mut program = Command::new(env::current_exe()?);
-        let output = program.args(env::args().skip(1)).env(IS_INNER, "1").output()?;
-        assert!(String::from_utf8(output.stdout)?.contains("the inner closure ran"));
+        let mut program = Command::new(this_program());
+        assert_has(run(program.args(this_test()).env(IS_INNER, "1")).out, "the inner closure ran");
         Ok(())
     });
     outcome.unwrap();

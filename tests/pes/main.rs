@@ -7,12 +7,3 @@ mod errors;
 mod launching;
 mod reclaim;
 mod worlds;
-
-use std::time::Duration;
-
-use oxshmem::Launch;
-
-/// The limit only turns a hang into a failure.
-fn job(n_pes: usize) -> Launch {
-    Launch::in_test(n_pes).time_limit(Duration::from_secs(300))
-}

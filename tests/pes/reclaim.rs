@@ -9,7 +9,7 @@ const QUARTER: usize = 256 << 10;
 
 /// Its heap has four quarters, and a page for flags.
 fn job(n_pes: usize, backend: &str) -> Launch {
-    let job = crate::job(n_pes).env("ROCSHMEM_BACKEND", backend);
+    let job = oxshmem_testing::job(n_pes).env("ROCSHMEM_BACKEND", backend);
     job.env("ROCSHMEM_HEAP_SIZE", 4 * QUARTER + 4096)
 }
 
@@ -54,10 +54,10 @@ fn a_full_heap_says_that_another_pe_holds_the_space() {
 #[rstest]
 fn a_put_that_a_stream_still_holds_misses_the_next_array(#[values(false, true)] frees: bool) {
     let outcome = job(2, "ipc").run(|world| {
-        let (gate, old) = (world.alloc::<u64>(1)?, world.alloc::<u64>(2)?);
+        let (flag, old) = (world.alloc::<u64>(1)?, world.alloc::<u64>(2)?);
         let stream = world.device().create_stream()?;
         old.write(&[7, 7])?;
-        world.on(&stream).wait_until(gate.at(0), Compare::Eq, 1)?;
+        world.on(&stream).wait_until(flag.at(0), Compare::Eq, 1)?;
         world.on(&stream).put(&old.slice(..1), &old.slice(1..), world.pe_after(1))?;
         let place = old.as_ptr();
         if frees {
@@ -69,7 +69,7 @@ fn a_put_that_a_stream_still_holds_misses_the_next_array(#[values(false, true)] 
         let new = world.alloc::<u64>(2)?;
         new.write(&[1, 2])?;
         world.barrier()?;
-        world.atomic_set(gate.at(0), 1, world.my_pe())?;
+        world.atomic_set(flag.at(0), 1, world.my_pe())?;
         stream.synchronize()?;
         world.barrier()?;
         assert_eq!(new.to_vec()?, [1, 2]);

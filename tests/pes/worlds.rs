@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use oxshmem::{DeviceKind, ErrorKind, Pe, ReduceOp, Settings, Signal, UniqueId, World};
-
-use crate::job;
+use oxshmem_testing::job;
 
 /// A job of this process alone, with its heap in host memory.
 fn another_world() -> oxshmem::Result<World> {

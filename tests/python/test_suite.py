@@ -16,6 +16,6 @@ def test_every_pe_passes(backend, n):
         command, ROCSHMEM_BACKEND=backend, ROCSHMEM_DISABLE_MIXED_IPC=str(int(backend == "ro"))
     )
     summaries = re.findall(r"\d+ passed(?:, (\d+) skipped)?", output)
-    # On a card only `fork` is skipped, and elsewhere the tests that need one.
+    # On a GPU only `fork` is skipped, and elsewhere the tests that need one.
     assert summaries == ["1" if ON_GPU and backend != "sim" else "2"] * n, output
     print(output)

@@ -9,7 +9,7 @@ constexpr size_t ROOM = 4096;
 __device__ int after(int steps) { return (rocshmem_my_pe() + steps + rocshmem_n_pes()) % rocshmem_n_pes(); }
 __device__ char pattern(int pe, size_t size, size_t at) { return char(1 + (pe * 31 + size + at * 7) % 127); }
 
-// Every kind of transfer, between every kind of buffer, at sizes and skews around a parcel's.
+// Every kind of transfer, between every kind of buffer, at sizes and skews around an inline payload's.
 // `heap` has two rooms.
 __global__ void transfers(char* heap, char* global, uint64_t* signal, int* failed) {
   __shared__ char shared[ROOM];

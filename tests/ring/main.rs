@@ -5,34 +5,27 @@ mod support;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use oxshmem::device::{Args, Grid, Module, Program};
-use oxshmem::{Launch, Pe, PeResult, World};
+use oxshmem::device::{Grid, Program};
+use oxshmem::{Launch, Pe};
 use oxshmem_core::proxy::ProxyMode;
 use oxshmem_core::{ContextId, Transport};
+use oxshmem_testing::{Backend, run_kernel};
 use rstest::rstest;
 
 fn program() -> Program {
-    let kernels = ["transfers", "words", "flood", "reductions", "misaligned"];
-    kernels.into_iter().fold(Program::new("ring.hip", include_str!("kernels.hip")), Program::kernel)
+    let kernels = "transfers words flood reductions misaligned";
+    oxshmem_testing::program("ring.hip", include_str!("kernels.hip"), kernels)
 }
 
 fn job(n_pes: usize, depth: usize) -> Launch {
-    let launch = Launch::in_test(n_pes).env("ROCSHMEM_BACKEND", "ipc");
-    let launch = launch.env("ROCSHMEM_HEAP_SIZE", "16MiB").env("OXSHMEM_RING_DEPTH", depth);
-    launch.time_limit(Duration::from_secs(120))
-}
-
-fn run(world: &World, module: &Module, name: &str, grid: Grid, args: impl Args) -> PeResult {
-    let stream = world.device().create_stream()?;
-    // SAFETY: each caller passes the kernel's parameters, with the sizes that it asks for.
-    unsafe { stream.launch(&module.kernel(name)?, grid, args)? };
-    Ok(stream.synchronize()?)
+    let job = Backend::named("ipc").job(n_pes);
+    job.env("ROCSHMEM_HEAP_SIZE", "16MiB").env("OXSHMEM_RING_DEPTH", depth)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Route {
     /// Only a PE's own heap is mapped.
-    Far,
+    Unmapped,
     /// The same, and no buffer that can be staged is used in place.
     Staged,
     /// PEs 0 and 1 map each other.
@@ -43,7 +36,7 @@ enum Route {
 
 #[rstest]
 fn every_operation_gives_the_right_bytes(
-    #[values(Route::Far, Route::Staged, Route::Mixed, Route::PassThrough)] route: Route,
+    #[values(Route::Unmapped, Route::Staged, Route::Mixed, Route::PassThrough)] route: Route,
     #[values(2, 1024)] depth: usize,
 ) -> oxshmem::Result<()> {
     job(3, depth).run(|world| {
@@ -51,7 +44,7 @@ fn every_operation_gives_the_right_bytes(
             if route == Route::PassThrough { ProxyMode::PassThrough } else { ProxyMode::Batched };
         let (ring, me) = (support::ring(world, mode, false)?, world.my_pe());
         let mut state = support::state(world, &ring, |pe| match route {
-            Route::Far | Route::Staged => pe == me,
+            Route::Unmapped | Route::Staged => pe == me,
             Route::Mixed => pe.0 / 2 == me.0 / 2,
             Route::PassThrough => false,
         });
@@ -65,11 +58,14 @@ fn every_operation_gives_the_right_bytes(
         let numbers = world.alloc::<i32>(2 * 3 * 1001)?;
 
         let args = (heap.as_ptr(), global.ptr(), signal.as_ptr(), failed.as_ptr());
-        run(world, &module, "transfers", Grid::new(1, 7), args)?;
+        // SAFETY: these are the kernel's parameters, with the sizes that it asks for.
+        unsafe { run_kernel(world, &module, "transfers", Grid::new(1, 7), args)? };
         let args = (words.as_ptr(), counter.as_ptr(), failed.as_ptr());
-        run(world, &module, "words", Grid::new(2, 70), args)?;
+        // SAFETY: these are the kernel's parameters, with the sizes that it asks for.
+        unsafe { run_kernel(world, &module, "words", Grid::new(2, 70), args)? };
         let args = (numbers.as_ptr(), 1001, failed.as_ptr());
-        run(world, &module, "reductions", Grid::new(1, 7), args)?;
+        // SAFETY: these are the kernel's parameters, with the sizes that it asks for.
+        unsafe { run_kernel(world, &module, "reductions", Grid::new(1, 7), args)? };
         ring.quiet(ContextId::DEFAULT, None)?;
         world.barrier()?;
         assert_eq!(failed.to_vec()?, [0], "the check at this line of kernels.hip failed");
@@ -92,14 +88,16 @@ fn a_full_ring_loses_nothing_and_a_hosts_quiet_completes_it(
         ring.quiet(ContextId::DEFAULT, None)?;
         let module = support::compile(world, &program(), &support::state(world, &ring, |_| false))?;
         let words = world.alloc::<i64>(COUNT as usize)?;
-        run(world, &module, "flood", Grid::new(2, 33), (words.as_ptr(), COUNT))?;
+        // SAFETY: these are the kernel's parameters, with the sizes that it asks for.
+        unsafe { run_kernel(world, &module, "flood", Grid::new(2, 33), (words.as_ptr(), COUNT))? };
         ring.quiet(ContextId::DEFAULT, None)?;
         assert!(words.to_vec()?.into_iter().eq(1..=COUNT));
         assert_eq!(ring.inner().bytes.load(Relaxed), 8 * COUNT as u64);
 
         // Only one thread's puts are sure to follow each other in the ring.
         let before = ring.inner().puts.load(Relaxed);
-        run(world, &module, "flood", Grid::new(1, 1), (words.as_ptr(), COUNT))?;
+        // SAFETY: these are the kernel's parameters, with the sizes that it asks for.
+        unsafe { run_kernel(world, &module, "flood", Grid::new(1, 1), (words.as_ptr(), COUNT))? };
         ring.quiet(ContextId::DEFAULT, None)?;
         let merged = ring.inner().puts.load(Relaxed) - before < COUNT as u64;
         assert_eq!(merged, mode == ProxyMode::Batched);
@@ -112,7 +110,16 @@ fn a_command_that_cannot_be_carried_out_ends_the_job() {
     let outcome = job(1, 16).run(|world| {
         let ring = support::ring(world, ProxyMode::Batched, false)?;
         let module = support::compile(world, &program(), &support::state(world, &ring, |_| false))?;
-        run(world, &module, "misaligned", Grid::new(1, 1), (world.alloc::<u64>(1)?.as_ptr(),))?;
+        // SAFETY: these are the kernel's parameters, with the sizes that it asks for.
+        unsafe {
+            run_kernel(
+                world,
+                &module,
+                "misaligned",
+                Grid::new(1, 1),
+                (world.alloc::<u64>(1)?.as_ptr(),),
+            )?
+        };
         Ok(ring.quiet(ContextId::DEFAULT, None)?)
     });
     assert_eq!(outcome.unwrap_err().kind(), oxshmem::ErrorKind::PeFailed);

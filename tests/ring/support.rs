@@ -82,12 +82,12 @@ pub fn ring(world: &World, mode: ProxyMode, drops: bool) -> Result<Proxied<Count
     unsafe { with_ring(counting, mode, place, world.device(), world.engine().settings()) }
 }
 
-/// The job's state, but with `ring` as the way to all PEs that are not `near`.
-pub fn state(world: &World, ring: &Proxied<Counting>, near: impl Fn(Pe) -> bool) -> KernelState {
+/// The job's state, but with `ring` as the way to each PE that is not `mapped`.
+pub fn state(world: &World, ring: &Proxied<Counting>, mapped: impl Fn(Pe) -> bool) -> KernelState {
     let mut state = KernelState { ring: ring.ring(), ..*world.engine().kernel_state() };
     world
         .pes()
-        .filter(|&pe| !near(pe))
+        .filter(|&pe| !mapped(pe))
         .for_each(|pe| state.inline_peer_offsets[pe.index()] = UNMAPPED);
     state
 }

@@ -1,16 +1,19 @@
 //! Every failure ends the job, and says why.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 
 use oxshmem::mpi::{self, Threading};
 use oxshmem::{Pe, PeResult, World};
 use oxshmem_boot::{Launcher, Outcome};
+use oxshmem_testing::compilers::mpi_wrapper;
+use oxshmem_testing::paths::{checkout, scratch};
+use oxshmem_testing::{succeed, this_program};
 use rstest::rstest;
 use rustix::process::{Signal, getpid, kill_process};
 
-use crate::support::{mpirun, ranks, traffic};
+use crate::jobs::{mpirun, ranks, traffic};
 
 fn assert_fails((outcome, output): (Outcome, String), words: &str) {
     assert!(outcome.status() != 0 && output.contains(words), "{outcome:?}\n{output}");
@@ -19,11 +22,10 @@ fn assert_fails((outcome, output): (Outcome, String), words: &str) {
 /// Ranks whose MPI has a fault of `failing_mpi.c`.
 fn with_fault(fault: &str) -> Launcher {
     static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
-        let library = Path::new(env!("CARGO_TARGET_TMPDIR")).join("failing_mpi.so");
-        let mut mpicc = Command::new(option_env!("MPICC").unwrap_or("mpicc"));
+        let library = scratch("failing_mpi.so");
+        let mut mpicc = Command::new(mpi_wrapper("mpicc"));
         mpicc.args(["-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", "-o"]).arg(&library);
-        mpicc.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/ro/failing_mpi.c"));
-        assert!(mpicc.status().unwrap().success());
+        succeed(mpicc.arg(checkout().join("tests/ro/failing_mpi.c")));
         library
     });
     mpirun(3).env("LD_PRELOAD", &*LIBRARY).env("FAULT", fault).env("OXSHMEM_DEVICE", "cpu")
@@ -105,7 +107,7 @@ fn finalizing_mpi_in_a_job_is_refused() {
 
 #[test]
 fn pes_that_mpirun_did_not_start_are_told_so() {
-    let job = ranks(|| Launcher::new(2, std::env::current_exe().unwrap()), whole_job);
+    let job = ranks(|| Launcher::new(2, this_program()), whole_job);
     assert_fails(job, "they are not ranks of one MPI job");
 }
 
@@ -113,14 +115,14 @@ fn pes_that_mpirun_did_not_start_are_told_so() {
 fn a_launcher_that_mpi_does_not_know_makes_no_job_of_one() {
     let job = || {
         let launcher = Launcher::new(1, "env").args(["-u", "OXSHMEM_LAUNCH_JOB", "PMIX_RANK=1"]);
-        launcher.args([std::env::current_exe().unwrap()]).env("OMPI_MCA_oob_tcp_if_include", "lo")
+        launcher.args([this_program()]).env("OMPI_MCA_oob_tcp_if_include", "lo")
     };
     assert_fails(ranks(job, whole_job), "nothing says how many ranks it has");
 }
 
 #[test]
 fn nor_does_a_world_that_lacks_the_launchers_other_ranks() {
-    let launcher = Launcher::new(2, std::env::current_exe().unwrap());
+    let launcher = Launcher::new(2, this_program());
     let job = ranks(
         || launcher.env("OMPI_MCA_oob_tcp_if_include", "lo"),
         || {

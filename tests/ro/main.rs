@@ -1,8 +1,8 @@
 //! What is particular to reverse offload. The `ordering` suites run on it too.
 
 mod failures;
+mod jobs;
 mod progress;
 mod routes;
 mod staging;
 mod start_up;
-mod support;

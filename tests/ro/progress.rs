@@ -9,12 +9,12 @@ use rstest::rstest;
 use rustix::process::{Pid, Signal, getpid, kill_process};
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::support::{apart, meet_elsewhere, run_kernel};
+use crate::jobs::{bootstrap_barrier, run_kernel, unmapped};
 
 /// The target watches its memory with plain loads. Neither PE makes a call until all has landed.
 #[rstest]
 fn a_put_lands_while_both_ends_compute(#[values(1, 1 << 20)] words: usize) {
-    let job = apart(2).env("OXSHMEM_DEVICE", "cpu").run(|world| {
+    let job = unmapped(2).env("OXSHMEM_DEVICE", "cpu").run(|world| {
         let (block, source) = (world.alloc::<u64>(words)?, vec![7; words]);
         world.nbi(|nbi| {
             if world.my_pe() == Pe(0) {
@@ -24,7 +24,7 @@ fn a_put_lands_while_both_ends_compute(#[values(1, 1 << 20)] words: usize) {
                 let landed = |at| unsafe { block.as_ptr().add(at).read_volatile() } == 7;
                 while !(0..words).all(landed) {}
             }
-            meet_elsewhere(world)
+            bootstrap_barrier(world)
         })?;
         Ok(())
     });
@@ -33,7 +33,7 @@ fn a_put_lands_while_both_ends_compute(#[values(1, 1 << 20)] words: usize) {
 
 #[test]
 fn a_pe_that_has_stopped_holds_up_only_those_who_await_it() {
-    let job = apart(3).run(|world| {
+    let job = unmapped(3).run(|world| {
         let (words, process) = (world.alloc::<i64>(4)?, world.alloc::<i32>(1)?);
         process.write(&[getpid().as_raw_pid()])?;
         words.write(&[40, 0, 0, 0])?;
@@ -41,7 +41,7 @@ fn a_pe_that_has_stopped_holds_up_only_those_who_await_it() {
         let stopped = world.atomic_fetch(process.at(0), Pe(2))?;
         // The first message between two ranks may need both to be running.
         world.atomic_fetch(process.at(0), Pe(1))?;
-        meet_elsewhere(world)?;
+        bootstrap_barrier(world)?;
         match world.my_pe().0 {
             0 => {
                 while !fs::read_to_string(format!("/proc/{stopped}/stat"))?.contains(") T ") {
@@ -71,7 +71,7 @@ fn a_pe_that_has_stopped_holds_up_only_those_who_await_it() {
 
 #[test]
 fn an_idle_proxy_sleeps() {
-    let job = apart(2).run(|world| {
+    let job = unmapped(2).run(|world| {
         world.barrier()?;
         thread::sleep(Duration::from_millis(200));
         let used = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap();

@@ -6,7 +6,7 @@ use oxshmem::device::Grid;
 use oxshmem::{Compare, DeviceKind, Pe, ReduceOp, Signal};
 use rstest::rstest;
 
-use crate::support::{apart, in_pairs, run_kernel, together, traffic};
+use crate::jobs::{as_placed, in_pairs, run_kernel, traffic, unmapped};
 
 const MIB: usize = 1 << 20;
 
@@ -18,7 +18,7 @@ fn pattern(pe: Pe, bytes: usize) -> Vec<u8> {
 
 #[rstest]
 fn large_transfers_are_one_sided_where_there_is_a_window(#[values("auto", "never")] windows: &str) {
-    let job = apart(2).env("OXSHMEM_RO_WINDOWS", windows).run(|world| {
+    let job = unmapped(2).env("OXSHMEM_RO_WINDOWS", windows).run(|world| {
         let (bytes, peer) = (9 * MIB + 5, world.pe_after(1));
         let (block, mut back) = (world.alloc::<u8>(bytes + 3)?, vec![0; bytes]);
         let (place, before) = (block.slice(3..), traffic(world));
@@ -43,20 +43,20 @@ fn large_transfers_are_one_sided_where_there_is_a_window(#[values("auto", "never
 }
 
 #[rstest]
-#[case::all_near(together, 4)]
-#[case::two_near(in_pairs, 2)]
-#[case::none_near(apart, 1)]
+#[case::one_node(as_placed, 4)]
+#[case::two_nodes(in_pairs, 2)]
+#[case::four_nodes(unmapped, 1)]
 fn only_near_pes_are_mapped_and_only_far_ones_cost_mpi(
     #[case] job: fn(usize) -> oxshmem::Launch,
-    #[case] near: usize,
+    #[case] per_node: usize,
 ) {
     let job = job(4).run(|world| {
         let (me, block) = (world.my_pe().index(), world.alloc::<u8>(4 * MIB)?);
         let shared = world.shared_team();
-        assert_eq!((shared.size(), shared.rank().index()), (near, me % near));
+        assert_eq!((shared.size(), shared.rank().index()), (per_node, me % per_node));
         let carried = || traffic(world).one_sided_bytes + traffic(world).message_bytes;
         for pe in world.pes() {
-            let (is_intra_node, before) = (pe.index() / near == me / near, carried());
+            let (is_intra_node, before) = (pe.index() / per_node == me / per_node, carried());
             assert_eq!(block.peer_ptr(pe).is_some(), is_intra_node);
             world.put(
                 &block.slice(me * MIB..(me + 1) * MIB),
@@ -76,7 +76,7 @@ fn only_near_pes_are_mapped_and_only_far_ones_cost_mpi(
 /// With a threshold of two words, the routes change at nearly every call.
 #[rstest]
 fn a_fence_or_signal_orders_puts_that_take_different_routes(#[values(16, 1 << 16)] large: usize) {
-    let job = apart(2).env("OXSHMEM_RO_WINDOW_THRESHOLD", large).run(|world| {
+    let job = unmapped(2).env("OXSHMEM_RO_WINDOW_THRESHOLD", large).run(|world| {
         let (words, peer) = (large / 8, world.pe_after(1));
         let (block, flags) = (world.alloc::<u64>(2 * words)?, world.alloc::<u64>(2)?);
         let (first, second) = (block.slice(..words), block.slice(words..));
@@ -108,7 +108,7 @@ fn a_fence_or_signal_orders_puts_that_take_different_routes(#[values(16, 1 << 16
 #[rstest]
 fn a_full_ring_loses_nothing_and_puts_share_packets(#[values(2, 16, 8192)] depth: usize) {
     const WORDS: usize = 70_000;
-    let job = apart(2).env("OXSHMEM_RING_DEPTH", depth).run(|world| {
+    let job = unmapped(2).env("OXSHMEM_RING_DEPTH", depth).run(|world| {
         let words = world.alloc::<i64>(WORDS)?;
         if world.my_pe() == Pe(0) {
             // SAFETY: the kernel writes that many words.
@@ -128,7 +128,7 @@ fn a_full_ring_loses_nothing_and_puts_share_packets(#[values(2, 16, 8192)] depth
 }
 
 #[test]
-fn atomics_from_near_far_and_self_on_one_word_lose_no_update() {
+fn atomics_from_intra_node_inter_node_and_self_on_one_word_lose_no_update() {
     const ROUNDS: u64 = 200;
     let job = in_pairs(4).run(|world| {
         let words = world.alloc::<u64>(3)?;
@@ -157,10 +157,10 @@ fn atomics_from_near_far_and_self_on_one_word_lose_no_update() {
 }
 
 #[rstest]
-#[ignore = "it needs 9 GiB of memory"]
+#[ignore = "needs 9 GiB of memory: make test-ro-long"]
 fn a_transfer_past_4_gib_is_whole(#[values("auto", "never")] windows: &str) {
     const WORDS: usize = (4 << 27) + 3;
-    let job = apart(2).env("OXSHMEM_RO_WINDOWS", windows).env("ROCSHMEM_HEAP_SIZE", "5GiB");
+    let job = unmapped(2).env("OXSHMEM_RO_WINDOWS", windows).env("ROCSHMEM_HEAP_SIZE", "5GiB");
     let job = job.run(|world| {
         let block = world.alloc::<u64>(WORDS)?;
         let parts = || (0..WORDS).step_by(MIB).map(|at| at..WORDS.min(at + MIB));
@@ -182,9 +182,9 @@ fn a_transfer_past_4_gib_is_whole(#[values("auto", "never")] windows: &str) {
 }
 
 #[test]
-#[ignore = "it needs OXSHMEM_MPIRUN=tests/ro/two-machines"]
-fn on_two_machines_the_far_half_of_a_collective_crosses_the_cable() {
-    let job = together(4).run(|world| {
+#[ignore = "needs OXSHMEM_MPIRUN=tests/ro/two-machines: make test-ro"]
+fn on_two_machines_the_inter_node_half_of_a_collective_crosses_the_cable() {
+    let job = as_placed(4).run(|world| {
         let machine = ["first", "second"][world.my_pe().index() / 2];
         assert_eq!(fs::read_to_string("/proc/sys/kernel/hostname")?.trim(), machine);
         assert_eq!(world.shared_team().size(), 2);

@@ -12,7 +12,7 @@ use oxshmem_engine::backend::Backend;
 use oxshmem_ipc::Ipc;
 use oxshmem_ro::Ro;
 
-use crate::support::{mpirun, ranks};
+use crate::jobs::{mpirun, ranks};
 
 /// Says of its heap that the host cannot address it, even on the CPU device.
 #[derive(Clone)]

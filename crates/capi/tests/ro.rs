@@ -1,34 +1,27 @@
 //! A C++ program that has its own MPI.
 
-use std::path::Path;
-use std::process::Command;
-use std::time::Duration;
-use std::{env, fs};
-
 use oxshmem::{BackendKind, Settings};
+use oxshmem_testing::compilers::{STRICT, compiler, link, mpi_wrapper};
+use oxshmem_testing::paths::checkout;
+use oxshmem_testing::run_job;
 
 #[test]
 fn each_half_of_an_mpi_job_is_a_job_on_any_backend() {
-    let (here, folder) = (Path::new(env!("CARGO_MANIFEST_DIR")), tempfile::tempdir().unwrap());
-    let [library, program, log] =
-        ["liboxshmem.so", "halves", "log"].map(|it| folder.path().join(it));
-    let built = env::current_exe().unwrap().with_file_name("liboxshmem_capi.so");
-    std::os::unix::fs::symlink(built, &library).unwrap();
-    let mut mpicxx =
-        Command::new(option_env!("MPICC").unwrap_or("mpicc").replace("mpicc", "mpicxx"));
-    mpicxx.args(["-std=c++17", "-Wall", "-Wextra", "-Werror", "-DOMPI_SKIP_MPICXX", "-I"]);
-    mpicxx.arg(here.join("../../include")).arg(here.join("tests/programs/halves.cpp"));
-    mpicxx.arg(library).arg(format!("-Wl,-rpath={}", folder.path().display()));
-    assert!(mpicxx.arg("-o").arg(&program).status().unwrap().success());
+    let mut mpicxx = compiler(mpi_wrapper("mpicxx"));
+    mpicxx.args(STRICT).arg("-DOMPI_SKIP_MPICXX");
+    let program =
+        link(mpicxx.arg(checkout().join("crates/capi/tests/programs/halves.cpp")), "halves");
 
     let mut settings = Settings::from_env().unwrap();
     settings.backend = Some(BackendKind::Ro);
     for backend in ["ro", "ipc"] {
-        let job = oxshmem_engine::launcher(4, &program, &settings).env("ROCSHMEM_BACKEND", backend);
-        let job = job.env("ROCSHMEM_DISABLE_MIXED_IPC", "1").env("OXSHMEM_DEVICE", "cpu");
-        let job = job.env("ROCSHMEM_BOOTSTRAP_SOCKET_IFNAME", "lo");
-        let job = job.time_limit(Duration::from_secs(120)).output(fs::File::create(&log).unwrap());
-        let (outcome, output) = (job.run(&settings).unwrap(), fs::read_to_string(&log).unwrap());
+        let env = [
+            ("ROCSHMEM_BACKEND", backend),
+            ("ROCSHMEM_DISABLE_MIXED_IPC", "1"),
+            ("ROCSHMEM_BOOTSTRAP_SOCKET_IFNAME", "lo"),
+            ("OXSHMEM_DEVICE", "cpu"),
+        ];
+        let (outcome, output) = run_job(oxshmem_engine::launcher(4, &program, &settings), &env);
         assert_eq!(outcome.status(), 0, "{output}");
         let mut lines = Vec::from_iter(output.lines().filter(|line| line.starts_with("rank")));
         lines.sort_unstable();

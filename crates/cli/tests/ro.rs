@@ -1,51 +1,45 @@
 //! The command, where it starts `mpirun` itself.
 
-use std::process::{Command, Output};
+use oxshmem_testing::{Ran, assert_has};
 
-fn oxshmem(args: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_oxshmem"));
-    command.args(args).env("OXSHMEM_DEVICE", "cpu");
-    command
-}
+const DISABLE_MIXED_IPC: &str = "ROCSHMEM_DISABLE_MIXED_IPC";
 
-fn printed(output: &Output) -> String {
-    String::from_utf8_lossy(&[&output.stdout[..], &output.stderr].concat()).into_owned()
+fn on_the_cpu(env: &[(&str, &str)], args: &[&str]) -> Ran {
+    oxshmem_testing::oxshmem(&[&[("OXSHMEM_DEVICE", "cpu")], env].concat(), args)
 }
 
 #[test]
 fn a_programs_arguments_reach_it_as_they_are() {
     let words = [":", "--mca", "-n", "$HOME `x` \"y\"", ""];
-    let mut run = oxshmem(&["run", "--backend", "ro", "-n", "1", "printf", "<%s>"]);
-    let output = run.args(words).output().unwrap();
-    assert_eq!(printed(&output), words.map(|word| format!("<{word}>")).concat());
+    let run = ["run", "--backend", "ro", "-n", "1", "printf", "<%s>"];
+    let ran = on_the_cpu(&[], &[&run[..], &words].concat());
+    assert_eq!(ran.printed(), words.map(|word| format!("<{word}>")).concat());
 }
 
 #[test]
 fn run_exits_as_its_failing_program_does() {
-    let output = oxshmem(&["run", "--backend", "ro", "-n", "3", "sh", "-c", "exit 3"]).output();
-    assert_eq!(output.unwrap().status.code(), Some(3));
+    on_the_cpu(&[], &["run", "--backend", "ro", "-n", "3", "sh", "-c", "exit 3"]).expect(3, &[]);
 }
 
 #[test]
 fn a_missing_mpirun_is_named() {
-    let mut run = oxshmem(&["run", "--backend", "ro", "-n", "2", "true"]);
-    let output = run.env("OXSHMEM_MPIRUN", "no-such-mpirun").output().unwrap();
-    assert!(printed(&output).contains("\"no-such-mpirun\" (see OXSHMEM_MPIRUN)"));
+    let env = [("OXSHMEM_MPIRUN", "no-such-mpirun")];
+    let ran = on_the_cpu(&env, &["run", "--backend", "ro", "-n", "2", "true"]);
+    assert_has(ran.printed(), "\"no-such-mpirun\" (see OXSHMEM_MPIRUN)");
 }
 
 #[test]
 fn info_says_how_mpi_is_used() {
-    let with =
-        |windows| printed(&oxshmem(&["info"]).env("OXSHMEM_RO_WINDOWS", windows).output().unwrap());
+    let with = |windows| on_the_cpu(&[("OXSHMEM_RO_WINDOWS", windows)], &["info"]).printed();
     assert!(with("auto").contains("transfers from 64 KiB are one-sided"));
     assert!(with("never").contains("all transfers go in messages"));
 }
 
 /// The counts of `MPI carried …`, in its order.
 fn verify(args: &[&str], disable_mixed_ipc: Option<&str>) -> Vec<u64> {
-    let mut verify = oxshmem(&["verify", "--backend", "ro"]);
-    let setting = disable_mixed_ipc.map(|value| ("ROCSHMEM_DISABLE_MIXED_IPC", value));
-    let text = printed(&verify.args(args).envs(setting).output().unwrap());
+    let env = disable_mixed_ipc.map(|value| (DISABLE_MIXED_IPC, value));
+    let text =
+        on_the_cpu(env.as_slice(), &[&["verify", "--backend", "ro"], args].concat()).printed();
     assert!(text.ends_with(" passed, 0 failed, 0 skipped\n"), "{text}");
     let line = text.lines().find(|line| line.starts_with("MPI carried")).unwrap();
     line.split(' ').flat_map(str::parse).collect()
@@ -58,17 +52,17 @@ fn the_quick_tier_passes_and_its_bytes_go_through_mpi() {
 }
 
 #[test]
-fn verify_leaves_near_pes_mapped_when_it_is_told_to() {
+fn verify_leaves_intra_node_pes_mapped_when_it_is_told_to() {
     assert_eq!(verify(&["-a", "put"], Some("0")), [0; 4]);
 }
 
 /// A fetch-add takes nanoseconds on shared memory, and a round trip of messages through MPI.
 #[test]
-fn bench_times_mpi_unless_it_is_told_to_map_near_pes_and_then_says_so() {
+fn bench_times_mpi_unless_it_is_told_to_map_intra_node_pes_and_then_says_so() {
     let bench = |disable_mixed_ipc| {
-        let mut bench = oxshmem(&["bench", "--json", "--backend", "ro", "host_fetch_add"]);
-        let output = bench.env("ROCSHMEM_DISABLE_MIXED_IPC", disable_mixed_ipc).output().unwrap();
-        let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+        let args = ["bench", "--json", "--backend", "ro", "host_fetch_add"];
+        let ran = on_the_cpu(&[(DISABLE_MIXED_IPC, disable_mixed_ipc)], &args);
+        let report: serde_json::Value = serde_json::from_str(&ran.out).unwrap();
         let result = &report["results"][0];
         (result["nanoseconds"].as_f64().unwrap(), result["caveat"].to_string())
     };

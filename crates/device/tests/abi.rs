@@ -1,12 +1,11 @@
 //! The headers that describe Rust's layouts and functions to C++ are generated from its source.
 
-use std::path::Path;
-
 use cbindgen::{Builder, Config, ItemType};
+use oxshmem_testing::paths::checkout;
 
 /// Compares `include/oxshmem/{header}` with what `sources`, under `crates/`, give.
 fn check(header: &str, sources: &[&str], namespaces: &[&str], adjust: impl FnOnce(&mut Config)) {
-    let crates = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
+    let crates = checkout().join("crates");
     let notice = format!("// Generated from crates/{}. Do not edit.", sources[0]);
     let mut config = Config { header: Some(notice), ..Config::default() };
     config.namespaces = Some(namespaces.iter().map(|&name| name.into()).collect());
@@ -17,7 +16,7 @@ fn check(header: &str, sources: &[&str], namespaces: &[&str], adjust: impl FnOnc
     let mut generated = Vec::new();
     builder.generate().unwrap().write(&mut generated);
 
-    let path = crates.join("../include/oxshmem").join(header);
+    let path = checkout().join("include/oxshmem").join(header);
     if std::env::var_os("OXSHMEM_BLESS").is_some() {
         std::fs::write(&path, &generated).unwrap();
     }

@@ -8,10 +8,11 @@ use nix::sys::signal::{SigHandler, Signal, kill, signal};
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::{ForkResult, fork};
 use oxshmem_core::Bootstrap;
+use oxshmem_testing::{assert_has, wait_for};
 use rstest::rstest;
 
-use crate::support::Method::{Launcher, Slurm, UniqueId};
-use crate::support::*;
+use crate::pes::Method::{Launcher, Slurm, UniqueId};
+use crate::pes::*;
 
 /// Checks that each of the other PEs printed one line, which names `culprit`.
 #[track_caller]

@@ -7,9 +7,10 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use oxshmem_boot::Launcher;
 use oxshmem_core::{Bootstrap, ErrorKind, MAX_PES};
+use oxshmem_testing::{assert_has, wait_for};
 use rstest::rstest;
 
-use crate::support::*;
+use crate::pes::*;
 
 fn shell(n_pes: usize, script: &str) -> Launcher {
     Launcher::new(n_pes, "sh").args(["-c", script]).time_limit(PATIENCE)

@@ -8,8 +8,9 @@ use std::path::Path;
 use std::process::Command;
 
 use oxshmem_core::Bootstrap;
+use oxshmem_testing::{assert_has, succeed};
 
-use crate::support::*;
+use crate::pes::*;
 
 fn free_port() -> (TcpListener, u16) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -82,22 +83,21 @@ fn a_key_that_others_can_read_or_guess_is_refused() {
 /// The link is the loopback of a network namespace, which ends with the PEs. PE 1 sends after the cut,
 /// and PE 0 only waits.
 #[test]
-fn a_cut_link_ends_the_pes_on_both_sides() {
+#[ignore = "needs ip: make test-ci"]
+fn ci_a_cut_link_ends_the_pes_on_both_sides() {
     let program = Program::new(|| {
         let job = join().unwrap();
         exchange(&job);
         if job.my_pe().0 == 1 {
-            assert!(
-                Command::new("ip").args(["link", "set", "lo", "down"]).status().unwrap().success()
-            );
+            succeed(Command::new("ip").args(["link", "set", "lo", "down"]));
             exchange(&job);
         }
         hang();
     });
     let isolate = "PATH=$PATH:/usr/sbin:/sbin exec unshare --map-root-user --net sh -ec";
-    let probe = Command::new("sh").args(["-c", &format!("{isolate} 'ip link set lo up'")]).output();
-    if !probe.unwrap().status.success() {
-        return eprintln!("skipped: it needs `ip`, and the right to make a network namespace");
+    if oxshmem_testing::run(Command::new("sh").args(["-c", &format!("{isolate} true")])).status != 0
+    {
+        return eprintln!("skipped: this user may make no network namespace");
     }
     let script = format!(
         r#"export WORLD_SIZE=2 LOCAL_WORLD_SIZE=1 MASTER_ADDR=127.0.0.1

@@ -4,5 +4,5 @@ mod death;
 mod launcher;
 mod machines;
 mod other_launchers;
-mod support;
+mod pes;
 mod unique_id;

@@ -2,9 +2,10 @@
 
 use oxshmem_boot::{Job, launched};
 use oxshmem_core::{Bootstrap, Pe};
+use oxshmem_testing::assert_has;
 use rstest::rstest;
 
-use crate::support::*;
+use crate::pes::*;
 
 /// `#` stands for the rank and `%` for the job.
 const OPEN_MPI: &str = "OMPI_COMM_WORLD_RANK=# OMPI_COMM_WORLD_LOCAL_RANK=# PMIX_NAMESPACE=% \

@@ -7,9 +7,10 @@ use std::{fs, thread};
 
 use oxshmem_boot::{Job, UniqueId};
 use oxshmem_core::{Bootstrap, ErrorKind, Pe, Result};
+use oxshmem_testing::assert_has;
 use rstest::rstest;
 
-use crate::support::*;
+use crate::pes::*;
 
 fn new_id() -> UniqueId {
     UniqueId::new(&settings()).unwrap()
@@ -51,7 +52,7 @@ fn used_ids_do_not_pile_up_and_unused_ones_stay() {
 }
 
 #[test]
-fn pes_are_near_when_their_host_ids_are_equal() {
+fn pes_are_intra_node_when_their_host_ids_are_equal() {
     alone(|| {
         let id = new_id();
         let places = on_threads(5, |rank| {

@@ -4,7 +4,11 @@
 
 use std::process::Command;
 
-use crate::support::{assembly, cuda, program, scratch, succeed};
+use oxshmem_testing::paths::scratch;
+use oxshmem_testing::succeed;
+
+use crate::programs::source;
+use crate::vendors::{assembly, cuda};
 
 /// The instructions of one system-scope step. Each is the words that a line must hold.
 type Step = &'static [&'static str];
@@ -54,11 +58,12 @@ fn check(code: &str, model: &Model) {
 }
 
 fn code_for(gpu: &str) -> String {
-    assembly(gpu, &program("ordering.hip"), &[], &scratch("ordering.cubin"))
+    assembly(gpu, &source("ordering.hip"), &[], &scratch("ordering.cubin"))
 }
 
 #[test]
-fn gfx90a_writes_back_and_invalidates_its_caches() {
+#[ignore = "needs clang: make test-ci"]
+fn ci_gfx90a_writes_back_and_invalidates_its_caches() {
     let model = Model {
         release: &["buffer_wbl2", "s_waitcnt vmcnt(0)"],
         full_fence: &["buffer_wbl2", "s_waitcnt vmcnt(0)", "buffer_invl2", "buffer_wbinvl1_vol"],
@@ -82,7 +87,8 @@ fn gfx90a_writes_back_and_invalidates_its_caches() {
 }
 
 #[test]
-fn gfx942_marks_each_step_with_system_scope() {
+#[ignore = "needs clang: make test-ci"]
+fn ci_gfx942_marks_each_step_with_system_scope() {
     let model = Model {
         release: &["buffer_wbl2 sc0 sc1", "s_waitcnt vmcnt(0)"],
         full_fence: &["buffer_wbl2 sc0 sc1", "s_waitcnt vmcnt(0)", "buffer_inv sc0 sc1"],
@@ -96,7 +102,8 @@ fn gfx942_marks_each_step_with_system_scope() {
 }
 
 #[test]
-fn sm_90_orders_at_system_scope_in_ptx_and_in_machine_code() {
+#[ignore = "needs CUDA's compilers: make test-ci"]
+fn ci_sm_90_orders_at_system_scope_in_ptx_and_in_machine_code() {
     let ptx = Model {
         release: &["fence.release.sys"],
         full_fence: &["fence.sc.sys"],

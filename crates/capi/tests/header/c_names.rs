@@ -3,16 +3,21 @@
 use std::collections::BTreeSet;
 use std::process::Command;
 
+use oxshmem_testing::paths::{checkout, scratch};
+use oxshmem_testing::succeed;
 use rstest::rstest;
 
 use crate::names::functions;
-use crate::support::{assembly, cuda, root, scratch, succeed};
+use crate::vendors::{assembly, cuda};
 
 /// Tiles are templates, which C cannot name.
 #[rstest]
-fn the_bitcode_defines_each_kernel_call_and_no_other_name(#[values("gfx942", "sm_90")] gpu: &str) {
+#[ignore = "needs clang: make test-ci"]
+fn ci_the_bitcode_defines_each_kernel_call_and_no_other_name(
+    #[values("gfx942", "sm_90")] gpu: &str,
+) {
     let folder = format!("BITCODE_DIR={}", scratch("").display());
-    succeed(Command::new("make").current_dir(root()).args([
+    succeed(Command::new("make").current_dir(checkout()).args([
         "bitcode",
         &folder,
         &format!("GPUS={gpu}"),
@@ -38,7 +43,7 @@ fn the_bitcode_defines_each_kernel_call_and_no_other_name(#[values("gfx942", "sm
 
 /// The steps and the limit are those by which the library links units at run time.
 #[test]
-#[ignore = "needs CUDA's compilers: `make test-vendors` runs it"]
+#[ignore = "needs CUDA's compilers: make test-vendors"]
 fn vendor_a_kernel_of_1024_threads_links_with_the_calls_for_send_queues() {
     let options = [
         "-rdc=true",
@@ -49,7 +54,7 @@ fn vendor_a_kernel_of_1024_threads_links_with_the_calls_for_send_queues() {
     ];
     let units = ["c_names.hip", "c_names_unit.hpp"].map(|name| {
         let (source, ptx) =
-            (root().join("crates/verify/kinds").join(name), scratch(&format!("{name}.ptx")));
+            (checkout().join("crates/verify/kinds").join(name), scratch(&format!("{name}.ptx")));
         let cubin = ptx.with_extension("cubin");
         std::fs::write(&ptx, assembly("sm_90", &source, &options, &cubin)).unwrap();
         let mut ptxas = Command::new(cuda("bin/ptxas"));

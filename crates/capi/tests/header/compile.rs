@@ -5,9 +5,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Instant;
 
+use oxshmem_testing::compilers::{compiler, link};
+use oxshmem_testing::paths::{checkout, scratch};
+use oxshmem_testing::succeed;
 use rstest::rstest;
 
-use crate::support::{assembly, compiler, hipcc, link, nvcc, program, root, scratch, succeed};
+use crate::programs;
+use crate::vendors::{assembly, hipcc, nvcc};
 
 fn kernel_sources(folder: &Path, found: &mut Vec<PathBuf>) {
     for entry in fs::read_dir(folder).unwrap().flatten() {
@@ -26,11 +30,12 @@ fn kernel_sources(folder: &Path, found: &mut Vec<PathBuf>) {
 /// `// Not for GPUs`. One that includes HIP's runtime is part of a program for `oshc++`.
 /// One that calls into another unit says `// Linked with`.
 #[rstest]
-fn every_kernel_source_compiles_without_a_warning(
+#[ignore = "needs clang and CUDA's compilers: make test-ci"]
+fn ci_every_kernel_source_compiles_without_a_warning(
     #[values("gfx90a", "gfx942", "sm_90")] gpu: &str,
 ) {
     let mut sources = Vec::new();
-    kernel_sources(root(), &mut sources);
+    kernel_sources(&checkout(), &mut sources);
     assert!(sources.iter().any(|source| source.ends_with("jacobi.hip")));
     for source in sources {
         let text = fs::read_to_string(&source).unwrap();
@@ -55,8 +60,12 @@ fn every_kernel_source_compiles_without_a_warning(
 #[rstest]
 #[case::nvcc(nvcc, "gpu-cuda")]
 #[case::hipcc(hipcc, "gpu-hip")]
-fn two_units_of_kernels_link_with_no_device_link(#[case] cxx: fn() -> Command, #[case] name: &str) {
-    link(cxx().args(["gpu.cu", "gpu_unit.cu"].map(program)), name);
+#[ignore = "needs nvcc and hipcc: make test-ci"]
+fn ci_two_units_of_kernels_link_with_no_device_link(
+    #[case] cxx: fn() -> Command,
+    #[case] name: &str,
+) {
+    link(cxx().args(["gpu.cu", "gpu_unit.cu"].map(programs::source)), name);
 }
 
 /// It takes the best of three, since other tests share the machine.

@@ -3,10 +3,10 @@
 use std::process::Command;
 
 use oxshmem::{BackendKind, Settings};
+use oxshmem_testing::{run_job, succeed};
 use rstest::rstest;
 
 use crate::host::{CASES, HOST};
-use crate::support::{run, succeed};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Start {
@@ -36,8 +36,8 @@ fn all_cases_pass(backend: BackendKind, start: Start) {
         match start {
             Start::Launcher | Start::UniqueId => {
                 let launcher = oxshmem_engine::launcher(n_pes, &*HOST, &settings);
-                let (status, log) = run(launcher.args([case]), &env);
-                assert_eq!(status, 0, "{case}:\n{log}");
+                let (outcome, log) = run_job(launcher.args([case]), &env);
+                assert_eq!(outcome.status(), 0, "{case}:\n{log}");
                 continue;
             }
             Start::Mpirun => {
@@ -51,10 +51,10 @@ fn all_cases_pass(backend: BackendKind, start: Start) {
 }
 
 #[rstest]
-#[case(BackendKind::Ipc, Start::Itself)]
-#[case(BackendKind::Sim, Start::UniqueId)]
-#[cfg_attr(feature = "gda", case(BackendKind::Gda, Start::Launcher))]
-#[cfg_attr(feature = "ro", case(BackendKind::Ro, Start::Mpirun))]
+#[case::ipc(BackendKind::Ipc, Start::Itself)]
+#[case::sim(BackendKind::Sim, Start::UniqueId)]
+#[cfg_attr(feature = "gda", case::gda(BackendKind::Gda, Start::Launcher))]
+#[cfg_attr(feature = "ro", case::ro(BackendKind::Ro, Start::Mpirun))]
 fn the_hosts_calls_work(#[case] backend: BackendKind, #[case] start: Start) {
     all_cases_pass(backend, start);
 }
@@ -64,7 +64,7 @@ fn the_hosts_calls_work(#[case] backend: BackendKind, #[case] start: Start) {
 #[case::sim(BackendKind::Sim)]
 #[cfg_attr(feature = "gda", case::gda(BackendKind::Gda))]
 #[cfg_attr(feature = "ro", case::ro(BackendKind::Ro))]
-#[ignore = "`make test-failures` runs it"]
+#[ignore = "slow, and needs MPI: make test-failures"]
 fn the_hosts_calls_work_in_every_pairing(
     #[case] backend: BackendKind,
     #[values(Start::Launcher, Start::UniqueId, Start::Mpirun, Start::Itself)] start: Start,

@@ -4,12 +4,14 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 
+use oxshmem_testing::compilers::{STRICT, compiler, link};
+use oxshmem_testing::succeed;
 use rstest::rstest;
 
-use crate::support::{STRICT, compiler, job, link, program, succeed};
+use crate::programs::{job, source};
 
 pub static HOST: LazyLock<PathBuf> =
-    LazyLock::new(|| link(compiler("c++").args(STRICT).arg(program("host.cpp")), "host"));
+    LazyLock::new(|| link(compiler("c++").args(STRICT).arg(source("host.cpp")), "host"));
 
 /// Gives what the job printed.
 fn passes(n_pes: usize, args: &[&str], env: &[(&str, &str)]) -> String {
@@ -78,7 +80,7 @@ fn on_the_simulator_a_seed_repeats_a_run(
 #[test]
 fn a_library_that_is_loaded_later_knows_the_job() {
     let mut build = compiler("c++");
-    let late = link(build.args(STRICT).args(["-shared", "-fPIC"]).arg(program("late.cpp")), "late");
+    let late = link(build.args(STRICT).args(["-shared", "-fPIC"]).arg(source("late.cpp")), "late");
     passes(2, &["a_library_that_is_loaded_later_knows_the_job", late.to_str().unwrap()], &[]);
 }
 

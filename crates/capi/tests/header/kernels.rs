@@ -1,7 +1,6 @@
 //! Modules that are loaded at run time, on the device that the settings name.
 
 use std::ptr::null_mut;
-use std::{env, thread};
 
 use oxshmem_capi::job::{oxshmem_finalize, oxshmem_init};
 use oxshmem_capi::unit::oxshmem_init_module;
@@ -9,22 +8,17 @@ use oxshmem_core::{Contents, Result};
 use oxshmem_device::{Args, Grid, Module, Program};
 use oxshmem_engine::Engine;
 use oxshmem_engine::process::Process;
+use oxshmem_testing::{this_program, this_test};
 use rstest::rstest;
 
-use crate::support::job;
+use crate::programs::job;
 
 /// Runs `body` on each PE of a job that the library starts. It gives the job's status and output,
 /// except in the PEs, which are this test run again.
 fn in_job(n_pes: usize, body: impl FnOnce(&Engine) -> Result<()>) -> (i32, String) {
     if !oxshmem_boot::launched() {
-        let test = thread::current();
-        let args = [test.name().unwrap(), "--exact", "--nocapture"];
-        return job(
-            n_pes,
-            &env::current_exe().unwrap(),
-            &args,
-            &[("ROCSHMEM_MAX_NUM_CONTEXTS", "3")],
-        );
+        let (test, env) = (this_test(), [("ROCSHMEM_MAX_NUM_CONTEXTS", "3")]);
+        return job(n_pes, &this_program(), &test.each_ref().map(String::as_str), &env);
     }
     // SAFETY: this thread alone uses the job, and not after it ends.
     unsafe {

@@ -7,4 +7,5 @@ mod every_way;
 mod host;
 mod kernels;
 mod names;
-mod support;
+mod programs;
+mod vendors;

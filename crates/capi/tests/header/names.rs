@@ -6,7 +6,11 @@ use std::fmt::Write;
 use std::fs;
 use std::path::PathBuf;
 
-use crate::support::{STRICT, compiler, hipcc, link, nvcc, scratch};
+use oxshmem_testing::compilers::{STRICT, compiler, link};
+use oxshmem_testing::paths::scratch;
+
+use crate::programs;
+use crate::vendors::{hipcc, nvcc};
 
 const BITWISE: &str = "uint ulong ulonglong int32 int64 uint32 uint64";
 const OTHER_ATOMIC: &str = "int long longlong size ptrdiff";
@@ -202,7 +206,7 @@ fn write_program(name: &str, float16: &str, aliases: &str, with_kernels: bool) -
 }
 
 fn build(mut command: std::process::Command, source: PathBuf, name: &str) {
-    command.arg("-I").arg(crate::support::program("")).arg("-DOXSHMEM_NO_INLINE");
+    command.arg("-I").arg(programs::source("")).arg("-DOXSHMEM_NO_INLINE");
     link(command.arg(source), name);
 }
 
@@ -216,7 +220,8 @@ fn every_name_compiles_and_links_for_the_cpu_device() {
 }
 
 #[test]
-fn every_host_name_compiles_and_links_without_the_kernel_language() {
+#[ignore = "needs clang: make test-ci"]
+fn ci_every_host_name_compiles_and_links_without_the_kernel_language() {
     let aliases = "using BFloat16 = __hip_bfloat16; using Stream = void*; using Module = void*; \
                    int threadIdx;";
     let mut clang = compiler("clang++-19");
@@ -225,7 +230,8 @@ fn every_host_name_compiles_and_links_without_the_kernel_language() {
 }
 
 #[test]
-fn every_name_compiles_and_links_for_cuda() {
+#[ignore = "needs nvcc: make test-ci"]
+fn ci_every_name_compiles_and_links_for_cuda() {
     let aliases = "#include <cuda.h>\nusing BFloat16 = __nv_bfloat16; using Stream = cudaStream_t; \
                    using Module = CUmodule;";
     build(nvcc(), write_program("names.cu", "half bfloat16", aliases, true), "names-cuda");
@@ -233,7 +239,8 @@ fn every_name_compiles_and_links_for_cuda() {
 
 /// Debian's HIP has no `__hip_bfloat16`.
 #[test]
-fn every_name_compiles_and_links_for_hip() {
+#[ignore = "needs hipcc: make test-ci"]
+fn ci_every_name_compiles_and_links_for_hip() {
     let aliases = "using Stream = hipStream_t; using Module = hipModule_t;";
     let mut hipcc = hipcc();
     hipcc.arg("-O1");

@@ -1,8 +1,9 @@
+//! `oxshmem bench`.
+
 use std::fs;
 
+use oxshmem_testing::oxshmem;
 use serde_json::Value;
-
-use crate::oxshmem;
 
 /// A result as format 1 has it. It must open in every later release.
 const FORMAT_1: &str = r#"{

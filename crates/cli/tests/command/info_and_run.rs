@@ -1,4 +1,8 @@
-use crate::oxshmem;
+//! `oxshmem info`, `oxshmem run`, and the help.
+
+use std::process::Command;
+
+use oxshmem_testing::{oxshmem, paths, succeed};
 
 #[test]
 fn info_lists_backends_devices_and_settings() {
@@ -50,8 +54,7 @@ fn bash_completes_commands_and_their_values() {
         _oxshmem oxshmem "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"
         echo "${COMPREPLY[*]}""#;
     for (typed, wanted) in [(&["ver"][..], "verify\n"), (&["run", "--backend", "s"], "sim\n")] {
-        let mut bash = std::process::Command::new("bash");
-        let output = bash.args(["-c", script, env!("CARGO_BIN_EXE_oxshmem")]).args(typed).output();
-        assert_eq!(String::from_utf8(output.unwrap().stdout).unwrap(), wanted);
+        let mut bash = Command::new("bash");
+        assert_eq!(succeed(bash.args(["-c", script]).arg(paths::oxshmem()).args(typed)), wanted);
     }
 }

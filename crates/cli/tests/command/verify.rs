@@ -1,10 +1,11 @@
+//! `oxshmem verify`.
+
 use std::fs;
 use std::process::Command;
 
+use oxshmem_testing::{Ran, assert_has, assert_has_all, oxshmem, paths, run};
 use rstest::rstest;
 use tempfile::TempDir;
-
-use crate::{Ran, oxshmem};
 
 const ON_THE_CPU: [(&str, &str); 2] = [("OXSHMEM_DEVICE", "cpu"), ("ROCSHMEM_BACKEND", "ipc")];
 
@@ -31,7 +32,7 @@ fn streams_and_collectives_work_every_way_and_at_every_count() {
 }
 
 #[rstest]
-#[ignore = "takes minutes"]
+#[ignore = "takes minutes: make test-matrix"]
 fn the_whole_matrix_passes(#[values("32", "64")] wave_width: &str) {
     passes(&["verify", "--tier", "extended"], wave_width, 307);
 }
@@ -48,7 +49,7 @@ fn the_quick_tier_passes_on_the_simulator(#[values("1", "2", "3")] seed: &str) {
 }
 
 #[test]
-#[ignore = "takes minutes"]
+#[ignore = "takes minutes: make test-matrix"]
 fn the_whole_matrix_of_the_full_tier_passes_on_the_simulator() {
     passes_on_the_simulator("full", "0", 293);
 }
@@ -118,15 +119,9 @@ fn a_failure_gives_its_command_and_goes_into_the_xml() {
     let args = format!("--junit {} -a 4 -w 2 -z 3", xml.display());
     let ran = verify_with(&headers, &args).expect(1, &["on 64 bits: fetched value"]);
     let command = ran.out.lines().find_map(|line| line.trim().strip_prefix("repeat: ")).unwrap();
-    let again = Command::new("sh").args(["-c", command]).output().unwrap();
-    assert!(
-        String::from_utf8_lossy(&again.stdout).contains("FAIL amo_fadd_n2_w2_z3 "),
-        "{again:?}"
-    );
-    let xml = fs::read_to_string(xml).unwrap();
-    for part in [r#"failures="1""#, r#"<testcase name="amo_fadd_n2_w2_z3""#, "<failure message="] {
-        assert!(xml.contains(part), "{xml}");
-    }
+    assert_has(run(Command::new("sh").args(["-c", command])).out, "FAIL amo_fadd_n2_w2_z3 ");
+    let parts = [r#"failures="1""#, r#"<testcase name="amo_fadd_n2_w2_z3""#, "<failure message="];
+    assert_has_all(fs::read_to_string(xml).unwrap(), &parts);
 }
 
 #[test]
@@ -162,7 +157,8 @@ fn flags_do_as_they_say(#[case] args: &str, #[case] status: i32, #[case] shown: 
 
 #[test]
 fn under_a_launcher_rows_take_the_jobs_size() {
-    let args = ["run", "-n", "3", env!("CARGO_BIN_EXE_oxshmem"), "verify", "barrierall", "init"];
+    let command = paths::oxshmem();
+    let args = ["run", "-n", "3", command.to_str().unwrap(), "verify", "barrierall", "init"];
     let ran = oxshmem(&ON_THE_CPU, &args).expect(0, &["pass barrierall_n3_w1_z1"]);
     assert!(ran.out.ends_with(" s\n2 passed, 0 failed, 0 skipped\n"), "{}", ran.out);
 }

@@ -1,14 +1,15 @@
 //! Collectives of installed programs that do not match, or that overlap, end the job with a line.
 
+use oxshmem_testing::assert_line_has;
 use rstest::rstest;
 
-use crate::{Site, site};
+use crate::site::{Site, site};
 
 #[track_caller]
-fn assert_refused(site: &Site, command: &str, parts: &[&str]) {
+fn assert_job_fails(site: &Site, command: &str, parts: &[&str]) {
     let (status, errors) = site.fail(&format!("timeout 50 env {command}"));
-    let has_all = |line: &str| parts.iter().all(|part| line.contains(part));
-    assert!(status == 1 && errors.lines().any(has_all), "{command}: {status}: {errors}");
+    assert_eq!(status, 1, "{command}: {errors}");
+    assert_line_has(&errors, parts);
 }
 
 #[rstest]
@@ -38,7 +39,7 @@ fn in_kernels_and_on_streams(site: Site, #[case] launcher: &str) {
         ("stream_team", &["reduce_on_stream", " 65536", " 65540"]),
         ("stream_short", &["reduce_on_stream", "the destination is too short"]),
     ] {
-        assert_refused(
+        assert_job_fails(
             &site,
             &format!("ROCSHMEM_HEAP_SIZE=4M {launcher} ./a.out {mistake}"),
             parts,
@@ -68,7 +69,7 @@ fn in_the_standards_calls(site: Site, #[case] launcher: &str) {
         ("short_again", &["shmem_long_fcollect", "the destination is too short"]),
         ("short_source", &["shmem_long_alltoall", "the source is too short"]),
     ] {
-        assert_refused(
+        assert_job_fails(
             &site,
             &format!("SHMEM_SYMMETRIC_SIZE=4M {launcher} ./a.out {mistake}"),
             parts,

@@ -1,11 +1,10 @@
 //! How `oshrun` ends a job: statuses, signals, and the output of PEs that have done nothing wrong.
 
-use std::os::unix::process::ExitStatusExt;
-
 use rstest::rstest;
 
-use crate::{Site, site};
+use crate::site::{Site, site};
 
+/// The `ro` feature adds one, so `make test-ci` runs this file again.
 const LAUNCHERS: &[&str] = &[
     "oshrun -n 2",
     #[cfg(feature = "ro")]
@@ -16,9 +15,8 @@ const LAUNCHERS: &[&str] = &[
 fn run(site: &Site, command: &str) -> (i32, String) {
     let launcher = format!("export LAUNCHER=$$; exec env --default-signal {command}");
     let script = format!("ulimit -c 0; exec setsid sh -c '{launcher}' 2>&1");
-    let output = site.shell(&script).output().unwrap();
-    let status = output.status.code().or(output.status.signal().map(|signal| 128 + signal));
-    (status.unwrap(), String::from_utf8_lossy(&output.stdout).into())
+    let ran = site.shell(&script);
+    (ran.status, ran.out)
 }
 
 /// Runs `endings.c` with `arguments` under each launcher.

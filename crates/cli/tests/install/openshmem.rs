@@ -2,7 +2,7 @@
 
 use rstest::rstest;
 
-use crate::{Site, site};
+use crate::site::{Site, site};
 
 pub const STRICT: &str = "-Wall -Wextra -pedantic -Werror";
 
@@ -18,12 +18,10 @@ pub const STRICT: &str = "-Wall -Wextra -pedantic -Werror";
 )]
 #[cfg_attr(
     feature = "gda",
-    ignore = "boots a virtual machine: `make test-verbs` runs it",
-    case::soft_roce(concat!(
-        "ROCSHMEM_DISABLE_MIXED_IPC=1 OXSHMEM_GDA_QUEUES=3 '",
-        env!("CARGO_MANIFEST_DIR"),
-        "/../../scripts/soft-roce-vm' oshrun --backend gda"
-    ))
+    ignore = "boots a virtual machine: make test-verbs",
+    case::soft_roce(
+        r#"ROCSHMEM_DISABLE_MIXED_IPC=1 OXSHMEM_GDA_QUEUES=3 "$CHECKOUT/scripts/soft-roce-vm" oshrun --backend gda"#
+    )
 )]
 fn every_family_works_on_1_2_3_and_8_pes(site: Site, #[case] launcher: &str) {
     site.run(&format!("oshcc -std=c11 {STRICT} -fPIE -pie main.c remote.c collectives.c -pthread"));
@@ -35,16 +33,18 @@ fn every_family_works_on_1_2_3_and_8_pes(site: Site, #[case] launcher: &str) {
 }
 
 #[rstest]
-fn an_old_program_runs_under_a_profiling_tool_however_it_is_linked(site: Site) {
-    let statically = "cc -no-pie old.c -I$PREFIX/include $PREFIX/lib/liboxshmem.a -lm \
-        $(PKG_CONFIG_PATH=$PREFIX/lib/pkgconfig pkg-config --static --libs oxshmem)";
-    for build in ["oshcc -c old.c -o one.o; oshcc one.o", "oshc++ -x c++ old.c", statically] {
-        assert_eq!(
-            site.run(&format!("{build}; oshrun -n 3 ./a.out")),
-            "3 PEs, 1 add seen\n",
-            "{build}"
-        );
-    }
+#[case::as_an_object("oshcc -c old.c -o one.o; oshcc one.o")]
+#[case::as_cpp("oshc++ -x c++ old.c")]
+#[ignore = "needs pkg-config: make test-ci"]
+#[case::ci_statically(
+    "cc -no-pie old.c -I$PREFIX/include $PREFIX/lib/liboxshmem.a -lm \
+     $(PKG_CONFIG_PATH=$PREFIX/lib/pkgconfig pkg-config --static --libs oxshmem)"
+)]
+fn an_old_program_runs_under_a_profiling_tool_however_it_is_linked(
+    site: Site,
+    #[case] build: &str,
+) {
+    assert_eq!(site.run(&format!("{build}; oshrun -n 3 ./a.out")), "3 PEs, 1 add seen\n");
 }
 
 #[rstest]
@@ -89,7 +89,7 @@ fn mistakes_end_the_job_by_name_and_settings_work(site: Site) {
 }
 
 #[rstest]
-#[ignore = "downloads and builds shmem4py"]
+#[ignore = "downloads and builds shmem4py: make test-peers"]
 fn peer_shmem4py_builds_and_runs(site: Site) {
     site.run("python3 -m venv env; CFLAGS=-O0 OSHCC=oshcc env/bin/pip install -q --no-cache-dir shmem4py");
     assert_eq!(site.run("oshrun -n 4 env/bin/python with_shmem4py.py"), "4 PEs pass\n");

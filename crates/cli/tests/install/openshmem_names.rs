@@ -5,7 +5,7 @@ use std::fmt::Write;
 use rstest::rstest;
 
 use crate::openshmem::STRICT;
-use crate::{Site, site};
+use crate::site::{Site, site};
 
 const BITWISE: &str = "uint ulong ulonglong int32 int64 uint32 uint64";
 const ATOMIC: &str =
@@ -265,14 +265,12 @@ fn program() -> String {
 }
 
 #[rstest]
-fn every_name_has_the_standards_signature_and_links(site: Site) {
+#[case::c99("oshcc -std=c99")]
+#[case::c11("oshcc -std=c11")]
+#[case::cpp("oshc++ -O0 -x c++")]
+#[ignore = "needs clang: make test-ci"]
+#[case::ci_cpp11("OXSHMEM_CXX=clang++-19 oshc++ -O0 -std=c++11 -x c++")]
+fn every_name_has_the_standards_signature_and_links(site: Site, #[case] compiler: &str) {
     std::fs::write(site.path("names.c"), program()).unwrap();
-    for compiler in [
-        "oshcc -std=c99",
-        "oshcc -std=c11",
-        "oshc++ -O0 -x c++",
-        "OXSHMEM_CXX=clang++-19 oshc++ -O0 -std=c++11 -x c++",
-    ] {
-        site.run(&format!("{compiler} {STRICT} names.c; ./a.out"));
-    }
+    site.run(&format!("{compiler} {STRICT} names.c; ./a.out"));
 }

@@ -1,17 +1,21 @@
 //! CMake, pkg-config and `make install`.
 
 use std::process::Command;
+use std::time::Duration;
 
+use oxshmem_testing::paths::checkout;
+use oxshmem_testing::run_within;
 use rstest::rstest;
 
-use crate::{GREETINGS, Site, checkout, site};
+use crate::site::{GREETINGS, Site, site};
 
 const CMAKE: &str = "cmake -S project -B built -DCMAKE_PREFIX_PATH=$PREFIX";
 
 #[rstest]
 #[case::a_plain_compiler("")]
 #[case::the_wrapper("-DCMAKE_CXX_COMPILER=oshc++ -DCMAKE_CXX_FLAGS=-DCHEVRONS")]
-fn a_cmake_project_of_two_files_builds_and_runs(site: Site, #[case] options: &str) {
+#[ignore = "needs CMake: make test-ci"]
+fn ci_a_cmake_project_of_two_files_builds_and_runs(site: Site, #[case] options: &str) {
     site.run(&format!("{CMAKE} {options}; cmake --build built"));
     assert_eq!(site.run("oshrun -np 3 built/greetings"), GREETINGS);
     let rebuilt = site.run("touch project/greet.hpp; cmake --build built");
@@ -19,14 +23,16 @@ fn a_cmake_project_of_two_files_builds_and_runs(site: Site, #[case] options: &st
 }
 
 #[rstest]
-fn cmake_refuses_a_version_that_is_not_installed(site: Site) {
+#[ignore = "needs CMake: make test-ci"]
+fn ci_cmake_refuses_a_version_that_is_not_installed(site: Site) {
     let (_, why) =
         site.fail(&format!("sed -i 's/oxshmem 0.1/oxshmem 0.2/' project/CMakeLists.txt; {CMAKE}"));
     assert!(why.contains(r#"requested version "0.2""#), "{why}");
 }
 
 #[rstest]
-fn pkg_config_links_the_shared_library_and_the_static_one(site: Site) {
+#[ignore = "needs pkg-config: make test-ci"]
+fn ci_pkg_config_links_the_shared_library_and_the_static_one(site: Site) {
     let build = "export PKG_CONFIG_PATH=$PREFIX/lib/pkgconfig
         c++ -c -x c++ project/greet.hip project/main.cpp $(pkg-config --cflags rocshmem)
         c++ greet.o main.o -o shared $(pkg-config --libs rocshmem)
@@ -43,7 +49,7 @@ fn pkg_config_links_the_shared_library_and_the_static_one(site: Site) {
     "-DCMAKE_CXX_COMPILER=oshc++ -DCMAKE_CXX_FLAGS=--offload-arch=sm_90"
 )]
 #[case::hip("", "-DCMAKE_CXX_COMPILER=hipcc -DCMAKE_CXX_FLAGS=--offload-arch=gfx90a")]
-#[ignore = "needs nvcc and hipcc: `make test-vendors` runs it"]
+#[ignore = "needs nvcc and hipcc: make test-vendors"]
 fn vendor_compilers_build_the_cmake_project(
     site: Site,
     #[case] setting: &str,
@@ -54,12 +60,12 @@ fn vendor_compilers_build_the_cmake_project(
 }
 
 #[test]
-#[ignore = "builds for release: `make test-long` runs it"]
+#[ignore = "builds for release: make test-install"]
 fn make_install_gives_a_folder_that_works() {
     let site = Site::new(|prefix| {
         let mut make = Command::new("make");
         make.current_dir(checkout()).args(["install", "FEATURES=hip"]).env("PREFIX", prefix);
-        make
+        run_within(Duration::from_secs(3600), &mut make).expect(0, &[]);
     });
     assert!(site.run("oxshmem info").contains("rocminfo"), "the feature is not built");
     assert_eq!(site.run("oshc++ project/*.hip project/*.cpp; oshrun -n 3 ./a.out"), GREETINGS);

@@ -4,11 +4,12 @@ use std::fs;
 
 use rstest::rstest;
 
-use crate::{Site, site};
+use crate::site::{Site, site};
 
 const BUILD: &str = "oshcc -Wall -Wextra -Werror process.c -pthread";
 
-/// A launch on each backend that is built, in which no PE maps another unless it must.
+/// A launch on each backend that is built, in which no PE maps another unless it must. A test that
+/// uses this has `on_every_backend` in its name, so that `make test-ci` runs it again.
 fn launchers() -> Vec<&'static str> {
     let gda = "ROCSHMEM_DISABLE_MIXED_IPC=1 ROCSHMEM_GDA_PROVIDER=mlx5-model oshrun --backend gda";
     let all = [
@@ -52,7 +53,7 @@ fn a_child_cannot_touch_a_heap_that_is_too_large_to_copy(site: Site) {
 }
 
 #[rstest]
-fn closing_the_jobs_descriptors_ends_it_with_a_line_and_harms_no_file(site: Site) {
+fn on_every_backend_closing_the_jobs_descriptors_ends_it_with_a_line_and_harms_no_file(site: Site) {
     assert_eq!(site.run(&format!("{BUILD}; ./a.out closed_descriptors")), "1 PEs pass\n");
     for launcher in launchers().into_iter().chain(["oshrun --trace trace"]) {
         let (status, errors) = site.fail(&format!("{launcher} -n 2 ./a.out closed_descriptors"));
@@ -62,7 +63,7 @@ fn closing_the_jobs_descriptors_ends_it_with_a_line_and_harms_no_file(site: Site
 }
 
 #[rstest]
-fn closing_descriptors_after_finalize_troubles_only_mpi_which_says_so(site: Site) {
+fn on_every_backend_closing_descriptors_after_finalize_troubles_only_mpi_which_says_so(site: Site) {
     site.run(BUILD);
     for launcher in launchers() {
         let (status, errors) = site.fail(&format!("{launcher} -n 2 ./a.out closed_after_finalize"));
@@ -100,7 +101,8 @@ fn the_handler_for_cores_ends_a_process_that_calls_it_with_no_details(site: Site
 }
 
 #[rstest]
-fn a_program_with_the_static_library_in_it_has_threads_and_children(site: Site) {
+#[ignore = "needs pkg-config: make test-ci"]
+fn ci_a_program_with_the_static_library_in_it_has_threads_and_children(site: Site) {
     site.run(
         "cc process.c -pthread -I$PREFIX/include $PREFIX/lib/liboxshmem.a -Wl,--as-needed \
          $(PKG_CONFIG_PATH=$PREFIX/lib/pkgconfig pkg-config --static --libs oxshmem)",
@@ -111,7 +113,7 @@ fn a_program_with_the_static_library_in_it_has_threads_and_children(site: Site) 
 }
 
 #[rstest]
-#[cfg_attr(feature = "ro", ignore = "MPI does not link statically")]
+#[ignore = "needs pkg-config, a static C library and a build without MPI: make test-default"]
 fn a_static_executable_has_threads_and_children_or_says_how_to_link(site: Site) {
     let by_hand = "cc -static process.c -pthread -I$PREFIX/include";
     let options = "$(PKG_CONFIG_PATH=$PREFIX/lib/pkgconfig pkg-config --static --libs oxshmem)";
@@ -127,7 +129,7 @@ fn a_static_executable_has_threads_and_children_or_says_how_to_link(site: Site) 
 
 #[cfg(feature = "ro")]
 #[rstest]
-fn a_build_with_mpi_says_why_it_links_no_static_executable(site: Site) {
+fn a_build_with_ro_says_why_it_links_no_static_executable(site: Site) {
     let (status, errors) = site.fail("oshcc -static old.c");
     assert!(status != 0 && errors.contains("leave out -static"), "{errors}");
 }
@@ -165,7 +167,7 @@ fn large_constants_are_symmetric_or_refused_by_name(site: Site) {
 }
 
 #[rstest]
-fn a_registered_buffer_is_one_memory_with_the_heap_or_is_refused(site: Site) {
+fn on_every_backend_a_registered_buffer_is_one_memory_with_the_heap_or_is_refused(site: Site) {
     site.run("oshc++ -O0 -Wall -Werror registered.cpp");
     passes_everywhere(&site, "./a.out");
 }

@@ -4,7 +4,7 @@ use std::fs;
 
 use rstest::rstest;
 
-use crate::{GREETINGS, Site, site};
+use crate::site::{GREETINGS, Site, site};
 
 const STRICT: &str = "-Wall -Wextra -Werror";
 
@@ -64,18 +64,22 @@ fn a_trace_has_the_calls_at_exit_and_says_that_it_lacks_those_of_kernels(site: S
 }
 
 #[rstest]
+#[case::gcc("g++")]
+#[ignore = "needs clang: make test-ci"]
+#[case::ci_clang("clang++-19")]
 fn hip_programs_run_on_the_cpu(
     site: Site,
+    #[case] compiler: &str,
     #[values("language", "runtime")] program: &str,
-    #[values("g++", "clang++-19")] compiler: &str,
 ) {
     site.run(&format!("OXSHMEM_CXX={compiler} oshc++ --device CPU {STRICT} {program}.hip"));
     assert_eq!(site.run("./a.out; OXSHMEM_CPU_WAVE_WIDTH=32 ./a.out"), "passed\npassed\n");
 }
 
 #[rstest]
-#[case("g++", "")]
-#[case("clang++-19", "-O0 -DINDIRECT")]
+#[case::gcc("g++", "")]
+#[ignore = "needs clang: make test-ci"]
+#[case::ci_clang("clang++-19", "-O0 -DINDIRECT")]
 fn a_waves_lanes_meet_as_on_a_gpu(site: Site, #[case] compiler: &str, #[case] options: &str) {
     site.run(&format!(
         "OXSHMEM_CXX={compiler} oshc++ {STRICT} {options} waves.hip waves_helper.hip"
@@ -129,7 +133,7 @@ fn a_program_launches_the_kernels_of_a_library_that_hides_all_else(site: Site) {
 #[rstest]
 #[case::cuda("--device cuda --offload-arch=sm_90")]
 #[case::hip("--device=hip --offload-arch=gfx90a")]
-#[ignore = "needs nvcc and hipcc: `make test-vendors` runs it"]
+#[ignore = "needs nvcc and hipcc: make test-vendors"]
 fn vendor_compilers_build_the_same_programs(site: Site, #[case] device: &str) {
     let build = format!("oshc++ {device} {STRICT} -std=gnu++17");
     site.run(&format!("{build} -c runtime.hip; {build} runtime.o -Wl,-z,now -o runtime"));

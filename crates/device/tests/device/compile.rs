@@ -4,9 +4,10 @@ use std::fs;
 
 use oxshmem_core::ErrorKind::{BadArgument, Compile, Setting};
 use oxshmem_device::{Device, Grid, Program, headers};
+use oxshmem_testing::{assert_refused, program};
 use rstest::rstest;
 
-use crate::{Rig, assert_refused, launch, program, rig, settings};
+use crate::harness::{Harness, harness, launch, settings};
 
 /// A program whose kernel stores `expression`.
 fn storing(preamble: &str, expression: &str) -> Program {
@@ -15,9 +16,9 @@ fn storing(preamble: &str, expression: &str) -> Program {
     program("store.hip", &format!("{preamble}\n{kernel}"), "store")
 }
 
-fn stored(rig: &Rig, device: &Device, program: &Program) -> u64 {
+fn stored(harness: &Harness, device: &Device, program: &Program) -> u64 {
     let kernel = device.compile(program).unwrap().kernel("store").unwrap();
-    rig.run(&kernel, Grid::new(1, 1), 1, 0).unwrap()[0]
+    harness.run(&kernel, Grid::new(1, 1), 1, 0).unwrap()[0]
 }
 
 fn caching_in(folder: &std::path::Path) -> Device {
@@ -27,37 +28,37 @@ fn caching_in(folder: &std::path::Path) -> Device {
 }
 
 #[rstest]
-fn an_error_has_the_users_file_and_line(rig: Rig) {
+fn an_error_has_the_users_file_and_line(harness: Harness) {
     let program = Program::new("my \"own\".hip", "\r\n\r\n__global__ void k() { nonsense(); }");
-    let log = rig.device.compile(&program).unwrap_err();
+    let log = harness.device.compile(&program).unwrap_err();
     assert!([".hip:3", ".hip(3)"].iter().any(|at| log.to_string().contains(at)), "{log}");
-    assert_refused::<()>(Err(log), Compile, "nonsense");
+    assert_refused::<()>(Err(log), Compile, &["nonsense"]);
 }
 
 #[rstest]
-fn bad_names_are_refused(rig: Rig) {
-    let (good, compile) = (storing("", "1"), |program| rig.device.compile(&program));
-    assert_refused(compile(good.clone().kernel("absent")), Compile, "absent");
-    assert_refused(compile(good.clone().header("../up.h", "")), BadArgument, "../up.h");
-    assert_refused(compile(good.clone().define("A", "1\n2")), BadArgument, "one line");
-    assert_refused(compile(good).unwrap().kernel("other"), BadArgument, "Program::kernel");
+fn bad_names_are_refused(harness: Harness) {
+    let (good, compile) = (storing("", "1"), |program| harness.device.compile(&program));
+    assert_refused(compile(good.clone().kernel("absent")), Compile, &["absent"]);
+    assert_refused(compile(good.clone().header("../up.h", "")), BadArgument, &["../up.h"]);
+    assert_refused(compile(good.clone().define("A", "1\n2")), BadArgument, &["one line"]);
+    assert_refused(compile(good).unwrap().kernel("other"), BadArgument, &["Program::kernel"]);
 }
 
 #[rstest]
-fn defines_headers_and_linked_units_are_used(rig: Rig) {
+fn defines_headers_and_linked_units_are_used(harness: Harness) {
     let preamble = "#include <hip/hip_runtime.h>\n#include \"my/tens.hpp\"\nextern \"C\" __device__ int hundreds(int);";
     let program = storing(preamble, "ONES + tens + hundreds(3) + OXSHMEM_RUNTIME_COMPILE * 4000")
         .define("ONES", 1)
         .header("my/tens.hpp", "constexpr int tens = 20;")
         .link("extern \"C\" __device__ int hundreds(int count) { return 100 * count; }");
-    assert_eq!(stored(&rig, &rig.device, &program), 4321);
+    assert_eq!(stored(&harness, &harness.device, &program), 4321);
     let unresolved = storing("extern \"C\" __device__ int lost();", "lost()").link("");
-    assert_refused(rig.device.compile(&unresolved), Compile, "lost");
+    assert_refused(harness.device.compile(&unresolved), Compile, &["lost"]);
 }
 
 #[rstest]
 fn a_change_to_an_included_file_is_noticed(
-    rig: Rig,
+    harness: Harness,
     #[values("\"a/outer.h\"", "OUTER")] how: &str,
 ) {
     let folder = tempfile::tempdir().unwrap();
@@ -68,47 +69,49 @@ fn a_change_to_an_included_file_is_noticed(
     let program = program.include_dir(&folder);
     for value in [1, 2] {
         fs::write(folder.path().join("a/inner.h"), format!("enum {{ value = {value} }};")).unwrap();
-        assert_eq!(stored(&rig, &device, &program), value);
+        assert_eq!(stored(&harness, &device, &program), value);
     }
 }
 
 #[rstest]
-fn an_entry_is_reused_until_it_is_damaged(rig: Rig) {
+fn an_entry_is_reused_until_it_is_damaged(harness: Harness) {
     let folder = tempfile::tempdir().unwrap();
     let (device, program) = (caching_in(folder.path()), storing("", "7"));
-    assert_eq!(stored(&rig, &device, &program), 7);
+    assert_eq!(stored(&harness, &device, &program), 7);
     let mut files = fs::read_dir(&folder).unwrap().map(|file| file.unwrap().path());
     let entry = files.find(|path| path.extension().unwrap() == "bin").unwrap();
     let written = || entry.metadata().unwrap().modified().unwrap();
     let (first, mut bytes) = (written(), fs::read(&entry).unwrap());
-    assert_eq!((stored(&rig, &device, &program), written()), (7, first));
+    assert_eq!((stored(&harness, &device, &program), written()), (7, first));
 
     bytes[100] ^= 1;
     for damaged in [&bytes[..], &bytes[..20]] {
         fs::write(&entry, damaged).unwrap();
-        assert_eq!(stored(&rig, &device, &program), 7);
+        assert_eq!(stored(&harness, &device, &program), 7);
         assert_ne!(fs::read(&entry).unwrap(), damaged);
     }
-    assert_refused(caching_in(&entry).compile(&program), Setting, "OXSHMEM_CACHE_DIR");
+    assert_refused(caching_in(&entry).compile(&program), Setting, &["OXSHMEM_CACHE_DIR"]);
 }
 
 #[rstest]
-fn each_module_has_its_own_variables(rig: Rig) {
-    let (modules, out) = ([(); 2].map(|()| Rig::load_kernels(&rig.device)), rig.zeros(1));
+fn each_module_has_its_own_variables(harness: Harness) {
+    let (modules, out) =
+        ([(); 2].map(|()| Harness::load_kernels(&harness.device)), harness.zeros(1));
     for (module, factor) in modules.iter().zip([10u64, 100]) {
         // SAFETY: the module outlives the borrow.
         let (address, len) =
-            unsafe { rig.device.borrow_module(module.raw()) }.global("factor").unwrap();
+            unsafe { harness.device.borrow_module(module.raw()) }.global("factor").unwrap();
         assert_eq!(len, 16);
         // SAFETY: the variable has this size.
-        unsafe { rig.device.copy(address, [0, factor].as_ptr().cast(), len) }.unwrap();
+        unsafe { harness.device.copy(address, [0, factor].as_ptr().cast(), len) }.unwrap();
         assert!(["absent", "scale", "environ"].iter().all(|name| module.global(name).is_none()));
     }
     out.write(0, 1);
     for module in modules {
-        launch(&rig.stream, &module.kernel("scale").unwrap(), Grid::new(1, 1), &out, 2).unwrap();
+        launch(&harness.stream, &module.kernel("scale").unwrap(), Grid::new(1, 1), &out, 2)
+            .unwrap();
     }
-    rig.stream.synchronize().unwrap();
+    harness.stream.synchronize().unwrap();
     assert_eq!(out.read(), [1202]);
 }
 

@@ -8,16 +8,17 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use half::{bf16, f16};
 use oxshmem_core::ErrorKind;
 use oxshmem_device::{Device, Grid, Kernel, MemoryOp, Program, Trampoline, Workgroup};
+use oxshmem_testing::{assert_refused, program};
 use rstest::{fixture, rstest};
 
-use crate::{Rig, assert_passed, assert_refused, launch, program, rerun, settings};
+use crate::harness::{Harness, assert_passed, launch, rerun, settings};
 
 #[fixture]
-fn cpu() -> Rig {
-    Rig::on(Device::cpu(&settings()))
+fn cpu() -> Harness {
+    Harness::on(Device::cpu(&settings()))
 }
 
-fn kernel(cpu: &Rig, name: &str) -> Kernel {
+fn kernel(cpu: &Harness, name: &str) -> Kernel {
     let all = "give_up diverge recurse reconverge after_ragged_loop broadcast_after_poll \
         convert<__half> convert<__hip_bfloat16>";
     let module = cpu.device.compile(&program("cpu.hip", include_str!("cpu.hip"), all));
@@ -29,7 +30,7 @@ fn kernel(cpu: &Rig, name: &str) -> Kernel {
 #[case("diverge", 0, "can never go on")]
 #[case("recurse", 300, "OXSHMEM_CPU_STACK_SIZE")]
 fn a_failure_is_reported_once_and_the_stream_goes_on(
-    cpu: Rig,
+    cpu: Harness,
     #[case] name: &str,
     #[case] number: u64,
     #[case] phrase: &str,
@@ -40,25 +41,25 @@ fn a_failure_is_reported_once_and_the_stream_goes_on(
     unsafe { cpu.stream.memory_ops(&[MemoryOp::WaitEqual { address: out.at(0), value: 1 }]) }
         .unwrap();
     cpu.stream.record(&after).unwrap();
-    assert_refused(after.synchronize(), ErrorKind::Device, phrase);
-    assert_refused(cpu.stream.synchronize(), ErrorKind::Device, phrase);
+    assert_refused(after.synchronize(), ErrorKind::Device, &[phrase]);
+    assert_refused(cpu.stream.synchronize(), ErrorKind::Device, &[phrase]);
     assert_eq!(cpu.run(&kernel(&cpu, "recurse"), Grid::new(1, 70), 1, 100).unwrap(), [100]);
 }
 
 #[rstest]
-fn divergent_lanes_vote_apart_and_then_together(cpu: Rig) {
+fn divergent_lanes_vote_apart_and_then_together(cpu: Harness) {
     let out = cpu.run(&kernel(&cpu, "reconverge"), Grid::new(1, 6), 6, 0).unwrap();
     assert_eq!(out, [0x73f, 0x73f, 0x73f, 0x183f, 0x183f, 0x3f]);
 }
 
 #[rstest]
-fn lanes_meet_again_in_a_helper_that_stands_before_their_loop(cpu: Rig) {
+fn lanes_meet_again_in_a_helper_that_stands_before_their_loop(cpu: Harness) {
     let out = cpu.run(&kernel(&cpu, "after_ragged_loop"), Grid::new(1, 4), 4, 0).unwrap();
     assert_eq!(out, [0x30f, 0x30f, 0x20f, 0x20f]);
 }
 
 #[rstest]
-fn a_wave_waits_for_its_polling_lane(cpu: Rig) {
+fn a_wave_waits_for_its_polling_lane(cpu: Harness) {
     let out = cpu.run(&kernel(&cpu, "broadcast_after_poll"), Grid::new(1, 65), 65, 0).unwrap();
     assert_eq!(out[..32], [8; 32]);
 }
@@ -66,7 +67,11 @@ fn a_wave_waits_for_its_polling_lane(cpu: Rig) {
 #[rstest]
 #[case("convert<__half>", |x| f16::from_f32(x).to_f32())]
 #[case("convert<__hip_bfloat16>", |x| bf16::from_f32(x).to_f32())]
-fn sixteen_bit_floats_round_correctly(cpu: Rig, #[case] name: &str, #[case] round: fn(f32) -> f32) {
+fn sixteen_bit_floats_round_correctly(
+    cpu: Harness,
+    #[case] name: &str,
+    #[case] round: fn(f32) -> f32,
+) {
     // Every value of both types, every tie, and the neighbours of each.
     let near = |top: u32| [0, 1, 0xfff].map(|low| f32::from_bits(top << 12 | low));
     let wide: Vec<f32> = (0..1 << 20).flat_map(near).collect();
@@ -82,7 +87,7 @@ fn sixteen_bit_floats_round_correctly(cpu: Rig, #[case] name: &str, #[case] roun
 }
 
 #[rstest]
-fn branches_of_a_graph_overlap_also_inside_another_graph(cpu: Rig) {
+fn branches_of_a_graph_overlap_also_inside_another_graph(cpu: Harness) {
     let (word, side) = (cpu.zeros(1), cpu.device.create_stream().unwrap());
     let (address, event) = (word.at(0), cpu.device.create_event().unwrap());
     cpu.stream.begin_capture().unwrap();
@@ -108,7 +113,7 @@ fn branches_of_a_graph_overlap_also_inside_another_graph(cpu: Rig) {
 }
 
 #[rstest]
-fn a_trampoline_runs_and_then_lets_go_of_its_block(cpu: Rig) {
+fn a_trampoline_runs_and_then_lets_go_of_its_block(cpu: Harness) {
     type Entry = unsafe extern "C" fn(*mut Workgroup, *const c_void);
     let source = r#"
         void count(oxshmem::cpu::Workgroup* group, const void* block) {
@@ -128,9 +133,9 @@ fn a_trampoline_runs_and_then_lets_go_of_its_block(cpu: Rig) {
 }
 
 #[rstest]
-fn a_dropped_streams_failure_reaches_the_device(cpu: Rig) {
+fn a_dropped_streams_failure_reaches_the_device(cpu: Harness) {
     cpu.device.create_stream().unwrap().call(|| std::panic::resume_unwind(Box::new(()))).unwrap();
-    assert_refused(cpu.device.synchronize(), ErrorKind::Device, "panicked");
+    assert_refused(cpu.device.synchronize(), ErrorKind::Device, &["panicked"]);
 }
 
 #[test]
@@ -140,7 +145,7 @@ fn the_kernel_tests_pass_with_waves_of_32() {
 }
 
 #[rstest]
-fn a_change_to_a_header_on_the_compilers_own_path_is_noticed(cpu: Rig) {
+fn a_change_to_a_header_on_the_compilers_own_path_is_noticed(cpu: Harness) {
     let Some(folder) = std::env::var_os("HEADERS_FOR_TEST").map(std::path::PathBuf::from) else {
         let folder = tempfile::tempdir().unwrap();
         let mut command = rerun("a_change_to_a_header_on_the_compilers_own_path");

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use rstest::rstest;
 
 use super::lines_of;
-use crate::{Site, site};
+use crate::site::{Site, site};
 
 struct Case<'a> {
     name: &'a str,
@@ -30,13 +30,13 @@ fn cases(source: &str) -> Vec<Case<'_>> {
 #[case::host("oshcc", "host.c")]
 #[case::threads("oshcc -fopenmp", "threads.c")]
 #[case::kernels("oshc++ -O1", "kernels.hip")]
-#[ignore = "`make test-check` runs it"]
+#[ignore = "slow: make test-check"]
 #[case::host_optimised("oshcc -O2", "host.c")]
-#[ignore = "`make test-check` runs it"]
+#[ignore = "needs clang: make test-check"]
 #[case::host_by_clang("OXSHMEM_CC=clang-19 oshcc", "host.c")]
-#[ignore = "`make test-check` runs it"]
+#[ignore = "needs clang: make test-check"]
 #[case::threads_by_clang("OXSHMEM_CC=clang-19 oshcc -fopenmp", "threads.c")]
-#[ignore = "`make test-check` runs it"]
+#[ignore = "needs clang: make test-check"]
 #[case::kernels_by_clang("OXSHMEM_CXX=clang++-19 oshc++", "kernels.hip")]
 fn each_mistake_is_found_on_its_lines_and_no_cure_is(
     site: Site,

@@ -2,23 +2,19 @@
 
 use std::time::Instant;
 
+use oxshmem_testing::paths::checkout;
 use rstest::rstest;
 use serde_json::Value;
 
-use crate::{Site, checkout, site};
+use crate::site::{Site, site};
 
 const JACOBI_2D: &str = "-n 4 $EXAMPLES/jacobi --grid 2 2 --size 12 --iterations 6";
 /// With two cores or more, one PE has several workgroups.
 const JACOBI_ALONE: &str = "-n 1 $EXAMPLES/jacobi --persistent --size 12 --iterations 6";
 const MOE: &str = "-n 3 $EXAMPLES/moe --tokens 5 --hidden 24 --top-k 3 --experts 7 --layers 2";
 
-fn examples() -> String {
-    let this = std::env::current_exe().unwrap();
-    format!("EXAMPLES='{}'", this.ancestors().nth(2).unwrap().join("examples").display())
-}
-
 fn check(site: &Site, settings: &str, arguments: &str) -> Vec<Value> {
-    site.findings(&format!("{}; {settings} oxshmem check --json {arguments}", examples()))
+    site.findings(&format!("{settings} oxshmem check --json {arguments}"))
 }
 
 #[rstest]
@@ -29,13 +25,13 @@ fn check(site: &Site, settings: &str, arguments: &str) -> Vec<Value> {
 #[case::moe_in_a_graph(&format!("{MOE} --graph"))]
 #[case::overlap("-n 2 $EXAMPLES/overlap --count 4096")]
 #[case::matrix_exp("-n 2 $EXAMPLES/matrix_exp --size 24")]
-#[ignore = "`make test-check` runs it"]
+#[ignore = "slow: make test-check"]
 fn an_example_raises_no_alarm(site: Site, #[case] arguments: &str) {
     assert_eq!(check(&site, "", &format!("--workgroups {arguments}")), [] as [Value; 0]);
 }
 
 #[rstest]
-#[ignore = "`make test-check` runs it"]
+#[ignore = "slow: make test-check"]
 fn the_standard_tier_raises_no_alarm(site: Site) {
     let rows = site.run("oxshmem verify --list --tier standard");
     assert_eq!(rows.lines().count(), 114);
@@ -50,7 +46,7 @@ fn the_standard_tier_raises_no_alarm(site: Site) {
 #[rstest]
 #[case::jacobi("jacobi/jacobi.hip", &[JACOBI_2D, JACOBI_ALONE])]
 #[case::moe("moe/moe.hip", &[MOE])]
-#[ignore = "`make test-check` runs it"]
+#[ignore = "slow: make test-check"]
 fn each_call_that_orders_a_kernel_is_missed(site: Site, #[case] file: &str, #[case] runs: &[&str]) {
     let source = std::fs::read_to_string(checkout().join("examples").join(file)).unwrap();
     let calls = "rocshmem_[a-z0-9_]*wait_until|rocshmem_(fence|quiet|barrier)|__syncthreads|await";
@@ -83,17 +79,13 @@ fn each_call_that_orders_a_kernel_is_missed(site: Site, #[case] file: &str, #[ca
 }
 
 #[rstest]
-#[ignore = "it measures time: `make test-check` runs it"]
+#[ignore = "measures time: make test-check"]
 fn the_cost_grows_with_the_job(site: Site) {
     let measure = |command: &str, arguments: &str| {
         let peak = "python3 -c 'import os, sys; \
             print(os.wait4(os.spawnvp(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2].ru_maxrss)'";
-        let run = |arguments| {
-            site.run(&format!(
-                "{}; {peak} oxshmem {command} $EXAMPLES/jacobi {arguments}",
-                examples()
-            ))
-        };
+        let run =
+            |arguments| site.run(&format!("{peak} oxshmem {command} $EXAMPLES/jacobi {arguments}"));
         // This fills the cache of kernels.
         run(if arguments.contains("persistent") {
             "--persistent --iterations 1"

@@ -4,20 +4,20 @@ mod corpus;
 mod examples;
 mod random;
 
+use oxshmem_testing::{this_program, this_test};
 use rstest::rstest;
 use serde_json::Value;
 
-use crate::{Site, site};
+use crate::site::{Site, site};
 
 impl Site {
     /// The findings of a script that ends in `oxshmem check --json`, whose status must agree.
     #[track_caller]
     fn findings(&self, script: &str) -> Vec<Value> {
-        let output = self.shell(script).output().unwrap();
-        let errors = String::from_utf8_lossy(&output.stderr);
-        let report: Value = serde_json::from_slice(&output.stdout).expect(&errors);
+        let ran = self.shell(script);
+        let report: Value = serde_json::from_str(&ran.out).expect(&ran.err);
         let findings = report["findings"].as_array().unwrap().clone();
-        assert_eq!(output.status.code(), Some((!findings.is_empty()).into()), "{script}: {errors}");
+        ran.expect((!findings.is_empty()).into(), &[]);
         findings
     }
 }
@@ -55,9 +55,8 @@ fn a_race_in_rust_is_named_by_its_lines() -> oxshmem::Result<()> {
         word.free()?;
         return world.finalize();
     }
-    let (this, test) = (std::env::current_exe().unwrap(), std::thread::current());
-    let check =
-        format!("oxshmem check -n 2 --json --seed 0 {this:?} --exact {}", test.name().unwrap());
+    let (this, test) = (this_program(), this_test().join(" "));
+    let check = format!("oxshmem check -n 2 --json --seed 0 {this:?} {test}");
     let findings = site().findings(&check);
     let lines: std::collections::BTreeSet<_> = findings.iter().flat_map(lines_of).collect();
     assert_eq!(lines, [put_line, put_line + 2].into(), "{findings:#?}");

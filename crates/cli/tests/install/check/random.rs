@@ -9,7 +9,7 @@ use fastrand::Rng;
 use rstest::rstest;
 
 use super::lines_of;
-use crate::{Site, site};
+use crate::site::{Site, site};
 
 const PES: usize = 3;
 const WORDS: usize = 3;
@@ -204,7 +204,7 @@ const HEAD: &str = "#include <shmem.h>\n#include \"cases.h\"\n\
 
 #[rstest]
 #[case::some(0..100)]
-#[ignore = "`make test-check` runs it"]
+#[ignore = "slow: make test-check"]
 #[case::many(100..2000)]
 fn the_verdict_is_that_of_the_rules(site: Site, #[case] seeds: std::ops::Range<u64>) {
     let (mut source, mut programs, mut line) =

@@ -4,28 +4,18 @@ use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{self, Child, Command, Stdio};
-use std::str::FromStr;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{env, thread};
 
-use oxshmem::device::{Args, Grid, Program, Stream};
-use oxshmem::{PeResult, Result, World};
+use oxshmem::{PeResult, World};
+use oxshmem_testing::{Backend, given, this_program, this_test, wait_for_or};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
-
-use crate::backends::Backend;
 
 /// Names the job's folder, and so marks each of its processes.
 const FOLDER: &str = "TEST_JOB_FOLDER";
 /// Names the only place in `/dev/shm`, where other jobs' files are too, that a PE may use.
 const MPI_FOLDER: &str = "OMPI_MCA_btl_vader_backing_directory";
-/// Stands for "for ever": it only turns a hang into a failure.
-const PATIENCE: Duration = Duration::from_secs(120);
-
-/// The value of a variable of the tests' own.
-pub fn given<V: FromStr>(name: &str) -> Option<V> {
-    env::var(name).ok()?.parse().ok()
-}
 
 /// The folder of the job that this process belongs to.
 pub fn folder() -> Option<PathBuf> {
@@ -60,31 +50,6 @@ pub fn await_release() {
     }
 }
 
-/// Starts a kernel of `kernels.hip` in one workgroup, and does not wait for it.
-///
-/// # Safety
-/// `args` are its parameters, and it keeps within their memory.
-pub unsafe fn start_kernel(
-    world: &World,
-    name: &str,
-    grid: Grid,
-    args: impl Args,
-) -> Result<Stream> {
-    let program = Program::new("failures.hip", include_str!("kernels.hip"));
-    let names = ["await_word", "await_any", "barrier", "fetch", "put_by_groups", "read_after_wait"];
-    let module = world.compile(&names.into_iter().fold(program, Program::kernel))?;
-    let stream = world.device().create_stream()?;
-    // SAFETY: the caller's promise.
-    unsafe { stream.launch(&module.kernel(name)?, grid, args)? };
-    Ok(stream)
-}
-
-#[track_caller]
-pub fn assert_has(output: &str, parts: &[&str]) {
-    let has_all = |line: &str| parts.iter().all(|part| line.contains(part));
-    assert!(output.lines().any(has_all), "no line has {parts:?}:\n{output}");
-}
-
 /// A launcher, in a process group and with a temporary folder of its own.
 pub struct Job {
     launcher: Child,
@@ -100,13 +65,7 @@ impl Job {
             File::options().create(true).append(true).open(folder.path().join("log")).unwrap();
         // A shell's background job ignores Ctrl-C.
         let mut command = Command::new("env");
-        command.arg("--default-signal=INT").arg(env::current_exe().unwrap());
-        command.args([
-            thread::current().name().unwrap(),
-            "--exact",
-            "--include-ignored",
-            "--nocapture",
-        ]);
+        command.arg("--default-signal=INT").arg(this_program()).args(this_test());
         command.env(FOLDER, folder.path()).env("TMPDIR", &scratch).envs(variables.iter().copied());
         command.env("RUST_BACKTRACE", "0");
         command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log);
@@ -144,11 +103,7 @@ impl Job {
 
     #[track_caller]
     fn until(&self, mut holds: impl FnMut() -> bool) {
-        let start = Instant::now();
-        while !holds() {
-            assert!(start.elapsed() < PATIENCE, "it never happened:\n{}", self.output());
-            thread::sleep(Duration::from_millis(10));
-        }
+        wait_for_or(|| holds().then_some(()), || self.output());
     }
 
     #[track_caller]

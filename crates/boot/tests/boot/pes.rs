@@ -1,13 +1,13 @@
 //! Runs part of a test as the program of its PEs, by running the test binary again.
 
 use std::fs::{self, File};
-use std::io::{Read, Seek};
 use std::process::{self, Child, Command, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{env, thread};
 
 use oxshmem_boot::{Job, Launcher, Outcome, UniqueId};
 use oxshmem_core::{Bootstrap, Settings};
+use oxshmem_testing::{capture_job, given, this_program, this_test, wait_for};
 
 const ROLE: &str = "BOOT_TEST_IS_PE";
 const ID: &str = "BOOT_TEST_ID_FILE";
@@ -35,18 +35,6 @@ pub fn crash() -> ! {
     unreachable!()
 }
 
-#[track_caller]
-pub fn wait_for<T>(mut found: impl FnMut() -> Option<T>) -> T {
-    let start = Instant::now();
-    loop {
-        if let Some(it) = found() {
-            return it;
-        }
-        assert!(start.elapsed() < PATIENCE, "it never happened");
-        thread::sleep(Duration::from_millis(5));
-    }
-}
-
 /// Waits for the end of each process that `output` names in a line `pid N`, and counts them.
 pub fn wait_for_named_processes(output: &str) -> usize {
     let has_ended = |pid| match fs::read_to_string(format!("/proc/{pid}/status")) {
@@ -56,12 +44,6 @@ pub fn wait_for_named_processes(output: &str) -> usize {
     let pids: Vec<_> = output.lines().filter_map(|line| line.strip_prefix("pid ")).collect();
     wait_for(|| pids.iter().all(has_ended).then_some(()));
     pids.len()
-}
-
-#[track_caller]
-pub fn assert_has(text: impl ToString, part: &str) {
-    let text = text.to_string();
-    assert!(text.contains(part), "{part:?} is not in:\n{text}");
 }
 
 /// Gathers pieces whose lengths and bytes differ by PE, and checks them.
@@ -77,11 +59,7 @@ pub fn work_and_leave(job: Job) {
 }
 
 pub fn run(launcher: Launcher) -> (Outcome, String) {
-    let mut file = tempfile::tempfile().unwrap();
-    let outcome = launcher.output(file.try_clone().unwrap()).run(&settings()).unwrap();
-    let mut output = String::new();
-    file.rewind().and_then(|()| file.read_to_string(&mut output)).unwrap();
-    (outcome, output)
+    capture_job(launcher, &settings())
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -100,7 +78,7 @@ pub fn join() -> oxshmem_core::Result<Job> {
         fs::write(&path, UniqueId::new(&settings())?.to_bytes()).unwrap();
     }
     let id = wait_for(|| UniqueId::from_bytes(&fs::read(&path).ok()?).ok());
-    Job::join(&id, rank(), env::var("BOOT_TEST_SIZE").unwrap().parse().unwrap(), &settings())
+    Job::join(&id, rank(), given("BOOT_TEST_SIZE").unwrap(), &settings())
 }
 
 /// The command line of a PE.
@@ -113,10 +91,8 @@ impl Program {
             body();
             process::exit(0);
         }
-        let (exe, test) = (env::current_exe().unwrap(), thread::current());
-        let (role, test) = (format!("{ROLE}=1"), test.name().unwrap());
-        let line = ["env", &role, exe.to_str().unwrap(), test, "--exact", "--nocapture", "-q"];
-        Self(line.map(String::from).into())
+        let start = ["env".into(), format!("{ROLE}=1"), this_program().display().to_string()];
+        Self(start.into_iter().chain(this_test()).collect())
     }
 
     /// Runs it from a shell script, in which it is `"$@"`.
