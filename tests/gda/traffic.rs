@@ -37,20 +37,12 @@ fn every_operation_of_a_kernel_gives_the_right_bytes(
             let args = (heap.as_ptr(), global.ptr(), signal.as_ptr(), failed.as_ptr());
             // SAFETY: these are the kernel's parameters, with the sizes that it asks for.
             unsafe { run_kernel(world, &module, "transfers", Grid::new(1, 7), args)? };
-            run(
-                world,
-                &module,
-                "words",
-                Grid::new(2, 70),
-                (words.as_ptr(), counter.as_ptr(), failed.as_ptr()),
-            )?;
-            run(
-                world,
-                &module,
-                "reductions",
-                Grid::new(1, 7),
-                (numbers.as_ptr(), 1001, failed.as_ptr()),
-            )?;
+            let args = (words.as_ptr(), counter.as_ptr(), failed.as_ptr());
+            // SAFETY: these are the kernel's parameters, with the sizes that it asks for.
+            unsafe { run_kernel(world, &module, "words", Grid::new(2, 70), args)? };
+            let args = (numbers.as_ptr(), 1001, failed.as_ptr());
+            // SAFETY: these are the kernel's parameters, with the sizes that it asks for.
+            unsafe { run_kernel(world, &module, "reductions", Grid::new(1, 7), args)? };
             world.barrier()?;
             assert_eq!(failed.to_vec()?, [0], "the check at this line of ring/kernels.hip failed");
             assert_eq!(counter.to_vec()?, [if me == Pe(0) { 3 * 140 * 2 } else { 0 }]);
@@ -104,13 +96,9 @@ fn a_flood_of_puts_that_no_kernel_completes_is_completed_by_the_host(
     const COUNT: i64 = 70_001;
     job(2, provider).env("ROCSHMEM_GDA_SQ_SIZE", depth).run(|world| {
         let words = world.alloc::<i64>(COUNT as usize)?;
-        run(
-            world,
-            &world.compile(&program())?,
-            "flood",
-            Grid::new(2, 33),
-            (words.as_ptr(), COUNT),
-        )?;
+        let args = (words.as_ptr(), COUNT);
+        // SAFETY: these are the kernel's parameters, with the sizes that it asks for.
+        unsafe { run_kernel(world, &world.compile(&program())?, "flood", Grid::new(2, 33), args)? };
         world.barrier()?;
         assert!(words.to_vec()?.into_iter().eq(1..=COUNT));
         Ok(())
@@ -140,16 +128,13 @@ fn a_large_buffer_arrives_whole_registered_or_not(
                 let second = local.ptr().add(HALF);
                 if by_kernel {
                     let args = (there, local.ptr(), HALF);
-                    // SAFETY: these are the kernel's parameters, with the sizes that it asks for.
-                    unsafe {
-                        run_kernel(
-                            world,
-                            &world.compile(&program())?,
-                            "copies",
-                            Grid::new(1, 64),
-                            args,
-                        )?
-                    };
+                    run_kernel(
+                        world,
+                        &world.compile(&program())?,
+                        "copies",
+                        Grid::new(1, 64),
+                        args,
+                    )?;
                 } else {
                     runtime.put(
                         world.raw(),

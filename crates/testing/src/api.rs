@@ -23,10 +23,10 @@ macro_rules! define_every_backend {
         #[cfg_attr(feature = "gda", case::gda_model(Backend::gda("mlx5-model").unmapped()))]
         #[cfg_attr(feature = "gda", case::gda_model_mixed(Backend::gda("mlx5-model")))]
         #[cfg_attr(
-                    feature = "gda",
-                    ignore = "needs an RDMA device: make test-verbs",
-                    case::gda_nic(Backend::gda("auto").unmapped())
-                )]
+                            feature = "gda",
+                            ignore = "needs an RDMA device: make test-verbs",
+                            case::gda_nic(Backend::gda("auto").unmapped())
+                        )]
         #[cfg_attr(
             feature = "gda",
             ignore = "needs an RDMA device: make test-verbs",

@@ -17,4 +17,4 @@ pub use api::{Backend, job, run_kernel};
 pub use assert::{assert_has, assert_has_all, assert_line_has, assert_refused};
 pub use command::{Ran, oxshmem, run, run_within, succeed};
 pub use job::{capture_job, program, run_job};
-pub use process::{given, status_kib, this_program, this_test, wait_for, wait_for_or};
+pub use process::{TIME_LIMIT, given, status_kib, this_program, this_test, wait_for, wait_for_or};

@@ -11,7 +11,7 @@ use crate::process::this_program;
 /// The root of the checkout: the working directory, or a folder above it.
 pub fn checkout() -> PathBuf {
     let here = env::current_dir().unwrap();
-    let root = here.ancestors().find(|folder| folder.join("include/oxshmem").is_dir());
+    let root = here.ancestors().find(|folder| folder.join("crates/capi").is_dir());
     root.expect("the working directory is in no checkout of oxshmem").into()
 }
 

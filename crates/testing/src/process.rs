@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 /// How long a wait or a small job may take. It only turns a hang into a failure.
-pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(120);
+pub const TIME_LIMIT: Duration = Duration::from_secs(120);
 
 /// The test's executable.
 pub fn this_program() -> PathBuf {

@@ -7,13 +7,13 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use oxshmem_boot::Launcher;
 use oxshmem_core::{Bootstrap, ErrorKind, MAX_PES};
-use oxshmem_testing::{assert_has, wait_for};
+use oxshmem_testing::{TIME_LIMIT, assert_has, wait_for};
 use rstest::rstest;
 
 use crate::pes::*;
 
 fn shell(n_pes: usize, script: &str) -> Launcher {
-    Launcher::new(n_pes, "sh").args(["-c", script]).time_limit(PATIENCE)
+    Launcher::new(n_pes, "sh").args(["-c", script]).time_limit(TIME_LIMIT)
 }
 
 #[rstest]
@@ -65,7 +65,8 @@ fn the_first_failure_gives_the_status_and_the_rest_are_killed(
     #[case] status: i32,
     #[case] message: &str,
 ) {
-    let script = format!("[ $OXSHMEM_LAUNCH_RANK = 1 ] && {failure}; sleep 99 & echo pid $!; wait");
+    let script =
+        format!("[ $OXSHMEM_LAUNCH_RANK = 1 ] && {failure}; sleep 999 & echo pid $!; wait");
     let (outcome, output) = run(shell(3, &script));
     assert_eq!(outcome.status(), status);
     assert!(outcome.failure().unwrap().starts_with("PE 1 (process "));
@@ -128,7 +129,7 @@ fn a_stopped_pe_that_outlasts_the_others_is_named() {
 
 #[test]
 fn the_time_limit_ends_the_job() {
-    let (outcome, _) = run(shell(2, "exec sleep 99").time_limit(Duration::from_millis(50)));
+    let (outcome, _) = run(shell(2, "exec sleep 999").time_limit(Duration::from_millis(50)));
     assert!(outcome.timed_out());
     assert_eq!(outcome.status(), 124);
     assert_has(outcome.failure().unwrap(), "time limit of 50ms");

@@ -2,18 +2,14 @@
 
 use std::fs::{self, File};
 use std::process::{self, Child, Command, Stdio};
-use std::time::Duration;
 use std::{env, thread};
 
 use oxshmem_boot::{Job, Launcher, Outcome, UniqueId};
 use oxshmem_core::{Bootstrap, Settings};
-use oxshmem_testing::{capture_job, given, this_program, this_test, wait_for};
+use oxshmem_testing::{TIME_LIMIT, capture_job, given, this_program, this_test, wait_for};
 
 const ROLE: &str = "BOOT_TEST_IS_PE";
 const ID: &str = "BOOT_TEST_ID_FILE";
-
-/// Stands for "for ever": it only turns a hang into a failure.
-pub const PATIENCE: Duration = Duration::from_secs(40);
 
 pub fn settings() -> Settings {
     let mut settings = Settings::from_env().unwrap();
@@ -25,8 +21,9 @@ pub fn rank() -> usize {
     oxshmem_boot::local_rank_from_env().unwrap()
 }
 
+/// Outlasts any wait of a test's.
 pub fn hang() -> ! {
-    thread::sleep(PATIENCE * 2);
+    thread::sleep(TIME_LIMIT * 2);
     process::exit(99)
 }
 
@@ -102,7 +99,7 @@ impl Program {
     }
 
     pub fn launcher(&self, n_pes: usize) -> Launcher {
-        Launcher::new(n_pes, &self.0[0]).args(&self.0[1..]).time_limit(PATIENCE)
+        Launcher::new(n_pes, &self.0[0]).args(&self.0[1..]).time_limit(TIME_LIMIT)
     }
 
     pub fn spawn<'a>(&self, variables: impl IntoIterator<Item = (&'a str, String)>) -> Process {

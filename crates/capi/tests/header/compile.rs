@@ -70,7 +70,8 @@ fn ci_two_units_of_kernels_link_with_no_device_link(
 
 /// It takes the best of three, since other tests share the machine.
 #[test]
-fn the_header_adds_under_two_seconds_on_the_cpu_device() {
+#[ignore = "measures the machine's speed too: make test-ci"]
+fn ci_the_header_adds_under_two_seconds_on_the_cpu_device() {
     let seconds = |text: &str| {
         let (source, object) = (scratch("timed.cpp"), scratch("timed.o"));
         fs::write(&source, text).unwrap();
