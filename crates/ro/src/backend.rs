@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use oxshmem_backend::*;
 use oxshmem_core::proxy::{Proxied, ProxyMode};
-use oxshmem_core::settings::DeviceKind;
 use oxshmem_core::{Bootstrap, Mixed, Result, SegmentSizes, Settings};
 
 use crate::{Ro, library, mpirun};
@@ -23,9 +22,7 @@ impl<L: LocalTransport + Lifecycle> Lifecycle for RoBackend<L> {
     }
 
     fn readiness(settings: &Settings) -> Result<Option<String>> {
-        let present = oxshmem_device::probe(settings).into_iter().find(|(_, gpus)| gpus.is_ok());
-        let device = settings.device.or(present.map(|(kind, _)| kind));
-        library::describe(device.unwrap_or(DeviceKind::Cpu), settings).map(Some)
+        library::describe(oxshmem_device::choose(settings), settings).map(Some)
     }
 
     fn launch_needs(n_pes: usize, settings: &Settings) -> LaunchNeeds {

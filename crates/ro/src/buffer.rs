@@ -1,42 +1,40 @@
 //! The memory in which packets are built and received.
 
-use std::mem::MaybeUninit;
-use std::ptr::NonNull;
-
 use bytemuck::Pod;
 use oxshmem_core::Result;
 use oxshmem_device::{Device, Memory};
 
-/// The size of the largest packet: a chunk of a long transfer, and its two heads. Chunks are a power
-/// of two, as most transfers are, so that no packet is left with a few bytes.
+/// The size of the largest packet: a chunk of a long transfer, and its header and record. Chunks
+/// are a power of two, as most transfers are, so that no packet is left with a few bytes.
 pub const CAPACITY: usize = (512 << 10) + 32;
-
-type Block = MaybeUninit<[u64; CAPACITY / 8]>;
+/// From this size an operation waits for a spare buffer, which bounds memory however many the
+/// peers.
+pub const BULKY: usize = 64 << 10;
 
 /// Room for one packet, aligned to 8 bytes. Its pages cost nothing until they are written.
 pub struct Buffer {
-    base: NonNull<u8>,
+    base: *mut u8,
     /// How many bytes are in use.
     pub len: usize,
-    /// Where the bytes are from, unless they are a boxed [`Block`].
+    /// The bytes belong to one of these two.
     pinned: Option<Memory>,
+    _plain: Vec<u64>,
 }
 
 impl Buffer {
     fn plain() -> Self {
-        let block: Box<Block> = Box::new_uninit();
-        Self { base: NonNull::from(Box::leak(block)).cast(), len: 0, pinned: None }
+        let mut words = Vec::<u64>::with_capacity(CAPACITY / 8);
+        Self { base: words.as_mut_ptr().cast(), len: 0, pinned: None, _plain: words }
     }
 
     fn pinned(device: &Device) -> Result<Self> {
         let memory = device.alloc_pinned(CAPACITY)?;
-        let base = NonNull::new(memory.ptr()).expect("an allocation has an address");
-        Ok(Self { base, len: 0, pinned: Some(memory) })
+        Ok(Self { base: memory.ptr(), len: 0, pinned: Some(memory), _plain: Vec::new() })
     }
 
     #[inline]
     pub fn at(&self, index: usize) -> *mut u8 {
-        self.base.as_ptr().wrapping_add(index)
+        self.base.wrapping_add(index)
     }
 
     #[inline]
@@ -59,15 +57,6 @@ impl Buffer {
         assert!(index + size_of::<V>() <= CAPACITY);
         // SAFETY: the range lies within the buffer, and the caller's promise.
         unsafe { self.at(index).cast::<V>().read_unaligned() }
-    }
-}
-
-impl Drop for Buffer {
-    fn drop(&mut self) {
-        if self.pinned.is_none() {
-            // SAFETY: `plain` has leaked this box.
-            drop(unsafe { Box::from_raw(self.base.as_ptr().cast::<Block>()) });
-        }
     }
 }
 

@@ -11,7 +11,7 @@ use oxshmem_core::transport::Mapping;
 use oxshmem_core::{Bootstrap, Error, Pe, Result, bail};
 
 use crate::buffer::{Buffer, CAPACITY};
-use crate::library::{self, Communicator, Tripwire, call};
+use crate::library::{self, Communicator, FinalizeGuard, call};
 
 unsafe extern "C" {
     safe static OXSHMEM_MPI_MODE_NOCHECK: c_int;
@@ -55,13 +55,14 @@ pub struct Transfer {
 
 /// MPI holds the addresses of its buffers, so it is either [closed](Self::close) or never dropped.
 pub struct Channel {
+    pub me: Pe,
     /// A PE's number is its rank here.
     comm: ffi::MPI_Comm,
-    window: Option<ffi::MPI_Win>,
+    pub window: Option<ffi::MPI_Win>,
     requests: Vec<ffi::MPI_Request>,
     tasks: Vec<Task>,
     finished: Vec<c_int>,
-    tripwire: Tripwire,
+    guard: FinalizeGuard,
     pub traffic: Traffic,
 }
 
@@ -94,8 +95,8 @@ impl Channel {
             comm
         };
         let (requests, tasks, finished) = Default::default();
-        let (tripwire, traffic) = (Tripwire::set()?, Traffic::default());
-        Ok(Self { comm, window: None, requests, tasks, finished, tripwire, traffic })
+        let (guard, traffic) = (FinalizeGuard::set()?, Traffic::default());
+        Ok(Self { me: job.my_pe(), comm, window: None, requests, tasks, finished, guard, traffic })
     }
 
     /// Exposes the heap, or gives the reason why some PE cannot. All PEs call it.
@@ -104,7 +105,7 @@ impl Channel {
         job: &dyn Bootstrap,
         heap: Mapping,
         bytes: usize,
-    ) -> Result<Option<Error>> {
+    ) -> Result<Option<String>> {
         // SAFETY: the heap outlasts the channel, and the attribute is the address of an `int`.
         let create = || unsafe {
             let (mut window, mut model, mut found) = (zeroed(), ptr::null::<c_int>(), 0);
@@ -122,20 +123,12 @@ impl Channel {
         let window = create();
         let reason = window.as_ref().err().map(Error::to_string).unwrap_or_default();
         if let Some(reason) = job.all_gather(reason.as_bytes())?.iter().find(|it| !it.is_empty()) {
-            return Ok(Some(oxshmem_core::error!(
-                Unavailable,
-                "{}",
-                String::from_utf8_lossy(reason)
-            )));
+            return Ok(Some(String::from_utf8_lossy(reason).into()));
         }
         let window = *self.window.insert(window?);
         // SAFETY: nobody ever takes an exclusive lock.
         unsafe { call!(MPI_Win_lock_all(OXSHMEM_MPI_MODE_NOCHECK, window))? };
         Ok(None)
-    }
-
-    pub fn has_window(&self) -> bool {
-        self.window.is_some()
     }
 
     fn window(&self) -> ffi::MPI_Win {
@@ -242,6 +235,6 @@ impl Channel {
             }
             call!(MPI_Comm_free(&mut self.comm))?;
         }
-        self.tripwire.remove()
+        self.guard.remove()
     }
 }

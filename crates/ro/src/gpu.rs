@@ -1,8 +1,8 @@
 //! Moving bytes between packets and a GPU's memory, in as few calls of its driver as can be.
 //!
-//! A call costs microseconds whatever its size. So writes that no fence parts are sorted, those
-//! that touch or lie evenly apart become one copy, lone words go in batches, and nothing waits until
-//! it must.
+//! A call costs microseconds whatever its size. So writes with no fence between them are sorted,
+//! those that touch or lie evenly apart become one copy, lone words go in batches, and nothing
+//! waits until it must.
 
 use std::ops::Range;
 
@@ -12,8 +12,7 @@ use oxshmem_core::shim::{self, Ordering};
 use oxshmem_core::transport::{Atomic, Width};
 use oxshmem_device::{Device, Memory, MemoryOp, Rows, Stream};
 
-use crate::buffer::CAPACITY;
-use crate::network::BULKY;
+use crate::buffer::{BULKY, CAPACITY};
 use crate::writes::{LONGEST_RUN, Write, next_run};
 
 /// From this many words, one batch of a stream's writes is quicker than a copy for each.
@@ -29,7 +28,8 @@ pub struct Gpu {
     device: Device,
     heap: Range<usize>,
     stream: Stream,
-    is_busy: bool,
+    /// Whether settling would wait for more than copies into packets.
+    pub is_busy: bool,
     /// The word of the latest atomic, whose value stands in `scratch`, and whether it has changed.
     held: Option<(*mut u8, Width, bool)>,
     /// Whole words, which the stream writes in order.
@@ -38,12 +38,13 @@ pub struct Gpu {
     writes: Vec<Write>,
     /// Pinned room in which writes are joined, and how much of it the stream may be reading.
     joined: (Memory, usize),
-    /// Two pinned words. Atomics use them in turn, so one can be written back as the other is read.
+    /// Two pinned words. Atomics alternate between them, so one can be written back as the other is
+    /// read.
     scratch: Memory,
-    turn: usize,
+    current: usize,
     /// How many copies into packets have been begun, and how many are known to be done.
     gathers: u64,
-    gathered: u64,
+    pub gathered: u64,
 }
 
 impl Gpu {
@@ -58,7 +59,7 @@ impl Gpu {
             writes: Vec::new(),
             joined: (device.alloc_pinned(CAPACITY)?, 0),
             scratch: device.alloc_pinned(16)?,
-            turn: 0,
+            current: 0,
             gathers: 0,
             gathered: 0,
         })
@@ -67,11 +68,6 @@ impl Gpu {
     /// Whether only the driver can reach a buffer.
     pub fn holds(&self, buffer: *const u8) -> bool {
         self.heap.contains(&buffer.addr()) || !self.device.is_on_host(buffer)
-    }
-
-    /// Whether settling would wait for more than copies into packets.
-    pub fn is_busy(&self) -> bool {
-        self.is_busy
     }
 
     /// Begins a copy from the host, which is in no order with others since the latest fence.
@@ -183,10 +179,6 @@ impl Gpu {
         Ok(self.gathers)
     }
 
-    pub fn gathered(&self) -> u64 {
-        self.gathered
-    }
-
     /// Looks at the copies into packets, and says whether any was under way.
     pub fn poll(&mut self) -> Result<bool> {
         let was_gathering = self.gathered < self.gathers;
@@ -197,7 +189,7 @@ impl Gpu {
     }
 
     fn value(&self) -> *mut u8 {
-        self.scratch.ptr().wrapping_add(8 * self.turn)
+        self.scratch.ptr().wrapping_add(8 * self.current)
     }
 
     /// A run of atomics on one word costs one read, and one write.
@@ -205,11 +197,11 @@ impl Gpu {
         let width = atomic.width;
         let is_held =
             matches!(self.held, Some((held, as_wide, _)) if (held, as_wide) == (word, width));
-        // SAFETY: the caller's promise. The stream is done with this turn's scratch word.
+        // SAFETY: the caller's promise. The stream is done with this scratch word.
         unsafe {
             if !(is_held && self.words.is_empty() && self.writes.is_empty()) {
                 self.submit()?;
-                self.turn ^= 1;
+                self.current ^= 1;
                 self.copy(self.value(), word, width.bytes())?;
                 self.synchronize()?;
                 self.held = Some((word, width, false));

@@ -1,4 +1,4 @@
-//! This process's MPI: who starts and finalizes it, and the one door through which it is called.
+//! This process's MPI: who starts and finalizes it, and the lock under which it is called.
 
 use std::ffi::{CStr, c_int, c_void};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -13,23 +13,24 @@ use oxshmem_core::shim::lock;
 use oxshmem_core::{Error, Result, Settings, bail, error, threads};
 
 unsafe extern "C" {
+    safe static OXSHMEM_MPI_COMM_NULL_COPY_FN: ffi::MPI_Comm_copy_attr_function;
     safe static OXSHMEM_MPI_MAX_ERROR_STRING: c_int;
 }
 
 /// Held for each call, as `MPI_THREAD_SERIALIZED` demands, whichever job makes it.
-static TURN: Mutex<()> = Mutex::new(());
+static CALL_LOCK: Mutex<()> = Mutex::new(());
 
 /// Calls a function of MPI, and names it in the error. The caller is in an `unsafe` block.
 macro_rules! call {
     ($function:ident($($argument:expr),* $(,)?)) => {
-        $crate::library::in_turn(stringify!($function), || ::mpi::ffi::$function($($argument),*))
+        $crate::library::serialized(stringify!($function), || ::mpi::ffi::$function($($argument),*))
     };
 }
 pub(crate) use call;
 
 #[inline]
-pub(crate) fn in_turn(function: &str, call: impl FnOnce() -> c_int) -> Result<()> {
-    let _turn = lock(&TURN);
+pub(crate) fn serialized(function: &str, call: impl FnOnce() -> c_int) -> Result<()> {
+    let _guard = lock(&CALL_LOCK);
     match call() {
         0 => Ok(()),
         code => Err(failure(function, code)),
@@ -150,23 +151,11 @@ pub(crate) fn start_for_threads() -> Result<()> {
 }
 
 /// Ends the process with a message if the program finalizes MPI while the proxy is calling it.
-pub(crate) struct Tripwire(c_int);
+pub(crate) struct FinalizeGuard(c_int);
 
-impl Tripwire {
+impl FinalizeGuard {
     pub fn set() -> Result<Self> {
         type Raw = *mut c_void;
-        unsafe extern "C" fn copy(
-            _: ffi::MPI_Comm,
-            _: c_int,
-            _: Raw,
-            _: Raw,
-            _: Raw,
-            copied: *mut c_int,
-        ) -> c_int {
-            // SAFETY: MPI passes the address of its flag.
-            unsafe { *copied = 0 };
-            0
-        }
         unsafe extern "C" fn delete(_: ffi::MPI_Comm, _: c_int, _: Raw, _: Raw) -> c_int {
             if !REMOVING.get() {
                 eprintln!("oxshmem: MPI_Finalize was called in a job: finalize oxshmem first");
@@ -175,10 +164,10 @@ impl Tripwire {
             }
             0
         }
-        let mut key = 0;
+        let (mut key, copy) = (0, OXSHMEM_MPI_COMM_NULL_COPY_FN);
         // SAFETY: MPI runs. It deletes this communicator's attributes first when it is finalized.
         unsafe {
-            call!(MPI_Comm_create_keyval(Some(copy), Some(delete), &mut key, ptr::null_mut()))?;
+            call!(MPI_Comm_create_keyval(copy, Some(delete), &mut key, ptr::null_mut()))?;
             call!(MPI_Comm_set_attr(ffi::RSMPI_COMM_SELF, key, ptr::null_mut()))?;
         }
         Ok(Self(key))
@@ -274,7 +263,7 @@ pub(crate) fn wants_window(device: DeviceKind, settings: &Settings) -> Result<bo
     };
     start()?;
     let says_yes = |name: &&CStr| {
-        let _turn = lock(&TURN);
+        let _guard = lock(&CALL_LOCK);
         // SAFETY: each of these functions is `int (void)`, and an absent one is null.
         unsafe {
             let query: Option<extern "C" fn() -> c_int> =

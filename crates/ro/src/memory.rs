@@ -1,9 +1,9 @@
 //! This PE's own memory as packets reach it: its segments, and its callers' buffers.
 //!
-//! On the host, atomics are the processor's, so they exclude those of near PEs too. A word of a
-//! GPU's heap is updated by copies, out and back, which is atomic because every atomic on it comes
-//! here, under the transport's lock. No kernel runs for it, so it works while the program's
-//! kernels fill the card.
+//! On the host, atomics are the processor's, so they exclude those of intra-node peers too. A word
+//! of a GPU's heap is updated by copies, out and back, which is atomic because every atomic on it
+//! comes here, under the transport's lock. No kernel runs for it, so it works while the program's
+//! kernels fill the GPU.
 
 use oxshmem_core::shim::{self, Ordering};
 use oxshmem_core::transport::{Atomic, Completion, Fetch, Mapping, Remote};
@@ -59,7 +59,7 @@ impl<L: Transport> Memory<L> {
     /// How many copies into packets were last seen to be done.
     #[inline]
     pub fn gathered(&self) -> u64 {
-        self.gpu.as_ref().map_or(0, Gpu::gathered)
+        self.gpu.as_ref().map_or(0, |gpu| gpu.gathered)
     }
 
     /// Looks at the copies into packets, and says whether any was under way.
@@ -168,7 +168,7 @@ impl<L: Transport> Memory<L> {
 
     /// Whether settling would wait for a GPU.
     pub fn is_busy(&self) -> bool {
-        self.gpu.as_ref().is_some_and(Gpu::is_busy)
+        self.gpu.as_ref().is_some_and(|gpu| gpu.is_busy)
     }
 
     fn place(&self, offset: Offset) -> Remote {

@@ -16,7 +16,7 @@ const OPEN_MPI_DEFAULTS: [(&str, &str); 6] = [
     ("OMPI_MCA_async_mpi_finalize", "1"),
     // It would yield in every poll, with the transport's lock held.
     ("OMPI_MCA_mpi_yield_when_idle", "0"),
-    // Looking for network cards takes a fifth of a second.
+    // Looking for NICs takes a fifth of a second.
     ("OMPI_MCA_pml", "ob1"),
     // Over TCP, each rank would listen on every interface.
     ("OMPI_MCA_btl", "^tcp,uct,openib,ofi"),

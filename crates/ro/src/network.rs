@@ -4,23 +4,21 @@ use oxshmem_core::transport::{Completion, Remote};
 use oxshmem_core::{ContextId, Pe, Result, Transport, bail};
 use oxshmem_device::Device;
 
-use crate::buffer::{Buffer, CAPACITY, Pool};
+use crate::buffer::{BULKY, Buffer, CAPACITY, Pool};
 use crate::channel::{Channel, Task, Transfer};
 use crate::memory::Memory;
-use crate::packet::{HEADER, Header, Operation};
+use crate::packet::{HEADER, Header, Operation, Verb};
 use crate::peer::{Contexts, Landing, Peer, Stamp};
 
 /// How many packets can be arriving at once.
 const RECEIVES: usize = 6;
 /// The buffers that are kept for packets that leave.
 const SENDS: usize = 12;
-/// From this size an operation waits for one of those, which bounds memory however many the peers.
-pub const BULKY: usize = 64 << 10;
-/// A caller that never waits polls after this many bytes of packets, or their like in other calls.
+/// A caller that never waits polls after this many bytes of packets, or as much work in other
+/// calls.
 const POLL_AFTER: usize = 16 << 10;
 
 pub struct Network<L> {
-    pub me: Pe,
     pub channel: Channel,
     pub memory: Memory<L>,
     pool: Pool,
@@ -39,16 +37,16 @@ pub struct Network<L> {
 
 impl<L: Transport> Network<L> {
     pub fn new(
-        (me, n_pes): (Pe, usize),
+        n_pes: usize,
         channel: Channel,
         memory: Memory<L>,
         gpu: Option<&Device>,
     ) -> Result<Self> {
         let (busy, done, arrived, read) = Default::default();
         let pool = Pool::new(RECEIVES + SENDS, gpu)?;
-        let peers = (0..n_pes).map(|_| Peer::default()).collect();
+        let peers = (0..n_pes as u32).map(|pe| Peer::new(Pe(pe))).collect();
         let (mark, since_poll) = (0, 0);
-        Ok(Self { me, channel, memory, pool, peers, busy, mark, since_poll, done, arrived, read })
+        Ok(Self { channel, memory, pool, peers, busy, mark, since_poll, done, arrived, read })
     }
 
     pub fn listen(&mut self) -> Result<()> {
@@ -85,7 +83,7 @@ impl<L: Transport> Network<L> {
         let stamp = self.stamp(to, fences);
         let payload = self.peers[to.pe.index()].add(stamp, operation, buffer, &mut self.pool);
         self.since_poll += operation.request_bytes() + operation.reply_bytes();
-        if matches!(operation.verb, crate::packet::Verb::Put) {
+        if matches!(operation.verb, Verb::Put) {
             // SAFETY: the caller's promise, and the packet has made room.
             let gathers =
                 unsafe { self.memory.gather(payload, buffer, operation.bytes, completion)? };
@@ -110,7 +108,7 @@ impl<L: Transport> Network<L> {
     pub fn release(&mut self, pe: Pe) -> Result<()> {
         let peer = &mut self.peers[pe.index()];
         if !peer.is_gathering() {
-            peer.advance((self.me, pe), self.memory.gathered(), &mut self.channel, &mut self.pool)?;
+            peer.advance(self.memory.gathered(), &mut self.channel, &mut self.pool)?;
         }
         if self.since_poll >= POLL_AFTER { self.poll().map(drop) } else { Ok(()) }
     }
@@ -141,14 +139,10 @@ impl<L: Transport> Network<L> {
             self.read_arrivals()?;
         }
         happened |= self.memory.poll()?;
-        for &pe in &self.busy {
-            let peer = &mut self.peers[pe.index()];
-            happened |= peer.advance(
-                (self.me, pe),
-                self.memory.gathered(),
-                &mut self.channel,
-                &mut self.pool,
-            )?;
+        let gathered = self.memory.gathered();
+        for pe in &self.busy {
+            happened |=
+                self.peers[pe.index()].advance(gathered, &mut self.channel, &mut self.pool)?;
         }
         self.busy.retain(|pe| !self.peers[pe.index()].is_idle());
         Ok(happened)
@@ -157,14 +151,14 @@ impl<L: Transport> Network<L> {
     fn read_arrivals(&mut self) -> Result<()> {
         self.channel.sync()?;
         // A reply's landings count as done from here on, so they cannot be left unsettled.
-        let mut may_linger = true;
+        let mut may_defer = true;
         while let Some(index) = (self.arrived.iter())
             .position(|(it, _)| it.sequence == self.peers[it.sender as usize].expected)
         {
             let (header, packet) = self.arrived.swap_remove(index);
             let (pe, peer) = (Pe(header.sender), &mut self.peers[header.sender as usize]);
             peer.expected = peer.expected.wrapping_add(1);
-            may_linger &= header.is_reply == 0 && packet.len >= BULKY;
+            may_defer &= header.is_reply == 0 && packet.len >= BULKY;
             let reply = (header.is_reply == 0).then(|| (pe, self.pool.take()));
             match self.read.push_mut((packet, reply)) {
                 (request, Some((_, reply))) => {
@@ -173,7 +167,8 @@ impl<L: Transport> Network<L> {
                     unsafe { self.memory.apply(request, reply)? };
                 }
                 (reply, None) => {
-                    let Some(request) = peer.answered().filter(|it| it.reply_bytes == reply.len)
+                    let Some(request) =
+                        peer.unanswered.pop_front().filter(|it| it.reply_bytes == reply.len)
                     else {
                         bail!(Mismatch, "{pe} sent a reply to nothing: run one build on all PEs");
                     };
@@ -184,7 +179,7 @@ impl<L: Transport> Network<L> {
                 }
             }
         }
-        if may_linger && self.memory.is_busy() { Ok(()) } else { self.finish_reading() }
+        if may_defer && self.memory.is_busy() { Ok(()) } else { self.finish_reading() }
     }
 
     fn finish_reading(&mut self) -> Result<()> {
@@ -197,7 +192,7 @@ impl<L: Transport> Network<L> {
         }
         for (packet, reply) in self.read.drain(..) {
             if let Some((pe, reply)) = reply {
-                self.peers[pe.index()].send((self.me, pe), reply, true, &mut self.channel)?;
+                self.peers[pe.index()].send(reply, true, &mut self.channel)?;
             }
             self.channel.receive(packet)?;
         }

@@ -1,7 +1,8 @@
 //! What PEs send each other. All PEs of a job are one build, so the format needs no version.
 //!
 //! A *request* is a [`Header`] and a row of operations, each a [`Record`] and its operands. Its
-//! target applies them in order, but for puts that no fence parts, and sends one *reply*: a header, and all that was fetched, in order.
+//! target applies them in order, except that puts with no fence between them may be reordered. It
+//! sends one *reply*: a header, and all that was fetched, in order.
 
 use bytemuck::{Pod, Zeroable};
 use oxshmem_core::transport::{Atomic, AtomicOp, Width};

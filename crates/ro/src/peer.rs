@@ -24,34 +24,32 @@ use crate::packet::{HEADER, Header, Operation};
 /// one packet until the next poll.
 const EAGER_REQUESTS: usize = 3;
 /// The most unanswered requests. It bounds what a peer that has stopped must buffer.
-const MOST_REQUESTS: usize = 6;
+const MAX_REQUESTS: usize = 6;
 /// The most requests that wait to be sent before their caller must wait too.
-const MOST_QUEUED: usize = 2;
+const MAX_QUEUED: usize = 2;
 /// The most one-sided pieces that move at once.
-const MOST_MOVING: usize = 16;
+const MAX_MOVING: usize = 16;
 /// MPI need not deliver a put until it is flushed, so one that no quiet asks for is after this time.
 const FLUSH_AFTER: Duration = Duration::from_millis(1);
 
 /// A set of contexts. It may seem to hold more than it was given, which only adds order.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Contexts(u64);
 
 impl Contexts {
-    const NONE: Self = Self(0);
-
     #[inline]
     pub fn of(context: ContextId) -> Self {
         Self(1 << (context.0 % u64::BITS))
     }
 
     #[inline]
-    fn meets(self, other: Self) -> bool {
+    fn overlaps(self, other: Self) -> bool {
         self.0 & other.0 != 0
     }
 }
 
 /// Where a step stands among all that this PE has issued.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Stamp {
     /// That of its first operation. They count up.
     pub number: u64,
@@ -62,11 +60,11 @@ pub struct Stamp {
 
 impl Stamp {
     fn must_follow(&self, earlier: &Self) -> bool {
-        self.contexts.meets(earlier.contexts) && earlier.fences[0] < self.fences[1]
+        self.contexts.overlaps(earlier.contexts) && earlier.fences[0] < self.fences[1]
     }
 
     fn is_among(&self, contexts: Contexts, mark: u64) -> bool {
-        self.number <= mark && self.contexts.meets(contexts)
+        self.number <= mark && self.contexts.overlaps(contexts)
     }
 }
 
@@ -90,23 +88,19 @@ enum Queued {
     Piece(Stamp, Transfer),
 }
 
-struct Piece {
-    stamp: Stamp,
-    is_put: bool,
-}
-
 #[derive(Default)]
 pub struct Peer {
+    rank: u32,
     queue: VecDeque<Queued>,
     queued_requests: usize,
-    unanswered: VecDeque<Request>,
-    moving: Vec<Piece>,
+    pub unanswered: VecDeque<Request>,
+    moving: Vec<(Stamp, Transfer)>,
     unflushed: Vec<Stamp>,
     unflushed_since: Option<Instant>,
     /// No further piece starts while it is set, so that the flush finds none to wait for.
     wants_flush: bool,
     /// Whether pieces have started or ended since the peer last had a packet.
-    owes_a_call: bool,
+    needs_wake_up: bool,
     /// How many fences came before the latest operation of a request.
     fences: u64,
     sent: u32,
@@ -115,6 +109,10 @@ pub struct Peer {
 }
 
 impl Peer {
+    pub fn new(pe: Pe) -> Self {
+        Self { rank: pe.0, ..Self::default() }
+    }
+
     /// The request that `operation` can join.
     #[inline]
     fn open(&mut self, operation: &Operation) -> Option<(&mut Request, &mut Buffer)> {
@@ -126,7 +124,7 @@ impl Peer {
 
     #[inline]
     pub fn has_room_for(&mut self, operation: &Operation) -> bool {
-        self.queued_requests < MOST_QUEUED || self.open(operation).is_some()
+        self.queued_requests < MAX_QUEUED || self.open(operation).is_some()
     }
 
     /// Queues an operation whose fetched bytes go to `dest`, and gives the place for its payload.
@@ -180,7 +178,6 @@ impl Peer {
     /// Hands MPI every step that may go, and says whether there was any.
     pub fn advance(
         &mut self,
-        (me, pe): (Pe, Pe),
         gathered: u64,
         channel: &mut Channel,
         pool: &mut Pool,
@@ -190,7 +187,7 @@ impl Peer {
             let may_go = self.front_may_go(gathered);
             self.wants_flush |= self.unflushed_since.is_some_and(|it| it.elapsed() > FLUSH_AFTER);
             if self.wants_flush && self.moving.is_empty() {
-                channel.flush(pe)?;
+                channel.flush(Pe(self.rank))?;
                 self.unflushed.clear();
                 (self.unflushed_since, self.wants_flush, advanced) = (None, false, true);
                 continue;
@@ -200,24 +197,23 @@ impl Peer {
                     self.queued_requests -= 1;
                     channel.sync()?;
                     self.unanswered.push_back(request);
-                    self.send((me, pe), buffer, false, channel)?;
+                    self.send(buffer, false, channel)?;
                 }
                 Some(Queued::Piece(stamp, transfer)) => {
-                    self.moving.push(Piece { stamp, is_put: transfer.is_put });
-                    self.owes_a_call = true;
+                    self.moving.push((stamp, transfer));
+                    self.needs_wake_up = true;
                     // SAFETY: as was promised to `add_piece`.
-                    unsafe { channel.transfer(pe, stamp.number, transfer)? };
+                    unsafe { channel.transfer(Pe(self.rank), stamp.number, transfer)? };
                 }
                 None => break,
             }
             advanced = true;
         }
         // Most MPIs move a piece only while its target polls. A packet keeps its proxy from sleeping.
-        if self.owes_a_call && self.unanswered.is_empty() && !self.moving.is_empty() {
-            let stamp = Stamp { number: 0, contexts: Contexts::NONE, fences: [0; 2] };
-            let (request, buffer) = empty_request(stamp, pool);
+        if self.needs_wake_up && self.unanswered.is_empty() && !self.moving.is_empty() {
+            let (request, buffer) = empty_request(Stamp::default(), pool);
             self.unanswered.push_back(request);
-            self.send((me, pe), buffer, false, channel)?;
+            self.send(buffer, false, channel)?;
         }
         Ok(advanced)
     }
@@ -225,12 +221,11 @@ impl Peer {
     fn front_may_go(&mut self, gathered: u64) -> bool {
         let (stamp, has_room) = match self.queue.front() {
             None => return false,
-            Some(Queued::Request(request, _)) => (
-                request.stamp,
-                self.unanswered.len() < MOST_REQUESTS && request.gathers <= gathered,
-            ),
+            Some(Queued::Request(request, _)) => {
+                (request.stamp, self.unanswered.len() < MAX_REQUESTS && request.gathers <= gathered)
+            }
             Some(&Queued::Piece(stamp, Transfer { is_put, .. })) => {
-                let has_room = self.moving.len() < MOST_MOVING && !self.wants_flush;
+                let has_room = self.moving.len() < MAX_MOVING && !self.wants_flush;
                 if !is_put {
                     return has_room;
                 }
@@ -241,33 +236,27 @@ impl Peer {
         self.wants_flush |= awaits_flush;
         has_room
             && !awaits_flush
-            && !self.moving.iter().any(|it| it.is_put && stamp.must_follow(&it.stamp))
+            && !self.moving.iter().any(|(earlier, it)| it.is_put && stamp.must_follow(earlier))
     }
 
     pub fn send(
         &mut self,
-        (me, pe): (Pe, Pe),
         mut buffer: Buffer,
         is_reply: bool,
         channel: &mut Channel,
     ) -> Result<()> {
         let (bytes, is_reply) = (buffer.len as u32, is_reply.into());
-        buffer.write(0, Header { sender: me.0, sequence: self.sent, bytes, is_reply });
-        (self.sent, self.owes_a_call) = (self.sent.wrapping_add(1), false);
-        channel.send(pe, buffer)
-    }
-
-    /// The request that a reply answers.
-    pub fn answered(&mut self) -> Option<Request> {
-        self.unanswered.pop_front()
+        buffer.write(0, Header { sender: channel.me.0, sequence: self.sent, bytes, is_reply });
+        (self.sent, self.needs_wake_up) = (self.sent.wrapping_add(1), false);
+        channel.send(Pe(self.rank), buffer)
     }
 
     pub fn piece_has_moved(&mut self, number: u64) {
-        let index = self.moving.iter().position(|it| it.stamp.number == number);
-        let piece = self.moving.swap_remove(index.expect("a piece finishes once"));
-        self.owes_a_call = true;
+        let index = self.moving.iter().position(|(stamp, _)| stamp.number == number);
+        let (stamp, piece) = self.moving.swap_remove(index.expect("a piece finishes once"));
+        self.needs_wake_up = true;
         if piece.is_put {
-            self.unflushed.push(piece.stamp);
+            self.unflushed.push(stamp);
             self.unflushed_since.get_or_insert_with(Instant::now);
         }
     }
@@ -290,7 +279,7 @@ impl Peer {
     fn has_open(&self, contexts: Contexts, mark: u64, counts: impl Fn(&Request) -> bool) -> bool {
         let is_open = |request: &Request| request.stamp.is_among(contexts, mark) && counts(request);
         self.unanswered.iter().any(is_open)
-            || self.moving.iter().any(|it| it.stamp.is_among(contexts, mark))
+            || self.moving.iter().any(|(stamp, _)| stamp.is_among(contexts, mark))
             || self.queue.iter().any(|step| match step {
                 Queued::Request(request, _) => is_open(request),
                 Queued::Piece(stamp, _) => stamp.is_among(contexts, mark),

@@ -32,10 +32,11 @@ const CALLS_PER_POLL: u32 = 64;
 const GIVE_WAY_FOR: Duration = Duration::from_micros(5);
 
 /// A caller's buffer, and for how long a put may read it.
-type Lent = (*mut u8, Completion);
-const NO_BUFFER: Lent = (ptr::null_mut(), Completion::Blocking);
+type UserBuffer = (*mut u8, Completion);
+const NO_BUFFER: UserBuffer = (ptr::null_mut(), Completion::Blocking);
 
-/// One PE's way to all PEs through MPI. `L` holds this PE's segments, and may map near peers'.
+/// One PE's way to all PEs through MPI. `L` holds this PE's segments, and may map intra-node
+/// peers'.
 ///
 /// Peers' operations land only while some thread calls it, so one must always be in
 /// [`pause`](Transport::pause) or at work here. The ring's proxy is that thread.
@@ -84,7 +85,7 @@ impl<L: Transport> State<L> {
     /// Says why at once: when the peers end, `mpirun` may kill this PE before its caller can.
     #[cold]
     fn fail(&mut self, error: &Error) {
-        eprintln!("oxshmem: the ro backend of {} stops: {error}", self.network.me);
+        eprintln!("oxshmem: the ro backend of {} stops: {error}", self.network.channel.me);
         self.life = Life::Failed(error.clone());
     }
 }
@@ -131,10 +132,10 @@ impl<L: Transport + Clone> Ro<L> {
             }
         }
         let one_sided_from =
-            if channel.has_window() { settings.ro_window_threshold } else { usize::MAX };
+            if channel.window.is_some() { settings.ro_window_threshold } else { usize::MAX };
         let memory = Memory::new(local.clone(), me, sizes, device)?;
         let gpu = Some(device).filter(|it| it.kind() != DeviceKind::Cpu);
-        let mut network = ManuallyDrop::new(Network::new((me, job.n_pes()), channel, memory, gpu)?);
+        let mut network = ManuallyDrop::new(Network::new(job.n_pes(), channel, memory, gpu)?);
         network.listen()?;
         let (fences, calls, queuing) = Default::default();
         let state = Mutex::new(State { network, life: Life::Open });
@@ -190,7 +191,7 @@ impl<L: Transport> Ro<L> {
             }
             drop(state);
             note.poll_failed(|| Awaited::Network);
-            pass_time(&mut backoff, happened);
+            back_off(&mut backoff, happened);
         }
     }
 
@@ -219,7 +220,7 @@ impl<L: Transport> Ro<L> {
 
     /// Queues one operation of a packet, and gives its number.
     #[inline]
-    unsafe fn send(&self, to: Remote, verb: Verb, buffer: Lent, bytes: usize) -> Result<u64> {
+    unsafe fn send(&self, to: Remote, verb: Verb, buffer: UserBuffer, bytes: usize) -> Result<u64> {
         let operation = Operation { verb, at: to.offset, bytes };
         self.until(|network| network.has_room_for(to.pe, &operation))?.with(|network| {
             // SAFETY: the caller's promise to the transport.
@@ -238,7 +239,7 @@ impl<L: Transport> Ro<L> {
         &self,
         at: Remote,
         is_put: bool,
-        (buffer, completion): Lent,
+        (buffer, completion): UserBuffer,
         bytes: usize,
     ) -> Result<Option<u64>> {
         if self.is_one_sided(at, bytes) {
@@ -273,7 +274,7 @@ impl<L: Transport> Ro<L> {
     }
 }
 
-fn pass_time(backoff: &mut Backoff, happened: bool) {
+fn back_off(backoff: &mut Backoff, happened: bool) {
     if happened { *backoff = Backoff::new() } else { backoff.pause() }
 }
 
@@ -345,7 +346,7 @@ unsafe impl<L: Transport> Transport for Ro<L> {
         let (bytes, mut old) = (atomic.width.bytes(), 0u64);
         // SAFETY: the caller's promise. A fetch into `old` is awaited.
         unsafe {
-            // Far PEs' atomics on the host are the processor's too.
+            // Inter-node peers' atomics on the host are the processor's too.
             if self.local.mapping(at.pe, at.offset.segment()).is_some_and(|it| it.on_host) {
                 self.serve_now_and_then()?;
                 return self.local.atomic(at, atomic, fetch);
@@ -416,7 +417,7 @@ unsafe impl<L: Transport> Transport for Ro<L> {
     }
 
     fn pause(&self, backoff: &mut Backoff) -> Result<()> {
-        pass_time(backoff, self.serve()?);
+        back_off(backoff, self.serve()?);
         Ok(())
     }
 }

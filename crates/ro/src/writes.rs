@@ -79,7 +79,7 @@ mod tests {
     }
 
     #[test]
-    fn rows_that_are_few_or_too_far_apart_or_askew_stay_apart() {
+    fn rows_that_are_few_or_too_far_apart_or_unaligned_stay_apart() {
         for (count, pitch, bytes) in [(5, 64, 8), (9, 2 << 30, 8), (9, 64, 12), (9, 0, 8)] {
             assert_eq!(runs((0..count).map(|row| (pitch * row, bytes))), vec![(1, None); count]);
         }
