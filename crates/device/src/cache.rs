@@ -10,6 +10,8 @@ use std::path::{Path, PathBuf};
 use oxshmem_core::{Result, error};
 use xxhash_rust::xxh3::xxh3_128;
 
+use crate::Program;
+
 const MAGIC: &[u8] = b"oxshmem kernels 1\n";
 
 /// What a compiler makes of a program.
@@ -44,11 +46,17 @@ pub(crate) fn folder(chosen: Option<&PathBuf>) -> Result<PathBuf> {
 }
 
 /// Of all the processes that ask for one key at once, one builds. With no key, each does.
+///
+/// `compiler` is all that decides the compiler's output beside the program: version, target and
+/// options. `include_path` gives the folders in which it looks for headers, beside the program's.
 pub(crate) fn get_or_build(
     folder: &Path,
-    find_key: impl Fn() -> Result<Option<u128>>,
+    program: &Program,
+    compiler: &str,
+    include_path: impl Fn() -> Result<Vec<PathBuf>>,
     build: impl FnOnce() -> Result<Image>,
 ) -> Result<Image> {
+    let find_key = || program.fingerprint(compiler, &include_path);
     let Some(key) = find_key()? else { return build() };
     let path = folder.join(format!("{key:032x}.bin"));
     if let Some(image) = Image::read(&path) {

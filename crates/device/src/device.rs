@@ -7,9 +7,11 @@ use std::sync::Arc;
 use oxshmem_core::settings::DeviceKind;
 use oxshmem_core::{Result, Settings, bail, threads};
 
+use crate::Grid;
 use crate::cpu::Cpu;
-use crate::driver::{Driver, Handle, Raw, Resource};
+use crate::driver::{Driver, Resource};
 use crate::gpu::{self, Gpu};
+use crate::op::Raw;
 
 /// The kinds of device, in the order in which they are preferred.
 const KINDS: [DeviceKind; 3] = [DeviceKind::Hip, DeviceKind::Cuda, DeviceKind::Cpu];
@@ -21,22 +23,22 @@ pub struct Device {
     pub(crate) cache_dir: Option<Arc<PathBuf>>,
 }
 
-/// For each kind of device, the names of its cards, or why there are none and the cure.
+/// For each kind of device, the names of its devices, or why there are none and the cure.
 pub fn probe(settings: &Settings) -> Vec<(DeviceKind, Result<Vec<String>>)> {
-    KINDS.into_iter().map(|kind| (kind, cards(kind, settings))).collect()
+    KINDS.into_iter().map(|kind| (kind, names(kind, settings))).collect()
 }
 
 /// The kind that [`Device::open`] takes.
 pub fn choose(settings: &Settings) -> DeviceKind {
-    let first_present = || KINDS.into_iter().find(|&kind| cards(kind, settings).is_ok());
+    let first_present = || KINDS.into_iter().find(|&kind| names(kind, settings).is_ok());
     settings.device.or_else(first_present).unwrap_or(DeviceKind::Cpu)
 }
 
-fn cards(kind: DeviceKind, settings: &Settings) -> Result<Vec<String>> {
+fn names(kind: DeviceKind, settings: &Settings) -> Result<Vec<String>> {
     match kind {
         DeviceKind::Cpu => Ok(vec![Device::cpu(settings).name().to_owned()]),
         // A driver starts its threads when it is first called.
-        _ => threads::without_signals(|| gpu::cards(kind)),
+        _ => threads::without_signals(|| gpu::names(kind)),
     }
 }
 
@@ -44,8 +46,8 @@ impl Device {
     /// Opens the kind of device that the settings name, or else the first of HIP, CUDA and the CPU
     /// that this machine has.
     ///
-    /// The card is the one that the program has made current in this thread, if it has chosen one;
-    /// otherwise it is `local_rank` modulo the number of cards, and becomes current in this thread.
+    /// The GPU is the one that the program has made current in this thread, if it has chosen one;
+    /// otherwise it is `local_rank` modulo the number of GPUs, and becomes current in this thread.
     #[doc(hidden)]
     pub fn open(settings: &Settings, local_rank: usize) -> Result<Self> {
         threads::without_signals(|| match choose(settings) {
@@ -66,45 +68,45 @@ impl Device {
 
     /// Whether this is an AMD GPU, an NVIDIA GPU or the CPU.
     pub fn kind(&self) -> DeviceKind {
-        self.driver.card().kind
+        self.driver.properties().kind
     }
 
-    /// The name of the card, for people.
+    /// The name of the GPU, for people.
     pub fn name(&self) -> &str {
-        &self.driver.card().name
+        &self.driver.properties().name
     }
 
-    /// The number that CUDA or HIP gives the card in this process. Zero on the CPU.
+    /// The number that CUDA or HIP gives the GPU in this process. Zero on the CPU.
     pub fn ordinal(&self) -> i32 {
-        self.driver.ordinal()
+        self.driver.properties().ordinal
     }
 
     /// Lanes in a wave (a warp): 32 or 64.
     pub fn wave_width(&self) -> u32 {
-        self.driver.card().wave_width
+        self.driver.properties().wave_width
     }
 
     /// Compute units (multiprocessors); on the CPU, the cores that this process may use.
     pub fn compute_units(&self) -> u32 {
-        self.driver.card().compute_units
+        self.driver.properties().compute_units
     }
 
-    /// Equal in two processes of one machine exactly if they use the same card. Zero on the CPU.
+    /// Equal in two processes of one machine exactly if they use the same GPU. Zero on the CPU.
     #[doc(hidden)]
     pub fn uuid(&self) -> [u8; 16] {
-        self.driver.card().id
+        self.driver.properties().uuid
     }
 
-    /// Whether the kernels of processes that share the card are known to run at once, as under
-    /// NVIDIA's MPS, and not by turns.
+    /// Whether the kernels of processes that share the GPU are known to run at once, as under
+    /// NVIDIA's MPS, and are not time-sliced.
     pub fn shares_at_once(&self) -> bool {
-        self.driver.card().shares_at_once
+        self.driver.properties().shares_at_once
     }
 
-    /// The card's place on the PCI bus, such as `0000:1b:00.0`.
+    /// The GPU's PCI address, such as `0000:1b:00.0`.
     #[doc(hidden)]
     pub fn pci_address(&self) -> Option<&str> {
-        self.driver.card().bus.as_deref()
+        self.driver.properties().pci_address.as_deref()
     }
 
     /// Waits for the work of all streams, and reports a failure of any.
@@ -139,19 +141,50 @@ impl oxshmem_core::Streams for Device {
     }
 
     fn drain(&self) -> bool {
-        match self.kind() {
-            // Its failures are reported once, so they are left for the program's own wait.
-            DeviceKind::Cpu => {
-                self.driver.drain();
-                true
-            }
-            _ => self.driver.synchronize().is_ok(),
-        }
+        self.driver.drain()
     }
 }
 
 impl fmt::Debug for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} ({})", self.kind(), self.name())
+    }
+}
+
+impl Grid {
+    /// Lets the kernel start before the stream's last one has ended, if `device` can do that. The
+    /// kernel must begin with PTX's `griddepcontrol.wait` wherever that exists.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn early(self, device: &Device) -> Self {
+        Self { early: device.driver.properties().has_dependent_launch, ..self }
+    }
+}
+
+/// A driver's object, released on drop.
+#[derive(Debug)]
+pub(crate) struct Handle {
+    pub device: Device,
+    pub resource: Resource,
+    pub raw: Raw,
+}
+
+// SAFETY: every driver takes its handles from any thread, and from several at once.
+unsafe impl Send for Handle {}
+// SAFETY: as above.
+unsafe impl Sync for Handle {}
+
+impl Handle {
+    pub fn driver(&self) -> &dyn Driver {
+        &*self.device.driver
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        if self.resource != Resource::Borrowed {
+            // SAFETY: the driver made `raw` as this resource, and this is its one owner.
+            unsafe { self.driver().release(self.resource, self.raw) }
+        }
     }
 }

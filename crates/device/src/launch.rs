@@ -78,14 +78,6 @@ impl Grid {
         Self { shared_bytes, ..self }
     }
 
-    /// Lets the kernel start before the stream's last one has ended, if `device` can do that. The
-    /// kernel must begin with PTX's `griddepcontrol.wait` wherever that exists.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn early(self, device: &crate::Device) -> Self {
-        Self { early: device.driver.card().starts_early, ..self }
-    }
-
     pub(crate) fn check(&self, kernel: &str, max_threads: u32, max_shared: u32) -> Result<()> {
         let Self { workgroups, threads, shared_bytes, .. } = *self;
         let most = MAX_WORKGROUPS;

@@ -26,22 +26,28 @@ mod cache;
 mod cpu;
 mod device;
 mod driver;
+mod event;
 mod gpu;
 mod includes;
 mod launch;
 mod memory;
 mod module;
+mod op;
 mod program;
 mod stream;
 mod timing;
 
 #[doc(hidden)]
-pub use cpu::{Entry, Trampoline, Workgroup, instrumenting_options, rewrite};
+pub use cpu::{Entry, Workgroup, instrumenting_options, rewrite};
 pub use device::{Device, choose, probe};
+pub use event::Event;
 pub use launch::{Args, Dim3, Grid};
 pub use memory::{Memory, Pinned};
 pub use module::{Kernel, Module};
+#[doc(hidden)]
+pub use op::Trampoline;
+pub use op::{MemoryOp, Rows};
 pub use program::{Program, headers};
-pub use stream::{Event, Graph, MemoryOp, Rows, Stream};
+pub use stream::{Graph, Stream};
 #[doc(hidden)]
 pub use timing::{Heaps, StreamTimes};

@@ -4,8 +4,9 @@ use std::os::fd::OwnedFd;
 
 use oxshmem_core::{Result, bail};
 
-use crate::Device;
-use crate::driver::{Handle, Op, Place, Resource};
+use crate::device::{Device, Handle};
+use crate::driver::{MemoryKind, Resource};
+use crate::op::Transfer;
 
 /// Memory that kernels can address, aligned to 256 bytes and not initialised. It is freed on drop,
 /// which on a GPU may wait for running kernels.
@@ -34,7 +35,7 @@ impl Memory {
     /// A handle with which another process of this machine can [`Device::import`] this memory.
     #[doc(hidden)]
     pub fn export(&self) -> Result<[u8; 64]> {
-        if self.handle.resource != Resource::Memory(Place::Shareable) {
+        if self.handle.resource != Resource::Memory(MemoryKind::Shareable) {
             bail!(BadArgument, "this memory cannot be exported: get it from alloc_shareable");
         }
         // SAFETY: the allocation is live.
@@ -59,22 +60,22 @@ impl Pinned {
 impl Device {
     /// Allocates the device's own memory.
     pub fn alloc(&self, bytes: usize) -> Result<Memory> {
-        self.alloc_in(Place::Device, bytes)
+        self.alloc_in(MemoryKind::Device, bytes)
     }
 
     /// Allocates device memory that can be [exported](Memory::export), and in which a running
     /// kernel sees what other processes write.
     #[doc(hidden)]
     pub fn alloc_shareable(&self, bytes: usize) -> Result<Memory> {
-        self.alloc_in(Place::Shareable, bytes)
+        self.alloc_in(MemoryKind::Shareable, bytes)
     }
 
     /// Allocates host memory that kernels and the host address through the same pointer.
     pub fn alloc_pinned(&self, bytes: usize) -> Result<Memory> {
-        self.alloc_in(Place::Host, bytes)
+        self.alloc_in(MemoryKind::Host, bytes)
     }
 
-    fn alloc_in(&self, place: Place, len: usize) -> Result<Memory> {
+    fn alloc_in(&self, place: MemoryKind, len: usize) -> Result<Memory> {
         let raw = self.driver.alloc(place, len.max(1))?;
         Ok(Memory { handle: self.handle(Resource::Memory(place), raw), len })
     }
@@ -102,15 +103,22 @@ impl Device {
         unsafe { self.pin_as(ptr, len, false) }
     }
 
-    /// Lets kernels address the registers of another device.
+    /// As [`pin`](Self::pin), or with `is_io`, for the registers of another device.
     ///
     /// # Safety
     ///
     /// As for [`pin`](Self::pin).
     #[doc(hidden)]
-    pub unsafe fn pin_registers(&self, ptr: *mut u8, len: usize) -> Result<Pinned> {
+    pub unsafe fn pin_as(&self, ptr: *mut u8, len: usize, is_io: bool) -> Result<Pinned> {
+        if ptr.is_null() || len == 0 {
+            bail!(BadArgument, "{len} bytes at {ptr:p} cannot be pinned: give at least one byte");
+        }
         // SAFETY: the caller's promise.
-        unsafe { self.pin_as(ptr, len, true) }
+        let on_device = unsafe { self.driver.pin(ptr.cast(), len, is_io) }?;
+        Ok(Pinned {
+            _registration: self.handle(Resource::Registration, ptr.cast()),
+            on_device: self.handle(Resource::Borrowed, on_device),
+        })
     }
 
     /// A dmabuf through which another device reaches a range of this one's memory, and how far into
@@ -123,18 +131,6 @@ impl Device {
     pub unsafe fn export_dmabuf(&self, ptr: *mut u8, len: usize) -> Result<(OwnedFd, u64)> {
         // SAFETY: the caller's promise.
         unsafe { self.driver.export_dmabuf(ptr.cast(), len) }
-    }
-
-    unsafe fn pin_as(&self, ptr: *mut u8, len: usize, is_io: bool) -> Result<Pinned> {
-        if ptr.is_null() || len == 0 {
-            bail!(BadArgument, "{len} bytes at {ptr:p} cannot be pinned: give at least one byte");
-        }
-        // SAFETY: the caller's promise.
-        let on_device = unsafe { self.driver.pin(ptr.cast(), len, is_io) }?;
-        Ok(Pinned {
-            _registration: self.handle(Resource::Registration, ptr.cast()),
-            on_device: self.handle(Resource::Borrowed, on_device),
-        })
     }
 
     /// Whether the host is known to be able to load and store at a valid `address`. It costs far
@@ -157,7 +153,7 @@ impl Device {
             return Ok(());
         }
         // SAFETY: the caller's promise.
-        unsafe { self.driver.transfer(Op::Copy { dst, src, len }) }
+        unsafe { self.driver.transfer(Transfer::Copy { dst, src, len }) }
     }
 
     /// Sets `len` bytes to `byte`, with the ordering of [`copy`](Self::copy).
@@ -170,6 +166,6 @@ impl Device {
             return Ok(());
         }
         // SAFETY: the caller's promise.
-        unsafe { self.driver.transfer(Op::Fill { dst, byte, len }) }
+        unsafe { self.driver.transfer(Transfer::Fill { dst, byte, len }) }
     }
 }

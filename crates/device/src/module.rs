@@ -3,9 +3,10 @@
 use std::ffi::{CString, c_void};
 use std::sync::Arc;
 
-use oxshmem_core::{Result, bail, error};
+use oxshmem_core::{Result, error};
 
-use crate::driver::{Handle, Resource};
+use crate::device::Handle;
+use crate::driver::Resource;
 use crate::{Device, Program, cache};
 
 /// A loaded program, with its own copy of the program's variables. Clones are the same module.
@@ -28,7 +29,7 @@ pub(crate) struct Loaded {
     pub module: Module,
     pub function: Handle,
     pub max_threads: u32,
-    parameters: Option<Vec<usize>>,
+    pub parameters: Option<Vec<usize>>,
 }
 
 impl Device {
@@ -36,11 +37,7 @@ impl Device {
     pub fn compile(&self, program: &Program) -> Result<Module> {
         program.check()?;
         let folder = cache::folder(self.cache_dir.as_deref())?;
-        let image = oxshmem_core::scheduler::while_busy(|| {
-            let compiler = self.driver.compiler_identity()?;
-            let key = || program.fingerprint(&compiler, || self.driver.include_path());
-            cache::get_or_build(&folder, key, || self.driver.compile(program))
-        })?;
+        let image = oxshmem_core::scheduler::while_busy(|| self.driver.compile(program, &folder))?;
         let module = Module {
             handle: Arc::new(self.handle(Resource::Module, self.driver.load(&image.code)?)),
             symbols: Some(program.kernels.iter().cloned().zip(image.symbols).collect()),
@@ -91,20 +88,5 @@ impl Module {
     /// The `CUmodule` or `hipModule_t`; on the CPU, a pointer for [`Device::borrow_module`].
     pub fn raw(&self) -> *mut c_void {
         self.handle.raw
-    }
-}
-
-impl Loaded {
-    pub fn check_args(&self, sizes: &[usize]) -> Result<()> {
-        match &self.parameters {
-            Some(wanted) if wanted != sizes => bail!(
-                BadArgument,
-                "{} takes {} arguments, of {wanted:?} bytes, but was given {}, of {sizes:?} bytes",
-                self.name,
-                wanted.len(),
-                sizes.len()
-            ),
-            _ => Ok(()),
-        }
     }
 }

@@ -140,7 +140,6 @@ impl Program {
     }
 
     /// A hash of all that decides the compiled code; none, if the included files cannot be told.
-    /// `include_path` gives the compiler's own folders.
     pub(crate) fn fingerprint(
         &self,
         compiler: &str,

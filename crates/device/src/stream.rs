@@ -1,129 +1,59 @@
-//! Streams, events and graphs.
+//! Streams and graphs.
 
 use std::ffi::c_void;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
 
 use oxshmem_core::{Result, bail};
 
-use crate::driver::{Handle, Op, Resource};
+use crate::device::Handle;
+use crate::driver::{Resource, StreamKind};
 use crate::launch::MAX_THREADS;
-use crate::{Args, Device, Grid, Kernel, Trampoline};
+use crate::op::{Op, Transfer};
+use crate::{Args, Device, Event, Grid, Kernel, MemoryOp, Rows, Trampoline, timing};
 
 /// A queue of work that the device does in order, while the host goes on. Work that is queued when
 /// the stream is dropped is still done, and a capture that it began is discarded.
 #[derive(Debug)]
-pub struct Stream(pub(crate) Handle, Owner, BeganCapture);
+pub struct Stream(Handle, IsInternal, BeganCapture);
+
+/// Whether it was created as [`StreamKind::Internal`].
+type IsInternal = bool;
 
 /// Whether a capture has begun on the stream, and not ended. One that it only joined does not count.
 type BeganCapture = AtomicBool;
-
-/// Whose work a stream has. The library's is neither traced nor paced: both make events, which a
-/// proxy cannot do while one of the program's launches waits for room.
-#[derive(Debug)]
-enum Owner {
-    Program,
-    Library,
-}
-
-/// A point in a stream's work.
-#[derive(Debug)]
-pub struct Event(pub(crate) Handle);
 
 /// Captured work, which can be launched many times.
 #[derive(Debug)]
 pub struct Graph(Handle);
 
-/// A stream's own access to an aligned 64-bit word that kernels can address. No kernel runs for it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum MemoryOp {
-    /// Stores a value. Whoever sees it, anywhere in the system, sees the stream's earlier work.
-    Write {
-        /// The word.
-        address: *mut u64,
-        /// What is stored.
-        value: u64,
-    },
-    /// Holds the stream until the word equals a value.
-    WaitEqual {
-        /// The word.
-        address: *mut u64,
-        /// What is awaited.
-        value: u64,
-    },
-    /// Holds the stream until the word has reached a value. Both must be below 2⁶³.
-    WaitAtLeast {
-        /// The word.
-        address: *mut u64,
-        /// The least that ends the wait.
-        value: u64,
-    },
-}
-
-// SAFETY: it only names an address; `Stream::memory_ops`, which uses the address, is unsafe.
-unsafe impl Send for MemoryOp {}
-// SAFETY: as above.
-unsafe impl Sync for MemoryOp {}
-
-impl MemoryOp {
-    pub(crate) fn operands(self) -> (*mut u64, u64) {
-        let (Self::Write { address, value }
-        | Self::WaitEqual { address, value }
-        | Self::WaitAtLeast { address, value }) = self;
-        (address, value)
-    }
-}
-
-/// Rows that lie end to end at `src`, and `pitch` bytes apart at `dst`.
-#[doc(hidden)]
-#[derive(Clone, Copy, Debug)]
-pub struct Rows {
-    pub dst: *mut u8,
-    pub src: *const u8,
-    /// It is from `bytes` to [`MAX_PITCH`](Self::MAX_PITCH).
-    pub pitch: usize,
-    /// The size of each.
-    pub bytes: usize,
-    pub count: usize,
-}
-
-impl Rows {
-    /// Cards take less than 2 GiB.
-    pub const MAX_PITCH: usize = 1 << 30;
-}
-
 impl Device {
     /// A new stream that is not ordered with stream 0.
     pub fn create_stream(&self) -> Result<Stream> {
-        Ok(Stream::new(
-            self.handle(Resource::Stream, self.driver.create_stream(false)?),
-            Owner::Program,
-        ))
+        self.new_stream(StreamKind::NonBlocking)
     }
 
-    /// A stream for the library's own work, which goes before other streams' and is not traced.
+    /// A stream for the library's own work, which has the highest priority and is not traced.
     #[doc(hidden)]
     pub fn create_urgent_stream(&self) -> Result<Stream> {
-        Ok(Stream::new(
-            self.handle(Resource::Stream, self.driver.create_urgent_stream()?),
-            Owner::Library,
-        ))
+        self.new_stream(StreamKind::Internal)
     }
 
     /// A new stream whose work waits for earlier work on stream 0, and holds up later work there.
     #[doc(hidden)]
     pub fn create_blocking_stream(&self) -> Result<Stream> {
-        Ok(Stream::new(
-            self.handle(Resource::Stream, self.driver.create_stream(true)?),
-            Owner::Program,
-        ))
+        self.new_stream(StreamKind::Blocking)
+    }
+
+    fn new_stream(&self, kind: StreamKind) -> Result<Stream> {
+        let handle = self.handle(Resource::Stream, self.driver.create_stream(kind)?);
+        Ok(Stream(handle, kind == StreamKind::Internal, false.into()))
     }
 
     /// Stream 0, which is ordered with all blocking streams and cannot capture.
     pub fn default_stream(&self) -> Stream {
-        Stream::new(self.handle(Resource::Borrowed, std::ptr::null_mut()), Owner::Program)
+        // SAFETY: stream 0 always exists.
+        unsafe { self.borrow_stream(std::ptr::null_mut()) }
     }
 
     /// Uses a `cudaStream_t`, a `hipStream_t` or the result of [`Stream::raw`], without owning it.
@@ -133,7 +63,7 @@ impl Device {
     ///
     /// `raw` is a stream of this device, and outlives the result.
     pub unsafe fn borrow_stream(&self, raw: *mut c_void) -> Stream {
-        Stream::new(self.handle(Resource::Borrowed, raw), Owner::Program)
+        Stream(self.handle(Resource::Borrowed, raw), false, false.into())
     }
 
     /// From now on, a call that would fill one of CUDA's queues waits where it holds up no other
@@ -148,18 +78,9 @@ impl Device {
     pub fn check_stream(&self, stream: &Stream) -> Result<()> {
         self.check_owns("stream", &stream.0)
     }
-
-    /// A new event, which counts as done until it is recorded.
-    pub fn create_event(&self) -> Result<Event> {
-        Ok(Event(self.handle(Resource::Event, self.driver.create_event()?)))
-    }
 }
 
 impl Stream {
-    fn new(handle: Handle, owner: Owner) -> Self {
-        Self(handle, owner, false.into())
-    }
-
     /// # Safety
     ///
     /// The addresses in `op` are valid until it is done, and its handles are this device's.
@@ -167,12 +88,12 @@ impl Stream {
         // SAFETY: the stream is live, and the caller answers for `op`.
         unsafe {
             let (driver, raw) = (self.0.driver(), self.0.raw);
-            let pieces = match (&self.1, oxshmem_trace::is_on()) {
-                (Owner::Library, _) => return driver.enqueue(raw, op),
-                (Owner::Program, true) => crate::timing::enqueue(self, op)?,
-                (Owner::Program, false) => driver.enqueue(raw, op).map(|()| 1)?,
+            let count = match (self.1, oxshmem_trace::is_on()) {
+                (true, _) => return driver.enqueue(raw, op),
+                (false, true) => timing::enqueue(&self.0, op)?,
+                (false, false) => driver.enqueue(raw, op).map(|()| 1)?,
             };
-            driver.keep_pace(raw, pieces)
+            driver.throttle(raw, count)
         }
     }
 
@@ -209,8 +130,19 @@ impl Stream {
     ) -> Result<()> {
         let kernel = &*kernel.0;
         self.0.device.check_owns("kernel", &kernel.function)?;
-        grid.check(&kernel.name, kernel.max_threads, self.0.driver().card().max_shared_bytes)?;
-        kernel.check_args(sizes)?;
+        grid.check(
+            &kernel.name,
+            kernel.max_threads,
+            self.0.driver().properties().max_shared_bytes,
+        )?;
+        if let Some(wanted) = kernel.parameters.as_ref().filter(|&wanted| wanted != sizes) {
+            let (name, takes, given) = (&kernel.name, wanted.len(), sizes.len());
+            bail!(
+                BadArgument,
+                "{name} takes {takes} arguments, of {wanted:?} bytes, but was given {given}, of \
+                 {sizes:?} bytes"
+            );
+        }
         let (module, function) = (kernel.module.raw(), kernel.function.raw);
         let op = Op::Launch { name: &kernel.name, module, function, grid, args, sizes };
         // SAFETY: the caller's promise, and the kernel is this device's.
@@ -229,7 +161,7 @@ impl Stream {
         trampoline: Trampoline,
         grid: Grid,
     ) -> Result<()> {
-        grid.check(name, MAX_THREADS, self.0.driver().card().max_shared_bytes)?;
+        grid.check(name, MAX_THREADS, self.0.driver().properties().max_shared_bytes)?;
         // SAFETY: the caller's promise.
         unsafe { self.enqueue(Op::Trampoline(name, trampoline, grid)) }
     }
@@ -241,8 +173,9 @@ impl Stream {
     ///
     /// `src` and `dst` do not overlap, and are valid for `len` bytes until the copy is done.
     pub unsafe fn copy(&self, dst: *mut u8, src: *const u8, len: usize) -> Result<()> {
+        let op = Op::Transfer(Transfer::Copy { dst, src, len });
         // SAFETY: the caller's promise.
-        if len == 0 { Ok(()) } else { unsafe { self.enqueue(Op::Copy { dst, src, len }) } }
+        if len == 0 { Ok(()) } else { unsafe { self.enqueue(op) } }
     }
 
     /// Queues one copy of many rows. It is for the library's own streams.
@@ -262,11 +195,12 @@ impl Stream {
     ///
     /// Kernels can address `len` bytes at `dst` until the fill is done.
     pub unsafe fn fill(&self, dst: *mut u8, byte: u8, len: usize) -> Result<()> {
+        let op = Op::Transfer(Transfer::Fill { dst, byte, len });
         // SAFETY: the caller's promise.
-        if len == 0 { Ok(()) } else { unsafe { self.enqueue(Op::Fill { dst, byte, len }) } }
+        if len == 0 { Ok(()) } else { unsafe { self.enqueue(op) } }
     }
 
-    /// Queues writes of words and waits for words, which are done in the order given.
+    /// Queues stream memory operations, which are done in the order given.
     ///
     /// # Safety
     ///
@@ -278,7 +212,7 @@ impl Stream {
             bail!(BadAddress, "a stream cannot use the word at {bad:p}: align it to 8 bytes");
         }
         // SAFETY: the caller's promise.
-        if ops.is_empty() { Ok(()) } else { unsafe { self.enqueue(Op::Words(ops)) } }
+        if ops.is_empty() { Ok(()) } else { unsafe { self.enqueue(Op::MemoryOps(ops)) } }
     }
 
     /// Queues a function, which runs on another host thread while the stream waits; in a graph, once
@@ -355,32 +289,14 @@ impl Stream {
 
 impl Drop for Stream {
     fn drop(&mut self) {
+        let is_owned = self.0.resource == Resource::Stream;
         // Only this stream can end the capture, which would hold the streams that joined for ever.
-        if *self.2.get_mut() && self.0.resource == Resource::Stream {
+        if is_owned && *self.2.get_mut() {
             _ = self.end_capture();
         }
-    }
-}
-
-impl Event {
-    /// Waits for the work that the event stands for.
-    pub fn synchronize(&self) -> Result<()> {
-        // SAFETY: the event is live.
-        unsafe { self.0.driver().event_done(self.0.raw, true) }.map(drop)
-    }
-
-    /// Whether the work that the event stands for is done.
-    pub fn is_done(&self) -> Result<bool> {
-        // SAFETY: the event is live.
-        unsafe { self.0.driver().event_done(self.0.raw, false) }
-    }
-
-    /// The device's time from `start` to this event, or zero if `start` came later. Both must have
-    /// been recorded and be done.
-    pub fn elapsed_since(&self, start: &Event) -> Result<Duration> {
-        self.0.device.check_owns("event", &start.0)?;
-        // SAFETY: both events are live and this device's.
-        unsafe { self.0.driver().elapsed(start.0.raw, self.0.raw) }
+        if is_owned && oxshmem_trace::is_on() {
+            timing::forget(self.0.raw);
+        }
     }
 }
 

@@ -1,15 +1,18 @@
-//! Streams' work in a trace. Each piece lies between two events, which the trace's writer reads.
+//! Streams' work in a trace. Each operation lies between two events, which the trace's writer
+//! reads.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::Mutex;
 
 use oxshmem_core::mutex::lock;
 use oxshmem_core::settings::DeviceKind;
 use oxshmem_core::{Pe, Result};
 use oxshmem_trace::{self as trace, Category, PacketWriter, Track, Verb};
 
-use crate::driver::{Op, Raw};
-use crate::{Device, Event, MemoryOp, Stream};
+use crate::device::Handle;
+use crate::driver::{Resource, StreamKind};
+use crate::op::{Op, Raw, Transfer};
+use crate::{Device, Event, MemoryOp};
 
 /// The most work that is timed and not yet written. More is dropped from the trace.
 const MAX_QUEUED: usize = 1 << 18;
@@ -26,12 +29,10 @@ pub struct Heaps {
     pub bytes: usize,
 }
 
-struct Timed {
-    category: Category,
-    name: String,
-    facts: trace::Op,
-    events: [Event; 2],
-}
+/// What the trace shows of an operation.
+type Slice = (Category, String, trace::Op);
+/// A slice, and the events before and after it.
+type Timed = (Slice, [Event; 2]);
 
 struct Timer {
     device: Device,
@@ -39,7 +40,7 @@ struct Timer {
     /// By handle, the live streams that have had work.
     tracks: HashMap<usize, Track>,
     streams: usize,
-    fresh: Vec<(Track, Timed)>,
+    submitted: Vec<(Track, Timed)>,
     spare: Vec<[Event; 2]>,
     queued: usize,
     dropped: u64,
@@ -47,10 +48,6 @@ struct Timer {
 
 /// No call of the driver is made under its lock.
 static TIMER: Mutex<Option<Timer>> = Mutex::new(None);
-
-fn timer() -> MutexGuard<'static, Option<Timer>> {
-    lock(&TIMER)
-}
 
 impl Heaps {
     fn at(&self, verb: Verb, address: usize) -> Option<trace::Op> {
@@ -66,22 +63,22 @@ impl Heaps {
         Some(match *op {
             Op::Launch { name, .. } | Op::Trampoline(name, ..) => (Category::Kernel, name, none),
             Op::Graph(_) => (Category::Kernel, "graph", none),
-            Op::Fill { len, .. } => {
+            Op::Transfer(Transfer::Fill { len, .. }) => {
                 (Category::Copy, "fill", trace::Op { bytes: len as u64, ..none })
             }
-            Op::Copy { dst, src, len } => {
+            Op::Transfer(Transfer::Copy { dst, src, len }) => {
                 let sides = [self.at(Verb::Put, dst.addr()), self.at(Verb::Get, src.addr())];
-                let far = sides.into_iter().flatten().find(|side| side.peer != self.me.0);
-                (Category::Copy, "copy", trace::Op { bytes: len as u64, ..far.unwrap_or(none) })
+                let remote = sides.into_iter().flatten().find(|side| side.peer != self.me.0);
+                (Category::Copy, "copy", trace::Op { bytes: len as u64, ..remote.unwrap_or(none) })
             }
-            Op::Words(&[word]) => {
+            Op::MemoryOps(&[word]) => {
                 let (address, value) = word.operands();
-                let (name, facts) = match word {
-                    // One to no heap is the mark that shows a stuck stream, and signals to nobody.
+                let (name, details) = match word {
+                    // A write outside the heaps only marks progress for the hang report.
                     MemoryOp::Write { .. } => ("signal", self.at(Verb::Set, address.addr())?),
                     _ => ("wait", self.at(Verb::Wait, address.addr()).unwrap_or(none)),
                 };
-                (Category::Stream, name, trace::Op { value, ..facts })
+                (Category::Stream, name, trace::Op { value, ..details })
             }
             _ => return None,
         })
@@ -89,80 +86,81 @@ impl Heaps {
 }
 
 impl Timer {
-    fn prepare(
-        &mut self,
-        stream: &Stream,
-        op: &Op,
-    ) -> Option<(Track, Category, String, trace::Op)> {
-        self.device.check_stream(stream).ok()?;
-        let (category, name, facts) = self.heaps.describe(op)?;
+    fn prepare(&mut self, stream: &Handle, op: &Op) -> Option<(Track, Slice)> {
+        self.device.check_owns("stream", stream).ok()?;
+        let (category, name, details) = self.heaps.describe(op)?;
         if self.queued >= MAX_QUEUED {
             self.dropped += 1;
             return None;
         }
-        let track = *self.tracks.entry(stream.raw().addr()).or_insert_with(|| {
-            let number = if stream.raw().is_null() { 0 } else { self.streams + 1 };
+        let track = *self.tracks.entry(stream.raw.addr()).or_insert_with(|| {
+            let number = if stream.raw.is_null() { 0 } else { self.streams + 1 };
             self.streams = self.streams.max(number);
             Track::new(format!("stream {number}"))
         });
-        Some((track, category, name.into(), facts))
+        Some((track, (category, name.into(), details)))
     }
 }
 
-/// Queues `op`, between two events if the trace shows it, and says how many pieces that makes.
+/// Queues `op`, between two events if the trace shows it, and says how many operations it queued.
 ///
 /// # Safety
 /// As for the driver's `enqueue`.
 #[cold]
-pub(crate) unsafe fn enqueue(stream: &Stream, op: Op) -> Result<u64> {
+pub(crate) unsafe fn enqueue(stream: &Handle, op: Op) -> Result<u64> {
     // SAFETY: the caller's promise.
-    let untimed = |op: Op| unsafe { stream.0.driver().enqueue(stream.raw(), op) };
-    if stream.is_capturing()? {
+    let untimed = |op: Op| unsafe { stream.driver().enqueue(stream.raw, op) };
+    // SAFETY: the stream is live.
+    if unsafe { stream.driver().capture_id(stream.raw) }?.is_some() {
         return untimed(op).map(|()| 1);
     }
-    if let Op::Words(words @ [_, _, ..]) = op {
+    if let Op::MemoryOps(words @ [_, _, ..]) = op {
         // SAFETY: the caller's promise.
-        return words.chunks(1).map(|word| unsafe { enqueue(stream, Op::Words(word)) }).sum();
+        return words.chunks(1).map(|word| unsafe { enqueue(stream, Op::MemoryOps(word)) }).sum();
     }
-    let prepared = timer().as_mut().and_then(|it| Some((it.prepare(stream, &op)?, it.spare.pop())));
-    let Some(((track, category, name, facts), spare)) = prepared else {
+    let prepared =
+        lock(&TIMER).as_mut().and_then(|it| Some((it.prepare(stream, &op)?, it.spare.pop())));
+    let Some(((track, slice), spare)) = prepared else {
         return untimed(op).map(|()| 1);
     };
-    let device = &stream.0.device;
+    let device = &stream.device;
     let events =
         spare.map_or_else(|| Ok([device.create_event()?, device.create_event()?]), Result::Ok)?;
     [Op::Record(events[0].0.raw), op, Op::Record(events[1].0.raw)]
         .into_iter()
         .try_for_each(untimed)?;
-    if let Some(timer) = &mut *timer() {
-        timer.fresh.push((track, Timed { category, name, facts, events }));
+    if let Some(timer) = &mut *lock(&TIMER) {
+        timer.submitted.push((track, (slice, events)));
         timer.queued += 1;
     }
     Ok(3)
 }
 
-/// A stream is gone, and the next with its handle is another.
+/// Forgets a destroyed stream, so that the next one with its handle gets a new track.
 pub(crate) fn forget(stream: Raw) {
-    timer().as_mut().map(|timer| timer.tracks.remove(&stream.addr()));
+    lock(&TIMER).as_mut().map(|timer| timer.tracks.remove(&stream.addr()));
 }
 
 /// An event whose time on the trace's clock is known.
 struct Anchor {
-    stream: Stream,
+    stream: Handle,
     time: u64,
     event: Event,
 }
 
 impl Anchor {
-    fn new(stream: Stream) -> Result<Self> {
-        let (time, event) = Self::drop_on(&stream)?;
+    fn new(device: &Device) -> Result<Self> {
+        let raw = device.driver.create_stream(StreamKind::Internal)?;
+        let stream = device.handle(Resource::Stream, raw);
+        let (time, event) = Self::record_on(&stream)?;
         Ok(Self { stream, time, event })
     }
 
-    fn drop_on(stream: &Stream) -> Result<(u64, Event)> {
+    fn record_on(stream: &Handle) -> Result<(u64, Event)> {
         trace::bracket(|| {
-            let event = stream.0.device.create_event()?;
-            stream.record(&event)?;
+            let event = stream.device.create_event()?;
+            // SAFETY: the stream and the event are live, and of one device.
+            unsafe { stream.driver().enqueue(stream.raw, Op::Record(event.0.raw)) }?;
             event.synchronize().map(|()| event)
         })
     }
@@ -172,7 +170,7 @@ impl Anchor {
             return Ok(None);
         }
         if trace::now() - self.time > ANCHOR_LIFE_NS {
-            (self.time, self.event) = Self::drop_on(&self.stream)?;
+            (self.time, self.event) = Self::record_on(&self.stream)?;
         }
         let (after, before) = (event.elapsed_since(&self.event)?, self.event.elapsed_since(event)?);
         Ok(Some(self.time + after.as_nanos() as u64 - before.as_nanos() as u64))
@@ -181,9 +179,9 @@ impl Anchor {
 
 /// One stream's work that has not ended.
 #[derive(Default)]
-struct Line {
+struct Pending {
     work: VecDeque<Timed>,
-    /// Whether the first piece is open in the trace.
+    /// Whether the first operation is open in the trace.
     has_begun: bool,
     /// The last time that was written. A new anchor must not move the next one before it.
     time: u64,
@@ -193,32 +191,33 @@ struct Line {
 pub struct StreamTimes {
     /// The CPU device's events need none.
     anchor: Option<Anchor>,
-    lines: HashMap<Track, Line>,
+    by_track: HashMap<Track, Pending>,
 }
 
 impl StreamTimes {
     /// There can be one in a process.
     pub fn new(device: &Device, heaps: Heaps) -> Result<Self> {
         let on_gpu = device.kind() != DeviceKind::Cpu;
-        let anchor = on_gpu.then(|| Anchor::new(device.create_urgent_stream()?)).transpose()?;
-        let (tracks, streams, fresh, spare, queued, dropped) = Default::default();
+        let anchor = on_gpu.then(|| Anchor::new(device)).transpose()?;
+        let (tracks, streams, submitted, spare, queued, dropped) = Default::default();
         let device = device.clone();
-        *timer() = Some(Timer { device, heaps, tracks, streams, fresh, spare, queued, dropped });
-        Ok(Self { anchor, lines: HashMap::new() })
+        *lock(&TIMER) =
+            Some(Timer { device, heaps, tracks, streams, submitted, spare, queued, dropped });
+        Ok(Self { anchor, by_track: HashMap::new() })
     }
 
     /// Writes what has begun or ended since the last call. Work that failed ends at once.
-    pub fn write(&mut self, pen: &mut PacketWriter) {
-        if let Some(timer) = &mut *timer() {
-            pen.count_dropped(std::mem::take(&mut timer.dropped));
-            for (track, timed) in timer.fresh.drain(..) {
-                self.lines.entry(track).or_default().work.push_back(timed);
+    pub fn write(&mut self, writer: &mut PacketWriter) {
+        if let Some(timer) = &mut *lock(&TIMER) {
+            writer.count_dropped(std::mem::take(&mut timer.dropped));
+            for (track, timed) in timer.submitted.drain(..) {
+                self.by_track.entry(track).or_default().work.push_back(timed);
             }
         }
-        let mut spent = Vec::new();
-        for (&track, line) in &mut self.lines {
-            while let Some(Timed { category, name, facts, events }) = line.work.front() {
-                let event = &events[usize::from(line.has_begun)];
+        let mut finished = Vec::new();
+        for (&track, pending) in &mut self.by_track {
+            while let Some(((category, name, details), events)) = pending.work.front() {
+                let event = &events[usize::from(pending.has_begun)];
                 let time = match &mut self.anchor {
                     Some(anchor) => anchor.time_of(event),
                     // SAFETY: the event is live, and the CPU device's.
@@ -226,26 +225,26 @@ impl StreamTimes {
                         .map(|it| it.map(trace::moment)),
                 };
                 let Some(time) = time.unwrap_or(Some(trace::now())) else { break };
-                line.time = line.time.max(time);
-                if line.has_begun {
-                    pen.end(track, line.time, facts);
-                    spent.extend(line.work.pop_front().map(|timed| timed.events));
+                pending.time = pending.time.max(time);
+                if pending.has_begun {
+                    writer.end(track, pending.time, details);
+                    finished.extend(pending.work.pop_front().map(|(_, events)| events));
                 } else {
-                    pen.begin(track, line.time, *category, name);
+                    writer.begin(track, pending.time, *category, name);
                 }
-                line.has_begun ^= true;
+                pending.has_begun ^= true;
             }
         }
-        if let Some(timer) = &mut *timer() {
-            timer.queued = timer.queued.saturating_sub(spent.len());
-            timer.spare.append(&mut spent);
+        if let Some(timer) = &mut *lock(&TIMER) {
+            timer.queued = timer.queued.saturating_sub(finished.len());
+            timer.spare.append(&mut finished);
         }
     }
 }
 
 impl Drop for StreamTimes {
     fn drop(&mut self) {
-        let unlocked = timer().take();
+        let unlocked = lock(&TIMER).take();
         drop(unlocked);
     }
 }
@@ -267,7 +266,7 @@ mod tests {
         stream.record(&early)?;
         early.synchronize()?;
         std::thread::sleep(pause);
-        let mut anchor = Anchor::new(device.create_stream()?)?;
+        let mut anchor = Anchor::new(&device)?;
         std::thread::sleep(pause);
         stream.record(&late)?;
         late.synchronize()?;

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use oxshmem_backend::*;
 use oxshmem_core::proxy::{Proxied, ProxyMode};
-use oxshmem_core::{Bootstrap, Mixed, Result, SegmentSizes, Settings};
+use oxshmem_core::{Bootstrap, Mixed, Result, Settings};
 
-use crate::connect::LocalRanks;
-use crate::{Gda, nic};
+use crate::nic::{self, Nic};
+use crate::transport::Gda;
 
 /// Intra-node peers are mapped by `L`, and the rest are reached through an RDMA NIC.
 pub struct GdaBackend<L: LocalTransport>(Proxied<Mixed<L, Gda<L>>>);
@@ -19,7 +19,7 @@ impl<L: LocalTransport + Lifecycle> Lifecycle for GdaBackend<L> {
         Capabilities { spans_nodes: true, maps_every_pe: false, is_simulated: false };
 
     fn probe(settings: &Settings) -> Result<()> {
-        nic::probe(settings)
+        nic::describe(settings).map(drop)
     }
 
     fn readiness(settings: &Settings) -> Result<Option<String>> {
@@ -31,13 +31,9 @@ impl<L: LocalTransport + Lifecycle> Lifecycle for GdaBackend<L> {
     }
 
     fn connect(setup: &Setup) -> Result<Self> {
-        let Setup { job, node, device, settings } = *setup;
-        let ranks =
-            LocalRanks { rank: node.partition_point(|&it| it < job.my_pe()), count: node.len() };
-        let make = |all, sizes| L::map(setup, |pe| all || setup.should_map(pe), sizes);
-        let inter_node =
-            Gda::connect(job, ranks, (device, settings), SegmentSizes::new(settings), make)?;
-        let intra_node = inter_node.local().only(|pe| setup.should_map(pe));
+        let Setup { device, settings, .. } = *setup;
+        let inter_node = Gda::<L>::connect(setup)?;
+        let intra_node = inter_node.local.only(|pe| setup.should_map(pe));
         let both = Mixed { inter_node, intra_node };
         // SAFETY: `L` makes the segments that it is asked for.
         unsafe { with_ring(both, ProxyMode::Batched, setup.place(), device, settings) }.map(Self)
@@ -49,12 +45,19 @@ impl<L: LocalTransport + Lifecycle> Lifecycle for GdaBackend<L> {
     }
 
     fn kernel_routes(&self) -> KernelRoutes {
-        KernelRoutes { ring: self.0.ring(), nic: self.0.inner().inter_node.kernel_state() }
+        let kernels = self.0.inner().inter_node.memory.kernels.as_ref();
+        let nic = kernels.map_or(std::ptr::null(), |kernels| kernels.state.ptr().cast());
+        KernelRoutes { ring: self.0.ring(), nic }
     }
 
     fn description(&self) -> Description<'_> {
         let gda = &self.0.inner().inter_node;
-        Description { path: Some(gda.path()), emulation: gda.emulation(), mpi_traffic: None }
+        let emulation = match &gda.memory.nic {
+            Nic::Model(_) => Some("a software mlx5"),
+            Nic::Verbs(port) => port.is_software().then_some("Soft-RoCE"),
+            Nic::Mlx5(_) => None,
+        };
+        Description { path: Some(&gda.path), emulation, mpi_traffic: None }
     }
 
     unsafe fn register(
@@ -63,7 +66,7 @@ impl<L: LocalTransport + Lifecycle> Lifecycle for GdaBackend<L> {
         bytes: usize,
     ) -> Result<Option<NetworkRegistration>> {
         // SAFETY: the caller's promise.
-        Ok(Some(Box::new(unsafe { self.0.inner().inter_node.register(buffer, bytes)? })))
+        unsafe { self.0.inner().inter_node.memory.register(buffer, bytes) }.map(Some)
     }
 
     fn hold_peers(&self) -> Option<Arc<()>> {

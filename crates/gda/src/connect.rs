@@ -1,12 +1,12 @@
-//! Start-up: registering the segments, and connecting every lane to every PE.
+//! Start-up: registering the segments, and connecting every QP set to every PE.
 
 use std::io::pipe;
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::thread::JoinHandle;
 use std::time::Instant;
 
+use oxshmem_backend::{LocalTransport, Setup};
 use oxshmem_core::settings::GdaProvider;
 use oxshmem_core::shim::Mutex;
 use oxshmem_core::transport::{Atomic, AtomicOp, Fetch, Remote, Width};
@@ -14,78 +14,51 @@ use oxshmem_core::{
     Backoff, Bootstrap, ContextId, Offset, Result, Segment, SegmentSizes, Settings, Transport,
     bail, error, threads,
 };
-use oxshmem_device::Device;
 
-use crate::Gda;
-use crate::agent::{Agent, outcome};
+use crate::atomic_service::AtomicService;
+use crate::inbox::Inbox;
 use crate::kernels::KernelQueues;
-use crate::lane::{Lane, Rules};
-use crate::memory::{Bases, Memory};
+use crate::memory::Memory;
+use crate::message::outcome;
 use crate::mlx5::{self, Poster};
 use crate::model::Model;
-use crate::nic::{self, Buffer, Limits, Nic, Queue};
-use crate::verbs::{self, Inbox};
+use crate::nic::{self, Nic, Queue};
+use crate::provider::{Bases, Limits, Span};
+use crate::qp_set::QpSet;
+use crate::transport::Gda;
 
-/// A PE's place among those of its machine, which share its NICs.
-#[derive(Clone, Copy, Debug)]
-pub struct LocalRanks {
-    /// This PE's number among them.
-    pub rank: usize,
-    /// How many they are, this one included.
-    pub count: usize,
+/// Starts a thread. Dropping the result calls `stop` and joins it.
+fn start_worker(
+    name: &str,
+    work: impl FnOnce() + Send + 'static,
+    stop: impl FnOnce() + Send + 'static,
+) -> Result<Box<dyn Send>> {
+    let thread = threads::spawn(name, work).map_err(|cause| {
+        error!(StartUp, "cannot start the thread oxshmem-{name}: {cause}; raise `ulimit -u`")
+    })?;
+    Ok(Box::new(scopeguard::guard(thread, |thread| {
+        stop();
+        _ = thread.join();
+    })))
 }
 
-/// A thread, which is stopped and joined on drop.
-pub struct Worker {
-    stop: Option<Box<dyn FnOnce() + Send>>,
-    thread: Option<JoinHandle<()>>,
+fn start_model(model: Arc<Model>) -> Result<Box<dyn Send>> {
+    let stopping = Arc::new(AtomicBool::new(false));
+    let seen = stopping.clone();
+    let watch = move || {
+        let mut backoff = Backoff::new();
+        while !seen.load(Ordering::Relaxed) {
+            if model.step() { backoff = Backoff::new() } else { backoff.pause() }
+        }
+    };
+    start_worker("mlx5", watch, move || stopping.store(true, Ordering::Relaxed))
 }
 
-impl Worker {
-    fn start(
-        name: &str,
-        work: impl FnOnce() + Send + 'static,
-        stop: impl FnOnce() + Send + 'static,
-    ) -> Result<Self> {
-        let thread = threads::spawn(name, work).map_err(|cause| {
-            error!(StartUp, "cannot start the thread oxshmem-{name}: {cause}; raise `ulimit -u`")
-        })?;
-        Ok(Self { stop: Some(Box::new(stop)), thread: Some(thread) })
-    }
-
-    fn for_model(model: Arc<Model>) -> Result<Self> {
-        let stopping = Arc::new(AtomicBool::new(false));
-        let seen = stopping.clone();
-        let watch = move || {
-            let mut backoff = Backoff::new();
-            while !seen.load(Ordering::Relaxed) {
-                if model.step() { backoff = Backoff::new() } else { backoff.pause() }
-            }
-        };
-        Self::start("mlx5", watch, move || stopping.store(true, Ordering::Relaxed))
-    }
-}
-
-impl Drop for Worker {
-    fn drop(&mut self) {
-        self.stop.take().into_iter().for_each(|stop| stop());
-        _ = self.thread.take().map(JoinHandle::join);
-    }
-}
-
-impl<L: Transport + Clone + 'static> Gda<L> {
+impl<L: LocalTransport> Gda<L> {
     /// Opens the NIC and connects to every PE. All PEs call it.
-    ///
-    /// `make_local` makes segments of the sizes that it is given, which are at least `sizes`. If it
-    /// is told `true` it maps those of every PE, which are the software NIC's wire.
-    pub fn connect(
-        job: &dyn Bootstrap,
-        neighbours: LocalRanks,
-        (device, settings): (&Device, &Settings),
-        mut sizes: SegmentSizes,
-        make_local: impl FnOnce(bool, SegmentSizes) -> Result<L>,
-    ) -> Result<Self> {
-        let (me, n_pes) = (job.my_pe(), job.n_pes());
+    pub(crate) fn connect(setup: &Setup) -> Result<Self> {
+        let Setup { job, node, device, settings } = *setup;
+        let ((me, n_pes), mut sizes) = (setup.place(), SegmentSizes::new(settings));
         let is_model = settings.gda_provider == Some(GdaProvider::Mlx5Model);
         if job.gather_values(u8::from(is_model))?.contains(&u8::from(!is_model)) {
             bail!(
@@ -97,41 +70,43 @@ impl<L: Transport + Clone + 'static> Gda<L> {
         let spare = |segment| Offset::new(segment, sizes.of(segment));
         let (spare_heap, spare_control) = (spare(Segment::HEAP), spare(Segment::CONTROL));
         sizes.team_slots += 1;
-        let (nic, mut path) = Nic::open(job, neighbours.rank, device, settings)?;
-        let local = make_local(is_model, sizes)?;
+        let (nic, mut path) =
+            Nic::open(job, node.partition_point(|&it| it < me), device, settings)?;
+        // The software NIC reaches every PE through a mapping of its segments.
+        let local = L::map(setup, |pe| is_model || setup.should_map(pe), sizes)?;
 
         let (mut segments, mut mine) = (Vec::new(), Bases::default());
         for segment in Segment::ALL {
             let bytes = sizes.of(segment);
             let Some(own) = local.mapping(me, segment).filter(|_| bytes > 0) else { continue };
-            let buffer = Buffer { base: own.base, bytes, on_host: own.on_host, shared: true };
+            let span = Span { at: own.base, bytes, on_host: own.on_host };
             // SAFETY: `local` is dropped after every region.
-            let region = unsafe { nic.register(buffer, device)? };
+            let region = unsafe { nic.register(span, true, device)? };
             mine[segment.index()] = region.remote;
             segments.push(region);
         }
         let peers = job.gather_values(mine)?;
-        let (lane_count, mut rules) = agree(job, nic.limits(), neighbours.count, settings)?;
+        let limits = agree(job, nic.limits(), node.len(), settings)?;
+        let Limits { queues: set_count, depth, .. } = limits;
 
         let (mut inbox, mut worker, mut kernels) = (None, None, None);
         let direct = match &nic {
             Nic::Verbs(port) => {
-                let made = Inbox::connect(port, job, device, lane_count + 1, rules.depth)?;
-                rules.messages = inbox.insert(made).slots;
+                inbox = Some(Inbox::connect(port, job, device, set_count + 1, depth)?);
                 Vec::new()
             }
-            Nic::Mlx5(port) => mlx5::connect(port, job, 2 * lane_count, rules.depth)?,
+            Nic::Mlx5(port) => mlx5::connect(port, job, 2 * set_count, depth)?,
             Nic::Model(model) => {
                 let wire = (&local, sizes, spare_control);
-                let queues = model.connect(wire, &peers, 2 * lane_count, rules.depth)?;
-                worker = Some(Worker::for_model(model.clone())?);
+                let queues = model.connect(wire, &peers, 2 * set_count, depth)?;
+                worker = Some(start_model(model.clone())?);
                 queues
             }
         };
-        let (hosts, theirs) = direct.split_at(direct.len() / 2);
-        if !theirs.is_empty() {
+        let (for_host, for_kernels) = direct.split_at(direct.len() / 2);
+        if !for_kernels.is_empty() {
             let heap = (&segments[Segment::HEAP.index()], &*peers);
-            match (KernelQueues::new(theirs.to_vec(), (&nic, device), heap, rules), &nic) {
+            match (KernelQueues::new(for_kernels.to_vec(), (&nic, device), heap, limits), &nic) {
                 (Err(why), Nic::Mlx5(port)) if settings.gda_provider.is_none() => {
                     path = nic::path(port, Some(&why.to_string()));
                     oxshmem_core::log!(Warn, "{me} uses {path}");
@@ -139,51 +114,41 @@ impl<L: Transport + Clone + 'static> Gda<L> {
                 (queues, _) => kernels = Some(queues?),
             }
         }
-        let pairs = inbox.iter().flat_map(|inbox| inbox.pairs.clone());
-        let queues = pairs.map(|pair| Queue::Verbs(verbs::Queue(pair)));
-        let queues: Vec<_> =
-            queues.chain(hosts.iter().map(|it| Queue::Mlx5(Poster::new(it.clone())))).collect();
+        let pairs = inbox.iter().flat_map(|inbox| inbox.pairs.clone()).map(Queue::Verbs);
+        let posters = for_host.iter().map(|it| Queue::Mlx5(Poster::new(it.clone())));
+        let mut queues = Vec::from_iter(pairs.chain(posters)).into_iter();
         let buffers = Default::default();
         let memory =
             Arc::new(Memory { kernels, segments, peers, buffers, nic, device: device.clone() });
-        let mut queues = queues.into_iter();
-        let mut next_lane = || Lane::new(queues.by_ref().take(n_pes), &memory, rules);
-        let lanes = (0..lane_count).map(|_| next_lane().map(Mutex::new)).collect::<Result<_>>()?;
+        let slots = inbox.as_ref().map_or(0, |inbox| inbox.slots);
+        let mut next_set =
+            || QpSet::new(queues.by_ref().take(n_pes), memory.clone(), limits, slots);
+        let qp_sets = (0..set_count).map(|_| next_set().map(Mutex::new)).collect::<Result<_>>()?;
 
         let failure = Arc::new(OnceLock::new());
         if let Some(inbox) = inbox {
-            let mut agent = Agent { answers: next_lane()?, inbox, local: local.clone(), me, sizes };
-            let (memory, failure) = (memory.clone(), failure.clone());
+            let mut service =
+                AtomicService { answers: next_set()?, inbox, local: local.clone(), me, sizes };
+            let failure = failure.clone();
             let (stopped, mut stop) = pipe().map_err(|cause| {
                 error!(StartUp, "cannot make a pipe: {cause}; raise `ulimit -n`")
             })?;
-            let serve =
-                move || _ = agent.serve(&memory, stopped.as_fd()).map_err(|it| failure.set(it));
+            let serve = move || _ = service.serve(stopped.as_fd()).map_err(|it| failure.set(it));
             // A forked child may hold the pipe open, so closing it would not be enough.
             let stop = move || _ = std::io::Write::write(&mut stop, &[0]);
-            worker = Some(Worker::start("agent", serve, stop)?);
+            worker = Some(start_worker("atomics", serve, stop)?);
         }
-        let (worker, patrolled) = (Mutex::new(worker), Mutex::new(Instant::now()));
-        let gda = Self {
-            worker,
-            lanes,
-            memory,
-            local,
-            me,
-            path,
-            failure,
-            patrolled,
-            closed: false.into(),
-        };
+        let (worker, last_check) = (Mutex::new(worker), Mutex::new(Some(Instant::now())));
+        let gda = Self { worker, qp_sets, memory, local, me, path, failure, last_check };
         if !direct.is_empty() {
-            gda.try_atomics(spare_heap)?;
+            gda.test_atomics(spare_heap)?;
         }
         Ok(gda)
     }
 
-    /// Makes sure of every atomic on a word of this PE's. How a NIC does the masked ones depends on
+    /// Tests every atomic on a word of this PE's. How a NIC does the masked ones depends on
     /// its firmware and driver, and verbs has no way to ask.
-    fn try_atomics(&self, offset: Offset) -> Result<()> {
+    fn test_atomics(&self, offset: Offset) -> Result<()> {
         use AtomicOp::*;
         let at = Remote { context: ContextId::DEFAULT, pe: self.me, offset };
         for width in [Width::Four, Width::Eight] {
@@ -211,16 +176,16 @@ impl<L: Transport + Clone + 'static> Gda<L> {
     }
 }
 
-/// How many lanes there are and what they may do, which is what every PE's NIC allows.
+/// What every PE's NIC allows. Its `queues` is the number of QP sets.
 fn agree(
     job: &dyn Bootstrap,
     limits: Limits,
-    neighbours: usize,
+    local_pes: usize,
     settings: &Settings,
-) -> Result<(usize, Rules)> {
+) -> Result<Limits> {
     let n_pes = job.n_pes();
-    // A lane takes at most two rows of queues, and half of a NIC's are left to other programs.
-    let fit = limits.queues / (4 * n_pes * neighbours);
+    // A QP set takes at most two rows of queues, and half of a NIC's are left to other programs.
+    let fit = limits.queues / (4 * n_pes * local_pes);
     // There is a queue to every PE, and no more need be in flight because there are more of them.
     let depth = settings.gda_queue_depth.unwrap_or(((64 << 10) / n_pes).clamp(64, 1024));
     let mine = [
@@ -230,8 +195,8 @@ fn agree(
         limits.narrowest_atomic.map_or(0, |width| 16 - width.bytes()),
     ];
     let least = |a: [usize; 4], b: [usize; 4]| std::array::from_fn(|at| a[at].min(b[at]));
-    let [lanes, depth, message_bytes, atomics] =
+    let [queues, depth, message_bytes, atomics] =
         job.gather_values(mine)?.into_iter().fold(mine, least);
     let narrowest_atomic = Width::from_bytes(16 - atomics);
-    Ok((lanes, Rules { depth, message_bytes, narrowest_atomic, messages: 0 }))
+    Ok(Limits { queues, depth, message_bytes, narrowest_atomic })
 }

@@ -14,24 +14,24 @@ use oxshmem_core::transport::Width;
 use oxshmem_core::{Pe, Result, Segment};
 use oxshmem_device::{Device, Memory};
 
-use crate::lane::{Rules, await_nic};
 use crate::layout::{NIC_BUFFERS, NIC_PARCELS, NicBuffer, NicLane, NicQueue, NicState};
-use crate::memory::{Bases, Pinned};
 use crate::mlx5::{BLOCK, COMPLETIONS, Progress, SendQueue};
 use crate::model::Model;
-use crate::nic::{Nic, Region};
+use crate::nic::{Nic, Pinned};
+use crate::provider::{Bases, Limits, Region};
 
 /// A count that the ring never reaches.
 const NO_TICKET: u64 = 1 << 62;
 
-/// The queues that kernels post to: for each lane, one to every PE.
+/// The queues that kernels post to: for each QP set, one to every PE.
 pub struct KernelQueues {
     _pages: Pages,
     queues: Vec<SendQueue>,
     n_pes: usize,
-    state: Memory,
+    /// The [`NicState`].
+    pub state: Memory,
     _tables: [Memory; 2],
-    /// The sink, each lane's `host_is_busy`, and then the parcels.
+    /// The sink, each QP set's `host_is_busy`, and then the inline payloads.
     pinned: Pinned,
     /// The starts of the entries of the state's `buffers`. Zero marks a free one.
     buffers: Mutex<Vec<usize>>,
@@ -39,30 +39,21 @@ pub struct KernelQueues {
 }
 
 /// Host pages that kernels can address. Queues share pages, which a driver pins only once.
-#[derive(Default)]
-struct Pages(BTreeMap<usize, oxshmem_device::Pinned>);
+struct Pages(BTreeMap<usize, oxshmem_device::Pinned>, Device);
 
 impl Pages {
     /// The address at which kernels see `bytes` at `at`.
     ///
     /// # Safety
     /// The range outlives `self`. Two that share a page lie within that page.
-    unsafe fn map<T>(
-        &mut self,
-        device: &Device,
-        at: *mut u8,
-        bytes: usize,
-        is_io: bool,
-    ) -> Result<*mut T> {
+    unsafe fn map<T>(&mut self, at: *mut u8, bytes: usize, is_io: bool) -> Result<*mut T> {
         let page = rustix::param::page_size();
         let skew = at.addr() % page;
         let (start, len) = (at.wrapping_sub(skew), (skew + bytes).next_multiple_of(page));
         let pinned = match self.0.entry(start.addr()) {
             Entry::Occupied(known) => known.into_mut(),
             // SAFETY: the caller's promise.
-            Entry::Vacant(new) if is_io => new.insert(unsafe { device.pin_registers(start, len)? }),
-            // SAFETY: likewise.
-            Entry::Vacant(new) => new.insert(unsafe { device.pin(start, len)? }),
+            Entry::Vacant(new) => new.insert(unsafe { self.1.pin_as(start, len, is_io)? }),
         };
         Ok(pinned.device_ptr().wrapping_add(skew).cast())
     }
@@ -73,29 +64,24 @@ impl KernelQueues {
         queues: Vec<SendQueue>,
         (nic, device): (&Nic, &Device),
         (heap, peers): (&Region, &[Bases]),
-        rules: Rules,
+        limits: Limits,
     ) -> Result<Self> {
-        let (lane_count, window) = (queues.len() / peers.len(), 2 * rules.depth);
+        let (lane_count, window) = (queues.len() / peers.len(), 2 * limits.depth);
         let parcel_count = window.min(NIC_PARCELS);
-        let parcels_at = |queue| flag_at(lane_count) + queue * parcel_count * INLINE_PAYLOAD_BYTES;
-        let pinned = Pinned::new(nic, device, parcels_at(queues.len()), false)?;
-        let (model, mut pages) =
-            (if let Nic::Model(it) = nic { Some(it) } else { None }, Pages::default());
+        let payloads_at = |queue| flag_at(lane_count) + queue * parcel_count * INLINE_PAYLOAD_BYTES;
+        let pinned = Pinned::new(nic, device, payloads_at(queues.len()), false)?;
+        let model = if let Nic::Model(it) = nic { Some(it) } else { None };
+        let mut pages = Pages(BTreeMap::new(), device.clone());
         let describe = |(at, queue): (usize, &SendQueue)| {
             let remote = peers[queue.pe.index()][Segment::HEAP.index()];
             // SAFETY: the queues are dropped after the pages, and each array has pages of its own.
             unsafe {
                 Ok(NicQueue {
-                    entries: pages.map(device, queue.entries, queue.blocks * BLOCK, false)?,
-                    record: pages.map(device, queue.record, 4, false)?,
-                    doorbell: pages.map(device, queue.doorbell, 8, model.is_none())?,
-                    completions: pages.map(
-                        device,
-                        queue.completions,
-                        COMPLETIONS * BLOCK,
-                        false,
-                    )?,
-                    parcels: (pinned.local() + parcels_at(at)).ptr(),
+                    entries: pages.map(queue.entries, queue.blocks * BLOCK, false)?,
+                    record: pages.map(queue.record, 4, false)?,
+                    doorbell: pages.map(queue.doorbell, 8, model.is_none())?,
+                    completions: pages.map(queue.completions, COMPLETIONS * BLOCK, false)?,
+                    parcels: (pinned.region.local + payloads_at(at)).ptr(),
                     remote_heap: remote.address,
                     remote_key: remote.key as u32,
                     number: queue.number,
@@ -106,27 +92,27 @@ impl KernelQueues {
             }
         };
         let described = queues.iter().enumerate().map(describe).collect::<Result<Vec<_>>>()?;
-        let lane = |at| NicLane {
+        let set = |at| NicLane {
             fences: 0,
             ring_freed: NO_TICKET,
-            host_is_busy: (pinned.local() + flag_at(at)).ptr().cast(),
+            host_is_busy: (pinned.region.local + flag_at(at)).ptr().cast(),
         };
-        let lanes: Vec<_> = (0..lane_count).map(lane).collect();
-        let tables = [upload(device, &described)?, upload(device, &lanes)?];
-        let helped = model.filter(|_| device.kind() == DeviceKind::Cpu);
+        let sets: Vec<_> = (0..lane_count).map(set).collect();
+        let tables = [upload(device, &described)?, upload(device, &sets)?];
+        let stepped = model.filter(|_| device.kind() == DeviceKind::Cpu);
         let state = NicState {
             queues: tables[0].ptr().cast(),
             lanes: tables[1].ptr().cast(),
             lane_count: lane_count as u32,
             window: window as u32,
             parcel_count: parcel_count as u32,
-            parcel_key: pinned.local().key as u32,
-            sink: pinned.local().address,
+            parcel_key: pinned.region.local.key as u32,
+            sink: pinned.region.local.address,
             heap_bytes: heap.bytes as u64,
             heap_key: heap.local.key as u32,
-            most_bytes: rules.message_bytes as u32,
-            model: helped.map_or(ptr::null(), |model| Arc::as_ptr(model).cast()),
-            help: helped.and(Some(help)),
+            most_bytes: limits.message_bytes as u32,
+            model: stepped.map_or(ptr::null(), |model| Arc::as_ptr(model).cast()),
+            help: stepped.and(Some(help)),
             buffer_count: 0,
             buffers: [NicBuffer::default(); NIC_BUFFERS],
         };
@@ -142,23 +128,18 @@ impl KernelQueues {
         })
     }
 
-    /// The [`NicState`].
-    pub fn state(&self) -> *const c_void {
-        self.state.ptr().cast()
-    }
-
-    /// Tells kernels whether their fences and quiets on `lane` must cover work of the host's.
-    pub fn set_host_is_busy(&self, lane: usize, is_busy: bool) {
-        let flag = (self.pinned.local() + flag_at(lane)).ptr();
-        // SAFETY: it is the lane's flag. The release pairs with the acquire of a kernel's quiet.
+    /// Tells kernels whether their fences and quiets on `set` must cover work of the host's.
+    pub fn set_host_is_busy(&self, set: usize, is_busy: bool) {
+        let flag = (self.pinned.region.local + flag_at(set)).ptr();
+        // SAFETY: it is the set's flag. The release pairs with the acquire of a kernel's quiet.
         unsafe { shim::store(flag, Width::Eight, is_busy.into(), Ordering::Release) };
     }
 
-    /// Waits until what kernels have posted to `pe` on `lane` is complete.
-    pub fn catch_up(&self, nic: &Nic, lane: usize, pe: Pe) -> Result<Progress> {
-        let queue = &self.queues[lane * self.n_pes + pe.index()];
+    /// Waits until what kernels have posted to `pe` on `set` is complete.
+    pub fn catch_up(&self, nic: &Nic, set: usize, pe: Pe) -> Result<Progress> {
+        let queue = &self.queues[set * self.n_pes + pe.index()];
         let (posted, mut progress) = (queue.posted(), Progress::Behind);
-        await_nic(nic, pe, || {
+        nic.wait_until(pe, || {
             progress = queue.progress(posted)?;
             // The counts have 16 bits, and running kernels may have taken them round.
             if progress == Progress::Behind {
@@ -204,8 +185,8 @@ impl KernelQueues {
     }
 }
 
-fn flag_at(lane: usize) -> usize {
-    (1 + lane) * size_of::<Flag>()
+fn flag_at(set: usize) -> usize {
+    (1 + set) * size_of::<Flag>()
 }
 
 fn buffer_at(index: usize) -> usize {

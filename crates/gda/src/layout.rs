@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-/// The most parcels that a queue has: pinned room for buffers that the NIC cannot reach.
+/// The most inline payloads that a queue has: pinned room for buffers that the NIC cannot reach.
 pub const NIC_PARCELS: usize = 256;
 /// The most registered buffers that kernels use in place.
 pub const NIC_BUFFERS: usize = 64;
@@ -21,7 +21,7 @@ pub struct NicQueue {
     pub doorbell: *mut u64,
     /// Its two latest completions.
     pub completions: *const u64,
-    /// The parcels, at the address that the NIC knows too.
+    /// The inline payloads, at the address that the NIC knows too.
     pub parcels: *mut u8,
     /// The target's heap segment.
     pub remote_heap: u64,
@@ -41,13 +41,13 @@ pub struct NicQueue {
     pub completed: u64,
     /// The end of the latest read that a quiet posted.
     pub flushed: u64,
-    /// The lane's count of fences when blocks were last published.
+    /// The QP set's count of fences when blocks were last published.
     pub fenced: u64,
-    /// For each parcel, whether it holds, or awaits, a value that has yet to be read.
+    /// For each inline payload, whether it holds, or awaits, a value that has yet to be read.
     pub held: [u64; NIC_PARCELS],
 }
 
-/// What the queues of one lane, which is one queue to each PE, have in common.
+/// What the queues of one QP set, which is one queue to each PE, have in common.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct NicLane {
@@ -55,7 +55,7 @@ pub struct NicLane {
     pub fences: u64,
     /// A recent value of the ring's `freed`.
     pub ring_freed: u64,
-    /// A pinned word that is not zero while the host has unfinished work on this lane.
+    /// A pinned word that is not zero while the host has unfinished work on this QP set.
     pub host_is_busy: *const u64,
 }
 
@@ -75,17 +75,17 @@ pub struct NicBuffer {
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct NicState {
-    /// For each lane, a queue to each PE.
+    /// For each QP set, a queue to each PE.
     pub queues: *mut NicQueue,
-    /// The lanes.
+    /// The QP sets.
     pub lanes: *mut NicLane,
-    /// How many there are. Contexts share them by their ids' remainders.
+    /// How many there are. A context uses set `id % n`.
     pub lane_count: u32,
     /// How many of a queue's blocks may be in use: a power of two, from 4.
     pub window: u32,
-    /// How many parcels a queue has: a power of two, up to `window`.
+    /// How many inline payloads a queue has: a power of two, up to `window`.
     pub parcel_count: u32,
-    /// The key of the parcels, and of `sink`.
+    /// The key of the inline payloads, and of `sink`.
     pub parcel_key: u32,
     /// Where values go that nobody wants.
     pub sink: u64,

@@ -1,58 +1,23 @@
-//! The memory that the NIC may touch: segments, staging, and buffers that the program registers.
+//! The memory that the NIC may touch: segments, and buffers that the program registers.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, PoisonError, RwLock};
 
+use oxshmem_backend::NetworkRegistration;
 use oxshmem_core::{Offset, Pe, Result, Segment, bail, shim};
 use oxshmem_device::Device;
 
 use crate::kernels::KernelQueues;
-use crate::nic::{Buffer, Nic, Region};
+use crate::nic::Nic;
+use crate::provider::{Bases, Region, Span};
 use crate::work::Place;
 
-/// Where one PE's segments begin, for its peers.
-pub type Bases = [Place; Segment::ALL.len()];
-
-/// Zeroed host memory that kernels and the NIC reach at one address.
-pub struct Pinned {
-    region: Region,
-    _memory: oxshmem_device::Memory,
-}
-
-impl Pinned {
-    pub fn new(nic: &Nic, device: &Device, bytes: usize, shared: bool) -> Result<Self> {
-        let memory = device.alloc_pinned(bytes)?;
-        // SAFETY: it is host memory of that size, and it is dropped after the region.
-        let region = unsafe {
-            shim::zero(memory.ptr(), bytes);
-            nic.register(Buffer { base: memory.ptr(), bytes, on_host: true, shared }, device)?
-        };
-        Ok(Self { region, _memory: memory })
-    }
-
-    pub fn local(&self) -> Place {
-        self.region.local
-    }
-
-    pub fn remote(&self) -> Place {
-        self.region.remote
-    }
-}
-
-/// A caller's buffer.
+/// The remote side of an operation.
 #[derive(Clone, Copy)]
-pub struct Local {
-    pub at: *mut u8,
-    /// Whether it is known to be host memory.
-    pub on_host: bool,
-}
-
-impl std::ops::Add<usize> for Local {
-    type Output = Self;
-
-    fn add(self, bytes: usize) -> Self {
-        Self { at: self.at.wrapping_add(bytes), ..self }
-    }
+pub struct Target {
+    pub pe: Pe,
+    pub place: Place,
+    pub segment: Segment,
 }
 
 /// All that is registered, here and on the other PEs.
@@ -67,79 +32,70 @@ pub struct Memory {
 }
 
 impl Memory {
-    pub fn remote(&self, pe: Pe, offset: Offset) -> Place {
-        self.peers[pe.index()][offset.segment().index()] + offset.bytes()
+    pub fn target(&self, pe: Pe, offset: Offset) -> Target {
+        let segment = offset.segment();
+        Target { pe, place: self.peers[pe.index()][segment.index()] + offset.bytes(), segment }
     }
 
     /// The local side of an operation on `offset`.
-    pub fn local(&self, at: *const u8, offset: Offset) -> Local {
+    pub fn local(&self, at: *const u8, bytes: usize, offset: Offset) -> Span {
         let on_host = offset.segment() == Segment::CONTROL || self.device.is_on_host(at);
-        Local { at: at.cast_mut(), on_host }
+        Span { at: at.cast_mut(), bytes, on_host }
     }
 
     /// The place of a buffer, if all of it lies in one registration.
-    pub fn find(&self, buffer: Local, bytes: usize) -> Option<Place> {
-        self.segments.iter().find_map(|region| region.find(buffer.at, bytes)).or_else(|| {
+    pub fn find(&self, buffer: Span) -> Option<Place> {
+        self.segments.iter().find_map(|region| region.find(buffer)).or_else(|| {
             let buffers = self.buffers.read().unwrap_or_else(PoisonError::into_inner);
-            buffers.range(..=buffer.at.addr()).next_back()?.1.find(buffer.at, bytes)
+            buffers.range(..=buffer.at.addr()).next_back()?.1.find(buffer)
         })
     }
 
-    /// Copies between staging and a buffer, which is the one side that may not be `on_host`.
+    /// Copies between `buffer`, which is one of the two sides, and host memory.
     ///
     /// # Safety
-    /// Both are valid for `bytes`.
-    pub unsafe fn copy(
-        &self,
-        dest: *mut u8,
-        source: *const u8,
-        bytes: usize,
-        on_host: bool,
-    ) -> Result<()> {
+    /// Both sides are valid for the buffer's size.
+    pub unsafe fn copy(&self, dest: *mut u8, source: *const u8, buffer: Span) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe {
-            if !on_host {
-                return self.device.copy(dest, source, bytes);
+            if !buffer.on_host {
+                return self.device.copy(dest, source, buffer.bytes);
             }
-            shim::copy(dest, source, bytes);
+            shim::copy(dest, source, buffer.bytes);
         }
         Ok(())
     }
 
+    /// While the result lives, the NIC reads and writes a local buffer in place.
+    ///
     /// # Safety
-    /// The buffer outlives the registration.
-    pub unsafe fn register(self: &Arc<Self>, base: *mut u8, bytes: usize) -> Result<Registration> {
+    /// The buffer outlives the result, which is dropped only once its operations are complete.
+    pub unsafe fn register(
+        self: &Arc<Self>,
+        base: *mut u8,
+        bytes: usize,
+    ) -> Result<NetworkRegistration> {
         let mut buffers = self.buffers.write().unwrap_or_else(PoisonError::into_inner);
         if buffers.contains_key(&base.addr()) {
             bail!(BadAddress, "{base:p} is registered already: unregister it first");
         }
-        let on_host = self.device.is_on_host(base);
+        let span = Span { at: base, bytes, on_host: self.device.is_on_host(base) };
         // SAFETY: the caller's promise.
-        let region = unsafe {
-            self.nic.register(Buffer { base, bytes, on_host, shared: false }, &self.device)?
-        };
+        let region = unsafe { self.nic.register(span, false, &self.device)? };
         if let Some(kernels) = &self.kernels {
             kernels.add_buffer(&region)?;
         }
         buffers.insert(base.addr(), region);
-        Ok(Registration { memory: self.clone(), start: base.addr() })
+        let start = base.addr();
+        Ok(Box::new(scopeguard::guard(self.clone(), move |memory| memory.unregister(start))))
     }
-}
 
-/// While this lives, the NIC reads and writes a local buffer in place. It is dropped only once the
-/// buffer's operations are complete.
-pub struct Registration {
-    memory: Arc<Memory>,
-    start: usize,
-}
-
-impl Drop for Registration {
-    fn drop(&mut self) {
-        let mut buffers = self.memory.buffers.write().unwrap_or_else(PoisonError::into_inner);
-        if let Some(kernels) = &self.memory.kernels {
+    fn unregister(&self, start: usize) {
+        let mut buffers = self.buffers.write().unwrap_or_else(PoisonError::into_inner);
+        if let Some(kernels) = &self.kernels {
             // This fails only once the device has, and then no kernel reads the table.
-            _ = kernels.remove_buffer(self.start);
+            _ = kernels.remove_buffer(start);
         }
-        buffers.remove(&self.start);
+        buffers.remove(&start);
     }
 }

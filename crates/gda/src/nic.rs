@@ -1,61 +1,35 @@
-//! The choice of provider, and what all providers have in common.
+//! The choice of provider, and dispatch to it.
 
-use std::any::Any;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use oxshmem_core::settings::GdaProvider;
 use oxshmem_core::transport::Width;
-use oxshmem_core::{Bootstrap, Error, Pe, Result, Settings, bail, error};
+use oxshmem_core::{Backoff, Bootstrap, Error, Pe, Result, Settings, bail, error, shim};
 use oxshmem_device::Device;
 
 use crate::mlx5;
 use crate::model::Model;
-use crate::verbs::{self, Port};
-use crate::work::{Flags, Place, Work};
+use crate::provider::{Limits, Region, Span};
+use crate::verbs::{Port, QueuePair};
+use crate::work::{Flags, Work};
+
+/// A NIC reports a peer that does not answer well within this time, so the NIC itself has stopped.
+pub const TIMEOUT: Duration = Duration::from_secs(120);
+
+pub fn timed_out(pe: Pe) -> Error {
+    error!(
+        Device,
+        "the NIC has finished no work for {pe} in {TIMEOUT:?}: see `dmesg`, and try \
+         ROCSHMEM_GDA_PROVIDER=verbs"
+    )
+}
 
 /// A NIC, and the way in which it is driven.
-#[derive(Clone)]
 pub enum Nic {
     Verbs(Arc<Port>),
     Mlx5(Arc<Port>),
     Model(Arc<Model>),
-}
-
-/// What a NIC can take.
-#[derive(Clone, Copy)]
-pub struct Limits {
-    pub queues: usize,
-    pub depth: usize,
-    pub message_bytes: usize,
-    /// The narrowest word that it updates itself, if there is any.
-    pub narrowest_atomic: Option<Width>,
-}
-
-/// Memory that is to be registered.
-#[derive(Clone, Copy)]
-pub struct Buffer {
-    pub base: *mut u8,
-    pub bytes: usize,
-    /// Whether it is known to be host memory.
-    pub on_host: bool,
-    /// Whether peers may reach it.
-    pub shared: bool,
-}
-
-/// A registration, which ends when this is dropped.
-pub struct Region {
-    pub local: Place,
-    pub remote: Place,
-    pub bytes: usize,
-    pub _owner: Box<dyn Any + Send + Sync>,
-}
-
-impl Region {
-    /// The place of `bytes` bytes at `address`, if they lie within the region.
-    pub fn find(&self, address: *const u8, bytes: usize) -> Option<Place> {
-        let offset = address.addr().wrapping_sub(self.local.address as usize);
-        (bytes <= self.bytes.checked_sub(offset)?).then(|| self.local + offset)
-    }
 }
 
 impl Nic {
@@ -67,23 +41,39 @@ impl Nic {
         }
     }
 
+    /// Peers may reach the region only if it is `shared`.
+    ///
     /// # Safety
-    /// The buffer outlives the region.
-    pub unsafe fn register(&self, buffer: Buffer, device: &Device) -> Result<Region> {
+    /// The memory outlives the region.
+    pub unsafe fn register(&self, span: Span, shared: bool, device: &Device) -> Result<Region> {
         match self {
             // SAFETY: the caller's promise.
-            Self::Verbs(port) | Self::Mlx5(port) => unsafe { port.register(buffer, device) },
-            Self::Model(model) => Ok(model.register(buffer)),
+            Self::Verbs(port) | Self::Mlx5(port) => unsafe { port.register(span, shared, device) },
+            Self::Model(model) => Ok(model.register(span)),
         }
     }
 
-    /// Does a step of the software NIC's work, and says whether there was any.
-    pub fn help(&self) -> bool {
-        matches!(self, Self::Model(model) if model.step())
+    /// Does a step of the software NIC's work, or else backs off.
+    pub fn pause(&self, backoff: &mut Backoff) {
+        if !matches!(self, Self::Model(model) if model.step()) {
+            backoff.pause();
+        }
+    }
+
+    /// Polls until the NIC has done some work for `pe`.
+    pub fn wait_until(&self, pe: Pe, mut is_done: impl FnMut() -> Result<bool>) -> Result<()> {
+        let (mut backoff, mut since) = (Backoff::new(), None);
+        while !is_done()? {
+            if since.get_or_insert_with(Instant::now).elapsed() > TIMEOUT && !is_done()? {
+                return Err(timed_out(pe));
+            }
+            self.pause(&mut backoff);
+        }
+        Ok(())
     }
 
     /// Opens this PE's NIC, which is driven as an mlx5 only if every PE's can be. It also gives the
-    /// words of [`describe`].
+    /// text of [`describe`].
     pub fn open(
         job: &dyn Bootstrap,
         local_rank: usize,
@@ -91,37 +81,53 @@ impl Nic {
         settings: &Settings,
     ) -> Result<(Self, String)> {
         if settings.gda_provider == Some(GdaProvider::Mlx5Model) {
-            return Ok((
-                Self::Model(Arc::new(Model::new(job.my_pe(), device))),
-                describe(settings)?,
-            ));
+            let model = Arc::new(Model::new(job.my_pe(), device));
+            return Ok((Self::Model(model), describe(settings)?));
         }
         let port = Port::open(settings, device.pci_address(), local_rank)?;
-        let mut objection = objection(&port, settings)?;
+        let mut obstacle = obstacle(&port, settings)?;
         if let Some(pe) =
-            job.gather_values(u8::from(objection.is_some()))?.iter().position(|&it| it != 0)
+            job.gather_values(u8::from(obstacle.is_some()))?.iter().position(|&it| it != 0)
         {
             if settings.gda_provider == Some(GdaProvider::Mlx5) {
                 bail!(Mismatch, "PE {pe} drives no mlx5: give all PEs ROCSHMEM_GDA_PROVIDER=verbs");
             }
-            objection.get_or_insert_with(|| format!("PE {pe} drives no mlx5"));
+            obstacle.get_or_insert_with(|| format!("PE {pe} drives no mlx5"));
         }
-        let path = path(&port, objection.as_deref());
-        Ok((if objection.is_some() { Self::Verbs(port) } else { Self::Mlx5(port) }, path))
+        let path = path(&port, obstacle.as_deref());
+        Ok((if obstacle.is_some() { Self::Verbs(port) } else { Self::Mlx5(port) }, path))
     }
 }
 
-/// The NIC, and the path by which kernels reach it unless there is an `objection`.
-pub fn path(port: &Port, objection: Option<&str>) -> String {
-    match objection {
+/// Zeroed host memory that kernels and the NIC reach at one address.
+pub struct Pinned {
+    pub region: Region,
+    _memory: oxshmem_device::Memory,
+}
+
+impl Pinned {
+    pub fn new(nic: &Nic, device: &Device, bytes: usize, shared: bool) -> Result<Self> {
+        let memory = device.alloc_pinned(bytes)?;
+        // SAFETY: it is host memory of that size, and it is dropped after the region.
+        let region = unsafe {
+            shim::zero(memory.ptr(), bytes);
+            nic.register(Span::on_host(memory.ptr(), bytes), shared, device)?
+        };
+        Ok(Self { region, _memory: memory })
+    }
+}
+
+/// The NIC, and the path by which kernels reach it unless there is an `obstacle`.
+pub fn path(port: &Port, obstacle: Option<&str>) -> String {
+    match obstacle {
         Some(why) => format!("{port}; kernels go through the ring, because {why}"),
         None => format!("{port}; kernels post to its send queues, because it is an mlx5"),
     }
 }
 
 /// Why `port` is not driven as an mlx5, if it is not.
-fn objection(port: &Port, settings: &Settings) -> Result<Option<String>> {
-    match (settings.gda_provider, mlx5::objection(port)) {
+fn obstacle(port: &Port, settings: &Settings) -> Result<Option<String>> {
+    match (settings.gda_provider, mlx5::obstacle(port)) {
         (Some(GdaProvider::Verbs), _) => Ok(Some("ROCSHMEM_GDA_PROVIDER=verbs".into())),
         (Some(_), Some(why)) => {
             bail!(Unavailable, "ROCSHMEM_GDA_PROVIDER=mlx5 cannot be used: {why}; give verbs")
@@ -130,23 +136,19 @@ fn objection(port: &Port, settings: &Settings) -> Result<Option<String>> {
     }
 }
 
-/// Says why the backend cannot run on this machine, and the cure.
-pub fn probe(settings: &Settings) -> Result<()> {
-    describe(settings).map(drop)
-}
-
-/// Says which NIC the settings lead to, by which path kernels reach it, and why.
+/// Says which NIC the settings lead to, by which path kernels reach it, and why. The error
+/// says why the backend cannot run on this machine.
 pub fn describe(settings: &Settings) -> Result<String> {
     if settings.gda_provider == Some(GdaProvider::Mlx5Model) {
         return Ok("kernels post to a software mlx5, because ROCSHMEM_GDA_PROVIDER names it".into());
     }
     let port = Port::open(settings, None, 0)?;
-    Ok(path(&port, objection(&port, settings)?.as_deref()))
+    Ok(path(&port, obstacle(&port, settings)?.as_deref()))
 }
 
 /// The host's end of one connection.
 pub enum Queue {
-    Verbs(verbs::Queue),
+    Verbs(Arc<QueuePair>),
     Mlx5(mlx5::Poster),
 }
 
@@ -160,13 +162,11 @@ impl Queue {
         // SAFETY: the caller's promise.
         unsafe {
             match self {
-                Self::Verbs(queue) => queue.post(work, flags, sequence),
-                Self::Mlx5(queue) => {
-                    queue.post(work, flags, sequence);
-                    Ok(())
-                }
+                Self::Verbs(queue) => queue.post(work, flags, sequence)?,
+                Self::Mlx5(queue) => queue.post(work, flags, sequence),
             }
         }
+        Ok(())
     }
 
     /// The sequence number of a signalled request that has completed since the last call, if any.
@@ -181,13 +181,13 @@ impl Queue {
     /// Whether a request may be [`fenced`](Flags::fenced). Soft-RoCE counts a request's own answer
     /// and later ones among those that its fence awaits, so after one retry its queue never moves.
     pub fn can_fence(&self) -> bool {
-        !matches!(self, Self::Verbs(queue) if queue.0.port.is_software())
+        !matches!(self, Self::Verbs(queue) if queue.port.is_software())
     }
 
     /// The most bytes of an inline write.
     pub fn inline_bytes(&self) -> usize {
         match self {
-            Self::Verbs(queue) => queue.inline_bytes(),
+            Self::Verbs(queue) => queue.inline_bytes,
             Self::Mlx5(_) => mlx5::INLINE_BYTES,
         }
     }
@@ -198,34 +198,5 @@ impl Queue {
             Self::Verbs(_) => reply,
             Self::Mlx5(_) => mlx5::old_value(reply, width),
         }
-    }
-}
-
-/// The kinds of error completion that have a cure of their own.
-#[derive(Clone, Copy)]
-pub enum Fault {
-    NoAnswer,
-    Access,
-    Other,
-}
-
-/// The error for a request to `pe` that ended with `status`.
-#[cold]
-pub fn failed(pe: Pe, fault: Fault, status: &str) -> Error {
-    match fault {
-        Fault::NoAnswer => error!(
-            PeFailed,
-            "{pe} does not answer the NIC ({status}): it has died or its link is down, or else \
-             ROCSHMEM_USE_IB_HCA or OXSHMEM_GDA_GID_INDEX picks a network that does not reach it"
-        ),
-        Fault::Access => error!(
-            BadAddress,
-            "the NIC refused work for {pe} ({status}): a range is not in registered memory; keep \
-             buffers registered until a quiet, and build kernels without OXSHMEM_UNCHECKED"
-        ),
-        Fault::Other => error!(
-            Device,
-            "the NIC failed work for {pe} ({status}): see the other PEs' errors, and `dmesg`"
-        ),
     }
 }

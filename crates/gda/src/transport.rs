@@ -1,7 +1,5 @@
-//! The [`Transport`] over lanes of connections.
+//! The [`Transport`] over QP sets.
 
-use std::ffi::c_void;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -9,97 +7,60 @@ use oxshmem_core::shim::{Mutex, lock};
 use oxshmem_core::transport::{Atomic, Completion, Fetch, Mapping, Remote, Signal, Width};
 use oxshmem_core::{Backoff, Bootstrap, ContextId, Error, Offset, Pe, Result, Segment, Transport};
 
-use crate::connect::Worker;
-use crate::lane::{Far, Lane};
-use crate::memory::{Local, Memory, Registration};
+use crate::memory::Memory;
 use crate::mlx5::Progress;
-use crate::nic::Nic;
+use crate::provider::Span;
+use crate::qp_set::QpSet;
 
 /// How often waiting threads look for failures of work that nobody awaits.
-const PATROL_EVERY: Duration = Duration::from_millis(100);
+const CHECK_EVERY: Duration = Duration::from_millis(100);
 
 /// Reaches every PE through the NIC, this one too. `L` holds this PE's memory.
 pub struct Gda<L> {
-    /// The agent, or the software NIC.
-    pub(crate) worker: Mutex<Option<Worker>>,
-    pub(crate) lanes: Box<[Mutex<Lane>]>,
+    /// Dropping it stops and joins the atomic service thread, or that of the software NIC.
+    pub(crate) worker: Mutex<Option<Box<dyn Send>>>,
+    pub(crate) qp_sets: Box<[Mutex<QpSet>]>,
     pub(crate) memory: Arc<Memory>,
     pub(crate) local: L,
     pub(crate) me: Pe,
+    /// Which NIC this PE uses, by which path its kernels reach it, and why.
     pub(crate) path: String,
     /// What has stopped the worker.
     pub(crate) failure: Arc<OnceLock<Error>>,
-    pub(crate) patrolled: Mutex<Instant>,
-    pub(crate) closed: AtomicBool,
+    /// When failures were last looked for. None, once it is disconnected.
+    pub(crate) last_check: Mutex<Option<Instant>>,
 }
 
 impl<L: Transport> Gda<L> {
-    /// Which NIC this PE uses, by which path its kernels reach it, and why.
-    pub fn path(&self) -> &str {
-        &self.path
-    }
-
-    /// What holds this PE's memory.
-    pub fn local(&self) -> &L {
-        &self.local
-    }
-
-    /// What stands in for a NIC, if something does.
-    pub fn emulation(&self) -> Option<&'static str> {
-        match &self.memory.nic {
-            Nic::Model(_) => Some("a software mlx5"),
-            Nic::Verbs(port) => port.is_software().then_some("Soft-RoCE"),
-            Nic::Mlx5(_) => None,
-        }
-    }
-
-    /// The [`NicState`](crate::layout::NicState) of kernels that post for themselves, or null.
-    pub fn kernel_state(&self) -> *const c_void {
-        self.memory.kernels.as_ref().map_or(std::ptr::null(), |kernels| kernels.state())
-    }
-
-    /// Lets the NIC use a local buffer in place, with no copy.
-    ///
-    /// # Safety
-    /// The buffer outlives the registration.
-    pub unsafe fn register(&self, buffer: *mut u8, bytes: usize) -> Result<Registration> {
-        // SAFETY: the caller's promise.
-        unsafe { self.memory.register(buffer, bytes) }
-    }
-
     /// Completes all work and stops serving peers. All PEs call it, after their last operation.
-    pub fn disconnect(&self, job: &dyn Bootstrap) -> Result<()> {
-        (0..self.lanes.len() as u32).try_for_each(|id| self.quiet(ContextId(id), None))?;
-        self.closed.store(true, Ordering::Relaxed);
+    pub(crate) fn disconnect(&self, job: &dyn Bootstrap) -> Result<()> {
+        (0..self.qp_sets.len() as u32).try_for_each(|id| self.quiet(ContextId(id), None))?;
+        *lock(&self.last_check) = None;
         job.all_gather(&[])?;
         lock(&self.worker).take();
         Ok(())
     }
 
-    /// Does `work` on the context's lane, once finished kernels' operations on `target` are done.
+    /// Does `work` on the context's QP set, once finished kernels' operations on `target` are done.
     /// Those went by other connections, which no fence reaches.
     #[inline]
-    fn on_lane<R>(
+    fn on_set<R>(
         &self,
         context: ContextId,
         target: Option<Pe>,
-        work: impl FnOnce(&mut Lane, &Memory) -> Result<R>,
+        work: impl FnOnce(&mut QpSet, &Memory) -> Result<R>,
     ) -> Result<R> {
-        let (index, memory) = (context.0 as usize % self.lanes.len(), &*self.memory);
-        let mut lane = lock(&self.lanes[index]);
-        let Some(kernels) = &memory.kernels else { return work(&mut lane, memory) };
+        let (index, memory) = (context.0 as usize % self.qp_sets.len(), &*self.memory);
+        let mut set = lock(&self.qp_sets[index]);
+        let Some(kernels) = &memory.kernels else { return work(&mut set, memory) };
         for pe in target.map_or(0..memory.peers.len() as u32, |pe| pe.0..pe.0 + 1).map(Pe) {
             if kernels.catch_up(&memory.nic, index, pe)? == Progress::Acknowledged {
-                lane.adopt_writes(pe);
+                set.adopt_writes(pe);
             }
         }
-        let outcome = work(&mut lane, memory);
-        kernels.set_host_is_busy(index, lane.is_busy());
+        let outcome = work(&mut set, memory);
+        kernels.set_host_is_busy(index, set.is_busy());
         outcome
-    }
-
-    fn far(&self, at: Remote) -> Far {
-        Far { pe: at.pe, place: self.memory.remote(at.pe, at.offset), segment: at.offset.segment() }
     }
 
     /// # Safety
@@ -112,29 +73,29 @@ impl<L: Transport> Gda<L> {
         completion: Completion,
     ) -> Result<()> {
         // SAFETY: the caller's promise.
-        self.on_lane(to.context, Some(to.pe), |lane, memory| unsafe {
-            let source = memory.local(source, to.offset);
-            let in_use = lane.write(memory, self.far(to), source, bytes, completion)?;
+        self.on_set(to.context, Some(to.pe), |set, memory| unsafe {
+            let source = memory.local(source, bytes, to.offset);
+            let in_use = set.write(memory.target(to.pe, to.offset), source, completion)?;
             if let Some(signal) = signal {
-                lane.update(memory, (to.pe, signal.at), signal.atomic(), None)?;
+                set.update((to.pe, signal.at), signal.atomic(), None)?;
             }
-            in_use.map_or(Ok(()), |sequence| lane.complete(memory, to.pe, sequence))
+            in_use.map_or(Ok(()), |sequence| set.complete(to.pe, sequence))
         })
     }
 
     /// A peer may be waiting for work that has failed, while this PE waits for that peer.
-    fn patrol(&self) -> Result<()> {
-        let Ok(mut last) = self.patrolled.try_lock() else { return Ok(()) };
-        if last.elapsed() < PATROL_EVERY || self.closed.load(Ordering::Relaxed) {
+    fn check_for_failures(&self) -> Result<()> {
+        let Ok(mut last) = self.last_check.try_lock() else { return Ok(()) };
+        if last.is_none_or(|last| last.elapsed() < CHECK_EVERY) {
             return Ok(());
         }
-        *last = Instant::now();
+        *last = Some(Instant::now());
         self.failure.get().cloned().map_or(Ok(()), Err)?;
         self.memory.kernels.iter().try_for_each(|kernels| kernels.check())?;
-        self.lanes
+        self.qp_sets
             .iter()
-            .filter_map(|lane| lane.try_lock().ok())
-            .try_for_each(|mut lane| lane.check())
+            .filter_map(|set| set.try_lock().ok())
+            .try_for_each(|mut set| set.check())
     }
 }
 
@@ -163,22 +124,22 @@ unsafe impl<L: Transport> Transport for Gda<L> {
 
     unsafe fn get(&self, to: *mut u8, from: Remote, bytes: usize, how: Completion) -> Result<()> {
         // SAFETY: the caller's promise.
-        self.on_lane(from.context, Some(from.pe), |lane, memory| unsafe {
-            lane.read(memory, memory.local(to, from.offset), self.far(from), bytes, how)
+        self.on_set(from.context, Some(from.pe), |set, memory| unsafe {
+            set.read(memory.local(to, bytes, from.offset), memory.target(from.pe, from.offset), how)
         })
     }
 
     unsafe fn atomic(&self, at: Remote, atomic: Atomic, fetch: Fetch) -> Result<u64> {
-        let mut old = 0u64;
+        let (mut old, bytes) = (0u64, atomic.width.bytes());
         let into = match fetch {
             Fetch::No => None,
-            Fetch::Now => Some(Local { at: (&raw mut old).cast(), on_host: true }),
-            Fetch::Later(into) => Some(self.memory.local(into, at.offset)),
+            Fetch::Now => Some(Span::on_host(&raw mut old, bytes)),
+            Fetch::Later(into) => Some(self.memory.local(into, bytes, at.offset)),
         };
-        self.on_lane(at.context, Some(at.pe), |lane, memory| {
-            // SAFETY: the caller's promise, and `old` is valid until the repayment.
-            unsafe { lane.update(memory, (at.pe, at.offset), atomic, into)? };
-            if fetch == Fetch::Now { lane.repay(memory, Some(at.pe)) } else { Ok(()) }
+        self.on_set(at.context, Some(at.pe), |set, _| {
+            // SAFETY: the caller's promise, and `old` is valid until it is retired.
+            unsafe { set.update((at.pe, at.offset), atomic, into)? };
+            if fetch == Fetch::Now { set.retire(Some(at.pe)) } else { Ok(()) }
         })?;
         Ok(old)
     }
@@ -189,12 +150,12 @@ unsafe impl<L: Transport> Transport for Gda<L> {
             return self.quiet(context, target);
         }
         self.local.fence(context, target)?;
-        lock(&self.lanes[context.0 as usize % self.lanes.len()]).fence(&self.memory, target)
+        lock(&self.qp_sets[context.0 as usize % self.qp_sets.len()]).fence(target)
     }
 
     fn quiet(&self, context: ContextId, target: Option<Pe>) -> Result<()> {
         self.local.quiet(context, target)?;
-        self.on_lane(context, target, |lane, memory| lane.quiet(memory, target))
+        self.on_set(context, target, |set, _| set.quiet(target))
     }
 
     #[inline]
@@ -214,10 +175,8 @@ unsafe impl<L: Transport> Transport for Gda<L> {
     }
 
     fn pause(&self, backoff: &mut Backoff) -> Result<()> {
-        self.patrol()?;
-        if !self.memory.nic.help() {
-            backoff.pause();
-        }
+        self.check_for_failures()?;
+        self.memory.nic.pause(backoff);
         Ok(())
     }
 }

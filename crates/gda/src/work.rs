@@ -43,7 +43,7 @@ pub enum Action {
     Read,
     /// An update, whose old value comes to the local side.
     Atomic(Atomic),
-    /// A message for the target's agent.
+    /// A message for the target's atomic service thread.
     Send,
 }
 

@@ -30,15 +30,15 @@ struct Dim3 {
   uint32_t z;
 };
 
-/// A call, a turn of a loop or a branch that a lane is in. Lanes whose steps are all equal are
-/// together, and otherwise the outermost difference says which is behind.
+/// A call, an iteration of a loop or a branch that a lane is in. Lanes whose steps are all equal
+/// are together, and otherwise the outermost difference says which is behind.
 struct Step {
   Step *outer;
   /// Tells it from others that lanes may enter from the same point, such as an `if`'s two arms.
   uint32_t id;
   /// The statement that the lane has come to.
   uint32_t place;
-  /// How many times that has begun or ended a call, a turn or a wave operation.
+  /// How many times that has begun or ended a call, an iteration or a wave operation.
   uint64_t events;
 };
 

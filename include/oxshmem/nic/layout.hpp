@@ -4,7 +4,7 @@
 
 namespace oxshmem {
 
-/// The most parcels that a queue has: pinned room for buffers that the NIC cannot reach.
+/// The most inline payloads that a queue has: pinned room for buffers that the NIC cannot reach.
 constexpr static const size_t NIC_PARCELS = 256;
 
 /// The most registered buffers that kernels use in place.
@@ -22,7 +22,7 @@ struct NicQueue {
   uint64_t *doorbell;
   /// Its two latest completions.
   const uint64_t *completions;
-  /// The parcels, at the address that the NIC knows too.
+  /// The inline payloads, at the address that the NIC knows too.
   uint8_t *parcels;
   /// The target's heap segment.
   uint64_t remote_heap;
@@ -42,19 +42,19 @@ struct NicQueue {
   uint64_t completed;
   /// The end of the latest read that a quiet posted.
   uint64_t flushed;
-  /// The lane's count of fences when blocks were last published.
+  /// The QP set's count of fences when blocks were last published.
   uint64_t fenced;
-  /// For each parcel, whether it holds, or awaits, a value that has yet to be read.
+  /// For each inline payload, whether it holds, or awaits, a value that has yet to be read.
   uint64_t held[NIC_PARCELS];
 };
 
-/// What the queues of one lane, which is one queue to each PE, have in common.
+/// What the queues of one QP set, which is one queue to each PE, have in common.
 struct NicLane {
   /// How many fences kernels have made.
   uint64_t fences;
   /// A recent value of the ring's `freed`.
   uint64_t ring_freed;
-  /// A pinned word that is not zero while the host has unfinished work on this lane.
+  /// A pinned word that is not zero while the host has unfinished work on this QP set.
   const uint64_t *host_is_busy;
 };
 
@@ -70,17 +70,17 @@ struct NicBuffer {
 
 /// The kernels' way to the NIC. It lies in device memory.
 struct NicState {
-  /// For each lane, a queue to each PE.
+  /// For each QP set, a queue to each PE.
   NicQueue *queues;
-  /// The lanes.
+  /// The QP sets.
   NicLane *lanes;
-  /// How many there are. Contexts share them by their ids' remainders.
+  /// How many there are. A context uses set `id % n`.
   uint32_t lane_count;
   /// How many of a queue's blocks may be in use: a power of two, from 4.
   uint32_t window;
-  /// How many parcels a queue has: a power of two, up to `window`.
+  /// How many inline payloads a queue has: a power of two, up to `window`.
   uint32_t parcel_count;
-  /// The key of the parcels, and of `sink`.
+  /// The key of the inline payloads, and of `sink`.
   uint32_t parcel_key;
   /// Where values go that nobody wants.
   uint64_t sink;

@@ -27,8 +27,8 @@ pub const WAVE_BARRIER: u32 = 0xffff_ffff;
 /// The site at which a lane only lets those behind it catch up, and in time gives up on those that poll.
 pub const LOCKSTEP: u32 = 0xffff_fffe;
 
-/// A call, a turn of a loop or a branch that a lane is in. Lanes whose steps are all equal are
-/// together, and otherwise the outermost difference says which is behind.
+/// A call, an iteration of a loop or a branch that a lane is in. Lanes whose steps are all equal
+/// are together, and otherwise the outermost difference says which is behind.
 #[repr(C)]
 pub struct Step {
     pub outer: *mut Step,
@@ -36,7 +36,7 @@ pub struct Step {
     pub id: u32,
     /// The statement that the lane has come to.
     pub place: u32,
-    /// How many times that has begun or ended a call, a turn or a wave operation.
+    /// How many times that has begun or ended a call, an iteration or a wave operation.
     pub events: u64,
 }
 

@@ -3,13 +3,13 @@
 //! Each stream in a capture is a branch; the one that began it is branch 0. On replay branch 0 runs
 //! on the launching stream and each other one on a queue of the graph's, so branches still overlap.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
+use oxshmem_core::mutex::lock;
 use oxshmem_core::{Result, bail, probe};
 
 use super::pool::Pool;
 use super::queue::{Mark, Queue, Work};
-use super::threads::Lock;
 
 /// For each branch, how many of its pieces of work come before some point.
 pub type Clock = Vec<usize>;
@@ -70,19 +70,19 @@ impl Capture {
             );
         }
         let side_queues = clocks[1..].iter().map(|_| Queue::new(pool)).collect();
-        Ok(Graph { steps, side_queues, last_launch: Lock::default() })
+        Ok(Graph { steps, side_queues, last_launch: Mutex::default() })
     }
 }
 
 pub struct Graph {
     steps: Vec<(usize, Step)>,
     side_queues: Vec<Arc<Queue>>,
-    last_launch: Lock<Option<Mark>>,
+    last_launch: Mutex<Option<Mark>>,
 }
 
 impl Graph {
     pub fn replay(&self, target: &Arc<Queue>) -> Result<()> {
-        let mut last_launch = self.last_launch.lock();
+        let mut last_launch = lock(&self.last_launch);
         if let Some(mark) = last_launch.take().filter(|mark| probe::is_on() || !mark.is_reached()) {
             target.push(Work::After(mark))?;
         }

@@ -8,7 +8,6 @@ use std::cell::UnsafeCell;
 use std::ffi::{CStr, c_char};
 use std::mem::take;
 use std::ptr::null;
-use std::sync::Arc;
 
 use corosensei::{Coroutine, CoroutineResult, Yielder};
 use oxshmem_core::probe::{self, Tag, tell};
@@ -16,7 +15,7 @@ use oxshmem_core::settings::Size;
 use oxshmem_core::{Error, Result, bail, error};
 
 use super::abi::{LOCKSTEP, MAX_SHARED_BYTES, Offer, Reply, Workgroup};
-use super::pool::Job;
+use super::job::Job;
 use super::stacks::{Stack, Stacks};
 use super::threads::Poller;
 use super::wave::{self, Wave};
@@ -24,7 +23,7 @@ use crate::Dim3;
 use crate::launch::MAX_THREADS;
 
 const LANES: usize = MAX_THREADS as usize;
-/// Touching new stacks is slow; this many count as a sign of life.
+/// Touching new stacks is slow; this many count as progress.
 const FIBERS_PER_HEARTBEAT: usize = 32;
 
 /// Why a lane stops. All else travels in the [`Context`], so that a switch passes one register.
@@ -46,7 +45,7 @@ struct Context {
     depth: usize,
     failure: *const c_char,
     barrier_votes: u64,
-    /// It stands until the next barrier completes, which every lane must first have left this one for.
+    /// It is valid until the next barrier completes, by when every lane has read it.
     barrier_reply: Reply,
     offers: [Offer; LANES],
     replies: [Reply; LANES],
@@ -120,7 +119,7 @@ impl Drop for Fiber {
 #[repr(align(256))]
 struct SharedBlock(#[expect(dead_code, reason = "only kernels read it")] [u8; 256]);
 
-/// One thread's means of running workgroups.
+/// Runs workgroups on one thread.
 pub struct Scheduler {
     context: Box<UnsafeCell<Context>>,
     dynamic_shared: Box<[std::mem::MaybeUninit<SharedBlock>]>,
@@ -198,8 +197,9 @@ impl Scheduler {
         &mut self.context().workgroup
     }
 
-    /// Runs the workgroup at `index` to its end, or until the job fails.
-    pub fn run(&mut self, job: &Arc<Job>, index: Dim3) -> Result<()> {
+    /// Runs the workgroup at `index` to its end, or until the job fails. It calls `on_poll` in each
+    /// round in which lanes poll.
+    pub fn run(&mut self, job: &Job, index: Dim3, on_poll: &impl Fn()) -> Result<()> {
         let (grid, shared) = (job.grid, self.dynamic_shared.as_mut_ptr());
         let (lanes, width) = (grid.threads.count() as usize, self.wave_width);
         let workgroup = self.workgroup();
@@ -216,11 +216,11 @@ impl Scheduler {
             let row = u64::from(index.z) * u64::from(y) + u64::from(index.y);
             let number = row * u64::from(x) + u64::from(index.x);
             tell(Tag::Group, [job.key.word(), number, lanes as u64, width as u64]);
-            let outcome = self.run_lanes::<true>(job);
+            let outcome = self.run_lanes::<true>(job, on_poll);
             tell(Tag::GroupEnd, self.stacks.extent());
             outcome
         } else {
-            self.run_lanes::<false>(job)
+            self.run_lanes::<false>(job, on_poll)
         };
 
         self.workgroup().running = false;
@@ -233,7 +233,7 @@ impl Scheduler {
         outcome
     }
 
-    fn run_lanes<const CHECKED: bool>(&mut self, job: &Arc<Job>) -> Result<()> {
+    fn run_lanes<const CHECKED: bool>(&mut self, job: &Job, on_poll: &impl Fn()) -> Result<()> {
         // Every lane starts before any goes on, so a fiber that is resumed has only its own to run.
         while self.workgroup().next_lane < self.workgroup().lanes {
             // A check must know whose each access is, so there a fiber starts one lane.
@@ -245,9 +245,10 @@ impl Scheduler {
         let mut poller = Poller::default();
         while self.ended < self.fibers.len() && !job.has_failed() {
             self.complete_wave_operations::<CHECKED>()?;
-            // Pollers get a turn beside a busy wave too, or it would starve them.
+            // Polling lanes run beside a busy wave too, or it would starve them.
             if !self.polling.is_empty() {
-                self.poll_again(job, &mut poller);
+                on_poll();
+                self.poll_again(&mut poller);
             } else if self.ready.is_empty() {
                 self.complete_barrier()?;
                 if CHECKED {
@@ -265,15 +266,14 @@ impl Scheduler {
         Ok(())
     }
 
-    fn poll_again(&mut self, job: &Arc<Job>, poller: &mut Poller) {
+    fn poll_again(&mut self, poller: &mut Poller) {
         let workgroup = self.workgroup();
         let (progressed, restless) =
             (take(&mut workgroup.progressed), take(&mut workgroup.restless));
-        job.note_polling();
         if progressed || restless {
             poller.reset();
         }
-        poller.take_turns();
+        poller.yield_if_due();
         if !restless {
             poller.pause();
         }
@@ -286,7 +286,7 @@ impl Scheduler {
         if (slot + 1).is_multiple_of(FIBERS_PER_HEARTBEAT) {
             job.heartbeat();
         }
-        let (context, (entry, args)) = (self.context.get(), job.entry_and_args());
+        let (context, entry, args) = (self.context.get(), job.kernel.entry, job.kernel.args);
         let body = move |yielder: &Yielder<(), Stop>, ()| {
             // SAFETY: the context and the job outlive the fiber; the launcher answers for the kernel.
             unsafe {
@@ -298,7 +298,7 @@ impl Scheduler {
         let first = self.workgroup().next_lane as usize;
         self.resume::<CHECKED>(slot as u16)?;
         let last = self.workgroup().lane as usize;
-        self.halt(first..last);
+        self.note_exits(first..last);
         self.workgroup().progressed = true;
         Ok(())
     }
@@ -356,7 +356,7 @@ impl Scheduler {
     }
 
     /// Notes that these lanes have exited.
-    fn halt(&mut self, mut lanes: std::ops::Range<usize>) {
+    fn note_exits(&mut self, mut lanes: std::ops::Range<usize>) {
         while !lanes.is_empty() {
             let first = lanes.start & (self.wave_width - 1);
             let count = lanes.len().min(self.wave_width - first);
@@ -371,17 +371,17 @@ impl Scheduler {
         let waves = self.waves.iter_mut().zip((0..).step_by(self.wave_width));
         for (wave, first) in waves.filter(|(wave, _)| wave.offering != 0) {
             let polling = wave.moving;
-            while let Some(meeting) =
+            while let Some(group) =
                 // SAFETY: a lane that is offering is parked, with its steps on its stack.
-                unsafe { wave.next_meeting(&offers[first..], wave.moving & !polling) }?
+                unsafe { wave.next_group(&offers[first..], wave.moving & !polling) }?
             {
-                wave.offering &= !meeting;
-                if CHECKED && offers[first + meeting.trailing_zeros() as usize].site != LOCKSTEP {
+                wave.offering &= !group;
+                if CHECKED && offers[first + group.trailing_zeros() as usize].site != LOCKSTEP {
                     let is_whole = wave.offering | wave.moving | wave.at_barrier == 0;
-                    tell(Tag::Wave, [(first / self.wave_width) as u64, meeting, is_whole.into()]);
+                    tell(Tag::Wave, [(first / self.wave_width) as u64, group, is_whole.into()]);
                 }
-                wave.moving |= meeting;
-                for (lane, reply) in wave::replies(meeting, &offers[first..]) {
+                wave.moving |= group;
+                for (lane, reply) in wave::replies(group, &offers[first..]) {
                     replies[first + lane] = reply;
                     self.ready.push(self.offering[first + lane]);
                 }

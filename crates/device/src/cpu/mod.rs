@@ -6,6 +6,7 @@ mod abi;
 mod compiler;
 mod fork;
 mod graph;
+mod job;
 mod lanes;
 mod library;
 mod pool;
@@ -18,7 +19,7 @@ mod wave;
 
 use std::ffi::CStr;
 use std::mem::MaybeUninit;
-use std::path::PathBuf;
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -28,22 +29,23 @@ use compiler::Compiler;
 pub use compiler::instrumenting_options;
 use graph::Graph;
 use library::Library;
+use oxshmem_core::mutex::lock;
 use oxshmem_core::settings::DeviceKind;
 use oxshmem_core::{Error, Result, Settings, bail, error};
-pub use pool::Trampoline;
-use pool::{Launch, Pool};
+use pool::Pool;
 use queue::Work;
 use streams::{Event, Recorded, Stream, Streams, event_time};
 
 use crate::Program;
-use crate::cache::Image;
-use crate::driver::{Card, Driver, Function, IpcHandle, Op, Place, Raw, Resource};
+use crate::cache::{self, Image};
+use crate::driver::{Driver, Function, IpcHandle, MemoryKind, Properties, Resource, StreamKind};
 use crate::launch::MAX_THREADS;
+use crate::op::{Op, Raw, Trampoline, Transfer};
 
 const ALIGNMENT: usize = 256;
 
 pub(crate) struct Cpu {
-    card: Card,
+    properties: Properties,
     compiler: Compiler,
     pool: Arc<Pool>,
     streams: Streams,
@@ -51,17 +53,6 @@ pub(crate) struct Cpu {
 
 fn into_raw<T>(value: impl Into<Arc<T>>) -> Raw {
     Arc::into_raw(value.into()).cast_mut().cast()
-}
-
-/// # Safety
-///
-/// `raw` is a live handle of a `T`.
-unsafe fn share<T>(raw: Raw) -> Arc<T> {
-    // SAFETY: the caller's promise; the handle keeps its own count.
-    unsafe {
-        Arc::increment_strong_count(raw.cast::<T>());
-        Arc::from_raw(raw.cast())
-    }
 }
 
 /// When a stream passed the event, if one has.
@@ -87,16 +78,17 @@ impl Cpu {
     fn new(settings: &Settings) -> Self {
         let wave_width = settings.cpu_wave_width;
         let pool = Arc::new(Pool::new(wave_width, settings.cpu_stack_size));
-        let card = Card {
+        let properties = Properties {
             kind: DeviceKind::Cpu,
             name: format!("{}-core {}", pool.cores, std::env::consts::ARCH),
-            id: [0; 16],
-            bus: None,
+            ordinal: 0,
+            uuid: [0; 16],
+            pci_address: None,
             wave_width,
             compute_units: pool.cores as u32,
             max_shared_bytes: MAX_SHARED_BYTES,
             shares_at_once: false,
-            starts_early: false,
+            has_dependent_launch: false,
         };
         let mut command = settings.cxx.clone().unwrap_or_else(|| "c++".into());
         if command.components().count() > 1 {
@@ -104,7 +96,7 @@ impl Cpu {
             command = std::path::absolute(&command).unwrap_or(command);
         }
         Self {
-            card,
+            properties,
             compiler: Compiler { command, wave_width },
             streams: Streams::new(&pool),
             pool,
@@ -120,33 +112,9 @@ impl Cpu {
     }
 }
 
-/// # Safety
-///
-/// The op's handles and arguments are live.
-unsafe fn work_of(op: Op) -> Work {
-    match op {
-        // SAFETY: the caller's promise; `function` is a `KernelInfo` in the module.
-        Op::Launch { module, function, grid, args, sizes, .. } => unsafe {
-            let mut block = Vec::<MaybeUninit<u8>>::with_capacity(sizes.iter().sum());
-            for (arg, &size) in args.iter().zip(sizes) {
-                block.extend_from_slice(std::slice::from_raw_parts(arg.cast(), size));
-            }
-            let (entry, args) = ((*function.cast::<KernelInfo>()).entry, block.as_ptr().cast());
-            let kernel = Trampoline::new(entry, args, (block, share::<Library>(module)));
-            Work::Launch(Arc::new(Launch { kernel, grid }))
-        },
-        Op::Trampoline(_, kernel, grid) => Work::Launch(Arc::new(Launch { kernel, grid })),
-        Op::Copy { dst, src, len } => Work::Copy { dst, src, len },
-        Op::Fill { dst, byte, len } => Work::Fill { dst, byte, len },
-        Op::Words(ops) => Work::Words(ops.into()),
-        Op::Call(function) => Work::Call(function),
-        Op::Record(_) | Op::Wait(_) | Op::Graph(_) => unreachable!("these only order other work"),
-    }
-}
-
 impl Driver for Cpu {
-    fn card(&self) -> &Card {
-        &self.card
+    fn properties(&self) -> &Properties {
+        &self.properties
     }
 
     unsafe fn release(&self, resource: Resource, raw: Raw) {
@@ -155,7 +123,7 @@ impl Driver for Cpu {
             match resource {
                 Resource::Memory(_) => libc::free(raw),
                 Resource::Stream if fork::is_child() => {}
-                Resource::Stream => Arc::<Stream>::from_raw(raw.cast()).close(),
+                Resource::Stream => Arc::<Stream>::from_raw(raw.cast()).queue.close(),
                 Resource::Event => drop(Arc::<Event>::from_raw(raw.cast())),
                 Resource::Graph => drop(Arc::<Graph>::from_raw(raw.cast())),
                 Resource::Module => drop(Arc::<Library>::from_raw(raw.cast())),
@@ -168,17 +136,19 @@ impl Driver for Cpu {
         if fork::is_child() { fork::wait_in_child() } else { self.streams.synchronize() }
     }
 
-    fn drain(&self) {
+    /// A failure is reported only once here, so it is not taken.
+    fn drain(&self) -> bool {
         if !fork::is_child() {
             self.streams.drain();
         }
+        true
     }
 
     fn is_idle(&self) -> bool {
         self.streams.are_idle()
     }
 
-    fn alloc(&self, _: Place, bytes: usize) -> Result<Raw> {
+    fn alloc(&self, _: MemoryKind, bytes: usize) -> Result<Raw> {
         let mut memory = std::ptr::null_mut();
         // SAFETY: the alignment is a power of two, and `memory` takes the result.
         if unsafe { libc::posix_memalign(&mut memory, ALIGNMENT, bytes) } != 0 {
@@ -199,28 +169,44 @@ impl Driver for Cpu {
         Ok(host)
     }
 
-    unsafe fn transfer(&self, op: Op) -> Result<()> {
+    unsafe fn transfer(&self, transfer: Transfer) -> Result<()> {
         // SAFETY: the trait's contract.
-        unsafe { work_of(op).run(&self.pool) }
+        unsafe { Work::Transfer(transfer).run(&self.pool) }
     }
 
-    fn create_stream(&self, blocking: bool) -> Result<Raw> {
-        Ok(into_raw::<Stream>(self.streams.create(blocking)))
+    fn create_stream(&self, kind: StreamKind) -> Result<Raw> {
+        Ok(into_raw::<Stream>(self.streams.create(kind == StreamKind::Blocking)))
     }
 
     unsafe fn enqueue(&self, stream: Raw, op: Op) -> Result<()> {
         if fork::is_child() {
             return Err(fork::refusal());
         }
-        // SAFETY: the trait's contract.
+        // SAFETY: the trait's contract. A function is a `KernelInfo` in its module.
         unsafe {
             let stream = self.stream(stream);
-            match op {
-                Op::Record(event) => self.streams.record(stream, &*event.cast()),
-                Op::Wait(event) => self.streams.wait(stream, &*event.cast()),
-                Op::Graph(graph) => self.streams.launch_graph(stream, &*graph.cast()),
-                op => self.streams.submit(stream, work_of(op)),
-            }
+            let work = match op {
+                Op::Record(event) => return self.streams.record(stream, &*event.cast()),
+                Op::Wait(event) => return self.streams.wait(stream, &*event.cast()),
+                Op::Graph(graph) => return self.streams.launch_graph(stream, &*graph.cast()),
+                Op::Launch { module, function, grid, args, sizes, .. } => {
+                    let mut block = Vec::<MaybeUninit<u8>>::with_capacity(sizes.iter().sum());
+                    for (arg, &size) in args.iter().zip(sizes) {
+                        block.extend_from_slice(std::slice::from_raw_parts(arg.cast(), size));
+                    }
+                    // The handle keeps its own count.
+                    Arc::increment_strong_count(module.cast::<Library>());
+                    let library = Arc::<Library>::from_raw(module.cast());
+                    let entry = (*function.cast::<KernelInfo>()).entry;
+                    let kernel = Trampoline::new(entry, block.as_ptr().cast(), (block, library));
+                    Work::Launch(Arc::new(kernel), grid)
+                }
+                Op::Trampoline(_, kernel, grid) => Work::Launch(Arc::new(kernel), grid),
+                Op::Transfer(transfer) => Work::Transfer(transfer),
+                Op::MemoryOps(ops) => Work::MemoryOps(ops.into()),
+                Op::Call(function) => Work::Call(function),
+            };
+            self.streams.submit(stream, work)
         }
     }
 
@@ -259,28 +245,24 @@ impl Driver for Cpu {
         threads::may_be_polling();
         // SAFETY: the trait's contract.
         let event: &Event = unsafe { &*event.cast() };
-        Ok(event_time(event, wait)?.is_some() || matches!(*event.lock(), Recorded::Never))
+        Ok(event_time(event, wait)?.is_some() || matches!(*lock(event), Recorded::Never))
     }
 
-    unsafe fn elapsed(&self, start: Raw, end: Raw) -> Result<Duration> {
+    unsafe fn elapsed(&self, start: Raw, end: Raw) -> Result<Option<Duration>> {
         // SAFETY: the trait's contract.
         let [start, end] = [start, end].map(|event| event_time(unsafe { &*event.cast() }, false));
-        match (start?, end?) {
-            (Some(start), Some(end)) => Ok(end.saturating_duration_since(start)),
-            _ => bail!(BadArgument, "an event has no time yet: record it and wait for it first"),
-        }
+        Ok(start?.zip(end?).map(|(start, end)| end.saturating_duration_since(start)))
     }
 
-    fn compiler_identity(&self) -> Result<String> {
-        self.compiler.identity()
-    }
-
-    fn include_path(&self) -> Result<Vec<PathBuf>> {
-        self.compiler.include_path()
-    }
-
-    fn compile(&self, program: &Program) -> Result<Image> {
-        self.compiler.compile(program)
+    fn compile(&self, program: &Program, cache: &Path) -> Result<Image> {
+        let (compiler, build) = (&self.compiler, || self.compiler.compile(program));
+        cache::get_or_build(
+            cache,
+            program,
+            &compiler.identity()?,
+            || compiler.include_path(),
+            build,
+        )
     }
 
     fn load(&self, code: &[u8]) -> Result<Raw> {

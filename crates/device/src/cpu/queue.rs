@@ -3,35 +3,27 @@
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
 
+use oxshmem_core::mutex::lock;
 use oxshmem_core::probe::{self, Key, Tag, Until, tell};
 use oxshmem_core::{Error, Result, error, shim};
 
 use super::fork;
-use super::pool::{Launch, Pool};
-use super::threads::{self, Lock, Poller, Signal};
-use crate::MemoryOp;
-use crate::driver::HostFunction;
+use super::pool::Pool;
+use super::threads::{self, Poller, Signal};
+use crate::Grid;
+use crate::op::{HostFunction, MemoryOp, Trampoline, Transfer};
 
 /// When a stream passed an event, or the failure that came before it.
 pub type Stamp = Arc<OnceLock<Result<Instant>>>;
 
 #[derive(Clone)]
 pub enum Work {
-    Launch(Arc<Launch>),
-    Copy {
-        dst: *mut u8,
-        src: *const u8,
-        len: usize,
-    },
-    Fill {
-        dst: *mut u8,
-        byte: u8,
-        len: usize,
-    },
-    Words(Arc<[MemoryOp]>),
+    Launch(Arc<Trampoline>, Grid),
+    Transfer(Transfer),
+    MemoryOps(Arc<[MemoryOp]>),
     Call(HostFunction),
     Stamp(Stamp),
     After(Mark),
@@ -50,19 +42,19 @@ impl Work {
     /// The work's addresses are valid now.
     pub unsafe fn run(&self, pool: &Arc<Pool>) -> Result<()> {
         match *self {
-            Self::Launch(ref launch) => pool.run(launch)?,
-            Self::Copy { dst, src, len } => {
+            Self::Launch(ref kernel, grid) => pool.run(kernel, grid)?,
+            Self::Transfer(Transfer::Copy { dst, src, len }) => {
                 probe::copies(dst, Some(src), len);
                 // SAFETY: the caller's promise.
                 unsafe { shim::copy(dst, src, len) }
             }
-            Self::Fill { dst, byte, len } => {
+            Self::Transfer(Transfer::Fill { dst, byte, len }) => {
                 probe::copies(dst, None, len);
                 // SAFETY: the caller's promise.
                 unsafe { dst.write_bytes(byte, len) }
             }
             // SAFETY: the caller's promise.
-            Self::Words(ref ops) => ops.iter().for_each(|&op| unsafe { run_word_op(op) }),
+            Self::MemoryOps(ref ops) => ops.iter().for_each(|&op| unsafe { run_memory_op(op) }),
             Self::Call(ref function) => catch_unwind(AssertUnwindSafe(|| function()))
                 .map_err(|_| error!(Device, "a host function on the stream panicked"))?,
             Self::Stamp(ref stamp) => _ = stamp.set(Ok(Instant::now())),
@@ -79,7 +71,7 @@ impl Work {
 /// # Safety
 ///
 /// The word is valid and aligned.
-unsafe fn run_word_op(op: MemoryOp) {
+unsafe fn run_memory_op(op: MemoryOp) {
     let (address, value) = op.operands();
     // SAFETY: the caller's promise.
     let word = unsafe { AtomicU64::from_ptr(address) };
@@ -114,7 +106,7 @@ pub struct Mark {
 
 impl Mark {
     pub fn is_reached(&self) -> bool {
-        self.queue.state.lock().done >= self.count
+        lock(&self.queue.state).done >= self.count
     }
 
     /// The caller has learnt that the work is done.
@@ -129,7 +121,11 @@ impl Mark {
             }
             state.done >= self.count
         };
-        drop(self.queue.work_done.wait_until(self.queue.state.lock(), reached));
+        drop(self.queue.work_done.wait(
+            (&self.queue.state, lock(&self.queue.state)),
+            None,
+            reached,
+        ));
         self.was_seen();
     }
 }
@@ -150,7 +146,7 @@ struct State {
 
 pub struct Queue {
     pool: Arc<Pool>,
-    state: Lock<State>,
+    state: Mutex<State>,
     work_given: Signal,
     work_done: Signal,
 }
@@ -164,7 +160,7 @@ impl Queue {
     pub fn push(self: &Arc<Self>, work: Work) -> Result<Mark> {
         let key = Key::fresh();
         key.tell(Tag::Queued);
-        let mut state = self.state.lock();
+        let mut state = lock(&self.state);
         if !state.has_thread {
             let queue = self.clone();
             threads::spawn("stream", move || queue.serve())?;
@@ -183,30 +179,32 @@ impl Queue {
     }
 
     pub fn mark(self: &Arc<Self>) -> Mark {
-        let state = self.state.lock();
+        let state = lock(&self.state);
         Mark { queue: self.clone(), count: state.given, key: state.last_key.clone() }
     }
 
     pub fn take_error(&self) -> Result<()> {
-        self.state.lock().error.take().map_or(Ok(()), Err)
+        lock(&self.state).error.take().map_or(Ok(()), Err)
     }
 
     /// Lets the thread end when it has done all its work.
     pub fn close(&self) {
-        self.state.lock().closed = true;
+        lock(&self.state).closed = true;
         self.work_given.wake_one();
     }
 
     /// Whether nothing is left to do or to report, and nothing more will come.
-    pub fn is_spent(&self) -> bool {
-        let state = self.state.lock();
+    pub fn is_finished(&self) -> bool {
+        let state = lock(&self.state);
         state.closed && state.done == state.given && state.error.is_none()
     }
 
     fn serve(&self) {
-        let mut state = self.state.lock();
+        let mut state = lock(&self.state);
         loop {
-            state = self.work_given.wait_until(state, |it| it.closed || !it.waiting.is_empty());
+            state = self
+                .work_given
+                .wait((&self.state, state), None, |it| it.closed || !it.waiting.is_empty());
             let Some((work, key)) = state.waiting.pop_front() else { return };
             let earlier_error = state.error.clone();
             drop(state);
@@ -224,7 +222,7 @@ impl Queue {
             drop(work);
             fork::work_done();
             key.tell(Tag::Done);
-            state = self.state.lock();
+            state = lock(&self.state);
             state.done += 1;
             if let Err(error) = outcome {
                 state.error = Some(error);

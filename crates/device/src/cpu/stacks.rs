@@ -3,11 +3,10 @@
 //! A guard page under each stack would cost two mappings a lane, and a process has only 65,530. So
 //! a canary lies under each, in the page that the stack below touches first.
 
-use std::ptr::null_mut;
-
 use corosensei::stack::StackPointer;
+use memmap2::{Advice, MmapOptions, MmapRaw};
 use oxshmem_core::{Result, error};
-use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};
+use rustix::mm::{MprotectFlags, mprotect};
 
 use crate::launch::MAX_THREADS;
 
@@ -22,7 +21,7 @@ const STAGGER: usize = 256;
 const STAGGER_STEPS: usize = 8;
 
 pub struct Stacks {
-    mapping: *mut u8,
+    mapping: MmapRaw,
     stride: usize,
     /// Stacks below this slot have their canary.
     armed: usize,
@@ -50,37 +49,29 @@ unsafe impl corosensei::stack::Stack for Stack {
 impl Stacks {
     pub fn new(stack_size: usize) -> Result<Self> {
         let stride = stack_size.next_multiple_of(PAGE) + PAGE;
-        let (len, access) = (Self::len(stride), ProtFlags::READ | ProtFlags::WRITE);
-        let flags = MapFlags::PRIVATE | MapFlags::NORESERVE;
-        // SAFETY: the mapping is new, and only it is changed.
-        let mapping = unsafe {
-            mm::mmap_anonymous(null_mut(), len, access, flags).inspect(|&mapping| {
-                // Both only improve matters: huge pages would make every stack resident.
-                _ = mm::madvise(mapping, len, Advice::LinuxNoHugepage);
-                _ = mm::mprotect(mapping, GUARD, MprotectFlags::empty());
-            })
-        };
-        let mapping = mapping.map_err(|why| {
+        let len = GUARD + CUSHION + stride * MAX_THREADS as usize;
+        let mapping = MmapOptions::new().len(len).no_reserve_swap().map_anon().map_err(|why| {
             let cure = "lower OXSHMEM_CPU_STACK_SIZE or raise `ulimit -v`";
             error!(OutOfMemory, "{len} bytes of stacks cannot be mapped: {why}; {cure}")
         })?;
-        Ok(Self { mapping: mapping.cast(), stride, armed: 0 })
-    }
-
-    fn len(stride: usize) -> usize {
-        GUARD + CUSHION + stride * MAX_THREADS as usize
+        let mapping = MmapRaw::from(mapping);
+        // Neither call is needed for correctness. Huge pages would make every stack resident.
+        _ = mapping.advise(Advice::NoHugePage);
+        // SAFETY: the mapping is new, and only it is changed.
+        _ = unsafe { mprotect(mapping.as_mut_ptr().cast(), GUARD, MprotectFlags::empty()) };
+        Ok(Self { mapping, stride, armed: 0 })
     }
 
     /// The canary under `slot`, which is just above the stack of the slot before.
     #[inline(always)]
     fn canary(&self, slot: usize) -> *mut [u64; 8] {
         let above = GUARD + CUSHION + slot * self.stride - slot % STAGGER_STEPS * STAGGER;
-        self.mapping.wrapping_add(above - size_of_val(&CANARY)).cast()
+        self.mapping.as_mut_ptr().wrapping_add(above - size_of_val(&CANARY)).cast()
     }
 
     /// The address and size of all of them.
     pub fn extent(&self) -> [u64; 2] {
-        [self.mapping.addr() as u64, Self::len(self.stride) as u64]
+        [self.mapping.as_ptr().addr() as u64, self.mapping.len() as u64]
     }
 
     /// The address above the stack of `slot`.
@@ -110,12 +101,5 @@ impl Stacks {
             self.armed = 0;
         }
         overflowed
-    }
-}
-
-impl Drop for Stacks {
-    fn drop(&mut self) {
-        // SAFETY: this is the mapping that `new` made, and no lane is on it between workgroups.
-        _ = unsafe { mm::munmap(self.mapping.cast(), Self::len(self.stride)) };
     }
 }

@@ -1,22 +1,22 @@
 //! The rules between streams: stream 0's ordering, events, and capture.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
+use oxshmem_core::mutex::lock;
 use oxshmem_core::{Result, bail, error, probe};
 
 use super::graph::{Capture, Clock, Graph};
 use super::pool::Pool;
 use super::queue::{Mark, Queue, Stamp, Work};
-use super::threads::Lock;
 
 /// A capture, and a stream's branch in it.
-type Membership = (Arc<Lock<Capture>>, usize);
+type Membership = (Arc<Mutex<Capture>>, usize);
 
 pub struct Stream {
-    queue: Arc<Queue>,
+    pub queue: Arc<Queue>,
     blocking: bool,
-    capture: Lock<Option<Membership>>,
+    capture: Mutex<Option<Membership>>,
 }
 
 #[derive(Clone, Default)]
@@ -24,14 +24,14 @@ pub enum Recorded {
     #[default]
     Never,
     Queued(Mark, Stamp),
-    Captured(Arc<Lock<Capture>>, Clock),
+    Captured(Arc<Mutex<Capture>>, Clock),
 }
 
-pub type Event = Lock<Recorded>;
+pub type Event = Mutex<Recorded>;
 
 /// When the event happened; none, if it has not yet or was never recorded.
 pub fn event_time(event: &Event, wait: bool) -> Result<Option<Instant>> {
-    let recorded = event.lock().clone();
+    let recorded = lock(event).clone();
     match recorded {
         Recorded::Never => Ok(None),
         Recorded::Queued(mark, stamp) => {
@@ -48,13 +48,13 @@ pub fn event_time(event: &Event, wait: bool) -> Result<Option<Instant>> {
 
 impl Stream {
     fn new(pool: &Arc<Pool>, blocking: bool) -> Arc<Self> {
-        Arc::new(Self { queue: Queue::new(pool), blocking, capture: Lock::default() })
+        Arc::new(Self { queue: Queue::new(pool), blocking, capture: Mutex::default() })
     }
 
     /// Gives `change` the capture that the stream is in, if it is in one.
     fn in_capture<T>(&self, change: impl FnOnce(&mut Capture, &Membership) -> T) -> Option<T> {
-        let membership = self.capture.lock().clone()?;
-        let mut capture = membership.0.lock();
+        let membership = lock(&self.capture).clone()?;
+        let mut capture = lock(&membership.0);
         capture.is_open().then(|| change(&mut capture, &membership))
     }
 
@@ -62,20 +62,12 @@ impl Stream {
         self.in_capture(|_, at| Arc::as_ptr(&at.0) as u64)
     }
 
-    fn is_capturing(&self) -> bool {
-        self.capture_id().is_some()
-    }
-
     pub fn begin_capture(&self) -> Result<()> {
-        if self.is_capturing() {
+        if self.capture_id().is_some() {
             bail!(BadArgument, "the stream is capturing already: end that capture first");
         }
-        *self.capture.lock() = Some((Arc::default(), 0));
+        *lock(&self.capture) = Some((Arc::default(), 0));
         Ok(())
-    }
-
-    pub fn close(&self) {
-        self.queue.close();
     }
 }
 
@@ -83,17 +75,17 @@ impl Stream {
 pub struct Streams {
     pool: Arc<Pool>,
     pub zero: Arc<Stream>,
-    created: Lock<Vec<Arc<Stream>>>,
+    created: Mutex<Vec<Arc<Stream>>>,
 }
 
 impl Streams {
     pub fn new(pool: &Arc<Pool>) -> Self {
-        Self { pool: pool.clone(), zero: Stream::new(pool, false), created: Lock::default() }
+        Self { pool: pool.clone(), zero: Stream::new(pool, false), created: Mutex::default() }
     }
 
     pub fn create(&self, blocking: bool) -> Arc<Stream> {
-        let (stream, mut created) = (Stream::new(&self.pool, blocking), self.created.lock());
-        created.retain(|stream| !stream.queue.is_spent());
+        let (stream, mut created) = (Stream::new(&self.pool, blocking), lock(&self.created));
+        created.retain(|stream| !stream.queue.is_finished());
         created.push(stream.clone());
         stream
     }
@@ -102,7 +94,7 @@ impl Streams {
     fn predecessors(&self, stream: &Stream) -> Vec<Mark> {
         let mut marks = Vec::new();
         if std::ptr::eq(stream, &*self.zero) {
-            let created = self.created.lock();
+            let created = lock(&self.created);
             marks.extend(created.iter().filter(|it| it.blocking).map(|it| it.queue.mark()));
         } else if stream.blocking {
             marks.push(self.zero.queue.mark());
@@ -136,7 +128,7 @@ impl Streams {
 
     pub fn record(&self, stream: &Stream, event: &Event) -> Result<()> {
         let captured = stream.in_capture(|it, at| Recorded::Captured(at.0.clone(), it.clock(at.1)));
-        *event.lock() = match captured {
+        *lock(event) = match captured {
             Some(captured) => captured,
             None => {
                 let stamp = Stamp::default();
@@ -147,7 +139,7 @@ impl Streams {
     }
 
     pub fn wait(&self, stream: &Stream, event: &Event) -> Result<()> {
-        let (recorded, mine) = (event.lock().clone(), stream.in_capture(|_, at| at.clone()));
+        let (recorded, mine) = (lock(event).clone(), stream.in_capture(|_, at| at.clone()));
         let crossing = || {
             let cure = "record it in the same capture as the stream's work, or outside any";
             error!(
@@ -160,7 +152,7 @@ impl Streams {
             Recorded::Queued(..) if mine.is_some() => Err(crossing()),
             Recorded::Queued(mark, _) => self.submit(stream, Work::After(mark)),
             Recorded::Captured(theirs, clock) => {
-                let mut capture = theirs.lock();
+                let mut capture = lock(&theirs);
                 let may_join = capture.is_open() && !std::ptr::eq(stream, &*self.zero);
                 let branch = match mine {
                     Some((mine, branch)) if may_join && Arc::ptr_eq(&mine, &theirs) => branch,
@@ -168,7 +160,7 @@ impl Streams {
                     _ => return Err(crossing()),
                 };
                 capture.wait(branch, clock);
-                *stream.capture.lock() = Some((theirs.clone(), branch));
+                *lock(&stream.capture) = Some((theirs.clone(), branch));
                 Ok(())
             }
         }
@@ -182,7 +174,7 @@ impl Streams {
     }
 
     pub fn is_done(&self, stream: &Stream, wait: bool) -> Result<bool> {
-        if stream.is_capturing() {
+        if stream.capture_id().is_some() {
             bail!(
                 BadArgument,
                 "a capturing stream does no work to wait for: end the capture first"
@@ -195,9 +187,8 @@ impl Streams {
         if wait {
             marks.iter().for_each(Mark::wait);
         }
-        let done = marks.iter().all(Mark::is_reached);
+        let done = are_reached(&marks);
         if done {
-            marks.iter().for_each(Mark::was_seen);
             stream.queue.take_error()?;
         }
         Ok(done)
@@ -208,21 +199,25 @@ impl Streams {
     }
 
     pub fn are_idle(&self) -> bool {
-        let all = self.created.lock().clone();
-        let marks: Vec<_> = all.iter().chain([&self.zero]).map(|it| it.queue.mark()).collect();
-        let are_idle = marks.iter().all(Mark::is_reached);
-        if are_idle {
-            marks.iter().for_each(Mark::was_seen);
-        }
-        are_idle
+        let all = lock(&self.created).clone();
+        are_reached(&Vec::from_iter(all.iter().chain([&self.zero]).map(|it| it.queue.mark())))
     }
 
     /// Waits for all streams, and gives them.
     pub fn drain(&self) -> Vec<Arc<Stream>> {
-        let mut all = self.created.lock().clone();
+        let mut all = lock(&self.created).clone();
         all.push(self.zero.clone());
         let marks: Vec<_> = all.iter().map(|stream| stream.queue.mark()).collect();
         marks.iter().for_each(Mark::wait);
         all
     }
+}
+
+/// If all are reached, a check is told that the caller has seen so.
+fn are_reached(marks: &[Mark]) -> bool {
+    let are_reached = marks.iter().all(Mark::is_reached);
+    if are_reached {
+        marks.iter().for_each(Mark::was_seen);
+    }
+    are_reached
 }

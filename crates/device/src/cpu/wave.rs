@@ -1,11 +1,11 @@
-//! Which lanes of a wave meet in a shuffle, vote or wave barrier.
+//! Which lanes of a wave take part together in a shuffle, vote or wave barrier.
 
 use oxshmem_core::{Result, bail};
 
 use super::abi::{LOCKSTEP, Offer, Reply, WAVE_BARRIER};
 
 /// A lane that has yielded for this many rounds is taken to be waiting, and not working.
-const ROUNDS_OF_PATIENCE: u32 = 64;
+const MAX_WAIT_ROUNDS: u32 = 64;
 
 /// Each set is a mask of the wave's lanes.
 #[derive(Default)]
@@ -18,11 +18,11 @@ pub struct Wave {
     pub moving: u64,
     /// For how many rounds on end it has waited for lanes that poll.
     rounds_held: u32,
-    guesses: Vec<Guess>,
+    divergences: Vec<Divergence>,
 }
 
-/// Lanes with no steps went past `site` without others, which they have not met since.
-struct Guess {
+/// Lanes with no steps went past `site` without others, and have not reconverged with them since.
+struct Divergence {
     site: u32,
     went: u64,
     left_out: u64,
@@ -50,7 +50,7 @@ pub fn lanes(mut mask: u64) -> impl Iterator<Item = usize> {
     })
 }
 
-fn those(among: u64, offers: &[Offer], agree: impl Fn(&Offer) -> bool) -> u64 {
+fn select<'a>(among: u64, offers: &'a [Offer], agree: impl Fn(&'a Offer) -> bool) -> u64 {
     lanes(among).filter(|&lane| agree(&offers[lane])).map(|lane| 1 << lane).sum()
 }
 
@@ -62,7 +62,7 @@ impl Wave {
 
     pub fn pass_barrier(&mut self) {
         self.moving = std::mem::take(&mut self.at_barrier);
-        self.guesses.clear();
+        self.divergences.clear();
     }
 
     /// A set of lanes whose operation can complete.
@@ -71,15 +71,15 @@ impl Wave {
     /// # Safety
     ///
     /// The lanes that are offering are parked.
-    pub unsafe fn next_meeting(&mut self, offers: &[Offer], released: u64) -> Result<Option<u64>> {
+    pub unsafe fn next_group(&mut self, offers: &[Offer], released: u64) -> Result<Option<u64>> {
         let live = self.offering | self.at_barrier | self.moving;
-        let mut masked = those(self.offering, offers, |offer| offer.mask != 0);
+        let mut masked = select(self.offering, offers, |offer| offer.mask != 0);
         let mut unmasked = self.offering & !masked;
         while let Some(lane) = lanes(masked).next() {
             let mask = offers[lane].mask;
-            let arrived = those(masked, offers, |offer| offer.mask == mask);
+            let arrived = select(masked, offers, |offer| offer.mask == mask);
             if mask & live & !arrived == 0 {
-                self.note_meeting(arrived);
+                self.note_group(arrived);
                 return Ok(Some(arrived));
             }
             masked &= !arrived;
@@ -89,27 +89,27 @@ impl Wave {
         if self.moving != 0 {
             let all_poll = self.moving & released == 0;
             self.rounds_held = self.rounds_held.saturating_add(all_poll.into());
-            let goes_on = all_poll && self.rounds_held > ROUNDS_OF_PATIENCE;
-            unmasked = those(unmasked, offers, |offer| goes_on && offer.site == LOCKSTEP);
+            let goes_on = all_poll && self.rounds_held > MAX_WAIT_ROUNDS;
+            unmasked = select(unmasked, offers, |offer| goes_on && offer.site == LOCKSTEP);
         } else {
             self.rounds_held = 0;
         }
         if unmasked == 0 {
             Ok(None)
-        } else if those(unmasked, offers, |offer| offer.step.is_null()) != 0 {
-            self.guess(unmasked, offers).map(Some)
+        } else if select(unmasked, offers, |offer| offer.step.is_null()) != 0 {
+            self.lowest_line_first(unmasked, offers).map(Some)
         } else {
             // SAFETY: the caller's promise.
-            Ok(Some(unsafe { hindmost(unmasked, offers) }))
+            Ok(Some(unsafe { furthest_behind(unmasked, offers) }))
         }
     }
 
     /// With no steps to go by, the lowest line goes first. That was wrong if one of the lanes that
     /// it left out comes to that line next.
-    fn guess(&mut self, among: u64, offers: &[Offer]) -> Result<u64> {
+    fn lowest_line_first(&mut self, among: u64, offers: &[Offer]) -> Result<u64> {
         let site = lanes(among).map(|lane| offers[lane].site).min().unwrap_or_default();
-        let went = those(among, offers, |offer| offer.site == site);
-        if self.guesses.iter().any(|it| it.site == site && it.left_out & went != 0) {
+        let went = select(among, offers, |offer| offer.site == site);
+        if self.divergences.iter().any(|it| it.site == site && it.left_out & went != 0) {
             bail!(
                 Device,
                 "a wave's lanes came to the shuffle or vote on line {site} at different times, and \
@@ -117,20 +117,20 @@ impl Wave {
                  with oshc++, or give the call a mask"
             );
         }
-        self.note_meeting(went);
+        self.note_group(went);
         let left_out = among & !went;
         if left_out != 0
-            && !self.guesses.iter().any(|it| (it.site, it.left_out) == (site, left_out))
+            && !self.divergences.iter().any(|it| (it.site, it.left_out) == (site, left_out))
         {
-            self.guesses.push(Guess { site, went, left_out });
+            self.divergences.push(Divergence { site, went, left_out });
         }
         Ok(went)
     }
 
-    fn note_meeting(&mut self, meeting: u64) {
-        self.guesses.retain_mut(|guess| {
-            guess.left_out &= if guess.went & meeting == 0 { u64::MAX } else { !meeting };
-            guess.left_out != 0
+    fn note_group(&mut self, group: u64) {
+        self.divergences.retain_mut(|it| {
+            it.left_out &= if it.went & group == 0 { u64::MAX } else { !group };
+            it.left_out != 0
         });
     }
 }
@@ -140,15 +140,13 @@ impl Wave {
 /// # Safety
 ///
 /// The lanes are parked.
-unsafe fn hindmost(among: u64, offers: &[Offer]) -> u64 {
+unsafe fn furthest_behind(among: u64, offers: &[Offer]) -> u64 {
     // SAFETY: the caller's promise.
     let keys = |offer| unsafe { keys(offer) };
     let (mut groups, mut rest) = (Vec::new(), among);
     while let Some(lane) = lanes(rest).next() {
         let first = &offers[lane];
-        let is_with =
-            |&lane: &usize| offers[lane].site == first.site && keys(&offers[lane]).eq(keys(first));
-        let group: u64 = lanes(rest).filter(is_with).map(|lane| 1 << lane).sum();
+        let group = select(rest, offers, |it| it.site == first.site && keys(it).eq(keys(first)));
         if group == among {
             return group;
         }
@@ -167,9 +165,9 @@ unsafe fn hindmost(among: u64, offers: &[Offer]) -> u64 {
     if all_join { among } else { groups[0].2 }
 }
 
-/// The reply for each lane of a meeting.
+/// The reply for each lane of a group.
 pub fn replies(voters: u64, offers: &[Offer]) -> impl Iterator<Item = (usize, Reply)> {
-    let votes = lanes(voters).filter(|&lane| offers[lane].value != 0).map(|lane| 1 << lane).sum();
+    let votes = select(voters, offers, |offer| offer.value != 0);
     lanes(voters).map(move |lane| {
         let source = offers[lane].source;
         let present = voters.checked_shr(source).is_some_and(|rest| rest & 1 != 0);

@@ -1,4 +1,4 @@
-//! The calls in which CUDA and HIP mirror each other, as a table that each vendor fills in.
+//! The calls of CUDA and HIP: a table for those that differ, and methods for those that are alike.
 
 use std::ffi::{CStr, c_char, c_void};
 
@@ -6,91 +6,58 @@ use oxshmem_core::settings::DeviceKind;
 use oxshmem_core::{Error, ErrorKind, Result};
 
 use super::compiler::Toolchain;
-use crate::driver::{Card, IpcHandle, Place, Raw};
+use super::ffi::{MISUSED_CAPTURE, OUT_OF_MEMORY, SUCCESS, Status};
+use crate::driver::{IpcHandle, MemoryKind, Properties};
+use crate::op::Raw;
 use crate::{Grid, MemoryOp, Rows};
 
-/// A vendor's result code. Both vendors give these the same numbers.
-pub type Status = u32;
-pub const SUCCESS: Status = 0;
-pub const OUT_OF_MEMORY: Status = 2;
-pub const INVALID_HANDLE: Status = 400;
-pub const NOT_FOUND: Status = 500;
-pub const NOT_READY: Status = 600;
-const MISUSED_CAPTURE: std::ops::RangeInclusive<Status> = 900..=908;
-
-/// What makes a card current in a thread: a context, or an ordinal. It is never [`NO_CONTEXT`].
+/// What makes a GPU current in a thread: a context, or an ordinal. It is never [`NO_CONTEXT`].
 pub type Context = usize;
 pub const NO_CONTEXT: Context = 0;
 
 pub type Callback = unsafe extern "C" fn(*mut c_void);
 
 /// Each entry has the contract of the vendor's call behind it. Those that are `unsafe` need the
-/// card to be current.
+/// GPU to be current.
 pub struct Api {
     pub kind: DeviceKind,
     pub describe: fn(Status) -> String,
 
-    /// Starts the vendor's library and counts the cards. Nothing else works until it has.
+    /// Starts the vendor's library and counts the GPUs. Nothing else works until it has.
     pub count: fn() -> Result<i32>,
-    pub card: fn(i32) -> Result<Card>,
-    /// The card that the program has made current in this thread, if any.
+    pub properties: fn(i32) -> Result<Properties>,
+    /// The GPU that the program has made current in this thread, if any.
     pub chosen: fn() -> Option<i32>,
     pub context: fn(i32) -> Result<Context>,
     pub current: fn() -> Context,
     pub make_current: unsafe fn(Context) -> Status,
-    pub exchange_capture_mode: unsafe fn(*mut u32) -> Status,
-    pub synchronize: unsafe fn() -> Status,
 
-    pub alloc: unsafe fn(*mut Raw, Place, usize) -> Status,
-    pub free: unsafe fn(Raw) -> Status,
-    pub free_host: unsafe fn(Raw) -> Status,
-    pub export: unsafe fn(*mut IpcHandle, Raw) -> Status,
+    pub alloc: unsafe fn(*mut Raw, MemoryKind, usize) -> Status,
     /// Gives a file, and how far into it a range begins.
     pub export_dmabuf: unsafe fn(*mut i32, *mut u64, Raw, usize) -> Status,
     pub import: unsafe fn(*mut Raw, &IpcHandle) -> Status,
-    pub close_import: unsafe fn(Raw) -> Status,
-    pub address_range: unsafe fn(*mut Raw, *mut usize, Raw) -> Status,
     pub is_on_host: unsafe fn(Raw) -> bool,
-    pub register: unsafe fn(Raw, usize, u32) -> Status,
-    pub unregister: unsafe fn(Raw) -> Status,
-    pub device_address: unsafe fn(*mut Raw, Raw) -> Status,
 
-    /// Takes flags and a priority.
-    pub create_stream: unsafe fn(*mut Raw, u32, i32) -> Status,
-    pub destroy_stream: unsafe fn(Raw) -> Status,
     pub stream_id: unsafe fn(Raw, *mut u64) -> Status,
-    pub query_stream: unsafe fn(Raw) -> Status,
-    pub await_stream: unsafe fn(Raw) -> Status,
-    /// From here to `launch_graph`, the first parameter is the stream.
+    /// From here to `capture_info`, the first parameter is the stream.
     pub launch: unsafe fn(Raw, Raw, Grid, *mut Raw) -> Status,
     pub copy: unsafe fn(Raw, *mut u8, *const u8, usize) -> Status,
     pub copy_rows: unsafe fn(Raw, Rows) -> Status,
-    pub fill: unsafe fn(Raw, *mut u8, u8, usize) -> Status,
-    pub words: unsafe fn(Raw, &[MemoryOp]) -> Result<()>,
+    pub memory_ops: unsafe fn(Raw, &[MemoryOp]) -> Result<()>,
     pub call: unsafe fn(Raw, Callback, Raw) -> Status,
-    pub record: unsafe fn(Raw, Raw) -> Status,
-    pub wait: unsafe fn(Raw, Raw) -> Status,
-    pub launch_graph: unsafe fn(Raw, Raw) -> Status,
 
     pub begin_capture: unsafe fn(Raw) -> Status,
-    /// Also gives the capture's id, if there is one.
-    pub capture_status: unsafe fn(Raw, *mut u32, *mut u64) -> Status,
-    /// Has the callback run once the graph that the stream is capturing, and its launches, are gone.
-    pub tie_to_capture: unsafe fn(Raw, Callback, Raw) -> Result<()>,
-    pub end_capture: unsafe fn(Raw, *mut Raw) -> Status,
-    pub instantiate: unsafe fn(*mut Raw, Raw) -> Status,
-    pub destroy_template: unsafe fn(Raw) -> Status,
-    pub destroy_graph: unsafe fn(Raw) -> Status,
+    /// Gives the capture's status, and its id or its graph. The one that is not wanted is null.
+    pub capture_info: unsafe fn(Raw, *mut u32, *mut u64, *mut Raw) -> Status,
+    /// Takes the data, its destructor and flags. The object has one reference.
+    pub create_user_object: unsafe fn(*mut Raw, Raw, Callback, u32) -> Status,
+    /// Takes a graph, an object and flags, and retains one reference.
+    pub retain_user_object: unsafe fn(Raw, Raw, u32) -> Status,
 
     pub create_event: unsafe fn(*mut Raw) -> Status,
-    pub destroy_event: unsafe fn(Raw) -> Status,
-    pub query_event: unsafe fn(Raw) -> Status,
-    pub await_event: unsafe fn(Raw) -> Status,
-    pub milliseconds: unsafe fn(*mut f32, Raw, Raw) -> Status,
+    pub elapsed_ms: unsafe fn(*mut f32, Raw, Raw) -> Status,
 
-    pub toolchain: fn(i32) -> Result<Toolchain>,
-    pub load: unsafe fn(*mut Raw, &[u8]) -> Status,
-    pub function: unsafe fn(*mut Raw, Raw, &CStr) -> Status,
+    pub toolchain: fn(&Properties) -> Result<Toolchain>,
     pub max_threads: unsafe fn(*mut i32, Raw) -> Status,
     /// Lets a function have up to this much shared memory in all.
     pub allow_shared: unsafe fn(Raw, u32) -> Result<()>,
@@ -98,7 +65,67 @@ pub struct Api {
     pub global: unsafe fn(*mut Raw, *mut usize, Raw, &CStr) -> Status,
 }
 
+/// Makes a method of each pair of calls whose parameters match, apart from the vendors' types for
+/// handles and addresses. It has the contract of the table's entries.
+macro_rules! alike {
+    ($($name:ident($($arg:ident: $type:ty),*) = $cuda:ident | $hip:ident;)*) => {$(
+        pub unsafe fn $name(&self, $($arg: $type),*) -> Status {
+            #[cfg(feature = "hip")]
+            if self.kind == DeviceKind::Hip {
+                // SAFETY: the caller's promise.
+                return unsafe { hip_sys::hiprt::$hip($($arg as _),*) as _ };
+            }
+            // SAFETY: as above. Device addresses are 64-bit integers, laid out as pointers are.
+            unsafe { cudarc::driver::sys::$cuda($($arg as _),*) as _ }
+        }
+    )*};
+}
+
 impl Api {
+    alike! {
+        name(out: *mut c_char, len: i32, ordinal: i32) = cuDeviceGetName | hipDeviceGetName;
+        pci_address(out: *mut c_char, len: i32, ordinal: i32)
+            = cuDeviceGetPCIBusId | hipDeviceGetPCIBusId;
+        exchange_capture_mode(mode: *mut u32)
+            = cuThreadExchangeStreamCaptureMode | hipThreadExchangeStreamCaptureMode;
+        synchronize() = cuCtxSynchronize | hipDeviceSynchronize;
+
+        free(memory: Raw) = cuMemFree_v2 | hipFree;
+        free_host(memory: Raw) = cuMemFreeHost | hipHostFree;
+        export(out: *mut IpcHandle, memory: Raw) = cuIpcGetMemHandle | hipIpcGetMemHandle;
+        close_import(memory: Raw) = cuIpcCloseMemHandle | hipIpcCloseMemHandle;
+        address_range(base: *mut Raw, len: *mut usize, at: Raw)
+            = cuMemGetAddressRange_v2 | hipMemGetAddressRange;
+        register(host: Raw, len: usize, flags: u32) = cuMemHostRegister_v2 | hipHostRegister;
+        unregister(host: Raw) = cuMemHostUnregister | hipHostUnregister;
+        device_address(out: *mut Raw, host: Raw, flags: u32)
+            = cuMemHostGetDevicePointer_v2 | hipHostGetDevicePointer;
+        fill(dst: *mut u8, byte: u8, len: usize, stream: Raw) = cuMemsetD8Async | hipMemsetAsync;
+
+        create_stream(out: *mut Raw, flags: u32, priority: i32)
+            = cuStreamCreateWithPriority | hipStreamCreateWithPriority;
+        destroy_stream(stream: Raw) = cuStreamDestroy_v2 | hipStreamDestroy;
+        query_stream(stream: Raw) = cuStreamQuery | hipStreamQuery;
+        synchronize_stream(stream: Raw) = cuStreamSynchronize | hipStreamSynchronize;
+
+        record_event(event: Raw, stream: Raw) = cuEventRecord | hipEventRecord;
+        wait_event(stream: Raw, event: Raw, flags: u32) = cuStreamWaitEvent | hipStreamWaitEvent;
+        destroy_event(event: Raw) = cuEventDestroy_v2 | hipEventDestroy;
+        query_event(event: Raw) = cuEventQuery | hipEventQuery;
+        synchronize_event(event: Raw) = cuEventSynchronize | hipEventSynchronize;
+
+        end_capture(stream: Raw, out: *mut Raw) = cuStreamEndCapture | hipStreamEndCapture;
+        instantiate(out: *mut Raw, template: Raw, flags: u64)
+            = cuGraphInstantiateWithFlags | hipGraphInstantiateWithFlags;
+        launch_graph(graph: Raw, stream: Raw) = cuGraphLaunch | hipGraphLaunch;
+        destroy_template(template: Raw) = cuGraphDestroy | hipGraphDestroy;
+        destroy_graph(graph: Raw) = cuGraphExecDestroy | hipGraphExecDestroy;
+
+        load(out: *mut Raw, code: *const u8) = cuModuleLoadData | hipModuleLoadData;
+        function(out: *mut Raw, module: Raw, name: *const c_char)
+            = cuModuleGetFunction | hipModuleGetFunction;
+    }
+
     /// `what` completes "the device cannot".
     #[inline]
     pub fn check(&self, what: &str, status: Status) -> Result<()> {
@@ -111,15 +138,17 @@ impl Api {
         self.check(what, call(&mut value)).map(|()| value)
     }
 
-    /// The C string that `call` writes into a buffer of the given length.
-    pub fn text(
-        &self,
-        what: &str,
-        call: impl FnOnce(*mut c_char, i32) -> Status,
-    ) -> Result<String> {
-        let mut buffer = [0u8; 256];
-        self.check(what, call(buffer.as_mut_ptr().cast(), 255))?;
-        Ok(CStr::from_bytes_until_nul(&buffer).unwrap_or_default().to_string_lossy().into_owned())
+    /// The name of a GPU, and its PCI address if it has one.
+    pub fn identify(&self, ordinal: i32) -> Result<(String, Option<String>)> {
+        let text = |call: unsafe fn(&Self, *mut c_char, i32, i32) -> Status| -> Result<String> {
+            let mut buffer = [0u8; 256];
+            // SAFETY: the buffer has this length, and the vendor checks the ordinal.
+            self.check("describe a GPU", unsafe {
+                call(self, buffer.as_mut_ptr().cast(), 255, ordinal)
+            })?;
+            Ok(CStr::from_bytes_until_nul(&buffer).unwrap_or_default().to_string_lossy().into())
+        };
+        Ok((text(Self::name)?, text(Self::pci_address).ok().map(|it| it.to_lowercase())))
     }
 
     #[cold]
@@ -131,17 +160,5 @@ impl Api {
         };
         let (device, why) = (self.kind, (self.describe)(status));
         Error::new(kind, format!("the {device} device cannot {what}: {why} (error {status})"))
-    }
-}
-
-/// # Safety
-///
-/// `text` is null or a C string.
-pub unsafe fn owned(text: *const c_char) -> String {
-    if text.is_null() {
-        String::new()
-    } else {
-        // SAFETY: the caller's promise.
-        unsafe { CStr::from_ptr(text) }.to_string_lossy().into()
     }
 }

@@ -8,11 +8,11 @@ use std::ptr::{null, null_mut};
 use libloading::Library;
 use oxshmem_core::{Result, bail, error};
 
-use super::api::{SUCCESS, Status, owned};
+use super::ffi::{SUCCESS, Status, owned};
 use crate::Program;
 use crate::cache::Image;
-use crate::driver::Raw;
 use crate::includes::PATH_VARIABLES;
+use crate::op::Raw;
 
 type Code = Vec<u8>;
 
@@ -23,7 +23,7 @@ pub struct Dialect {
     pub has_hip_headers: bool,
     /// How to get the compiler.
     pub cure: &'static str,
-    /// What the calls that fetch a card's own code call it.
+    /// What the calls that fetch a GPU's own code call it.
     pub code: &'static str,
     /// Likewise for the form in which units are linked.
     pub linkable: &'static str,
@@ -40,7 +40,7 @@ pub fn include_path() -> Vec<PathBuf> {
     named.chain([".".into()]).collect()
 }
 
-/// A vendor's compiler, set up for one card.
+/// A vendor's compiler, set up for one GPU.
 pub struct Toolchain {
     dialect: &'static Dialect,
     library: Library,
@@ -49,10 +49,12 @@ pub struct Toolchain {
     options: Vec<String>,
 }
 
-/// Calls the compiler's function of this name, whose parameters have the types of the arguments.
+/// Calls the compiler's function of this name, whose parameters have the types of the arguments,
+/// and checks its status.
 macro_rules! call {
     ($toolchain:expr, $name:expr, $($arg:expr => $type:ty),*) => {
-        $toolchain.function::<unsafe extern "C" fn($($type),*) -> Status>($name).map(|f| f($($arg),*))
+        $toolchain.function::<unsafe extern "C" fn($($type),*) -> Status>($name)
+            .and_then(|function| $toolchain.check(function($($arg),*)))
     };
 }
 #[cfg(feature = "hip")]
@@ -125,9 +127,7 @@ impl Toolchain {
     pub fn version(&self) -> Result<String> {
         let (mut major, mut minor) = (0, 0);
         // SAFETY: these are the function's parameters.
-        self.check(unsafe {
-            call!(self, "Version", &mut major => &mut i32, &mut minor => &mut i32)
-        }?)?;
+        unsafe { call!(self, "Version", &mut major => &mut i32, &mut minor => &mut i32) }?;
         Ok(format!("{major}.{minor}"))
     }
 
@@ -163,21 +163,23 @@ impl Toolchain {
         let (names, texts) = (Strings::new(headers.keys())?, Strings::new(headers.values())?);
         let (source, kernels) = (Strings::new([source])?, Strings::new(kernels)?);
 
-        let mut unit = Unit { toolchain: self, raw: null_mut() };
+        let mut unit = null_mut();
         // SAFETY: each call has the vendor's parameters, and the strings outlive the unit.
         unsafe {
-            self.check(
-                call!(self, "CreateProgram", &mut unit.raw => &mut Raw, source.list[0] => Text,
+            call!(self, "CreateProgram", &mut unit => &mut Raw, source.list[0] => Text,
                 c"oxshmem-unit.cu".as_ptr() => Text, names.list.len() as i32 => i32,
-                texts.list.as_ptr() => *const Text, names.list.as_ptr() => *const Text)?,
-            )?;
+                texts.list.as_ptr() => *const Text, names.list.as_ptr() => *const Text)?;
+            let _destroy = scopeguard::guard(unit, |mut unit| {
+                _ = call!(self, "DestroyProgram", &mut unit => &mut Raw)
+            });
             for &kernel in &kernels.list {
-                self.check(call!(self, "AddNameExpression", unit.raw => Raw, kernel => Text)?)?;
+                call!(self, "AddNameExpression", unit => Raw, kernel => Text)?;
             }
-            let status = call!(self, "CompileProgram", unit.raw => Raw,
-                options.list.len() as i32 => i32, options.list.as_ptr() => *const Text)?;
-            if let Err(why) = self.check(status) {
-                let log = String::from_utf8_lossy(&unit.fetch("ProgramLog")?).replace('\0', "");
+            let compiled = call!(self, "CompileProgram", unit => Raw,
+                options.list.len() as i32 => i32, options.list.as_ptr() => *const Text);
+            if let Err(why) = compiled {
+                let log =
+                    String::from_utf8_lossy(&self.fetch(unit, "ProgramLog")?).replace('\0', "");
                 bail!(
                     Compile,
                     "{} does not compile for {} ({why}):\n{}",
@@ -188,41 +190,24 @@ impl Toolchain {
             }
             let symbols = kernels.list.iter().map(|&kernel| {
                 let mut symbol = null();
-                self.check(call!(self, "GetLoweredName", unit.raw => Raw, kernel => Text, &mut symbol => &mut Text)?)?;
+                call!(self, "GetLoweredName", unit => Raw, kernel => Text, &mut symbol => &mut Text)?;
                 Ok(owned(symbol))
             });
-            let code = unit.fetch(if linked { dialect.linkable } else { dialect.code })?;
+            let code = self.fetch(unit, if linked { dialect.linkable } else { dialect.code })?;
             Ok(Image { symbols: symbols.collect::<Result<_>>()?, code })
         }
     }
-}
 
-/// One translation unit in the compiler's hands.
-struct Unit<'a> {
-    toolchain: &'a Toolchain,
-    raw: Raw,
-}
-
-impl Unit<'_> {
-    fn fetch(&self, output: &str) -> Result<Vec<u8>> {
-        let (toolchain, mut len) = (self.toolchain, 0);
-        // SAFETY: each output has these two calls, and the second writes as much as the first says.
+    unsafe fn fetch(&self, unit: Raw, output: &str) -> Result<Vec<u8>> {
+        let mut len = 0;
+        // SAFETY: the caller passes a live unit, and the second call writes what the first says.
         unsafe {
-            toolchain.check(call!(toolchain, &format!("Get{output}Size"), self.raw => Raw, &mut len => &mut usize)?)?;
+            call!(self, &format!("Get{output}Size"), unit => Raw, &mut len => &mut usize)?;
             let mut bytes = vec![0; len];
             if len > 0 {
-                toolchain.check(call!(toolchain, &format!("Get{output}"), self.raw => Raw, bytes.as_mut_ptr() => *mut u8)?)?;
+                call!(self, &format!("Get{output}"), unit => Raw, bytes.as_mut_ptr() => *mut u8)?;
             }
             Ok(bytes)
-        }
-    }
-}
-
-impl Drop for Unit<'_> {
-    fn drop(&mut self) {
-        if !self.raw.is_null() {
-            // SAFETY: the unit is live, and is not used again.
-            _ = unsafe { call!(self.toolchain, "DestroyProgram", &mut self.raw => &mut Raw) };
         }
     }
 }

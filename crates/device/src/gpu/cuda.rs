@@ -1,4 +1,4 @@
-//! NVIDIA's side of the table: the driver API, in each card's primary context, which the CUDA
+//! NVIDIA's side of the table: the driver API, in each GPU's primary context, which the CUDA
 //! runtime and all that is built on it use too.
 
 use std::path::PathBuf;
@@ -11,10 +11,11 @@ use cudarc::driver::sys::*;
 use oxshmem_core::settings::DeviceKind;
 use oxshmem_core::{Result, bail, error};
 
-use super::PORTABLE_AND_MAPPED;
-use super::api::{Api, Callback, Context, SUCCESS, Status, owned};
+use super::api::{Api, Context};
 use super::compiler::{Dialect, Toolchain};
-use crate::driver::{Card, Place, Raw};
+use super::ffi::{PORTABLE_AND_MAPPED, SUCCESS, Status, call_by_name, owned};
+use crate::driver::{MemoryKind, Properties};
+use crate::op::Raw;
 use crate::{Grid, MemoryOp, Rows};
 
 /// The version of the oldest driver that has every call in the table.
@@ -29,16 +30,12 @@ pub static API: Api = unsafe {
         describe: |status| {
             let mut text = null();
             // By number, because a newer driver has errors that the bindings lack.
-            if let Ok(call) = culib()
-                .get::<unsafe extern "C" fn(Status, *mut *const _) -> Status>("cuGetErrorString")
-            {
-                call(status, &mut text);
-            }
+            _ = call_by_name!(culib(), "cuGetErrorString", status => Status, &mut text => *mut *const _);
             owned(text)
         },
 
         count,
-        card,
+        properties,
         chosen: || API.get("", |ordinal| cuCtxGetDevice(ordinal) as _).ok(),
         context: |ordinal| {
             let context = API.get("start", |out| cuDevicePrimaryCtxRetain(out, ordinal) as _);
@@ -50,16 +47,11 @@ pub static API: Api = unsafe {
             context as Context
         },
         make_current: |context| cuCtxSetCurrent(context as _) as _,
-        exchange_capture_mode: |mode| cuThreadExchangeStreamCaptureMode(mode.cast()) as _,
-        synchronize: || cuCtxSynchronize() as _,
 
         alloc: |out, place, bytes| match place {
-            Place::Host => cuMemHostAlloc(out, bytes, PORTABLE_AND_MAPPED) as _,
-            Place::Device | Place::Shareable => cuMemAlloc_v2(out.cast(), bytes) as _,
+            MemoryKind::Host => cuMemHostAlloc(out, bytes, PORTABLE_AND_MAPPED) as _,
+            MemoryKind::Device | MemoryKind::Shareable => cuMemAlloc_v2(out.cast(), bytes) as _,
         },
-        free: |memory| cuMemFree_v2(memory as _) as _,
-        free_host: |memory| cuMemFreeHost(memory) as _,
-        export: |out, memory| cuIpcGetMemHandle(out.cast(), memory as _) as _,
         export_dmabuf: |file, offset, start, len| {
             let page = rustix::param::page_size();
             let skew = start.addr() % page;
@@ -72,8 +64,6 @@ pub static API: Api = unsafe {
             let handle = CUipcMemHandle { reserved: handle.map(|byte| byte as _) };
             cuIpcOpenMemHandle_v2(out.cast(), handle, LAZY_PEER_ACCESS) as _
         },
-        close_import: |memory| cuIpcCloseMemHandle(memory as _) as _,
-        address_range: |base, len, at| cuMemGetAddressRange_v2(base.cast(), len, at as _) as _,
         is_on_host: |at| {
             // Memory that the driver does not know has the type 0.
             let (mut asked, mut kind) = (CUpointer_attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 0);
@@ -81,65 +71,38 @@ pub static API: Api = unsafe {
                 cuPointerGetAttributes(1, &mut asked, &mut (&raw mut kind).cast(), at as _);
             status as Status == SUCCESS && kind <= CUmemorytype::CU_MEMORYTYPE_HOST as u32
         },
-        register: |host, len, flags| cuMemHostRegister_v2(host, len, flags) as _,
-        unregister: |host| cuMemHostUnregister(host) as _,
-        device_address: |out, host| cuMemHostGetDevicePointer_v2(out.cast(), host, 0) as _,
 
-        create_stream: |out, flags, priority| {
-            cuStreamCreateWithPriority(out.cast(), flags, priority) as _
-        },
-        destroy_stream: |stream| cuStreamDestroy_v2(stream.cast()) as _,
         stream_id: |stream, out| cuStreamGetId(stream.cast(), out) as _,
-        query_stream: |stream| cuStreamQuery(stream.cast()) as _,
-        await_stream: |stream| cuStreamSynchronize(stream.cast()) as _,
         launch,
         copy: |stream, dst, src, len| cuMemcpyAsync(dst as _, src as _, len, stream.cast()) as _,
         copy_rows,
-        fill: |stream, dst, byte, len| cuMemsetD8Async(dst as _, byte, len, stream.cast()) as _,
-        words,
+        memory_ops,
         call: |stream, callback, data| cuLaunchHostFunc(stream.cast(), Some(callback), data) as _,
-        record: |stream, event| cuEventRecord(event.cast(), stream.cast()) as _,
-        wait: |stream, event| cuStreamWaitEvent(stream.cast(), event.cast(), 0) as _,
-        launch_graph: |stream, graph| cuGraphLaunch(graph.cast(), stream.cast()) as _,
 
         begin_capture: |stream| {
             let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
             cuStreamBeginCapture_v2(stream.cast(), mode) as _
         },
-        capture_status: |stream, out, id| {
-            let none = null_mut::<u8>();
-            let (graph, nodes, edges, count) = (none.cast(), none.cast(), none.cast(), none.cast());
-            cuStreamGetCaptureInfo_v3(stream.cast(), out.cast(), id, graph, nodes, edges, count)
-                as _
+        capture_info: |stream, out, id, graph| {
+            let (nodes, edges, count) = (null_mut(), null_mut(), null_mut());
+            let (stream, out, graph) = (stream.cast(), out.cast(), graph.cast());
+            cuStreamGetCaptureInfo_v3(stream, out, id, graph, nodes, edges, count) as _
         },
-        tie_to_capture,
-        end_capture: |stream, out| cuStreamEndCapture(stream.cast(), out.cast()) as _,
-        instantiate: |out, template| {
-            cuGraphInstantiateWithFlags(out.cast(), template.cast(), 0) as _
+        create_user_object: |out, data, destroy, flags| {
+            cuUserObjectCreate(out.cast(), data, Some(destroy), 1, flags) as _
         },
-        destroy_template: |template| cuGraphDestroy(template.cast()) as _,
-        destroy_graph: |graph| cuGraphExecDestroy(graph.cast()) as _,
+        retain_user_object: |graph, object, flags| {
+            cuGraphRetainUserObject(graph.cast(), object.cast(), 1, flags) as _
+        },
 
         create_event: |out| cuEventCreate(out.cast(), 0) as _,
-        destroy_event: |event| cuEventDestroy_v2(event.cast()) as _,
-        query_event: |event| cuEventQuery(event.cast()) as _,
-        await_event: |event| cuEventSynchronize(event.cast()) as _,
         // The bindings have only the form that came with driver 12.8.
-        milliseconds: |out, start, end| match culib().get::<unsafe extern "C" fn(
-            *mut f32,
-            Raw,
-            Raw,
-        ) -> Status>("cuEventElapsedTime")
-        {
-            Ok(call) => call(out, start, end),
-            Err(_) => cuEventElapsedTime_v2(out, start.cast(), end.cast()) as _,
+        elapsed_ms: |out, start, end| {
+            call_by_name!(culib(), "cuEventElapsedTime", out => *mut f32, start => Raw, end => Raw)
+                .unwrap_or_else(|_| cuEventElapsedTime_v2(out, start.cast(), end.cast()) as _)
         },
 
         toolchain,
-        load: |out, code| cuModuleLoadData(out.cast(), code.as_ptr().cast()) as _,
-        function: |out, module, name| {
-            cuModuleGetFunction(out.cast(), module.cast(), name.as_ptr()) as _
-        },
         max_threads: |out, function| {
             cuFuncGetAttribute(out, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function.cast()) as _
         },
@@ -181,7 +144,7 @@ fn count() -> Result<i32> {
     // SAFETY: the library is present.
     let count = unsafe {
         API.check("start", cuInit(0) as _)
-            .and_then(|()| API.get("count its cards", |out| cuDeviceGetCount(out) as _))
+            .and_then(|()| API.get("count its GPUs", |out| cuDeviceGetCount(out) as _))
     };
     let cure = "check `nvidia-smi` and CUDA_VISIBLE_DEVICES, and do not fork after using CUDA";
     match (count.map_err(|why| error!(Unavailable, "{why}; {cure}"))?, driver_version()?) {
@@ -195,34 +158,25 @@ fn count() -> Result<i32> {
 
 fn attribute(ordinal: i32, attribute: CUdevice_attribute) -> Result<u32> {
     // SAFETY: the driver checks the ordinal.
-    let value = API
-        .get("describe a card", |out| unsafe { cuDeviceGetAttribute(out, attribute, ordinal) }
-            as _);
-    value.map(|value: i32| value as u32)
+    let get = |out: *mut u32| unsafe { cuDeviceGetAttribute(out.cast(), attribute, ordinal) } as _;
+    API.get("describe a GPU", get)
 }
 
-fn card(ordinal: i32) -> Result<Card> {
-    let what = "describe a card";
+fn properties(ordinal: i32) -> Result<Properties> {
+    let ((name, pci_address), attribute) = (API.identify(ordinal)?, |it| attribute(ordinal, it));
     // SAFETY: a UUID is 16 bytes.
-    let id = |out: *mut [u8; 16]| unsafe { cuDeviceGetUuid_v2(out.cast(), ordinal) } as _;
-    Ok(Card {
+    let uuid = |out: *mut [u8; 16]| unsafe { cuDeviceGetUuid_v2(out.cast(), ordinal) } as _;
+    Ok(Properties {
         kind: DeviceKind::Cuda,
-        // SAFETY: the buffer has this length.
-        name: API.text(what, |out, len| unsafe { cuDeviceGetName(out, len, ordinal) } as _)?,
-        id: API.get(what, id)?,
-        // SAFETY: the buffer has this length.
-        bus: API
-            .text(what, |out, len| unsafe { cuDeviceGetPCIBusId(out, len, ordinal) } as _)
-            .ok()
-            .map(|it| it.to_lowercase()),
-        shares_at_once: attribute(ordinal, CU_DEVICE_ATTRIBUTE_MPS_ENABLED)? != 0,
-        starts_early: attribute(ordinal, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)? >= 9,
-        wave_width: attribute(ordinal, CU_DEVICE_ATTRIBUTE_WARP_SIZE)?,
-        compute_units: attribute(ordinal, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
-        max_shared_bytes: attribute(
-            ordinal,
-            CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
-        )?,
+        ordinal,
+        name,
+        uuid: API.get("describe a GPU", uuid)?,
+        pci_address,
+        shares_at_once: attribute(CU_DEVICE_ATTRIBUTE_MPS_ENABLED)? != 0,
+        has_dependent_launch: attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)? >= 9,
+        wave_width: attribute(CU_DEVICE_ATTRIBUTE_WARP_SIZE)?,
+        compute_units: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+        max_shared_bytes: attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
     })
 }
 
@@ -273,7 +227,7 @@ unsafe fn copy_rows(stream: Raw, Rows { dst, src, pitch, bytes, count }: Rows) -
 }
 
 /// Each write has a fence of system scope before it. The driver refuses the flag that would spare it.
-unsafe fn words(stream: Raw, ops: &[MemoryOp]) -> Result<()> {
+unsafe fn memory_ops(stream: Raw, ops: &[MemoryOp]) -> Result<()> {
     use CUstreamBatchMemOpType::*;
     use CUstreamWaitValue_flags::*;
     /// The driver takes up to 255; fewer keep the batch on the stack.
@@ -302,33 +256,9 @@ unsafe fn words(stream: Raw, ops: &[MemoryOp]) -> Result<()> {
         let status = unsafe {
             cuStreamBatchMemOp_v2(stream.cast(), ops.len() as u32, batch.as_mut_ptr(), 0)
         };
-        API.check("queue operations on words", status as _)?;
+        API.check("queue stream memory operations", status as _)?;
     }
     Ok(())
-}
-
-unsafe fn tie_to_capture(stream: Raw, callback: Callback, data: Raw) -> Result<()> {
-    let what = "capture a host function";
-    let unordered = CUuserObject_flags::CU_USER_OBJECT_NO_DESTRUCTOR_SYNC as u32;
-    let give = CUuserObjectRetain_flags::CU_GRAPH_USER_OBJECT_MOVE as u32;
-    let mut status = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
-    // SAFETY: the table's contract; the null outputs are optional.
-    unsafe {
-        let graph = API.get(what, |out| {
-            cuStreamGetCaptureInfo_v3(
-                stream.cast(),
-                &mut status,
-                null_mut(),
-                out,
-                null_mut(),
-                null_mut(),
-                null_mut(),
-            ) as _
-        })?;
-        let object =
-            API.get(what, |out| cuUserObjectCreate(out, data, Some(callback), 1, unordered) as _)?;
-        API.check(what, cuGraphRetainUserObject(graph, object, 1, give) as _)
-    }
 }
 
 static NVRTC: Dialect = Dialect {
@@ -341,7 +271,7 @@ static NVRTC: Dialect = Dialect {
     link,
 };
 
-fn toolchain(ordinal: i32) -> Result<Toolchain> {
+fn toolchain(&Properties { ordinal, .. }: &Properties) -> Result<Toolchain> {
     let major = attribute(ordinal, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
     let minor = attribute(ordinal, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
     nvrtc(format!("sm_{major}{minor}"), driver_version()? / 1000)
@@ -376,7 +306,7 @@ fn link(_: &Toolchain, units: &mut [Vec<u8>]) -> Result<Vec<u8>> {
     let mut options =
         [CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, CU_JIT_MAX_REGISTERS];
     let mut values: [Raw; 3] = [log.as_mut_ptr().cast(), (log.len() - 1) as _, REGISTERS as _];
-    // SAFETY: the card is current. The options and the log outlive the linker, and the code is
+    // SAFETY: the GPU is current. The options and the log outlive the linker, and the code is
     // copied out of it first.
     unsafe {
         let linker = API.get(what, |out| {

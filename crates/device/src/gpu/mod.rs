@@ -1,40 +1,40 @@
-//! The driver of both makes of GPU, written once over the table in `api`.
+//! The driver of both vendors' GPUs, written once over `api`.
 //!
 //! Handles are the vendor's own, so a program's streams and modules serve as they are. Every call
-//! first makes the card current, and afterwards gives the thread back any other card that it had.
+//! first makes the GPU current, and afterwards gives the thread back any other GPU that it had.
 
 mod api;
 mod compiler;
 mod cuda;
+mod ffi;
 #[cfg(feature = "hip")]
 mod hip;
 mod own_stack;
-mod pace;
+mod throttle;
 
 use std::ffi::{CStr, c_void};
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
 use std::ptr::null_mut;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use api::{Api, Context, INVALID_HANDLE, NO_CONTEXT, NOT_FOUND, NOT_READY, SUCCESS, Status};
-use compiler::Toolchain;
+use api::{Api, Context, NO_CONTEXT};
+use compiler::{Toolchain, include_path};
+use ffi::*;
 use oxshmem_core::mutex::lock;
 use oxshmem_core::settings::DeviceKind;
 use oxshmem_core::{Result, bail};
+use throttle::Throttle;
 
-use crate::cache::Image;
-use crate::driver::{Card, Driver, Function, HostFunction, IpcHandle, Op, Place, Raw, Resource};
-use crate::{Program, Rows};
+use crate::Program;
+use crate::cache::{self, Image};
+use crate::driver::{Driver, Function, IpcHandle, MemoryKind, Properties, Resource, StreamKind};
+use crate::op::{HostFunction, Op, Raw, Rows, Transfer};
 
-// Both vendors give these the same numbers.
-const NON_BLOCKING: u32 = 1;
-const RELAXED_CAPTURE: u32 = 2;
-const PORTABLE_AND_MAPPED: u32 = 1 | 2;
-const IO_MEMORY: u32 = 4;
-/// Beyond the highest priority of any card, to which it is clamped.
-const URGENT: i32 = -100;
+/// Beyond the highest priority of any GPU, to which it is clamped.
+const HIGHEST_PRIORITY: i32 = -100;
 /// A smaller allocation shares its block with others, which a handle would export with it.
 const SHAREABLE_BLOCK: usize = 2 << 20;
 
@@ -47,23 +47,22 @@ fn api(kind: DeviceKind) -> Result<&'static Api> {
     }
 }
 
-pub(crate) fn cards(kind: DeviceKind) -> Result<Vec<String>> {
+pub(crate) fn names(kind: DeviceKind) -> Result<Vec<String>> {
     let api = api(kind)?;
-    (0..(api.count)()?).map(|ordinal| Ok((api.card)(ordinal)?.name)).collect()
+    (0..(api.count)()?).map(|ordinal| Ok((api.properties)(ordinal)?.name)).collect()
 }
 
-/// One card. It lives as long as the process.
+/// One GPU. It lives as long as the process.
 pub(crate) struct Gpu {
     api: &'static Api,
-    ordinal: i32,
-    card: Card,
+    properties: Properties,
     context: Context,
     /// The stream of blocking copies. It is not ordered with stream 0. HIP gives each priority
     /// hardware queues of its own, so there no stream that is waiting can be ahead of it.
     transfers: Raw,
     toolchain: OnceLock<Result<Toolchain>>,
     /// It is set once a proxy depends on the driver.
-    paces: OnceLock<Mutex<pace::Paces>>,
+    throttle: OnceLock<Throttle>,
 }
 
 // SAFETY: both vendors take a stream from any thread, and from several at once.
@@ -79,7 +78,8 @@ impl Gpu {
         let chosen = (api.chosen)();
         let ordinal = chosen.unwrap_or((local_rank % count) as i32);
         let mut open = lock(&OPEN);
-        let gpu = match open.iter().find(|gpu| (gpu.api.kind, gpu.ordinal) == (kind, ordinal)) {
+        let is_wanted = |it: &&Arc<Gpu>| (it.api.kind, it.properties.ordinal) == (kind, ordinal);
+        let gpu = match open.iter().find(is_wanted) {
             Some(gpu) => gpu.clone(),
             None => open.push_mut(Arc::new(Self::new(api, ordinal)?)).clone(),
         };
@@ -91,15 +91,15 @@ impl Gpu {
     }
 
     fn new(api: &'static Api, ordinal: i32) -> Result<Self> {
-        let (card, context) = ((api.card)(ordinal)?, (api.context)(ordinal)?);
-        let (toolchain, paces) = Default::default();
-        let mut gpu = Self { api, ordinal, card, context, transfers: null_mut(), toolchain, paces };
-        gpu.transfers = gpu.stream(NON_BLOCKING, URGENT)?;
+        let (properties, context) = ((api.properties)(ordinal)?, (api.context)(ordinal)?);
+        let (toolchain, throttle) = Default::default();
+        let mut gpu = Self { api, properties, context, transfers: null_mut(), toolchain, throttle };
+        gpu.transfers = gpu.create_stream(StreamKind::Internal)?;
         Ok(gpu)
     }
 
     #[inline]
-    fn on_card<T>(&self, work: impl FnOnce(&Api) -> Result<T>) -> Result<T> {
+    fn in_context<T>(&self, work: impl FnOnce(&Api) -> Result<T>) -> Result<T> {
         let (api, before) = (self.api, (self.api.current)());
         if before != self.context {
             // SAFETY: the context is never released.
@@ -115,11 +115,11 @@ impl Gpu {
 
     /// For work that is no part of any capture. By default, an allocation or a wait would be
     /// refused during one of the program's captures, and would spoil it.
-    fn beside_captures<T>(&self, work: impl FnOnce(&Api) -> Result<T>) -> Result<T> {
-        self.on_card(|api| {
+    fn outside_captures<T>(&self, work: impl FnOnce(&Api) -> Result<T>) -> Result<T> {
+        self.in_context(|api| {
             let mut mode = RELAXED_CAPTURE;
             // SAFETY: `mode` is a capture mode.
-            let mut exchange = || unsafe { (api.exchange_capture_mode)(&mut mode) };
+            let mut exchange = || unsafe { api.exchange_capture_mode(&mut mode) };
             api.check("set its capture mode", exchange())?;
             let result = work(api);
             exchange();
@@ -127,19 +127,22 @@ impl Gpu {
         })
     }
 
-    fn stream(&self, flags: u32, priority: i32) -> Result<Raw> {
-        self.beside_captures(|api| {
-            // SAFETY: the card is current.
-            api.get("create a stream", |out| unsafe { (api.create_stream)(out, flags, priority) })
-        })
+    /// Makes one call with the GPU current.
+    fn check(&self, what: &str, call: impl FnOnce(&Api) -> Status) -> Result<()> {
+        self.in_context(|api| api.check(what, call(api)))
+    }
+
+    /// Makes one call that is no part of any capture, and gives the value that it writes.
+    fn get<T: Default>(&self, what: &str, call: impl FnOnce(&Api, *mut T) -> Status) -> Result<T> {
+        self.outside_captures(|api| api.get(what, |out| call(api, out)))
     }
 
     /// # Safety
     ///
     /// `call` takes `raw`.
-    unsafe fn is_done(&self, call: unsafe fn(Raw) -> Status, raw: Raw) -> Result<bool> {
+    unsafe fn is_done(&self, call: unsafe fn(&Api, Raw) -> Status, raw: Raw) -> Result<bool> {
         // SAFETY: the caller's promise.
-        self.beside_captures(|api| match unsafe { call(raw) } {
+        self.outside_captures(|api| match unsafe { call(api, raw) } {
             NOT_READY => Ok(false),
             status => api.check("finish its work", status).map(|()| true),
         })
@@ -147,7 +150,7 @@ impl Gpu {
 
     /// # Safety
     ///
-    /// The card is current, and the stream is live.
+    /// The GPU is current, and the stream is live.
     unsafe fn call(&self, stream: Raw, function: HostFunction) -> Result<()> {
         unsafe extern "C" fn run(function: *mut c_void) {
             // SAFETY: this is the box below, which `free` has not had.
@@ -173,7 +176,14 @@ impl Gpu {
             let captured = self.capture_id(stream)?.is_some();
             let function = Box::into_raw(Box::new(function)).cast();
             if captured {
-                (api.tie_to_capture)(stream, free, function)?;
+                // The graph frees it once the graph and its launches are gone.
+                let tie = "capture a host function";
+                let graph =
+                    api.get(tie, |out| (api.capture_info)(stream, &mut 0, null_mut(), out))?;
+                let create =
+                    |out| (api.create_user_object)(out, function, free, USER_OBJECT_NO_SYNC);
+                let object = api.get(tie, create)?;
+                api.check(tie, (api.retain_user_object)(graph, object, USER_OBJECT_MOVE))?;
                 api.check(what, (api.call)(stream, run, function))
             } else {
                 api.check(what, (api.call)(stream, run_once, function))
@@ -181,69 +191,60 @@ impl Gpu {
             }
         }
     }
-
-    fn toolchain(&self) -> Result<&Toolchain> {
-        let toolchain = self.toolchain.get_or_init(|| (self.api.toolchain)(self.ordinal));
-        toolchain.as_ref().map_err(Clone::clone)
-    }
 }
 
 impl Driver for Gpu {
-    fn card(&self) -> &Card {
-        &self.card
-    }
-
-    fn ordinal(&self) -> i32 {
-        self.ordinal
+    fn properties(&self) -> &Properties {
+        &self.properties
     }
 
     unsafe fn release(&self, resource: Resource, raw: Raw) {
-        if resource == Resource::Stream {
-            self.forget_pace(raw);
+        if let (Resource::Stream, Some(throttle)) = (resource, self.throttle.get()) {
+            throttle.forget(self, raw);
         }
         let release = match resource {
-            Resource::Memory(Place::Host) => self.api.free_host,
-            Resource::Memory(_) => self.api.free,
-            Resource::Import => self.api.close_import,
-            Resource::Registration => self.api.unregister,
-            Resource::Stream => self.api.destroy_stream,
-            Resource::Event => self.api.destroy_event,
-            Resource::Graph => self.api.destroy_graph,
+            Resource::Memory(MemoryKind::Host) => Api::free_host,
+            Resource::Memory(_) => Api::free,
+            Resource::Import => Api::close_import,
+            Resource::Registration => Api::unregister,
+            Resource::Stream => Api::destroy_stream,
+            Resource::Event => Api::destroy_event,
+            Resource::Graph => Api::destroy_graph,
             Resource::Module | Resource::Borrowed => return,
         };
-        // SAFETY: the trait's contract. This fails only once the card has, or the process is ending.
-        _ = self.beside_captures(|_| Ok(unsafe { release(raw) }));
+        // SAFETY: the trait's contract. This fails only once the GPU has, or the process is ending.
+        _ = self.outside_captures(|api| Ok(unsafe { release(api, raw) }));
     }
 
     fn synchronize(&self) -> Result<()> {
-        // SAFETY: the card is current.
-        self.on_card(|api| api.check("finish its work", unsafe { (api.synchronize)() }))
+        // SAFETY: the GPU is current.
+        self.check("finish its work", |api| unsafe { api.synchronize() })
     }
 
-    fn alloc(&self, place: Place, bytes: usize) -> Result<Raw> {
-        let block = if place == Place::Shareable { SHAREABLE_BLOCK } else { 1 };
+    fn alloc(&self, place: MemoryKind, bytes: usize) -> Result<Raw> {
+        let block = if place == MemoryKind::Shareable { SHAREABLE_BLOCK } else { 1 };
         let whole = bytes.checked_next_multiple_of(block).unwrap_or(bytes);
         let what = format!("allocate {bytes} bytes");
-        // SAFETY: the card is current.
-        self.beside_captures(|api| api.get(&what, |out| unsafe { (api.alloc)(out, place, whole) }))
+        // SAFETY: the GPU is current.
+        self.get(&what, |api, out| unsafe { (api.alloc)(out, place, whole) })
     }
 
     unsafe fn export(&self, memory: Raw) -> Result<IpcHandle> {
         let mut handle = [0; _];
         // SAFETY: the trait's contract.
         let export =
-            |api: &Api| api.check("export memory", unsafe { (api.export)(&mut handle, memory) });
-        self.beside_captures(export).map(|()| handle)
+            |api: &Api| api.check("export memory", unsafe { api.export(&mut handle, memory) });
+        self.outside_captures(export).map(|()| handle)
     }
 
     fn import(&self, handle: &IpcHandle) -> Result<(Raw, usize)> {
-        let what = "map another process's memory, which needs peer access between their cards";
-        // SAFETY: the card is current, and the vendor checks the handle.
-        self.beside_captures(|api| unsafe {
+        let what = "map another process's memory, which needs peer access between their GPUs";
+        // SAFETY: the GPU is current, and the vendor checks the handle.
+        self.outside_captures(|api| unsafe {
             let (memory, mut base) = (api.get(what, |out| (api.import)(out, handle))?, null_mut());
             let len: usize = api
-                .get("measure mapped memory", |len| (api.address_range)(&mut base, len, memory))
-                .inspect_err(|_| _ = (api.close_import)(memory))?;
+                .get("measure mapped memory", |len| api.address_range(&mut base, len, memory))
+                .inspect_err(|_| _ = api.close_import(memory))?;
             Ok((memory, len - (memory.addr() - base.addr())))
         })
     }
@@ -252,59 +253,62 @@ impl Driver for Gpu {
         let flags = PORTABLE_AND_MAPPED | if is_io { IO_MEMORY } else { 0 };
         let what = format!("pin {len} bytes at {host:p}");
         // SAFETY: the trait's contract.
-        self.beside_captures(|api| unsafe {
-            api.check(&what, (api.register)(host, len, flags))?;
-            api.get(&what, |out| (api.device_address)(out, host))
-                .inspect_err(|_| _ = (api.unregister)(host))
+        self.outside_captures(|api| unsafe {
+            api.check(&what, api.register(host, len, flags))?;
+            api.get(&what, |out| api.device_address(out, host, 0))
+                .inspect_err(|_| _ = api.unregister(host))
         })
     }
 
     unsafe fn export_dmabuf(&self, start: Raw, len: usize) -> Result<(OwnedFd, u64)> {
         let (mut file, mut offset) = (-1, 0);
         // SAFETY: the trait's contract, and the call opens a file that nothing else owns.
-        self.beside_captures(|api| unsafe {
+        self.outside_captures(|api| unsafe {
             api.check("export a dmabuf", (api.export_dmabuf)(&mut file, &mut offset, start, len))?;
             Ok((OwnedFd::from_raw_fd(file), offset))
         })
     }
 
-    unsafe fn transfer(&self, op: Op) -> Result<()> {
+    unsafe fn transfer(&self, transfer: Transfer) -> Result<()> {
         // SAFETY: the trait's contract, and the stream is never destroyed.
-        self.beside_captures(|api| unsafe {
-            self.enqueue(self.transfers, op)?;
-            api.check("finish a copy", (api.await_stream)(self.transfers))
+        self.outside_captures(|api| unsafe {
+            self.enqueue(self.transfers, Op::Transfer(transfer))?;
+            api.check("finish a copy", api.synchronize_stream(self.transfers))
         })
     }
 
     fn is_on_host(&self, address: Raw) -> bool {
         // The driver takes 200 ns to answer, and most small sources are local variables.
-        // SAFETY: the card is current.
+        // SAFETY: the GPU is current.
         own_stack::holds(address.addr())
-            || self.on_card(|api| Ok(unsafe { (api.is_on_host)(address) })).unwrap_or(false)
+            || self.in_context(|api| Ok(unsafe { (api.is_on_host)(address) })).unwrap_or(false)
     }
 
-    fn create_urgent_stream(&self) -> Result<Raw> {
-        self.stream(NON_BLOCKING, URGENT)
-    }
-
-    fn create_stream(&self, blocking: bool) -> Result<Raw> {
-        self.stream(if blocking { 0 } else { NON_BLOCKING }, 0)
+    fn create_stream(&self, kind: StreamKind) -> Result<Raw> {
+        let flags = if kind == StreamKind::Blocking { 0 } else { NON_BLOCKING };
+        let priority = if kind == StreamKind::Internal { HIGHEST_PRIORITY } else { 0 };
+        // SAFETY: the GPU is current.
+        self.get("create a stream", |api, out| unsafe { api.create_stream(out, flags, priority) })
     }
 
     unsafe fn enqueue(&self, stream: Raw, op: Op) -> Result<()> {
         // SAFETY: the trait's contract. A launch only reads its list of arguments.
-        self.on_card(|api| unsafe {
+        self.in_context(|api| unsafe {
             let (what, status) = match op {
                 Op::Launch { function, grid, args, .. } => (
                     "launch a kernel",
                     (api.launch)(stream, function, grid, args.as_ptr().cast_mut()),
                 ),
-                Op::Copy { dst, src, len } => ("copy", (api.copy)(stream, dst, src, len)),
-                Op::Fill { dst, byte, len } => ("fill memory", (api.fill)(stream, dst, byte, len)),
-                Op::Record(event) => ("record an event", (api.record)(stream, event)),
-                Op::Wait(event) => ("wait for an event", (api.wait)(stream, event)),
-                Op::Graph(graph) => ("launch a graph", (api.launch_graph)(stream, graph)),
-                Op::Words(ops) => return (api.words)(stream, ops),
+                Op::Transfer(Transfer::Copy { dst, src, len }) => {
+                    ("copy", (api.copy)(stream, dst, src, len))
+                }
+                Op::Transfer(Transfer::Fill { dst, byte, len }) => {
+                    ("fill memory", api.fill(dst, byte, len, stream))
+                }
+                Op::Record(event) => ("record an event", api.record_event(event, stream)),
+                Op::Wait(event) => ("wait for an event", api.wait_event(stream, event, 0)),
+                Op::Graph(graph) => ("launch a graph", api.launch_graph(graph, stream)),
+                Op::MemoryOps(ops) => return (api.memory_ops)(stream, ops),
                 Op::Call(function) => return self.call(stream, function),
                 Op::Trampoline(..) => bail!(
                     BadArgument,
@@ -316,115 +320,105 @@ impl Driver for Gpu {
         })
     }
 
-    unsafe fn keep_pace(&self, stream: Raw, pieces: u64) -> Result<()> {
+    unsafe fn throttle(&self, stream: Raw, count: u64) -> Result<()> {
         // SAFETY: the trait's contract.
-        unsafe { self.count_work(stream, pieces) }
+        self.throttle.get().map_or(Ok(()), |it| unsafe { it.count(self, stream, count) })
     }
 
     fn throttle_launches(&self) {
         if self.api.kind == DeviceKind::Cuda {
-            self.paces.get_or_init(Mutex::default);
+            self.throttle.get_or_init(Throttle::default);
         }
     }
 
     unsafe fn copy_rows(&self, stream: Raw, rows: Rows) -> Result<()> {
         // SAFETY: the trait's contract.
-        self.on_card(|api| api.check("copy rows", unsafe { (api.copy_rows)(stream, rows) }))
+        self.check("copy rows", |api| unsafe { (api.copy_rows)(stream, rows) })
     }
 
     unsafe fn stream_done(&self, stream: Raw, wait: bool) -> Result<bool> {
-        let call = if wait { self.api.await_stream } else { self.api.query_stream };
+        let call = if wait { Api::synchronize_stream } else { Api::query_stream };
         // SAFETY: the trait's contract.
         unsafe { self.is_done(call, stream) }
     }
 
     unsafe fn begin_capture(&self, stream: Raw) -> Result<()> {
         // SAFETY: the trait's contract.
-        self.on_card(|api| api.check("begin a capture", unsafe { (api.begin_capture)(stream) }))
+        self.check("begin a capture", |api| unsafe { (api.begin_capture)(stream) })
     }
 
     unsafe fn capture_id(&self, stream: Raw) -> Result<Option<u64>> {
         if stream.is_null() {
             return Ok(None);
         }
-        let mut id = 0;
-        let status = |api: &Api| {
-            // SAFETY: the trait's contract.
-            api.get("query a stream", |out| unsafe { (api.capture_status)(stream, out, &mut id) })
-        };
-        Ok((self.on_card(status)? != 0).then_some(id))
+        let (mut status, mut id) = (0, 0);
+        // SAFETY: the trait's contract.
+        self.check("query a stream", |api| unsafe {
+            (api.capture_info)(stream, &mut status, &mut id, null_mut())
+        })?;
+        Ok((status != 0).then_some(id))
     }
 
     unsafe fn stream_id(&self, stream: Raw) -> Result<u64> {
+        let mut id = 0;
         // SAFETY: the trait's contract.
-        self.on_card(|api| api.get("query a stream", |out| unsafe { (api.stream_id)(stream, out) }))
+        self.check("query a stream", |api| unsafe { (api.stream_id)(stream, &mut id) }).map(|()| id)
     }
 
     unsafe fn end_capture(&self, stream: Raw) -> Result<Raw> {
         // SAFETY: the trait's contract. A graph does not need the template that it was made from.
-        self.beside_captures(|api| unsafe {
-            let template = api.get("end the capture", |out| (api.end_capture)(stream, out))?;
-            let graph = api.get("make a graph", |out| (api.instantiate)(out, template));
-            (api.destroy_template)(template);
+        self.outside_captures(|api| unsafe {
+            let template = api.get("end the capture", |out| api.end_capture(stream, out))?;
+            let graph = api.get("make a graph", |out| api.instantiate(out, template, 0));
+            api.destroy_template(template);
             graph
         })
     }
 
     fn create_event(&self) -> Result<Raw> {
-        self.beside_captures(|api| {
-            // SAFETY: the card is current.
-            api.get("create an event", |out| unsafe { (api.create_event)(out) })
-        })
+        // SAFETY: the GPU is current.
+        self.get("create an event", |api, out| unsafe { (api.create_event)(out) })
     }
 
     unsafe fn event_done(&self, event: Raw, wait: bool) -> Result<bool> {
-        let call = if wait { self.api.await_event } else { self.api.query_event };
+        let call = if wait { Api::synchronize_event } else { Api::query_event };
         // SAFETY: the trait's contract.
         unsafe { self.is_done(call, event) }
     }
 
-    unsafe fn elapsed(&self, start: Raw, end: Raw) -> Result<Duration> {
-        let mut milliseconds = 0.0;
-        self.beside_captures(|api| {
-            // SAFETY: the trait's contract.
-            match unsafe { (api.milliseconds)(&mut milliseconds, start, end) } {
-                INVALID_HANDLE | NOT_READY => {
-                    bail!(BadArgument, "an event has no time yet: record it and wait for it first")
-                }
-                status => api.check("time events", status),
-            }
-        })?;
-        Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default())
+    unsafe fn elapsed(&self, start: Raw, end: Raw) -> Result<Option<Duration>> {
+        let mut ms = 0.0;
+        let time = |ms: f32| Duration::try_from_secs_f64(f64::from(ms) / 1e3).unwrap_or_default();
+        // SAFETY: the trait's contract.
+        self.outside_captures(|api| match unsafe { (api.elapsed_ms)(&mut ms, start, end) } {
+            INVALID_HANDLE | NOT_READY => Ok(None),
+            status => api.check("time events", status).map(|()| Some(time(ms))),
+        })
     }
 
-    fn compiler_identity(&self) -> Result<String> {
-        self.toolchain()?.identity()
-    }
-
-    fn include_path(&self) -> Result<Vec<std::path::PathBuf>> {
-        Ok(compiler::include_path())
-    }
-
-    fn compile(&self, program: &Program) -> Result<Image> {
-        self.beside_captures(|_| self.toolchain()?.compile(program))
+    fn compile(&self, program: &Program, cache: &Path) -> Result<Image> {
+        let toolchain = self.toolchain.get_or_init(|| (self.api.toolchain)(&self.properties));
+        let toolchain = toolchain.as_ref().map_err(Clone::clone)?;
+        let build = || self.outside_captures(|_| toolchain.compile(program));
+        cache::get_or_build(cache, program, &toolchain.identity()?, || Ok(include_path()), build)
     }
 
     fn load(&self, code: &[u8]) -> Result<Raw> {
-        // SAFETY: the card is current, and the code is the compiler's.
-        self.beside_captures(|api| api.get("load a module", |out| unsafe { (api.load)(out, code) }))
+        // SAFETY: the GPU is current, and the code is the compiler's.
+        self.get("load a module", |api, out| unsafe { api.load(out, code.as_ptr()) })
     }
 
     unsafe fn function(&self, module: Raw, symbol: &CStr) -> Result<Function> {
         // SAFETY: the trait's contract.
-        self.beside_captures(|api| unsafe {
+        self.outside_captures(|api| unsafe {
             let mut raw = null_mut();
-            match (api.function)(&mut raw, module, symbol) {
+            match api.function(&mut raw, module, symbol.as_ptr()) {
                 NOT_FOUND => {
                     bail!(BadArgument, "the module has no kernel whose symbol is {symbol:?}")
                 }
                 status => api.check("load a kernel", status)?,
             }
-            (api.allow_shared)(raw, self.card.max_shared_bytes)?;
+            (api.allow_shared)(raw, self.properties.max_shared_bytes)?;
             let max_threads = api.get("load a kernel", |out| (api.max_threads)(out, raw))? as u32;
             Ok(Function { raw, parameters: (api.parameters)(raw), max_threads })
         })
@@ -434,6 +428,6 @@ impl Driver for Gpu {
         let (mut address, mut len) = (null_mut(), 0);
         // SAFETY: the trait's contract.
         let find = |api: &Api| Ok(unsafe { (api.global)(&mut address, &mut len, module, symbol) });
-        (self.beside_captures(find).ok()? == SUCCESS).then_some((address.cast(), len))
+        (self.outside_captures(find).ok()? == SUCCESS).then_some((address.cast(), len))
     }
 }

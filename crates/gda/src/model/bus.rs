@@ -7,22 +7,12 @@ use oxshmem_core::shim::{self, Ordering};
 use oxshmem_device::Device;
 
 use super::decode::{MALFORMED, Sides, Syndrome, Update};
+use crate::provider::Span;
 
 /// How much is read from a GPU at once.
 const READ_AHEAD: usize = 4096;
 /// The most bytes of host memory that are gathered into one write to a GPU.
 const GATHER: usize = 256 << 10;
-
-/// Memory, as this process addresses it.
-#[derive(Clone, Copy)]
-pub struct Span {
-    pub at: *mut u8,
-    pub bytes: usize,
-    pub on_host: bool,
-}
-
-// SAFETY: it is an address, which any thread may hand to the shim or the driver.
-unsafe impl Send for Span {}
 
 /// Some of a GPU's memory, in the host's.
 #[derive(Default)]
@@ -121,7 +111,7 @@ impl Bus {
     }
 
     /// The image of a few bytes of a GPU's.
-    fn look(&mut self, source: Span, bytes: usize) -> Result<&mut [u8], Syndrome> {
+    fn read_ahead(&mut self, source: Span, bytes: usize) -> Result<&mut [u8], Syndrome> {
         if self.seen.part(source.at, bytes).is_none() {
             self.flush()?;
             self.seen.start = source.at.addr();
@@ -144,7 +134,7 @@ impl Bus {
             if remote.on_host || !local.on_host || bytes > READ_AHEAD {
                 return self.copy(local, remote, bytes);
             }
-            shim::copy(local.at, self.look(remote, bytes)?.as_ptr(), bytes);
+            shim::copy(local.at, self.read_ahead(remote, bytes)?.as_ptr(), bytes);
         }
         Ok(())
     }
@@ -155,7 +145,7 @@ impl Bus {
     /// See the module.
     pub unsafe fn update(&mut self, sides: Sides, update: Update) -> Result<(), Syndrome> {
         let (Sides { local, remote, bytes }, mut old) = (sides, 0u64);
-        let word = |at: *mut u64| Span { at: at.cast(), bytes, on_host: true };
+        let word = |at: *mut u64| Span::on_host(at, bytes);
         // SAFETY: the caller's promise, and a narrow word lies in the low bytes.
         unsafe {
             self.fetch(Sides { local: word(&raw mut old), ..sides })?;

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use super::Model;
-use super::bus::Span;
 use super::formats::*;
+use crate::provider::Span;
 
 /// Why an entry fails: an `MLX5_CQE_SYNDROME_`.
 pub type Syndrome = u32;
 /// The answer to an entry that makes no sense.
 pub const MALFORMED: Syndrome = MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR;
+/// It is small, so that tests reach it.
+pub const MAX_MESSAGE_BYTES: usize = 4 << 20;
 /// The unit in which a control segment gives its entry's size.
 const SEGMENT: usize = size_of::<mlx5_wqe_data_seg>();
 
@@ -27,7 +28,7 @@ fn find(keys: &Keys, key: u32, address: u64, bytes: usize) -> Option<Span> {
     let Window { start, span } = keys.get(&key)?;
     let offset = address.checked_sub(*start)? as usize;
     let left = span.bytes.checked_sub(offset).filter(|&left| bytes <= left)?;
-    Some(Span { at: span.at.wrapping_add(offset), bytes: left, ..*span })
+    Some(span.part(offset, left))
 }
 
 /// What an entry's first segment says.
@@ -129,11 +130,11 @@ impl<'a> Reader<'a> {
         let bytes = (count & !MLX5_INLINE_SEG) as usize;
         let local = if count & MLX5_INLINE_SEG != 0 && control.opcode == MLX5_OPCODE_RDMA_WRITE {
             self.take::<mlx5_wqe_inl_data_seg>()?;
-            Span { at: self.bytes(bytes)?.as_ptr().cast_mut(), bytes, on_host: true }
+            Span::on_host(self.bytes(bytes)?.as_ptr().cast_mut(), bytes)
         } else {
             let data: mlx5_wqe_data_seg = self.take()?;
             // A count of zero stands for 2 GiB.
-            let fits = (1..=Model::LIMITS.message_bytes).contains(&(count as usize));
+            let fits = (1..=MAX_MESSAGE_BYTES).contains(&(count as usize));
             if !fits || update.is_some_and(|(_, width)| width != bytes) {
                 return Err(MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR);
             }

@@ -8,15 +8,9 @@
 
 mod bus;
 mod decode;
-mod engine;
+mod executor;
+mod formats;
 
-#[allow(missing_docs, dead_code, non_camel_case_types, non_upper_case_globals)]
-#[allow(clippy::all, clippy::undocumented_unsafe_blocks)]
-mod formats {
-    include!(concat!(env!("OUT_DIR"), "/formats.rs"));
-}
-
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -25,12 +19,11 @@ use oxshmem_core::transport::Width;
 use oxshmem_core::{Offset, Pe, Result, Segment, SegmentSizes, Transport};
 use oxshmem_device::Device;
 
-use self::bus::{Bus, Span};
-use self::decode::{Keys, Window};
-use self::engine::{Connection, Peer};
-use crate::memory::Bases;
+use self::bus::Bus;
+use self::decode::{Keys, MAX_MESSAGE_BYTES, Window};
+use self::executor::{Connection, Peer};
 use crate::mlx5::SendQueue;
-use crate::nic::{Buffer, Limits, Region};
+use crate::provider::{Bases, Limits, Region, Span};
 use crate::work::Place;
 
 pub struct Model {
@@ -40,21 +33,11 @@ pub struct Model {
     registrations: AtomicU32,
 }
 
-/// Takes a key back when it is dropped.
-struct Lease(Arc<Mutex<Keys>>, u32);
-
-impl Drop for Lease {
-    fn drop(&mut self) {
-        lock(&self.0).remove(&self.1);
-    }
-}
-
 impl Model {
-    /// Its largest message is small, so that tests reach it.
     pub const LIMITS: Limits = Limits {
         queues: 1 << 17,
         depth: 1 << 13,
-        message_bytes: 4 << 20,
+        message_bytes: MAX_MESSAGE_BYTES,
         narrowest_atomic: Some(Width::Four),
     };
 
@@ -64,13 +47,12 @@ impl Model {
     }
 
     /// Keys differ between the two sides and between PEs, so that a mix-up is caught.
-    pub fn register(&self, buffer: Buffer) -> Region {
-        let Buffer { base, bytes, on_host, .. } = buffer;
+    pub fn register(&self, span: Span) -> Region {
         let key = (self.me.0 + 1) << 20 ^ self.registrations.fetch_add(2, Ordering::Relaxed);
-        let window = Window { start: base.addr() as u64, span: Span { at: base, bytes, on_host } };
-        lock(&self.keys).insert(key, window);
-        let (local, remote) = (Place::new(base, key), Place::new(base, key + 1));
-        Region { local, remote, bytes, _owner: Box::new(Lease(self.keys.clone(), key)) }
+        lock(&self.keys).insert(key, Window { start: span.at.addr() as u64, span });
+        let owner = scopeguard::guard(self.keys.clone(), move |keys| _ = lock(&keys).remove(&key));
+        let (local, remote) = (Place::new(span.at, key), Place::new(span.at, key + 1));
+        Region { local, remote, bytes: span.bytes, _owner: Box::new(owner) }
     }
 
     /// Makes rows of connections, each with one to every PE.
@@ -91,7 +73,7 @@ impl Model {
                     Span { at: mapping.base, bytes: sizes.of(segment), on_host: mapping.on_host };
                 Some((base.key as u32, Window { start: base.address, span }))
             };
-            let keys: BTreeMap<_, _> = Segment::ALL.into_iter().filter_map(window).collect();
+            let keys = Segment::ALL.into_iter().filter_map(window).collect();
             let base = wire.mapping(pe, spare.segment()).expect("the wire maps every PE").base;
             Arc::new(Peer { pe, keys, atomics_lock: base.wrapping_add(spare.bytes()) })
         };

@@ -1,5 +1,6 @@
 //! Which device, port and address a PE uses.
 
+use std::mem::zeroed;
 use std::net::Ipv6Addr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,10 +9,10 @@ use std::{fs, io, slice};
 use oxshmem_core::{Result, Settings, bail, error};
 use rdma_mummy_sys::*;
 
-use super::{Owned, blank, check, text};
+use super::ffi::{Owned, check, text};
 
 /// A port of a device that is open.
-pub struct Found {
+pub struct Hca {
     pub name: String,
     pub number: u8,
     pub attributes: ibv_port_attr,
@@ -21,19 +22,13 @@ pub struct Found {
     path: PathBuf,
 }
 
-pub fn is_ethernet(port: &ibv_port_attr) -> bool {
-    /// `IBV_LINK_LAYER_ETHERNET`, which the bindings lack.
-    const ETHERNET: u8 = 2;
-    port.link_layer == ETHERNET
-}
-
-pub fn port(settings: &Settings, bus: Option<&str>, local_rank: usize) -> Result<Found> {
+pub fn port(settings: &Settings, bus: Option<&str>, local_rank: usize) -> Result<Hca> {
     let (mut ports, mut refusals) = all_ports();
     let (setting, list) = match (&settings.gda_hca, &settings.gda_hca_list) {
         (Some(one), _) => ("ROCSHMEM_USE_IB_HCA", one.as_str()),
         (None, list) => ("ROCSHMEM_HCA_LIST", list.as_deref().unwrap_or_default()),
     };
-    let label = |port: &Found| format!("{}:{}", port.name, port.number);
+    let label = |port: &Hca| format!("{}:{}", port.name, port.number);
     let known: Vec<_> = ports.iter().map(label).collect();
     ports.retain(|port| is_listed(list, &port.name, port.number));
     if ports.is_empty() && !known.is_empty() {
@@ -52,15 +47,15 @@ pub fn port(settings: &Settings, bus: Option<&str>, local_rank: usize) -> Result
         }
         bail!(Unavailable, "no RDMA port is up ({why}): {cure}, the cable and the subnet manager");
     }
-    let card =
+    let gpu =
         bus.and_then(|bus| fs::canonicalize(Path::new("/sys/bus/pci/devices").join(bus)).ok());
     let paths: Vec<_> = ports.iter().map(|port| port.path.as_path()).collect();
-    let chosen = nearest(&paths, &card.unwrap_or_default(), local_rank);
+    let chosen = nearest(&paths, &gpu.unwrap_or_default(), local_rank);
     Ok(ports.swap_remove(chosen))
 }
 
 /// Every port in the order of their names, and why any device is left out.
-fn all_ports() -> (Vec<Found>, Vec<String>) {
+fn all_ports() -> (Vec<Hca>, Vec<String>) {
     let (mut ports, mut refusals, mut count) = (Vec::new(), Vec::new(), 0);
     // SAFETY: the list holds that many devices until it is freed, and an open one outlasts it.
     unsafe {
@@ -87,7 +82,7 @@ fn all_ports() -> (Vec<Found>, Vec<String>) {
 
 /// # Safety
 /// `raw` is in a live list of devices.
-unsafe fn ports_of(raw: *mut ibv_device, name: &str) -> io::Result<Vec<Found>> {
+unsafe fn ports_of(raw: *mut ibv_device, name: &str) -> io::Result<Vec<Hca>> {
     // SAFETY: the caller's promise, and each call fills in a structure of its own type.
     unsafe {
         if (*raw).transport_type != ibv_transport_type::IBV_TRANSPORT_IB {
@@ -95,12 +90,12 @@ unsafe fn ports_of(raw: *mut ibv_device, name: &str) -> io::Result<Vec<Found>> {
         }
         let context = Arc::new(Owned::new(ibv_open_device(raw), ibv_close_device)?);
         let path = fs::canonicalize(text((*raw).ibdev_path.as_ptr())).unwrap_or_default();
-        let mut device: ibv_device_attr = blank();
+        let mut device: ibv_device_attr = zeroed();
         check(ibv_query_device(context.raw, &mut device))?;
         let port = |number| {
-            let (mut attributes, context, path) = (blank(), context.clone(), path.clone());
+            let (mut attributes, context, path) = (zeroed(), context.clone(), path.clone());
             check(ibv_query_port(context.raw, number, &mut attributes))?;
-            Ok(Found { name: name.into(), number, attributes, device, context, path })
+            Ok(Hca { name: name.into(), number, attributes, device, context, path })
         };
         (1..=device.phys_port_cnt).map(port).collect()
     }
@@ -115,26 +110,26 @@ fn is_listed(list: &str, name: &str, port: u8) -> bool {
     items.peek().is_none() || items.any(names) != excludes
 }
 
-/// Which of `devices` shares most of its way through the buses with `card`. PEs take turns among
+/// Which of `devices` shares most of its way through the buses with `gpu`. PEs are spread over
 /// those that are equally near.
-fn nearest(devices: &[&Path], card: &Path, local_rank: usize) -> usize {
-    let shared = |at: usize| devices[at].iter().zip(card).take_while(|(a, b)| a == b).count();
+fn nearest(devices: &[&Path], gpu: &Path, local_rank: usize) -> usize {
+    let shared = |at: usize| devices[at].iter().zip(gpu).take_while(|(a, b)| a == b).count();
     let most = (0..devices.len()).map(shared).max();
     let equals: Vec<_> = (0..devices.len()).filter(|&at| Some(shared(at)) == most).collect();
     equals[local_rank % equals.len()]
 }
 
 /// The address that the settings name, or else the one that is routed furthest.
-pub fn gid(port: &Found, settings: &Settings) -> Result<ibv_gid_entry> {
+pub fn gid(port: &Hca, settings: &Settings) -> Result<ibv_gid_entry> {
     let entry = |index: usize| {
         // SAFETY: the context is open, and the call fills in the entry.
         unsafe {
-            let mut entry: ibv_gid_entry = blank();
+            let mut entry: ibv_gid_entry = zeroed();
             let (context, number) = (port.context.raw, port.number.into());
             (ibv_query_gid_ex(context, number, index as u32, &mut entry, 0) == 0).then_some(entry)
         }
     };
-    let Found { name, number, .. } = port;
+    let Hca { name, number, .. } = port;
     if let Some(index) = settings.gda_gid_index {
         return entry(index).ok_or_else(|| {
             error!(
@@ -179,7 +174,7 @@ mod tests {
     fn the_nearest_device_is_taken_and_equals_are_shared_out() {
         let devices =
             ["/pci0/a/nic0", "/pci1/b/c/nic1", "/pci1/b/c/nic2", "/pci1/d/nic3"].map(Path::new);
-        let for_ranks = |card| [0, 1, 2].map(|rank| nearest(&devices, Path::new(card), rank));
+        let for_ranks = |gpu| [0, 1, 2].map(|rank| nearest(&devices, Path::new(gpu), rank));
         assert_eq!(for_ranks("/pci1/d/gpu"), [3, 3, 3]);
         assert_eq!(for_ranks("/pci1/b/c/gpu"), [1, 2, 1]);
         assert_eq!(for_ranks(""), [0, 1, 2]);

@@ -1,5 +1,6 @@
 //! Making queue pairs, and connecting them to the other PEs'.
 
+use std::mem::zeroed;
 use std::sync::Arc;
 use std::{io, ptr};
 
@@ -7,7 +8,8 @@ use bytemuck::{Pod, Zeroable};
 use oxshmem_core::{Bootstrap, Pe, Result, bail};
 use rdma_mummy_sys::*;
 
-use super::{Owned, Port, blank, check, same_network};
+use super::ffi::{Owned, check};
+use super::port::Port;
 
 /// A request is given up after eight tries of 4.096 µs × 2 to this power, about a second each.
 const TIMEOUT: u8 = 18;
@@ -16,7 +18,7 @@ const RETRIES: u8 = 7;
 const INLINE_BYTES: [u32; 3] = [128, 32, 0];
 
 /// The completions of messages that arrive, and what wakes a thread for them.
-pub struct Arrivals {
+pub struct ReceiveCq {
     pub queue: Owned<ibv_cq>,
     pub channel: Owned<ibv_comp_channel>,
 }
@@ -29,17 +31,17 @@ pub struct Shape<'a> {
     /// How many requests each holds.
     pub depth: usize,
     /// The completion queue of messages that arrive, and how many each pair expects at most.
-    pub receives: Option<(&'a Arc<Arrivals>, usize)>,
+    pub receives: Option<(&'a Arc<ReceiveCq>, usize)>,
 }
 
 /// One end of a reliable connection.
-pub struct Pair {
+pub struct QueuePair {
     pub queue: Owned<ibv_qp>,
     /// The completions of its requests.
     pub completions: Owned<ibv_cq>,
     pub inline_bytes: usize,
     pub pe: Pe,
-    _receives: Option<Arc<Arrivals>>,
+    _receives: Option<Arc<ReceiveCq>>,
     pub port: Arc<Port>,
 }
 
@@ -62,7 +64,7 @@ impl Port {
         job: &dyn Bootstrap,
         shape: Shape,
         completions: impl Fn() -> io::Result<Owned<ibv_cq>>,
-    ) -> Result<Vec<Arc<Pair>>> {
+    ) -> Result<Vec<Arc<QueuePair>>> {
         let (me, n_pes) = (job.my_pe().index(), job.n_pes());
         let pairs = (0..shape.rows * n_pes)
             .map(|at| self.make_pair(Pe((at % n_pes) as u32), shape, completions()?).map(Arc::new))
@@ -74,7 +76,13 @@ impl Port {
         let numbers = job.all_gather(bytemuck::cast_slice(&numbers))?;
         for (at, pair) in pairs.iter().enumerate() {
             let (row, pe) = (at / n_pes, at % n_pes);
-            same_network(self, addresses[pe].is_ethernet != 0, pe)?;
+            if self.is_ethernet() != (addresses[pe].is_ethernet != 0) {
+                bail!(
+                    Mismatch,
+                    "this PE uses {self} and PE {pe} another kind of network: choose ports of one \
+                     kind with ROCSHMEM_HCA_LIST"
+                );
+            }
             let Some(&number) = numbers[pe].as_chunks().0.get(row * n_pes + me) else {
                 bail!(Mismatch, "PE {pe} has fewer queues than this one: run one build on all");
             };
@@ -97,7 +105,7 @@ impl Port {
         entries: usize,
         channel: *mut ibv_comp_channel,
     ) -> io::Result<Owned<ibv_cq>> {
-        let (context, entries) = (self.context.raw, entries as i32);
+        let (context, entries) = (self.hca.context.raw, entries as i32);
         // SAFETY: the context is open, and a channel is one of its own.
         Owned::new(
             unsafe { ibv_create_cq(context, entries, ptr::null_mut(), channel, 0) },
@@ -110,7 +118,7 @@ impl Port {
         pe: Pe,
         shape: Shape,
         completions: Owned<ibv_cq>,
-    ) -> io::Result<Pair> {
+    ) -> io::Result<QueuePair> {
         let make = |max_inline_data| {
             let mut wanted = ibv_qp_init_attr {
                 qp_context: ptr::null_mut(),
@@ -136,37 +144,37 @@ impl Port {
         let made: io::Result<_> = make(most).or_else(|_| make(less)).or_else(|_| make(none));
         let (queue, inline_bytes) = made?;
         let _receives = shape.receives.map(|(queue, _)| queue.clone());
-        Ok(Pair { queue, completions, inline_bytes, pe, _receives, port: self.clone() })
+        Ok(QueuePair { queue, completions, inline_bytes, pe, _receives, port: self.clone() })
     }
 
     fn address(&self) -> Address {
         Address {
             // SAFETY: both forms of a GID are plain bytes.
             gid: unsafe { self.gid.gid.raw },
-            lid: self.attributes.lid,
-            mtu: self.attributes.active_mtu as u8,
+            lid: self.hca.attributes.lid,
+            mtu: self.hca.attributes.active_mtu as u8,
             is_ethernet: self.is_ethernet().into(),
-            reads: self.device.max_qp_rd_atom.min(u8::MAX.into()) as u32,
+            reads: self.hca.device.max_qp_rd_atom.min(u8::MAX.into()) as u32,
         }
     }
 
     /// Takes a pair through its states until it can send to the pair `number` at `there`.
-    fn join(&self, pair: &Pair, number: u32, there: Address) -> io::Result<()> {
+    fn join(&self, pair: &QueuePair, number: u32, there: Address) -> io::Result<()> {
         use ibv_qp_attr_mask as Mask;
         let here = self.address();
         // SAFETY: it is plain data.
-        let mut all: ibv_qp_attr = unsafe { blank() };
-        all.port_num = self.number;
+        let mut all: ibv_qp_attr = unsafe { zeroed() };
+        all.port_num = self.hca.number;
         all.qp_access_flags = self.remote_access().0;
         all.path_mtu = here.mtu.min(there.mtu).into();
         all.dest_qp_num = number;
         all.max_dest_rd_atomic = here.reads as u8;
-        all.max_rd_atomic = there.reads.min(self.device.max_qp_init_rd_atom as u32) as u8;
+        all.max_rd_atomic = there.reads.min(self.hca.device.max_qp_init_rd_atom as u32) as u8;
         (all.min_rnr_timer, all.timeout, all.retry_cnt, all.rnr_retry) =
             (12, TIMEOUT, RETRIES, RETRIES);
-        (all.ah_attr.port_num, all.ah_attr.dlid) = (self.number, there.lid);
+        (all.ah_attr.port_num, all.ah_attr.dlid) = (self.hca.number, there.lid);
         // RoCE always has a global header. InfiniBand needs one between subnets, or if the port says so.
-        let wants_header = self.attributes.flags & 1 != 0;
+        let wants_header = self.hca.attributes.flags & 1 != 0;
         all.ah_attr.is_global =
             (self.is_ethernet() || wants_header || here.gid[..8] != there.gid[..8]).into();
         all.ah_attr.grh = ibv_global_route {

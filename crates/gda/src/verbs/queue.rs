@@ -1,7 +1,7 @@
 //! Posting and polling through libibverbs.
 
+use std::mem::zeroed;
 use std::ptr;
-use std::sync::Arc;
 
 use oxshmem_core::transport::AtomicOp;
 use oxshmem_core::{Pe, Result, bail};
@@ -9,21 +9,15 @@ use rdma_mummy_sys::ibv_wc_status::*;
 use rdma_mummy_sys::ibv_wr_opcode::*;
 use rdma_mummy_sys::*;
 
-use super::{Owned, Pair, blank, check, text};
-use crate::nic::{Fault, failed};
+use super::ffi::{Owned, check, text};
+use super::pair::QueuePair;
+use crate::provider::{Fault, failed};
 use crate::work::{Action, Flags, Work};
 
-/// The sending side of a pair.
-pub struct Queue(pub Arc<Pair>);
-
-impl Queue {
-    pub fn inline_bytes(&self) -> usize {
-        self.0.inline_bytes
-    }
-
+impl QueuePair {
     /// # Safety
-    /// As for [`crate::nic::Queue::post`]. An atomic is an 8-byte add or compare-swap.
-    pub unsafe fn post(&mut self, work: &Work, flags: Flags, sequence: u64) -> Result<()> {
+    /// As for `Queue::post`. An atomic is an 8-byte add or compare-swap.
+    pub unsafe fn post(&self, work: &Work, flags: Flags, sequence: u64) -> Result<()> {
         let Work { action, local, remote, bytes } = *work;
         let mut part =
             ibv_sge { addr: local.address, length: bytes as u32, lkey: local.key as u32 };
@@ -33,7 +27,7 @@ impl Queue {
             |compare_add, swap| wr_t { atomic: atomic_t { remote_addr, compare_add, swap, rkey } };
         let flag = |set, flag: ibv_send_flags| if set { flag.0 } else { 0 };
         // SAFETY: it is plain data.
-        let mut request: ibv_send_wr = unsafe { blank() };
+        let mut request: ibv_send_wr = unsafe { zeroed() };
         (request.wr_id, request.sg_list, request.num_sge) = (sequence, &mut part, 1);
         request.send_flags = flag(flags.signalled, ibv_send_flags::IBV_SEND_SIGNALED)
             | flag(flags.fenced, ibv_send_flags::IBV_SEND_FENCE)
@@ -48,19 +42,19 @@ impl Queue {
             Action::Atomic(it) => (IBV_WR_ATOMIC_CMP_AND_SWP, atomic(it.expected, it.operand)),
         };
         // SAFETY: the caller's promise.
-        let status = unsafe { ibv_post_send(self.0.queue.raw, &mut request, &mut ptr::null_mut()) };
+        let status = unsafe { ibv_post_send(self.queue.raw, &mut request, &mut ptr::null_mut()) };
         check(status).or_else(|cause| {
             // A pair that has failed takes no more work, and its completion says why.
             while self.poll()?.is_some() {}
-            Err(self.0.port.cannot(&format!("take work for {}", self.0.pe), cause))
+            Err(self.port.cannot(&format!("take work for {}", self.pe), cause))
         })
     }
 
-    pub fn poll(&mut self) -> Result<Option<u64>> {
+    pub fn poll(&self) -> Result<Option<u64>> {
         let mut latest = None;
-        take(
-            &self.0.completions,
-            |_| self.0.pe,
+        poll_cq(
+            &self.completions,
+            |_| self.pe,
             |id| {
                 latest = Some(id);
                 Ok(())
@@ -71,13 +65,13 @@ impl Queue {
 }
 
 /// Hands the ids of some finished requests to `each`, and says whether there were any.
-pub fn take(
+pub fn poll_cq(
     queue: &Owned<ibv_cq>,
     peer: impl Fn(u64) -> Pe,
     mut each: impl FnMut(u64) -> Result<()>,
 ) -> Result<bool> {
     // SAFETY: they are plain data.
-    let mut batch: [ibv_wc; 16] = unsafe { blank() };
+    let mut batch: [ibv_wc; 16] = unsafe { zeroed() };
     // SAFETY: the queue is live, and the batch has that many entries.
     let count = unsafe { ibv_poll_cq(queue.raw, batch.len() as i32, batch.as_mut_ptr()) };
     let Ok(count) = usize::try_from(count) else {

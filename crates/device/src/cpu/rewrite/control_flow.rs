@@ -17,10 +17,11 @@ pub fn instrument<'a>(source: &mut Source<'a>, functions: &[Function<'a>]) {
     let bodies = functions.iter().filter_map(|it| Some(it.body.as_ref()?.start - 1)).collect();
     for (index, function) in functions.iter().enumerate() {
         let Some(body) = function.body.clone() else { continue };
-        let meetings = body.clone().filter(|&at| reach.meets(source, function, at)).collect();
+        let sync_points =
+            body.clone().filter(|&at| reach.converges(source, function, at)).collect();
         let polls = function.is_device && reach.may_poll(source, index, body.clone());
         let (reach, bodies) = (&reach, &bodies);
-        Writer { source, reach, bodies, index, body, meetings, polls, jumps: Vec::new() }
+        Writer { source, reach, bodies, index, body, sync_points, polls, jumps: Vec::new() }
             .function();
     }
 }
@@ -33,8 +34,8 @@ struct Writer<'a, 'b> {
     bodies: &'b HashSet<usize>,
     index: usize,
     body: Range<usize>,
-    /// The tokens at which lanes may have to meet, in order.
-    meetings: Vec<usize>,
+    /// The tokens at which lanes may have to converge, in order.
+    sync_points: Vec<usize>,
     polls: bool,
     /// Each `goto`, and its label.
     jumps: Vec<(usize, usize)>,
@@ -42,7 +43,7 @@ struct Writer<'a, 'b> {
 
 impl Writer<'_, '_> {
     fn function(mut self) {
-        if self.meetings.is_empty() && !self.polls {
+        if self.sync_points.is_empty() && !self.polls {
             return;
         }
         let (source, body) = (&*self.source, self.body.clone());
@@ -52,11 +53,11 @@ impl Writer<'_, '_> {
                 |&at: &usize| source.text(at) == source.text(jump + 1) && source.is_colon(at + 1);
             self.jumps.extend(body.clone().find(is_label).map(|label| (jump, label)));
         }
-        let loops = self.jumps.iter().filter(|&&(jump, label)| self.meets(&(label..jump)));
+        let loops = self.jumps.iter().filter(|&&(jump, label)| self.converges(&(label..jump)));
         let loops: Vec<_> = loops.map(|it| it.0).collect();
-        self.meetings.extend(loops);
-        self.meetings.sort_unstable();
-        if self.meets(&body) {
+        self.sync_points.extend(loops);
+        self.sync_points.sort_unstable();
+        if self.converges(&body) {
             // Lanes that call different functions through one pointer differ in this number.
             let call = self.step("call", body.start - 1, body.len());
             self.source.insert_after(body.start - 1, &call);
@@ -64,9 +65,9 @@ impl Writer<'_, '_> {
         self.statement(&block, false);
     }
 
-    fn meets(&self, tokens: &Range<usize>) -> bool {
-        let next = self.meetings.partition_point(|&at| at < tokens.start);
-        self.meetings.get(next).is_some_and(|&at| at < tokens.end)
+    fn converges(&self, tokens: &Range<usize>) -> bool {
+        let next = self.sync_points.partition_point(|&at| at < tokens.start);
+        self.sync_points.get(next).is_some_and(|&at| at < tokens.end)
     }
 
     fn place(&self, at: usize) -> usize {
@@ -104,17 +105,18 @@ impl Writer<'_, '_> {
 
     /// `in_block` says whether another statement can stand before it.
     fn statement(&mut self, statement: &Statement, in_block: bool) {
-        let (Statement { kind, tokens, parts }, meets) = (statement, self.meets(&statement.tokens));
-        if !meets && !self.polls {
+        let (Statement { kind, tokens, parts }, converges) =
+            (statement, self.converges(&statement.tokens));
+        if !converges && !self.polls {
             return;
         }
-        if meets && in_block && *kind != Kind::Labelled {
+        if converges && in_block && *kind != Kind::Labelled {
             // Without the semicolon, clang takes this for misleading indentation.
             self.source.insert_after(tokens.start - 1, &format!(";{}", self.mark(tokens.start)));
         }
         let step = |writer: &Self, kind: &str, statement: &Statement| {
             let (start, is_wanted) =
-                (statement.tokens.start, meets && !writer.is_entered(statement));
+                (statement.tokens.start, converges && !writer.is_entered(statement));
             if is_wanted { writer.step(kind, start, writer.place(start)) } else { String::new() }
         };
         match kind {
@@ -124,7 +126,7 @@ impl Writer<'_, '_> {
                 let condition_end = parts[0].tokens.start;
                 self.operands(tokens.start..condition_end);
                 for arm in parts {
-                    let first = match self.meets(&arm.tokens) {
+                    let first = match self.converges(&arm.tokens) {
                         true => self.mark(condition_end - 1) + &step(self, "branch", arm),
                         false => String::new(),
                     };
@@ -145,7 +147,7 @@ impl Writer<'_, '_> {
                     writer.operands(body.tokens.end..tokens.end);
                 });
             }
-            Kind::Other if !meets => {}
+            Kind::Other if !converges => {}
             Kind::Other if self.source.is(tokens.start, "goto") => {
                 self.enclose(statement, " ::oxshmem::cpu::lockstep();", |_| ());
             }
@@ -179,11 +181,12 @@ impl Writer<'_, '_> {
             at += operator.map_or(1, str::len);
             let Some(operator) = operator else { continue };
             questions += i32::from(operator == "?") - i32::from(operator == ":");
-            let names_one = |&end: &usize| (at..end).any(|at| self.reach.names_one(source, at));
+            let names_wave_function =
+                |&end: &usize| (at..end).any(|at| self.reach.names_wave_function(source, at));
             let is_operand =
                 !source.is_any(at, "throw > = .") && !source.is(at.wrapping_sub(3), "auto");
             if let Some(end) =
-                operand_end(source, at, operator).filter(|_| is_operand).filter(names_one)
+                operand_end(source, at, operator).filter(|_| is_operand).filter(names_wave_function)
             {
                 let step = format!("::oxshmem::cpu::Entered({}, false)", self.place(at));
                 self.source

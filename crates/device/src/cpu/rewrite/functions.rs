@@ -3,13 +3,14 @@
 use std::ops::Range;
 
 use super::source::Source;
-use super::{DEVICE_MARK, GLOBAL_MARK};
+use super::tokens::{DEVICE_MARK, GLOBAL_MARK};
 
 /// The words before a parenthesis that holds no parameters.
 const SPECIFIERS: &str = "__attribute__ __declspec alignas decltype noexcept requires sizeof";
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub enum Kind {
+    #[default]
     Named,
     /// A lambda or an `operator()`, whose calls do not name it.
     Callable,
@@ -19,6 +20,7 @@ pub enum Kind {
     Expression,
 }
 
+#[derive(Default)]
 pub struct Function<'a> {
     pub kind: Kind,
     /// Each word of its head that may be its name.
@@ -56,16 +58,8 @@ impl<'a> Function<'a> {
     }
 
     fn unnamed(kind: Kind, start: usize, body: Range<usize>) -> Self {
-        Self {
-            kind,
-            names: Vec::new(),
-            is_kernel: false,
-            is_device: false,
-            is_template: false,
-            extent: start..body.end,
-            parameters: start..start,
-            body: Some(body),
-        }
+        let (extent, parameters) = (start..body.end, start..start);
+        Self { kind, extent, parameters, body: Some(body), ..Self::default() }
     }
 }
 

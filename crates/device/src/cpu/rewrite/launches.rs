@@ -8,10 +8,10 @@ use std::collections::HashSet;
 
 use super::functions::Function;
 use super::source::Source;
+use super::tokens::MACRO_MARK;
 
 /// The words that can stand just before an expression, and are no part of it.
-const KEYWORDS: [&str; 8] =
-    ["else", "do", "return", "if", "while", "for", "constexpr", super::MACRO_MARK];
+const KEYWORDS: &str = "else do return if while for constexpr";
 
 /// Makes a closure of the body of each kernel that a launch may call, here or in another file.
 /// Gives the names all of whose kernels are sure to be so.
@@ -48,8 +48,8 @@ impl Source<'_> {
     /// The first token of the name, member, element or call that ends just before `end`.
     fn start_of_kernel(&self, mut end: usize) -> Option<usize> {
         let ends_name = |at: usize| {
-            let token = self.tokens[at];
-            token.is_word() && !KEYWORDS.iter().any(|word| token.is(word)) || token.is(">")
+            self.is_word(at) && !self.is_any(at, KEYWORDS) && !self.is(at, MACRO_MARK)
+                || self.is(at, ">")
         };
         loop {
             let last = end.checked_sub(1)?;

@@ -12,14 +12,8 @@ mod tokens;
 use std::collections::HashSet;
 
 use source::Source;
-
-/// The option with which a source is preprocessed. The headers then leave these marks in it.
-pub const MARKING_OPTION: &str = "-DOXSHMEM_REWRITING";
-const SHARED_MARK: &str = "__oxshmem_shared";
-const DEVICE_MARK: &str = "__oxshmem_device";
-const GLOBAL_MARK: &str = "__oxshmem_global";
-/// It stands before a launch that was written as `hipLaunchKernelGGL`.
-const MACRO_MARK: &str = "__oxshmem_macro";
+pub use tokens::MARKING_OPTION;
+use tokens::{DEVICE_MARK, GLOBAL_MARK, MACRO_MARK, SHARED_MARK};
 
 /// A source that any C++ compiler takes.
 pub struct Rewritten {
@@ -38,7 +32,7 @@ pub fn rewrite(text: &[u8], has_host_code: bool) -> Result<Rewritten, String> {
         false => HashSet::new(),
     };
     control_flow::instrument(&mut source, &functions);
-    let (mut is_needed, mut in_macro) = (source.edit_count() > 0, false);
+    let (mut is_needed, mut in_macro) = (!source.edits.is_empty(), false);
     for at in 0..source.tokens.len() {
         if source.is(at, SHARED_MARK) {
             source.replace(at, "thread_local");
@@ -62,7 +56,7 @@ pub fn rewrite(text: &[u8], has_host_code: bool) -> Result<Rewritten, String> {
 impl Source<'_> {
     /// If the `__shared__` at `mark` is `extern`, makes each array of its declaration a reference.
     fn dynamic_shared(&mut self, mark: usize) -> bool {
-        let is_edge = |&at: &usize| [";", "{", "}"].iter().any(|edge| self.is(at, edge));
+        let is_edge = |&at: &usize| self.is_any(at, "; { }");
         let start = (0..mark).rev().find(is_edge).map_or(0, |at| at + 1);
         let Some(end) = (mark..self.tokens.len()).find(is_edge) else { return false };
         let Some(storage) = (start..end).find(|&at| self.is(at, "extern")) else { return false };

@@ -40,13 +40,13 @@ impl<'a> Reach<'a> {
             helpers().filter(|it| it.body.is_some()).filter_map(Function::name).collect();
         let foreign = helpers().filter_map(Function::name).filter(|name| !defined.contains(name));
         reach.waves.extend(foreign);
-        let meets = |reach: &Self, it: &Function| {
+        let converges = |reach: &Self, it: &Function| {
             it.body
                 .clone()
-                .is_some_and(|body| body.into_iter().any(|at| reach.meets(source, it, at)))
+                .is_some_and(|body| body.into_iter().any(|at| reach.converges(source, it, at)))
         };
         // The library's calls for a wave need no help where the program has none of its own.
-        if functions.iter().any(|it| meets(&reach, it)) {
+        if functions.iter().any(|it| converges(&reach, it)) {
             let bodies = functions.iter().filter_map(|it| it.body.clone()).flatten();
             let words = bodies.map(|at| source.text(at));
             reach.waves.extend(words.filter(|word| word.ends_with(b"_wave")));
@@ -54,7 +54,7 @@ impl<'a> Reach<'a> {
         loop {
             let before = reach.size();
             for (index, function) in functions.iter().enumerate().filter(|(_, it)| !it.is_kernel) {
-                if meets(&reach, function) {
+                if converges(&reach, function) {
                     reach.waves.extend(&function.names);
                     reach.by_any_call |= function.kind == Kind::Callable;
                     reach.by_any_statement |= function.kind == Kind::Operator;
@@ -84,17 +84,17 @@ impl<'a> Reach<'a> {
     }
 
     /// Whether the token at `at` is the name of something that may come to a wave operation.
-    pub fn names_one(&self, source: &Source, at: usize) -> bool {
+    pub fn names_wave_function(&self, source: &Source, at: usize) -> bool {
         self.waves.contains(source.text(at))
     }
 
-    /// Whether lanes may have to meet at this token of `function`.
-    pub fn meets(&self, source: &Source, function: &Function, at: usize) -> bool {
+    /// Whether lanes may have to converge at this token of `function`.
+    pub fn converges(&self, source: &Source, function: &Function, at: usize) -> bool {
         let is_call = || {
             let is_callee = source.is_word(at - 1) || source.is_any(at - 1, ") ] > }");
             source.is(at, "(") && is_callee && !source.is_any(at - 1, "if for while switch return")
         };
-        self.names_one(source, at)
+        self.names_wave_function(source, at)
             || self.store_at(at).is_some()
             || function.is_device && (self.by_any_statement || self.by_any_call && is_call())
     }

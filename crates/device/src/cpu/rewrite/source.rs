@@ -9,7 +9,7 @@ pub struct Source<'a> {
     /// For a bracket that opens, the one that closes it or else the end. For any other token, itself.
     closers: Vec<usize>,
     /// Those at one place apply in the order in which they were made.
-    edits: Vec<(Range<usize>, String)>,
+    pub edits: Vec<(Range<usize>, String)>,
 }
 
 impl<'a> Source<'a> {
@@ -38,10 +38,6 @@ impl<'a> Source<'a> {
         }
         rewritten.extend(&text[done..]);
         rewritten
-    }
-
-    pub fn edit_count(&self) -> usize {
-        self.edits.len()
     }
 
     /// Empty beyond either end.

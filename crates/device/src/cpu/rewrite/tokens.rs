@@ -1,5 +1,13 @@
 //! Splits preprocessed C++ into tokens, as far as rewriting needs.
 
+/// The option with which a source is preprocessed. The headers then leave these marks in it.
+pub const MARKING_OPTION: &str = "-DOXSHMEM_REWRITING";
+pub const SHARED_MARK: &str = "__oxshmem_shared";
+pub const DEVICE_MARK: &str = "__oxshmem_device";
+pub const GLOBAL_MARK: &str = "__oxshmem_global";
+/// It stands before a launch that was written as `hipLaunchKernelGGL`.
+pub const MACRO_MARK: &str = "__oxshmem_macro";
+
 /// A word, a number, a literal, or one character of punctuation.
 #[derive(Clone, Copy)]
 pub struct Token<'a> {

@@ -1,12 +1,11 @@
-//! One connection of the software NIC: from a doorbell to its completions.
+//! The software NIC's executor: one connection, from a doorbell to its completions.
 
-use std::ptr;
 use std::sync::Arc;
 
+use memmap2::{MmapMut, MmapRaw};
 use oxshmem_core::shim::{self, Mutex, Ordering, lock};
 use oxshmem_core::transport::{Atomic, AtomicOp, Width};
 use oxshmem_core::{Backoff, Pe, Result, error};
-use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 
 use super::bus::Bus;
 use super::decode::{Control, Keys, MALFORMED, Reader, Request, Sides, Syndrome, Update};
@@ -17,7 +16,7 @@ const BLOCK: usize = MLX5_SEND_WQE_BB as usize;
 /// The most blocks of an entry that is understood.
 const LONGEST: usize = 2;
 
-/// The far end of connections.
+/// The remote end of connections.
 pub struct Peer {
     pub pe: Pe,
     pub keys: Keys,
@@ -30,16 +29,6 @@ unsafe impl Send for Peer {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Peer {}
 
-/// A queue's pages, by address and size.
-struct Pages(usize, usize);
-
-impl Drop for Pages {
-    fn drop(&mut self) {
-        // SAFETY: this is the mapping's one owner.
-        _ = unsafe { munmap(ptr::with_exposed_provenance_mut(self.0), self.1) };
-    }
-}
-
 pub struct Connection {
     pub queue: SendQueue,
     peer: Arc<Peer>,
@@ -48,20 +37,19 @@ pub struct Connection {
     completions: usize,
     has_failed: bool,
     /// Reads and atomics that later writes are passing.
-    laggards: Vec<(Sides, Option<Update>)>,
-    /// Signalled entries, whose completions wait for the laggards.
+    deferred: Vec<(Sides, Option<Update>)>,
+    /// Signalled entries, whose completions wait for the deferred work.
     to_report: Vec<Control>,
 }
 
 impl Connection {
     pub fn new(number: u32, blocks: usize, peer: Arc<Peer>) -> Result<Self> {
         let page = rustix::param::page_size();
-        let (bytes, access) = (page + blocks * BLOCK, ProtFlags::READ | ProtFlags::WRITE);
-        // SAFETY: the system picks the address.
-        let base = unsafe { mmap_anonymous(ptr::null_mut(), bytes, access, MapFlags::PRIVATE) };
-        let base =
-            base.map_err(|cause| error!(OutOfMemory, "no room for a send queue: {cause}"))?;
-        let at = |offset| base.cast::<u8>().wrapping_add(offset);
+        let pages = MmapMut::map_anon(page + blocks * BLOCK).map(MmapRaw::from);
+        let pages =
+            pages.map_err(|cause| error!(OutOfMemory, "no room for a send queue: {cause}"))?;
+        let base = pages.as_mut_ptr();
+        let at = |offset| base.wrapping_add(offset);
         let queue = SendQueue {
             completions: at(0),
             record: at(page / 4 + 4 * MLX5_SND_DBR as usize),
@@ -70,7 +58,7 @@ impl Connection {
             blocks,
             number,
             pe: peer.pe,
-            _owner: Arc::new(Pages(base.expose_provenance(), bytes)),
+            _owner: Arc::new(pages),
         };
         for slot in 0..COMPLETIONS {
             // SAFETY: the page has room for them, and nobody else has it yet.
@@ -78,7 +66,7 @@ impl Connection {
                 (*at(0).cast::<mlx5_cqe64>().add(slot)).op_own = (MLX5_CQE_INVALID << 4) as u8
             };
         }
-        let (laggards, to_report) = Default::default();
+        let (deferred, to_report) = Default::default();
         Ok(Self {
             queue,
             peer,
@@ -86,7 +74,7 @@ impl Connection {
             next_block: 0,
             completions: 0,
             has_failed: false,
-            laggards,
+            deferred,
             to_report,
         })
     }
@@ -137,7 +125,7 @@ impl Connection {
             match request {
                 // SAFETY: both sides are checked.
                 Request::Write(it) => unsafe { bus.copy(it.remote, it.local, it.bytes)? },
-                Request::Fetch(sides, update) => self.laggards.push((sides, update)),
+                Request::Fetch(sides, update) => self.deferred.push((sides, update)),
             }
             self.to_report.extend(control.signalled.then_some(control));
             self.next_block = self.next_block.wrapping_add(blocks as u16);
@@ -163,7 +151,7 @@ impl Connection {
     fn settle(&mut self, bus: &mut Bus) -> Result<(), Syndrome> {
         bus.finish()?;
         let word = self.peer.atomics_lock;
-        let locks = self.laggards.iter().any(|(_, update)| update.is_some());
+        let locks = self.deferred.iter().any(|(_, update)| update.is_some());
         let take = Atomic { op: AtomicOp::Swap, width: Width::Four, operand: 1, expected: 0 };
         let mut backoff = Backoff::new();
         // SAFETY: the lock is a word of host memory, and the sides are checked.
@@ -171,7 +159,7 @@ impl Connection {
             while locks && shim::update(word, take, Ordering::Acquire) != 0 {
                 backoff.pause();
             }
-            let outcome = self.laggards.drain(..).try_for_each(|(sides, update)| match update {
+            let outcome = self.deferred.drain(..).try_for_each(|(sides, update)| match update {
                 Some(update) => bus.update(sides, update),
                 None => bus.fetch(sides),
             });

@@ -1,36 +1,36 @@
-//! Receiving the messages that peers send to this PE's agent.
+//! Receiving the messages that peers send to this PE's atomic service thread.
 
 use std::os::fd::BorrowedFd;
 use std::ptr;
 use std::sync::Arc;
 
-use bytemuck::Pod;
+use bytemuck::Zeroable;
 use oxshmem_core::{Bootstrap, Pe, Result, error, shim};
 use oxshmem_device::Device;
 use rdma_mummy_sys::*;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
 
-use super::{Arrivals, Owned, Pair, Port, Shape, check, queue};
-use crate::memory::Pinned;
-use crate::nic::Nic;
+use crate::message::Message;
+use crate::nic::{Nic, Pinned};
+use crate::verbs::{Owned, Port, QueuePair, ReceiveCq, Shape, check, poll_cq};
 
 /// The most messages that a connection has in flight.
-const MOST_SLOTS: usize = 64;
+const MAX_SLOTS: usize = 64;
+const BYTES: usize = size_of::<Message>();
 const IDLE: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 
-/// Connections whose messages, of type `M`, all arrive here.
-pub struct Inbox<M> {
+/// Connections whose messages all arrive here.
+pub struct Inbox {
     /// Rows of connections, each with one to every PE.
-    pub pairs: Vec<Arc<Pair>>,
+    pub pairs: Vec<Arc<QueuePair>>,
     /// How many unanswered messages a peer may have on one connection.
     pub slots: usize,
-    arrivals: Arc<Arrivals>,
-    room: Pinned,
-    _message: std::marker::PhantomData<M>,
+    arrivals: Arc<ReceiveCq>,
+    buffers: Pinned,
 }
 
-impl<M: Pod> Inbox<M> {
+impl Inbox {
     /// All PEs call it, with equal `rows`.
     pub fn connect(
         port: &Arc<Port>,
@@ -40,28 +40,27 @@ impl<M: Pod> Inbox<M> {
         depth: usize,
     ) -> Result<Self> {
         let count = rows * job.n_pes();
-        let fit = (port.device.max_cqe as usize / count).clamp(1, MOST_SLOTS.min(depth));
+        let fit = (port.hca.device.max_cqe as usize / count).clamp(1, MAX_SLOTS.min(depth));
         let slots = job.gather_values(fit)?.into_iter().fold(fit, usize::min);
         let cannot = |cause| port.cannot("make a completion queue", cause);
         // SAFETY: the context is open.
-        let channel = unsafe { ibv_create_comp_channel(port.context.raw) };
+        let channel = unsafe { ibv_create_comp_channel(port.hca.context.raw) };
         let channel = Owned::new(channel, ibv_destroy_comp_channel).map_err(cannot)?;
         let queue = port.make_completions(count * slots, channel.raw).map_err(cannot)?;
-        let arrivals = Arc::new(Arrivals { queue, channel });
-        let room =
-            Pinned::new(&Nic::Verbs(port.clone()), device, count * slots * size_of::<M>(), false)?;
+        let arrivals = Arc::new(ReceiveCq { queue, channel });
+        let buffers = Pinned::new(&Nic::Verbs(port.clone()), device, count * slots * BYTES, false)?;
         let shape = Shape { rows, depth, receives: Some((&arrivals, slots)) };
         let pairs = port.connect(job, shape, || port.make_completions(depth, ptr::null_mut()))?;
-        let inbox = Self { pairs, slots, arrivals, room, _message: Default::default() };
-        (0..count * slots).try_for_each(|slot| inbox.expect(slot))?;
+        let inbox = Self { pairs, slots, arrivals, buffers };
+        (0..count * slots).try_for_each(|slot| inbox.post_receive(slot))?;
         Ok(inbox)
     }
 
-    fn expect(&self, slot: usize) -> Result<()> {
+    fn post_receive(&self, slot: usize) -> Result<()> {
         let (pair, place) =
-            (&self.pairs[slot / self.slots], self.room.local() + slot * size_of::<M>());
-        let length = size_of::<M>() as u32;
-        let mut part = ibv_sge { addr: place.address, length, lkey: place.key as u32 };
+            (&self.pairs[slot / self.slots], self.buffers.region.local + slot * BYTES);
+        let mut part =
+            ibv_sge { addr: place.address, length: BYTES as u32, lkey: place.key as u32 };
         let mut request = ibv_recv_wr {
             wr_id: slot as u64,
             next: ptr::null_mut(),
@@ -74,27 +73,27 @@ impl<M: Pod> Inbox<M> {
     }
 
     /// Hands each message to `each` with its sender, in the order of its connection, until `stop`
-    /// can be read. A message's slot is open again before `each` can answer it. After a second
+    /// can be read. A message's slot is posted again before `each` can answer it. After a second
     /// with no message, `each` is given none.
     pub fn serve(
         &self,
         stop: BorrowedFd,
-        mut each: impl FnMut(Option<(Pe, M)>) -> Result<()>,
+        mut each: impl FnMut(Option<(Pe, Message)>) -> Result<()>,
     ) -> Result<()> {
         let sender = |slot: u64| self.pairs[slot as usize / self.slots].pe;
-        let open = |slot: u64| -> Result<(Pe, M)> {
-            let (mut message, bytes) = (M::zeroed(), size_of::<M>());
-            let place = self.room.local() + slot as usize * bytes;
+        let receive = |slot: u64| -> Result<(Pe, Message)> {
+            let mut message = Message::zeroed();
+            let place = self.buffers.region.local + slot as usize * BYTES;
             // SAFETY: the slot holds a message.
-            unsafe { shim::copy((&raw mut message).cast(), place.ptr(), bytes) };
-            self.expect(slot as usize)?;
+            unsafe { shim::copy((&raw mut message).cast(), place.ptr(), BYTES) };
+            self.post_receive(slot as usize)?;
             Ok((sender(slot), message))
         };
         let broken = |cause| error!(Device, "cannot wait for the NIC's messages: {cause}");
         loop {
             // SAFETY: the queue is live. One that arrives from here on wakes the channel.
             check(unsafe { ibv_req_notify_cq(self.arrivals.queue.raw, 0) }).map_err(broken)?;
-            while queue::take(&self.arrivals.queue, sender, |slot| each(Some(open(slot)?)))? {}
+            while poll_cq(&self.arrivals.queue, sender, |slot| each(Some(receive(slot)?)))? {}
             // SAFETY: the channel is live.
             let channel = unsafe { BorrowedFd::borrow_raw((*self.arrivals.channel.raw).fd) };
             let mut ready = [stop, channel].map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN));

@@ -1,25 +1,22 @@
-//! One connection's flow control, signalling and fences.
+//! One queue pair's flow control, signalling and fences.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use oxshmem_core::shim::{self, Ordering};
-use oxshmem_core::{Backoff, Error, Pe, Result, Segment, error};
+use oxshmem_core::{Error, Pe, Result, Segment};
 
 use crate::memory::Memory;
-use crate::nic::{Nic, Queue};
+use crate::nic::{Nic, Queue, TIMEOUT, timed_out};
 use crate::work::{Action, Flags, Place, Work};
 
-/// A NIC reports a peer that does not answer well within this time, so it has stopped itself.
-const PATIENCE: Duration = Duration::from_secs(120);
-
 /// A queue, and counts of the requests that it has had.
-pub struct Link {
+pub struct QpState {
     pub queue: Queue,
     pe: Pe,
     depth: u64,
     /// A registered word for values that nobody wants.
     sink: Place,
-    posted: u64,
+    pub posted: u64,
     signalled: u64,
     completed: u64,
     /// The latest read or atomic.
@@ -30,15 +27,15 @@ pub struct Link {
     failure: Option<Error>,
     /// Whether the next request must wait for earlier reads and atomics.
     pub fenced: bool,
-    /// For each segment, whether the latest request to it was a write.
-    unplaced: [bool; Segment::ALL.len()],
-    /// Messages that the target's agent has yet to answer.
+    /// For each segment, whether a write to it may not be in the target's memory yet.
+    pub unflushed: [bool; Segment::ALL.len()],
+    /// Messages that the target's service thread has yet to answer.
     pub messages: usize,
-    /// Whether its lane lists it as having work that no quiet has completed.
+    /// Whether its QP set lists it as having work that no quiet has completed.
     pub listed: bool,
 }
 
-impl Link {
+impl QpState {
     pub fn new(queue: Queue, pe: Pe, depth: usize, sink: Place) -> Self {
         Self {
             queue,
@@ -52,7 +49,7 @@ impl Link {
             stalled: None,
             failure: None,
             fenced: false,
-            unplaced: Default::default(),
+            unflushed: Default::default(),
             messages: 0,
             listed: false,
         }
@@ -83,7 +80,7 @@ impl Link {
         // SAFETY: the caller's promise, and there is room.
         unsafe { self.queue.post(work, flags, sequence)? };
         self.posted = sequence;
-        self.unplaced[segment.index()] = is_write;
+        self.unflushed[segment.index()] = is_write;
         if matches!(work.action, Action::Read | Action::Atomic(_)) {
             self.fetching = sequence;
         }
@@ -93,15 +90,10 @@ impl Link {
         Ok(sequence)
     }
 
-    /// Takes on writes to `segment` that another connection has had acknowledged.
-    pub fn adopt_writes(&mut self, segment: Segment) {
-        self.unplaced[segment.index()] = true;
-    }
-
     /// Posts the reads whose completion shows that all earlier writes are in the target's memory.
     pub fn flush(&mut self, memory: &Memory) -> Result<()> {
         for segment in Segment::ALL {
-            if self.unplaced[segment.index()] {
+            if self.unflushed[segment.index()] {
                 let remote = memory.peers[self.pe.index()][segment.index()];
                 let read = Work { action: Action::Read, local: self.sink, remote, bytes: 1 };
                 // SAFETY: the sink outlives the queue.
@@ -120,11 +112,6 @@ impl Link {
         self.await_signalled(&memory.nic, sequence)
     }
 
-    /// Waits until all requests are complete.
-    pub fn drain(&mut self, memory: &Memory) -> Result<()> {
-        self.complete(memory, self.posted)
-    }
-
     /// Reports a failure of work that nobody is waiting for, or that the NIC has stopped at it.
     pub fn check(&mut self) -> Result<()> {
         self.poll()?;
@@ -132,7 +119,7 @@ impl Link {
         self.stalled = (self.completed < self.signalled)
             .then(|| stalled.unwrap_or((self.completed, Instant::now())));
         match self.stalled {
-            Some((_, since)) if since.elapsed() > PATIENCE => Err(stopped(self.pe)),
+            Some((_, since)) if since.elapsed() > TIMEOUT => Err(timed_out(self.pe)),
             _ => Ok(()),
         }
     }
@@ -155,28 +142,6 @@ impl Link {
         if self.completed >= sequence {
             return Ok(());
         }
-        await_nic(nic, self.pe, || self.poll().map(|()| self.completed >= sequence))
+        nic.wait_until(self.pe, || self.poll().map(|()| self.completed >= sequence))
     }
-}
-
-/// Polls until the NIC has done some work for `pe`.
-pub fn await_nic(nic: &Nic, pe: Pe, mut is_done: impl FnMut() -> Result<bool>) -> Result<()> {
-    let (mut backoff, mut since) = (Backoff::new(), None);
-    while !is_done()? {
-        if since.get_or_insert_with(Instant::now).elapsed() > PATIENCE && !is_done()? {
-            return Err(stopped(pe));
-        }
-        if !nic.help() {
-            backoff.pause();
-        }
-    }
-    Ok(())
-}
-
-fn stopped(pe: Pe) -> Error {
-    error!(
-        Device,
-        "the NIC has finished no work for {pe} in {PATIENCE:?}: see `dmesg`, and try \
-         ROCSHMEM_GDA_PROVIDER=verbs"
-    )
 }

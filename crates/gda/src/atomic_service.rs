@@ -1,0 +1,54 @@
+//! The atomic service thread, which updates this PE's words for peers whose NICs cannot.
+//!
+//! A message comes on its context's connection, so it follows that context's writes. The answer is
+//! written into the sender's staging buffer over the thread's own QP set, which no caller holds.
+
+use std::os::fd::BorrowedFd;
+
+use oxshmem_core::layout::ANSWERED_BIT;
+use oxshmem_core::transport::{Completion, Remote};
+use oxshmem_core::{ContextId, Pe, Result, Segment, SegmentSizes, Transport, error};
+
+use crate::inbox::Inbox;
+use crate::memory::Target;
+use crate::message::{ANSWER_BYTES, outcome};
+use crate::provider::Span;
+use crate::qp_set::QpSet;
+
+pub struct AtomicService<L> {
+    pub answers: QpSet,
+    pub inbox: Inbox,
+    pub local: L,
+    pub me: Pe,
+    pub sizes: SegmentSizes,
+}
+
+impl<L: Transport> AtomicService<L> {
+    /// Answers messages until `stop` can be read.
+    pub fn serve(&mut self, stop: BorrowedFd) -> Result<()> {
+        self.inbox.serve(stop, |arrival| {
+            // A peer waits for ever for an answer that has failed.
+            let Some((pe, message)) = arrival else { return self.answers.check() };
+            let (offset, atomic) = message.decode(self.sizes).ok_or_else(|| {
+                error!(BadAddress, "{pe} asks for an atomic that is not within symmetric memory")
+            })?;
+            let word = Remote { context: ContextId::DEFAULT, pe: self.me, offset };
+            // SAFETY: the word is checked, and both blocking calls have done with their sources.
+            unsafe {
+                // Nobody else updates the word, so this takes no kernel, which a full GPU would not run.
+                let old = self.local.load(offset, atomic.width)?;
+                let new = outcome(atomic, old);
+                if new != old {
+                    let (new, bytes) = ((&raw const new).cast(), atomic.width.bytes());
+                    self.local.put(word, new, bytes, Completion::Blocking)?;
+                }
+                self.local.quiet(word.context, None)?;
+                let mut answer =
+                    [old as u32, (old >> 32) as u32].map(|half| ANSWERED_BIT | u64::from(half));
+                let to = Target { pe, place: message.answer_at, segment: Segment::CONTROL };
+                let source = Span::on_host(&raw mut answer, ANSWER_BYTES);
+                self.answers.write(to, source, Completion::Blocking).map(drop)
+            }
+        })
+    }
+}
