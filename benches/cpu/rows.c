@@ -141,7 +141,7 @@ static void sweep(void) {
   for (size_t bytes = 1; n == 2 && bytes <= MIB; bytes += bytes < 8 ? bytes + 1 : 2 * bytes) {
     const long times = 1 + 4L * MIB / (bytes + 200);
     SWEEP("get", me == 0, times, shmem_getmem(to, from, bytes, 1), me == 1 || !memcmp(to, peers, bytes < 16 ? bytes : 16));
-    SWEEP("put askew", me == 0, times, shmem_putmem(to + 3, from, bytes, 1), me == 0 || to[3] == pattern(0, 0));
+    SWEEP("put unaligned", me == 0, times, shmem_putmem(to + 3, from, bytes, 1), me == 0 || to[3] == pattern(0, 0));
   }
   const size_t lengths[] = {1, 7, 127, 129, 1001, 2047, 2049, 16001};
   for (size_t at = 0; at < sizeof lengths / sizeof *lengths; ++at) {

@@ -1,6 +1,6 @@
 // Starts two PEs, and times and checks their work.
 //
-// The PEs meet through plain shared memory, so that one which only waits never takes the card.
+// The PEs synchronize through plain shared memory, so that one which only waits never takes the GPU.
 #pragma once
 
 #include <sys/mman.h>
@@ -57,14 +57,14 @@ class Job {
     child = fork();
     require(shared != MAP_FAILED && child >= 0, "cannot start the second PE");
     me = child == 0;
-    int cards;
-    ok(cudaGetDeviceCount(&cards));
-    ok(cudaSetDevice(me % cards));
+    int gpus;
+    ok(cudaGetDeviceCount(&gpus));
+    ok(cudaSetDevice(me % gpus));
     if (me == 0) {
       shared->id = SHMEM_BLANK_ID;
       SHMEM_EXTRA(get_uniqueid)(&shared->id);
     }
-    meet();
+    host_barrier();
     SHMEM_EXTRA(init_attr_t) attributes = SHMEM_BLANK_ATTRIBUTES;
     SHMEM_EXTRA(set_attr_uniqueid_args)(me, 2, &shared->id, &attributes);
     require(SHMEM_EXTRA(init_attr)(SHMEM_INIT_FLAG, &attributes) == 0, "init");
@@ -90,7 +90,7 @@ class Job {
   void drain() {
     ok(cudaGetLastError());
     ok(cudaStreamSynchronize(stream));
-    meet();
+    host_barrier();
   }
 
   // Clears the first `bytes` of `dest`, and `word`, on both PEs.
@@ -140,16 +140,16 @@ class Job {
     SHMEM_EXTRA(uniqueid_t) id;
   };
 
-  void meet() {
-    meetings += 2;
+  void host_barrier() {
+    arrivals_due += 2;
     const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
-    for (++shared->arrivals; shared->arrivals < meetings;) {
+    for (++shared->arrivals; shared->arrivals < arrivals_due;) {
       if (std::chrono::steady_clock::now() > deadline) require(false, "the other PE is gone");
     }
   }
 
   Shared* shared;
   pid_t child;
-  long meetings = 0;
+  long arrivals_due = 0;
   int* wrong;
 };

@@ -95,9 +95,9 @@ inline void time_rounds(Job& job) {
   };
   upload(x, tokens), upload(choices, chosen), upload(weights, std::vector<float>(BLOCK, 1.0f / TOP_K));
 
-  int card, units;
-  ok(cudaGetDevice(&card));
-  ok(cudaDeviceGetAttribute(&units, cudaDevAttrMultiProcessorCount, card));
+  int gpu, units;
+  ok(cudaGetDevice(&gpu));
+  ok(cudaDeviceGetAttribute(&units, cudaDevAttrMultiProcessorCount, gpu));
   time_graph(job, "library", [&] {
     for (int round = 0; round < ROUNDS; ++round) {
       dispatch<<<units, THREADS, 0, job.stream>>>(buffer, x, choices, TOKENS, SEND | RECEIVE);

@@ -1,5 +1,5 @@
-// The GPU benchmark. `rows turns` needs PEs that only take turns on a card, `rows together` needs
-// MPS or a card each, as `rows moe` does, and `rows sweep` times copies over sizes and alignments.
+// The GPU benchmark. `rows time-sliced` needs PEs that share a GPU without MPS, `rows concurrent` needs
+// MPS or a GPU each, as `rows moe` does, and `rows sweep` times copies over sizes and alignments.
 //
 // Each row is timed through the library and, where there is one, as the same work written bare.
 #include "harness.cuh"
@@ -184,12 +184,12 @@ void time_copy_and_limit(Job& job, const char* row, Copy copy) {
 }
 
 #if !defined(PEER)
-constexpr size_t LENT = 64 * KIB;
+constexpr size_t STAGING_BYTES = 64 * KIB;
 
 template <Who who>
-__global__ void lending_transfer(char* dest, const char* source, size_t bytes, int times) {
-  extern __shared__ char lent[];
-  const oxshmem::Bulk bulk(lent, LENT);
+__global__ void staged_transfer(char* dest, const char* source, size_t bytes, int times) {
+  extern __shared__ char staging[];
+  const oxshmem::Bulk bulk(staging, STAGING_BYTES);
   dest += blockIdx.x * bytes;
   source += blockIdx.x * bytes;
   for (int i = 0; i < times; ++i) {
@@ -198,9 +198,9 @@ __global__ void lending_transfer(char* dest, const char* source, size_t bytes, i
 }
 
 template <Who who>
-void time_lending_copy(Job& job, const char* row, Copy copy) {
-  ok(cudaFuncSetAttribute(lending_transfer<who>, cudaFuncAttributeMaxDynamicSharedMemorySize, LENT));
-  time_kernel(job, row, copy, lending_transfer<who>, LENT, false);
+void time_staged_copy(Job& job, const char* row, Copy copy) {
+  ok(cudaFuncSetAttribute(staged_transfer<who>, cudaFuncAttributeMaxDynamicSharedMemorySize, STAGING_BYTES));
+  time_kernel(job, row, copy, staged_transfer<who>, STAGING_BYTES, false);
 }
 #endif
 
@@ -213,8 +213,8 @@ void copies(Job& job) {
   time_copy_and_limit<Who::Workgroup>(job, "put_256", {256, 1024, MIB, 16});
   time_copy_and_limit<Who::Workgroup>(job, "put_256_misaligned", {256, 1024, MIB, 16, 1});
 #if !defined(PEER)
-  time_lending_copy<Who::Wave>(job, "wave_lending", {1, 32, 4 * MIB, 8});
-  time_lending_copy<Who::Workgroup>(job, "put_16_lending", {16, 1024, 16 * MIB, 8});
+  time_staged_copy<Who::Wave>(job, "wave_staged", {1, 32, 4 * MIB, 8});
+  time_staged_copy<Who::Workgroup>(job, "put_16_staged", {16, 1024, 16 * MIB, 8});
 #endif
 }
 
@@ -338,16 +338,16 @@ void collectives(Job& job) {
 
 int main(int argc, char** argv) {
   const std::string part = argc == 2 ? argv[1] : "";
-  require(part == "turns" || part == "together" || part == "sweep" || part == "moe",
-          "give turns, together, sweep or moe");
+  require(part == "time-sliced" || part == "concurrent" || part == "sweep" || part == "moe",
+          "give time-sliced, concurrent, sweep or moe");
   Job job;
-  if (part == "turns") {
+  if (part == "time-sliced") {
     small_calls(job);
     time_fetch_adds(job);
     grid_of_words(job);
     copies(job);
     host_calls(job);
-  } else if (part == "together") {
+  } else if (part == "concurrent") {
     hops(job);
     collectives(job);
   } else if (part == "moe") {

@@ -1,6 +1,6 @@
 """What an 8-byte put costs from Python, beyond its cost from C: oxshmem run -n 2 python put.py
 
-Both loops run in one process, on one library and one heap, by turns. Python's time includes its
+Both loops run in one process, on one library and one heap, alternately. Python's time includes its
 own loop. The status is 1 if the difference of the medians passes the limit.
 """
 

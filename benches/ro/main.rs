@@ -1,6 +1,6 @@
 //! Reverse offload beside bare MPI: PE 0 puts to PE 1, by the host's calls and by a kernel's.
 //!
-//! Rounds of bare MPI and of whole jobs take turns in the same two processes, so that no proxy runs
+//! Rounds of bare MPI and of whole jobs alternate in the same two processes, so that no proxy runs
 //! beside the bare loop. Each figure is a median, and the data is checked.
 
 mod bare;
@@ -124,7 +124,7 @@ fn time(world: &World, value: i64) -> Result<(Vec<[f64; 2]>, f64)> {
         })
     };
     let from_kernel = |&Work { count, length, stride, awaits_each, is_uneven, .. }: &Work| {
-        // More lanes gain nothing where they take turns on a core.
+        // More lanes gain nothing where they share a core.
         let wide = if world.device().kind() == DeviceKind::Cpu { (1, 1) } else { (32, 256) };
         let (name, (workgroups, threads), size) = match (awaits_each, length) {
             (true, _) => ("put_and_quiet", (1, 1), 0),

@@ -98,12 +98,12 @@ __global__ void jacobi_step(Grid next, Grid last, Part part, uint64_t iteration)
   relax(next, last, part, iteration, nullptr);
 }
 
-// All iterations in one kernel. Its workgroups wait for each other, so all must fit on the card.
+// All iterations in one kernel. Its workgroups wait for each other, so all must fit on the GPU.
 __global__ void jacobi_solve(Grid odd, Grid even, Part part, uint64_t iterations, uint64_t* done) {
   for (uint64_t iteration = 1; iteration <= iterations; ++iteration) {
-    const bool meets = gridDim.x > 1 && iteration < iterations;
-    relax(iteration % 2 ? odd : even, iteration % 2 ? even : odd, part, iteration, meets ? done : nullptr);
-    if (meets && threadIdx.x == 0) rocshmem_uint64_wait_until(done, ROCSHMEM_CMP_GE, iteration * gridDim.x);
+    const bool syncs = gridDim.x > 1 && iteration < iterations;
+    relax(iteration % 2 ? odd : even, iteration % 2 ? even : odd, part, iteration, syncs ? done : nullptr);
+    if (syncs && threadIdx.x == 0) rocshmem_uint64_wait_until(done, ROCSHMEM_CMP_GE, iteration * gridDim.x);
     __syncthreads();
   }
 }

@@ -59,7 +59,7 @@ pub fn run(
     let (experts, device) = (module.kernel("experts")?, world.device());
     let grid = match device.kind() {
         DeviceKind::Cpu => Grid::new(2, device.wave_width()),
-        // Waiting workgroups must leave room for the card's other PEs, and an exact fit is too tight.
+        // Waiting workgroups must leave room for the GPU's other PEs, and an exact fit is too tight.
         _ if device.shares_at_once() => {
             Grid::new((device.compute_units() / n_pes as u32).max(1), 512)
         }

@@ -45,7 +45,7 @@ struct Buffer {
 // A kernel does both, or each in a launch of its own with other work between.
 enum Phases { SEND = 1, RECEIVE = 2 };
 
-// Neighbouring waves lie in different workgroups, so that a short list still fills the card.
+// Neighbouring waves lie in different workgroups, so that a short list still fills the GPU.
 __device__ inline int this_wave() { return threadIdx.x / warpSize * gridDim.x + blockIdx.x; }
 __device__ inline int waves() { return blockDim.x / warpSize * gridDim.x; }
 
@@ -65,7 +65,7 @@ __global__ __launch_bounds__(1024) void dispatch(Buffer buffer, const Vector* x,
                                                  const int64_t* choices, int tokens, int phases) {
   const int me = rocshmem_my_pe(), n_pes = rocshmem_n_pes();
   const int count = tokens * buffer.top_k, local = buffer.local_experts;
-  const bool leads = threadIdx.x % warpSize == 0;
+  const bool is_leader = threadIdx.x % warpSize == 0;
   uint64_t* const dispatched = &buffer.counts->dispatched;
 
   // A wave sends one token, or tells one expert where its tokens end.
@@ -73,12 +73,12 @@ __global__ __launch_bounds__(1024) void dispatch(Buffer buffer, const Vector* x,
     const int expert = i < count ? int(choices[i]) : i - count, pe = expert / local;
     const int row = expert < 0 ? -1 : rank(choices, count, pe * local, expert, i);
     if (i < count) {
-      if (leads) buffer.rows[i] = expert < 0 ? -1 : pe * buffer.block() + row;
+      if (is_leader) buffer.rows[i] = expert < 0 ? -1 : pe * buffer.block() + row;
       if (expert < 0) continue;
       rocshmem_putmem_signal_wave(buffer.inbox + buffer.at(me * buffer.block() + row),
                                   x + buffer.at(i / buffer.top_k), buffer.width * sizeof(Vector),
                                   dispatched, 1, ROCSHMEM_SIGNAL_ADD, pe);
-    } else if (leads) {
+    } else if (is_leader) {
       // The last also signals for the unused rows, so every round adds the same total.
       const int unused = expert % local == local - 1 ? buffer.block() - row : 0;
       rocshmem_int_put_signal(buffer.ends + me * local + expert % local, &row, 1, dispatched,
@@ -94,7 +94,7 @@ __global__ __launch_bounds__(1024) void dispatch(Buffer buffer, const Vector* x,
 }
 
 // `y` has the experts' answers, laid out as the inbox, which it may be. To both send and receive,
-// all workgroups must fit on the card at once.
+// all workgroups must fit on the GPU at once.
 __global__ __launch_bounds__(1024) void combine(Buffer buffer, Vector* out, const Vector* y,
                                                 const float* weights, int tokens, int phases) {
   const int me = rocshmem_my_pe(), n_pes = rocshmem_n_pes(), top_k = buffer.top_k;

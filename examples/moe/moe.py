@@ -70,7 +70,7 @@ class Buffer:
     def _launch(self, kernel: str, *addresses: c_void_p) -> None:
         args = self.packed, *addresses, c_int(self.tokens), c_int(SEND_AND_RECEIVE)
         if self.inbox.is_cuda:
-            # Waiting workgroups must leave room for those of the card's other PEs.
+            # Waiting workgroups must leave room for those of the GPU's other PEs.
             sharers = -(-shmem.rocshmem_n_pes() // torch.cuda.device_count())
             units = torch.cuda.get_device_properties().multi_processor_count
             workgroups = max(units // sharers, 1)
