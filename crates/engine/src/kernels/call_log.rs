@@ -50,22 +50,22 @@ impl Clock {
         let first = clock.read(Duration::from_secs(30))?;
         std::thread::sleep(Duration::from_millis(100));
         clock.reading = clock.read(Duration::from_secs(30))?;
-        // The makers' clocks tick every 1, 10 or 40 ns.
+        // GPUs' clocks tick every 1, 10 or 40 ns.
         let tick_ns =
             (clock.reading.0 - first.0) as f64 / (clock.reading.1 - first.1).max(1) as f64;
         clock.tick_ns = (tick_ns.round() as u64).max(1);
         Ok(clock)
     }
 
-    /// It gives up after `patience`, since the program's kernels may be filling the GPU.
-    fn read(&self, patience: Duration) -> Result<(u64, u64)> {
+    /// It gives up after `time_limit`, since the program's kernels may be filling the GPU.
+    fn read(&self, time_limit: Duration) -> Result<(u64, u64)> {
         bracket(|| {
             let (start, word) = (Instant::now(), self.word.ptr().cast::<u64>());
             // SAFETY: the kernel writes one word, which lasts until the device is drained.
             unsafe { self.stream.launch(&self.kernel, Grid::new(1, 1), (word,))? };
             while !self.stream.is_idle()? {
-                if start.elapsed() > patience {
-                    bail!(Device, "the device has not run a kernel in {patience:?}");
+                if start.elapsed() > time_limit {
+                    bail!(Device, "the device has not run a kernel in {time_limit:?}");
                 }
             }
             // SAFETY: it is host memory, and the kernel has ended.
@@ -109,9 +109,9 @@ impl Reader {
     }
 
     /// Takes the records that are whole, up to the end of the array.
-    fn take(&mut self, pen: &mut PacketWriter) -> Result<Vec<CallRecord>> {
+    fn take(&mut self, writer: &mut PacketWriter) -> Result<Vec<CallRecord>> {
         let CallLog { tickets, freed, dropped, capacity, .. } = self.fetch(0, 1)?[0];
-        pen.count_dropped(dropped - std::mem::replace(&mut self.dropped, dropped));
+        writer.count_dropped(dropped - std::mem::replace(&mut self.dropped, dropped));
         let first = freed % capacity;
         let offset = size_of::<CallLog>() + first as usize * size_of::<CallRecord>();
         let drawn =
@@ -133,9 +133,9 @@ impl Reader {
     }
 
     /// A device that has failed gives no more, and the program hears of that by itself.
-    pub fn write(&mut self, pen: &mut PacketWriter) {
+    pub fn write(&mut self, writer: &mut PacketWriter) {
         // Twice, as the records may go round the array's end.
-        let mut records = [(); 2].map(|()| self.take(pen).unwrap_or_default()).concat();
+        let mut records = [(); 2].map(|()| self.take(writer).unwrap_or_default()).concat();
         records.sort_unstable_by_key(|record| record.facts.begin);
         for CallRecord { number, facts, workgroup, thread, name } in records {
             let mut time = |ticks| self.clock.as_mut().map_or(ticks, |clock| clock.time_of(ticks));
@@ -146,8 +146,8 @@ impl Reader {
             let track = track.unwrap_or_else(|| Track::new("in kernels".into()));
             self.rows.insert((end, number), track);
             let name = name.split(|&byte| byte == 0).next().unwrap_or_default();
-            pen.begin(track, begin, Category::Device, &String::from_utf8_lossy(name));
-            pen.end_in_kernel(track, end, &op_of(facts), Some([workgroup, thread]));
+            writer.begin(track, begin, Category::Device, &String::from_utf8_lossy(name));
+            writer.end_in_kernel(track, end, &op_of(facts), Some([workgroup, thread]));
         }
     }
 }
@@ -171,7 +171,7 @@ mod tests {
 
     use super::*;
 
-    /// The CPU device stands in for a GPU: its ticks are the true answer.
+    /// The CPU device takes the place of a GPU: its ticks are the true answer.
     #[test]
     fn the_kernels_clock_is_found_by_reading_it() -> Result<()> {
         let (before, mut clock) = (now(), Clock::new(&Device::cpu(&Settings::default()))?);

@@ -52,8 +52,8 @@ impl DeviceReader {
     ) -> Option<V> {
         // SAFETY: the caller's promise. The table has an entry for each PE, and all heaps are alike.
         unsafe {
-            let distance: i64 = self.read(state.peer_offsets.wrapping_add(pe.index()).cast())?;
-            let area = state.teams.wrapping_add(slot).wrapping_byte_offset(distance as isize);
+            let peer_offset: i64 = self.read(state.peer_offsets.wrapping_add(pe.index()).cast())?;
+            let area = state.teams.wrapping_add(slot).wrapping_byte_offset(peer_offset as isize);
             self.read(area.wrapping_byte_add(at).cast())
         }
     }

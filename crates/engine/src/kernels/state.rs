@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Zeroable;
 use oxshmem_backend::KernelRoutes;
 use oxshmem_core::layout::{
     Activity, CallCounter, ContextHandle, INLINE_PES, KernelState, UNMAPPED, WAIT_NOTES, WaitNote,
@@ -23,7 +23,7 @@ pub struct KernelSide {
     device: Device,
     pub state: KernelState,
     /// The state again, so that a stream, or a graph, can copy it.
-    on_device: Memory,
+    on_device: *const u8,
     _tables: Vec<Memory>,
     /// Where kernels keep their calls, in a job that is traced.
     pub calls: Option<Arc<Memory>>,
@@ -80,9 +80,7 @@ impl KernelSide {
             }),
             calls: calls.as_ref().map_or(std::ptr::null_mut(), |log| log.ptr().cast()),
         };
-        let on_device = device.alloc(size_of_val(&state))?;
-        // SAFETY: both sides have the state's size.
-        unsafe { device.copy(on_device.ptr(), (&raw const state).cast(), on_device.len())? };
+        let on_device = upload(device, &[state], &mut tables)?.cast();
         let traces_programs = is_traced && settings.trace_kernels;
         let reader_buffer = device.alloc_pinned(device_reader::BUFFER_BYTES)?;
         Ok(Self {
@@ -101,14 +99,14 @@ impl KernelSide {
         let Some((dest, bytes)) = SYMBOLS.iter().find_map(|name| module.global(name)) else {
             return Ok(false);
         };
-        if bytes != self.on_device.len() {
+        if bytes != size_of::<KernelState>() {
             bail!(Mismatch, "the module was built with another version's header: rebuild it");
         }
         // SAFETY: both sides have that size. The source lasts until the device has been drained.
         unsafe {
             match stream {
-                Some(stream) => stream.copy(dest, self.on_device.ptr(), bytes)?,
-                None => self.device.copy(dest, self.on_device.ptr(), bytes)?,
+                Some(stream) => stream.copy(dest, self.on_device, bytes)?,
+                None => self.device.copy(dest, self.on_device, bytes)?,
             }
         }
         Ok(true)
@@ -156,7 +154,7 @@ impl KernelSide {
     }
 }
 
-fn upload<V: Pod>(device: &Device, values: &[V], keep: &mut Vec<Memory>) -> Result<*mut V> {
+fn upload<V: Copy>(device: &Device, values: &[V], keep: &mut Vec<Memory>) -> Result<*mut V> {
     let memory = device.alloc(size_of_val(values))?;
     let table = memory.ptr();
     // SAFETY: both sides have that size.

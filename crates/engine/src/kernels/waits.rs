@@ -10,7 +10,7 @@ use super::device_reader::DeviceReader;
 
 /// A note as it was first read.
 #[derive(Clone, Copy)]
-struct Sighting {
+struct FirstSeen {
     serial: u64,
     polls: u64,
     at: Instant,
@@ -19,7 +19,7 @@ struct Sighting {
 /// Follows the notes from one look to the next.
 pub struct KernelWaits {
     state: KernelState,
-    sightings: [Option<Sighting>; WAIT_NOTES],
+    first_seen: [Option<FirstSeen>; WAIT_NOTES],
 }
 
 // SAFETY: the state's addresses are only handed to the device.
@@ -29,7 +29,7 @@ impl KernelWaits {
     /// # Safety
     /// The state's notes and team areas last for as long as [`look`](Self::look) is called.
     pub unsafe fn new(state: &KernelState) -> Self {
-        Self { state: *state, sightings: [None; _] }
+        Self { state: *state, first_seen: [None; _] }
     }
 
     /// The waits that the last look found too. A device that has failed has none.
@@ -39,9 +39,9 @@ impl KernelWaits {
         let Some(notes) = notes else { return Vec::new() };
         let mut waits = Vec::new();
         for (index, note) in notes.iter().enumerate() {
-            let earlier = self.sightings[index].filter(|it| it.serial == note.serial);
-            let now = Sighting { serial: note.serial, polls: note.polls, at: Instant::now() };
-            self.sightings[index] = (note.word != 0).then(|| earlier.unwrap_or(now));
+            let earlier = self.first_seen[index].filter(|it| it.serial == note.serial);
+            let now = FirstSeen { serial: note.serial, polls: note.polls, at: Instant::now() };
+            self.first_seen[index] = (note.word != 0).then(|| earlier.unwrap_or(now));
             if let Some(first) = earlier.filter(|_| note.word != 0) {
                 // A kernel that fails leaves its notes behind, and they must not grow old.
                 let lasted =

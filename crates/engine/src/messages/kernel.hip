@@ -190,8 +190,8 @@ __global__ __launch_bounds__(512) void send_and_receive(MessengerState messenger
     for (bool found = false; leader && !found && left > 0; next = (next + 1) % group.count) {
       const QueuedMessage message = group.messages[next];
       const Stage before = progress[next].stage;
-      const bool waits_its_turn = message.follows >= 0 && progress[message.follows].stage != Stage::Done;
-      if (before != Stage::Done && !waits_its_turn) {
+      const bool is_queued = message.follows >= 0 && progress[message.follows].stage != Stage::Done;
+      if (before != Stage::Done && !is_queued) {
         found = Channel{messenger, message, progress[next]}.advance(step);
         left -= progress[next].stage == Stage::Done;
       }
@@ -203,7 +203,7 @@ __global__ __launch_bounds__(512) void send_and_receive(MessengerState messenger
       } else if (++idle == group.count) {
         idle = 0;
         if (note.is_due()) {
-          // A message that waits its turn follows one that does not.
+          // A message that is queued behind another follows one that is not.
           unsigned first = 0;
           while (first < group.count && progress[first].stage == Stage::Done) ++first;
           if (first < group.count) {

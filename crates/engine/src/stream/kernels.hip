@@ -56,7 +56,7 @@ KERNEL stream_sync(const void* team, uint32_t context) {
   }
 }
 
-// Stands in for a barrier of memory operations.
+// Takes the place of a barrier made of stream memory operations.
 KERNEL stream_barrier(const void* team, Signature signature) {
   await_predecessor();
   const auto kind = CollectiveKind(signature.kind);

@@ -76,7 +76,7 @@ impl Queued {
 
 /// What shows that a stream waits. It is another wait once this has changed.
 #[derive(Clone, PartialEq, Eq, Hash)]
-enum Sign {
+enum WaitKey {
     Mark(u64),
     /// A team's slot, and this PE's flags on the other members.
     Flags(usize, Vec<u64>),
@@ -86,7 +86,7 @@ enum Sign {
 pub struct StreamWaits {
     queued: Arc<Queued>,
     state: KernelState,
-    first_seen: HashMap<Sign, Instant>,
+    first_seen: HashMap<WaitKey, Instant>,
 }
 
 // SAFETY: the state's addresses are only handed to the device.
@@ -110,9 +110,9 @@ impl StreamWaits {
             found.extend(self.barrier(device, slot));
         }
         let (earlier, now) = (std::mem::take(&mut self.first_seen), Instant::now());
-        let follow = |(sign, awaited)| {
-            let first = earlier.get(&sign).copied();
-            self.first_seen.insert(sign, first.unwrap_or(now));
+        let follow = |(key, awaited)| {
+            let first = earlier.get(&key).copied();
+            self.first_seen.insert(key, first.unwrap_or(now));
             Some(Wait {
                 waiter: "a stream".into(),
                 call: Some(CALL.into()),
@@ -123,7 +123,7 @@ impl StreamWaits {
         Ok(found.into_iter().filter_map(follow).collect())
     }
 
-    fn marked(&self, device: &mut DeviceReader) -> Vec<(Sign, Awaited)> {
+    fn marked(&self, device: &mut DeviceReader) -> Vec<(WaitKey, Awaited)> {
         if lock(&self.queued.goals).0 == 0 {
             return Vec::new();
         }
@@ -139,12 +139,12 @@ impl StreamWaits {
                 Some(Goal::Barrier(members)) => barrier(members),
                 None => Awaited::Streams,
             };
-            Some((Sign::Mark(number), awaited))
+            Some((WaitKey::Mark(number), awaited))
         };
         marks.into_iter().flatten().filter(|&number| number != 0).filter_map(describe).collect()
     }
 
-    fn barrier(&self, device: &mut DeviceReader, slot: usize) -> Option<(Sign, Awaited)> {
+    fn barrier(&self, device: &mut DeviceReader, slot: usize) -> Option<(WaitKey, Awaited)> {
         // SAFETY: the promise made to `new`.
         let (members, rank) = unsafe { device.team(&self.state, slot)? };
         let size = Some(members.size()).filter(|&size| !Queued::marks_barriers(size))?;
@@ -157,7 +157,7 @@ impl StreamWaits {
                 flags.push(if phase.is_set(flag) { flag } else { 0 });
             }
         }
-        flags.iter().any(|&flag| flag != 0).then(|| (Sign::Flags(slot, flags), barrier(members)))
+        flags.iter().any(|&flag| flag != 0).then(|| (WaitKey::Flags(slot, flags), barrier(members)))
     }
 }
 
