@@ -11,6 +11,7 @@ const TIME_LIMIT: Duration = Duration::from_secs(300);
 /// Defines the `rstest_reuse` template `every_backend`, which runs a test on each backend that the
 /// calling crate's features build. A new backend joins every suite with a line here.
 #[macro_export]
+#[rustfmt::skip]
 macro_rules! define_every_backend {
     () => {
         #[rstest_reuse::template]
@@ -23,10 +24,10 @@ macro_rules! define_every_backend {
         #[cfg_attr(feature = "gda", case::gda_model(Backend::gda("mlx5-model").unmapped()))]
         #[cfg_attr(feature = "gda", case::gda_model_mixed(Backend::gda("mlx5-model")))]
         #[cfg_attr(
-                            feature = "gda",
-                            ignore = "needs an RDMA device: make test-verbs",
-                            case::gda_nic(Backend::gda("auto").unmapped())
-                        )]
+            feature = "gda",
+            ignore = "needs an RDMA device: make test-verbs",
+            case::gda_nic(Backend::gda("auto").unmapped())
+        )]
         #[cfg_attr(
             feature = "gda",
             ignore = "needs an RDMA device: make test-verbs",
