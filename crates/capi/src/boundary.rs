@@ -10,22 +10,23 @@ use oxshmem_core::stuck::InCall;
 use oxshmem_core::{Error, ErrorKind, Result, error};
 use oxshmem_engine::process::{Process, describe, log_error, no_job, units};
 
-/// The name of the call that the program made.
+/// The name of the program's call, for errors, hang reports and the trace. Whoever passes one
+/// promises that it is a C string, and that no thread ends the job during the call.
 #[derive(Clone, Copy)]
-pub struct Call(*const c_char);
+#[repr(transparent)]
+pub struct CallName(*const c_char);
 
-impl Call {
+impl CallName {
     /// # Safety
-    /// `name` is a C string that outlives the result, and no thread ends the job in that time.
-    #[inline(always)]
+    /// The promise above, for as long as the result is used.
     pub unsafe fn new(name: *const c_char) -> Self {
-        probe::tell(Tag::Call, [probe::word(name), 0]);
         Self(name)
     }
 
     /// Runs `body`, in a job or not. An error or a panic ends the job.
     #[inline(always)]
     pub fn guard<R>(self, body: impl FnOnce() -> Result<R>) -> R {
+        probe::tell(Tag::Call, [probe::word(self.0), 0]);
         match catch_unwind(AssertUnwindSafe(body)) {
             Ok(Ok(value)) => value,
             Ok(Err(error)) => self.fail(error),
@@ -39,16 +40,16 @@ impl Call {
     #[inline(always)]
     pub fn quick<R>(self, body: impl FnOnce(&Process) -> Result<R>) -> R {
         self.guard(|| {
-            // SAFETY: the promise made to `new`.
+            // SAFETY: the type's promise.
             let _call = oxshmem_trace::call(|| unsafe { CStr::from_ptr(self.0) }.to_bytes());
             body(self.process().ok_or_else(no_job)?)
         })
     }
 
-    /// Names this call in any report on the thread's waits, until the result is dropped.
+    /// Names this call in any hang report, until the result is dropped.
     #[inline(always)]
     pub fn enter(self) -> InCall {
-        // SAFETY: the promise made to `new`.
+        // SAFETY: the type's promise.
         unsafe { InCall::from_c(self.0) }
     }
 
@@ -68,24 +69,24 @@ impl Call {
         })
     }
 
-    /// Runs `body` in the job, and gives 0, or 1 if it is refused.
+    /// Runs `body` in the job, and returns 0, or 1 if it is refused.
     pub fn status(self, body: impl FnOnce(&Process) -> Result<()>) -> i32 {
         self.run(|process| Ok(self.status_anywhere(|| body(process))))
     }
 
-    /// Runs `body`, in a job or not, and gives 0, or 1 if it is refused.
+    /// Runs `body`, in a job or not, and returns 0, or 1 if it is refused.
     pub fn status_anywhere(self, body: impl FnOnce() -> Result<()>) -> i32 {
         self.guard(|| Ok(self.log_error(body()).map_or(1, |()| 0)))
     }
 
-    /// Logs and drops an error that the call's result will show.
+    /// Logs an error that the call reports only as a status or a null pointer.
     pub fn log_error<R>(self, result: Result<R>) -> Option<R> {
         log_error(self.process(), &self.name(), result)
     }
 
     #[inline(always)]
     pub(crate) fn process(self) -> Option<&'static Process> {
-        // SAFETY: the promise made to `new`.
+        // SAFETY: the type's promise.
         unsafe { Process::current() }
     }
 
@@ -104,7 +105,7 @@ impl Call {
     }
 
     fn name(&self) -> Cow<'_, str> {
-        // SAFETY: the promise made to `new`.
+        // SAFETY: the type's promise.
         unsafe { CStr::from_ptr(self.0) }.to_string_lossy()
     }
 }

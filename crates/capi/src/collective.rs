@@ -1,17 +1,17 @@
 //! The host's barriers and collectives. With the invalid team, each does nothing.
 //!
-//! The `element` of one that only moves data is its type, which members compare.
+//! For those that only move data, `element` names the type, so that members can detect a mismatch.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::c_void;
 use std::ops::Range;
 
 use oxshmem_core::layout::{Activity, Blocks};
 use oxshmem_core::{NumberKind, ReduceOp, Result, Team, TeamRank, bail};
 use oxshmem_engine::process::Process;
 
-use crate::boundary::Call;
+use crate::boundary::CallName;
 
-impl Call {
+impl CallName {
     /// Counts and runs a collective, unless `team` is the invalid one.
     #[inline]
     pub(crate) fn on_team(
@@ -32,15 +32,14 @@ impl Call {
 /// Completes the context with the id `complete`, unless that is the invalid one, and waits for
 /// the team.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn oxshmem_sync(call: *const c_char, team: *const c_void, complete: u32) {
-    // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }.run(|process| process.sync(team, complete));
+pub extern "C" fn oxshmem_sync(call: CallName, team: *const c_void, complete: u32) {
+    call.run(|process| process.sync(team, complete));
 }
 
 /// Copies `root`'s `source` to every member's `dest`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn oxshmem_broadcast(
-    call: *const c_char,
+pub extern "C" fn oxshmem_broadcast(
+    call: CallName,
     team: *const c_void,
     dest: *mut c_void,
     source: *const c_void,
@@ -48,8 +47,7 @@ pub unsafe extern "C" fn oxshmem_broadcast(
     element: u32,
     root: i32,
 ) {
-    // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }.on_team(team, bytes, |process, team| {
+    call.on_team(team, bytes, |process, team| {
         let root = TeamRank(root as u32);
         process.engine.runtime().broadcast(team, dest.cast(), source.cast(), (bytes, element), root)
     });
@@ -57,63 +55,59 @@ pub unsafe extern "C" fn oxshmem_broadcast(
 
 /// Sends block `j` of member `i`'s `source` to block `i` of member `j`'s `dest`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn oxshmem_all_to_all(
-    call: *const c_char,
+pub extern "C" fn oxshmem_all_to_all(
+    call: CallName,
     team: *const c_void,
     dest: *mut c_void,
     source: *const c_void,
     bytes: usize,
     element: u32,
 ) {
-    // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }.on_team(team, bytes, |process, team| {
+    call.on_team(team, bytes, |process, team| {
         process.engine.runtime().all_to_all(team, dest.cast(), source.cast(), (bytes, element))
     });
 }
 
 /// Puts the members' sources side by side, in rank order, in every member's `dest`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn oxshmem_all_gather(
-    call: *const c_char,
+pub extern "C" fn oxshmem_all_gather(
+    call: CallName,
     team: *const c_void,
     dest: *mut c_void,
     source: *const c_void,
     bytes: usize,
     element: u32,
 ) {
-    // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }.on_team(team, bytes, |process, team| {
+    call.on_team(team, bytes, |process, team| {
         process.engine.runtime().all_gather(team, dest.cast(), source.cast(), (bytes, element))
     });
 }
 
 /// Joins the members' sources, of any lengths, in rank order.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn oxshmem_collect(
-    call: *const c_char,
+pub extern "C" fn oxshmem_collect(
+    call: CallName,
     team: *const c_void,
     dest: *mut c_void,
     source: *const c_void,
     bytes: usize,
     element: u32,
 ) {
-    // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }.on_team(team, bytes, |process, team| {
+    call.on_team(team, bytes, |process, team| {
         process.engine.runtime().collect(team, dest.cast(), source.cast(), (bytes, element))
     });
 }
 
-/// Sends each member a block of its own length, bytes in elements of `element` bytes.
+/// Sends each member a block of its own length, counted in elements of `element` bytes.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn oxshmem_all_to_all_uneven(
-    call: *const c_char,
+    call: CallName,
     team: *const c_void,
     dest: Blocks,
     source: Blocks,
     element: usize,
 ) {
-    // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }.on_team(team, 0, |process, team| {
+    call.on_team(team, 0, |process, team| {
         // SAFETY: the crate's contract.
         let (received, sent) =
             unsafe { (ranges(dest, team, element)?, ranges(source, team, element)?) };
@@ -142,8 +136,8 @@ unsafe fn ranges(blocks: Blocks, team: &Team, element: usize) -> Result<Vec<Rang
 /// An all-reduce of `count` numbers, or with `scatter`, of a block of that many for each member,
 /// of which each gets its own.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn oxshmem_reduce(
-    call: *const c_char,
+pub extern "C" fn oxshmem_reduce(
+    call: CallName,
     team: *const c_void,
     dest: *mut c_void,
     source: *const c_void,
@@ -153,8 +147,7 @@ pub unsafe extern "C" fn oxshmem_reduce(
     scatter: bool,
 ) {
     let bytes = count.saturating_mul(kind.bytes());
-    // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }.on_team(team, bytes, |process, team| {
+    call.on_team(team, bytes, |process, team| {
         let (runtime, dest, source) = (process.engine.runtime(), dest.cast(), source.cast());
         if scatter {
             runtime.reduce_scatter(team, dest, source, count, kind, op)

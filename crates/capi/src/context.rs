@@ -1,24 +1,24 @@
 //! Contexts by value, and the calls that order and complete their operations.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::c_void;
 
 use oxshmem_core::layout::{ContextHandle, DEFAULT_CONTEXT, INVALID_CONTEXT};
 use oxshmem_core::{ContextId, bail};
-use oxshmem_engine::process::{DIRECT, Process};
+use oxshmem_engine::process::DIRECT;
 use oxshmem_ipc::mapped;
 
-use crate::boundary::Call;
+use crate::boundary::CallName;
 
 const INVALID: ContextHandle = ContextHandle { id: INVALID_CONTEXT, start: 0, stride: 1, size: 0 };
 
-/// Makes a context on `team`. It gives 0, or 1 and the invalid context.
+/// Makes a context on `team`. Returns 0, or 1 and the invalid context.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn oxshmem_create_context(
-    call: *const c_char,
+    call: CallName,
     team: *const c_void,
     context: *mut ContextHandle,
 ) -> i32 {
-    let create = |process: &Process| {
+    call.status(|process| {
         // SAFETY: the crate's contract.
         let Some(context) = (unsafe { context.as_mut() }) else {
             bail!(BadArgument, "the context is null: pass the address of one");
@@ -31,16 +31,13 @@ pub unsafe extern "C" fn oxshmem_create_context(
         let (start, stride, size) = (members.start(), members.stride(), members.size() as u32);
         *context = ContextHandle { id, start, stride, size };
         Ok(())
-    };
-    // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }.status(create)
+    })
 }
 
 /// Completes a context's operations and frees it. It ignores the default and the invalid one.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn oxshmem_destroy_context(call: *const c_char, context: ContextHandle) {
-    // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }.run(|process| match context.id {
+pub extern "C" fn oxshmem_destroy_context(call: CallName, context: ContextHandle) {
+    call.run(|process| match context.id {
         DEFAULT_CONTEXT | INVALID_CONTEXT => Ok(()),
         id => process.engine.runtime().destroy_context(ContextId(id)),
     });
@@ -48,28 +45,19 @@ pub unsafe extern "C" fn oxshmem_destroy_context(call: *const c_char, context: C
 
 /// The address in the device's memory of a handle of the default context.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn oxshmem_device_context(call: *const c_char) -> *mut c_void {
-    // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }.run(|process| Ok(process.contexts.default_on_device().cast()))
+pub extern "C" fn oxshmem_device_context(call: CallName) -> *mut c_void {
+    call.run(|process| Ok(process.contexts.default_on_device().cast()))
 }
 
 /// An entry of the host's copy of the kernels' array of contexts.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn oxshmem_array_context(
-    call: *const c_char,
-    index: usize,
-) -> *mut ContextHandle {
-    // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }.quick(|process| process.contexts.array_entry(index))
+pub extern "C" fn oxshmem_array_context(call: CallName, index: usize) -> *mut ContextHandle {
+    call.quick(|process| process.contexts.array_entry(index))
 }
 
 /// Orders the context's updates to the PE at `rank`, or to each PE if that is null.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn oxshmem_fence(
-    call: *const c_char,
-    context: ContextHandle,
-    rank: *const i32,
-) {
+pub unsafe extern "C" fn oxshmem_fence(call: CallName, context: ContextHandle, rank: *const i32) {
     if rank.is_null() && DIRECT.serves(context) {
         return mapped::fence();
     }
@@ -79,11 +67,7 @@ pub unsafe extern "C" fn oxshmem_fence(
 
 /// Completes the context's operations to the PE at `rank`, or to all if that is null.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn oxshmem_quiet(
-    call: *const c_char,
-    context: ContextHandle,
-    rank: *const i32,
-) {
+pub unsafe extern "C" fn oxshmem_quiet(call: CallName, context: ContextHandle, rank: *const i32) {
     if rank.is_null() && DIRECT.serves(context) {
         return mapped::quiet();
     }
@@ -97,12 +81,12 @@ pub unsafe extern "C" fn oxshmem_quiet(
 /// The crate's contract.
 #[inline(never)]
 unsafe extern "C" fn order(
-    call: *const c_char,
+    call: CallName,
     context: ContextHandle,
     rank: *const i32,
     completes: bool,
 ) {
     // SAFETY: the caller's promise.
-    let (call, rank) = unsafe { (Call::new(call), rank.as_ref().copied()) };
+    let rank = unsafe { rank.as_ref().copied() };
     call.quick(|it| if completes { it.quiet(context, rank) } else { it.fence(context, rank) });
 }

@@ -1,6 +1,7 @@
-//! Starting and ending the job.
+//! Starting and ending the job, and queries about it as a whole.
 
 use std::ffi::{c_char, c_void};
+use std::io::Write;
 
 use oxshmem_boot::{Job, UniqueId};
 use oxshmem_core::layout::TeamShape;
@@ -9,42 +10,38 @@ use oxshmem_core::{Settings, bail};
 use oxshmem_engine::join::{join_by_mpi, join_or_launch};
 use oxshmem_engine::process::{Process, shape, units};
 
-use crate::boundary::Call;
+use crate::boundary::CallName;
 use crate::team::NO_TEAM;
 
 /// Starts this PE in the job that it was launched in, or in a job of one.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn oxshmem_init(call: *const c_char) {
     // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }.guard(|| Process::start(join_or_launch));
+    unsafe { CallName::new(call) }.guard(|| Process::start(join_or_launch));
 }
 
-/// Makes an id of 128 bytes, by which PEs find this process. It gives 0, or 1 on failure.
+/// Makes an id of 128 bytes, by which PEs find this process. Returns 0, or 1 on failure.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn oxshmem_make_unique_id(call: *const c_char, id: *mut u8) -> i32 {
-    let make = || {
+pub unsafe extern "C" fn oxshmem_make_unique_id(call: CallName, id: *mut u8) -> i32 {
+    call.status_anywhere(|| {
         // SAFETY: the crate's contract.
         let Some(id) = (unsafe { id.cast::<[u8; UniqueId::BYTES]>().as_mut() }) else {
             bail!(BadArgument, "the id is null: pass the address of one");
         };
         *id = UniqueId::new(&Settings::from_env()?)?.to_bytes();
         Ok(())
-    };
-    // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }.status_anywhere(make)
+    })
 }
 
 /// Starts this PE as `rank` of the `n_pes` that have the 128 bytes at `id`, which is null if the
-/// program asked for another way. It gives 0, or 1 on failure.
+/// program asked for another way. Returns 0, or 1 on failure.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn oxshmem_init_by_unique_id(
-    call: *const c_char,
+    call: CallName,
     id: *const u8,
     rank: i32,
     n_pes: i32,
 ) -> i32 {
-    // SAFETY: the crate's contract.
-    let call = unsafe { Call::new(call) };
     call.status_anywhere(|| {
         // SAFETY: the crate's contract.
         let Some(id) = (unsafe { id.cast::<[u8; UniqueId::BYTES]>().as_ref() }) else {
@@ -61,11 +58,11 @@ pub unsafe extern "C" fn oxshmem_init_by_unique_id(
 }
 
 /// Starts this PE among the ranks of the `MPI_Comm` at `comm`, or of `MPI_COMM_WORLD` if that is
-/// null. It gives 0, or 1 on failure.
+/// null. Returns 0, or 1 on failure.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn oxshmem_init_by_mpi(call: *const c_char, comm: *const c_void) -> i32 {
+pub unsafe extern "C" fn oxshmem_init_by_mpi(call: CallName, comm: *const c_void) -> i32 {
     // SAFETY: the crate's contract.
-    unsafe { Call::new(call).status_anywhere(|| Process::start(|it| join_by_mpi(comm, it))) }
+    unsafe { call.status_anywhere(|| Process::start(|it| join_by_mpi(comm, it))) }
 }
 
 /// Matches an init. The last one waits for all PEs, and ends the job.
@@ -73,7 +70,7 @@ pub unsafe extern "C" fn oxshmem_init_by_mpi(call: *const c_char, comm: *const c
 pub unsafe extern "C" fn oxshmem_finalize(call: *const c_char) {
     // SAFETY: the crate's contract.
     unsafe {
-        let call = Call::new(call);
+        let call = CallName::new(call);
         let _call = call.enter();
         call.guard(|| Process::finish())
     }
@@ -88,9 +85,7 @@ pub unsafe extern "C" fn oxshmem_global_exit(status: i32) {
 
 /// The team of all PEs. Outside a job, its size and rank are -1.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn oxshmem_job_shape(call: *const c_char) -> TeamShape {
-    // SAFETY: the crate's contract.
-    let call = unsafe { Call::new(call) };
+pub unsafe extern "C" fn oxshmem_job_shape(call: CallName) -> TeamShape {
     call.guard(|| {
         units::catch_up()?;
         // SAFETY: the crate's contract.
@@ -101,9 +96,8 @@ pub unsafe extern "C" fn oxshmem_job_shape(call: *const c_char) -> TeamShape {
 
 /// The job's backend: 0 for GDA, 1 for reverse offload, 2 for IPC and 3 for the simulator.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn oxshmem_backend(call: *const c_char) -> i32 {
-    // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }.run(|process| {
+pub extern "C" fn oxshmem_backend(call: CallName) -> i32 {
+    call.run(|process| {
         Ok(match process.engine.backend().kind {
             BackendKind::Gda => 0,
             BackendKind::Ro => 1,
@@ -111,4 +105,20 @@ pub unsafe extern "C" fn oxshmem_backend(call: *const c_char) -> i32 {
             _ => 3,
         })
     })
+}
+
+/// Prints a line on standard output for each kind of call that this PE has made.
+#[unsafe(no_mangle)]
+pub extern "C" fn oxshmem_dump_statistics(call: CallName) {
+    call.run(|process| {
+        let text = process.engine.statistics_report()?;
+        _ = std::io::stdout().write_all(text.as_bytes());
+        Ok(())
+    });
+}
+
+/// Sets all counts to zero.
+#[unsafe(no_mangle)]
+pub extern "C" fn oxshmem_reset_statistics(call: CallName) {
+    call.run(|process| process.engine.reset_statistics());
 }

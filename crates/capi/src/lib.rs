@@ -25,7 +25,6 @@ pub mod memory;
 pub mod messages;
 pub mod openshmem;
 pub mod rma;
-pub mod statistics;
 pub mod stream;
 pub mod team;
 pub mod unit;

@@ -1,23 +1,21 @@
 //! Symmetric memory, and buffers that the program registers.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::c_void;
 use std::ptr::null_mut;
 
 use oxshmem_core::{Contents, ErrorKind};
 use oxshmem_engine::process::Process;
 
-use crate::boundary::Call;
+use crate::boundary::CallName;
 
-/// Allocates on every PE. It gives null for no bytes, a full heap or a bad alignment.
+/// Allocates on every PE. Returns null for no bytes, a full heap or a bad alignment.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn oxshmem_allocate(
-    call: *const c_char,
+pub extern "C" fn oxshmem_allocate(
+    call: CallName,
     bytes: usize,
     align: usize,
     zeroed: bool,
 ) -> *mut c_void {
-    // SAFETY: the crate's contract.
-    let call = unsafe { Call::new(call) };
     call.run(|process| {
         let contents = if zeroed { Contents::Zeroed } else { Contents::Any };
         let block = process.allocate(bytes, align, contents);
@@ -32,9 +30,8 @@ pub unsafe extern "C" fn oxshmem_allocate(
 
 /// Frees a block on every PE. Null frees nothing.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn oxshmem_free(call: *const c_char, block: *mut c_void) {
-    // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }.run(|process| process.engine.runtime().free(block.cast()));
+pub extern "C" fn oxshmem_free(call: CallName, block: *mut c_void) {
+    call.run(|process| process.engine.runtime().free(block.cast()));
 }
 
 /// Where `pe`'s copy of `address` lies in this process, or null. On a GPU it is device memory.
@@ -45,43 +42,36 @@ pub unsafe extern "C" fn oxshmem_peer_pointer(address: *const c_void, pe: i32) -
         .map_or(null_mut(), |it| it.peer_pointer(address.cast(), pe).cast())
 }
 
-/// Makes a buffer fit to be the local side of puts and gets. It gives 0, or 1 on failure.
+/// Makes a buffer fit to be the local side of puts and gets. Returns 0, or 1 on failure.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn oxshmem_register_buffer(
-    call: *const c_char,
+    call: CallName,
     buffer: *mut c_void,
     bytes: usize,
 ) -> i32 {
     // SAFETY: the crate's contract.
-    unsafe { Call::new(call).status(|process| process.buffers.register(buffer.cast(), bytes)) }
+    unsafe { call.status(|process| process.buffers.register(buffer.cast(), bytes)) }
 }
 
-/// Undoes a registration. It gives 0, or 1 on failure.
+/// Undoes a registration. Returns 0, or 1 on failure.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn oxshmem_unregister_buffer(
-    call: *const c_char,
-    buffer: *mut c_void,
-) -> i32 {
-    // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }.status(|process| process.buffers.unregister(buffer.cast()))
+pub extern "C" fn oxshmem_unregister_buffer(call: CallName, buffer: *mut c_void) -> i32 {
+    call.status(|process| process.buffers.unregister(buffer.cast()))
 }
 
 /// Undoes every local registration.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn oxshmem_unregister_buffers(call: *const c_char) {
-    // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }.run(|process| process.buffers.unregister_all());
+pub extern "C" fn oxshmem_unregister_buffers(call: CallName) {
+    call.run(|process| process.buffers.unregister_all());
 }
 
-/// Makes a buffer symmetric, on every PE. It gives the same memory's address in the heap, or null.
+/// Makes a buffer symmetric, on every PE. Returns the same memory's address in the heap, or null.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn oxshmem_register_symmetric(
-    call: *const c_char,
+    call: CallName,
     buffer: *mut c_void,
     bytes: usize,
 ) -> *mut c_void {
-    // SAFETY: the crate's contract.
-    let call = unsafe { Call::new(call) };
     call.run(|it| {
         // SAFETY: the crate's contract.
         let in_heap = unsafe { it.symmetric_buffers.register(buffer.cast(), bytes) };
@@ -89,13 +79,8 @@ pub unsafe extern "C" fn oxshmem_register_symmetric(
     })
 }
 
-/// Undoes that on every PE, and the buffer keeps its contents. It gives 0, or 1 on failure.
+/// Undoes that on every PE, and the buffer keeps its contents. Returns 0, or 1 on failure.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn oxshmem_unregister_symmetric(
-    call: *const c_char,
-    in_heap: *mut c_void,
-) -> i32 {
-    // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }
-        .status(|process| process.symmetric_buffers.unregister(in_heap.cast()))
+pub extern "C" fn oxshmem_unregister_symmetric(call: CallName, in_heap: *mut c_void) -> i32 {
+    call.status(|process| process.symmetric_buffers.unregister(in_heap.cast()))
 }

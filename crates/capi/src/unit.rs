@@ -1,13 +1,13 @@
-//! Kernels that the program has compiled in, or has loaded at run time.
+//! Translation units and modules whose kernels need a copy of the job's state.
 
 use std::ffi::{CStr, c_char, c_void};
 
 use oxshmem_core::layout::KernelState;
 use oxshmem_engine::process::units;
 
-use crate::boundary::Call;
+use crate::boundary::CallName;
 
-/// Copies a state to a unit's own. It gives null, or the driver's reason for failing.
+/// Copies the kernels' state into a translation unit. Returns null, or the driver's error.
 pub type FillUnit = unsafe extern "C" fn(state: *const KernelState) -> *const c_char;
 
 /// Registers a unit that is built for the `device` of this name. During a job it is filled at
@@ -29,7 +29,7 @@ pub extern "C" fn oxshmem_unregister_unit(fill: FillUnit) {
     units::unregister(fill);
 }
 
-/// Readies a module that was loaded at run time, in the order of `stream`.
+/// Initializes a module that was loaded at run time, in the order of `stream`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn oxshmem_init_module(
     call: *const c_char,
@@ -37,5 +37,5 @@ pub unsafe extern "C" fn oxshmem_init_module(
     stream: *mut c_void,
 ) -> i32 {
     // SAFETY: the crate's contract.
-    unsafe { Call::new(call).status(|process| process.init_module(module, stream)) }
+    unsafe { CallName::new(call).status(|process| process.init_module(module, stream)) }
 }

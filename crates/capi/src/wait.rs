@@ -1,26 +1,24 @@
 //! The host's waits and tests on this PE's own words.
 
-use std::ffi::{c_char, c_void};
-use std::slice;
+use std::ffi::c_void;
+use std::{ptr, slice};
 
 use oxshmem_core::layout::{Activity, Quorum, WatchedWords};
 use oxshmem_core::{Number, NumberKind, Result, Wanted, Watch, bail, with_number};
 use oxshmem_engine::Engine;
 use oxshmem_engine::process::comparison;
 
-use crate::boundary::Call;
+use crate::boundary::CallName;
 
-/// Waits until a word compares as asked, and gives the value that did.
+/// Waits until a word compares as asked, and returns the value that did.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn oxshmem_wait_until(
-    call: *const c_char,
+pub extern "C" fn oxshmem_wait_until(
+    call: CallName,
     word: *const c_void,
     kind: NumberKind,
     compare: i32,
     wanted: u64,
 ) -> u64 {
-    // SAFETY: the crate's contract.
-    let call = unsafe { Call::new(call) };
     call.quick(|process| {
         process.engine.statistics().count(Activity::Wait, 0);
         let (runtime, compare) = (process.engine.runtime(), comparison(compare)?);
@@ -33,28 +31,25 @@ pub unsafe extern "C" fn oxshmem_wait_until(
 
 /// Reads a signal word.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn oxshmem_signal_fetch(call: *const c_char, signal: *const u64) -> u64 {
-    // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }.quick(|process| process.engine.runtime().load(signal))
+pub extern "C" fn oxshmem_signal_fetch(call: CallName, signal: *const u64) -> u64 {
+    call.quick(|process| process.engine.runtime().load(signal))
 }
 
-/// Tests or waits on an array. For All it gives whether all hold; for Any, the index of one that
+/// Tests or waits on an array. For All it returns whether all hold; for Any, the index of one that
 /// does or SIZE_MAX; for Some, how many it has listed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn oxshmem_watch_words(
-    call: *const c_char,
+    call: CallName,
     words: WatchedWords,
     quorum: Quorum,
     wait: bool,
 ) -> usize {
+    let _call = wait.then(|| call.enter());
     // SAFETY: the crate's contract.
-    unsafe {
-        let _call = wait.then(|| Call::new(call).enter());
-        Call::new(call).quick(|process| {
-            process.engine.statistics().count(Activity::Wait, 0);
-            with_number!(words.kind, N => watch::<N>(&process.engine, &words, quorum, wait))
-        })
-    }
+    call.quick(|process| unsafe {
+        process.engine.statistics().count(Activity::Wait, 0);
+        with_number!(words.kind, N => watch::<N>(&process.engine, &words, quorum, wait))
+    })
 }
 
 /// # Safety
@@ -68,14 +63,10 @@ unsafe fn watch<N: Number>(
     let (runtime, count) = (engine.runtime(), given.count);
     // This also bounds the count, before any slice is made of it.
     runtime.word_offset(given.words.cast(), N::WIDTH, count)?;
-    let (skip, values) = (given.skip, given.values.cast::<N>());
+    let skip = ptr::slice_from_raw_parts(given.skip, count);
+    let values = ptr::slice_from_raw_parts(given.values.cast::<N>(), count);
     // SAFETY: the caller's promise.
-    let (skip, values) = unsafe {
-        (
-            (!skip.is_null()).then(|| slice::from_raw_parts(skip, count)),
-            (!values.is_null()).then(|| slice::from_raw_parts(values, count)),
-        )
-    };
+    let (skip, values) = unsafe { (skip.as_ref(), values.as_ref()) };
     let wanted = values.map_or(Wanted::Same(N::from_word(given.value)), Wanted::Each);
     let compare = comparison(given.compare)?;
     let watch = &Watch { words: given.words.cast(), count, skip, compare, wanted };

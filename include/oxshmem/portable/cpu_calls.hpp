@@ -54,7 +54,7 @@ Status oxshmem_cpu_register(void *memory, size_t bytes);
 Status oxshmem_cpu_unregister(void *memory);
 
 /// Copies in the stream's order, and with `wait` is complete on return. As on a GPU, outside a
-/// capture, host memory that is not pinned is done with on return.
+/// capture, pageable host memory can be reused on return.
 Status oxshmem_cpu_copy(void *to,
                         const void *from,
                         size_t bytes,
@@ -81,7 +81,7 @@ Status oxshmem_cpu_stream_create(void **out, bool blocking);
 /// Destroys a stream, whose work is still done.
 Status oxshmem_cpu_stream_destroy(void *stream);
 
-/// Says whether a stream is idle; with `wait`, once it is.
+/// Returns whether a stream is idle; with `wait`, once it is.
 Status oxshmem_cpu_stream_done(void *stream, bool wait);
 
 /// Makes a stream wait for an event.
@@ -96,10 +96,10 @@ Status oxshmem_cpu_event_create(void **out);
 /// Destroys an event.
 Status oxshmem_cpu_event_destroy(void *event);
 
-/// Makes an event stand for a stream's work so far.
+/// Records an event after a stream's queued work.
 Status oxshmem_cpu_event_record(void *event, void *stream);
 
-/// Says whether an event has happened; with `wait`, once it has.
+/// Returns whether an event has happened; with `wait`, once it has.
 Status oxshmem_cpu_event_done(void *event, bool wait);
 
 /// The milliseconds between two events, which are negative if `end` came first.
@@ -108,13 +108,13 @@ Status oxshmem_cpu_event_elapsed(float *out, void *start, void *end);
 /// Begins a capture.
 Status oxshmem_cpu_capture_begin(void *stream);
 
-/// Says whether a stream is capturing.
+/// Returns whether a stream is capturing.
 Status oxshmem_cpu_capture_query(bool *out, void *stream);
 
-/// Ends a capture, and gives its graph.
+/// Ends a capture, and returns its graph.
 Status oxshmem_cpu_capture_end(void **out, void *stream);
 
-/// Gives another handle of a graph, which is destroyed on its own.
+/// Returns another handle of a graph, which is destroyed on its own.
 Status oxshmem_cpu_graph_share(void **out, void *graph);
 
 /// Queues a graph's work.

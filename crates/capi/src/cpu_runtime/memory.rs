@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 
 use oxshmem_core::mutex::lock;
 
-use super::status::Status;
+use super::status::{Status, invalid};
 use super::{enter, produce};
 
 /// The values of `hipMemcpyKind`.
@@ -44,10 +44,8 @@ pub extern "C" fn oxshmem_cpu_free(memory: *mut c_void, stream: *mut c_void, wai
 #[unsafe(no_mangle)]
 pub extern "C" fn oxshmem_cpu_register(memory: *mut c_void, bytes: usize) -> Status {
     enter(|cpu| {
-        if cpu.ranges.know(memory, bytes)? {
-            return Err(
-                Status::InvalidValue.because(format_args!("{memory:p} is registered already"))
-            );
+        if cpu.ranges.contains(memory, bytes)? {
+            return Err(invalid(format_args!("{memory:p} is registered already")));
         }
         lock(&cpu.ranges.0).insert(memory.addr(), (bytes, None));
         Ok(())
@@ -61,7 +59,7 @@ pub extern "C" fn oxshmem_cpu_unregister(memory: *mut c_void) -> Status {
 }
 
 /// Copies in the stream's order, and with `wait` is complete on return. As on a GPU, outside a
-/// capture, host memory that is not pinned is done with on return.
+/// capture, pageable host memory can be reused on return.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn oxshmem_cpu_copy(
     to: *mut c_void,
@@ -74,17 +72,17 @@ pub unsafe extern "C" fn oxshmem_cpu_copy(
     enter(|cpu| {
         let stream = cpu.stream(stream)?;
         if kind > DEFAULT {
-            return Err(Status::InvalidValue.because(format_args!("{kind} is no hipMemcpyKind")));
+            return Err(invalid(format_args!("{kind} is no hipMemcpyKind")));
         } else if bytes == 0 {
             return Ok(());
         }
-        let to_lasts =
-            cpu.ranges.know(to, bytes)? || matches!(kind, HOST_TO_DEVICE | DEVICE_TO_DEVICE);
-        let from_lasts = cpu.ranges.know(from, bytes)? || kind == DEVICE_TO_DEVICE;
+        let to_is_pinned =
+            cpu.ranges.contains(to, bytes)? || matches!(kind, HOST_TO_DEVICE | DEVICE_TO_DEVICE);
+        let from_is_pinned = cpu.ranges.contains(from, bytes)? || kind == DEVICE_TO_DEVICE;
         let (to, from) = (to.cast::<u8>(), from.cast::<u8>());
         // SAFETY: the crate's contract. A staged copy's buffer is dropped after the copy is done.
         unsafe {
-            if !wait && (to_lasts && from_lasts || stream.is_capturing()?) {
+            if !wait && (to_is_pinned && from_is_pinned || stream.is_capturing()?) {
                 stream.copy(to, from, bytes)?;
             } else if !wait && kind == HOST_TO_DEVICE {
                 let staged = std::slice::from_raw_parts(from, bytes).to_vec();
@@ -111,7 +109,7 @@ pub unsafe extern "C" fn oxshmem_cpu_fill(
     enter(|cpu| {
         let stream = cpu.stream(stream)?;
         if bytes > 0 {
-            cpu.ranges.know(to, bytes)?;
+            cpu.ranges.contains(to, bytes)?;
             // SAFETY: the crate's contract.
             unsafe { stream.fill(to.cast(), byte, bytes) }?;
         }

@@ -15,7 +15,7 @@ use oxshmem_core::mutex::lock;
 use oxshmem_core::{Error, Settings};
 use oxshmem_device::{Device, Event, Graph, Stream};
 
-use self::status::{Outcome, Status};
+use self::status::{Outcome, Status, invalid};
 
 /// The live handles of one kind. A stale one is refused, where using it would corrupt memory.
 struct Handles<T>(Mutex<BTreeMap<usize, Arc<T>>>);
@@ -75,15 +75,8 @@ fn enter(body: impl FnOnce(&Cpu) -> Outcome) -> Status {
         let device = Device::cpu(&Settings::from_env()?);
         let name = CString::new(device.name()).unwrap_or_default();
         let (streams, events, graphs, ranges) = Default::default();
-        Ok(Cpu {
-            stream_zero: Arc::new(device.default_stream()),
-            device,
-            name,
-            streams,
-            events,
-            graphs,
-            ranges,
-        })
+        let stream_zero = Arc::new(device.default_stream());
+        Ok(Cpu { device, name, stream_zero, streams, events, graphs, ranges })
     });
     let run = || body(CPU.as_ref().map_err(|why| Status::NoDevice.because(why))?);
     catch_unwind(AssertUnwindSafe(run))
@@ -93,9 +86,7 @@ fn enter(body: impl FnOnce(&Cpu) -> Outcome) -> Status {
 /// Stores what `body` gives.
 fn produce<T>(out: Option<&mut T>, body: impl FnOnce(&Cpu) -> Outcome<T>) -> Status {
     enter(|cpu| {
-        let out = out.ok_or_else(|| {
-            Status::InvalidValue.because("the pointer for a HIP call's result is null")
-        })?;
+        let out = out.ok_or_else(|| invalid("the pointer for a HIP call's result is null"))?;
         *out = body(cpu)?;
         Ok(())
     })

@@ -1,4 +1,4 @@
-//! The memory that the CPU device knows of.
+//! The memory that is allocated on the CPU device, or registered with it.
 
 use std::collections::BTreeMap;
 use std::ffi::c_void;
@@ -8,18 +8,16 @@ use oxshmem_core::mutex::lock;
 use oxshmem_device::Memory;
 use oxshmem_engine::process::Process;
 
-use super::status::{Outcome, Status};
+use super::status::{Outcome, invalid};
 
 /// The length of each allocation and registration, by address. Only an allocation has its memory.
 #[derive(Default)]
 pub(super) struct Ranges(pub Mutex<BTreeMap<usize, (usize, Option<Memory>)>>);
 
 impl Ranges {
-    /// Whether the device knows these bytes. Refuses those that run off the end of what it knows.
-    pub fn know(&self, start: *const c_void, len: usize) -> Outcome<bool> {
-        let refuse = |why: &str| {
-            Err(Status::InvalidValue.because(format_args!("{len} bytes at {start:p} {why}")))
-        };
+    /// Whether the bytes are allocated, registered or in the heap. An overrun is an error.
+    pub fn contains(&self, start: *const c_void, len: usize) -> Outcome<bool> {
+        let refuse = |why: &str| Err(invalid(format_args!("{len} bytes at {start:p} {why}")));
         if start.is_null() {
             return refuse(
                 "cannot be copied or set: give the address of memory, and a part that it has",
@@ -40,7 +38,7 @@ impl Ranges {
         let mut ranges = lock(&self.0);
         if ranges.get(&start.addr()).is_none_or(|it| it.1.is_some() != allocated) {
             let call = if allocated { "hipMalloc or hipHostMalloc" } else { "hipHostRegister" };
-            return Err(Status::InvalidValue.because(format_args!(
+            return Err(invalid(format_args!(
                 "{start:p} is not live memory of {call}: release each once"
             )));
         }
@@ -48,7 +46,7 @@ impl Ranges {
     }
 }
 
-pub fn in_heap(address: *const c_void) -> bool {
+fn in_heap(address: *const c_void) -> bool {
     // SAFETY: the crate's contract.
     unsafe { Process::current() }.is_some_and(|process| {
         let state = process.engine.kernel_state();

@@ -41,4 +41,9 @@ impl From<Error> for Status {
     }
 }
 
+/// Logs why an argument is refused.
+pub(super) fn invalid(why: impl std::fmt::Display) -> Status {
+    Status::InvalidValue.because(why)
+}
+
 pub(super) type Outcome<T = ()> = Result<T, Status>;

@@ -4,9 +4,9 @@ use std::ffi::c_void;
 use std::sync::Arc;
 
 use oxshmem_core::ErrorKind;
-use oxshmem_device::{Dim3, Entry, Grid, Trampoline};
+use oxshmem_device::{Device, Dim3, Entry, Grid, Trampoline};
 
-use super::status::{Outcome, Status};
+use super::status::{Outcome, Status, invalid};
 use super::{enter, produce};
 
 /// A function of the program's, and what it is given.
@@ -70,11 +70,8 @@ pub extern "C" fn oxshmem_cpu_stream_create(
     blocking: bool,
 ) -> Status {
     produce(out, |cpu| {
-        let stream = if blocking {
-            cpu.device.create_blocking_stream()
-        } else {
-            cpu.device.create_stream()
-        }?;
+        let create = if blocking { Device::create_blocking_stream } else { Device::create_stream };
+        let stream = create(&cpu.device)?;
         Ok(cpu.streams.add(stream.raw(), Arc::new(stream)))
     })
 }
@@ -85,7 +82,7 @@ pub extern "C" fn oxshmem_cpu_stream_destroy(stream: *mut c_void) -> Status {
     enter(|cpu| cpu.streams.remove(stream))
 }
 
-/// Says whether a stream is idle; with `wait`, once it is.
+/// Returns whether a stream is idle; with `wait`, once it is.
 #[unsafe(no_mangle)]
 pub extern "C" fn oxshmem_cpu_stream_done(stream: *mut c_void, wait: bool) -> Status {
     enter(|cpu| {
@@ -109,7 +106,7 @@ pub unsafe extern "C" fn oxshmem_cpu_stream_call(
 ) -> Status {
     let closure = Closure(function, data);
     enter(|cpu| {
-        function.ok_or_else(|| Status::InvalidValue.because("the host function is null"))?;
+        function.ok_or_else(|| invalid("the host function is null"))?;
         Ok(cpu.stream(stream)?.call(move || closure.call())?)
     })
 }
@@ -126,13 +123,13 @@ pub extern "C" fn oxshmem_cpu_event_destroy(event: *mut c_void) -> Status {
     enter(|cpu| cpu.events.remove(event))
 }
 
-/// Makes an event stand for a stream's work so far.
+/// Records an event after a stream's queued work.
 #[unsafe(no_mangle)]
 pub extern "C" fn oxshmem_cpu_event_record(event: *mut c_void, stream: *mut c_void) -> Status {
     enter(|cpu| Ok(cpu.stream(stream)?.record(&*cpu.events.get(event)?)?))
 }
 
-/// Says whether an event has happened; with `wait`, once it has.
+/// Returns whether an event has happened; with `wait`, once it has.
 #[unsafe(no_mangle)]
 pub extern "C" fn oxshmem_cpu_event_done(event: *mut c_void, wait: bool) -> Status {
     enter(|cpu| {
@@ -162,13 +159,13 @@ pub extern "C" fn oxshmem_cpu_capture_begin(stream: *mut c_void) -> Status {
     enter(|cpu| Ok(cpu.stream(stream)?.begin_capture()?))
 }
 
-/// Says whether a stream is capturing.
+/// Returns whether a stream is capturing.
 #[unsafe(no_mangle)]
 pub extern "C" fn oxshmem_cpu_capture_query(out: Option<&mut bool>, stream: *mut c_void) -> Status {
     produce(out, |cpu| Ok(cpu.stream(stream)?.is_capturing()?))
 }
 
-/// Ends a capture, and gives its graph.
+/// Ends a capture, and returns its graph.
 #[unsafe(no_mangle)]
 pub extern "C" fn oxshmem_cpu_capture_end(
     out: Option<&mut *mut c_void>,
@@ -177,7 +174,7 @@ pub extern "C" fn oxshmem_cpu_capture_end(
     produce(out, |cpu| Ok(cpu.graphs.add_new(Arc::new(cpu.stream(stream)?.end_capture()?))))
 }
 
-/// Gives another handle of a graph, which is destroyed on its own.
+/// Returns another handle of a graph, which is destroyed on its own.
 #[unsafe(no_mangle)]
 pub extern "C" fn oxshmem_cpu_graph_share(
     out: Option<&mut *mut c_void>,

@@ -1,11 +1,11 @@
 //! The standard's calls that rocSHMEM lacks.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::c_void;
 
 use oxshmem_core::layout::UNTYPED;
 use oxshmem_core::{Backoff, ErrorKind, Fold, Members, ReduceOp, TeamRank, Transport, bail};
 
-use crate::boundary::Call;
+use crate::boundary::CallName;
 
 /// Combines the numbers in the `bytes` at `from` into those at `into`. Neither need be aligned.
 pub type FoldNumbers = unsafe extern "C" fn(into: *mut c_void, from: *const c_void, bytes: usize);
@@ -26,7 +26,7 @@ pub enum Ranks {
 /// which is below 128, tells the numbers' type from others.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn oxshmem_fold(
-    call: *const c_char,
+    call: CallName,
     team: *const c_void,
     dest: *mut c_void,
     source: *const c_void,
@@ -41,8 +41,7 @@ pub unsafe extern "C" fn oxshmem_fold(
         fold(into.as_mut_ptr().cast(), from.as_ptr().cast(), from.len())
     };
     let fold = Fold::foreign(name, op, &combine);
-    // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }.on_team(team, bytes, |process, team| {
+    call.on_team(team, bytes, |process, team| {
         let (runtime, arrays) = (process.engine.runtime(), (dest.cast(), source.cast()));
         match ranks {
             Ranks::All => runtime.all_reduce_by(team, arrays.0, arrays.1, bytes, fold),
@@ -54,25 +53,24 @@ pub unsafe extern "C" fn oxshmem_fold(
 
 /// A broadcast that leaves the root's `dest` as it is, as the form on an active set does.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn oxshmem_broadcast_to_others(
-    call: *const c_char,
+pub extern "C" fn oxshmem_broadcast_to_others(
+    call: CallName,
     team: *const c_void,
     dest: *mut c_void,
     source: *const c_void,
     bytes: usize,
     root: i32,
 ) {
-    // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }.on_team(team, bytes, |process, team| {
+    call.on_team(team, bytes, |process, team| {
         let (runtime, root) = (process.engine.runtime(), TeamRank(root as u32));
         runtime.broadcast_to_others(team, dest.cast(), source.cast(), (bytes, UNTYPED), root)
     });
 }
 
-/// An all-to-all of `count` elements a pair, with strides bytes in elements.
+/// An all-to-all of `count` elements a pair, with strides counted in elements.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn oxshmem_all_to_all_strided(
-    call: *const c_char,
+pub extern "C" fn oxshmem_all_to_all_strided(
+    call: CallName,
     team: *const c_void,
     dest: *mut c_void,
     source: *const c_void,
@@ -82,8 +80,7 @@ pub unsafe extern "C" fn oxshmem_all_to_all_strided(
     element: usize,
 ) {
     let bytes = count.saturating_mul(element);
-    // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }.on_team(team, bytes, |process, team| {
+    call.on_team(team, bytes, |process, team| {
         if dest_stride < 1 || source_stride < 1 {
             bail!(BadArgument, "the strides are {dest_stride} and {source_stride}: give 1 or more");
         }
@@ -93,15 +90,13 @@ pub unsafe extern "C" fn oxshmem_all_to_all_strided(
     });
 }
 
-/// Moves a live block into one of `bytes`, on every PE. With no room it gives null, and keeps it.
+/// Moves a live block into one of `bytes`, on every PE. With no room it returns null, and keeps it.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn oxshmem_reallocate(
-    call: *const c_char,
+pub extern "C" fn oxshmem_reallocate(
+    call: CallName,
     block: *mut c_void,
     bytes: usize,
 ) -> *mut c_void {
-    // SAFETY: the crate's contract.
-    let call = unsafe { Call::new(call) };
     call.run(|process| match process.engine.runtime().reallocate(block.cast(), bytes) {
         Err(error) if error.kind() == ErrorKind::OutOfMemory => {
             Ok(call.log_error(Err(error)).unwrap_or(std::ptr::null_mut()))
@@ -110,15 +105,10 @@ pub unsafe extern "C" fn oxshmem_reallocate(
     })
 }
 
-/// Takes the lock in a symmetric 8-byte word; unless `wait`, only if it is free. It says if it did.
+/// Takes the lock in a symmetric 8-byte word; unless `wait`, only if it is free. Returns if it did.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn oxshmem_take_lock(
-    call: *const c_char,
-    word: *mut c_void,
-    wait: bool,
-) -> bool {
-    // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }.waiting(|process| match process.engine.runtime() {
+pub extern "C" fn oxshmem_take_lock(call: CallName, word: *mut c_void, wait: bool) -> bool {
+    call.waiting(|process| match process.engine.runtime() {
         runtime if wait => runtime.set_lock(word.cast()).map(|()| true),
         runtime => runtime.try_lock(word.cast()),
     })
@@ -126,38 +116,33 @@ pub unsafe extern "C" fn oxshmem_take_lock(
 
 /// Completes the default context's operations, and passes on a lock.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn oxshmem_release_lock(call: *const c_char, word: *mut c_void) {
-    // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }.quick(|process| process.engine.runtime().clear_lock(word.cast()));
+pub extern "C" fn oxshmem_release_lock(call: CallName, word: *mut c_void) {
+    call.quick(|process| process.engine.runtime().clear_lock(word.cast()));
 }
 
-/// Follows a test that failed, which the program may be repeating. If PEs outnumber cores, it yields.
+/// Called after a failed test, which the program may repeat. It yields if PEs outnumber cores.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn oxshmem_pause(call: *const c_char) {
-    // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }
-        .quick(|process| process.engine.runtime().transport().pause(&mut Backoff::new()));
+pub extern "C" fn oxshmem_pause(call: CallName) {
+    call.quick(|process| process.engine.runtime().transport().pause(&mut Backoff::new()));
 }
 
 /// Whether `address` lies in the symmetric heap of a job.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn oxshmem_is_symmetric(call: *const c_char, address: *const c_void) -> bool {
-    // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }.quick(|it| Ok(it.engine.runtime().is_symmetric(address.cast(), 1)))
+pub extern "C" fn oxshmem_is_symmetric(call: CallName, address: *const c_void) -> bool {
+    call.quick(|it| Ok(it.engine.runtime().is_symmetric(address.cast(), 1)))
 }
 
-/// Gives a team handle for this thread's next collective, on `size` PEs from `start`, which lie
-/// two to the power of `log_stride` apart and give it the symmetric `words`.
+/// Returns a team handle for this thread's next collective on an active set: `size` PEs from
+/// `start`, `1 << log_stride` apart. `words` is the set's `pSync` array.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn oxshmem_active_set(
-    call: *const c_char,
+pub extern "C" fn oxshmem_active_set(
+    call: CallName,
     start: i32,
     log_stride: i32,
     size: i32,
     words: *mut c_void,
 ) -> *const c_void {
-    // SAFETY: the crate's contract.
-    unsafe { Call::new(call) }.waiting(|process| {
+    call.waiting(|process| {
         let runtime = process.engine.runtime();
         let stride = (0..31).contains(&log_stride).then(|| 1 << log_stride);
         let Some(members) =

@@ -1,14 +1,15 @@
 //! Starting a job as the standard says: on the host, with the program's variables symmetric.
 
 use std::env;
-use std::ffi::{c_char, c_void};
+use std::ffi::c_void;
 
 use oxshmem_core::settings::{DebugLevel, DeviceKind};
 use oxshmem_core::{Bootstrap, Pe, Result, Settings};
 use oxshmem_engine::join::join_or_launch;
 use oxshmem_engine::process::{EXECUTABLE, Process};
+use oxshmem_ipc::process::fork;
 
-use crate::boundary::Call;
+use crate::boundary::CallName;
 
 /// Where the program's global and static variables lie, and where the same memory lies in the heap.
 #[derive(Clone, Copy)]
@@ -36,7 +37,7 @@ fn settings() -> Result<Settings> {
     Ok(settings)
 }
 
-fn introduce(settings: &Settings) {
+fn print_banner(settings: &Settings) {
     if settings.shmem_version.is_some() || settings.shmem_info.is_some() {
         println!("oxshmem {}, for OpenSHMEM 1.5", env!("CARGO_PKG_VERSION"));
     }
@@ -50,25 +51,33 @@ fn introduce(settings: &Settings) {
 }
 
 /// Starts this PE, or counts the call in a job that has started, and makes the program's variables
-/// symmetric. If the PEs run different executables, it gives no bytes.
+/// symmetric. If the PEs run different executables, it returns no bytes.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn oxshmem_init_with_statics(call: *const c_char) -> Statics {
-    // SAFETY: the crate's contract.
-    let (call, span, mut do_line_up) = (unsafe { Call::new(call) }, EXECUTABLE.span(), None);
+pub extern "C" fn oxshmem_init_with_statics(call: CallName) -> Statics {
+    let (span, mut same_executable) = (EXECUTABLE.span(), None);
     let join = |settings: &mut Settings| {
         let (job, mine) = (join_or_launch(settings)?, EXECUTABLE.identity().to_le_bytes());
-        if *do_line_up.insert(job.all_gather(&mine)?.iter().all(|theirs| *theirs == mine)) {
+        if *same_executable.insert(job.all_gather(&mine)?.iter().all(|theirs| *theirs == mine)) {
             settings.heap_size += span.len();
         }
         Ok(job)
     };
     call.guard(|| Process::start_with(settings, join));
     call.run(|process| {
-        let in_heap = process.variables.share(do_line_up)?;
+        let in_heap = process.variables.share(same_executable)?;
         if process.engine.runtime().my_pe() == Pe(0) {
-            introduce(process.engine.settings());
+            print_banner(process.engine.settings());
         }
         let bytes = in_heap.map_or(0, |_| span.len());
         Ok(Statics { start: span.start, bytes, in_heap: in_heap.unwrap_or_default().cast() })
     })
+}
+
+/// For `openshmem/static_fork.cpp`, which wraps `_Fork` in a static executable, whose C library has
+/// its variables among the symmetric ones. Returns what the wrapper must call with the real one.
+/// cbindgen:ignore
+#[unsafe(no_mangle)]
+extern "C" fn oxshmem_wrap_fork() -> *const c_void {
+    fork::libc_is_wrapped();
+    fork::around as *const c_void
 }

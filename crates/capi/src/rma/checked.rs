@@ -1,18 +1,18 @@
 //! The checked path of each put, get and atomic. They stay out of line. Those that have their
 //! callers' own signatures are reached by a jump, so that the fast path needs no frame.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::c_void;
 
 use oxshmem_core::error;
 use oxshmem_core::layout::ContextHandle;
 use oxshmem_core::transport::{Atomic, AtomicOp, Completion, Fetch, Width};
 use oxshmem_engine::process::{DEFAULT_HANDLE, signal_update};
 
-use crate::boundary::Call;
+use crate::boundary::CallName;
 
 #[inline(never)]
 pub unsafe extern "C" fn put(
-    call: *const c_char,
+    call: CallName,
     context: ContextHandle,
     dest: *mut c_void,
     source: *const c_void,
@@ -22,8 +22,7 @@ pub unsafe extern "C" fn put(
 ) {
     // SAFETY: the crate's contract.
     unsafe {
-        Call::new(call)
-            .quick(|it| it.put((context, rank), dest.cast(), source.cast(), bytes, completion))
+        call.quick(|it| it.put((context, rank), dest.cast(), source.cast(), bytes, completion))
     }
 }
 
@@ -34,7 +33,7 @@ pub unsafe extern "C" fn put_by_default(
     bytes: usize,
     pe: i32,
     completion: Completion,
-    call: *const c_char,
+    call: CallName,
 ) {
     // SAFETY: the crate's contract.
     unsafe { put(call, DEFAULT_HANDLE, dest, source, bytes, pe, completion) }
@@ -42,7 +41,7 @@ pub unsafe extern "C" fn put_by_default(
 
 #[inline(never)]
 pub unsafe extern "C" fn get(
-    call: *const c_char,
+    call: CallName,
     context: ContextHandle,
     dest: *mut c_void,
     source: *const c_void,
@@ -52,8 +51,7 @@ pub unsafe extern "C" fn get(
 ) {
     // SAFETY: the crate's contract.
     unsafe {
-        Call::new(call)
-            .quick(|it| it.get((context, rank), dest.cast(), source.cast(), bytes, completion))
+        call.quick(|it| it.get((context, rank), dest.cast(), source.cast(), bytes, completion))
     }
 }
 
@@ -64,7 +62,7 @@ pub unsafe extern "C" fn get_by_default(
     bytes: usize,
     pe: i32,
     completion: Completion,
-    call: *const c_char,
+    call: CallName,
 ) {
     // SAFETY: the crate's contract.
     unsafe { get(call, DEFAULT_HANDLE, dest, source, bytes, pe, completion) }
@@ -72,7 +70,7 @@ pub unsafe extern "C" fn get_by_default(
 
 #[inline(never)]
 pub unsafe fn atomic(
-    call: *const c_char,
+    call: CallName,
     context: ContextHandle,
     word: *const c_void,
     width: usize,
@@ -81,14 +79,12 @@ pub unsafe fn atomic(
     fetch: Fetch,
 ) -> u64 {
     // SAFETY: the crate's contract.
-    unsafe {
-        Call::new(call).quick(|process| {
-            let width = Width::from_bytes(width)
-                .ok_or_else(|| error!(BadArgument, "no word has {width} bytes"))?;
-            let atomic = Atomic { op, width, operand, expected };
-            process.atomic((context, rank), word.cast_mut().cast(), atomic, fetch)
-        })
-    }
+    call.quick(|process| unsafe {
+        let width = Width::from_bytes(width)
+            .ok_or_else(|| error!(BadArgument, "no word has {width} bytes"))?;
+        let atomic = Atomic { op, width, operand, expected };
+        process.atomic((context, rank), word.cast_mut().cast(), atomic, fetch)
+    })
 }
 
 #[inline(never)]
@@ -98,7 +94,7 @@ pub unsafe extern "C" fn fetch_atomic_by_default(
     pe: i32,
     width: usize,
     op: AtomicOp,
-    call: *const c_char,
+    call: CallName,
 ) -> u64 {
     // SAFETY: the crate's contract.
     unsafe { atomic(call, DEFAULT_HANDLE, word, width, (op, operand, 0), pe, Fetch::Now) }
@@ -106,7 +102,7 @@ pub unsafe extern "C" fn fetch_atomic_by_default(
 
 #[inline(never)]
 pub unsafe fn put_signal(
-    call: *const c_char,
+    call: CallName,
     context: ContextHandle,
     dest: *mut c_void,
     source: *const c_void,
@@ -116,11 +112,8 @@ pub unsafe fn put_signal(
     completion: Completion,
 ) {
     // SAFETY: the crate's contract.
-    unsafe {
-        Call::new(call).quick(|process| {
-            let (buffers, signal) =
-                ((dest.cast(), source.cast()), signal_update(signal, op, value)?);
-            process.put_signal((context, rank), buffers, bytes, signal, completion)
-        })
-    }
+    call.quick(|process| unsafe {
+        let (buffers, signal) = ((dest.cast(), source.cast()), signal_update(signal, op, value)?);
+        process.put_signal((context, rank), buffers, bytes, signal, completion)
+    })
 }

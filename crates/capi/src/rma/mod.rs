@@ -3,19 +3,21 @@
 //! Each tries the fast path, and else jumps to its namesake in `checked`. The forms for the default
 //! context take so few arguments that none goes on the stack.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::c_void;
 
 use oxshmem_core::layout::ContextHandle;
 use oxshmem_core::transport::{Atomic, AtomicOp, Completion, Fetch, Signal, SignalOp, Width};
 use oxshmem_engine::process::DIRECT;
 use oxshmem_ipc::mapped;
 
+use crate::boundary::CallName;
+
 mod checked;
 
 /// Writes `bytes` from `source` to `rank`'s copy of `dest`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn oxshmem_put(
-    call: *const c_char,
+    call: CallName,
     context: ContextHandle,
     dest: *mut c_void,
     source: *const c_void,
@@ -40,7 +42,7 @@ pub unsafe extern "C" fn oxshmem_put_by_default(
     bytes: usize,
     pe: i32,
     completion: Completion,
-    call: *const c_char,
+    call: CallName,
 ) {
     // SAFETY: the crate's contract, and what is found is mapped.
     unsafe {
@@ -54,7 +56,7 @@ pub unsafe extern "C" fn oxshmem_put_by_default(
 /// Reads `bytes` from `rank`'s copy of `source` into `dest`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn oxshmem_get(
-    call: *const c_char,
+    call: CallName,
     context: ContextHandle,
     dest: *mut c_void,
     source: *const c_void,
@@ -79,7 +81,7 @@ pub unsafe extern "C" fn oxshmem_get_by_default(
     bytes: usize,
     pe: i32,
     completion: Completion,
-    call: *const c_char,
+    call: CallName,
 ) {
     // SAFETY: the crate's contract, and what is found is mapped.
     unsafe {
@@ -93,7 +95,7 @@ pub unsafe extern "C" fn oxshmem_get_by_default(
 /// Writes the low `width` bytes of `value` to `rank`'s copy of `dest`. `width` is at most 8.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn oxshmem_put_word(
-    call: *const c_char,
+    call: CallName,
     context: ContextHandle,
     dest: *mut c_void,
     width: usize,
@@ -108,7 +110,7 @@ pub unsafe extern "C" fn oxshmem_put_word(
 /// Reads `width` bytes from `rank`'s copy of `source`. `width` is at most 8.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn oxshmem_get_word(
-    call: *const c_char,
+    call: CallName,
     context: ContextHandle,
     source: *const c_void,
     width: usize,
@@ -143,10 +145,10 @@ unsafe fn update(
     }
 }
 
-/// Updates `rank`'s copy of a word of 4 or 8 bytes, and gives its old value.
+/// Updates `rank`'s copy of a word of 4 or 8 bytes, and returns its old value.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn oxshmem_fetch_atomic(
-    call: *const c_char,
+    call: CallName,
     context: ContextHandle,
     word: *const c_void,
     width: usize,
@@ -172,7 +174,7 @@ pub unsafe extern "C" fn oxshmem_fetch_atomic_by_default(
     pe: i32,
     width: usize,
     op: AtomicOp,
-    call: *const c_char,
+    call: CallName,
 ) -> u64 {
     let (there, change) = (DIRECT.find_on(pe, word, width), (op, operand, 0));
     // SAFETY: the crate's contract, and what is found is mapped.
@@ -185,7 +187,7 @@ pub unsafe extern "C" fn oxshmem_fetch_atomic_by_default(
 /// Updates `rank`'s copy of a word of 4 or 8 bytes, by the context's next quiet.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn oxshmem_post_atomic(
-    call: *const c_char,
+    call: CallName,
     context: ContextHandle,
     word: *mut c_void,
     width: usize,
@@ -205,7 +207,7 @@ pub unsafe extern "C" fn oxshmem_post_atomic(
 /// Updates `rank`'s copy of a word, and stores its old value at `old` by the context's next quiet.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn oxshmem_fetch_atomic_later(
-    call: *const c_char,
+    call: CallName,
     context: ContextHandle,
     old: *mut c_void,
     word: *const c_void,
@@ -227,7 +229,7 @@ pub unsafe extern "C" fn oxshmem_fetch_atomic_later(
 /// Puts, and then updates the same PE's copy of `signal`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn oxshmem_put_signal(
-    call: *const c_char,
+    call: CallName,
     context: ContextHandle,
     dest: *mut c_void,
     source: *const c_void,
