@@ -18,7 +18,7 @@ _DLPACK_CPU = 1
 class SymmetricBuffer:
     """`size` bytes of symmetric memory, which all PEs allocate together.
 
-    With `ptr`, it stands for memory that exists. `dtype` is the default of `numpy()`.
+    With `ptr`, it wraps existing memory. `dtype` is the default of `numpy()`.
 
     A buffer that owns its data gives it back when the last view of it dies, without waiting for
     other PEs. The space is used again once they all have. Views hold the space even past a free.
@@ -35,7 +35,7 @@ class SymmetricBuffer:
         self.own_data = own_data
         self._freed = False
         self._lease = native._Lease(self.ptr, own_data)
-        # Stands for the views that keep this object alive, and nothing else.
+        # Held on behalf of views that keep only this object alive.
         self._view_lease: native._Lease | None = None
 
     def free(self) -> None:

@@ -1,4 +1,4 @@
-"""The program's own names for stretches of its threads."""
+"""Markers: ranges of a thread's time that the program names in the trace."""
 
 import contextlib
 

@@ -22,7 +22,7 @@ _made_group: list[bool] = []
 
 
 def set_hip_device_from_env() -> None:
-    """Make current the card of this process's local rank, modulo the number of cards."""
+    """Select the GPU for this process's local rank, modulo the number of GPUs."""
     local_rank, torch = native._local_rank(), sys.modules.get("torch")
     on_gpu = native._device_kind() != "cpu"
     if on_gpu and local_rank is not None and torch and torch.cuda.is_available():
@@ -69,7 +69,7 @@ def init_with_torch(
     import torch.distributed as dist
 
     makes_group = not dist.is_initialized()
-    # PyPI's torch has NCCL on every machine, and cannot start it on one with no card.
+    # PyPI's torch has NCCL on every machine, and cannot start it on one with no GPU.
     if backend == _TORCH_BACKEND and not (dist.is_nccl_available() and torch.cuda.is_available()):
         backend = "gloo"
     if makes_group:
@@ -90,7 +90,7 @@ def init_with_torch(
 
 
 def _shared_file() -> str:
-    """The address of a new file at which this machine's PEs can meet. Torch removes it."""
+    """The address of a new file for this node's PEs to rendezvous at. Torch removes it."""
     path = ""
     if native.rocshmem_my_pe() == 0:
         descriptor, path = tempfile.mkstemp(prefix="oxshmem-torch-")
@@ -117,10 +117,10 @@ def init_with_mpi(mpi_comm: Any = None) -> None:
         from mpi4py import MPI
 
         mpi_comm = MPI.COMM_WORLD
-        # So it does under any launcher that its MPI does not know.
+        # The same happens under any launcher that its MPI does not know.
         if mpi_comm.Get_size() == 1:
             return native.rocshmem_init()
-    # A communicator's ranks need not be the launcher's local ranks, which pick the cards.
+    # A communicator's ranks need not be the launcher's local ranks, which pick the GPUs.
     native._open_device()
     _init_by_broadcast(mpi_comm.Get_rank(), mpi_comm.Get_size(), mpi_comm.bcast)
 

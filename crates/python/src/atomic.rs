@@ -7,9 +7,9 @@ use pastey::paste;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-use crate::boundary::{Call, add_functions, pointer};
+use crate::boundary::{Call, pointer};
 
-/// Updates `pe`'s copy of `dest`. If `FETCHES`, it gives the old value.
+/// Updates `pe`'s copy of `dest`. If `FETCHES`, it returns the old value.
 fn update<N: Number, const FETCHES: bool>(
     call: Call,
     op: AtomicOp,
@@ -26,34 +26,18 @@ fn update<N: Number, const FETCHES: bool>(
     Ok(FETCHES.then(|| N::from_word(old)))
 }
 
-macro_rules! number {
-    (int) => {
-        i32
-    };
-    (long) => {
-        i64
-    };
-    (longlong) => {
-        i64
-    };
-    (uint32) => {
-        u32
-    };
-    (uint64) => {
-        u64
-    };
-    (size) => {
-        usize
-    };
-    (ptrdiff) => {
-        isize
-    };
-    (float) => {
-        f32
-    };
-    (double) => {
-        f64
-    };
+/// The types, by the names that they have in rocSHMEM's calls.
+#[allow(non_camel_case_types)]
+mod c {
+    pub type int = i32;
+    pub type long = i64;
+    pub type longlong = i64;
+    pub type uint32 = u32;
+    pub type uint64 = u64;
+    pub type size = usize;
+    pub type ptrdiff = isize;
+    pub type float = f32;
+    pub type double = f64;
 }
 
 /// A row gives an operation's name, its value parameters, what it does, the values that it expects
@@ -64,7 +48,7 @@ macro_rules! atomics {
 
         pub fn add_to(module: &Bound<PyModule>) -> PyResult<()> {
             paste! {
-                add_functions!(module: $($([<rocshmem_ $type _atomic_ $name>],)*)*);
+                $($(module.add_function(wrap_pyfunction!([<rocshmem_ $type _atomic_ $name>], module)?)?;)*)*
                 let names = [$($(stringify!([<rocshmem_ $type _atomic_ $name>]),)*)*];
             }
             module.add("_AMO_NAMES", PyTuple::new(module.py(), names)?)
@@ -77,43 +61,43 @@ macro_rules! atomics {
             fn [<rocshmem_ $type _atomic_ $name>](
                 py: Python,
                 dest: usize,
-                $($value: number!($type),)*
+                $($value: c::$type,)*
                 pe: i32,
-            ) -> PyResult<Option<number!($type)>> {
+            ) -> PyResult<Option<c::$type>> {
                 let call = Call(py, stringify!([<rocshmem_ $type _atomic_ $name>]));
-                update::<_, $fetches>(call, AtomicOp::$op, (dest, pe), [$($word as number!($type)),*])
+                update::<_, $fetches>(call, AtomicOp::$op, (dest, pe), [$($word as c::$type),*])
             }
         }
     };
 }
 
 atomics! {
-    /// Gives `pe`'s copy of `dest`.
+    /// Returns `pe`'s copy of `dest`.
     fetch() Fetch [0, 0] true [int long uint32 uint64 size ptrdiff float double];
     /// Replaces `pe`'s copy of `dest`, by the next quiet.
     set(value) Swap [0, value] false [int long longlong uint32 uint64 size ptrdiff float double];
-    /// Replaces `pe`'s copy of `dest`, and gives the old value.
+    /// Replaces `pe`'s copy of `dest`, and returns the old value.
     swap(value) Swap [0, value] true [int long uint32 uint64 size ptrdiff float double];
-    /// Replaces `pe`'s copy of `dest` if it equals `cond`, and gives the old value.
+    /// Replaces `pe`'s copy of `dest` if it equals `cond`, and returns the old value.
     compare_swap(cond, value) CompareSwap [cond, value] true [int long uint32 uint64 size ptrdiff];
     /// Adds to `pe`'s copy of `dest`, by the next quiet.
     add(value) Add [0, value] false [int long longlong uint32 uint64 size ptrdiff];
-    /// Adds to `pe`'s copy of `dest`, and gives the old value.
+    /// Adds to `pe`'s copy of `dest`, and returns the old value.
     fetch_add(value) Add [0, value] true [int long uint32 uint64 size ptrdiff];
     /// Adds 1 to `pe`'s copy of `dest`, by the next quiet.
     inc() Add [0, 1] false [int long longlong uint32 uint64 size ptrdiff];
-    /// Adds 1 to `pe`'s copy of `dest`, and gives the old value.
+    /// Adds 1 to `pe`'s copy of `dest`, and returns the old value.
     fetch_inc() Add [0, 1] true [int long uint32 uint64 size ptrdiff];
     /// Clears the bits of `pe`'s copy of `dest` that `value` lacks, by the next quiet.
     and(value) And [0, value] false [uint32 uint64];
-    /// Clears the bits of `pe`'s copy of `dest` that `value` lacks, and gives the old value.
+    /// Clears the bits of `pe`'s copy of `dest` that `value` lacks, and returns the old value.
     fetch_and(value) And [0, value] true [uint32 uint64];
     /// Sets the bits of `value` in `pe`'s copy of `dest`, by the next quiet.
     or(value) Or [0, value] false [uint32 uint64];
-    /// Sets the bits of `value` in `pe`'s copy of `dest`, and gives the old value.
+    /// Sets the bits of `value` in `pe`'s copy of `dest`, and returns the old value.
     fetch_or(value) Or [0, value] true [uint32 uint64];
     /// Flips the bits of `value` in `pe`'s copy of `dest`, by the next quiet.
     xor(value) Xor [0, value] false [uint32 uint64];
-    /// Flips the bits of `value` in `pe`'s copy of `dest`, and gives the old value.
+    /// Flips the bits of `value` in `pe`'s copy of `dest`, and returns the old value.
     fetch_xor(value) Xor [0, value] true [uint32 uint64];
 }

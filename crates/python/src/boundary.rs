@@ -1,4 +1,4 @@
-//! Where a Python call enters the job, lets go of the GIL, and turns errors into exceptions.
+//! Where a Python call enters the job, releases the GIL, and turns errors into exceptions.
 
 use std::ptr::with_exposed_provenance_mut;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -12,14 +12,14 @@ use oxshmem_engine::process::{Process, log_error, no_job};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
-use crate::waiting;
+use crate::interrupt;
 
-/// The most that a call copies with the GIL held. It takes about as long as letting go of the GIL.
+/// The most that a call copies with the GIL held. It takes about as long as releasing the GIL.
 const BRIEF_BYTES: usize = 4096;
 
 /// Read for the whole of each call, and written to end the job. Nothing ever waits for it.
 static IN_USE: RwLock<()> = RwLock::new(());
-/// Whether this PE has left a collective half done, so that it counts them unlike its peers.
+/// Whether this PE has left a collective half done, so that its count differs from its peers'.
 static OUT_OF_STEP: AtomicBool = AtomicBool::new(false);
 
 /// An address that the runtime or the driver will check.
@@ -41,7 +41,7 @@ pub fn in_step<R>(work: impl FnOnce() -> Result<R>) -> Result<R> {
     })
 }
 
-fn unless_held<G>(attempt: TryLockResult<G>) -> Option<G> {
+fn try_guard<G>(attempt: TryLockResult<G>) -> Option<G> {
     match attempt {
         Ok(guard) => Some(guard),
         Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
@@ -52,7 +52,7 @@ fn unless_held<G>(attempt: TryLockResult<G>) -> Option<G> {
 /// Calls `work` with the job, if there is one, and keeps it from ending in that time.
 #[inline]
 pub fn with_job<R>(work: impl FnOnce(Option<&Process>) -> Result<R>) -> Result<R> {
-    let Some(_held) = unless_held(IN_USE.try_read()) else {
+    let Some(_held) = try_guard(IN_USE.try_read()) else {
         bail!(BadArgument, "another thread is finalizing: make all calls before that");
     };
     // SAFETY: only `finish` ends the job, and the lock keeps it out.
@@ -65,9 +65,9 @@ pub fn about_job<R>(ask: impl FnOnce(&Process) -> R) -> Option<R> {
     with_job(|_| Ok(unsafe { Process::current_or_inherited() }.map(ask))).ok()?
 }
 
-/// Matches a start.
+/// Matches an init. The last one ends the job.
 pub fn finish() -> Result<()> {
-    let Some(_held) = unless_held(IN_USE.try_write()) else {
+    let Some(_held) = try_guard(IN_USE.try_write()) else {
         bail!(BadArgument, "another thread is in a call: join it first");
     };
     // SAFETY: every use of the job holds the lock.
@@ -87,15 +87,15 @@ impl Call<'_> {
     /// Runs `work`, which waits for nothing, with the GIL held.
     #[inline]
     pub fn quick<R>(self, work: impl FnOnce(&Process) -> Result<R>) -> PyResult<R> {
-        self.announce();
+        self.report_call_site();
         in_job(work).map_err(|error| self.raise(error))
     }
 
     /// Runs `work`, in a job or not, without the GIL. A signal whose handler raises ends its waits.
     pub fn anywhere<R: Send>(self, work: impl FnOnce() -> Result<R> + Send) -> PyResult<R> {
-        self.announce();
+        self.report_call_site();
         let _call = InCall::new(self.1);
-        waiting::detached(self.0, work)?.map_err(|error| self.raise(error))
+        interrupt::detached(self.0, work)?.map_err(|error| self.raise(error))
     }
 
     /// Runs `work` in the job, without the GIL.
@@ -112,7 +112,7 @@ impl Call<'_> {
         self.blocking(|process| in_step(|| work(process)))
     }
 
-    /// As [`blocking`](Self::blocking), but gives 0, or 1 and a line in the log.
+    /// As [`blocking`](Self::blocking), but returns 0, or 1 and a line in the log.
     pub fn status(self, work: impl FnOnce(&Process) -> Result<()> + Send) -> PyResult<i32> {
         let name = self.1;
         self.blocking(|it| Ok(log_error(Some(it), name, work(it)).map_or(1, |()| 0)))
@@ -137,9 +137,9 @@ impl Call<'_> {
 
     /// Tells `oxshmem check` where the program makes this call.
     #[inline]
-    fn announce(self) {
+    fn report_call_site(self) {
         #[cold]
-        fn tell_source(Call(py, name): Call) -> PyResult<()> {
+        fn report(Call(py, name): Call) -> PyResult<()> {
             probe::tell(Tag::Opaque, []);
             probe::tell(Tag::Call, [probe::word(name), name.len() as u64]);
             let mut frame = py.import("sys")?.call_method0("_getframe")?;
@@ -156,7 +156,7 @@ impl Call<'_> {
         }
         if probe::is_on() {
             // A call with no frame of the program's, as at exit, has no line.
-            _ = tell_source(self);
+            _ = report(self);
         }
     }
 
@@ -170,10 +170,29 @@ impl Call<'_> {
     }
 }
 
-/// Adds functions to a module.
-macro_rules! add_functions {
-    ($module:ident: $($name:ident),* $(,)?) => {
-        $($module.add_function(pyo3::wrap_pyfunction!($name, $module)?)?;)*
+/// Defines a file's Python functions, and the `add_to` that adds them to the module.
+///
+/// The first parameter is a pattern for the function's [`Call`], which Python does not see. The
+/// body returns a `PyResult` of the declared type.
+macro_rules! functions {
+    ($(
+        $(#[$($attribute:tt)*])*
+        fn $name:ident($call:pat $(, $arg:ident: $type:ty)* $(,)?) $(-> $result:ty)? $body:block
+    )*) => {
+        $(
+            #[pyfunction]
+            $(#[$($attribute)*])*
+            #[allow(unused_parens, reason = "they are the unit type if no result is declared")]
+            fn $name(py: Python $(, $arg: $type)*) -> PyResult<($($result)?)> {
+                let $call = $crate::boundary::Call(py, stringify!($name));
+                $body
+            }
+        )*
+
+        pub fn add_to(module: &Bound<PyModule>) -> PyResult<()> {
+            $(module.add_function(wrap_pyfunction!($name, module)?)?;)*
+            Ok(())
+        }
     };
 }
-pub(crate) use add_functions;
+pub(crate) use functions;

@@ -1,4 +1,4 @@
-//! How long a block of the heap stays out of use, given the Python objects that name it.
+//! Keeps a block of the heap from being reused while Python objects refer to it.
 //!
 //! A buffer checks at each call that its block is not freed. A view, such as an array or a tensor,
 //! cannot check, so the space is held until the last view has died.
@@ -23,13 +23,13 @@ static BLOCKS: Mutex<BTreeMap<usize, Weak<Block>>> = Mutex::new(BTreeMap::new())
 struct Space {
     engine: Arc<Engine>,
     start: usize,
-    /// Whether it goes back with the last holder: a buffer owns it, or it has been freed.
-    is_given_back: AtomicBool,
+    /// Whether the last holder frees it: a buffer owns it, or it has been freed.
+    frees_on_drop: AtomicBool,
 }
 
 impl Drop for Space {
     fn drop(&mut self) {
-        if *self.is_given_back.get_mut() {
+        if *self.frees_on_drop.get_mut() {
             // It is refused only if C has freed the block.
             _ = self.engine.runtime().abandon(pointer(self.start));
         }
@@ -43,7 +43,7 @@ impl Block {
     fn at(engine: &Arc<Engine>, start: usize) -> Arc<Self> {
         let mut blocks = lock(&BLOCKS);
         blocks.get(&start).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let space = Space { engine: engine.clone(), start, is_given_back: false.into() };
+            let space = Space { engine: engine.clone(), start, frees_on_drop: false.into() };
             let block = Arc::new(Self(Mutex::new(Some(Arc::new(space)))));
             blocks.insert(start, Arc::downgrade(&block));
             block
@@ -72,7 +72,7 @@ pub fn free(engine: &Arc<Engine>, start: usize) -> Result<()> {
         engine.runtime().retire(pointer(start))?;
         let block = Block::at(engine, start);
         lock(&BLOCKS).remove(&start);
-        lock(&block.0).take().inspect(|space| space.is_given_back.store(true, Relaxed));
+        lock(&block.0).take().inspect(|space| space.frees_on_drop.store(true, Relaxed));
     }
     Ok(())
 }
@@ -87,7 +87,7 @@ fn locate(engine: &Engine, address: usize) -> Option<(Pe, *mut u8)> {
 }
 
 /// A claim on the block around an address, in this PE's heap or in a peer's. It keeps the heap
-/// mapped, even past the job's end. A block that a lease `owns` is let go of with its last lease,
+/// mapped, even past the job's end. A block that a lease `owns` is freed with its last lease,
 /// without waiting for any PE.
 #[pyclass(frozen, name = "_Lease", module = "_rocshmem4py")]
 pub struct Lease {
@@ -109,7 +109,7 @@ impl Lease {
         let start = place.and_then(|(_, own)| runtime.block_around(own));
         let block = start.map(|start| Block::at(&engine, start.expose_provenance()));
         if let Some(space) = block.as_ref().and_then(|it| it.space()) {
-            space.is_given_back.fetch_or(owns && space.start == address, Relaxed);
+            space.frees_on_drop.fetch_or(owns && space.start == address, Relaxed);
         }
         let is_of_a_peer = place.is_some_and(|(pe, _)| pe != runtime.my_pe());
         Ok(Self { engine, block, is_of_a_peer, _space: None, _peers: None })

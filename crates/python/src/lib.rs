@@ -11,6 +11,7 @@
 mod atomic;
 mod boundary;
 mod dlpack;
+mod interrupt;
 mod job;
 mod lease;
 mod local;
@@ -21,17 +22,14 @@ mod on_stream;
 mod rma;
 mod stream;
 mod team;
-mod waiting;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use oxshmem_core::transport::SignalOp;
-use oxshmem_core::{Compare, ReduceOp};
+use oxshmem_core::{Backoff, Compare, ReduceOp};
 use pyo3::prelude::*;
-
-use crate::boundary::add_functions;
 
 const CONSTANTS: &[(&str, i64)] = &[
     ("SUCCESS", 0),
@@ -54,7 +52,7 @@ const CONSTANTS: &[(&str, i64)] = &[
     ("XOR", ReduceOp::Xor as i64),
 ];
 
-/// Runs the `oxshmem` command for the script at `script`, and gives its exit status.
+/// Runs the `oxshmem` command for the script at `script`, and returns its exit status.
 #[pyfunction]
 fn _run_command(words: Vec<OsString>, script: PathBuf) -> Option<u8> {
     let status = oxshmem_cli::main(words, Some(script));
@@ -64,19 +62,23 @@ fn _run_command(words: Vec<OsString>, script: PathBuf) -> Option<u8> {
 /// rocSHMEM's host calls. Pointers, streams and teams are plain ints.
 #[pymodule]
 fn _rocshmem4py(module: &Bound<PyModule>) -> PyResult<()> {
-    waiting::heed_signals();
+    Backoff::set_interrupter(interrupt::interrupter);
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     for (name, value) in CONSTANTS {
         module.add(format!("ROCSHMEM_{name}"), value)?;
     }
-    add_functions!(module: _run_command);
+    module.add_function(wrap_pyfunction!(_run_command, module)?)?;
+    module.add_class::<lease::Lease>()?;
+    module.add_class::<messages::Messenger>()?;
+    module.add_class::<messages::Registration>()?;
+    module.add_class::<module::Module>()?;
+    module.add_class::<stream::Stream>()?;
+    module.add_class::<team::TeamConfig>()?;
     atomic::add_to(module)?;
     dlpack::add_to(module)?;
     job::add_to(module)?;
     memory::add_to(module)?;
-    module.add_class::<lease::Lease>()?;
     messages::add_to(module)?;
-    module.add_class::<module::Module>()?;
     on_stream::add_to(module)?;
     rma::add_to(module)?;
     stream::add_to(module)?;

@@ -20,12 +20,12 @@ pub enum Access {
 }
 
 thread_local! {
-    /// For each access, the last page that passed by itself. Asking again would cost more than a
-    /// small transfer does.
+    /// For each access, the last single page that passed the check. Checking again would cost more
+    /// than a small transfer does.
     static PASSED: [Cell<(usize, usize)>; 2] = const { [Cell::new((0, 0)), Cell::new((0, 0))] };
 }
 
-/// Refuses a range that this process cannot access so.
+/// Refuses a range that this process cannot read or write as `access` asks.
 #[inline]
 pub fn local(engine: &Engine, address: usize, bytes: usize, access: Access) -> Result<*mut u8> {
     let (start, end) = PASSED.with(|it| it[access as usize].get());

@@ -8,27 +8,21 @@ use oxshmem_engine::{Channels, Message};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-use crate::boundary::{Call, add_functions};
+use crate::boundary::{Call, functions};
 use crate::local::Access::{Read, Write};
 use crate::local::local;
 use crate::memory::allocating;
 use crate::stream::{drain, with_stream};
 
-pub fn add_to(module: &Bound<PyModule>) -> PyResult<()> {
-    add_functions!(module: registered_bytes);
-    module.add_class::<Messenger>()?;
-    module.add_class::<Registration>()
-}
-
 /// An address, a size and a PE.
 type End = (usize, usize, i32);
 
-/// Sends and receives on streams, for buffers that are not symmetric. The nth send to a PE meets
+/// Sends and receives on streams, for buffers that are not symmetric. The nth send to a PE matches
 /// that PE's nth receive from this one, and holds its stream until then.
 ///
 /// All PEs make one together, which is a barrier. Keep it until its work and graphs are gone.
 #[pyclass(frozen, module = "_rocshmem4py")]
-struct Messenger(Channels);
+pub struct Messenger(Channels);
 
 impl Messenger {
     fn queue(&self, call: Call, sends: &[End], receives: &[End], stream: usize) -> PyResult<()> {
@@ -43,9 +37,7 @@ impl Messenger {
             let messages = sends.iter().map(send).chain(receives.iter().map(receive));
             let messages = messages.collect::<Result<Vec<_>>>()?;
             // SAFETY: the crate's contract.
-            with_stream(process.engine.device(), stream, |it| unsafe {
-                self.0.group(it, &messages)
-            })
+            with_stream(process, stream, |it| unsafe { self.0.group(it, &messages) })
         })
     }
 }
@@ -95,7 +87,7 @@ impl Messenger {
     /// Waits for `stream`, and raises on both PEs if the ends of a message have differed in size.
     fn synchronize(&self, py: Python, stream: usize) -> PyResult<()> {
         Call(py, "Messenger.synchronize").blocking(|process| {
-            with_stream(process.engine.device(), stream, |it| drain(Some(process), it))?;
+            with_stream(process, stream, |it| drain(Some(process), it))?;
             self.0.check()
         })
     }
@@ -103,7 +95,7 @@ impl Messenger {
 
 /// Keeps a local buffer registered until it is closed or dropped, and its messages are gone.
 #[pyclass(frozen, module = "_rocshmem4py")]
-struct Registration(Mutex<Option<oxshmem_engine::Registration>>);
+pub struct Registration(Mutex<Option<oxshmem_engine::Registration>>);
 
 #[pymethods]
 impl Registration {
@@ -117,7 +109,7 @@ impl Registration {
         })
     }
 
-    /// Lets go of the buffer. A second call does nothing.
+    /// Releases the buffer. A second call does nothing.
     fn close(&self, py: Python) {
         let held = lock(&self.0).take();
         py.detach(|| drop(held));
@@ -133,8 +125,9 @@ impl Registration {
     }
 }
 
-/// How many bytes outside the heap are registered, by handles, queued messages and graphs.
-#[pyfunction]
-fn registered_bytes(py: Python) -> PyResult<usize> {
-    Call(py, "registered_bytes").blocking(|process| Ok(process.engine.registered_bytes()))
+functions! {
+    /// How many bytes outside the heap are registered, by handles, queued messages and graphs.
+    fn registered_bytes(call) -> usize {
+        call.blocking(|process| Ok(process.engine.registered_bytes()))
+    }
 }

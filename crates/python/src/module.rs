@@ -51,7 +51,7 @@ impl Module {
             let (args, sizes): (Vec<_>, Vec<_>) =
                 values.iter_mut().map(|it| (it.as_mut_ptr().cast(), it.len())).unzip();
             // SAFETY: the crate's contract.
-            with_stream(process.engine.device(), stream, |stream| unsafe {
+            with_stream(process, stream, |stream| unsafe {
                 stream.launch_untyped(function, Grid::new(workgroups, threads), &args, &sizes)
             })
         })

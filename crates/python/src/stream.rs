@@ -12,18 +12,12 @@ use oxshmem_engine::backend::default_device;
 use oxshmem_engine::process::Process;
 use pyo3::prelude::*;
 
-use crate::boundary::{Call, add_functions, pointer, with_job};
-use crate::waiting;
+use crate::boundary::{Call, functions, pointer, with_job};
+use crate::interrupt;
 
 /// The open streams that Python has made, by handle. The CPU device has no others but stream 0.
 static OPEN: Mutex<BTreeMap<usize, (DeviceKind, Arc<device::Stream>)>> =
     Mutex::new(BTreeMap::new());
-
-pub fn add_to(module: &Bound<PyModule>) -> PyResult<()> {
-    add_functions!(module: hip_device_synchronize, _device_kind, _open_device, _drain_stream,
-        _keep_until_passed);
-    module.add_class::<Stream>()
-}
 
 /// The kind of the job's device, or of the one that a job would take.
 fn kind_in_use(job: Option<&Process>) -> Result<DeviceKind> {
@@ -47,11 +41,11 @@ fn device_in_use(job: Option<&Process>) -> Result<Device> {
 
 /// Calls `work` with the stream of `handle`.
 pub fn with_stream<R>(
-    device: &Device,
+    process: &Process,
     handle: usize,
     work: impl FnOnce(&device::Stream) -> Result<R>,
 ) -> Result<R> {
-    let own = lock(&OPEN).get(&handle).cloned();
+    let (device, own) = (process.engine.device(), lock(&OPEN).get(&handle).cloned());
     match own {
         Some((kind, stream)) if kind == device.kind() => work(&stream),
         None if handle == 0 || device.kind() != DeviceKind::Cpu => {
@@ -68,53 +62,17 @@ pub fn with_stream<R>(
 
 pub fn drain_device(job: Option<&Process>) -> Result<()> {
     let device = device_in_use(job)?;
-    waiting::aside(job, move || device.synchronize())
+    interrupt::on_helper_thread(job, move || device.synchronize())
 }
 
 pub fn drain(job: Option<&Process>, stream: &device::Stream) -> Result<()> {
-    waiting::poll(job, || Ok(stream.is_idle()?.then_some(())))
-}
-
-/// Waits for all streams of the device in use, whichever kind it is.
-#[pyfunction]
-fn hip_device_synchronize(py: Python) -> PyResult<()> {
-    Call(py, "hip_device_synchronize").anywhere(|| with_job(drain_device))
-}
-
-/// `cuda`, `hip` or `cpu`.
-#[pyfunction]
-fn _device_kind(py: Python) -> PyResult<String> {
-    Call(py, "set_hip_device_from_env").anywhere(|| Ok(with_job(kind_in_use)?.to_string()))
-}
-
-/// Makes the local rank's GPU current in this thread, unless one is already.
-#[pyfunction]
-fn _open_device(py: Python) -> PyResult<()> {
-    Call(py, "set_hip_device_from_env").anywhere(|| with_job(device_in_use).map(drop))
-}
-
-/// Waits for a stream of the job's device.
-#[pyfunction]
-fn _drain_stream(py: Python, stream: usize) -> PyResult<()> {
-    Call(py, "Stream.synchronize").blocking(|process| {
-        with_stream(process.engine.device(), stream, |stream| drain(Some(process), stream))
-    })
-}
-
-/// Keeps `owner` alive until the stream has done the work that it has now.
-#[pyfunction]
-fn _keep_until_passed(py: Python, stream: usize, owner: Py<PyAny>) -> PyResult<()> {
-    Call(py, "Stream").blocking(|process| {
-        with_stream(process.engine.device(), stream, |stream| {
-            stream.call(move || _ = owner.as_ptr())
-        })
-    })
+    interrupt::poll(job, || Ok(stream.is_idle()?.then_some(())))
 }
 
 /// A stream of the device in use. It is ordered with stream 0, as one of `hipStreamCreate` is.
 /// Leaving its `with` block waits for it, and closes it.
 #[pyclass(frozen, module = "_rocshmem4py")]
-struct Stream {
+pub struct Stream {
     /// `None` once closed.
     handle: Mutex<Option<usize>>,
 }
@@ -150,7 +108,7 @@ impl Stream {
         Call(py, "Stream.synchronize").anywhere(|| with_job(|job| drain(job, &self.open()?.1)))
     }
 
-    /// Gives the stream up. Work that has been queued is still done.
+    /// Closes the stream. Work that has been queued is still done.
     fn close(&self) {
         let handle = lock(&self.handle).take();
         drop(handle.and_then(|handle| lock(&OPEN).remove(&handle)));
@@ -182,5 +140,35 @@ impl Stream {
 impl Drop for Stream {
     fn drop(&mut self) {
         self.close();
+    }
+}
+
+functions! {
+    /// Waits for all streams of the device in use, whichever kind it is.
+    fn hip_device_synchronize(call) {
+        call.anywhere(|| with_job(drain_device))
+    }
+
+    /// `cuda`, `hip` or `cpu`.
+    fn _device_kind(Call(py, _)) -> String {
+        Call(py, "set_hip_device_from_env").anywhere(|| Ok(with_job(kind_in_use)?.to_string()))
+    }
+
+    /// Makes the local rank's GPU current in this thread, unless one is already.
+    fn _open_device(Call(py, _)) {
+        Call(py, "set_hip_device_from_env").anywhere(|| with_job(device_in_use).map(drop))
+    }
+
+    /// Waits for a stream of the job's device.
+    fn _drain_stream(Call(py, _), stream: usize) {
+        Call(py, "Stream.synchronize")
+            .blocking(|process| with_stream(process, stream, |stream| drain(Some(process), stream)))
+    }
+
+    /// Keeps `owner` alive until the stream has done the work that it has now.
+    fn _keep_until_passed(Call(py, _), stream: usize, owner: Py<PyAny>) {
+        Call(py, "Stream").blocking(|process| {
+            with_stream(process, stream, |stream| stream.call(move || _ = owner.as_ptr()))
+        })
     }
 }

@@ -36,23 +36,15 @@ __all__ = [
 
 _Stream: TypeAlias = torch.cuda.Stream | SupportsIndex | None
 
-_OPERATORS = {
-    "sum": native.ROCSHMEM_SUM,
-    "max": native.ROCSHMEM_MAX,
-    "min": native.ROCSHMEM_MIN,
-    "prod": native.ROCSHMEM_PROD,
-    "and": native.ROCSHMEM_AND,
-    "or": native.ROCSHMEM_OR,
-    "xor": native.ROCSHMEM_XOR,
-}
+_OPERATORS = ("sum", "max", "min", "prod", "and", "or", "xor")
 
 # The buffer under each storage that create_tensor made. The storage keeps it alive.
 _buffers: weakref.WeakValueDictionary[int, SymmetricBuffer] = weakref.WeakValueDictionary()
 
 
 def _heap_device() -> torch.device:
-    kind, card = native._Lease().device
-    return torch.device("cpu") if kind == 1 else torch.device("cuda", card)
+    kind, gpu = native._Lease().device
+    return torch.device("cpu") if kind == 1 else torch.device("cuda", gpu)
 
 
 def _as_bytes(buffer: SymmetricBuffer) -> torch.Tensor:
@@ -225,8 +217,8 @@ def all_reduce(
     _check_pair(dst, src, "dst", "src")
     if dst.dtype != src.dtype:
         raise ValueError(f"dst is {dst.dtype} and src is {src.dtype}: give one dtype")
-    combine = _OPERATORS.get(str(op).lower())
-    if combine is None:
+    if str(op).lower() not in _OPERATORS:
         raise ValueError(f"there is no operator {op!r}: give one of {', '.join(_OPERATORS)}")
+    combine = getattr(native, f"ROCSHMEM_{str(op).upper()}")
     args = team, dst.data_ptr(), src.data_ptr(), src.numel(), src.dtype, combine
     _queue(dst.device, stream, lambda on: native.rocshmem_reduce_on_stream(*args, on))

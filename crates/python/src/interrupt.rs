@@ -1,7 +1,7 @@
 //! Waits that Ctrl-C can end.
 //!
 //! Python runs a signal's handler only when asked. The runtime's polling loop asks through
-//! [`interrupter`]; work that blocks in a driver or on a socket goes [`aside`], and is polled for.
+//! [`interrupter`]; work that blocks in a driver or on a socket runs [`on_helper_thread`].
 
 use std::cell::Cell;
 use std::sync::mpsc::{self, TryRecvError};
@@ -29,11 +29,7 @@ thread_local! {
     static RAISED: Cell<Option<PyErr>> = const { Cell::new(None) };
 }
 
-pub fn heed_signals() {
-    Backoff::set_interrupter(interrupter);
-}
-
-fn interrupter() -> Result<()> {
+pub fn interrupter() -> Result<()> {
     match STATE.get() {
         State::Called => STATE.set(State::Waiting(Instant::now())),
         State::Waiting(since) if since.elapsed() >= ASK_EVERY => {
@@ -48,10 +44,10 @@ fn interrupter() -> Result<()> {
     Ok(())
 }
 
-/// Leaves the call, even by a panic.
-struct Leave;
+/// Resets the thread's state when the call ends, even by a panic.
+struct CallGuard;
 
-impl Drop for Leave {
+impl Drop for CallGuard {
     fn drop(&mut self) {
         STATE.set(State::Outside);
     }
@@ -71,12 +67,12 @@ pub fn detached<R: Send>(
         )));
     }
     STATE.set(State::Called);
-    let _leave = Leave;
+    let _guard = CallGuard;
     let result = py.detach(work);
     RAISED.take().map_or(Ok(result), Err)
 }
 
-/// Repeats `test` until it gives a value. In a job, the network moves on in that time.
+/// Repeats `test` until it returns a value. In a job, it makes network progress meanwhile.
 pub fn poll<R>(job: Option<&Process>, mut test: impl FnMut() -> Result<Option<R>>) -> Result<R> {
     if let Some(process) = job {
         return process.engine.runtime().poll(test);
@@ -92,7 +88,7 @@ pub fn poll<R>(job: Option<&Process>, mut test: impl FnMut() -> Result<Option<R>
 }
 
 /// Does `work` on a thread of its own, which goes on by itself if the wait for it is interrupted.
-pub fn aside<R: Send + 'static>(
+pub fn on_helper_thread<R: Send + 'static>(
     job: Option<&Process>,
     work: impl FnOnce() -> Result<R> + Send + 'static,
 ) -> Result<R> {
