@@ -1,4 +1,4 @@
-// The writers' end of the channel, whose layout is in src/channel.rs, and the library's way in.
+// The writers' end of the channel, whose layout is in src/channel.rs, and the library's entry point.
 #include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
@@ -33,10 +33,10 @@ constexpr size_t TEXT_WORDS = 128;
 Channel* channel;
 uint64_t my_pe, ring_lock;
 pthread_key_t thread_end;
-Thread silent;
+Thread null_thread;
 LOCAL bool has_ended;
 
-void take(uint64_t* lock) {
+void spin_lock(uint64_t* lock) {
   for (unsigned tries = 0; __atomic_exchange_n(lock, 1, __ATOMIC_ACQUIRE); ++tries) {
     if (__atomic_load_n(&channel->stop, __ATOMIC_RELAXED)) _exit(1);
     if (tries > 4096) usleep(50);
@@ -44,7 +44,7 @@ void take(uint64_t* lock) {
   }
 }
 
-void give(uint64_t* lock) { __atomic_store_n(lock, 0, __ATOMIC_RELEASE); }
+void spin_unlock(uint64_t* lock) { __atomic_store_n(lock, 0, __ATOMIC_RELEASE); }
 
 [[noreturn]] void refuse(const char* why) {
   fprintf(stderr, "oxshmem: this process cannot be checked: %s\n", why);
@@ -53,17 +53,17 @@ void give(uint64_t* lock) { __atomic_store_n(lock, 0, __ATOMIC_RELEASE); }
 
 void end_thread(void* state) {
   if (is_joined) close_runs(*current);
-  current = &silent, has_ended = true;
+  current = &null_thread, has_ended = true;
   munmap(state, sizeof(Thread));
 }
 
-__attribute__((destructor)) void tell_of_death() {
+__attribute__((destructor)) void emit_exit() {
   Thread* const thread = is_joined ? make_thread() : nullptr;
-  if (thread && !thread->muted) tell_at(*thread, Tag::Dies, site_of_the_call(*thread, Tag::Dies));
+  if (thread && !thread->muted) emit_at(*thread, Tag::Dies, site_of_the_call(*thread, Tag::Dies));
 }
 
 void on_fatal_signal(int number) {
-  tell_of_death();
+  emit_exit();
   raise(number);
 }
 
@@ -92,9 +92,9 @@ void join(const uint64_t* words) {
   if (!channel) open_channel();
   my_pe = words[0], seed = words[4];
   Thread& thread = *make_thread();
-  tell_at(thread, Tag::Join, 0, words[0], words[1], words[2], words[3], seed, getpid(), is_instrumented);
+  emit_at(thread, Tag::Join, 0, words[0], words[1], words[2], words[3], seed, getpid(), is_instrumented);
   __atomic_store_n(&is_joined, true, __ATOMIC_RELEASE);
-  tell_new_modules(thread);
+  emit_new_modules(thread);
 }
 
 bool has_a_site(Tag tag) {
@@ -107,7 +107,7 @@ bool has_a_site(Tag tag) {
   }
 }
 
-// Follows the depth of collectives and locks, and says whether the tag is of their inner work.
+// Tracks the depth of collectives and locks, and returns whether the tag is internal to one.
 bool is_hidden(uint8_t& depth, Tag tag) {
   switch (tag) {
     case Tag::Hide: return ++depth, true;
@@ -123,7 +123,7 @@ bool is_hidden(uint8_t& depth, Tag tag) {
 
 }  // namespace
 
-LOCAL Thread* current = &silent;
+LOCAL Thread* current = &null_thread;
 
 uint32_t fresh_thread_id() {
   static uint32_t next;
@@ -136,7 +136,7 @@ uint64_t fresh_keys() {
 }
 
 Thread* make_thread() {
-  if (current != &silent) return current;
+  if (current != &null_thread) return current;
   if (has_ended) return nullptr;
   void* const state = mmap(nullptr, sizeof(Thread), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (state == MAP_FAILED) refuse("there is no memory for a thread's state");
@@ -155,10 +155,10 @@ Thread* make_thread() {
   return current;
 }
 
-uint32_t become(uint32_t id, const void* frame) {
-  Thread* const thread = listening();
+uint32_t switch_thread_id(uint32_t id, const void* frame) {
+  Thread* const thread = recording_thread();
   if (!thread) return id;
-  tell(Tag::Forget, thread->stack_bottom, uintptr_t(frame) - thread->stack_bottom);
+  emit(Tag::Forget, thread->stack_bottom, uintptr_t(frame) - thread->stack_bottom);
   const uint32_t before = thread->id;
   thread->id = id;
   return before;
@@ -166,11 +166,11 @@ uint32_t become(uint32_t id, const void* frame) {
 
 void freeze(Thread& thread) {
   ++thread.muted;
-  if (thread.frozen++ == 0) take(&channel->lock);
+  if (thread.frozen++ == 0) spin_lock(&channel->lock);
 }
 
 void unfreeze(Thread& thread) {
-  if (--thread.frozen == 0) give(&channel->lock);
+  if (--thread.frozen == 0) spin_unlock(&channel->lock);
   --thread.muted;
 }
 
@@ -218,11 +218,11 @@ EXPORT uint64_t oxshmem_probe_1(uint32_t number, const uint64_t* words, size_t c
       return 0;
     case Tag::Freeze: close_runs(thread), freeze(thread); return 0;
     case Tag::Unfreeze: unfreeze(thread); return 0;
-    case Tag::TakeRing: ++thread.muted, take(&ring_lock); return 0;
-    case Tag::GiveRing: give(&ring_lock), --thread.muted; return 0;
+    case Tag::TakeRing: ++thread.muted, spin_lock(&ring_lock); return 0;
+    case Tag::GiveRing: spin_unlock(&ring_lock), --thread.muted; return 0;
     case Tag::Mute: ++thread.muted; return 0;
     case Tag::Unmute: --thread.muted; return 0;
-    case Tag::Image: tell_image(thread, text(0), words[1], text(2), words[3]); return 0;
+    case Tag::Image: emit_image(thread, text(0), words[1], text(2), words[3]); return 0;
     case Tag::Instruments: return channel->instruments;
     default: break;
   }

@@ -1,5 +1,5 @@
 // liboxshmem_check.so, against which `oshcc --check` links. With it an instrumented program runs as
-// any other does. Under `oxshmem check`, the probe's hooks stand in front of these.
+// any other does. Under `oxshmem check`, the probe's hooks interpose on these.
 #include <stddef.h>
 #include <stdint.h>
 

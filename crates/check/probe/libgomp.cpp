@@ -1,7 +1,7 @@
-// GCC's OpenMP runtime, which has no interface for tools: these functions stand in front of its own.
+// GCC's OpenMP runtime, which has no interface for tools: these functions interpose on its own.
 //
 // Left alone, the first thread to come might run all sections, singles and dynamic chunks, and its
-// own order would hide their races. So they are dealt out in turn, from where the seed says.
+// own order would hide their races. So they are assigned round-robin, from a thread that the seed picks.
 #include <string.h>
 
 #include "openmp.hpp"
@@ -21,7 +21,7 @@ struct Frame {
   Groups groups;
   unsigned rank, size;
   unsigned singles, section, sections;
-  bool deals_sections, is_final;
+  bool assigns_sections, is_final;
 };
 
 LOCAL Frame* frame;
@@ -62,17 +62,17 @@ void in_region(Body body, void* data, unsigned sections, Start start) {
 
 template <class Wait>
 auto in_barrier(Wait wait) {
-  struct Passage {
+  struct DepartGuard {
     Frame* own;
-    ~Passage() {
+    ~DepartGuard() {
       if (own) own->task.depart();
     }
-  } passage{frame};
+  } guard{frame};
   if (frame) frame->task.arrive();
   return wait();
 }
 
-// With more sections than threads, odd seeds deal them in pairs, so that others share a thread.
+// With more sections than threads, odd seeds assign them in pairs, so that others share a thread.
 unsigned next_section() {
   const unsigned together = frame->sections > frame->size ? 1 + team_seed % 2 : 1;
   while (++frame->section <= frame->sections) {
@@ -81,7 +81,7 @@ unsigned next_section() {
   return 0;
 }
 
-bool ends_dealt_sections() { return frame && frame->deals_sections && !(frame->deals_sections = false); }
+bool ends_assigned_sections() { return frame && frame->assigns_sections && !(frame->assigns_sections = false); }
 
 // The flags of a task, and the kind of a dependence object that only reads.
 constexpr unsigned FINAL = 1 << 1, DEPEND = 1 << 3, IF = 1 << 10, NO_GROUP = 1 << 11, DETACH = 1 << 13;
@@ -104,7 +104,7 @@ void list(void** depend, Dependence* into) {
 }
 
 // The head of a task's data. Its dependences follow, and then the program's own data.
-struct Errand {
+struct TaskData {
   uintptr_t mirror[3];  // The runtime reads and writes these as if they began the program's data.
   size_t written;       // How many of them it writes.
   Body body;
@@ -116,12 +116,12 @@ struct Errand {
   Task task;
   uint64_t start;
 
-  Errand(Body its_body, void* its_data, Copy its_copy, size_t its_size, size_t align, unsigned flags,
+  TaskData(Body its_body, void* its_data, Copy its_copy, size_t its_size, size_t align, unsigned flags,
          bool may_defer, void** its_depend, size_t its_written)
       : mirror{}, written(its_written), body(its_body), copy(its_copy), data(its_data), depend(its_depend),
         size(its_size), n_dependences(count_of(depend)), is_deferred(may_defer && !frame->is_final),
         is_final(frame->is_final || flags & FINAL) {
-    offset = (sizeof(Errand) + n_dependences * sizeof(Dependence) + align - 1) / align * align;
+    offset = (sizeof(TaskData) + n_dependences * sizeof(Dependence) + align - 1) / align * align;
     if (data) memcpy(mirror, data, size < sizeof mirror ? size : sizeof mirror);
   }
 
@@ -129,41 +129,41 @@ struct Errand {
   char* own_data() { return reinterpret_cast<char*>(this) + offset; }
 };
 
-void copy_errand(void* into, void* from) {
-  Errand& errand = *static_cast<Errand*>(memcpy(into, from, sizeof(Errand)));
-  list(errand.depend, errand.dependences());
-  if (errand.copy) {
-    errand.copy(errand.own_data(), errand.data);
-  } else if (errand.size > 0) {
-    memcpy(errand.own_data(), errand.data, errand.size);
+void copy_task(void* into, void* from) {
+  TaskData& wrapped = *static_cast<TaskData*>(memcpy(into, from, sizeof(TaskData)));
+  list(wrapped.depend, wrapped.dependences());
+  if (wrapped.copy) {
+    wrapped.copy(wrapped.own_data(), wrapped.data);
+  } else if (wrapped.size > 0) {
+    memcpy(wrapped.own_data(), wrapped.data, wrapped.size);
   }
-  errand.task = frame->task.child(), errand.start = frame->task.region->fresh_key();
-  if (errand.is_deferred) release(errand.start);
+  wrapped.task = frame->task.child(), wrapped.start = frame->task.region->fresh_key();
+  if (wrapped.is_deferred) release(wrapped.start);
 }
 
-void run_errand(void* given) {
-  Errand& errand = *static_cast<Errand*>(given);
-  memcpy(errand.own_data(), errand.mirror, errand.written * sizeof(uintptr_t));
-  Frame own{errand.task, {}, 0, 1, 0, 0, 0, false, errand.is_final};
+void run_task(void* given) {
+  TaskData& wrapped = *static_cast<TaskData*>(given);
+  memcpy(wrapped.own_data(), wrapped.mirror, wrapped.written * sizeof(uintptr_t));
+  Frame own{wrapped.task, {}, 0, 1, 0, 0, 0, false, wrapped.is_final};
   Frame* const outer = frame;
   uint32_t thread = 0;
-  if (errand.is_deferred) {
-    thread = become(fresh_thread_id(), __builtin_frame_address(0));
-    tell(Tag::Begin, errand.start);
+  if (wrapped.is_deferred) {
+    thread = switch_thread_id(fresh_thread_id(), __builtin_frame_address(0));
+    emit(Tag::Begin, wrapped.start);
   }
-  own.task.await(errand.dependences(), errand.n_dependences);
+  own.task.await(wrapped.dependences(), wrapped.n_dependences);
   frame = &own;
-  errand.body(errand.own_data());
+  wrapped.body(wrapped.own_data());
   frame = outer;
-  own.task.complete(errand.dependences(), errand.n_dependences);
-  if (errand.is_deferred) {
-    tell(Tag::Forget, errand.own_data(), errand.size);
-    tell(Tag::End);
-    become(thread, __builtin_frame_address(0));
+  own.task.complete(wrapped.dependences(), wrapped.n_dependences);
+  if (wrapped.is_deferred) {
+    emit(Tag::Forget, wrapped.own_data(), wrapped.size);
+    emit(Tag::End);
+    switch_thread_id(thread, __builtin_frame_address(0));
   }
 }
 
-long at_least_a_word(long align) { return align < long(alignof(Errand)) ? alignof(Errand) : align; }
+long at_least_a_word(long align) { return align < long(alignof(TaskData)) ? alignof(TaskData) : align; }
 
 char unnamed_critical;
 
@@ -228,22 +228,22 @@ EXPORT bool GOMP_loop_end_cancel() { return in_barrier(NEXT(GOMP_loop_end_cancel
 
 EXPORT unsigned GOMP_sections_start(unsigned count) {
   if (!frame) return NEXT(GOMP_sections_start)(count);
-  frame->section = 0, frame->sections = count, frame->deals_sections = true;
+  frame->section = 0, frame->sections = count, frame->assigns_sections = true;
   return next_section();
 }
 
 EXPORT unsigned GOMP_sections_next() {
-  return frame && frame->deals_sections ? next_section() : NEXT(GOMP_sections_next)();
+  return frame && frame->assigns_sections ? next_section() : NEXT(GOMP_sections_next)();
 }
 
-EXPORT void GOMP_sections_end() { in_barrier(ends_dealt_sections() ? NEXT(GOMP_barrier) : NEXT(GOMP_sections_end)); }
+EXPORT void GOMP_sections_end() { in_barrier(ends_assigned_sections() ? NEXT(GOMP_barrier) : NEXT(GOMP_sections_end)); }
 
 EXPORT bool GOMP_sections_end_cancel() {
-  return in_barrier(ends_dealt_sections() ? NEXT(GOMP_barrier_cancel) : NEXT(GOMP_sections_end_cancel));
+  return in_barrier(ends_assigned_sections() ? NEXT(GOMP_barrier_cancel) : NEXT(GOMP_sections_end_cancel));
 }
 
 EXPORT void GOMP_sections_end_nowait() {
-  if (!ends_dealt_sections()) NEXT(GOMP_sections_end_nowait)();
+  if (!ends_assigned_sections()) NEXT(GOMP_sections_end_nowait)();
 }
 
 EXPORT bool GOMP_single_start() {
@@ -283,8 +283,8 @@ EXPORT void GOMP_task(Body body, void* data, Copy copy, long size, long align, b
   const auto next = NEXT(GOMP_task);
   if (!frame) return next(body, data, copy, size, align, may_defer, flags, depend, priority, detach);
   align = at_least_a_word(align);
-  Errand errand(body, data, copy, size, align, flags, may_defer, flags & DEPEND ? depend : nullptr, flags & DETACH && data);
-  next(run_errand, &errand, copy_errand, errand.offset + size, align, may_defer, flags, depend, priority, detach);
+  TaskData wrapped(body, data, copy, size, align, flags, may_defer, flags & DEPEND ? depend : nullptr, flags & DETACH && data);
+  next(run_task, &wrapped, copy_task, wrapped.offset + size, align, may_defer, flags, depend, priority, detach);
 }
 
 #define TASK_LOOP(NAME, INDEX)                                                                            \
@@ -293,9 +293,9 @@ EXPORT void GOMP_task(Body body, void* data, Copy copy, long size, long align, b
     const auto next = NEXT(NAME);                                                                         \
     if (!frame) return next(body, data, copy, size, align, flags, tasks, priority, start, end, step);     \
     align = at_least_a_word(align);                                                                       \
-    Errand errand(body, data, copy, size, align, flags, flags & IF, nullptr, 2);                          \
+    TaskData wrapped(body, data, copy, size, align, flags, flags & IF, nullptr, 2);                          \
     if (!(flags & NO_GROUP)) frame->groups.open(frame->task);                                             \
-    next(run_errand, &errand, copy_errand, errand.offset + size, align, flags, tasks, priority, start, end, step); \
+    next(run_task, &wrapped, copy_task, wrapped.offset + size, align, flags, tasks, priority, start, end, step); \
     if (!(flags & NO_GROUP)) frame->groups.close(frame->task);                                            \
   }
 TASK_LOOP(GOMP_taskloop, long)

@@ -13,7 +13,7 @@ union Data {
   void* ptr;
 };
 
-struct ItsDependence {
+struct OmptDependence {
   Data variable;
   int type;
 };
@@ -34,7 +34,7 @@ struct Running {
 };
 
 int (*get_task_memory)(void**, size_t*, int);
-// Who the thread is while it runs no deferred task.
+// The thread's id while it runs no deferred task.
 LOCAL uint32_t own_id;
 LOCAL bool is_in_a_task;
 
@@ -93,7 +93,7 @@ void on_task_create(Data* parent, const void*, Data* task, int flags, int, const
   if (it.is_deferred) release(it.start = it.task.region->fresh_key());
 }
 
-void on_dependences(Data* task, const ItsDependence* all, int count) {
+void on_dependences(Data* task, const OmptDependence* all, int count) {
   Running* const it = running(task);
   if (!it || count <= 0) return;
   // The iterations of a loop that wait for each other share a key, which only orders more.
@@ -115,24 +115,24 @@ void on_task_schedule(Data* last, int status, Data* next) {
     void* memory = nullptr;
     size_t size = 0;
     if (get_task_memory) get_task_memory(&memory, &size, 0);
-    tell(Tag::Forget, memory, size);
+    emit(Tag::Forget, memory, size);
     const bool was_deferred = before->is_deferred;
     discard(last);
-    if (was_deferred) tell(Tag::End);
+    if (was_deferred) emit(Tag::End);
   }
   Running* const after = running(next);
   const bool is_explicit = after && after->task.parent;
   if (!is_in_a_task) own_id = current->id;
-  if (is_explicit || is_in_a_task) become(is_explicit ? after->thread : own_id, __builtin_frame_address(0));
+  if (is_explicit || is_in_a_task) switch_thread_id(is_explicit ? after->thread : own_id, __builtin_frame_address(0));
   is_in_a_task = is_explicit;
   if (is_explicit && !after->has_begun) {
     after->has_begun = true;
-    if (after->is_deferred) tell(Tag::Begin, after->start);
+    if (after->is_deferred) emit(Tag::Begin, after->start);
     after->task.await(after->dependences, after->n_dependences);
   }
 }
 
-// The runtime tells of a release after the next thread may have acquired, so that one waits here.
+// The runtime reports a release after the next thread may have acquired, so that one waits here.
 struct Mutex {
   uint64_t id;
   bool is_held;

@@ -22,7 +22,7 @@ struct Region {
   void close() const {
     acquire(keys + BARRIERS);
     acquire(keys + BARRIERS + 1);
-    tell(Tag::Forget, keys, uint64_t(1) << 32);
+    emit(Tag::Forget, keys, uint64_t(1) << 32);
   }
 
   uint64_t fresh_key() { return keys + FIRST_FREE + __atomic_fetch_add(&keys_given, 1, __ATOMIC_RELAXED) % (1 << 30); }
@@ -70,7 +70,7 @@ struct Task {
     release(parent);
     release(barrier);
     if (group) release(group);
-    tell(Tag::Forget, children, 1);
+    emit(Tag::Forget, children, 1);
   }
 };
 

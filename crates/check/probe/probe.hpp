@@ -12,7 +12,7 @@
 #define CALLER uintptr_t(__builtin_return_address(0))
 #define LOCAL __thread __attribute__((tls_model("initial-exec")))
 
-// The function that one of the probe's stands in front of.
+// The function that one of the probe's interposes on.
 #define NEXT_NAMED(TYPE, NAME)                         \
   ([](uintptr_t caller) {                              \
     static void* next;                                 \
@@ -27,7 +27,7 @@ namespace oxshmem::probe {
 constexpr unsigned RUNS = 512, LANES = 1024, NO_LANE = LANES;
 constexpr unsigned DEPTH = 64, BUCKETS = 16, WAYS = 32;
 
-// The accesses that one instruction has made, a stride apart, and that have not been told.
+// The accesses that one instruction has made, a stride apart, and that have not been emitted.
 struct alignas(64) Run {
   uintptr_t pc, next, stride, start, size;
   uint32_t repeats;
@@ -65,7 +65,7 @@ struct Thread {
   Trace traces[BUCKETS][WAYS];
 };
 
-// A thread that has told nothing yet has a state with no runs, which is never written.
+// A thread that has emitted nothing yet has a state with no runs, which is never written.
 extern LOCAL Thread* current;
 extern bool is_joined;
 extern bool is_instrumented;
@@ -77,13 +77,13 @@ uint32_t fresh_thread_id();
 uint64_t fresh_keys();
 void* find_next(const char* name, uintptr_t caller);
 
-// The calling thread, if what it does now is the program's doing in a job.
-inline Thread* listening() {
+// The calling thread, if it is running the program's own code in a job.
+inline Thread* recording_thread() {
   Thread* const thread = __atomic_load_n(&is_joined, __ATOMIC_ACQUIRE) ? make_thread() : nullptr;
   return thread && !thread->muted && !thread->hidden[thread->lane] ? thread : nullptr;
 }
 
-// Keeps the channel for this thread, so that what it does and what it tells are one step.
+// Locks the channel for this thread, so that an operation and its record are one atomic step.
 void freeze(Thread&);
 void unfreeze(Thread&);
 void write(Thread&, Tag, uint64_t site, const uint64_t* words, size_t count);
@@ -92,35 +92,35 @@ void close_runs(Thread&);
 
 uint64_t site_of_the_call(Thread&, Tag);
 uint64_t site_in_source(Thread&, uint64_t line, const char* file, size_t length);
-void tell_new_modules(Thread&);
-void tell_image(Thread&, const char* path, size_t path_length, const void* image, size_t length);
+void emit_new_modules(Thread&);
+void emit_image(Thread&, const char* path, size_t path_length, const void* image, size_t length);
 void forget_thread_locals(Thread&);
 bool is_in_a_runtime(uintptr_t pc);
 
 template <class... Word>
-void tell_at(Thread& thread, Tag tag, uint64_t site, Word... word) {
+void emit_at(Thread& thread, Tag tag, uint64_t site, Word... word) {
   const uint64_t words[] = {uint64_t(word)..., 0};
   close_runs(thread);
   write(thread, tag, site, words, sizeof...(word));
 }
 
 template <class... Word>
-void tell(Tag tag, Word... word) {
-  if (Thread* const thread = listening()) tell_at(*thread, tag, 0, word...);
+void emit(Tag tag, Word... word) {
+  if (Thread* const thread = recording_thread()) emit_at(*thread, tag, 0, word...);
 }
 
 template <class Key>
 void release(Key key) {
-  tell(Tag::Release, key);
+  emit(Tag::Release, key);
 }
 
 template <class Key>
 void acquire(Key key) {
-  tell(Tag::Acquire, key);
+  emit(Tag::Acquire, key);
 }
 
-// Has the calling thread speak as `id`, and gives who it was. Frames below `frame` are dead.
-uint32_t become(uint32_t id, const void* frame);
+// Gives the calling thread the id `id`, and returns its old one. Frames below `frame` are dead.
+uint32_t switch_thread_id(uint32_t id, const void* frame);
 
 inline uint64_t mix(uint64_t hash, uint64_t word) {
   hash = (hash ^ word) * 0x9e3779b97f4a7c15;

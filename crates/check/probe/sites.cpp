@@ -24,7 +24,7 @@ struct Extent {
   }
 };
 
-// Calls `visit` for each loaded module, until it gives true. The loader's lock is held meanwhile, and
+// Calls `visit` for each loaded module, until it returns true. The loader's lock is held meanwhile, and
 // is always taken after the channel's.
 template <class Visit>
 void each_module(Visit visit) {
@@ -32,7 +32,7 @@ void each_module(Visit visit) {
                   &visit);
 }
 
-void tell_module(Thread& thread, const dl_phdr_info& module, const void* text, size_t length, bool is_image) {
+void emit_module(Thread& thread, const dl_phdr_info& module, const void* text, size_t length, bool is_image) {
   const Extent extent(module);
   const uint64_t words[] = {module.dlpi_addr, extent.start, extent.end, is_image};
   write_text(thread, text, length);
@@ -98,7 +98,7 @@ __attribute__((noinline)) uint64_t site_of_the_call(Thread& thread, Tag tag) {
   uint64_t words[2 + DEPTH] = {uintptr_t(name.text), 0};
   for (unsigned at = 0; at < trace.depth; ++at) words[0] = mix(words[0], words[2 + at] = trace.pcs[at]);
   trace.key = walk.repeats ? key : ~key, trace.site = words[0];
-  tell_new_modules(thread);
+  emit_new_modules(thread);
   freeze(thread);
   write_name(thread, name);
   write(thread, Tag::Site, 0, words, 2 + trace.depth);
@@ -120,19 +120,19 @@ uint64_t site_in_source(Thread& thread, uint64_t line, const char* file, size_t 
   return words[0];
 }
 
-void tell_new_modules(Thread& thread) {
-  static unsigned long long loads_told;
+void emit_new_modules(Thread& thread) {
+  static unsigned long long loads_reported;
   unsigned long long loads = 0;
   each_module([&](const dl_phdr_info& module) { return loads = module.dlpi_adds, true; });
-  if (__atomic_load_n(&loads_told, __ATOMIC_ACQUIRE) == loads) return;
+  if (__atomic_load_n(&loads_reported, __ATOMIC_ACQUIRE) == loads) return;
   ++thread.muted;
   unsigned n_runtimes = 0;
   freeze(thread);
   each_module([&](const dl_phdr_info& module) {
-    // What has no file any more is told with its image. The probe's own frames need no name.
+    // A module with no file is reported with its image. The probe's own frames need no name.
     if (strncmp(module.dlpi_name, "/proc/", 6) == 0) return false;
     if (char* const path = realpath(*module.dlpi_name ? module.dlpi_name : "/proc/self/exe", nullptr)) {
-      tell_module(thread, module, path, strlen(path), false);
+      emit_module(thread, module, path, strlen(path), false);
       free(path);
     }
     for (const char* const name : RUNTIME_NAMES) {
@@ -143,11 +143,11 @@ void tell_new_modules(Thread& thread) {
     return false;
   });
   unfreeze(thread);
-  __atomic_store_n(&loads_told, loads, __ATOMIC_RELEASE);
+  __atomic_store_n(&loads_reported, loads, __ATOMIC_RELEASE);
   --thread.muted;
 }
 
-void tell_image(Thread& thread, const char* path, size_t path_length, const void* image, size_t length) {
+void emit_image(Thread& thread, const char* path, size_t path_length, const void* image, size_t length) {
   dl_phdr_info found{};
   each_module([&](const dl_phdr_info& module) {
     const bool is_it = strlen(module.dlpi_name) == path_length && memcmp(module.dlpi_name, path, path_length) == 0;
@@ -155,7 +155,7 @@ void tell_image(Thread& thread, const char* path, size_t path_length, const void
     return is_it;
   });
   freeze(thread);
-  if (found.dlpi_phdr) tell_module(thread, found, image, length, true);
+  if (found.dlpi_phdr) emit_module(thread, found, image, length, true);
   unfreeze(thread);
 }
 

@@ -1,4 +1,4 @@
-// The order that POSIX threads give each other, and the reuse of their memory.
+// Interceptors for the synchronisation of POSIX threads, and the reuse of their memory.
 #include <errno.h>
 #include <malloc.h>
 #include <pthread.h>
@@ -19,22 +19,22 @@ struct Start {
 
 uint64_t end_key(pthread_t thread) { return uint64_t(7) << 61 | thread; }
 
-// It runs however the thread ends, and before the probe lets go of the thread's state.
-struct Farewell {
-  ~Farewell() {
+// It runs however the thread ends, and before the probe frees the thread's state.
+struct ExitGuard {
+  ~ExitGuard() {
     release(end_key(pthread_self()));
-    tell(Tag::End);
+    emit(Tag::End);
   }
 };
 
 void* begin(void* given) {
   const Start start = *static_cast<Start*>(given);
-  if (Thread* const thread = listening()) {
-    tell(Tag::Begin, start.key);
-    tell(Tag::Forget, thread->stack_bottom, thread->stack_top - thread->stack_bottom);
+  if (Thread* const thread = recording_thread()) {
+    emit(Tag::Begin, start.key);
+    emit(Tag::Forget, thread->stack_bottom, thread->stack_top - thread->stack_bottom);
   }
   free(given);
-  const Farewell farewell;
+  const ExitGuard guard;
   return start.body(start.argument);
 }
 
@@ -51,7 +51,7 @@ int after_acquire(int status, const volatile void* object, uintptr_t caller) {
 LOCAL bool is_looking;
 
 template <class Function>
-Function* allocators(Function** known, const char* name) {
+Function* next_allocator(Function** known, const char* name) {
   if (!__atomic_load_n(known, __ATOMIC_RELAXED) && !is_looking) {
     is_looking = true;
     __atomic_store_n(known, reinterpret_cast<Function*>(dlsym(RTLD_NEXT, name)), __ATOMIC_RELAXED);
@@ -60,11 +60,11 @@ Function* allocators(Function** known, const char* name) {
   return __atomic_load_n(known, __ATOMIC_RELAXED);
 }
 
-// A thread that has told nothing has nothing to do with the block.
-void tell_of_free(void* block, uintptr_t caller) {
+// A thread that has emitted nothing has nothing to do with the block.
+void emit_free(void* block, uintptr_t caller) {
   if (!block || !current->stack_top) return;
   const int status = errno;
-  if (Thread* const thread = listening()) tell_at(*thread, Tag::Free, caller, block, malloc_usable_size(block));
+  if (Thread* const thread = recording_thread()) emit_at(*thread, Tag::Free, caller, block, malloc_usable_size(block));
   errno = status;
 }
 
@@ -72,21 +72,21 @@ void tell_of_free(void* block, uintptr_t caller) {
 
 EXPORT void free(void* block) noexcept {
   static void (*next)(void*);
-  tell_of_free(block, CALLER);
-  if (allocators(&next, "free")) next(block);
+  emit_free(block, CALLER);
+  if (next_allocator(&next, "free")) next(block);
 }
 
 EXPORT void* realloc(void* block, size_t size) noexcept {
   static void* (*next)(void*, size_t);
-  tell_of_free(block, CALLER);
-  return allocators(&next, "realloc")(block, size);
+  emit_free(block, CALLER);
+  return next_allocator(&next, "realloc")(block, size);
 }
 
 EXPORT int pthread_create(pthread_t* thread, const pthread_attr_t* attributes, void* (*body)(void*),
                           void* argument) noexcept {
   const auto create = NEXT(pthread_create);
   // One that starts before the job may be joined within it.
-  if (is_joined && !listening()) return create(thread, attributes, body, argument);
+  if (is_joined && !recording_thread()) return create(thread, attributes, body, argument);
   Start* const start = static_cast<Start*>(malloc(sizeof(Start)));
   if (!start) return EAGAIN;
   *start = {body, argument, fresh_keys()};
@@ -96,7 +96,7 @@ EXPORT int pthread_create(pthread_t* thread, const pthread_attr_t* attributes, v
   return status;
 }
 
-// A function that gives 0 once it has `OBJECT`, and one that lets go of it.
+// A function that returns 0 once it has acquired `OBJECT`, and one that releases it.
 #define ACQUIRES(NAME, OBJECT, PARAMETERS, ARGUMENTS, ...)                    \
   EXPORT int NAME PARAMETERS __VA_ARGS__ {                                    \
     const int status = NEXT(NAME) ARGUMENTS;                                  \

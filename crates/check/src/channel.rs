@@ -35,7 +35,7 @@ pub struct Who {
 pub struct Record<'a> {
     pub tag: Tag,
     pub who: Who,
-    /// The system's number of the thread.
+    /// The kernel's thread id.
     pub system_id: u32,
     /// The id of a `Site`, or the address of the instruction.
     pub site: u64,
@@ -63,6 +63,8 @@ pub fn path_of(file: &File) -> String {
 pub struct Channel {
     pub file: File,
     mapping: *mut AtomicU64,
+    /// The words of the last drain, and any text whose record is yet to come.
+    buffers: (Vec<u64>, Vec<u8>),
 }
 
 impl Channel {
@@ -72,7 +74,7 @@ impl Channel {
         let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the system picks the address.
         let mapping = unsafe { mmap(null_mut(), BYTES, access, MapFlags::SHARED, &file, 0)? };
-        let channel = Self { file, mapping: mapping.cast() };
+        let channel = Self { file, mapping: mapping.cast(), buffers: Default::default() };
         let heading = [VERSION, CAPACITY as u64, instruments.into()];
         channel.words().iter().zip(heading).for_each(|(word, value)| word.store(value, Relaxed));
         Ok(channel)
@@ -83,14 +85,14 @@ impl Channel {
         unsafe { std::slice::from_raw_parts(self.mapping, RING + CAPACITY) }
     }
 
-    /// Has each process end at its next record.
+    /// Makes each process exit at its next record.
     pub fn stop(&self) {
         self.words()[STOP].store(1, Relaxed);
     }
 
-    /// Gives each record that has been written to `take`, and says whether there was one.
-    pub fn drain(&self, buffers: &mut Buffers, mut take: impl FnMut(&Record)) -> bool {
-        let (all, Buffers { words, text }) = (self.words(), buffers);
+    /// Passes each new record to `take`, and returns whether there was one.
+    pub fn drain(&mut self, mut take: impl FnMut(&Record)) -> bool {
+        let ((mut words, mut text), all) = (std::mem::take(&mut self.buffers), self.words());
         // Pairs with the release in the probe's `write`.
         let (start, end) = (all[READ].load(Relaxed), all[WRITTEN].load(Acquire));
         let span = (start..end).take(CAPACITY);
@@ -112,21 +114,15 @@ impl Channel {
                     let who =
                         Who { pe: (head >> 32) as u16 as usize, thread: *thread as u32, lane };
                     let system_id = (thread >> 32) as u32;
-                    take(&Record { tag, who, system_id, site: *site, words, text });
+                    take(&Record { tag, who, system_id, site: *site, words, text: &text });
                     text.clear();
                 }
                 None => {}
             }
         }
+        self.buffers = (words, text);
         start != end
     }
-}
-
-/// What is kept from one drain to the next.
-#[derive(Default)]
-pub struct Buffers {
-    words: Vec<u64>,
-    text: Vec<u8>,
 }
 
 impl Drop for Channel {

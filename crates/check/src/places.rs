@@ -1,4 +1,4 @@
-//! Places in the program's code, as one run's processes name them.
+//! Call sites and code addresses, resolved to offsets in executables and libraries.
 
 use std::ffi::OsStr;
 use std::ops::Range;
@@ -47,8 +47,8 @@ pub struct Places {
 }
 
 impl Places {
-    /// Takes in a `Module` or a `Site`.
-    pub fn learn(&mut self, record: &Record) {
+    /// Handles a `Module` or a `Site`.
+    pub fn add_record(&mut self, record: &Record) {
         let (pe, [first, second, end, is_image]) = (record.who.pe, record.take());
         if record.tag == Tag::Module {
             let image = match is_image {

@@ -9,9 +9,9 @@ use serde::Serialize;
 const VERSION: u32 = 1;
 
 /// What is wrong.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
+#[strum(serialize_all = "lowercase")]
 pub enum Kind {
     /// Nothing orders two accesses to one byte, of which one writes.
     Race,
@@ -24,82 +24,56 @@ pub enum Kind {
     /// An access lies outside its allocation or variable.
     Overrun,
     /// An access is to an allocation that has been freed.
+    #[strum(to_string = "use after free")]
     UseAfterFree,
     /// The program itself has failed.
     Failure,
 }
 
-impl Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Race => "race",
-            Self::Hang => "hang",
-            Self::Timeout => "timeout",
-            Self::Mismatch => "mismatch",
-            Self::Overrun => "overrun",
-            Self::UseAfterFree => "use after free",
-            Self::Failure => "failure",
-        })
-    }
-}
-
-/// One who has a part in a finding.
+/// One participant in a finding, such as one side of a race.
 #[derive(Clone, Debug, Serialize)]
 pub struct Party {
-    pub(crate) pe: usize,
-    pub(crate) workgroup: Option<u64>,
-    pub(crate) file: Option<String>,
-    pub(crate) line: Option<u32>,
-    pub(crate) function: Option<String>,
+    pub pe: usize,
+    pub workgroup: Option<u64>,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    pub function: Option<String>,
     /// The file and line, or what is known in their place.
-    pub(crate) place: String,
-    pub(crate) call: Option<String>,
-    pub(crate) does: String,
+    pub place: String,
+    pub call: Option<String>,
+    pub does: String,
 }
 
-/// One thing to mend.
+/// One error in the program.
 #[derive(Clone, Debug, Serialize)]
 pub struct Finding {
-    pub(crate) kind: Kind,
-    pub(crate) summary: String,
-    pub(crate) parties: Vec<Party>,
-    pub(crate) why: String,
-    pub(crate) cure: String,
+    pub kind: Kind,
+    pub summary: String,
+    pub parties: Vec<Party>,
+    pub why: String,
+    pub cure: String,
     /// The last lines that a failed program wrote.
-    pub(crate) output: Vec<String>,
-    pub(crate) seed: u64,
-    pub(crate) replay: String,
+    pub output: Vec<String>,
+    pub seed: u64,
+    pub replay: String,
 }
 
 impl Finding {
-    pub(crate) fn new(
-        kind: Kind,
-        summary: String,
-        parties: Vec<Party>,
-        (why, cure): (String, String),
-    ) -> Self {
-        Self {
-            kind,
-            summary,
-            parties,
-            why,
-            cure,
-            output: Vec::new(),
-            seed: 0,
-            replay: String::new(),
-        }
+    pub fn new(kind: Kind, summary: String, parties: Vec<Party>, why: &str, cure: &str) -> Self {
+        let (output, seed, replay) = Default::default();
+        Self { kind, summary, parties, why: why.into(), cure: cure.into(), output, seed, replay }
     }
 }
 
-/// What could be seen of one run.
+/// What the checker could and could not see in one run.
 #[derive(Default)]
-pub(crate) struct Sight {
+pub(crate) struct Coverage {
     pub has_joined: bool,
-    pub misses_the_host: bool,
+    pub host_is_uninstrumented: bool,
     pub is_opaque: bool,
     pub has_kernels: bool,
     pub sees_kernels: bool,
-    pub is_unruly: bool,
+    pub lost_time_slicing: bool,
 }
 
 /// All that a check has found, and what it could not see.
@@ -125,8 +99,14 @@ impl Report {
         self.findings.is_empty()
     }
 
-    /// Takes in one schedule's findings, but for those on lines that have been reported.
-    pub(crate) fn add(&mut self, findings: Vec<Finding>, seed: u64, replay: &str, sight: Sight) {
+    /// Adds one schedule's findings, except those on lines that are already reported.
+    pub(crate) fn add(
+        &mut self,
+        findings: Vec<Finding>,
+        seed: u64,
+        replay: &str,
+        coverage: Coverage,
+    ) {
         self.schedules += 1;
         let (before, mut lacks_lines) = (self.findings.len(), false);
         for finding in findings {
@@ -138,32 +118,32 @@ impl Report {
         }
         let notes = [
             (
-                sight.misses_the_host && !sight.is_opaque,
+                coverage.host_is_uninstrumented && !coverage.is_opaque,
                 "the host's own loads and stores were not seen: build with `oshcc --check` or \
                  `oshc++ --check`",
             ),
             (
-                sight.is_opaque,
+                coverage.is_opaque,
                 "in Rust and Python, the host's own loads and stores are not seen, and a PE's \
                  threads count as one",
             ),
             (
-                sight.has_kernels && !sight.sees_kernels,
+                coverage.has_kernels && !coverage.sees_kernels,
                 "the kernels' own loads and stores were not seen: build with `oshc++ --check`, and \
                  leave out --calls-only",
             ),
             (lacks_lines, "some places have no line: build with debugging information (-g)"),
             (
-                sight.is_unruly && self.findings.len() > before,
-                "the PEs did not take turns, because of threads or a long silence, so a replay may \
-                 go another way",
+                coverage.lost_time_slicing && self.findings.len() > before,
+                "the PEs were not time-sliced, because of threads or a long time with no call, so \
+                 a replay may differ",
             ),
         ];
         self.notes.extend(notes.into_iter().filter(|it| it.0).map(|it| it.1));
     }
 }
 
-/// The program's text, which may not steer a terminal.
+/// Strips control characters from the program's text, which a terminal would interpret.
 fn plain(text: &str) -> String {
     text.chars().map(|it| if it.is_control() { ' ' } else { it }).collect()
 }
@@ -176,14 +156,8 @@ impl Party {
     fn source(&self) -> Option<String> {
         let file = self.file.as_ref().filter(|it| std::path::Path::new(it).is_file())?;
         let text = String::from_utf8_lossy(&std::fs::read(file).ok()?).into_owned();
-        Some(
-            text.lines()
-                .nth(self.line?.checked_sub(1)? as usize)?
-                .trim()
-                .chars()
-                .take(120)
-                .collect(),
-        )
+        let line = text.lines().nth(self.line?.checked_sub(1)? as usize)?;
+        Some(line.trim().chars().take(120).collect())
     }
 }
 

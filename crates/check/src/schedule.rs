@@ -1,4 +1,4 @@
-//! Runs the program under one schedule, and follows it.
+//! Runs the program under one schedule, and feeds its records to the model.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
@@ -10,37 +10,37 @@ use oxshmem_core::probe::Tag;
 use oxshmem_core::{Error, Result, Settings, bail, error};
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::channel::{Buffers, Channel, Record, memory_file, path_of};
+use crate::channel::{Channel, Record, memory_file, path_of};
 use crate::explain::Explainer;
+use crate::hang::HangDetector;
 use crate::model::Model;
-use crate::report::Sight;
-use crate::stall::Stall;
+use crate::options::Check;
+use crate::report::{Coverage, Report};
 use crate::symbols::Symbols;
-use crate::{Check, Report};
 
 const PROBE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/probe.so"));
-const NAP: Duration = Duration::from_micros(300);
-const LOOK_EVERY: Duration = Duration::from_millis(50);
-/// A PE that makes no call for this long loses its turn, and the schedule no longer repeats.
-const TURN: &str = "250ms";
+const POLL_INTERVAL: Duration = Duration::from_micros(300);
+const HANG_CHECK_INTERVAL: Duration = Duration::from_millis(50);
+/// If a PE makes no call for this long, time-slicing stops, and the schedule cannot be replayed.
+const TIME_SLICE: &str = "250ms";
 /// How much of a failed program's output is shown.
 const TAIL_BYTES: u64 = 2000;
 const TAIL_LINES: usize = 12;
 
-/// What all schedules share.
-pub struct Bench {
+/// Runs schedules, and keeps what they share.
+pub struct Runner {
     probe: File,
     symbols: Symbols,
 }
 
-fn unready(why: io::Error) -> Error {
+fn setup_error(why: io::Error) -> Error {
     error!(StartUp, "the check cannot set up its files in memory: {why}")
 }
 
-impl Bench {
+impl Runner {
     pub fn new() -> Result<Self> {
-        let mut probe = memory_file("oxshmem-probe").map_err(unready)?;
-        probe.write_all(PROBE).map_err(unready)?;
+        let mut probe = memory_file("oxshmem-probe").map_err(setup_error)?;
+        probe.write_all(PROBE).map_err(setup_error)?;
         Ok(Self { probe, symbols: Symbols::default() })
     }
 
@@ -50,64 +50,64 @@ impl Bench {
         };
         let mut preloaded = std::ffi::OsString::from(path_of(&self.probe) + " ");
         preloaded.extend(std::env::var_os("LD_PRELOAD"));
-        let turn = std::env::var_os("OXSHMEM_SIM_PATIENCE").unwrap_or(TURN.into());
-        Ok(Launcher::new(check.n_pes, program)
+        let slice = std::env::var_os("OXSHMEM_SIM_PATIENCE").unwrap_or(TIME_SLICE.into());
+        Ok(Launcher::new(check.n, program)
             .args(arguments)
             .time_limit(check.timeout)
             .env("LD_PRELOAD", preloaded)
             .env("OXSHMEM_CHECK_CHANNEL", path_of(&channel.file))
             .env("OXSHMEM_SIM_SEED", seed.to_string())
-            .env("OXSHMEM_SIM_PATIENCE", turn)
+            .env("OXSHMEM_SIM_PATIENCE", slice)
             .env("OXSHMEM_DEVICE", "cpu")
             .env("ROCSHMEM_BACKEND", "sim"))
     }
 
-    /// Adds what it finds to `report`, and says whether the program came to a good end.
+    /// Adds what it finds to `report`, and returns whether the program ran to a successful end.
     pub fn run(&mut self, check: &Check, seed: u64, report: &mut Report) -> Result<bool> {
-        let channel = Channel::new(check.instruments).map_err(unready)?;
-        let (mut launcher, settings) =
-            (self.launcher(check, seed, &channel)?, Settings::from_env()?);
-        let mut output = tempfile::tempfile().map_err(unready)?;
-        if !check.shows_output {
-            launcher = launcher.output(output.try_clone().map_err(unready)?);
+        let mut channel = Channel::new(!check.calls_only).map_err(setup_error)?;
+        let mut launcher = self.launcher(check, seed, &channel)?;
+        let settings = Settings::from_env()?;
+        let mut output = tempfile::tempfile().map_err(setup_error)?;
+        let is_replay = check.seed.is_some() && check.schedules.is_none();
+        if check.json || !is_replay {
+            launcher = launcher.output(output.try_clone().map_err(setup_error)?);
         }
-        let (mut model, mut stall) = (Model::default(), Stall::new(check.patience));
-        model.compares_workgroups = check.compares_workgroups;
-        let (mut sight, mut hang) = (Sight::default(), None);
+        let mut model = Model { compares_workgroups: check.workgroups, ..Model::default() };
+        let mut detector = HangDetector::new(check.patience);
+        let (mut coverage, mut hang) = (Coverage::default(), None);
         let outcome = thread::scope(|scope| {
             let job = scope.spawn(|| launcher.run(&settings));
-            let (mut buffers, mut last_look, mut is_stopped) =
-                (Buffers::default(), Instant::now(), false);
+            let (mut last_check, mut is_stopped) = (Instant::now(), false);
             loop {
                 let (is_over, now) = (job.is_finished(), Instant::now());
-                let has_read = channel.drain(&mut buffers, |record| {
+                let has_read = channel.drain(|record| {
                     if !is_stopped {
                         let effect = model.step(record);
-                        stall.note(record, effect, model.now, now);
-                        self.note(record, &mut model, &mut sight);
+                        detector.note(record, effect, model.now, now);
+                        self.note(record, &mut model, &mut coverage);
                     }
                 });
                 if is_over {
                     return job.join().expect("the launcher does not panic");
                 }
-                if !is_stopped && now - last_look > LOOK_EVERY {
-                    (hang, last_look) = (stall.verdict(), now);
+                if !is_stopped && now - last_check > HANG_CHECK_INTERVAL {
+                    (hang, last_check) = (detector.verdict(), now);
                 }
-                if !is_stopped && (hang.is_some() || model.is_lost) {
+                if !is_stopped && (hang.is_some() || model.has_mismatch) {
                     is_stopped = true;
                     channel.stop();
                     // They are the launcher's children or theirs, and have just been seen alive.
                     let processes =
-                        stall.processes.values().filter_map(|&id| Pid::from_raw(id as i32));
+                        detector.processes.values().filter_map(|&id| Pid::from_raw(id as i32));
                     processes.for_each(|process| _ = kill_process(process, Signal::KILL));
                 }
                 if !has_read {
-                    thread::sleep(NAP);
+                    thread::sleep(POLL_INTERVAL);
                 }
             }
         })?;
         let tail = tail(&mut output).unwrap_or_default();
-        if !sight.has_joined {
+        if !coverage.has_joined {
             let ending = outcome.failure().unwrap_or("it ended");
             bail!(
                 BadArgument,
@@ -119,39 +119,38 @@ impl Bench {
         }
 
         model.finish();
-        let obstacles = model.obstacles(stall.since);
+        let since = detector.since;
         let mut explainer = Explainer::new(&model, &mut self.symbols);
         let mut findings: Vec<_> =
-            model.faults.all.iter().filter_map(|it| explainer.fault(it)).collect();
-        let ending = match hang {
-            _ if model.is_lost => None,
-            Some(is_overdue) => {
-                Some(explainer.hang(&obstacles, is_overdue.then_some(check.patience)))
-            }
-            None if outcome.timed_out() => Some(explainer.timeout(&obstacles, check.timeout)),
+            model.faults.iter().filter_map(|it| explainer.fault(it)).collect();
+        let failure = match hang {
+            _ if model.has_mismatch => None,
+            Some(timed_out) => Some(explainer.hang(since, timed_out.then_some(check.patience))),
+            None if outcome.timed_out() => Some(explainer.timeout(since, check.timeout)),
             None if outcome.status() != 0 => Some(explainer.failure(&outcome, tail)),
             None => None,
         };
-        let is_good = ending.is_none() && !model.is_lost;
-        findings.extend(ending);
-        report.add(findings, seed, &check.replay(seed), sight);
-        Ok(is_good)
+        let succeeded = failure.is_none() && !model.has_mismatch;
+        findings.extend(failure);
+        report.add(findings, seed, &check.replay(seed), coverage);
+        Ok(succeeded)
     }
 
-    fn note(&mut self, record: &Record, model: &mut Model, sight: &mut Sight) {
+    fn note(&mut self, record: &Record, model: &mut Model, coverage: &mut Coverage) {
         let (pe, [first, .., is_instrumented]) = (record.who.pe, record.take::<7>());
         match record.tag {
             Tag::Join => {
-                sight.has_joined = true;
-                sight.misses_the_host |= is_instrumented == 0;
+                coverage.has_joined = true;
+                coverage.host_is_uninstrumented |= is_instrumented == 0;
             }
-            Tag::Opaque => sight.is_opaque = true,
-            Tag::Unruly => sight.is_unruly = true,
-            Tag::Group => sight.has_kernels = true,
-            Tag::Access => sight.sees_kernels |= record.who.lane.is_some(),
+            Tag::Opaque => coverage.is_opaque = true,
+            Tag::Unruly => coverage.lost_time_slicing = true,
+            Tag::Group => coverage.has_kernels = true,
+            Tag::Access => coverage.sees_kernels |= record.who.lane.is_some(),
             Tag::Statics => {
                 if let Some((image, offset)) = model.places.locate(pe, first) {
-                    model.set_variables(pe, self.symbols.variables(&image, first - offset));
+                    let variables = self.symbols.variables(&image, first - offset);
+                    model.pes[pe].memory.set_variables(variables);
                 }
             }
             _ => {}

@@ -12,7 +12,7 @@ use crate::channel::{memory_file, path_of};
 use crate::model::Variable;
 use crate::places::{Image, Place};
 
-/// How the names begin of the shared libraries, and of the functions, that are not the program's.
+/// Prefixes of the shared libraries and the functions that are not the program's.
 const LIBRARIES: &str = "liboxshmem libc. libc- libstdc++ libc++ libgcc_s libpthread ld-linux \
     libgomp libomp _rocshmem4py";
 const FUNCTIONS: &str = "oxshmem:: oxshmem_ rocshmem:: rocshmem_ shmem_ pshmem_ core:: alloc:: \
@@ -54,7 +54,7 @@ impl Line {
     }
 
     /// `own` is the folder of oxshmem's Rust sources.
-    fn is_the_librarys(&self, own: Option<&Path>) -> bool {
+    fn is_library_code(&self, own: Option<&Path>) -> bool {
         let begins = |text: &str, list: &str| list.split(' ').any(|it| text.starts_with(it));
         let function = self.function.as_deref().unwrap_or_default();
         let Some(file) = &self.file else {
@@ -152,7 +152,7 @@ impl Symbols {
                 line.function = function;
                 if line.is_built_in() {
                     return None;
-                } else if found.is_none() && line.is_the_librarys(own.as_deref()) {
+                } else if found.is_none() && line.is_library_code(own.as_deref()) {
                     call = last;
                 } else if found.is_none() {
                     found = Some(line);
@@ -195,7 +195,7 @@ impl Symbols {
     }
 }
 
-/// A path as its author would type it here.
+/// A path relative to the current directory, if it lies within that.
 fn tidy(file: &str) -> String {
     let (path, here) = (Path::new(file), std::env::current_dir().unwrap_or_default());
     let path = path.strip_prefix(here).unwrap_or(path);

@@ -1,7 +1,6 @@
 //! The flags that pick a backend and a device, and how PEs are started with them.
 
 use std::ffi::OsStr;
-use std::str::FromStr;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use oxshmem::{BackendKind, DeviceKind, Settings};
@@ -9,12 +8,15 @@ use oxshmem_boot::Launcher;
 use oxshmem_engine::launcher;
 use strum::VariantArray;
 
-/// Parses a word of `T`, in any case.
+/// Parses the name of one of `T`'s variants, in any case.
 pub fn word<T>() -> impl TypedValueParser<Value = T>
 where
-    T: VariantArray + FromStr<Err = strum::ParseError> + Copy + Into<&'static str> + Send + Sync,
+    T: VariantArray + Copy + Into<&'static str> + Send + Sync,
 {
-    PossibleValuesParser::new(T::VARIANTS.iter().map(|&it| it.into())).try_map(|it| it.parse())
+    let variants = || T::VARIANTS.iter().copied();
+    let find = move |word: String| variants().find(|&it| word.eq_ignore_ascii_case(it.into()));
+    PossibleValuesParser::new(variants().map(T::into))
+        .try_map(move |it| find(it).ok_or("no such value"))
 }
 
 /// The setting that makes a network backend carry the traffic between PEs of one machine too.

@@ -8,7 +8,7 @@ use oxshmem::{BackendKind, Settings};
 use oxshmem_engine::backend::readiness;
 use strum::VariantArray;
 
-use crate::Outcome;
+use crate::program::Outcome;
 
 pub fn show() -> Outcome {
     // A bad setting is reported last, after the table that says what it could be.

@@ -1,9 +1,9 @@
 //! The `oxshmem` command. Through links of those names, it is `oshcc`, `oshc++` and `oshrun` too.
 
 mod bench;
-mod check;
 mod choice;
 mod info;
+mod program;
 mod report;
 mod run;
 mod verify;
@@ -13,12 +13,10 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::OnceLock;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-/// A command's exit status, or why it could not do its work.
-type Outcome = Result<ExitCode, Box<dyn std::error::Error>>;
+use crate::program::{Outcome, Result, SCRIPT};
 
 /// The status for a command that could not start its work, as for a bad flag.
 const MISUSE: u8 = 2;
@@ -49,7 +47,7 @@ enum Command {
     Info,
     Run(run::Run),
     Report(report::Report),
-    Check(check::Check),
+    Check(oxshmem_check::Check),
     Verify(verify::Verify),
     Bench(bench::Bench),
     /// Prints a shell's completions for this command.
@@ -66,32 +64,33 @@ enum Command {
     Hooks,
 }
 
-/// The script that stands for this command, where an interpreter runs it.
-static SCRIPT: OnceLock<PathBuf> = OnceLock::new();
-
-/// The file that runs this command again.
-fn this_program() -> std::io::Result<PathBuf> {
-    SCRIPT.get().cloned().map_or_else(std::env::current_exe, Ok)
+fn print(bytes: &[u8]) -> Outcome {
+    std::io::stdout().write_all(bytes)?;
+    Ok(ExitCode::SUCCESS)
 }
 
 fn command(words: Vec<OsString>) -> Outcome {
-    match Cli::parse_from(verify::respell(words)).command {
+    match Cli::parse_from(verify::normalize_flags(words)).command {
         Command::Info => info::show(),
         Command::Run(command) => command.run(),
         Command::Report(command) => command.run(),
-        Command::Check(command) => command.run(),
-        Command::Hooks => {
-            std::io::stdout().write_all(oxshmem_check::IDLE_HOOKS)?;
-            Ok(ExitCode::SUCCESS)
+        Command::Check(check) => {
+            let report = check.run()?;
+            let text = if check.json {
+                serde_json::to_string_pretty(&report)? + "\n"
+            } else {
+                report.to_string()
+            };
+            print(text.as_bytes()).map(|_| ExitCode::from(u8::from(!report.is_clean())))
         }
+        Command::Hooks => print(oxshmem_check::IDLE_HOOKS),
         Command::Verify(command) => command.run(),
         Command::Bench(command) => command.run(),
         Command::Completions { shell } => {
             // The generator panics if it cannot write.
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "oxshmem", &mut script);
-            std::io::stdout().write_all(&script)?;
-            Ok(ExitCode::SUCCESS)
+            print(&script)
         }
     }
 }

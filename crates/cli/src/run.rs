@@ -6,8 +6,8 @@ use clap::Parser;
 use oxshmem::Settings;
 use oxshmem_trace as trace;
 
-use crate::Outcome;
 use crate::choice::Choice;
+use crate::program::Outcome;
 
 /// Starts a program as the PEs of one job on this machine.
 ///

@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 use std::env;
-use std::error::Error;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Write};
@@ -14,10 +13,10 @@ use clap::value_parser;
 use oxshmem::Settings;
 use oxshmem_core::settings::Size;
 use oxshmem_engine::backend::{Entry, probe};
-use oxshmem_verify::{Local, Member, News, Options, Plan, Report, Row, Tier};
+use oxshmem_verify::{Event, Local, Options, Plan, Report, Row, Tier, Worker};
 
-use crate::Outcome;
 use crate::choice::{ALL_OVER_THE_NETWORK, Choice, routing_is_unset, word};
+use crate::program::{Outcome, Result, SCRIPT, this_program};
 
 /// The status with which rocSHMEM's tester says that it skipped its one case.
 const SKIPPED: u8 = 125;
@@ -58,7 +57,7 @@ pub struct Verify {
     #[arg(long, value_name = "DIR")]
     headers: Option<PathBuf>,
     #[command(flatten)]
-    by_hand: ByHand,
+    custom: Custom,
     /// Runs as a PE, for the command that started this one.
     #[arg(long, hide = true)]
     serve: Option<String>,
@@ -67,7 +66,7 @@ pub struct Verify {
 /// The flags of rocSHMEM's tester.
 #[derive(clap::Args)]
 #[command(next_help_heading = "One kind by hand")]
-struct ByHand {
+struct Custom {
     /// The kind's name or number. What is not given is as in its first row.
     #[arg(short = 'a', long)]
     kind: Option<String>,
@@ -91,7 +90,7 @@ struct ByHand {
     noverif: bool,
 }
 
-fn size(text: &str) -> Result<usize, String> {
+fn size(text: &str) -> std::result::Result<usize, String> {
     match text.parse() {
         Ok(Size(bytes @ 1..=MAX_BYTES)) => Ok(bytes),
         _ => Err(format!("give a size from 1 to {}, such as 4096 or 64KiB", Size(MAX_BYTES))),
@@ -99,7 +98,7 @@ fn size(text: &str) -> Result<usize, String> {
 }
 
 /// The command's arguments, with the tester's long flags given their second dash.
-pub fn respell(mut args: Vec<OsString>) -> Vec<OsString> {
+pub fn normalize_flags(mut args: Vec<OsString>) -> Vec<OsString> {
     if args.get(1).is_some_and(|command| command == "verify") {
         for arg in args.iter_mut().filter(|arg| *arg == "-noverif" || *arg == "-localbuftype") {
             *arg = format!("-{}", arg.display()).into();
@@ -111,15 +110,15 @@ pub fn respell(mut args: Vec<OsString>) -> Vec<OsString> {
 impl Verify {
     pub fn run(self) -> Outcome {
         if let Some(plan) = &self.serve {
-            let tell = |news: News| Ok(writeln!(io::stdout(), "{}", news.line()?)?);
+            let emit = |event: Event| Ok(writeln!(io::stdout(), "{}", event.line()?)?);
             let plan: Plan = serde_json::from_str(plan)?;
-            Member::join(plan.rows.iter().all(Row::starts_by_unique_id))?.serve(&plan, tell)?;
+            Worker::join(plan.rows.iter().all(Row::starts_by_unique_id))?.serve(&plan, emit)?;
             return Ok(ExitCode::SUCCESS);
         }
         self.send_all_over_the_network()?;
         let mut rows = self.rows()?;
-        let member = (oxshmem_boot::launched() && !self.list).then(|| self.join()).transpose()?;
-        if let Some(pes) = member.as_ref().map(Member::n_pes).or(self.pes.map(usize::from)) {
+        let worker = (oxshmem_boot::launched() && !self.list).then(|| self.join()).transpose()?;
+        if let Some(pes) = worker.as_ref().map(Worker::n_pes).or(self.pes.map(usize::from)) {
             rows.iter_mut().for_each(|row| row.pes = pes);
             let mut seen = HashSet::new();
             rows.retain(|row| seen.insert(row.to_string()));
@@ -127,36 +126,32 @@ impl Verify {
         if self.list {
             for row in &rows {
                 let id = row.id.map_or("-".into(), |id| id.to_string());
-                writeln!(
-                    io::stdout(),
-                    "{row:<50} {id:>3} {:<13} {}",
-                    row.tier,
-                    row.labels.join(",")
-                )?;
+                let (tier, labels) = (row.tier, row.labels.join(","));
+                writeln!(io::stdout(), "{row:<50} {id:>3} {tier:<13} {labels}")?;
             }
             return Ok(ExitCode::SUCCESS);
         }
         let settings = Settings::from_env()?;
         self.choice.backend.or(settings.backend).map(|kind| probe(kind, &settings)).transpose()?;
 
-        let (options, program) = (self.options()?, crate::this_program()?);
-        let speaks = member.as_ref().is_none_or(Member::speaks);
+        let (options, program) = (self.options()?, this_program()?);
+        let is_root = worker.as_ref().is_none_or(Worker::is_root);
         let create = |path: &PathBuf| {
             File::create(path).map_err(|why| format!("cannot write {}: {why}", path.display()))
         };
-        let junit = self.junit.as_ref().filter(|_| speaks).map(create).transpose()?;
+        let junit = self.junit.as_ref().filter(|_| is_root).map(create).transpose()?;
         let command_for = |row: &Row| self.command_for(row);
         let mut report = Report::new(rows.len(), &command_for);
-        if let Some(member) = member {
+        if let Some(worker) = worker {
             let plan = Plan { rows, options };
             let mut rows = plan.rows.iter();
-            member.serve(&plan, |news| match news {
-                News::Started(machine) => report.begin_job(machine),
-                News::Carried(sent) => {
+            worker.serve(&plan, |event| match event {
+                Event::Started(machine) => report.begin_job(machine),
+                Event::MpiTraffic(sent) => {
                     report.count_traffic(sent);
                     Ok(())
                 }
-                News::Ended(verdict) => {
+                Event::Ended(verdict) => {
                     report.add(rows.next().ok_or("no row is left")?, verdict, String::new())
                 }
             })?;
@@ -164,7 +159,7 @@ impl Verify {
             let launcher = |pes| self.choice.launcher(pes, &program).args(["verify", "--serve"]);
             oxshmem_verify::supervise(rows, &options, launcher, &mut report)?;
         }
-        if !speaks {
+        if !is_root {
             return Ok(ExitCode::SUCCESS);
         }
         let [passed, failed, _] = report.counts();
@@ -189,12 +184,12 @@ impl Verify {
         Ok(())
     }
 
-    fn rows(&self) -> Result<Vec<Row>, Box<dyn Error>> {
-        let ByHand { kind, workgroups, threads, size, volume, .. } = &self.by_hand;
+    fn rows(&self) -> Result<Vec<Row>> {
+        let Custom { kind, workgroups, threads, size, volume, .. } = &self.custom;
         let all = self.list || !self.names.is_empty();
         let tier = self.tier.unwrap_or(if all { Tier::Extended } else { Tier::Standard });
         let mut rows = match kind {
-            Some(kind) => vec![oxshmem_verify::by_hand(kind)?],
+            Some(kind) => vec![oxshmem_verify::first_of_kind(kind)?],
             None => oxshmem_verify::select(tier, &self.names)?,
         };
         for row in &mut rows {
@@ -205,25 +200,25 @@ impl Verify {
         Ok(rows)
     }
 
-    fn options(&self) -> Result<Options, String> {
+    fn options(&self) -> Result<Options> {
         if let Some(folder) = self.headers.as_ref().filter(|folder| !folder.is_dir()) {
-            return Err(format!("--headers {} is no folder", folder.display()));
+            Err(format!("--headers {} is no folder", folder.display()))?;
         }
         Ok(Options {
             time_limit: Duration::from_secs(self.timeout.into()),
-            max_volume: self.by_hand.volume,
-            local: self.by_hand.localbuftype.unwrap_or_default(),
+            max_volume: self.custom.volume,
+            local: self.custom.localbuftype.unwrap_or(Local::Heap),
             headers: self.headers.clone(),
         })
     }
 
     /// Joins the job of another launcher.
-    fn join(&self) -> Result<Member, Box<dyn Error>> {
+    fn join(&self) -> Result<Worker> {
         if self.choice.backend.is_some() || self.choice.device.is_some() || self.pes.is_some() {
             Err("under a launcher, leave out -n, and set ROCSHMEM_BACKEND and OXSHMEM_DEVICE in \
                  place of --backend and --device")?;
         }
-        Member::join(false)
+        Worker::join(false)
     }
 
     /// The shell command that runs `row` alone, with the settings and flags of this run.
@@ -233,10 +228,9 @@ impl Verify {
             Some(format!("{}={}", setting.name, quoted(&env::var(setting.name).ok()?)))
         });
         let mut words: Vec<_> = settings.collect();
-        let program =
-            crate::SCRIPT.get().map(Into::into).or(env::args_os().next()).unwrap_or_default();
+        let program = SCRIPT.get().map(Into::into).or(env::args_os().next()).unwrap_or_default();
         words.extend([quoted(&program.to_string_lossy()), "verify".into()]);
-        let listed = self.by_hand.kind.is_none() && self.pes.is_none();
+        let listed = self.custom.kind.is_none() && self.pes.is_none();
         let Row { kind, pes, workgroups, threads, .. } = row;
         words.push(match listed {
             true => row.to_string(),
@@ -244,8 +238,8 @@ impl Verify {
         });
         let flags = [
             ("-s", row.max_bytes.filter(|_| !listed).map(|it| it.to_string())),
-            ("-v", self.by_hand.volume.map(|it| it.to_string())),
-            ("--localbuftype", self.by_hand.localbuftype.map(|it| it.to_string())),
+            ("-v", self.custom.volume.map(|it| it.to_string())),
+            ("--localbuftype", self.custom.localbuftype.map(|it| it.to_string())),
             ("--backend", self.choice.backend.map(|it| it.to_string())),
             ("--device", self.choice.device.map(|it| it.to_string())),
             ("--headers", self.headers.as_ref().map(|it| quoted(&it.to_string_lossy()))),

@@ -5,7 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
-use crate::Result;
+/// Its error says why the matrix could not be run, as opposed to a row's failure.
+pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 /// How thorough a run is. Each tier includes those before it.
 #[derive(
@@ -84,7 +85,7 @@ impl Row {
         self.labels.iter().any(|label| label == "uniqueid")
     }
 
-    fn answers_to(&self, word: &str) -> bool {
+    fn matches(&self, word: &str) -> bool {
         let name = self.to_string();
         self.labels.iter().chain([&self.kind, &name]).any(|it| it.eq_ignore_ascii_case(word))
     }
@@ -100,7 +101,7 @@ impl fmt::Display for Row {
 }
 
 /// Every row.
-pub fn matrix() -> Vec<Row> {
+fn matrix() -> Vec<Row> {
     let lines = include_str!("../matrix.tsv").lines().skip(1);
     lines.map(|line| Row::parse(line).expect("a line of the matrix is a row")).collect()
 }
@@ -110,7 +111,7 @@ pub fn matrix() -> Vec<Row> {
 pub fn select(tier: Tier, words: &[String]) -> Result<Vec<Row>> {
     let mut rows = matrix();
     for word in words {
-        match rows.iter().filter(|row| row.answers_to(word)).map(|row| row.tier).min() {
+        match rows.iter().filter(|row| row.matches(word)).map(|row| row.tier).min() {
             None => Err(format!("{word:?} is no row, kind or label: --list shows them"))?,
             Some(first) if first > tier => {
                 Err(format!("{word:?} has no row in the {tier} tier: give --tier {first}"))?
@@ -118,13 +119,13 @@ pub fn select(tier: Tier, words: &[String]) -> Result<Vec<Row>> {
             Some(_) => {}
         }
     }
-    let chosen = |row: &Row| words.is_empty() || words.iter().any(|word| row.answers_to(word));
+    let chosen = |row: &Row| words.is_empty() || words.iter().any(|word| row.matches(word));
     rows.retain(|row| row.tier <= tier && chosen(row));
     Ok(rows)
 }
 
 /// The first row of the kind with this name or number, for its shape to be changed.
-pub fn by_hand(kind: &str) -> Result<Row> {
+pub fn first_of_kind(kind: &str) -> Result<Row> {
     let id = kind.parse().ok();
     let is_it = |row: &Row| row.kind.eq_ignore_ascii_case(kind) || id.is_some() && row.id == id;
     let row = matrix().into_iter().find(is_it);

@@ -2,10 +2,10 @@
 
 use std::ffi::{CStr, CString, c_char};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
-use std::{process, ptr, thread};
+use std::{ptr, thread};
 
 use oxshmem::{DeviceKind, Settings, UniqueId};
 use oxshmem_boot::Job;
@@ -14,40 +14,12 @@ use oxshmem_engine::Engine;
 use oxshmem_engine::backend::Connected;
 use oxshmem_engine::process::Process;
 use serde::{Deserialize, Serialize};
-use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
-use crate::rig::Rig;
+use crate::harness::{Harness, Local, RUNNING, fail};
 use crate::{Result, Row, Verdict};
 
-/// Where the local side of puts and gets lies.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    Serialize,
-    Deserialize,
-    Display,
-    EnumString,
-    IntoStaticStr,
-    VariantArray,
-)]
-#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
-#[repr(u32)]
-pub enum Local {
-    /// In the symmetric heap.
-    #[default]
-    Heap,
-    /// In registered host memory.
-    Host,
-    /// In registered device memory.
-    Device,
-}
-
 /// What all rows of a run share.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Options {
     /// How long each row may take, with the compiling of its kernels.
     pub time_limit: Duration,
@@ -60,7 +32,7 @@ pub struct Options {
 }
 
 /// The work of one job.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Plan {
     /// They run in this order.
     pub rows: Vec<Row>,
@@ -68,15 +40,15 @@ pub struct Plan {
     pub options: Options,
 }
 
-/// What PE 0 tells as the job goes on.
+/// What PE 0 reports as the job runs.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum News {
+pub enum Event {
     /// The job has started, on the backend and device that the text names.
     Started(String),
     /// All PEs have ended the next row.
     Ended(Verdict),
-    /// The job's rows are over, and one of its PEs has handed this to MPI.
-    Carried([u64; 4]),
+    /// The job's rows are over, and one of its PEs has sent this much through MPI.
+    MpiTraffic([u64; 4]),
 }
 
 /// `verify::Row` of `kinds/rig.hpp`.
@@ -103,34 +75,21 @@ unsafe extern "C" {
     safe fn verify_barrier();
 }
 
-/// The name of the row that is running.
-static RUNNING: Mutex<String> = Mutex::new(String::new());
-
-/// Ends the job, with a message that names the row and this PE.
-pub(crate) fn fail(what: &str) -> ! {
-    let row = RUNNING.lock().map(|row| row.clone()).unwrap_or_default();
-    // SAFETY: rows, and the watch over them, end before the job does.
-    let Some(Process { engine, .. }) = (unsafe { Process::current() }) else {
-        eprintln!("oxshmem: {what}");
-        process::exit(1)
-    };
-    engine.job().fail(&format!("{row} on {}: {what}", engine.runtime().my_pe()))
-}
-
 /// This process as a PE of the job that it was launched in.
-pub struct Member {
+pub struct Worker {
     engine: Arc<Engine>,
-    /// If the job started by a unique id, the launcher's own, which carried that id.
-    carrier: Option<Job>,
+    /// If the job started by a unique id, the launcher's job, through which the id was shared.
+    launcher_job: Option<Job>,
 }
 
-impl Member {
+impl Worker {
     /// Joins the job, as a program of the header does. A failure may end the process.
     pub fn join(by_unique_id: bool) -> Result<Self> {
-        let carrier = by_unique_id.then(|| Job::from_env(&Settings::from_env()?)).transpose()?;
+        let launcher_job =
+            by_unique_id.then(|| Job::from_env(&Settings::from_env()?)).transpose()?;
         // SAFETY: each id is whole, or null for none. Only the engine's count is kept.
         let process = unsafe {
-            if let Some(job) = &carrier {
+            if let Some(job) = &launcher_job {
                 let mut id = [0; UniqueId::BYTES];
                 if job.my_pe().0 == 0 {
                     verify_make_unique_id(&mut id);
@@ -142,11 +101,11 @@ impl Member {
             }
             Process::current().ok_or("the job has not started")?
         };
-        Ok(Self { engine: process.engine.clone(), carrier })
+        Ok(Self { engine: process.engine.clone(), launcher_job })
     }
 
-    /// Whether this is PE 0, which speaks for the job.
-    pub fn speaks(&self) -> bool {
+    /// Whether this is PE 0, which reports for the job.
+    pub fn is_root(&self) -> bool {
         self.engine.runtime().my_pe().0 == 0
     }
 
@@ -155,51 +114,50 @@ impl Member {
         self.engine.runtime().n_pes()
     }
 
-    /// Runs the plan and leaves the job. On PE 0 it calls `tell`. A row that fails ends the process.
-    pub fn serve(self, plan: &Plan, mut tell: impl FnMut(News) -> Result<()>) -> Result<()> {
+    /// Runs the plan and leaves the job. On PE 0 it calls `emit`. A row that fails ends the process.
+    pub fn serve(self, plan: &Plan, mut emit: impl FnMut(Event) -> Result<()>) -> Result<()> {
         let (engine, device) = (&self.engine, self.engine.device());
-        let mut tell = |news| if self.speaks() { tell(news) } else { Ok(()) };
-        let (room, backend) = (room_on_card(engine)?, engine.backend().kind);
-        Rig::install(engine.clone(), plan.options.headers.clone())?;
-        tell(News::Started(format!("{backend} on {device:?}, waves of {}", device.wave_width())))?;
+        let mut emit = |event| if self.is_root() { emit(event) } else { Ok(()) };
+        let (units, backend) = (compute_units_per_pe(engine)?, engine.backend().kind);
+        Harness::install(engine.clone(), plan.options.headers.clone())?;
+        emit(Event::Started(format!("{backend} on {device:?}, waves of {}", device.wave_width())))?;
         for row in &plan.rows {
             *RUNNING.lock()? = row.to_string();
-            within(plan.options.time_limit, || {
-                // No PE starts a row until the last is told, so a failure is laid at the right one.
+            with_time_limit(plan.options.time_limit, || {
+                // No PE starts a row until the last is reported, so a failure names the right one.
                 verify_barrier();
-                let verdict = run(engine, row, &plan.options, room)?;
+                let verdict = run(engine, row, &plan.options, units)?;
                 verify_barrier();
-                Rig::end_row();
-                tell(News::Ended(verdict))
+                Harness::end_row();
+                emit(Event::Ended(verdict))
             })?;
         }
         if let Some(sent) = engine.runtime().transport().description().mpi_traffic {
             let job: &dyn Bootstrap = engine.job();
-            job.gather_values(sent)?.into_iter().map(News::Carried).try_for_each(&mut tell)?;
+            job.gather_values(sent)?.into_iter().map(Event::MpiTraffic).try_for_each(&mut emit)?;
         }
-        Rig::remove();
+        Harness::remove();
         // SAFETY: nothing uses the process any more.
         unsafe { verify_finalize() };
-        Ok(self.carrier.map_or(Ok(()), |job| job.leave())?)
+        Ok(self.launcher_job.map_or(Ok(()), |job| job.leave())?)
     }
 }
 
-/// The compute units that each PE has to itself, on the most crowded card. The CPU has no limit.
-fn room_on_card(engine: &Engine) -> Result<u32> {
-    let device = engine.device();
+/// The compute units that each PE has to itself, on the most crowded GPU. The CPU has no limit.
+fn compute_units_per_pe(engine: &Engine) -> Result<u32> {
+    let (device, job): (_, &dyn Bootstrap) = (engine.device(), engine.job());
     if device.kind() == DeviceKind::Cpu {
         return Ok(u32::MAX);
     }
-    let cards = engine.job().all_gather(&device.uuid())?;
-    let sharers = cards.iter().filter(|card| **card == device.uuid()).count() as u32;
-    let rooms = engine.job().all_gather(&(device.compute_units() / sharers).to_le_bytes())?;
-    let rooms = rooms.iter().filter_map(|room| room.first_chunk().copied());
-    Ok(rooms.map(u32::from_le_bytes).min().unwrap_or_default())
+    let uuids = job.all_gather(&device.uuid())?;
+    let sharers = uuids.iter().filter(|uuid| **uuid == device.uuid()).count() as u32;
+    let shares = job.gather_values(device.compute_units() / sharers)?;
+    Ok(shares.into_iter().min().unwrap_or_default())
 }
 
-fn run(engine: &Engine, row: &Row, options: &Options, room: u32) -> Result<Verdict> {
+fn run(engine: &Engine, row: &Row, options: &Options, units: u32) -> Result<Verdict> {
     // A compute unit holds 1024 of the kernels' threads, in at least 8 workgroups if they are small.
-    let resident = room.saturating_mul((1024 / row.threads).clamp(1, 8));
+    let resident = units.saturating_mul((1024 / row.threads).clamp(1, 8));
     let (kind, settings) = (CString::new(&*row.kind)?, engine.settings());
     let raw = RawRow {
         kind: kind.as_ptr(),
@@ -214,17 +172,17 @@ fn run(engine: &Engine, row: &Row, options: &Options, room: u32) -> Result<Verdi
         max_teams: settings.max_teams as u32,
         fits: row.workgroups <= resident,
     };
-    // SAFETY: the rig is installed, and the result is null or a constant C string.
+    // SAFETY: the harness is installed, and the result is null or a constant C string.
     let why_not = unsafe { verify_run(&raw).as_ref().map(|why| CStr::from_ptr(why)) };
     Ok(why_not.map_or(Verdict::Passed, |why| Verdict::Skipped(why.to_string_lossy().into())))
 }
 
 /// Ends the job if `work` takes longer than `limit`.
-fn within<R>(limit: Duration, work: impl FnOnce() -> R) -> R {
-    let (working, watched) = mpsc::channel::<()>();
+fn with_time_limit<R>(limit: Duration, work: impl FnOnce() -> R) -> R {
+    let (working, timer) = mpsc::channel::<()>();
     thread::scope(|scope| {
         scope.spawn(move || {
-            if watched.recv_timeout(limit) == Err(RecvTimeoutError::Timeout) {
+            if timer.recv_timeout(limit) == Err(RecvTimeoutError::Timeout) {
                 fail(&format!("it passed its time limit of {limit:?}"));
             }
         });

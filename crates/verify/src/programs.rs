@@ -16,19 +16,19 @@ const FILES: &[(&str, &str)] = files! {
 };
 
 /// Some files of `kinds/`, and the kernels that are wanted of them.
-pub struct Recipe {
+pub struct ProgramSpec {
     pub name: &'static str,
     files: &'static [&'static str],
     kernels: &'static [&'static str],
 }
 
-const RECIPES: &[Recipe] = &[
-    Recipe {
+const PROGRAMS: &[ProgramSpec] = &[
+    ProgramSpec {
         name: "transfers",
         files: &["transfer.hip"],
         kernels: &["transfer", "deliver", "put_and_leave"],
     },
-    Recipe {
+    ProgramSpec {
         name: "words",
         files: &["atomic.hip", "job.hip", "sync.hip", "team.hip", "wait.hip"],
         kernels: &[
@@ -43,21 +43,21 @@ const RECIPES: &[Recipe] = &[
             "ping",
         ],
     },
-    Recipe {
+    ProgramSpec {
         name: "collectives",
         files: &["collective.hip"],
         kernels: &["move_collectively", "combine_collectively"],
     },
-    Recipe { name: "tiles", files: &["tile.hip"], kernels: &["tiles"] },
-    Recipe { name: "c_names", files: &["c_names.hip"], kernels: &["call_by_name"] },
+    ProgramSpec { name: "tiles", files: &["tile.hip"], kernels: &["tiles"] },
+    ProgramSpec { name: "c_names", files: &["c_names.hip"], kernels: &["call_by_name"] },
 ];
 
-impl Recipe {
+impl ProgramSpec {
     pub fn of(kernel: &str) -> Option<&'static Self> {
-        RECIPES.iter().find(|recipe| recipe.kernels.contains(&kernel))
+        PROGRAMS.iter().find(|spec| spec.kernels.contains(&kernel))
     }
 
-    /// Headers in the folder `overrides` stand in for the shipped ones of the same path.
+    /// Headers in the folder `overrides` replace the shipped ones of the same path.
     pub fn program(&self, overrides: Option<&Path>) -> Program {
         let source: String = self.files.iter().map(|it| format!("#include \"{it}\"\n")).collect();
         // A kernel has dozens of calls, and inlining each would take a GPU's compiler a minute.

@@ -34,14 +34,8 @@ impl<'a> Report<'a> {
     /// For a run of so many rows. `command_for` gives the command that repeats one.
     pub fn new(rows: usize, command_for: &'a dyn Fn(&Row) -> String) -> Self {
         let suite = TestSuite::new("oxshmem verify");
-        Self {
-            rows,
-            command_for,
-            machine: String::new(),
-            traffic: None,
-            since: Instant::now(),
-            suite,
-        }
+        let (machine, since) = (String::new(), Instant::now());
+        Self { rows, command_for, machine, traffic: None, since, suite }
     }
 
     /// Notes that a job has started, and says on what if that is new.
@@ -80,7 +74,7 @@ impl<'a> Report<'a> {
         Ok(())
     }
 
-    /// Adds what a PE has handed to MPI, which shows that the rows took that way.
+    /// Adds what a PE has sent through MPI, which shows that the rows used it.
     pub fn count_traffic(&mut self, sent: [u64; 4]) {
         let sums = self.traffic.get_or_insert_default();
         sums.iter_mut().zip(sent).for_each(|(sum, count)| *sum += count);

@@ -9,20 +9,20 @@ use std::thread;
 use oxshmem::Settings;
 use oxshmem_boot::Launcher;
 
-use crate::{News, Options, Plan, Report, Result, Row, Verdict};
+use crate::{Event, Options, Plan, Report, Result, Row, Verdict};
 
-/// Begins PE 0's news, among all else that a job prints.
-const MARK: &str = "oxshmem-verify-news ";
+/// Marks PE 0's events among all else that a job prints.
+const MARK: &str = "oxshmem-verify-event ";
 
-impl News {
-    /// The line by which a supervised PE tells it.
+impl Event {
+    /// The line by which a supervised PE reports it.
     pub fn line(&self) -> Result<String> {
         Ok(format!("{MARK}{}", serde_json::to_string(self)?))
     }
 }
 
 /// Runs `rows`, as many to a job as have its size and settings. A failure costs one row, and a new
-/// job takes up the rest.
+/// job runs the rest.
 ///
 /// `launcher` gives a job of so many PEs, each of which will serve the plan that is added, in JSON,
 /// as its last argument.
@@ -54,7 +54,7 @@ pub fn supervise(
     Ok(())
 }
 
-/// Runs one job, and says how many of its rows have been reported.
+/// Runs one job, and returns how many of its rows have been reported.
 fn follow(job: Launcher, settings: &Settings, rows: &[Row], report: &mut Report) -> Result<usize> {
     let (reader, writer) = io::pipe()?;
     let (job, settings) = (job.output(File::from(OwnedFd::from(writer))), settings.clone());
@@ -62,17 +62,17 @@ fn follow(job: Launcher, settings: &Settings, rows: &[Row], report: &mut Report)
     let (mut started, mut done, mut last, mut printed) = (false, 0, None, String::new());
     for line in BufReader::new(reader).split(b'\n') {
         let line = String::from_utf8_lossy(&line?).into_owned();
-        let news = line.split_once(MARK).and_then(|(_, news)| serde_json::from_str(news).ok());
-        match news {
+        let event = line.split_once(MARK).and_then(|(_, event)| serde_json::from_str(event).ok());
+        match event {
             None => printed += &(line + "\n"),
-            Some(News::Started(machine)) => {
+            Some(Event::Started(machine)) => {
                 started = true;
                 report.begin_job(machine)?;
             }
-            Some(News::Carried(sent)) => report.count_traffic(sent),
-            // The last row answers for the job's end too.
-            Some(News::Ended(verdict)) if done + 1 == rows.len() => last = Some(verdict),
-            Some(News::Ended(verdict)) => {
+            Some(Event::MpiTraffic(sent)) => report.count_traffic(sent),
+            // A failure at finalize counts against the last row.
+            Some(Event::Ended(verdict)) if done + 1 == rows.len() => last = Some(verdict),
+            Some(Event::Ended(verdict)) => {
                 report.add(&rows[done], verdict, take(&mut printed))?;
                 done += 1;
             }

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::CallId;
+use super::calls::CallId;
 use super::clock::{Clock, Domain, View};
 use super::runs::{self, Run};
 use super::scopes::{MAX_THREADS, Scope, Time};
@@ -13,9 +13,9 @@ use crate::places::PlaceId;
 pub struct Actor {
     pub scope: Scope,
     pub clock: Clock,
-    /// A lane's accesses since it last told or learnt anything. Most last until it meets others.
+    /// A lane's accesses since its last release or acquire. Most are checked at a barrier.
     pub pending: Vec<Run>,
-    /// Whether anything bears its own scope that its clock does not cover.
+    /// Whether it has released, acquired or recorded under its own scope since its last barrier.
     pub has_acted: bool,
 }
 
@@ -29,7 +29,7 @@ impl Actor {
     }
 }
 
-/// Accesses, what comes before them, and the scope that they are known by.
+/// Accesses, and the view from which they are made.
 pub type Batch = (View, Vec<Run>);
 
 pub struct Workgroup {
@@ -40,8 +40,8 @@ pub struct Workgroup {
 }
 
 impl Workgroup {
-    /// The lanes that `chosen` picks meet. With a `whole`, they are all that is left of that scope.
-    pub fn meet(
+    /// Joins the clocks of `lanes`. If `whole` is given, they are all the live lanes of that scope.
+    pub fn sync(
         &mut self,
         lanes: impl Iterator<Item = usize> + Clone,
         whole: Option<Scope>,
@@ -53,7 +53,7 @@ impl Workgroup {
             let lane = &mut self.lanes[index];
             if !last.is_shared_with(&lane.clock) {
                 last = lane.clock.clone();
-                clock.learn(&last);
+                clock.join(&last);
             }
             if whole.is_none() {
                 clock.note(lane.scope, now, None);
@@ -61,7 +61,7 @@ impl Workgroup {
             if lane.pending.is_empty() {
                 continue;
             }
-            // Nobody can learn of these accesses but through this meeting.
+            // Only this barrier can order these accesses before others.
             let view = match whole.filter(|_| !lane.has_acted) {
                 Some(scope) => View { scope, ..lane.view(0, None) },
                 None => lane.view(now, None),
@@ -96,8 +96,8 @@ struct Grid {
     stream: Scope,
     start: Clock,
     queued_at: Option<PlaceId>,
-    /// What its ended workgroups have learnt.
-    learnt: Clock,
+    /// The join of its finished workgroups' clocks.
+    acquired: Clock,
 }
 
 #[derive(Default)]
@@ -105,7 +105,7 @@ pub struct Actors {
     /// All of the program's host threads count as the one in slot 0.
     pub is_opaque: bool,
     slots: Vec<Actor>,
-    /// The slots of threads that have ended, and when they last told anything.
+    /// The slots of threads that have ended, and when they last released.
     vacant: Vec<(usize, Time)>,
     pub threads: FxHashMap<u32, Thread>,
     grids: FxHashMap<u64, Grid>,
@@ -126,8 +126,7 @@ impl Actors {
     pub fn get(&mut self, who: Who) -> &mut Actor {
         let is_opaque = self.is_opaque && !self.slots.is_empty();
         let thread = self.thread(who);
-        let lane = who.lane.filter(|_| thread.workgroup.is_some());
-        if let Some(lane) = lane {
+        if let Some(lane) = who.lane.filter(|_| thread.workgroup.is_some()) {
             let workgroup = self.thread(who).workgroup.as_mut().expect("it has just been seen");
             return &mut workgroup.lanes[usize::from(lane)];
         }
@@ -142,14 +141,14 @@ impl Actors {
         &mut self.slots[slot]
     }
 
-    /// A thread that comes after all of an ended one takes its slot, so clocks stay short.
+    /// A thread that starts after another has ended reuses its slot, so that clocks stay short.
     pub fn begin(&mut self, who: Who, clock: Clock) {
         if self.is_opaque || self.thread(who).slot.is_some() {
-            return self.get(who).clock.learn(&clock);
+            return self.get(who).clock.join(&clock);
         }
         let view = Actor::new(Scope::thread(who.pe, 0), clock.clone()).view(0, None);
         let is_past = |&(slot, time): &(usize, Time)| {
-            view.knows(Domain::MADE, Scope::thread(who.pe, slot), time)
+            view.knows(Domain::ISSUED, Scope::thread(who.pe, slot), time)
         };
         let slot = match self.vacant.iter().position(is_past) {
             Some(index) => self.vacant.swap_remove(index).0,
@@ -159,9 +158,9 @@ impl Actors {
         self.thread(who).slot = Some(slot);
     }
 
-    pub fn end(&mut self, who: Who, last_told: Time) {
+    pub fn end(&mut self, who: Who, last_release: Time) {
         let slot = self.threads.remove(&who.thread).and_then(|it| it.slot);
-        self.vacant.extend(slot.filter(|_| !self.is_opaque).map(|slot| (slot, last_told)));
+        self.vacant.extend(slot.filter(|_| !self.is_opaque).map(|slot| (slot, last_release)));
     }
 
     pub fn start_work(&mut self, who: Who, queued_at: Option<PlaceId>) {
@@ -170,9 +169,9 @@ impl Actors {
     }
 
     pub fn launch(&mut self, who: Who, key: u64, start: View) {
-        let (stream, start) = (start.scope, start.news());
+        let (stream, start) = (start.scope, start.released());
         let queued_at = self.thread(who).queued_at;
-        self.grids.insert(key, Grid { stream, start, queued_at, learnt: Clock::default() });
+        self.grids.insert(key, Grid { stream, start, queued_at, acquired: Clock::default() });
     }
 
     pub fn begin_workgroup(&mut self, who: Who, [key, number, lanes, width]: [u64; 4]) {
@@ -187,16 +186,16 @@ impl Actors {
         thread.queued_at = queued_at;
     }
 
-    /// Its lanes have just met.
+    /// Its lanes have just synchronised.
     pub fn end_workgroup(&mut self, who: Who) {
         let Some(workgroup) = self.thread(who).workgroup.take() else { return };
         let Some(grid) = self.grids.get_mut(&workgroup.grid) else { return };
-        grid.learnt.learn(&workgroup.lanes[0].clock);
+        grid.acquired.join(&workgroup.lanes[0].clock);
     }
 
     pub fn end_grid(&mut self, who: Who, key: u64) {
         if let Some(grid) = self.grids.remove(&key) {
-            self.get(who).clock.learn(&grid.learnt);
+            self.get(who).clock.join(&grid.acquired);
         }
     }
 }

@@ -1,20 +1,20 @@
-//! What is known to have happened.
+//! Vector clocks.
 //!
-//! A clock has stamps for each *domain*. One says: of all that a scope did up to a time, what the
-//! domain says is known.
+//! A clock has a set of stamps for each *domain*. A stamp says that all of a scope's operations up
+//! to a time are issued, published, fenced, delivered or complete, as the domain has it.
 
 use std::rc::Rc;
 
-use super::CallId;
+use super::calls::CallId;
 use super::scopes::{Scope, Stamp, Stamps, Time};
 
-/// What is known of a scope's calls and accesses.
+/// How far a scope's calls and accesses are known to have progressed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Domain(u32);
 
 impl Domain {
-    /// They have been made.
-    pub const MADE: Self = Self(0);
+    /// They have been issued.
+    pub const ISSUED: Self = Self(0);
     /// Other PEs see the stores.
     pub const PUBLISHED: Self = Self(1 << 29);
 
@@ -22,7 +22,7 @@ impl Domain {
         Self(kind << 29 | (context % (1 << 18)) << 11 | target.map_or(0, |pe| pe as u32 + 1))
     }
 
-    /// A fence stands behind the context's updates.
+    /// A fence follows the context's updates.
     pub fn fenced(context: u32, target: Option<usize>) -> Self {
         Self::new(2, context, target)
     }
@@ -38,7 +38,7 @@ impl Domain {
     }
 }
 
-/// In the order of the domains.
+/// Sorted by domain.
 #[derive(Clone, Default)]
 pub struct Clock(Rc<Vec<(Domain, Stamps)>>);
 
@@ -55,37 +55,37 @@ impl Clock {
         self.get(domain).map(|it| it.of_pe(pe)).unwrap_or_default()
     }
 
-    fn add(&mut self, domain: Domain, news: &Stamps) {
+    fn add(&mut self, domain: Domain, incoming: &Stamps) {
         match self.0.binary_search_by_key(&domain, |it| it.0) {
             Ok(index) => {
-                let joined = self.0[index].1.join(news);
+                let joined = self.0[index].1.join(incoming);
                 if !joined.is_shared_with(&self.0[index].1) {
                     Rc::make_mut(&mut self.0)[index].1 = joined;
                 }
             }
-            Err(index) => Rc::make_mut(&mut self.0).insert(index, (domain, news.clone())),
+            Err(index) => Rc::make_mut(&mut self.0).insert(index, (domain, incoming.clone())),
         }
     }
 
-    /// All that `scope` did up to `time` has been made.
+    /// Records that all that `scope` did up to `time` has been issued.
     pub fn note(&mut self, scope: Scope, time: Time, via: Option<CallId>) {
-        self.add(Domain::MADE, &Stamps::one(scope, Stamp { time, via }));
+        self.add(Domain::ISSUED, &Stamps::one(scope, Stamp { time, via }));
     }
 
-    pub fn learn(&mut self, news: &Self) {
+    pub fn join(&mut self, incoming: &Self) {
         if self.0.is_empty() {
-            *self = news.clone();
-        } else if !self.is_shared_with(news) {
-            news.0.iter().for_each(|(domain, stamps)| self.add(*domain, stamps));
+            *self = incoming.clone();
+        } else if !self.is_shared_with(incoming) {
+            incoming.0.iter().for_each(|(domain, stamps)| self.add(*domain, stamps));
         }
     }
 }
 
-/// What comes before one access.
+/// What happens before one access.
 #[derive(Clone)]
 pub struct View {
     pub clock: Clock,
-    /// Who makes it. It knows that all it did up to `time` has been made.
+    /// Who makes it. Its own operations up to `time` count as issued.
     pub scope: Scope,
     pub time: Time,
     pub call: Option<CallId>,
@@ -94,44 +94,44 @@ pub struct View {
 }
 
 impl View {
-    /// If it knows that something has been made, the call by which that PE made it known.
-    pub fn informant(&self, scope: Scope, time: Time) -> Option<Option<CallId>> {
-        if self.has_made(scope, time) {
+    /// If what `scope` did at `time` happens before this view, the call that released it.
+    pub fn ordered_by(&self, scope: Scope, time: Time) -> Option<Option<CallId>> {
+        if self.has_issued(scope, time) {
             return Some(None);
         }
-        let made = self.clock.of_pe(Domain::MADE, scope.pe());
+        let made = self.clock.of_pe(Domain::ISSUED, scope.pe());
         let stamp = made.covering(scope, time).last()?;
-        Some(stamp.via.or_else(|| made.first_told(stamp.time)?.via))
+        Some(stamp.via.or_else(|| made.first_release(stamp.time)?.via))
     }
 
-    fn has_made(&self, scope: Scope, time: Time) -> bool {
+    fn has_issued(&self, scope: Scope, time: Time) -> bool {
         time <= self.time && self.scope.contains(scope)
     }
 
     pub fn knows(&self, domain: Domain, scope: Scope, time: Time) -> bool {
-        domain == Domain::MADE && self.has_made(scope, time)
+        domain == Domain::ISSUED && self.has_issued(scope, time)
             || self.clock.get(domain).is_some_and(|it| it.covering(scope, time).next().is_some())
     }
 
-    /// The clock, once all that it knows its own PE to have made is known in `domains` too.
+    /// The clock, with its own PE's issued operations added to `domains`.
     pub fn promoted(&self, domains: &[Domain]) -> Clock {
         let own = Stamps::one(self.scope, Stamp { time: self.time, via: None });
-        let made = self.clock.of_pe(Domain::MADE, self.scope.pe()).join(&own);
+        let made = self.clock.of_pe(Domain::ISSUED, self.scope.pe()).join(&own);
         let mut clock = self.clock.clone();
         domains.iter().for_each(|&domain| clock.add(domain, &made));
         clock
     }
 
-    /// What is learnt by whoever comes after it.
-    pub fn news(&self) -> Clock {
-        let mut news = self.clock.clone();
-        news.note(self.scope, self.time, self.call);
+    /// The clock that a release from this view passes to whoever acquires it.
+    pub fn released(&self) -> Clock {
+        let mut incoming = self.clock.clone();
+        incoming.note(self.scope, self.time, self.call);
         if let Some((context, target)) = self.route {
             let fences = [None, Some(target)].map(|to| Domain::fenced(context, to));
             for fenced in fences.into_iter().filter_map(|it| self.clock.get(it)) {
-                news.add(Domain::delivered(context, target), &fenced.of_pe(self.scope.pe()));
+                incoming.add(Domain::delivered(context, target), &fenced.of_pe(self.scope.pe()));
             }
         }
-        news
+        incoming
     }
 }

@@ -1,10 +1,10 @@
 //! How one PE's memory is laid out.
 //!
-//! A byte of the heap is known by its offset, with [`HEAP`] added, under each of its addresses.
+//! A byte of the heap has one canonical address, however it is mapped: its offset plus [`HEAP`].
 
 use std::collections::BTreeMap;
 
-use super::CallId;
+use super::calls::CallId;
 use super::ranges::Bytes;
 
 pub const HEAP: u64 = 1 << 60;
@@ -12,7 +12,7 @@ pub const HEAP: u64 = 1 << 60;
 #[derive(Clone, Debug)]
 pub struct Block {
     pub bytes: Bytes,
-    pub made_by: CallId,
+    pub allocated_by: CallId,
     pub freed_by: Option<CallId>,
 }
 
@@ -23,9 +23,9 @@ pub struct Variable {
     pub name: String,
 }
 
-/// What holds a byte, or ends last before it.
+/// What contains a byte, or else the nearest block before it.
 #[derive(Clone, Debug)]
-pub enum Holder {
+pub enum Region {
     Variable(Variable),
     Block(Block),
     Heap,
@@ -35,7 +35,7 @@ pub enum Holder {
 #[derive(Default)]
 pub struct Memory {
     heap: Bytes,
-    /// The addresses of the program's variables, and what the first is known by.
+    /// The addresses of the program's variables, and the canonical address of the first.
     statics: (Bytes, u64),
     /// In order.
     variables: Vec<Variable>,
@@ -48,7 +48,7 @@ impl Memory {
     }
 
     pub fn share_statics(&mut self, [start, size, in_heap]: [u64; 3]) {
-        self.statics = (start..start + size, self.name_of(in_heap));
+        self.statics = (start..start + size, self.canonical(in_heap));
     }
 
     pub fn set_variables(&mut self, mut variables: Vec<Variable>) {
@@ -59,7 +59,7 @@ impl Memory {
         self.variables = variables;
     }
 
-    pub fn name_of(&self, address: u64) -> u64 {
+    pub fn canonical(&self, address: u64) -> u64 {
         if self.heap.contains(&address) {
             HEAP + (address - self.heap.start)
         } else if self.statics.0.contains(&address) {
@@ -70,7 +70,7 @@ impl Memory {
     }
 
     pub fn bytes(&self, address: u64, size: u64) -> Bytes {
-        let start = self.name_of(address);
+        let start = self.canonical(address);
         start..start.saturating_add(size)
     }
 
@@ -79,13 +79,13 @@ impl Memory {
         byte.wrapping_sub(HEAP) < self.heap.end - self.heap.start
     }
 
-    pub fn allocate(&mut self, bytes: Bytes, made_by: CallId) {
+    pub fn allocate(&mut self, bytes: Bytes, allocated_by: CallId) {
         while let Some((&start, block)) = self.blocks.range(..bytes.end).next_back()
             && block.bytes.end > bytes.start
         {
             self.blocks.remove(&start);
         }
-        self.blocks.insert(bytes.start, Block { bytes, made_by, freed_by: None });
+        self.blocks.insert(bytes.start, Block { bytes, allocated_by, freed_by: None });
     }
 
     pub fn free(&mut self, start: u64, call: CallId) -> Option<Bytes> {
@@ -107,18 +107,18 @@ impl Memory {
         self.variables[..after].last().filter(|it| it.bytes.contains(&byte))
     }
 
-    pub fn holder(&self, byte: u64) -> Holder {
+    pub fn region(&self, byte: u64) -> Region {
         match (self.variable(byte), self.block(byte)) {
-            (Some(variable), _) => Holder::Variable(variable.clone()),
-            _ if !self.is_in_heap(byte) => Holder::Private,
-            (_, Some(block)) => Holder::Block(block.clone()),
-            (_, None) => Holder::Heap,
+            (Some(variable), _) => Region::Variable(variable.clone()),
+            _ if !self.is_in_heap(byte) => Region::Private,
+            (_, Some(block)) => Region::Block(block.clone()),
+            (_, None) => Region::Heap,
         }
     }
 
-    /// If `bytes` stray from live memory, a byte whose holder they leave. A loop may go on from one
-    /// block into the next; one call may not, nor from one variable into the next.
-    pub fn stray(&self, bytes: &Bytes, is_one_call: bool) -> Option<u64> {
+    /// If `bytes` leave live memory, a byte of the block or variable that they overrun. A loop may
+    /// cross from one block or variable into the next, but a single call may not.
+    pub fn out_of_bounds(&self, bytes: &Bytes, is_one_call: bool) -> Option<u64> {
         let mut at = bytes.start;
         if is_one_call && self.variable(at).is_some_and(|it| it.bytes.end < bytes.end) {
             return Some(at);

@@ -1,38 +1,19 @@
-//! Puts, gets and atomics: their accesses, their landing, and fence and quiet.
+//! Puts, gets and atomics: their accesses, their delivery, and fence and quiet.
 
 use std::rc::Rc;
 
 use oxshmem_core::probe::Tag;
 use oxshmem_core::transport::AtomicOp;
 
+use super::calls::CallKind;
 use super::clock::{Domain, View};
 use super::memory::HEAP;
 use super::ranges::Bytes;
-use super::shadow::{Access, Ends, Role};
-use super::words::{Update, Word};
-use super::{Effect, Model, Side, Verb};
+use super::scopes::Caller;
+use super::shadow::{Access, Completion, Role};
+use super::state::{Effect, Fetch, Fetched, InFlight, Model};
+use super::words::Update;
 use crate::channel::{Record, Who};
-
-/// An update that has not wholly landed.
-pub struct Flight {
-    pub side: Side,
-    target: usize,
-    update: Rc<Update>,
-    /// Where its payload begins, and how much is still on its way.
-    start: u64,
-    left: u64,
-    /// The word of its atomic or signal, and whether that is replaced unread.
-    word: Option<(Bytes, bool)>,
-    fetch: Option<Fetch>,
-}
-
-enum Fetch {
-    Now(Who),
-    Later,
-}
-
-/// What a non-blocking atomic has fetched, which its caller has only after a quiet.
-pub struct Fetched(Rc<Update>, Word);
 
 impl Model {
     pub(super) fn issue(&mut self, record: &Record) -> Effect {
@@ -40,15 +21,15 @@ impl Model {
         let (who, target, blocks) = (record.who, target as usize, blocks != 0);
         let (route, op) = ((context as u32, target), AtomicOp::from_repr(op as u32));
         let verb = match record.tag {
-            Tag::Put if signal != 0 => Verb::PutSignal,
-            Tag::Put => Verb::Put,
-            Tag::Get => Verb::Get,
-            _ => Verb::Atomic,
+            Tag::Put if signal != 0 => CallKind::PutSignal,
+            Tag::Put => CallKind::Put,
+            Tag::Get => CallKind::Get,
+            _ => CallKind::Atomic,
         };
         let call = self.call(record, verb, Some(route));
         let local = self.view(who, Some(call));
         self.pes[who.pe].contexts.insert(route.0);
-        let at_return = if blocks { Ends::AtOnce } else { Ends::Completed };
+        let at_return = if blocks { Completion::AtOnce } else { Completion::Completed };
         let access =
             Access { route, ends: at_return, ..Access::local(&local, call, Role::Buffer, true) };
         let is_put = record.tag == Tag::Put;
@@ -57,12 +38,9 @@ impl Model {
             self.record(who.pe, &bytes, &Access { writes: !is_put, ..access.clone() }, &local);
         }
         let there = HEAP + offset..HEAP + offset + size;
-        if verb == Verb::Get {
-            self.record_remote(
-                &there,
-                &Access { role: Role::Remote, writes: false, ..access },
-                &local,
-            );
+        if verb == CallKind::Get {
+            let access = Access { role: Role::Remote, writes: false, ..access };
+            self.record_remote(&there, &access, &local);
             let last = self.last_gets.insert((who.pe, who.thread), (target, offset));
             if last != Some((target, offset)) {
                 return Effect::Change;
@@ -72,35 +50,37 @@ impl Model {
         }
 
         let view = View { route: Some(route), ..local };
-        let update = Rc::new(Update { view: view.clone(), sightings: Rc::default() });
-        let ends = if blocks && !is_put { Ends::AtOnce } else { Ends::Delivered };
-        let access = Access { ends, sightings: Some(update.sightings.clone()), ..access };
+        let update = Rc::new(Update { view: view.clone(), observers: Rc::default() });
+        let ends = if blocks && !is_put { Completion::AtOnce } else { Completion::Delivered };
+        let access = Access { ends, observers: Some(update.observers.clone()), ..access };
         let word = match verb {
-            Verb::Put => None,
-            Verb::PutSignal => Some(HEAP + signal - 1..HEAP + signal + 7),
+            CallKind::Put => None,
+            CallKind::PutSignal => Some(HEAP + signal - 1..HEAP + signal + 7),
             _ => Some(there.clone()),
         };
         if is_put {
             self.record_remote(&there, &Access { role: Role::Remote, ..access.clone() }, &view);
         }
         if let Some(word) = &word {
-            let role =
-                Role::Atomic { size: (word.end - word.start) as u8, skew: word.start as u8 % 16 };
+            let role = Role::Atomic {
+                size: (word.end - word.start) as u8,
+                alignment: word.start as u8 % 16,
+            };
             let writes = op != Some(AtomicOp::Fetch);
             self.record_remote(word, &Access { role, writes, ..access }, &view);
         }
         let fetch = match verb {
-            Verb::Atomic if blocks => Some(Fetch::Now(who)),
-            Verb::Atomic if buffer != 0 => Some(Fetch::Later),
+            CallKind::Atomic if blocks => Some(Fetch::Now(who)),
+            CallKind::Atomic if buffer != 0 => Some(Fetch::Later),
             _ => None,
         };
         if let Some(Fetch::Now(_)) = fetch {
             self.polls(who, call, target, there.clone(), None);
         }
         let word = word.map(|word| (word, op == Some(AtomicOp::Swap) && fetch.is_none()));
-        let (side, left) = (Side { scope: view.scope, call }, if is_put { size } else { 0 });
-        let flight = Flight { side, target, update, start: there.start, left, word, fetch };
-        self.flights.insert((who.pe, serial), flight);
+        let (caller, left) = (Caller { scope: view.scope, call }, if is_put { size } else { 0 });
+        let operation = InFlight { caller, target, update, start: there.start, left, word, fetch };
+        self.in_flight.insert((who.pe, serial), operation);
         Effect::Work
     }
 
@@ -112,26 +92,26 @@ impl Model {
     }
 
     pub(super) fn land(&mut self, pe: usize, [serial, start, end]: [u64; 3]) {
-        let Some(flight) = self.flights.get_mut(&(pe, serial)) else { return };
-        let bytes = flight.start + start..flight.start + end;
-        self.pes[flight.target].words.land(&bytes, flight.update.clone());
-        flight.left -= end - start;
-        if flight.left == 0 && flight.word.is_none() {
-            self.flights.remove(&(pe, serial));
+        let Some(operation) = self.in_flight.get_mut(&(pe, serial)) else { return };
+        let bytes = operation.start + start..operation.start + end;
+        self.pes[operation.target].words.land(&bytes, operation.update.clone());
+        operation.left -= end - start;
+        if operation.left == 0 && operation.word.is_none() {
+            self.in_flight.remove(&(pe, serial));
         }
     }
 
-    /// Nobody can see an update that changes nothing, so it passes nothing on.
+    /// An update that changes nothing cannot be observed, so it releases nothing.
     pub(super) fn update(&mut self, pe: usize, [serial, changes]: [u64; 2]) -> Effect {
-        let Some(Flight { target, update, word: Some((bytes, replaces)), fetch, .. }) =
-            self.flights.remove(&(pe, serial))
+        let Some(InFlight { target, update, word: Some((bytes, replaces)), fetch, .. }) =
+            self.in_flight.remove(&(pe, serial))
         else {
             return Effect::Work;
         };
         if let Some(Fetch::Now(who)) = fetch {
             self.acquire(who, target, &bytes);
             // What was fenced before it has landed too.
-            self.pes[pe].actors.get(who).clock.learn(&update.view.news());
+            self.pes[pe].actors.get(who).clock.join(&update.view.released());
         }
         let now = self.now;
         let word = self.pes[target].word(&bytes);
@@ -141,8 +121,8 @@ impl Model {
             // The next to fetch then knows who has seen the earlier updates.
             if let Some(Fetch::Now(_)) = fetch {
                 let view = View { time: now, ..update.view.clone() };
-                update.sightings.add(&view);
-                word.clock.learn(&view.news());
+                update.observers.add(&view);
+                word.clock.join(&view.released());
             }
         }
         self.pes[pe].fetched.extend(fetched.map(|word| Fetched(update, word)));
@@ -164,11 +144,11 @@ impl Model {
         let is_done = |Fetched(update, _): &mut Fetched| {
             let View { scope, time, route, .. } = update.view;
             route.is_some_and(|it| it.0 == context && target.is_none_or(|pe| pe == it.1))
-                && view.knows(Domain::MADE, scope, time)
+                && view.knows(Domain::ISSUED, scope, time)
         };
         for Fetched(_, word) in pe.fetched.extract_if(.., is_done) {
-            word.show_to(&view);
-            pe.actors.get(who).clock.learn(&word.clock);
+            word.observe(&view);
+            pe.actors.get(who).clock.join(&word.clock);
         }
     }
 }

@@ -1,11 +1,11 @@
-//! Values that belong to runs of bytes.
+//! A map from ranges of bytes to values.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 pub type Bytes = Range<u64>;
 
-/// Ranges that lie apart, by their starts.
+/// Disjoint ranges, by their starts.
 pub struct Ranges<V>(BTreeMap<u64, (u64, V)>);
 
 impl<V> Default for Ranges<V> {
@@ -45,7 +45,7 @@ impl<V: Clone> Ranges<V> {
 }
 
 impl<V: Clone + Default + PartialEq> Ranges<V> {
-    /// Changes the value of each part of `bytes`. Parts that become alike become one.
+    /// Changes the value of each part of `bytes`. Adjacent parts that become equal are merged.
     pub fn change(&mut self, bytes: &Bytes, mut change: impl FnMut(&mut V)) {
         if let Some((_, value)) = self.0.get_mut(&bytes.start).filter(|it| it.0 == bytes.end) {
             return change(value);

@@ -1,6 +1,6 @@
 //! The program's own accesses, as one instruction makes them in a loop.
 
-use super::CallId;
+use super::calls::CallId;
 use super::ranges::Bytes;
 
 /// `count` accesses of `size` bytes, `stride` apart.
@@ -16,7 +16,7 @@ pub struct Run {
 
 impl Run {
     /// The same bytes, as one access if they have no gaps.
-    pub fn closed(self) -> Self {
+    pub fn coalesced(self) -> Self {
         if self.count > 1 && self.stride > self.size {
             return self;
         }
@@ -30,7 +30,7 @@ impl Run {
     }
 }
 
-/// Makes few runs of those that neighbouring lanes have made side by side.
+/// Merges the adjacent runs of neighbouring lanes.
 pub fn join(mut runs: Vec<Run>) -> Vec<Run> {
     runs.sort_unstable();
     let mut tails = Vec::new();
@@ -47,5 +47,5 @@ pub fn join(mut runs: Vec<Run>) -> Vec<Run> {
         }
         fits
     });
-    runs.into_iter().chain(tails).map(Run::closed).collect()
+    runs.into_iter().chain(tails).map(Run::coalesced).collect()
 }

@@ -1,12 +1,12 @@
-//! Who does things, and how much of what each has done is known.
+//! Scopes (threads, workgroups, waves and lanes), and the compressed vectors of a vector clock.
 //!
 //! Time is the number of a record. Scopes nest, as stream, workgroup, wave and lane do, so one time
-//! takes the place of a thousand lanes' once they have met.
+//! replaces a thousand lanes' once they have synchronised.
 
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 
-use super::CallId;
+use super::calls::CallId;
 
 pub type Time = u64;
 
@@ -51,7 +51,7 @@ impl Scope {
         ((self.0 & SPANS[3]) >> 13).checked_sub(1)
     }
 
-    /// Those in its workgroup.
+    /// All scopes in its workgroup.
     pub fn neighbours(self) -> RangeInclusive<Self> {
         Self(self.0 & !SPANS[2])..=Self(self.0 | SPANS[2])
     }
@@ -63,6 +63,13 @@ impl Scope {
     fn prefix(self) -> Prefix {
         Prefix { bits: self.0, span: SPANS.into_iter().rfind(|it| self.0 & it == 0).unwrap_or(0) }
     }
+}
+
+/// A call, and who makes it.
+#[derive(Clone, Copy, Debug)]
+pub struct Caller {
+    pub scope: Scope,
+    pub call: CallId,
 }
 
 /// All scopes that begin with the same bits.
@@ -88,7 +95,7 @@ impl Prefix {
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Stamp {
     pub time: Time,
-    /// The call by which the scope itself made it known.
+    /// The call by which the scope released it.
     pub via: Option<CallId>,
 }
 
@@ -148,10 +155,10 @@ impl Stamps {
         let halves = [0, 1].map(|side| {
             let (own, none) = (&a.halves[side], &Self::default());
             let beside = if a.prefix.side(b.prefix) == side { other } else { none };
-            let news = if is_level { &b.halves[side] } else { beside };
-            let [own, news] =
-                [own, news].map(|it| if it.latest() > stamp.time { it } else { none });
-            own.join(news)
+            let incoming = if is_level { &b.halves[side] } else { beside };
+            let [own, incoming] =
+                [own, incoming].map(|it| if it.latest() > stamp.time { it } else { none });
+            own.join(incoming)
         });
         let is_same = |it: &Node| {
             (it.prefix, it.stamp) == (a.prefix, stamp)
@@ -189,10 +196,10 @@ impl Stamps {
     }
 
     /// The first stamp from `time` on that names a call.
-    pub fn first_told(&self, time: Time) -> Option<Stamp> {
+    pub fn first_release(&self, time: Time) -> Option<Stamp> {
         let node = self.0.as_ref().filter(|it| it.latest >= time)?;
         let own = Some(node.stamp).filter(|it| it.time >= time && it.via.is_some());
-        node.halves.iter().filter_map(|half| half.first_told(time)).chain(own).min()
+        node.halves.iter().filter_map(|half| half.first_release(time)).chain(own).min()
     }
 }
 

@@ -1,11 +1,11 @@
-//! The accesses to one PE's memory that a later one could still race with, and the rules by which
-//! one access comes before another.
+//! Shadow memory: the accesses to one PE that a later one could still race with, and the rules
+//! that order two accesses.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::CallId;
+use super::calls::CallId;
 use super::clock::{Domain, View};
 use super::ranges::{Bytes, Ranges};
 use super::scopes::{Scope, Time};
@@ -15,24 +15,24 @@ const KEPT: usize = 32;
 
 /// Who has seen an update land, by a wait or a fetch.
 #[derive(Default)]
-pub struct Sightings {
+pub struct Observers {
     by: RefCell<BTreeMap<Scope, Time>>,
-    /// Those of the whole put, where these are of one of its words.
-    whole: Option<Rc<Sightings>>,
+    /// If these observed one word of a put, the observers of the whole put.
+    whole: Option<Rc<Observers>>,
 }
 
 fn knows_any<'a>(view: &View, mut all: impl Iterator<Item = (&'a Scope, &'a Time)>) -> bool {
-    all.any(|(&scope, &time)| view.knows(Domain::MADE, scope, time))
+    all.any(|(&scope, &time)| view.knows(Domain::ISSUED, scope, time))
 }
 
-impl PartialEq for Sightings {
+impl PartialEq for Observers {
     fn eq(&self, other: &Self) -> bool {
         std::ptr::eq(self, other)
     }
 }
 
-impl Sightings {
-    /// Adds one, unless a short look shows that `view` knows of another. It says whether it has.
+impl Observers {
+    /// Adds `view`, unless a quick test finds an observer before it. Returns whether it was added.
     pub fn add(&self, view: &View) -> bool {
         let mut by = self.by.borrow_mut();
         let is_new = !knows_any(view, by.iter().take(2).chain(by.get_key_value(&view.scope)));
@@ -40,11 +40,11 @@ impl Sightings {
         is_new
     }
 
-    /// Of a large grid's sightings, a lane most likely knows its own or its workgroup's.
+    /// Of a large grid's observers, a lane most likely knows its own or its workgroup's.
     fn has_own(&self, view: &View) -> bool {
         let by = self.by.borrow();
-        let (own, near) = (by.get_key_value(&view.scope), by.range(view.scope.neighbours()));
-        knows_any(view, own.into_iter().chain(near).chain(&*by))
+        let (own, workgroup) = (by.get_key_value(&view.scope), by.range(view.scope.neighbours()));
+        knows_any(view, own.into_iter().chain(workgroup).chain(&*by))
     }
 
     fn has(&self, view: &View) -> bool {
@@ -60,15 +60,15 @@ pub enum Role {
     Buffer,
     /// A put's or a get's use of its target.
     Remote,
-    /// An atomic or a signal, on the word of this size that lies at this place within 16 bytes.
-    Atomic { size: u8, skew: u8 },
-    /// The memory is given back.
+    /// An atomic or a signal, on the word of this size and this address modulo 16.
+    Atomic { size: u8, alignment: u8 },
+    /// The memory is freed.
     Free,
 }
 
-/// When an access is over.
+/// When an access is complete.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ends {
+pub enum Completion {
     /// When its call returns.
     AtOnce,
     /// At once for its own PE, and for others at a fence.
@@ -86,18 +86,19 @@ pub struct Access {
     pub call: CallId,
     pub role: Role,
     pub writes: bool,
-    pub ends: Ends,
+    pub ends: Completion,
     /// The context and target of its operation.
     pub route: (u32, usize),
-    pub sightings: Option<Rc<Sightings>>,
+    pub observers: Option<Rc<Observers>>,
 }
 
 impl Access {
-    /// One that has no operation.
+    /// An access that is no part of a put, get or atomic.
     pub fn local(view: &View, call: CallId, role: Role, writes: bool) -> Self {
-        let ends = if role == Role::Plain && writes { Ends::Published } else { Ends::AtOnce };
+        let ends =
+            if role == Role::Plain && writes { Completion::Published } else { Completion::AtOnce };
         let View { scope, time, .. } = *view;
-        Self { scope, time, call, role, writes, ends, route: (0, 0), sightings: None }
+        Self { scope, time, call, role, writes, ends, route: (0, 0), observers: None }
     }
 
     fn is_before(&self, view: &View) -> bool {
@@ -107,28 +108,29 @@ impl Access {
         };
         let is_own = self.scope.pe() == view.scope.pe();
         let is_over = match self.ends {
-            Ends::AtOnce => knows(Domain::MADE),
-            Ends::Published => knows(if is_own { Domain::MADE } else { Domain::PUBLISHED }),
-            Ends::Completed => toward(Domain::completed),
-            Ends::Delivered => {
+            Completion::AtOnce => knows(Domain::ISSUED),
+            Completion::Published => knows(if is_own { Domain::ISSUED } else { Domain::PUBLISHED }),
+            Completion::Completed => toward(Domain::completed),
+            Completion::Delivered => {
                 toward(Domain::completed)
                     || knows(Domain::delivered(context, target))
                     || is_own && view.route == Some(self.route) && toward(Domain::fenced)
             }
         };
-        is_over || self.sightings.as_ref().is_some_and(|it| it.has(view))
+        is_over || self.observers.as_ref().is_some_and(|it| it.has(view))
     }
 
-    fn may_conflict_with(&self, later: &Self) -> bool {
+    fn races_with(&self, later: &Self, view: &View) -> bool {
         let is_same_step = (self.scope, self.time) == (later.scope, later.time);
-        match (self.role, later.role) {
+        let conflicts = match (self.role, later.role) {
             _ if is_same_step => false,
             // The allocator's own order among threads is not seen.
-            (role, Role::Free) => role == Role::Buffer && self.ends == Ends::Completed,
-            // One line has one type.
+            (role, Role::Free) => role == Role::Buffer && self.ends == Completion::Completed,
+            // Atomics from one source line have one type.
             (Role::Atomic { .. }, role) if role == self.role && self.call == later.call => false,
             _ => self.writes || later.writes,
-        }
+        };
+        conflicts && !self.is_before(view)
     }
 
     /// Whether whatever would race with `earlier` races with this one too.
@@ -143,6 +145,9 @@ impl Access {
     }
 }
 
+/// Earlier accesses, each with the bytes on which it races.
+type Races = Vec<(Access, Bytes)>;
+
 /// Two of the program's own accesses are seldom compared, so they are kept apart from the library's.
 #[derive(Default)]
 pub struct Shadow {
@@ -151,19 +156,13 @@ pub struct Shadow {
 }
 
 impl Shadow {
-    /// Gives `clash` each earlier access that is not ordered before `new`, and then keeps `new`.
-    pub fn record(
-        &mut self,
-        bytes: &Bytes,
-        new: &Access,
-        view: &View,
-        mut clash: impl FnMut(&Access, Bytes),
-    ) {
+    /// Adds to `found` the earlier accesses that race with `new`, and then keeps `new`.
+    pub fn record(&mut self, bytes: &Bytes, new: &Access, view: &View, found: &mut Races) {
         let is_own = matches!(new.role, Role::Plain | Role::Free);
         let plain = (!is_own).then(|| self.plain.within(bytes)).into_iter().flatten();
         for (part, earlier) in self.calls.within(bytes).chain(plain) {
-            let clashes = |it: &&Access| it.may_conflict_with(new) && !it.is_before(view);
-            earlier.iter().filter(clashes).for_each(|it| clash(it, part.clone()));
+            let races = earlier.iter().filter(|it| it.races_with(new, view));
+            found.extend(races.map(|it| (it.clone(), part.clone())));
         }
         if new.role == Role::Free {
             return;
@@ -178,28 +177,15 @@ impl Shadow {
         });
     }
 
-    /// The own accesses of other workgroups that are not ordered before one workgroup's own.
-    pub fn clashes_of_workgroups(
-        &self,
-        bytes: &Bytes,
-        new: &Access,
-        view: &View,
-    ) -> Vec<(Access, Bytes)> {
+    /// Adds to `found` other workgroups' plain accesses that race with a workgroup's plain `new`.
+    pub fn compare_workgroups(&self, bytes: &Bytes, new: &Access, view: &View, found: &mut Races) {
         let workgroup = |it: &Access| Some((it.scope.slot(), it.scope.workgroup_number()?));
-        let Some(own) = workgroup(new).filter(|_| new.role == Role::Plain) else {
-            return Vec::new();
-        };
-        let clashes = |it: &&Access| {
-            workgroup(it).is_some_and(|it| it != own)
-                && it.may_conflict_with(new)
-                && !it.is_before(view)
-        };
-        let parts = self.plain.within(bytes);
-        parts
-            .flat_map(|(part, all)| {
-                all.iter().filter(clashes).map(move |it| (it.clone(), part.clone()))
-            })
-            .collect()
+        let Some(own) = workgroup(new).filter(|_| new.role == Role::Plain) else { return };
+        for (part, earlier) in self.plain.within(bytes) {
+            let others = earlier.iter().filter(|it| workgroup(it).is_some_and(|it| it != own));
+            let races = others.filter(|it| it.races_with(new, view));
+            found.extend(races.map(|it| (it.clone(), part.clone())));
+        }
     }
 
     pub fn has_calls(&self, bytes: &Bytes) -> bool {
@@ -211,12 +197,12 @@ impl Shadow {
         self.calls.remove(bytes);
     }
 
-    /// Gives one word of a put sightings of its own.
-    pub fn single_out(&mut self, word: &Bytes, whole: &Rc<Sightings>) -> Rc<Sightings> {
-        let own = Rc::new(Sightings { by: RefCell::default(), whole: Some(whole.clone()) });
+    /// Gives one word of a put observers of its own.
+    pub fn split_word(&mut self, word: &Bytes, whole: &Rc<Observers>) -> Rc<Observers> {
+        let own = Rc::new(Observers { by: RefCell::default(), whole: Some(whole.clone()) });
         self.calls.change(word, |all| {
-            let its = all.iter_mut().filter(|it| it.sightings.as_ref() == Some(whole));
-            its.for_each(|it| it.sightings = Some(own.clone()));
+            let its = all.iter_mut().filter(|it| it.observers.as_ref() == Some(whole));
+            its.for_each(|it| it.observers = Some(own.clone()));
         });
         own
     }

@@ -1,26 +1,26 @@
-//! What is learnt by reading a word of one PE's memory, or by acquiring one of its keys.
+//! The clock that a thread acquires by reading a word of one PE's memory, or from a sync key.
 
 use std::collections::BTreeMap;
 use std::rc::{Rc, Weak};
 
-use super::CallId;
+use super::calls::CallId;
 use super::clock::{Clock, View};
 use super::ranges::{Bytes, Ranges};
-use super::shadow::{Shadow, Sightings};
+use super::shadow::{Observers, Shadow};
 
 /// A put, a signal or an atomic that has been issued.
 pub struct Update {
     pub view: View,
-    pub sightings: Rc<Sightings>,
+    pub observers: Rc<Observers>,
 }
 
-/// The updates that a word's value comes of: the last that replaced it, and those that built on that.
+/// The updates that produced a word's value: the last that replaced it, and all since.
 #[derive(Clone, Default)]
 pub struct Word {
     end: u64,
     pub clock: Clock,
-    updates: Vec<Weak<Sightings>>,
-    pub last_call: Option<CallId>,
+    updates: Vec<Weak<Observers>>,
+    last_call: Option<CallId>,
 }
 
 impl Word {
@@ -28,17 +28,17 @@ impl Word {
         if replaces {
             *self = Self { end: self.end, ..Self::default() };
         }
-        self.clock.learn(&update.view.news());
+        self.clock.join(&update.view.released());
         if self.updates.len() == self.updates.capacity() {
             self.updates.retain(|it| it.strong_count() > 0);
             self.updates.reserve(self.updates.len());
         }
-        self.updates.push(Rc::downgrade(&update.sightings));
+        self.updates.push(Rc::downgrade(&update.observers));
         self.last_call = update.view.call;
     }
 
-    /// Whoever has seen one of the updates has seen those before it.
-    pub fn show_to(&self, view: &View) {
+    /// Whoever observes one of the updates has observed those before it.
+    pub fn observe(&self, view: &View) {
         _ = self.updates.iter().rev().filter_map(Weak::upgrade).all(|it| it.add(view));
     }
 }
@@ -62,11 +62,19 @@ impl Words {
         self.known.entry(start).or_insert_with(|| {
             let mut word = Word { end: bytes.end, ..Word::default() };
             for (part, put) in self.puts.within(bytes) {
-                let sightings = shadow.single_out(&part, &put.sightings);
-                word.apply(&Update { view: put.view.clone(), sightings }, false);
+                let observers = shadow.split_word(&part, &put.observers);
+                word.apply(&Update { view: put.view.clone(), observers }, false);
             }
             word
         })
+    }
+
+    /// The call that last updated the word at `bytes`.
+    pub fn last_call(&self, bytes: &Bytes) -> Option<CallId> {
+        match self.around(bytes.start) {
+            Some(start) => self.known[&start].last_call,
+            None => self.puts.within(bytes).last()?.1.view.call,
+        }
     }
 
     pub fn land(&mut self, bytes: &Bytes, put: Rc<Update>) {

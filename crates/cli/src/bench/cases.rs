@@ -2,29 +2,17 @@
 
 use oxshmem_core::settings::Size;
 use serde::{Deserialize, Serialize};
-use strum::{Display, EnumString, IntoStaticStr, VariantArray};
+use strum::{Display, IntoStaticStr, VariantArray};
 
 use self::Test::*;
-use super::Result;
+use crate::program::Result;
 
 const MIB: usize = 1 << 20;
 const GIB: usize = 1 << 30;
 
 /// The kernels' tests have the names of the functional matrix's kinds.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    Serialize,
-    Deserialize,
-    Display,
-    EnumString,
-    IntoStaticStr,
-    VariantArray,
-)]
-#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, Display, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 pub enum Test {
     HostPut,
     HostPutNbi,

@@ -9,10 +9,10 @@ use oxshmem::{Compare, Pe, ReduceOp, Slice, Symmetric, TeamRank, World};
 use oxshmem_core::{Segment, Transport};
 use oxshmem_engine::backend::Connected;
 
-use super::Result;
 use super::cases::Case;
 use super::cases::Test::{self, *};
 use super::report::{Measurement, Shape};
+use crate::program::Result;
 
 /// Rounds are added until a sample lasts this long.
 const SAMPLE_TIME: Duration = Duration::from_millis(4);
@@ -30,7 +30,7 @@ fn pattern(pe: Pe, at: usize) -> u8 {
     ((at + (pe.index() << 40)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as u8 | 1
 }
 
-struct Rig<'w> {
+struct Harness<'w> {
     world: &'w World,
     case: &'w Case,
     stream: Stream,
@@ -46,20 +46,20 @@ pub fn case(world: &World, case: &Case) -> Result<Vec<Measurement>> {
         let program = KERNELS.map(<&str>::from).into_iter().fold(program, Program::kernel);
         Ok(world.compile(&program)?.kernel(case.test.into())?)
     };
-    let room = case.volume.max(8);
-    let rig = Rig {
+    let len = case.volume.max(8);
+    let harness = Harness {
         world,
         case,
         stream: world.device().create_stream()?,
         kernel: KERNELS.contains(&case.test).then(compile).transpose()?,
-        dest: world.alloc(room)?,
-        source: world.alloc(room)?,
+        dest: world.alloc(len)?,
+        source: world.alloc(len)?,
         counter: world.alloc(1)?,
     };
-    rig.source.write(&(0..room).map(|at| pattern(world.my_pe(), at)).collect::<Vec<_>>())?;
+    harness.source.write(&(0..len).map(|at| pattern(world.my_pe(), at)).collect::<Vec<_>>())?;
     let messages = case.messages(world.n_pes(), world.device().wave_width());
     let (&Case { test, workgroups, threads, .. }, backend) = (case, world.backend());
-    let caveat = stand_in(world)?
+    let caveat = emulation(world)?
         .map(|what| format!("{backend} ran on {what}, so its times are no measure of a network"));
     let measure = |bytes| {
         Ok(Measurement {
@@ -69,14 +69,14 @@ pub fn case(world: &World, case: &Case) -> Result<Vec<Measurement>> {
             shape: Shape { test: test.to_string(), pes: world.n_pes(), workgroups, threads },
             bytes,
             messages,
-            nanoseconds: rig.time(bytes, bytes * messages)?,
+            nanoseconds: harness.time(bytes, bytes * messages)?,
         })
     };
     case.sizes(messages).into_iter().map(measure).collect()
 }
 
-/// What carries the traffic in place of the backend's network, if something does.
-fn stand_in(world: &World) -> Result<Option<&'static str>> {
+/// What emulates the backend's network, if anything does.
+fn emulation(world: &World) -> Result<Option<&'static str>> {
     let transport = world.engine().runtime().transport();
     let is_mapped = |pe| pe != world.my_pe() && transport.mapping(pe, Segment::HEAP).is_some();
     let mut maps_a_peer =
@@ -86,7 +86,7 @@ fn stand_in(world: &World) -> Result<Option<&'static str>> {
     Ok((maps_a_peer == [1]).then_some(shared).or(transport.description().emulation))
 }
 
-impl Rig<'_> {
+impl Harness<'_> {
     /// The median nanoseconds of a round in which each message has `bytes`, and all have `volume`.
     fn time(&self, bytes: usize, volume: usize) -> Result<f64> {
         let (dest, source) = (self.dest.slice(..volume), self.source.slice(..volume));

@@ -6,11 +6,11 @@ mod plot;
 mod report;
 mod table;
 
+use std::env;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::{env, slice};
 
 use oxshmem::{BackendKind, DeviceKind, Pe, Settings, World};
 use oxshmem_boot::launched;
@@ -18,10 +18,8 @@ use oxshmem_core::settings::Size;
 
 use self::cases::Case;
 use self::report::Report;
-use crate::Outcome;
 use crate::choice::{Choice, routing_is_unset, word};
-
-type Result<V> = std::result::Result<V, Box<dyn std::error::Error>>;
+use crate::program::{Outcome, Result, this_program};
 
 /// Measures latency, message rate and bandwidth, with backends side by side.
 ///
@@ -62,32 +60,31 @@ pub struct Bench {
     tests: Vec<cases::Test>,
 }
 
-/// Names, in a PE that this command has started, the file of its cases, which PE 0 answers in.
-const ORDERS: &str = "OXSHMEM_BENCH_ORDERS";
+/// In a PE that this command has started, the file of its cases. PE 0 writes the report there.
+const CASES_FILE: &str = "OXSHMEM_BENCH_ORDERS";
 
 impl Bench {
     pub fn run(self) -> Outcome {
-        if let Some(file) = env::var_os(ORDERS) {
+        if let Some(file) = env::var_os(CASES_FILE) {
             let cases: Vec<Case> = serde_json::from_slice(&fs::read(&file)?)?;
             if let Some(report) = measure_as_a_pe(&cases)? {
                 fs::write(file, serde_json::to_vec(&report)?)?;
             }
             return Ok(ExitCode::SUCCESS);
         }
-        // Both files are tried first, so that a slip costs no run.
+        // Both files are tried first, so that a wrong path wastes no run.
         let baseline = self.baseline.as_deref().map(Report::read).transpose()?;
         let cannot_write = |path: &PathBuf, why| format!("cannot write {}: {why}", path.display());
         if let Some(path) = &self.plot {
-            File::options()
-                .append(true)
-                .create(true)
-                .open(path)
-                .map_err(|why| cannot_write(path, why))?;
+            let file = File::options().append(true).create(true).open(path);
+            file.map_err(|why| cannot_write(path, why))?;
         }
 
         let cases = cases::select(self.heatmap, &self.tests, self.pes, self.volume)?;
-        let report =
-            if launched() { self.measure_in_place(&cases)? } else { Some(self.start(&cases)?) };
+        if launched() && (!self.backend.is_empty() || self.device.is_some() || self.pes.is_some()) {
+            Err("under a launcher, choose by its own flags, ROCSHMEM_BACKEND and OXSHMEM_DEVICE")?;
+        }
+        let report = if launched() { measure_as_a_pe(&cases)? } else { Some(self.start(&cases)?) };
         let Some(report) = report else { return Ok(ExitCode::SUCCESS) };
         let mut out = io::stdout().lock();
         if self.json {
@@ -101,30 +98,20 @@ impl Bench {
         Ok(ExitCode::SUCCESS)
     }
 
-    fn measure_in_place(&self, cases: &[Case]) -> Result<Option<Report>> {
-        if !self.backend.is_empty() || self.device.is_some() || self.pes.is_some() {
-            return Err(
-                "under a launcher, choose by its own flags, ROCSHMEM_BACKEND and OXSHMEM_DEVICE"
-                    .into(),
-            );
-        }
-        measure_as_a_pe(cases)
-    }
-
     /// Runs a job for each backend and each number of PEs.
     fn start(&self, cases: &[Case]) -> Result<Report> {
         let mut backends: Vec<_> = self.backend.iter().copied().map(Some).collect();
         backends.dedup();
-        let backends = if backends.is_empty() { slice::from_ref(&None) } else { &backends };
+        backends.extend(backends.is_empty().then_some(None));
         let (mut report, settings) = (Report::default(), Settings::from_env()?);
-        for &backend in backends {
+        for backend in backends {
             for cases in cases.chunk_by(|a, b| a.pes == b.pes) {
-                let orders = tempfile::NamedTempFile::new()?;
-                fs::write(&orders, serde_json::to_vec(cases)?)?;
-                let job = Choice { backend, device: self.device }
-                    .launcher(cases[0].pes, crate::this_program()?);
-                job.args(["bench"]).env(ORDERS, orders.path()).run(&settings)?.into_result()?;
-                report.results.extend(Report::read(orders.path())?.results);
+                let file = tempfile::NamedTempFile::new()?;
+                fs::write(&file, serde_json::to_vec(cases)?)?;
+                let job =
+                    Choice { backend, device: self.device }.launcher(cases[0].pes, this_program()?);
+                job.args(["bench"]).env(CASES_FILE, file.path()).run(&settings)?.into_result()?;
+                report.results.extend(Report::read(file.path())?.results);
             }
         }
         Ok(report)
@@ -135,7 +122,7 @@ impl Bench {
 fn measure_as_a_pe(cases: &[Case]) -> Result<Option<Report>> {
     let mut settings = Settings::from_env()?;
     settings.heap_size = cases.iter().map(measure::heap_bytes).max().unwrap_or(settings.heap_size);
-    // Near PEs would map each other, and a network's column would time shared memory.
+    // PEs on one node would map each other, and a network backend would time shared memory.
     settings.disable_mixed_ipc |= routing_is_unset();
     let world = World::init_with(settings)?;
     if world.n_pes() < 2 {

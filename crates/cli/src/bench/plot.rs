@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use plotters::prelude::*;
 
-use super::Result;
 use super::report::{Measurement, Report};
+use crate::program::Result;
 
 const PANEL: (u32, u32) = (400, 280);
 const COLUMNS: usize = 3;

@@ -6,7 +6,8 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::Result;
+// The fuzz target that includes this file has its own.
+use crate::Result;
 
 const FORMAT_VERSION: u64 = 1;
 /// A hundred times the largest run.
@@ -18,7 +19,7 @@ pub struct Report {
     pub results: Vec<Measurement>,
 }
 
-/// What a figure is a figure of, whichever backend gave it.
+/// A test and its size, whichever backend ran it.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Shape {
     pub test: String,
@@ -105,7 +106,7 @@ impl Report {
         self.results.chunk_by(|a, b| a.backend == b.backend).map(|run| &*run[0].backend)
     }
 
-    /// What must be said beside the figures.
+    /// Each backend's device and caveat, to print beside the figures.
     pub fn notes(&self) -> impl Iterator<Item = String> {
         self.results.chunk_by(|a, b| a.backend == b.backend).map(|run| {
             let Measurement { backend, device, caveat, .. } = &run[0];

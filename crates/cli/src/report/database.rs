@@ -1,12 +1,13 @@
 //! A trace as an SQLite database.
 
-use std::error::Error;
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use oxshmem_trace::{Trace, Verb};
 use rusqlite::{Connection, OpenFlags, params};
+
+use crate::program::Result;
 
 /// "oxsh", by which a database is known as ours.
 const APPLICATION_ID: i32 = 0x6f78_7368;
@@ -34,17 +35,13 @@ fn is_ours(path: &Path) -> rusqlite::Result<bool> {
 }
 
 /// It replaces an earlier report's database, once the new one is whole, and no other file.
-pub fn write(trace: &Trace, path: &Path) -> Result<(), Box<dyn Error>> {
+pub fn write(trace: &Trace, path: &Path) -> Result<()> {
     let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
     if path.metadata().is_ok_and(|it| !it.is_file() || it.len() > 0 && is_ours(&path) != Ok(true)) {
-        return Err(
-            "it is there already, and is no report's database: remove it or name another".into()
-        );
+        Err("it is there already, and is no report's database: remove it or name another")?;
     }
-    let mut new = tempfile::Builder::new();
-    let new = new
-        .permissions(Permissions::from_mode(0o666))
-        .tempfile_in(path.parent().unwrap_or(&path))?;
+    let (folder, mode) = (path.parent().unwrap_or(&path), Permissions::from_mode(0o666));
+    let new = tempfile::Builder::new().permissions(mode).tempfile_in(folder)?;
     let mut database = Connection::open(new.path())?;
     database.pragma_update(None, "application_id", APPLICATION_ID)?;
     database.execute_batch(SCHEMA)?;
@@ -92,8 +89,8 @@ fn fill(database: &Connection, trace: &Trace) -> rusqlite::Result<()> {
         ])?;
     }
     let mut insert = database.prepare("INSERT INTO flows VALUES (?, ?)")?;
-    trace
-        .flows
-        .iter()
-        .try_for_each(|it| insert.execute([it.signal as i64, it.wait as i64]).map(drop))
+    for flow in &trace.flows {
+        insert.execute([flow.signal as i64, flow.wait as i64])?;
+    }
+    Ok(())
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use oxshmem_trace::{Category, Trace, Verb};
 use tabwriter::{Alignment, TabWriter};
 
-use crate::Outcome;
+use crate::program::Outcome;
 
 /// A larger job's traffic is listed by pairs.
 const MATRIX_PES: u32 = 16;
@@ -45,7 +45,7 @@ impl Report {
     }
 }
 
-/// A name on one line, with nothing that a terminal or the table would obey.
+/// A name on one line, with nothing that a terminal or the table would interpret.
 fn plain(name: &str) -> String {
     name.escape_debug().to_string().replace("\\'", "'").replace("\\\"", "\"")
 }
@@ -57,7 +57,7 @@ fn time(nanoseconds: u128) -> String {
     }
 }
 
-/// Cells that end in a tab are set to the right. A table with no rows is left out.
+/// Cells that end in a tab are right-aligned. A table with no rows is left out.
 fn table(
     out: &mut dyn Write,
     title: &str,
@@ -95,12 +95,8 @@ fn summary(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {
     }
     let title =
         "Dropped, and missing from all figures: raise OXSHMEM_TRACE_BUFFER or OXSHMEM_TRACE_SIZE";
-    table(
-        out,
-        title,
-        "PE\tslices\t",
-        trace.dropped.iter().map(|(pe, count)| format!("{pe}\t{count}\t")),
-    )
+    let rows = trace.dropped.iter().map(|(pe, count)| format!("{pe}\t{count}\t"));
+    table(out, title, "PE\tslices\t", rows)
 }
 
 fn times(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {
@@ -146,12 +142,8 @@ fn traffic(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {
     let row = |from| {
         format!("from {from}\t{}", cells(&|to| moved.get(&(from, to)).unwrap_or(&0).to_string()))
     };
-    table(
-        out,
-        "Bytes moved",
-        &format!("\t{}", cells(&|to| format!("to {to}"))),
-        (0..trace.pes).map(row),
-    )
+    let heads = format!("\t{}", cells(&|to| format!("to {to}")));
+    table(out, "Bytes moved", &heads, (0..trace.pes).map(row))
 }
 
 fn waits(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {

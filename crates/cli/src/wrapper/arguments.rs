@@ -1,4 +1,4 @@
-//! Tells apart the parts of a compiler's command line, as GCC, clang, hipcc and nvcc write it.
+//! Classifies the words of a compiler's command line, as GCC, clang, hipcc and nvcc write it.
 
 use std::borrow::Cow;
 use std::ffi::OsString;
@@ -8,7 +8,7 @@ use std::path::Path;
 
 use oxshmem::DeviceKind;
 
-use super::Result;
+use crate::program::Result;
 
 /// Options whose value may be the next word.
 const WITH_VALUE: &str = "-o -x -I -D -U -include -imacros -isystem -iquote -idirafter -isysroot \
@@ -167,10 +167,6 @@ impl Arguments {
             }
         }
         Ok(parsed)
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.list.is_empty()
     }
 
     /// The first word of each argument.

@@ -1,4 +1,4 @@
-//! Tells when no PE can go on.
+//! Detects a hang: a job in which no PE can make progress.
 //!
 //! That is when nothing has changed while each thread of the job has either polled many times or
 //! been blocked with no time limit. A thread that computes, sleeps or reads a file may yet end a wait.
@@ -14,9 +14,9 @@ use crate::model::{Effect, Time};
 
 /// What a thread did longer ago than this says nothing of what it does now.
 const RECENT: Duration = Duration::from_millis(250);
-/// After this many polls, what was in flight has landed and each workgroup has had a turn.
+/// After this many polls, what was in flight has landed and each workgroup has run.
 const POLLS: u32 = 64;
-/// The library's threads that do the program's work. Its others end no wait.
+/// The library's threads that do the program's work. Its other threads cannot end a wait.
 const WORKERS: [&str; 3] = ["oxshmem-stream", "oxshmem-worker", "oxshmem-wait"];
 const FUTEX: &str = if cfg!(target_arch = "x86_64") { "202" } else { "98" };
 
@@ -25,20 +25,20 @@ struct Thread {
     last_poll: Instant,
 }
 
-pub struct Stall {
+pub struct HangDetector {
     patience: Duration,
     /// The processes of the PEs that are in the job.
     pub processes: FxHashMap<usize, u32>,
-    /// Those that have polled since the last change, by the system's numbers.
+    /// The threads that have polled since the last change, by their kernel thread ids.
     pollers: FxHashMap<u32, Thread>,
     last_change: Instant,
     /// The last record of a change.
     pub since: Time,
-    /// When the program last did anything but wait, as a loop that gives up in the end would.
+    /// When the program last did anything but wait, as a polling loop with a limit does.
     last_own_step: Instant,
 }
 
-impl Stall {
+impl HangDetector {
     pub fn new(patience: Duration) -> Self {
         let (now, (processes, pollers)) = (Instant::now(), Default::default());
         Self { patience, processes, pollers, last_change: now, since: 0, last_own_step: now }
@@ -67,7 +67,7 @@ impl Stall {
         }
     }
 
-    /// If the job hangs, whether only the patience says so.
+    /// If the job hangs, whether that verdict rests only on `--patience` having passed.
     pub fn verdict(&self) -> Option<bool> {
         let is_overdue = self.last_change.elapsed() > self.patience;
         let is_still = self.last_change.max(self.last_own_step).elapsed() > RECENT;
@@ -90,7 +90,7 @@ impl Stall {
                     return None;
                 }
             }
-            // A PE that only awaits its turn looks blocked too.
+            // A PE that waits for its time slice looks blocked too.
             all_poll &= has_a_poller;
         }
         let is_certain = is_still && all_poll;

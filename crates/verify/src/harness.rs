@@ -9,18 +9,45 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ffi::{CStr, c_char, c_void};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use oxshmem::device::{Device, Graph, Grid, Memory, Module, Stream};
 use oxshmem_engine::Engine;
+use oxshmem_engine::process::Process;
+use serde::{Deserialize, Serialize};
+use strum::{Display, IntoStaticStr, VariantArray};
 
-use crate::programs::Recipe;
-use crate::{Local, Result};
+use crate::Result;
+use crate::programs::ProgramSpec;
 
-/// `verify::Args`, which only C++ looks into.
-type Args = [u64; 15];
+/// Where the local side of puts and gets lies.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, Display, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
+#[repr(u32)]
+pub enum Local {
+    /// In the symmetric heap.
+    Heap,
+    /// In registered host memory.
+    Host,
+    /// In registered device memory.
+    Device,
+}
 
-pub struct Rig {
+/// The name of the row that is running.
+pub static RUNNING: Mutex<String> = Mutex::new(String::new());
+
+/// Ends the job, with a message that names the row and this PE.
+pub fn fail(what: &str) -> ! {
+    let row = RUNNING.lock().map(|row| row.clone()).unwrap_or_default();
+    // SAFETY: rows, and their timers, end before the job does.
+    let Some(Process { engine, .. }) = (unsafe { Process::current() }) else {
+        eprintln!("oxshmem: {what}");
+        std::process::exit(1)
+    };
+    engine.job().fail(&format!("{row} on {}: {what}", engine.runtime().my_pe()))
+}
+
+pub struct Harness {
     engine: Arc<Engine>,
     overrides: Option<PathBuf>,
     stream: Stream,
@@ -29,26 +56,23 @@ pub struct Rig {
     memory: Vec<Memory>,
 }
 
-thread_local!(static RIG: RefCell<Option<Rig>> = const { RefCell::new(None) });
+thread_local!(static HARNESS: RefCell<Option<Harness>> = const { RefCell::new(None) });
 
-impl Rig {
+impl Harness {
     /// Serves this thread's calls until [`remove`](Self::remove).
     pub fn install(engine: Arc<Engine>, overrides: Option<PathBuf>) -> Result<()> {
         let stream = engine.device().create_stream()?;
         let (graph, modules, memory) = Default::default();
-        RIG.set(Some(Self { engine, overrides, stream, graph, modules, memory }));
+        HARNESS.set(Some(Self { engine, overrides, stream, graph, modules, memory }));
         Ok(())
     }
 
     pub fn remove() {
-        RIG.take();
+        HARNESS.take();
     }
 
     pub fn end_row() {
-        with(|rig| {
-            rig.memory.clear();
-            Ok(())
-        });
+        with(|harness| Ok(std::mem::take(&mut harness.memory)));
     }
 
     fn device(&self) -> &Device {
@@ -56,29 +80,30 @@ impl Rig {
     }
 
     fn module(&mut self, kernel: &str) -> Result<&Module> {
-        let recipe = recipe(kernel)?;
-        if !self.modules.contains_key(recipe.name) {
-            let module = self.engine.compile(&recipe.program(self.overrides.as_deref()))?;
-            self.modules.insert(recipe.name, module);
+        let spec = spec(kernel)?;
+        if !self.modules.contains_key(spec.name) {
+            let module = self.engine.compile(&spec.program(self.overrides.as_deref()))?;
+            self.modules.insert(spec.name, module);
         }
-        Ok(&self.modules[recipe.name])
+        Ok(&self.modules[spec.name])
     }
 }
 
-fn recipe(kernel: &str) -> Result<&'static Recipe> {
-    Ok(Recipe::of(kernel).ok_or(format!("no program has the kernel {kernel}"))?)
+fn spec(kernel: &str) -> Result<&'static ProgramSpec> {
+    Ok(ProgramSpec::of(kernel).ok_or(format!("no program has the kernel {kernel}"))?)
 }
 
-fn with<R>(work: impl FnOnce(&mut Rig) -> Result<R>) -> R {
-    let result = RIG.with_borrow_mut(|rig| work(rig.as_mut().ok_or("no row is running")?));
-    result.unwrap_or_else(|error| crate::pe::fail(&error.to_string()))
+fn with<R>(work: impl FnOnce(&mut Harness) -> Result<R>) -> R {
+    let result =
+        HARNESS.with_borrow_mut(|harness| work(harness.as_mut().ok_or("no row is running")?));
+    result.unwrap_or_else(|error| fail(&error.to_string()))
 }
 
 /// # Safety
-/// `raw` is null or the rig's own stream.
+/// `raw` is null or the harness's own stream.
 unsafe fn on_stream<R>(raw: *mut c_void, work: impl FnOnce(&Stream) -> oxshmem::Result<R>) -> R {
     // SAFETY: the caller's promise.
-    with(|rig| Ok(work(&unsafe { rig.device().borrow_stream(raw) })?))
+    with(|harness| Ok(work(&unsafe { harness.device().borrow_stream(raw) })?))
 }
 
 /// # Safety
@@ -91,43 +116,43 @@ unsafe fn text<'a>(text: *const c_char) -> std::borrow::Cow<'a, str> {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn verify_fail(message: *const c_char) -> ! {
     // SAFETY: the module's contract.
-    crate::pe::fail(&unsafe { text(message) })
+    fail(&unsafe { text(message) })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn verify_allocate(bytes: usize, local: Local) -> *mut u8 {
-    with(|rig| {
+    with(|harness| {
         let allocate = if local == Local::Host { Device::alloc_pinned } else { Device::alloc };
-        let memory = allocate(rig.device(), bytes)?;
-        Ok(rig.memory.push_mut(memory).ptr())
+        let memory = allocate(harness.device(), bytes)?;
+        Ok(harness.memory.push_mut(memory).ptr())
     })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn verify_copy(dest: *mut u8, source: *const u8, bytes: usize) {
     // SAFETY: the module's contract.
-    with(|rig| Ok(unsafe { rig.device().copy(dest, source, bytes) }?));
+    with(|harness| Ok(unsafe { harness.device().copy(dest, source, bytes) }?));
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn verify_zero(dest: *mut u8, bytes: usize) {
     // SAFETY: the module's contract.
-    with(|rig| Ok(unsafe { rig.device().fill(dest, 0, bytes) }?));
+    with(|harness| Ok(unsafe { harness.device().fill(dest, 0, bytes) }?));
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn verify_load(kernel: *const c_char) {
     // SAFETY: the module's contract.
-    with(|rig| rig.module(&unsafe { text(kernel) }).map(drop));
+    with(|harness| harness.module(&unsafe { text(kernel) }).map(drop));
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn verify_reload(kernel: *const c_char) -> *mut c_void {
-    with(|rig| {
+    with(|harness| {
         // SAFETY: the module's contract.
-        let recipe = recipe(&unsafe { text(kernel) })?;
-        let module = rig.device().compile(&recipe.program(rig.overrides.as_deref()))?;
-        Ok(rig.modules.entry(recipe.name).insert_entry(module).get().raw())
+        let spec = spec(&unsafe { text(kernel) })?;
+        let module = harness.device().compile(&spec.program(harness.overrides.as_deref()))?;
+        Ok(harness.modules.entry(spec.name).insert_entry(module).get().raw())
     })
 }
 
@@ -136,47 +161,41 @@ unsafe extern "C" fn verify_launch(
     kernel: *const c_char,
     workgroups: u32,
     threads: u32,
-    args: *const u64,
+    args: *mut c_void,
     bytes: usize,
     stream: *mut c_void,
 ) {
-    // SAFETY: the module's contract. The parameter is read at the size that it has.
-    with(|rig| unsafe {
+    // SAFETY: the module's contract.
+    with(|harness| unsafe {
         let name = text(kernel);
-        let kernel = rig.module(&name)?.kernel(&format!("verify::{name}"))?;
-        let (stream, grid) = (rig.device().borrow_stream(stream), Grid::new(workgroups, threads));
-        match bytes {
-            8 => Ok(stream.launch(&kernel, grid, (*args,))?),
-            _ if bytes == size_of::<Args>() => {
-                Ok(stream.launch(&kernel, grid, (*args.cast::<Args>(),))?)
-            }
-            _ => Err(format!("a parameter of {bytes} bytes cannot be passed to {name}"))?,
-        }
+        let kernel = harness.module(&name)?.kernel(&format!("verify::{name}"))?;
+        let (stream, grid) =
+            (harness.device().borrow_stream(stream), Grid::new(workgroups, threads));
+        Ok(stream.launch_untyped(&kernel, grid, &[args], &[bytes])?)
     });
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn verify_stream() -> *mut c_void {
-    with(|rig| Ok(rig.stream.raw()))
+    with(|harness| Ok(harness.stream.raw()))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn verify_begin_capture() {
-    with(|rig| Ok(rig.stream.begin_capture()?));
+    with(|harness| Ok(harness.stream.begin_capture()?));
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn verify_end_capture() {
-    with(|rig| Ok(rig.graph.replace(rig.stream.end_capture()?)));
+    with(|harness| Ok(harness.graph.replace(harness.stream.end_capture()?)));
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn verify_replay() {
-    with(|rig| {
-        let graph = rig.graph.as_ref().ok_or("nothing was captured")?;
+    with(|harness| {
+        let graph = harness.graph.as_ref().ok_or("nothing was captured")?;
         // SAFETY: a row replays its graph before it frees anything.
-        unsafe { graph.launch(&rig.stream)? };
-        Ok(())
+        Ok(unsafe { graph.launch(&harness.stream) }?)
     });
 }
 

@@ -1,10 +1,10 @@
-//! Collectives: which calls of a team's members are one, and what each member learns from it.
+//! Collectives: matches the members' calls, and computes what each member acquires.
 
 use oxshmem_core::layout::{CollectiveKind, Signature};
 use rustc_hash::FxHashMap;
 
-use super::Side;
 use super::clock::Clock;
+use super::scopes::Caller;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Team {
@@ -23,7 +23,7 @@ impl Team {
 /// What one member asks for.
 #[derive(Clone, Copy, Debug)]
 pub struct Request {
-    pub side: Side,
+    pub caller: Caller,
     pub kind: CollectiveKind,
     pub bytes: u64,
     pub detail: u64,
@@ -36,49 +36,49 @@ impl Request {
     }
 }
 
-/// Which of a team's collectives one is.
+/// A team, and a collective's sequence number on it.
 pub type Id = (Team, u64);
 
 #[derive(Default)]
-struct Gathering {
+struct Instance {
     arrivals: Vec<Option<(Request, Clock)>>,
-    /// What all of them know, once all have come.
+    /// The join of all their clocks, once all have arrived.
     all: Option<Clock>,
     departures: usize,
 }
 
 #[derive(Default)]
-pub struct Meetings {
+pub struct Collectives {
     counts: FxHashMap<(Team, usize), u64>,
-    open: FxHashMap<Id, Gathering>,
+    open: FxHashMap<Id, Instance>,
 }
 
-impl Meetings {
-    /// Also gives another member's request, if that differs.
-    pub fn arrive(&mut self, team: Team, request: Request, news: Clock) -> (Id, Option<Request>) {
-        let pe = request.side.scope.pe();
+impl Collectives {
+    /// Also returns another member's request, if that does not match.
+    pub fn arrive(&mut self, team: Team, request: Request, clock: Clock) -> (Id, Option<Request>) {
+        let pe = request.caller.scope.pe();
         let count = self.counts.entry((team, pe)).or_default();
         *count += 1;
         let arrivals = &mut self.open.entry((team, *count)).or_default().arrivals;
         arrivals.resize(team.size, None);
         let other = arrivals.iter().flatten().next().map(|it| it.0);
-        arrivals[team.rank(pe)] = Some((request, news));
+        arrivals[team.rank(pe)] = Some((request, clock));
         ((team, *count), other.filter(|other| !other.matches(&request)))
     }
 
-    /// What `pe` learns, and the sum of the members' sizes. It learns only of those whose data it
-    /// needs, since no other need have begun.
+    /// What `pe` acquires, and the sum of the members' sizes. It acquires only from members whose
+    /// data it needs, since the others need not have arrived.
     pub fn depart(&mut self, id: Id, pe: usize, request: Request) -> (Clock, u64) {
-        let Some(Gathering { arrivals, all, departures }) = self.open.get_mut(&id) else {
+        let Some(Instance { arrivals, all, departures }) = self.open.get_mut(&id) else {
             return Default::default();
         };
         let of = |ranks: std::ops::Range<usize>| {
             let heard = arrivals.get(ranks).into_iter().flatten().flatten();
-            let mut learnt = Clock::default();
-            heard.for_each(|it| learnt.learn(&it.1));
-            learnt
+            let mut acquired = Clock::default();
+            heard.for_each(|it| acquired.join(&it.1));
+            acquired
         };
-        let learnt = match request.kind {
+        let acquired = match request.kind {
             CollectiveKind::Broadcast => {
                 let root = Signature::new(request.kind, 0, request.detail).root();
                 of(root..root + 1)
@@ -92,10 +92,10 @@ impl Meetings {
         if *departures == id.0.size {
             self.open.remove(&id);
         }
-        (learnt, total)
+        (acquired, total)
     }
 
-    /// The PEs that have not come.
+    /// The PEs that have not arrived.
     pub fn absent(&self, id: Id) -> Vec<usize> {
         let arrivals = self.open.get(&id).into_iter().flat_map(|it| it.arrivals.iter().zip(0..));
         let ranks = arrivals.filter(|it| it.0.is_none());
