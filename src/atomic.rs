@@ -28,7 +28,7 @@ macro_rules! updates {
         }
 
         $(#[$doc])*
-        /// It gives the old value.
+        /// Returns the old value.
         #[inline]
         pub fn $fetching<T: $bound>(&self, word: Word<T>, value: T, pe: R) -> Result<T> {
             let result = self.update(word, AtomicOp::$op, [value, value], pe, Fetch::Now);
@@ -71,7 +71,7 @@ impl<R: Rank> Context<'_, R> {
         self.engine.name("atomic_fetch", result)
     }
 
-    /// Stores `value` in `pe`'s copy of `word` if that equals `expected`. It gives the old value.
+    /// Stores `value` in `pe`'s copy of `word` if that equals `expected`. Returns the old value.
     #[inline]
     pub fn atomic_compare_swap<T: AtomicInteger>(
         &self,

@@ -26,7 +26,7 @@
 //! | Do the same in a stream's order | [`OnStream`] |
 //! | Do the same from a kernel | [`World::compile`], [`device`] |
 //! | Send and receive buffers that are not symmetric | [`Messenger`] |
-//! | Name a stretch of the program in a trace | [`marker`] |
+//! | Name a part of the program in a trace | [`marker`] |
 //! | See every outcome that the standard allows | [`sim`] |
 //!
 //! A peer may write symmetric memory at any time, so there is never a Rust reference to it: values

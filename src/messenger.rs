@@ -7,7 +7,7 @@ use oxshmem_engine::Channels;
 
 use crate::{Message, Pe, Registration, Result, World};
 
-/// Sends and receives on streams. The nth send to a PE meets that PE's nth receive from this one,
+/// Sends and receives on streams. The nth send to a PE matches that PE's nth receive from this one,
 /// and holds its stream until then. Each call returns at once, and can be captured in a graph.
 ///
 /// Sends to one PE, or receives from it, run in the order in which they were queued, whatever their
@@ -111,7 +111,7 @@ impl Messenger<'_> {
         self.0.engine().call("group", || unsafe { self.0.group(stream, messages) })
     }
 
-    /// Waits for `stream`. It gives [`Mismatch`](crate::ErrorKind::Mismatch), on both PEs, if the
+    /// Waits for `stream`. Returns [`Mismatch`](crate::ErrorKind::Mismatch), on both PEs, if the
     /// ends of a message have differed in size. Such a message writes nothing, and later ones work.
     pub fn synchronize(&self, stream: &Stream) -> Result<()> {
         self.0.engine().call("synchronize", || stream.synchronize().and_then(|()| self.0.check()))

@@ -30,16 +30,12 @@ use crate::{Compare, Number, Pe, Pod, ReduceOp, Result, Signal, Slice, Team, Tea
 /// ```
 #[derive(Clone, Copy)]
 pub struct OnStream<'a> {
-    engine: &'a Arc<Engine>,
-    stream: &'a Stream,
-    is_explored: bool,
+    pub(crate) engine: &'a Arc<Engine>,
+    pub(crate) stream: &'a Stream,
+    pub(crate) is_explored: bool,
 }
 
 impl<'a> OnStream<'a> {
-    pub(crate) fn new(engine: &'a Arc<Engine>, stream: &'a Stream, is_explored: bool) -> Self {
-        Self { engine, stream, is_explored }
-    }
-
     /// The heap outlasts the queued work: finalizing drains the streams, a world that is dropped
     /// keeps its memory, and whoever launches a graph vouches for the job.
     fn calls(&self) -> Result<StreamCalls<'a>> {
@@ -110,7 +106,7 @@ impl<'a> OnStream<'a> {
         self.queue("quiet_on_stream", |calls| calls.quiet())
     }
 
-    /// Holds the stream until every member's has come here. It completes no put of a kernel's.
+    /// Holds the stream until every member's has reached this call. It completes no kernel's put.
     pub fn sync(&self, team: &Team) -> Result<()> {
         self.queue("sync_on_stream", |calls| calls.sync(self.own(team)?))
     }

@@ -40,13 +40,13 @@
 use std::ops::Range;
 
 use oxshmem_core::{SegmentSizes, error};
+use oxshmem_engine::Engine;
 use oxshmem_ipc::Ipc;
 use oxshmem_sim::explore::{self, Search};
 pub use oxshmem_sim::explore::{Failure, FailureKind, Outcomes, Schedule, Story};
 use oxshmem_sim::{Memory, Sim};
 
 use crate::{Pod, Settings, Slice, World};
-use oxshmem_engine::Engine;
 
 const MAX_PES: usize = 64;
 

@@ -92,11 +92,7 @@ impl<T: Pod> Slice<'_, T> {
         let bounds = (range.start_bound().cloned(), range.end_bound().cloned());
         // A vector of nothing allocates nothing, and checks a range as every slice does.
         let len = vec![(); self.len][bounds].len();
-        let start = match bounds.0 {
-            Bound::Included(start) => start,
-            Bound::Excluded(before) => before + 1,
-            Bound::Unbounded => 0,
-        };
+        let start = self.len - vec![(); self.len][(bounds.0, Bound::Unbounded)].len();
         Slice { first: self.first.wrapping_add(start), len, ..*self }
     }
 
@@ -108,7 +104,7 @@ impl<T: Pod> Slice<'_, T> {
     #[track_caller]
     pub fn at(&self, index: usize) -> Word<'_, T> {
         assert!(index < self.len, "index {index} is out of range for {} values", self.len);
-        Word::new(self.engine, self.first.wrapping_add(index))
+        Word { engine: self.engine, at: self.first.wrapping_add(index) }
     }
 
     /// Copies this PE's values into `into`, which has the same length.
@@ -156,8 +152,8 @@ impl<T: Number> Slice<'_, T> {
             .waiting("wait_all", || self.engine.runtime().wait_all(&self.watch(compare, value)))
     }
 
-    /// Waits until one of this PE's values compares with `value` as asked, and gives its index. An
-    /// empty slice gives `None` at once.
+    /// Waits until one of this PE's values compares with `value` as asked, and returns its index.
+    /// An empty slice gives `None` at once.
     pub fn wait_any(&self, compare: Compare, value: T) -> Result<Option<usize>> {
         self.engine
             .waiting("wait_any", || self.engine.runtime().wait_any(&self.watch(compare, value)))

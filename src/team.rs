@@ -101,7 +101,7 @@ impl<'w> Team<'w> {
         Ok(self.engine.waiting("split_strided", split)?.map(|team| self.own(team)))
     }
 
-    /// Lays the members out in rows of `width`, and gives this PE's row and its column.
+    /// Lays the members out in rows of `width`, and returns this PE's row and its column.
     pub fn split_2d(&self, width: usize) -> Result<(Self, Self)> {
         let split =
             || self.engine.runtime().split_2d(self.raw(), width.try_into().unwrap_or(i32::MAX));

@@ -9,8 +9,8 @@ use crate::{Compare, Number, Pod, Result};
 ///
 /// A load or a wait acquires: it brings with it all that the writer ordered before the value.
 pub struct Word<'a, T> {
-    engine: &'a Engine,
-    at: *mut T,
+    pub(crate) engine: &'a Engine,
+    pub(crate) at: *mut T,
 }
 
 // SAFETY: as for `Slice`.
@@ -27,11 +27,6 @@ impl<T> Clone for Word<'_, T> {
 impl<T> Copy for Word<'_, T> {}
 
 impl<'a, T> Word<'a, T> {
-    #[inline]
-    pub(crate) fn new(engine: &'a Engine, at: *mut T) -> Self {
-        Self { engine, at }
-    }
-
     /// This PE's address of the value, for kernels. On a GPU the host cannot use it.
     #[inline]
     pub fn as_ptr(self) -> *mut T {
@@ -46,7 +41,7 @@ impl<T: Number> Word<'_, T> {
         self.engine.name("load", self.engine.runtime().load(self.at))
     }
 
-    /// Waits until this PE's value compares with `value` as asked, and gives the value that did.
+    /// Waits until this PE's value compares with `value` as asked, and returns the value that did.
     #[inline]
     pub fn wait_until(self, compare: Compare, value: T) -> Result<T> {
         let (runtime, enter) = (self.engine.runtime(), || InCall::new("wait_until"));

@@ -4,7 +4,6 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use oxshmem_boot::{Job, UniqueId};
-use oxshmem_core::ContextId;
 use oxshmem_device::{Device, Module, Program, Stream};
 use oxshmem_engine::{Engine, join};
 
@@ -64,8 +63,7 @@ impl World {
         Engine::start(job, settings).map(Self::from_engine)
     }
 
-    #[doc(hidden)]
-    pub fn from_engine(engine: Arc<Engine>) -> Self {
+    pub(crate) fn from_engine(engine: Arc<Engine>) -> Self {
         oxshmem_core::probe::tell(oxshmem_core::probe::Tag::Opaque, []);
         let default = Context::wrap(engine.runtime().default_context(), engine);
         Self { default, is_explored: false, process: std::process::id() }
@@ -147,13 +145,12 @@ impl World {
 
     /// Completes the default context's operations, and waits until all PEs have done so.
     pub fn barrier(&self) -> Result<()> {
-        let runtime = self.engine().runtime();
-        self.engine().waiting("barrier", || runtime.barrier(ContextId::DEFAULT, runtime.world()))
+        self.team().barrier()
     }
 
     /// The calls that `stream` carries out in its own order.
     pub fn on<'a>(&'a self, stream: &'a Stream) -> OnStream<'a> {
-        OnStream::new(self.engine(), stream, self.is_explored)
+        OnStream { engine: self.engine(), stream, is_explored: self.is_explored }
     }
 
     /// Compiles HIP or CUDA source for the device, or finds it in the cache on disk. Its kernels may

@@ -1,9 +1,9 @@
 //! Starting local PEs from Rust, by running this program again.
 
-mod roll;
+mod pid_list;
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::panic::Location;
@@ -15,16 +15,16 @@ use oxshmem_boot::{Launcher, launched};
 use oxshmem_core::mutex::lock;
 use oxshmem_core::{bail, error};
 
-use self::roll::Roll;
+use self::pid_list::PidList;
 use crate::{Result, Settings, World};
 
-/// Tells a PE where its [`Roll`] is, and after a space which of the program's launches it belongs to.
+/// Gives a PE the path of its [`PidList`], a space, and which of the program's launches it is in.
 const WHICH: &str = "OXSHMEM_LAUNCH";
 
 /// For each place in the source and name of a thread, how many launches it has made.
 static COUNTS: Mutex<BTreeMap<String, u32>> = Mutex::new(BTreeMap::new());
 /// The same keys, of the launches whose jobs are running.
-static RUNNING: Mutex<Vec<String>> = Mutex::new(Vec::new());
+static RUNNING: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 
 /// What a PE's closure gives. An error ends the job.
 pub type PeResult = Result<(), Box<dyn std::error::Error>>;
@@ -103,13 +103,14 @@ impl Launch {
         })?;
         let which = env::var(WHICH).unwrap_or_default();
         match which.split_once(' ') {
-            None if launched() => be_a_pe(settings, pe),
-            Some((roll, which)) if !roll::has_an_ancestor(roll) => {
+            None if launched() => run_as_pe(settings, pe),
+            Some((list, which)) if !pid_list::has_an_ancestor(list) => {
                 if which != this_one {
                     return Ok(());
                 }
                 IS_PE.set(true);
-                if let Err(error) = roll::sign(roll).and_then(|()| be_a_pe(settings, pe)) {
+                if let Err(error) = pid_list::add_self(list).and_then(|()| run_as_pe(settings, pe))
+                {
                     // One write, so that the lines of several PEs do not mix.
                     _ = io::stderr().write_all(format!("oxshmem: {error}\n").as_bytes());
                     process::exit(1);
@@ -117,29 +118,35 @@ impl Launch {
                 process::exit(io::stdout().flush().is_err().into())
             }
             _ => {
-                let _running = Running::new(site)?;
-                self.start(&settings, &this_one)
+                // PEs tell launches apart by their order, which two threads at once do not have.
+                if !lock(&RUNNING).insert(site.clone()) {
+                    let cure = "give each thread its own name";
+                    bail!(BadArgument, "two launches run at once at {site}: {cure}");
+                }
+                let result = self.start(&settings, &this_one);
+                lock(&RUNNING).remove(&site);
+                result
             }
         }
     }
 
     fn start(self, settings: &Settings, which: &str) -> Result<()> {
-        let roll = Roll::new()?;
+        let list = PidList::new()?;
         let program = env::current_exe().map_err(|cause| {
             error!(StartUp, "cannot find this program to start it again: {cause}")
         })?;
         let mut launcher = oxshmem_engine::launcher(self.n_pes, program, settings)
             .args(self.args)
-            .env(WHICH, format!("{} {which}", roll.path()));
+            .env(WHICH, format!("{} {which}", list.path()));
         launcher = self.env.into_iter().fold(launcher, |it, (name, value)| it.env(name, value));
         launcher = self.time_limit.into_iter().fold(launcher, Launcher::time_limit);
         let outcome = launcher.run(settings)?;
         if let (Some(_), Some(path)) = (outcome.failure(), &settings.trace) {
-            // The job's own failure is the one to tell, and may be that it could write no trace.
+            // The job's own failure is the one to report, and may itself be an unwritable trace.
             _ = oxshmem_trace::mend(path);
         }
         outcome.into_result()?;
-        match self.n_pes.saturating_sub(roll.count()?) {
+        match self.n_pes.saturating_sub(list.count()?) {
             0 => Ok(()),
             absent => bail!(
                 StartUp,
@@ -152,28 +159,7 @@ impl Launch {
     }
 }
 
-/// A launch's entry in [`RUNNING`].
-struct Running(String);
-
-impl Running {
-    /// PEs tell launches apart by their order, which two threads at once do not have.
-    fn new(site: String) -> Result<Self> {
-        let mut running = lock(&RUNNING);
-        if running.contains(&site) {
-            bail!(BadArgument, "two launches run at once at {site}: give each thread its own name");
-        }
-        running.push(site.clone());
-        Ok(Self(site))
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        lock(&RUNNING).retain(|site| *site != self.0);
-    }
-}
-
-fn be_a_pe(settings: Settings, pe: impl FnOnce(&World) -> PeResult) -> Result<()> {
+fn run_as_pe(settings: Settings, pe: impl FnOnce(&World) -> PeResult) -> Result<()> {
     let world = World::init_with(settings)?;
     if let Err(error) = pe(&world) {
         world.engine().job().fail(&error.to_string());

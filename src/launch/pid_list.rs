@@ -12,7 +12,7 @@ use rustix::io::Errno;
 
 const NAME: &str = "oxshmem-launch";
 
-pub struct Roll(File);
+pub struct PidList(File);
 
 fn unusable(cause: io::Error) -> Error {
     let why = match Errno::from_io_error(&cause) {
@@ -22,7 +22,7 @@ fn unusable(cause: io::Error) -> Error {
     error!(StartUp, "cannot keep the list of a launch's PEs: {why}")
 }
 
-impl Roll {
+impl PidList {
     pub fn new() -> Result<Self> {
         let file = memfd_create(NAME, MemfdFlags::CLOEXEC);
         file.map(|it| Self(it.into())).map_err(|cause| unusable(cause.into()))
@@ -33,15 +33,15 @@ impl Roll {
         format!("/proc/{}/fd/{}", process::id(), self.0.as_raw_fd())
     }
 
-    /// How many have signed.
+    /// How many processes are on it.
     pub fn count(&self) -> Result<usize> {
         Ok(fs::read_to_string(self.path()).map_err(unusable)?.lines().count())
     }
 }
 
-/// Adds this process to the roll at `path`.
-pub fn sign(path: &str) -> Result<()> {
-    // In another PID namespace the path may lead to a stranger's file.
+/// Adds this process to the list at `path`.
+pub fn add_self(path: &str) -> Result<()> {
+    // In another PID namespace the path may lead to another process's file.
     if fs::read_link(path).map_err(unusable)? != format!("/memfd:{NAME} (deleted)") {
         return Err(unusable(io::ErrorKind::NotFound.into()));
     }
@@ -49,21 +49,21 @@ pub fn sign(path: &str) -> Result<()> {
     file.write_all(format!("{}\n", process::id()).as_bytes()).map_err(unusable)
 }
 
-/// Whether this process descends from one on the roll at `path`, and so only inherited the path.
+/// Whether this process descends from one on the list at `path`, and so only inherited the path.
 pub fn has_an_ancestor(path: &str) -> bool {
     let parent = |id: &String| {
         let status = fs::read_to_string(format!("/proc/{id}/status")).ok()?;
         Some(status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().to_owned())
     };
-    let signed = fs::read_to_string(path).unwrap_or_default();
+    let pids = fs::read_to_string(path).unwrap_or_default();
     let mut ancestors = std::iter::successors(Some("self".to_owned()), parent).skip(1);
-    ancestors.any(|id| signed.lines().any(|line| line == id))
+    ancestors.any(|id| pids.lines().any(|line| line == id))
 }
 
 #[test]
-fn only_a_roll_is_signed() {
-    let (roll, other) = (Roll::new().unwrap(), Roll(tempfile::tempfile().unwrap()));
-    sign(&roll.path()).unwrap();
-    assert!(sign(&other.path()).unwrap_err().to_string().contains("PID namespace"));
-    assert_eq!((roll.count().unwrap(), other.count().unwrap()), (1, 0));
+fn only_a_pid_list_is_written() {
+    let (list, other) = (PidList::new().unwrap(), PidList(tempfile::tempfile().unwrap()));
+    add_self(&list.path()).unwrap();
+    assert!(add_self(&other.path()).unwrap_err().to_string().contains("PID namespace"));
+    assert_eq!((list.count().unwrap(), other.count().unwrap()), (1, 0));
 }
