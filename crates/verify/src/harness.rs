@@ -1,4 +1,4 @@
-//! The device as the kinds' host code sees it. `kinds/rig.hpp` declares and describes these calls.
+//! The device as the kinds' host code sees it. `kinds/harness.hpp` declares and describes these calls.
 //!
 //! # Safety
 //!

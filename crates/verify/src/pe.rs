@@ -51,7 +51,7 @@ pub enum Event {
     MpiTraffic([u64; 4]),
 }
 
-/// `verify::Row` of `kinds/rig.hpp`.
+/// `verify::Row` of `kinds/harness.hpp`.
 #[repr(C)]
 struct RawRow {
     kind: *const c_char,
