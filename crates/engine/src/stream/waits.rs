@@ -46,11 +46,10 @@ pub struct Queued {
 impl Queued {
     pub fn new(device: &Device, team_slots: usize) -> Result<Self> {
         let teams_in_use = (0..team_slots).map(|_| false.into()).collect();
-        Ok(Self {
-            marks: device.alloc(size_of::<[u64; MARKS]>())?,
-            goals: Mutex::default(),
-            teams_in_use,
-        })
+        let marks = device.alloc(size_of::<[u64; MARKS]>())?;
+        // SAFETY: it fills the whole allocation.
+        unsafe { device.fill(marks.ptr(), 0, marks.len())? };
+        Ok(Self { marks, goals: Mutex::default(), teams_in_use })
     }
 
     /// What goes before and after operations of `stream` that wait for `goal`.
