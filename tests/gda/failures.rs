@@ -64,9 +64,8 @@ fn an_error_completion_of_a_kernels_is_reported(#[values(false, true)] quiets: b
     let pe = |world: &World| {
         let args = (world.alloc::<u64>(1)?.as_ptr(), quiets);
         // SAFETY: these are the kernel's parameters, and the NIC checks the range.
-        Ok(unsafe {
-            run_kernel(world, &world.compile(&program())?, "astray", Grid::new(1, 1), args)?
-        })
+        unsafe { run_kernel(world, &world.compile(&program())?, "astray", Grid::new(1, 1), args)? };
+        Ok(())
     };
     fails(&[], job(2, "mlx5-model"), pe, &["mlx5 syndrome 19"]);
 }

@@ -22,7 +22,7 @@ fn ci_the_bitcode_defines_each_kernel_call_and_no_other_name(
         &folder,
         &format!("GPUS={gpu}"),
     ]));
-    let bitcode = scratch(&format!("liboxshmem_{gpu}.bc"));
+    let bitcode = scratch(format!("liboxshmem_{gpu}.bc"));
     let symbols = |which| succeed(Command::new("llvm-nm-19").args(["-j", which]).arg(&bitcode));
 
     let defined = symbols("--defined-only");
@@ -54,7 +54,7 @@ fn vendor_a_kernel_of_1024_threads_links_with_the_calls_for_send_queues() {
     ];
     let units = ["c_names.hip", "c_names_unit.hpp"].map(|name| {
         let (source, ptx) =
-            (checkout().join("crates/verify/kinds").join(name), scratch(&format!("{name}.ptx")));
+            (checkout().join("crates/verify/kinds").join(name), scratch(format!("{name}.ptx")));
         let cubin = ptx.with_extension("cubin");
         std::fs::write(&ptx, assembly("sm_90", &source, &options, &cubin)).unwrap();
         let mut ptxas = Command::new(cuda("bin/ptxas"));
