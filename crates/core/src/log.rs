@@ -5,35 +5,26 @@
 //!
 //! The line that says why a job ends is no log event: it is always printed.
 
+use std::fmt::Arguments;
+use std::io::{Write, stderr};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
-#[doc(hidden)]
-pub use tracing;
 use tracing::subscriber::NoSubscriber;
-use tracing::{Dispatch, Level, dispatcher};
+use tracing::{Dispatch, dispatcher};
 
-pub use crate::settings::DebugLevel;
-use crate::settings::Settings;
+use crate::settings::{DebugLevel, Settings};
 
 /// Logs a line at a [`DebugLevel`], as in `log!(Warn, "{me} uses {path}")`.
 #[macro_export]
 macro_rules! log {
-    ($level:ident, $($message:tt)+) => {{
-        use $crate::log::{DebugLevel, emit, severity, tracing::event};
-        emit(DebugLevel::$level, || {
-            event!(target: "oxshmem", severity(DebugLevel::$level), $($message)+)
-        })
-    }};
+    ($level:ident, $($message:tt)+) => {
+        $crate::log::emit($crate::settings::DebugLevel::$level, format_args!($($message)+))
+    };
 }
 
 static LEVEL: LazyLock<AtomicU8> =
     LazyLock::new(|| AtomicU8::new(Settings::from_env().unwrap_or_default().debug_level as u8));
-
-static STDERR: LazyLock<Dispatch> = LazyLock::new(|| {
-    let format = tracing_subscriber::fmt().without_time().with_level(false);
-    format.with_max_level(Level::TRACE).with_writer(std::io::stderr).into()
-});
 
 /// Replaces the environment's level with that of a job's settings.
 pub fn set_level(level: DebugLevel) {
@@ -41,22 +32,39 @@ pub fn set_level(level: DebugLevel) {
 }
 
 #[doc(hidden)]
-pub const fn severity(level: DebugLevel) -> Level {
+#[cold]
+pub fn emit(level: DebugLevel, line: Arguments) {
     match level {
-        DebugLevel::None | DebugLevel::Error => Level::ERROR,
-        DebugLevel::Warn => Level::WARN,
-        _ => Level::INFO,
+        _ if level as u8 > LEVEL.load(Relaxed) => {}
+        // One write, so that the lines of several PEs do not mix. It needs no thread-local, so exit
+        // handlers can log, and a full disk or a closed pipe does not fail the call.
+        _ if dispatcher::get_default(Dispatch::is::<NoSubscriber>) => {
+            _ = stderr().write_all(format!("oxshmem: {line}\n").as_bytes())
+        }
+        DebugLevel::Error => tracing::error!(target: "oxshmem", "{line}"),
+        DebugLevel::Warn => tracing::warn!(target: "oxshmem", "{line}"),
+        _ => tracing::info!(target: "oxshmem", "{line}"),
     }
 }
 
-#[doc(hidden)]
-pub fn emit(level: DebugLevel, event: impl FnOnce()) {
-    if level as u8 > LEVEL.load(Relaxed) {
-        return;
-    }
-    if dispatcher::get_default(Dispatch::is::<NoSubscriber>) {
-        dispatcher::with_default(&STDERR, event)
-    } else {
-        event()
+#[cfg(test)]
+mod tests {
+    use std::io::{Read, Seek};
+
+    use super::*;
+
+    #[test]
+    fn a_programs_subscriber_gets_what_the_level_allows() {
+        let mut file = tempfile::tempfile().unwrap();
+        let subscriber = tracing_subscriber::fmt().without_time();
+        tracing::subscriber::with_default(subscriber.with_writer(file.try_clone().unwrap()).finish(), || {
+            set_level(DebugLevel::Warn);
+            log!(Error, "refused on PE {}", 3);
+            log!(Warn, "no window");
+            log!(Info, "uses ipc");
+        });
+        let mut text = String::new();
+        file.rewind().and_then(|()| file.read_to_string(&mut text)).unwrap();
+        assert_eq!(text, "ERROR oxshmem: refused on PE 3\n WARN oxshmem: no window\n");
     }
 }

@@ -120,7 +120,8 @@ extern "C" fn finalize_at_exit() {
                 _ = thread.join();
                 return;
             }
-            Err(closed) => oxshmem_core::log!(Error, "MPI cannot be finalized, because {closed}"),
+            // A program's subscriber may need thread-locals, which are gone in an exit handler.
+            Err(closed) => eprintln!("oxshmem: MPI cannot be finalized, because {closed}"),
         }
     }
     std::mem::forget((hold, thread));

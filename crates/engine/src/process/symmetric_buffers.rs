@@ -37,6 +37,8 @@ enum Home {
 
 impl Drop for SymmetricBuffers {
     fn drop(&mut self) {
+        // A NIC must let go of the pages before others take their place.
+        _ = self.variables.buffers.unregister_all();
         for (pages, _) in lock(&self.registered).values().filter(|it| it.1 == Home::Pages) {
             // SAFETY: the job has ended.
             if let Err(why) = unsafe { unshare(pages) } {
