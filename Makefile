@@ -180,7 +180,7 @@ bench-cpu:
 
 bench-gpu:
 	$(CARGO) build --locked --release -p oxshmem-capi
-	benches/gpu/run '$(TARGET)/release/liboxshmem_capi.a' turns together sweep moe
+	benches/gpu/run '$(TARGET)/release/liboxshmem_capi.a' time-sliced concurrent sweep moe
 
 plots:
 	$(PYTHON) benches/plot.py

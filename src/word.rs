@@ -1,6 +1,6 @@
 //! Single symmetric values, and waiting on them.
 
-use oxshmem_core::stuck::InCall;
+use oxshmem_core::hang_report::InCall;
 use oxshmem_engine::Engine;
 
 use crate::{Compare, Number, Pod, Result};

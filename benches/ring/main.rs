@@ -1,7 +1,7 @@
 //! What the command ring itself costs: kernels send to a proxy whose transport drops everything.
 
-#[path = "../../tests/ring/support.rs"]
-mod support;
+#[path = "../../tests/ring/counting.rs"]
+mod counting;
 
 use std::sync::atomic::{AtomicI64, Ordering::*};
 use std::time::Instant;
@@ -31,10 +31,10 @@ fn median(mut run: impl FnMut() -> Result<()>) -> Result<f64> {
 fn measure(world: &World) -> PeResult {
     let kernels = ["puts_of_a_word", "put_and_quiet", "fetch_add", "bare_round_trip"];
     let program = Program::new("ring.hip", include_str!("kernels.hip"));
-    let ring = support::ring(world, ProxyMode::Batched, true)?;
-    let state = support::state(world, &ring, |_| false);
+    let ring = counting::ring(world, ProxyMode::Batched, true)?;
+    let state = counting::state(world, &ring, |_| false);
     let module =
-        support::compile(world, &kernels.into_iter().fold(program, Program::kernel), &state)?;
+        counting::compile(world, &kernels.into_iter().fold(program, Program::kernel), &state)?;
     let (words, stream) = (world.alloc::<i64>(1 << 16)?, world.device().create_stream()?);
     let launch = |name, grid, words: *const i64, stride: i32, count: i32| {
         // SAFETY: every kernel has these parameters, and callers keep within the words.

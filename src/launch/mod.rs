@@ -123,9 +123,8 @@ impl Launch {
                     let cure = "give each thread its own name";
                     bail!(BadArgument, "two launches run at once at {site}: {cure}");
                 }
-                let result = self.start(&settings, &this_one);
-                lock(&RUNNING).remove(&site);
-                result
+                scopeguard::defer!(_ = lock(&RUNNING).remove(&site));
+                self.start(&settings, &this_one)
             }
         }
     }

@@ -2,6 +2,7 @@
 
 oxshmem_testing::define_every_backend!();
 
+mod hang_reports;
 mod job;
 mod kernels;
 mod kills;
@@ -10,4 +11,3 @@ mod limits;
 mod overdue;
 mod soak;
 mod start_up;
-mod stuck;

@@ -11,9 +11,9 @@ use rstest_reuse::apply;
 use rustix::process::{Signal, kill_process};
 
 use crate::every_backend;
+use crate::hang_reports::warm_up;
 use crate::job::*;
 use crate::kernels::start_kernel;
-use crate::stuck::warm_up;
 
 const HEADLINE: &str = "the job may be stuck, and goes on waiting";
 

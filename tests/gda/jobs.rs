@@ -30,20 +30,20 @@ pub fn program() -> Program {
 }
 
 /// The same, but on the CPU device a wave's lanes post together, by the code that AMD GPUs run.
-pub fn program_with_crews() -> Program {
-    const CREW: &str = "oxshmem/nic/crew.hpp";
-    let mut text = oxshmem_device::headers().find(|it| it.0 == CREW).unwrap().1.to_owned();
+pub fn program_with_coalesced_groups() -> Program {
+    const HEADER: &str = "oxshmem/nic/coalesced_group.hpp";
+    let mut text = oxshmem_device::headers().find(|it| it.0 == HEADER).unwrap().1.to_owned();
     for (old, new) in [
         ("#if defined(OXSHMEM_CUDA) || defined(OXSHMEM_HIP)", "#if 1"),
         (
             "#if defined(OXSHMEM_CUDA)\n",
-            concat!(include_str!("crew.hpp"), "#elif defined(OXSHMEM_CUDA)\n"),
+            concat!(include_str!("coalesced_group.hpp"), "#elif defined(OXSHMEM_CUDA)\n"),
         ),
     ] {
-        assert!(text.contains(old), "{CREW} has changed");
+        assert!(text.contains(old), "{HEADER} has changed");
         text = text.replacen(old, new, 1);
     }
-    program().header(CREW, text)
+    program().header(HEADER, text)
 }
 
 /// It also leaves the kernels in the cache, which spares an emulated machine the compiler.

@@ -11,7 +11,7 @@ use oxshmem_engine::backend::Connected;
 use oxshmem_testing::run_kernel;
 use rstest_reuse::apply;
 
-use crate::jobs::{every_provider, job, program, program_with_crews};
+use crate::jobs::{every_provider, job, program, program_with_coalesced_groups};
 
 #[apply(every_provider)]
 fn every_operation_of_a_kernel_gives_the_right_bytes(
@@ -247,10 +247,13 @@ fn a_streams_barrier_completes_what_the_host_began(provider: &str) -> oxshmem::R
 
 /// Entries of two blocks that are awaited, as all atomics on a mapped PE are, from divergent lanes.
 #[rstest::rstest]
-fn crews_of_a_wave_share_a_short_queue(#[values(2, 16, 1024)] depth: usize) -> oxshmem::Result<()> {
+fn coalesced_groups_of_a_wave_share_a_short_queue(
+    #[values(2, 16, 1024)] depth: usize,
+) -> oxshmem::Result<()> {
     const COUNT: usize = 16_000;
     job(1, "mlx5-model").env("ROCSHMEM_GDA_SQ_SIZE", depth).run(|world| {
-        let (module, words) = (world.compile(&program_with_crews())?, world.alloc::<u64>(COUNT)?);
+        let (module, words) =
+            (world.compile(&program_with_coalesced_groups())?, world.alloc::<u64>(COUNT)?);
         let (tickets, failed) = (world.alloc::<u32>(1)?, world.alloc::<i32>(1)?);
         let args = (words.as_ptr(), COUNT, tickets.as_ptr(), failed.as_ptr());
         // SAFETY: these are the kernel's parameters, with the sizes that it asks for.

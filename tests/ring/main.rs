@@ -1,6 +1,6 @@
 //! Kernels that reach their peers through the command ring, on whichever device there is.
 
-mod support;
+mod counting;
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -42,8 +42,8 @@ fn every_operation_gives_the_right_bytes(
     job(3, depth).run(|world| {
         let mode =
             if route == Route::PassThrough { ProxyMode::PassThrough } else { ProxyMode::Batched };
-        let (ring, me) = (support::ring(world, mode, false)?, world.my_pe());
-        let mut state = support::state(world, &ring, |pe| match route {
+        let (ring, me) = (counting::ring(world, mode, false)?, world.my_pe());
+        let mut state = counting::state(world, &ring, |pe| match route {
             Route::Unmapped | Route::Staged => pe == me,
             Route::Mixed => pe.0 / 2 == me.0 / 2,
             Route::PassThrough => false,
@@ -51,7 +51,7 @@ fn every_operation_gives_the_right_bytes(
         if route == Route::Staged {
             state.ring.staged_bytes = u64::MAX;
         }
-        let module = support::compile(world, &program(), &state)?;
+        let module = counting::compile(world, &program(), &state)?;
         let (failed, counter) = (world.alloc::<i32>(1)?, world.alloc::<i32>(1)?);
         let (heap, global) = (world.alloc::<u8>(8192)?, world.device().alloc(4096)?);
         let (signal, words) = (world.alloc::<u64>(1)?, world.alloc::<u64>(8 * 140)?);
@@ -84,9 +84,10 @@ fn a_full_ring_loses_nothing_and_a_hosts_quiet_completes_it(
 ) -> oxshmem::Result<()> {
     const COUNT: i64 = 70_001;
     job(1, depth).run(|world| {
-        let ring = support::ring(world, mode, false)?;
+        let ring = counting::ring(world, mode, false)?;
         ring.quiet(ContextId::DEFAULT, None)?;
-        let module = support::compile(world, &program(), &support::state(world, &ring, |_| false))?;
+        let module =
+            counting::compile(world, &program(), &support::state(world, &ring, |_| false))?;
         let words = world.alloc::<i64>(COUNT as usize)?;
         // SAFETY: these are the kernel's parameters, with the sizes that it asks for.
         unsafe { run_kernel(world, &module, "flood", Grid::new(2, 33), (words.as_ptr(), COUNT))? };
@@ -108,8 +109,9 @@ fn a_full_ring_loses_nothing_and_a_hosts_quiet_completes_it(
 #[test]
 fn a_command_that_cannot_be_carried_out_ends_the_job() {
     let outcome = job(1, 16).run(|world| {
-        let ring = support::ring(world, ProxyMode::Batched, false)?;
-        let module = support::compile(world, &program(), &support::state(world, &ring, |_| false))?;
+        let ring = counting::ring(world, ProxyMode::Batched, false)?;
+        let module =
+            counting::compile(world, &program(), &support::state(world, &ring, |_| false))?;
         // SAFETY: these are the kernel's parameters, with the sizes that it asks for.
         unsafe {
             run_kernel(
@@ -129,7 +131,7 @@ fn a_command_that_cannot_be_carried_out_ends_the_job() {
 fn an_idle_proxy_uses_under_two_percent_of_a_core() -> oxshmem::Result<()> {
     use rustix::time::{ClockId, clock_gettime};
     job(1, 16).run(|world| {
-        let _ring = support::ring(world, ProxyMode::Batched, false)?;
+        let _ring = counting::ring(world, ProxyMode::Batched, false)?;
         let used = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime));
         std::thread::sleep(Duration::from_millis(200));
         let before = used()?;

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::{fmt, process, thread};
 
-use oxshmem_core::stuck::{Awaited, Note, Wait};
+use oxshmem_core::hang_report::{Awaited, Note, Wait};
 use oxshmem_core::{Bootstrap, ErrorKind, Pe, Result, Settings, bail, error};
 
 use crate::coordinator::{Coordinator, Service};

@@ -5,8 +5,8 @@ use std::ffi::{CStr, c_char};
 use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use oxshmem_core::hang_report::InCall;
 use oxshmem_core::probe::{self, Tag};
-use oxshmem_core::stuck::InCall;
 use oxshmem_core::{Error, ErrorKind, Result, error};
 use oxshmem_engine::process::{Process, describe, log_error, no_job, units};
 

@@ -99,7 +99,7 @@ void join(const uint64_t* words) {
 
 bool has_a_site(Tag tag) {
   switch (tag) {
-    case Tag::Put: case Tag::Get: case Tag::Atomic: case Tag::Copy: case Tag::Load: case Tag::Meet:
+    case Tag::Put: case Tag::Get: case Tag::Atomic: case Tag::Copy: case Tag::Load: case Tag::Collective:
     case Tag::Locking: case Tag::Unlocking: case Tag::Queued: case Tag::Dies:
       return true;
     default:
@@ -111,8 +111,8 @@ bool has_a_site(Tag tag) {
 bool is_hidden(uint8_t& depth, Tag tag) {
   switch (tag) {
     case Tag::Hide: return ++depth, true;
-    case Tag::Meet: case Tag::Locking: case Tag::Unlocking: return depth++ > 0;
-    case Tag::Part: case Tag::Show: return --depth > 0;
+    case Tag::Collective: case Tag::Locking: case Tag::Unlocking: return depth++ > 0;
+    case Tag::CollectiveEnd: case Tag::Show: return --depth > 0;
     case Tag::Put: case Tag::Get: case Tag::Atomic: case Tag::Copy: case Tag::Load: case Tag::Wants:
     case Tag::Waiting: case Tag::Waited: case Tag::Fence: case Tag::Quiet:
       return depth > 0;

@@ -144,7 +144,7 @@ impl Runner {
                 coverage.host_is_uninstrumented |= is_instrumented == 0;
             }
             Tag::Opaque => coverage.is_opaque = true,
-            Tag::Unruly => coverage.lost_time_slicing = true,
+            Tag::Unserialized => coverage.lost_time_slicing = true,
             Tag::Group => coverage.has_kernels = true,
             Tag::Access => coverage.sees_kernels |= record.who.lane.is_some(),
             Tag::Statics => {

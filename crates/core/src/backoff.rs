@@ -37,7 +37,7 @@ impl Backoff {
 
     /// Says whether PEs outnumber cores. If they do, spinning only keeps the awaited PE off its
     /// core, and waits yield at once.
-    pub fn set_crowded(oversubscribed: bool) {
+    pub fn set_oversubscribed(oversubscribed: bool) {
         OVERSUBSCRIBED.store(oversubscribed, Ordering::Relaxed);
     }
 

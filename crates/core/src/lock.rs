@@ -8,8 +8,8 @@
 //! | Tail | one home PE | the last PE in the queue, plus one; zero if it is empty |
 //! | Node | each PE | `CLAIMED`, `GRANTED`, and the next PE in the queue, plus one |
 
+use crate::hang_report::{Awaited, Note};
 use crate::probe::{Tag, Until, tell};
-use crate::stuck::{Awaited, Note};
 use crate::transport::{Atomic, AtomicOp, Fetch, Remote, Width};
 use crate::{ContextId, Offset, Pe, Result, Runtime, Transport, bail};
 

@@ -57,12 +57,15 @@ mod tests {
     fn a_programs_subscriber_gets_what_the_level_allows() {
         let mut file = tempfile::tempfile().unwrap();
         let subscriber = tracing_subscriber::fmt().without_time();
-        tracing::subscriber::with_default(subscriber.with_writer(file.try_clone().unwrap()).finish(), || {
-            set_level(DebugLevel::Warn);
-            log!(Error, "refused on PE {}", 3);
-            log!(Warn, "no window");
-            log!(Info, "uses ipc");
-        });
+        tracing::subscriber::with_default(
+            subscriber.with_writer(file.try_clone().unwrap()).finish(),
+            || {
+                set_level(DebugLevel::Warn);
+                log!(Error, "refused on PE {}", 3);
+                log!(Warn, "no window");
+                log!(Info, "uses ipc");
+            },
+        );
         let mut text = String::new();
         file.rewind().and_then(|()| file.read_to_string(&mut text)).unwrap();
         assert_eq!(text, "ERROR oxshmem: refused on PE 3\n WARN oxshmem: no window\n");

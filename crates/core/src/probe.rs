@@ -26,7 +26,7 @@ pub enum Tag {
     /// The PE's threads synchronise in ways that the probe cannot see.
     Opaque,
     /// The job's threads no longer run one at a time.
-    Unruly,
+    Unserialized,
     /// Address, size, address in the heap: the program's variables.
     Statics,
     /// Base, start, end, and whether the text is the image itself and not its path.
@@ -84,12 +84,12 @@ pub enum Tag {
 
     /// Team, start, stride, size, `CollectiveKind`, bytes, detail, context to complete: a collective
     /// begins. An allocation's detail is the alignment, and a free's is the block's offset.
-    Meet,
+    Collective,
     /// Address, size, whether it is written: a buffer of that collective, or the block that it
     /// allocates. A collect leaves out the size of its destination.
     Uses,
     /// The collective ends.
-    Part,
+    CollectiveEnd,
     /// Offset: the thread asks for a lock. Until `Show`, its calls are the library's own.
     Locking,
     /// Offset: it has the lock.
@@ -224,11 +224,11 @@ impl Collective {
             let (start, stride) = (members.start() as u64, members.stride() as u64);
             let (size, bytes) = (members.size() as u64, bytes as u64);
             tell(
-                Tag::Meet,
+                Tag::Collective,
                 [id, start, stride, size, kind as u64, bytes, detail, completes.into()],
             );
         }
-        Self { _until: Until(Tag::Part) }
+        Self { _until: Until(Tag::CollectiveEnd) }
     }
 
     /// It reads the `source` and writes the `dest`, each an address and a size.

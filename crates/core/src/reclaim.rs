@@ -7,10 +7,10 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crate::hang_report::{Awaited, Note};
 use crate::heap::{Drain, Stage, Streams};
 use crate::layout::CollectiveKind;
 use crate::shim::lock;
-use crate::stuck::{Awaited, Note};
 use crate::{ReduceOp, Result, Runtime, Transport, error, scheduler, threads};
 
 /// An allocation that has room waits for streams only to win back one part in this many of the

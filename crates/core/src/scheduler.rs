@@ -17,10 +17,10 @@ pub trait SchedulerHooks: Send + Sync {
     fn add(&self) -> Arc<dyn SchedulerHooks>;
 
     /// Waits until a new thread is first scheduled.
-    fn sit(&self);
+    fn on_start(&self);
 
     /// Removes the thread from the scheduler as it ends.
-    fn rise(&self);
+    fn on_exit(&self);
 
     /// Is not scheduled until [`wake`](Self::wake) is called.
     fn block(&self);
@@ -70,9 +70,9 @@ pub fn scheduled(body: impl FnOnce() + Send) -> impl FnOnce() + Send {
     move || {
         let Some(hooks) = hooks else { return body() };
         set_hooks(hooks.clone());
-        hooks.sit();
+        hooks.on_start();
         body();
-        hooks.rise();
+        hooks.on_exit();
     }
 }
 

@@ -1,7 +1,7 @@
 //! Waits and tests on this PE's own words. Each wait is a test in the one polling loop.
 
+use crate::hang_report::{Awaited, Note, Place, Word};
 use crate::probe::{self, Tag, Until};
-use crate::stuck::{Awaited, Note, Place, Word};
 use crate::{Backoff, Compare, Number, Offset, Result, Runtime, Transport};
 
 /// What the words of a [`Watch`] are compared with.

@@ -39,7 +39,7 @@ pub fn compare(
     let all = job.all_gather(bytemuck::cast_slice(&cores))?;
     let on_node = (0..).map(Pe).zip(&all).filter(|&(pe, _)| job.is_intra_node(pe));
     let cores: BTreeSet<_> = on_node.flat_map(|(_, cores)| cores.chunks(2)).collect();
-    Backoff::set_crowded(job.local_size() > cores.len());
+    Backoff::set_oversubscribed(job.local_size() > cores.len());
     Ok(())
 }
 

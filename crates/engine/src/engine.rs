@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use oxshmem_backend::{Setup, lazy_loading_warning};
 use oxshmem_boot::Job;
+use oxshmem_core::hang_report::InCall;
 use oxshmem_core::layout::{CollectiveKind, KernelState};
 use oxshmem_core::settings::DeviceKind;
-use oxshmem_core::stuck::InCall;
 use oxshmem_core::{
     Bootstrap, ContextId, Members, Pe, Result, Runtime, Segment, Settings, Team, Transport, log,
 };

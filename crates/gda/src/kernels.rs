@@ -14,7 +14,7 @@ use oxshmem_core::transport::Width;
 use oxshmem_core::{Pe, Result, Segment};
 use oxshmem_device::{Device, Memory};
 
-use crate::layout::{NIC_BUFFERS, NIC_PARCELS, NicBuffer, NicLane, NicQueue, NicState};
+use crate::layout::{NIC_BUFFERS, NIC_PAYLOADS, NicBuffer, NicQpSet, NicQueue, NicState};
 use crate::mlx5::{BLOCK, COMPLETIONS, Progress, SendQueue};
 use crate::model::Model;
 use crate::nic::{Nic, Pinned};
@@ -66,9 +66,9 @@ impl KernelQueues {
         (heap, peers): (&Region, &[Bases]),
         limits: Limits,
     ) -> Result<Self> {
-        let (lane_count, window) = (queues.len() / peers.len(), 2 * limits.depth);
-        let parcel_count = window.min(NIC_PARCELS);
-        let payloads_at = |queue| flag_at(lane_count) + queue * parcel_count * INLINE_PAYLOAD_BYTES;
+        let (set_count, window) = (queues.len() / peers.len(), 2 * limits.depth);
+        let payload_count = window.min(NIC_PAYLOADS);
+        let payloads_at = |queue| flag_at(set_count) + queue * payload_count * INLINE_PAYLOAD_BYTES;
         let pinned = Pinned::new(nic, device, payloads_at(queues.len()), false)?;
         let model = if let Nic::Model(it) = nic { Some(it) } else { None };
         let mut pages = Pages(BTreeMap::new(), device.clone());
@@ -81,7 +81,7 @@ impl KernelQueues {
                     record: pages.map(queue.record, 4, false)?,
                     doorbell: pages.map(queue.doorbell, 8, model.is_none())?,
                     completions: pages.map(queue.completions, COMPLETIONS * BLOCK, false)?,
-                    parcels: (pinned.region.local + payloads_at(at)).ptr(),
+                    payloads: (pinned.region.local + payloads_at(at)).ptr(),
                     remote_heap: remote.address,
                     remote_key: remote.key as u32,
                     number: queue.number,
@@ -92,21 +92,21 @@ impl KernelQueues {
             }
         };
         let described = queues.iter().enumerate().map(describe).collect::<Result<Vec<_>>>()?;
-        let set = |at| NicLane {
+        let set = |at| NicQpSet {
             fences: 0,
             ring_freed: NO_TICKET,
             host_is_busy: (pinned.region.local + flag_at(at)).ptr().cast(),
         };
-        let sets: Vec<_> = (0..lane_count).map(set).collect();
+        let sets: Vec<_> = (0..set_count).map(set).collect();
         let tables = [upload(device, &described)?, upload(device, &sets)?];
         let stepped = model.filter(|_| device.kind() == DeviceKind::Cpu);
         let state = NicState {
             queues: tables[0].ptr().cast(),
-            lanes: tables[1].ptr().cast(),
-            lane_count: lane_count as u32,
+            sets: tables[1].ptr().cast(),
+            set_count: set_count as u32,
             window: window as u32,
-            parcel_count: parcel_count as u32,
-            parcel_key: pinned.region.local.key as u32,
+            payload_count: payload_count as u32,
+            payload_key: pinned.region.local.key as u32,
             sink: pinned.region.local.address,
             heap_bytes: heap.bytes as u64,
             heap_key: heap.local.key as u32,

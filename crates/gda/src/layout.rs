@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 
 /// The most inline payloads that a queue has: pinned room for buffers that the NIC cannot reach.
-pub const NIC_PARCELS: usize = 256;
+pub const NIC_PAYLOADS: usize = 256;
 /// The most registered buffers that kernels use in place.
 pub const NIC_BUFFERS: usize = 64;
 
@@ -22,7 +22,7 @@ pub struct NicQueue {
     /// Its two latest completions.
     pub completions: *const u64,
     /// The inline payloads, at the address that the NIC knows too.
-    pub parcels: *mut u8,
+    pub payloads: *mut u8,
     /// The target's heap segment.
     pub remote_heap: u64,
     /// Its key.
@@ -44,13 +44,13 @@ pub struct NicQueue {
     /// The QP set's count of fences when blocks were last published.
     pub fenced: u64,
     /// For each inline payload, whether it holds, or awaits, a value that has yet to be read.
-    pub held: [u64; NIC_PARCELS],
+    pub held: [u64; NIC_PAYLOADS],
 }
 
 /// What the queues of one QP set, which is one queue to each PE, have in common.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct NicLane {
+pub struct NicQpSet {
     /// How many fences kernels have made.
     pub fences: u64,
     /// A recent value of the ring's `freed`.
@@ -78,15 +78,15 @@ pub struct NicState {
     /// For each QP set, a queue to each PE.
     pub queues: *mut NicQueue,
     /// The QP sets.
-    pub lanes: *mut NicLane,
+    pub sets: *mut NicQpSet,
     /// How many there are. A context uses set `id % n`.
-    pub lane_count: u32,
+    pub set_count: u32,
     /// How many of a queue's blocks may be in use: a power of two, from 4.
     pub window: u32,
     /// How many inline payloads a queue has: a power of two, up to `window`.
-    pub parcel_count: u32,
+    pub payload_count: u32,
     /// The key of the inline payloads, and of `sink`.
-    pub parcel_key: u32,
+    pub payload_key: u32,
     /// Where values go that nobody wants.
     pub sink: u64,
     /// The size of this PE's whole heap segment.

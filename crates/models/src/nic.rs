@@ -6,7 +6,7 @@
 #[path = "../../gda/src/layout.rs"]
 mod layout;
 
-use layout::{NicLane, NicQueue, NicState};
+use layout::{NicQpSet, NicQueue, NicState};
 use oxshmem_core::layout::INLINE_PAYLOAD_BYTES;
 use oxshmem_core::shim::model::{self, exact};
 use oxshmem_core::shim::{self, Ordering::*};
@@ -32,13 +32,13 @@ enum Cue {
 struct Shared {
     entries: [u64; 32],
     completions: [u64; 16],
-    parcels: [u8; 4 * INLINE_PAYLOAD_BYTES],
+    payloads: [u8; 4 * INLINE_PAYLOAD_BYTES],
     record: u64,
     doorbell: u64,
     sink: u64,
     finished: u64,
     queue: NicQueue,
-    lane: NicLane,
+    lane: NicQpSet,
 }
 
 /// A job of one PE, whose two producers post through a queue of `blocks` blocks.
@@ -58,7 +58,7 @@ fn queue<A: Outcome + 'static, B: Outcome + 'static>(
         record: (&raw mut it.record).cast(),
         doorbell: &raw mut it.doorbell,
         completions: it.completions.as_ptr(),
-        parcels: it.parcels.as_mut_ptr(),
+        payloads: it.payloads.as_mut_ptr(),
         block_mask: blocks - 1,
         reserved: FIRST,
         published: FIRST,
@@ -70,10 +70,10 @@ fn queue<A: Outcome + 'static, B: Outcome + 'static>(
     it.lane.ring_freed = 4u64.wrapping_neg();
     let state = Box::leak(Box::new(NicState {
         queues: &raw mut it.queue,
-        lanes: &raw mut it.lane,
-        lane_count: 1,
+        sets: &raw mut it.lane,
+        set_count: 1,
         window: blocks,
-        parcel_count: blocks,
+        payload_count: blocks,
         sink: (&raw mut it.sink).expose_provenance() as u64,
         ..unsafe { std::mem::zeroed() }
     }));

@@ -4,9 +4,9 @@ use std::ptr::with_exposed_provenance_mut;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{RwLock, TryLockError, TryLockResult};
 
+use oxshmem_core::hang_report::InCall;
 use oxshmem_core::probe::{self, Tag};
 use oxshmem_core::settings::DeviceKind;
-use oxshmem_core::stuck::InCall;
 use oxshmem_core::{Error, ErrorKind, Result, bail};
 use oxshmem_engine::process::{Process, log_error, no_job};
 use pyo3::exceptions::PyRuntimeError;

@@ -6,7 +6,7 @@ use std::mem::zeroed;
 use std::ptr;
 
 use mpi::ffi;
-use oxshmem_core::stuck::{Awaited, Note};
+use oxshmem_core::hang_report::{Awaited, Note};
 use oxshmem_core::transport::Mapping;
 use oxshmem_core::{Bootstrap, Error, Pe, Result, bail};
 

@@ -7,9 +7,9 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
+use oxshmem_core::hang_report::{Awaited, Note};
 use oxshmem_core::settings::{DeviceKind, Windows};
 use oxshmem_core::shim::lock;
-use oxshmem_core::stuck::{Awaited, Note};
 use oxshmem_core::transport::{Atomic, Completion, Fetch, Mapping, Mark, Remote, Signal, Width};
 use oxshmem_core::{
     Backoff, Bootstrap, ContextId, Error, Offset, Pe, Result, Segment, SegmentSizes, Settings,

@@ -57,7 +57,7 @@ pub enum Part {
     Reply(u64),
 }
 
-// SAFETY: a transport's caller lends its buffers to whichever thread does the work.
+// SAFETY: a transport's caller leaves its buffers to whichever thread does the work.
 unsafe impl Send for Operation {}
 
 impl Operation {

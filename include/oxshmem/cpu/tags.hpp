@@ -18,7 +18,7 @@ enum class Tag : uint32_t {
   /// The PE's threads synchronise in ways that the probe cannot see.
   Opaque,
   /// The job's threads no longer run one at a time.
-  Unruly,
+  Unserialized,
   /// Address, size, address in the heap: the program's variables.
   Statics,
   /// Base, start, end, and whether the text is the image itself and not its path.
@@ -73,12 +73,12 @@ enum class Tag : uint32_t {
   Idle,
   /// Team, start, stride, size, `CollectiveKind`, bytes, detail, context to complete: a collective
   /// begins. An allocation's detail is the alignment, and a free's is the block's offset.
-  Meet,
+  Collective,
   /// Address, size, whether it is written: a buffer of that collective, or the block that it
   /// allocates. A collect leaves out the size of its destination.
   Uses,
   /// The collective ends.
-  Part,
+  CollectiveEnd,
   /// Offset: the thread asks for a lock. Until `Show`, its calls are the library's own.
   Locking,
   /// Offset: it has the lock.

@@ -36,7 +36,7 @@ struct Collective {
     if (!is_on()) return;
     device::group_sync(scope);
     if (device::is_leader(scope)) {
-      tell(Tag::Meet, 2 * slot + 1, team.start, team.stride, team.size, call.kind, call.bytes, call.detail, completes);
+      tell(Tag::Collective, 2 * slot + 1, team.start, team.stride, team.size, call.kind, call.bytes, call.detail, completes);
     } else {
       tell(Tag::Hide);
     }
@@ -50,7 +50,7 @@ struct Collective {
 
   ~Collective() {
     if (!is_on()) return;
-    tell(device::is_leader(scope) ? Tag::Part : Tag::Show);
+    tell(device::is_leader(scope) ? Tag::CollectiveEnd : Tag::Show);
     device::group_sync(scope);
   }
 };

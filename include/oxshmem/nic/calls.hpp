@@ -10,8 +10,8 @@ OXSHMEM_DEVICE CommandHead unpack(uint64_t head) { return from_word<CommandHead>
 
 // The QP set of a command's context, once the proxy has dealt with all that has gone by the ring.
 OXSHMEM_DEVICE uint32_t enter(CommandHead head) {
-  const uint32_t qp_set = head.context % nic().lane_count;
-  uint64_t* const known = &nic().lanes[qp_set].ring_freed;
+  const uint32_t qp_set = head.context % nic().set_count;
+  uint64_t* const known = &nic().sets[qp_set].ring_freed;
   const uint64_t drawn = shim::load<Order::Relaxed>(&ring::ring().counters->tickets.word, 8);
   // Both acquires pair with the release in the consumer's `free`; the first through the store.
   if (shim::load<Order::Acquire>(known, 8) != drawn) {
@@ -33,11 +33,11 @@ OXSHMEM_OUT_OF_LINE void order(uint64_t word) {
       const uint32_t qp_set = enter(head);
       // Pairs with the host's release at the end of its own quiet.
       if (!(is_fence && head.context == COLLECTIVE_CONTEXT) &&
-          shim::load<Order::Acquire>(nic().lanes[qp_set].host_is_busy, 8) != 0) {
+          shim::load<Order::Acquire>(nic().sets[qp_set].host_is_busy, 8) != 0) {
         ring::send(ring::head(Verb::Quiet, head.context, is_all ? ring::ALL_PES : head.pe, COMMAND_AWAITED));
       }
       if (is_fence) {
-        shim::update<Order::Relaxed>(&nic().lanes[qp_set].fences, 8, AtomicOp::Add, 1);
+        shim::update<Order::Relaxed>(&nic().sets[qp_set].fences, 8, AtomicOp::Add, 1);
       } else {
         drain(qp_set, is_all ? 0 : head.pe, is_all ? state().n_pes : head.pe + 1);
       }
@@ -51,7 +51,7 @@ OXSHMEM_OUT_OF_LINE uint64_t on_word(uint64_t word, uint64_t offset, uint64_t fi
   const Verb verb = Verb(head.verb);
   const Action action = verb == Verb::PutWord ? Action::Inline : verb == Verb::GetWord ? Action::Read : Action::Atomic;
   const uint64_t local = head.flags & COMMAND_AWAITED ? 0 : nic().sink;
-  return post(enter(head), head.pe, {action, head.op, head.width, offset, local, nic().parcel_key, first, second}, nullptr);
+  return post(enter(head), head.pe, {action, head.op, head.width, offset, local, nic().payload_key, first, second}, nullptr);
 }
 
 // Finds the key of a buffer that lies in one registration.
@@ -112,7 +112,7 @@ OXSHMEM_OUT_OF_LINE bool transfer(Lanes lanes, uint64_t word, uint64_t offset, c
     done = post(qp_set, head.pe, work, local + begin);
   }
   // An atomic follows the writes before it with no fence.
-  if (signals) post(qp_set, head.pe, {Action::Atomic, head.op, 8, signal_at, nic().sink, nic().parcel_key, value, 0}, nullptr);
+  if (signals) post(qp_set, head.pe, {Action::Atomic, head.op, 8, signal_at, nic().sink, nic().payload_key, value, 0}, nullptr);
   if (in_place && blocks) await(nic().queues[qp_set * uint32_t(state().n_pes) + head.pe], done);
   return true;
 }

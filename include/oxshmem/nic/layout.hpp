@@ -23,7 +23,7 @@ struct NicQueue {
   /// Its two latest completions.
   const uint64_t *completions;
   /// The inline payloads, at the address that the NIC knows too.
-  uint8_t *parcels;
+  uint8_t *payloads;
   /// The target's heap segment.
   uint64_t remote_heap;
   /// Its key.

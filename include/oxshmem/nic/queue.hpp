@@ -12,7 +12,7 @@
 #pragma once
 
 #include <oxshmem/device/ring.hpp>
-#include <oxshmem/nic/crew.hpp>
+#include <oxshmem/nic/coalesced_group.hpp>
 #include <oxshmem/nic/mlx5.hpp>
 
 namespace oxshmem::device::nic {
@@ -62,7 +62,7 @@ OXSHMEM_DEVICE uint64_t reserve(NicQueue& queue, unsigned count, unsigned window
 }
 
 // Hands the blocks from `first` to `end` to the NIC, after all that were reserved before them.
-OXSHMEM_DEVICE void publish(NicLane& qp_set, NicQueue& queue, uint64_t first, uint64_t end,
+OXSHMEM_DEVICE void publish(NicQpSet& qp_set, NicQueue& queue, uint64_t first, uint64_t end,
                             bool is_one_entry, uint64_t head) {
   // Pairs with the release below: this doorbell vouches for earlier entries too.
   while (shim::load<Order::Acquire>(&queue.published, 8) != first) shim::stall();
@@ -86,7 +86,7 @@ OXSHMEM_OUT_OF_LINE uint64_t post(uint32_t qp_set, int pe, Work work, char* stag
   NicQueue& queue = nic().queues[index];
   const bool uses_payload = work.action != Action::Inline && work.local == 0;
   const bool fetches = uses_payload && work.action != Action::Write;
-  const unsigned blocks = provider::blocks(work), window = uses_payload ? nic().parcel_count : nic().window;
+  const unsigned blocks = provider::blocks(work), window = uses_payload ? nic().payload_count : nic().window;
   uint64_t result = 0;
   // `completed` leaves out an entry's second block, so a group takes less than the whole window.
   in_coalesced_groups(index << 2 | (blocks - 1) << 1 | uses_payload, (window - 1) / blocks, [&](CoalescedGroup group) {
@@ -95,8 +95,8 @@ OXSHMEM_OUT_OF_LINE uint64_t post(uint32_t qp_set, int pe, Work work, char* stag
     const uint64_t mine = first + group.rank * blocks;
     group.sync();
 
-    const unsigned slot = unsigned(mine) & (nic().parcel_count - 1);
-    uint8_t* const slot_start = queue.parcels + slot * INLINE_PAYLOAD_BYTES;
+    const unsigned slot = unsigned(mine) & (nic().payload_count - 1);
+    uint8_t* const slot_start = queue.payloads + slot * INLINE_PAYLOAD_BYTES;
     const unsigned skew = work.action == Action::Atomic ? 0 : work.offset % 8;
     char* const payload = reinterpret_cast<char*>(slot_start) + skew;
     if (uses_payload) {
@@ -105,12 +105,12 @@ OXSHMEM_OUT_OF_LINE uint64_t post(uint32_t qp_set, int pe, Work work, char* stag
       if (fetches) shim::store<Order::Relaxed>(&queue.held[slot], 8, 1);
       if (!fetches) ring::copy_payload(payload, staged, work.bytes);
       work.local = uintptr_t(payload);
-      work.key = nic().parcel_key;
+      work.key = nic().payload_key;
     }
     const bool is_last = group.rank == group.size - 1;
     const uint64_t head = provider::write_entry(queue, mine, work, is_last);
     group.sync();
-    if (is_last) publish(nic().lanes[qp_set], queue, first, first + count, group.size == 1, head);
+    if (is_last) publish(nic().sets[qp_set], queue, first, first + count, group.size == 1, head);
     group.sync();
 
     result = mine + 1;
@@ -134,7 +134,7 @@ OXSHMEM_OUT_OF_LINE uint64_t post(uint32_t qp_set, int pe, Work work, char* stag
 OXSHMEM_DEVICE void flush(uint32_t qp_set, NicQueue& queue) {
   uint64_t known = shim::load<Order::Relaxed>(&queue.flushed, 8);
   if (reaches(known, shim::load<Order::Relaxed>(&queue.reserved, 8))) return;
-  const uint64_t end = post(qp_set, queue.pe, {Action::Read, 0, 1, 0, nic().sink, nic().parcel_key, 0, 0}, nullptr);
+  const uint64_t end = post(qp_set, queue.pe, {Action::Read, 0, 1, 0, nic().sink, nic().payload_key, 0, 0}, nullptr);
   while (!reaches(known, end)) {
     const uint64_t found = shim::update<Order::Relaxed>(&queue.flushed, 8, AtomicOp::CompareSwap, end, known);
     known = found == known ? end : found;

@@ -64,9 +64,9 @@ impl Model {
             Tag::Fence | Tag::Quiet => self.order(who, tag, record.take()),
             Tag::Waiting | Tag::Waited | Tag::Wants | Tag::Load => return self.wait(record),
             Tag::Locking | Tag::Locked | Tag::Unlocking => return self.lock(record),
-            Tag::Meet => self.enter_collective(record),
+            Tag::Collective => self.enter_collective(record),
             Tag::Uses => self.uses(who, record.take()),
-            Tag::Part => self.leave_collective(who),
+            Tag::CollectiveEnd => self.leave_collective(who),
             Tag::Idle => return Effect::Poll,
             Tag::Spin => {
                 let (bytes, call) =
@@ -121,7 +121,7 @@ impl Model {
             _ => return Effect::Nothing,
         }
         match tag {
-            Tag::Land | Tag::Meet | Tag::Part | Tag::Leave => Effect::Change,
+            Tag::Land | Tag::Collective | Tag::CollectiveEnd | Tag::Leave => Effect::Change,
             Tag::Begin | Tag::End => Effect::Change,
             Tag::Start | Tag::Done | Tag::Group | Tag::GroupEnd => Effect::Change,
             Tag::Free | Tag::Forget => Effect::Nothing,

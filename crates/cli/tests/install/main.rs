@@ -2,7 +2,7 @@
 
 mod check;
 mod collectives;
-mod endings;
+mod job_exit;
 mod openshmem;
 mod openshmem_names;
 mod packages;

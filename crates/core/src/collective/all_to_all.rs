@@ -47,7 +47,7 @@ impl<T: Transport> Runtime<T> {
         let (to, from) = (self.offset(dest, all)?, self.offset(source, sent)?);
         let own_block = to + team.rank().index() * bytes;
         if (sent, from) != (bytes, own_block) && to < from + sent && from < to + all {
-            self.require_rooms((to, all), (from, sent))?;
+            self.require_in_bounds((to, all), (from, sent))?;
             bail!(BadAddress, "the source at {source:p} overlaps the destination: use two buffers");
         }
         Ok((own_block, from))

@@ -13,7 +13,7 @@ type Buffer = (Offset, usize);
 
 impl<T: Transport> Runtime<T> {
     /// Refuses a destination or a source that passes the end of the block in which it begins.
-    pub fn require_rooms(&self, dest: Buffer, source: Buffer) -> Result<()> {
+    pub fn require_in_bounds(&self, dest: Buffer, source: Buffer) -> Result<()> {
         self.allocations_of(dest, source).map(drop)
     }
 

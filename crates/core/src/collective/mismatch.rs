@@ -3,7 +3,7 @@
 
 use super::Call;
 use crate::layout::Notice;
-use crate::{Result, TeamRank, Transport, bail, stuck};
+use crate::{Result, TeamRank, Transport, bail, hang_report};
 
 impl<T: Transport> Call<'_, T> {
     /// Fails with the names of this member's call and of one that differs. The calls of the two
@@ -14,7 +14,7 @@ impl<T: Transport> Call<'_, T> {
         if std::mem::replace(&mut self.is_reporting_mismatch, true) {
             bail!(Mismatch, "the members of the team are out of step");
         }
-        let mine = Notice::new(self.signature, &stuck::current_call().unwrap_or_default());
+        let mine = Notice::new(self.signature, &hang_report::current_call().unwrap_or_default());
         self.publish(bytemuck::bytes_of(&mine));
         self.finish()?;
         self.forget_tree()?;

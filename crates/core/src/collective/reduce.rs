@@ -165,7 +165,7 @@ impl<T: Transport> Runtime<T> {
     ) -> Result<(Offset, Offset)> {
         let (to, from) = (self.offset(dest, dest_bytes)?, self.offset(source, source_bytes)?);
         if to != from && to < from + source_bytes && from < to + dest_bytes {
-            self.require_rooms((to, dest_bytes), (from, source_bytes))?;
+            self.require_in_bounds((to, dest_bytes), (from, source_bytes))?;
             bail!(BadAddress, "the source overlaps the destination in part: use one array or two");
         }
         Ok((to, from))

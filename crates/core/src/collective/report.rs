@@ -9,8 +9,8 @@
 
 use super::area::{MAILBOX_BYTES, MAILBOXES_AT, PEERS, PSYNC_SLOTS_AT, SLOTS_AT};
 use super::{Call, Round, active_set, control_area};
+use crate::hang_report::{Awaited, Note, Place, Word};
 use crate::layout::{Flag, SYNC_ROUNDS};
-use crate::stuck::{Awaited, Note, Place, Word};
 use crate::transport::{Completion, Fetch, Signal, SignalOp};
 use crate::{Compare, ContextId, NumberKind, Offset, Result, Segment, TeamRank, Transport};
 

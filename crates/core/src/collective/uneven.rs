@@ -35,7 +35,7 @@ impl<T: Transport> Runtime<T> {
             Ok(())
         })?;
         let own_block = self.offset(dest, all)? + before;
-        self.require_rooms((to, all), (from, bytes))?;
+        self.require_in_bounds((to, all), (from, bytes))?;
         call.put_to_all(own_block, from, bytes, 0).map(|()| self.clear_psync_scratch(team))
     }
 
@@ -55,7 +55,7 @@ impl<T: Transport> Runtime<T> {
         let span =
             |step: usize| last.map_or(0, |last| last.saturating_mul(step).saturating_add(element));
         let (to, from) = (self.offset(dest, span(to_step))?, self.offset(source, span(from_step))?);
-        self.require_rooms((to, span(to_step)), (from, span(from_step)))?;
+        self.require_in_bounds((to, span(to_step)), (from, span(from_step)))?;
         let signature = Signature::new(CollectiveKind::Strided, count * element, to_step as u64);
         let mut call = self.begin(team, signature.with_dest(to))?;
         for at in last.filter(|_| probe::is_on()).into_iter().flat_map(|last| 0..=last) {

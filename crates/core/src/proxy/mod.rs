@@ -19,9 +19,9 @@ use batch::{Batch, Workspace};
 pub use batch::{Plan, ProxyMode};
 use ring::{Command, Reader};
 
+use crate::hang_report::{Awaited, InCall, Note};
 use crate::layout::{INLINE_PAYLOAD_BYTES, RingCounters, RingState};
 use crate::shim::{self, Mutex, lock};
-use crate::stuck::{Awaited, InCall, Note};
 use crate::transport::{Atomic, Completion, Fetch, Mapping, Remote, Signal, Width};
 use crate::{Backoff, ContextId, Error, Offset, Pe, Result, Segment, Transport, bail, error};
 

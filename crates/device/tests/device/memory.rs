@@ -10,11 +10,11 @@ use crate::harness::{Harness, Words, assert_passed, harness, launch, rerun, sett
 
 #[test]
 fn a_kind_opens_exactly_if_the_probe_finds_it() {
-    for (kind, cards) in probe(&settings()) {
+    for (kind, gpus) in probe(&settings()) {
         let mut settings = settings();
         settings.device = Some(kind);
-        match (cards, Device::open(&settings, 5)) {
-            (Ok(cards), Ok(device)) => assert!(cards.iter().any(|name| name == device.name())),
+        match (gpus, Device::open(&settings, 5)) {
+            (Ok(gpus), Ok(device)) => assert!(gpus.iter().any(|name| name == device.name())),
             (Err(why), opened) => assert_refused(opened, Unavailable, &[&why.to_string()]),
             (Ok(_), Err(why)) => panic!("{kind} is found but does not open: {why}"),
         }

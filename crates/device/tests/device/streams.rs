@@ -13,14 +13,14 @@ use crate::harness::{Harness, Words, harness, launch};
 
 const A_MOMENT: Duration = Duration::from_millis(20);
 
-fn word_op(stream: &Stream, op: MemoryOp) {
+fn memory_op(stream: &Stream, op: MemoryOp) {
     // SAFETY: each test keeps its words until it has synchronised.
     unsafe { stream.memory_ops(&[op]) }.unwrap();
 }
 
 /// Holds the stream until the first word is 1.
-fn hold(stream: &Stream, gate: &Words) {
-    word_op(stream, MemoryOp::WaitEqual { address: gate.at(0), value: 1 });
+fn hold(stream: &Stream, release: &Words) {
+    memory_op(stream, MemoryOp::WaitEqual { address: release.at(0), value: 1 });
 }
 
 #[rstest]
@@ -35,11 +35,11 @@ fn thousands_of_launches_all_run(harness: Harness) {
 
 #[rstest]
 fn work_is_queued_at_once_and_done_in_order(harness: Harness) {
-    let (gate, out, done) =
+    let (release, out, done) =
         (harness.zeros(1), harness.zeros(2), harness.device.create_event().unwrap());
     let kernel = harness.kernel("add_id");
     assert!(done.is_done().unwrap());
-    hold(&harness.stream, &gate);
+    hold(&harness.stream, &release);
     // SAFETY: the words outlive the synchronisation.
     unsafe {
         harness.stream.fill(out.at(0).cast(), 1, 2).unwrap();
@@ -50,7 +50,7 @@ fn work_is_queued_at_once_and_done_in_order(harness: Harness) {
     std::thread::sleep(A_MOMENT);
     assert!(!harness.stream.is_idle().unwrap() && !done.is_done().unwrap());
     assert_eq!(out.read(), [0, 0]);
-    gate.write(0, 1);
+    release.write(0, 1);
     done.synchronize().unwrap();
     assert_eq!(out.read(), [0x102, 0x102]);
     assert!(harness.stream.is_idle().unwrap());
@@ -78,11 +78,11 @@ fn a_fill_does_not_wait_for_a_kernel_that_fills_the_device(harness: Harness) {
 
 #[rstest]
 fn a_copy_does_not_wait_behind_seven_held_streams(harness: Harness) {
-    let (gate, streams) =
+    let (release, streams) =
         (harness.zeros(1), [(); 7].map(|()| harness.device.create_stream().unwrap()));
-    streams.iter().for_each(|stream| hold(stream, &gate));
+    streams.iter().for_each(|stream| hold(stream, &release));
     std::thread::sleep(A_MOMENT);
-    gate.write(0, 1);
+    release.write(0, 1);
     harness.device.synchronize().unwrap();
 }
 
@@ -91,18 +91,18 @@ fn only_blocking_streams_order_with_stream_zero(
     harness: Harness,
     #[values(false, true)] zero_first: bool,
 ) {
-    let (gate, out) = (harness.zeros(1), harness.zeros(2));
+    let (release, out) = (harness.zeros(1), harness.zeros(2));
     // SAFETY: null is stream 0.
     let zero = unsafe { harness.device.borrow_stream(std::ptr::null_mut()) };
     let blocking = harness.device.create_blocking_stream().unwrap();
     let (first, second) = if zero_first { (zero, blocking) } else { (blocking, zero) };
-    hold(&first, &gate);
-    word_op(&second, MemoryOp::Write { address: out.at(0), value: 1 });
-    word_op(&harness.stream, MemoryOp::Write { address: out.at(1), value: 1 });
+    hold(&first, &release);
+    memory_op(&second, MemoryOp::Write { address: out.at(0), value: 1 });
+    memory_op(&harness.stream, MemoryOp::Write { address: out.at(1), value: 1 });
     harness.stream.synchronize().unwrap();
     std::thread::sleep(A_MOMENT);
     assert_eq!(out.read(), [0, 1]);
-    gate.write(0, 1);
+    release.write(0, 1);
     second.synchronize().unwrap();
     assert_eq!(out.read(), [1, 1]);
 }
@@ -133,7 +133,7 @@ fn events_order_streams_and_time_them(harness: Harness) {
 fn a_wait_for_at_least_takes_a_greater_value(harness: Harness) {
     let word = harness.zeros(1);
     word.write(0, 4);
-    word_op(&harness.stream, MemoryOp::WaitAtLeast { address: word.at(0), value: 1 << 40 });
+    memory_op(&harness.stream, MemoryOp::WaitAtLeast { address: word.at(0), value: 1 << 40 });
     std::thread::sleep(A_MOMENT);
     assert!(!harness.stream.is_idle().unwrap());
     word.write(0, 1 << 41);

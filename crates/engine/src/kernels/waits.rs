@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use oxshmem_core::hang_report::{Awaited, Place, Wait, Word};
 use oxshmem_core::layout::{KernelState, TeamArea, WAIT_NOTES, WaitNote};
-use oxshmem_core::stuck::{Awaited, Place, Wait, Word};
 use oxshmem_core::{Compare, NumberKind};
 
 use super::device_reader::DeviceReader;

@@ -47,7 +47,7 @@ impl StreamCalls<'_> {
         let (to, from) = runtime.same_or_apart(dest, bytes, source, bytes)?;
         team.members().pe(root)?;
         let read = if team.rank() == root { bytes } else { 0 };
-        runtime.require_rooms((to, bytes), (from, read))?;
+        runtime.require_in_bounds((to, bytes), (from, read))?;
         if self.is_one_kernel(bytes) {
             // SAFETY: both ranges are checked.
             return self.in_one_kernel(team, |Ticket(ticket)| unsafe {
@@ -95,7 +95,7 @@ impl StreamCalls<'_> {
         let (own_block, from) = runtime.block_places(team, dest, source, bytes, is_all_to_all)?;
         let all = bytes * team.members().size();
         let to = runtime.offset(dest, all)?;
-        runtime.require_rooms((to, all), (from, if is_all_to_all { all } else { bytes }))?;
+        runtime.require_in_bounds((to, all), (from, if is_all_to_all { all } else { bytes }))?;
         if self.is_one_kernel(all) {
             // SAFETY: both ranges are checked.
             return self.in_one_kernel(team, |Ticket(ticket)| unsafe {
@@ -130,7 +130,7 @@ impl StreamCalls<'_> {
         runtime.word_offset(dest, kind.width(), count)?;
         runtime.word_offset(source, kind.width(), count)?;
         let (to, from) = runtime.same_or_apart(dest, bytes, source, bytes)?;
-        runtime.require_rooms((to, bytes), (from, bytes))?;
+        runtime.require_in_bounds((to, bytes), (from, bytes))?;
         if self.is_one_kernel(bytes) {
             // SAFETY: both ranges are checked.
             return self.in_one_kernel(team, |Ticket(ticket)| unsafe {

@@ -9,9 +9,9 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
+use oxshmem_core::hang_report::{Awaited, Place, Wait, Word};
 use oxshmem_core::layout::{KernelState, SYNC_RADIX};
 use oxshmem_core::mutex::lock;
-use oxshmem_core::stuck::{Awaited, Place, Wait, Word};
 use oxshmem_core::{Compare, Members, NumberKind, Result, TeamRank};
 use oxshmem_device::{Device, Memory, MemoryOp, Stream};
 

@@ -8,7 +8,7 @@ mod state;
 
 use std::sync::Arc;
 
-use oxshmem_core::stuck::{Awaited, Note};
+use oxshmem_core::hang_report::{Awaited, Note};
 use oxshmem_core::transport::{Atomic, AtomicOp, Completion};
 use oxshmem_core::{Backoff, Offset, Pe, Result, Segment, shim};
 use staging::{PIECE, Slot, Staging, Then};

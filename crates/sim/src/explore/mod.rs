@@ -159,7 +159,7 @@ impl<R: Ord, P: Fn(Sim) -> Result<R, String>> Runner<'_, P, R> {
         mut choose: impl FnMut(&Run<R>, usize) -> Option<usize>,
     ) -> Result<bool, Failure> {
         let Self { memory, stacks, program, outcomes } = self;
-        // SAFETY: the last run's PEs have ended, and `explore`'s caller lends the memory.
+        // SAFETY: the last run's PEs have ended, and `explore`'s caller leaves the memory to it.
         unsafe { memory.clear() };
         NAMES.set(Some(Names::default()));
         outcomes.runs += 1;

@@ -53,12 +53,12 @@ impl SchedulerHooks for Hooks {
         Arc::new(Self { scheduler: self.scheduler.clone(), thread })
     }
 
-    fn sit(&self) {
+    fn on_start(&self) {
         REGISTERED.set(self.scheduler.clone());
         self.with(|scheduler, state| drop(scheduler.await_holding(state, &self.thread)));
     }
 
-    fn rise(&self) {
+    fn on_exit(&self) {
         self.with(|scheduler, mut state| {
             state.threads.all.retain(|thread| !Arc::ptr_eq(thread, &self.thread));
             state.threads.waiting.retain(|thread| !Arc::ptr_eq(thread, &self.thread));

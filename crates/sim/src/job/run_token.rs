@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 use std::time::Duration;
 
-use oxshmem_core::stuck::{Awaited, Note};
+use oxshmem_core::hang_report::{Awaited, Note};
 use oxshmem_core::{Offset, Pe, Segment};
 use rustix::io::Errno;
 use rustix::thread::futex::{self, Flags};
@@ -81,8 +81,8 @@ impl RunToken {
                 let now = Some((holder, self.words(holder).heartbeat.load(Relaxed)));
                 // A holder that runs sets the job free by itself, if it keeps the token too long.
                 let is_stopped = std::mem::replace(&mut seen, now) == now;
-                note =
-                    is_stopped.then(|| note.unwrap_or_else(|| Note::posted(Awaited::Turn(holder))));
+                note = is_stopped
+                    .then(|| note.unwrap_or_else(|| Note::posted(Awaited::RunToken(holder))));
             }
         }
     }

@@ -105,7 +105,7 @@ impl Scheduler {
         if self.is_serialized(state) && self.token.set_free() {
             let line = format!("{} {reason}: from here on, the seed does not repeat", self.me);
             oxshmem_core::log!(Warn, "{line}");
-            probe::tell(Tag::Unruly, []);
+            probe::tell(Tag::Unserialized, []);
             state.network.observer.log.write(|| line);
             state.network.observer.log.flush();
         }

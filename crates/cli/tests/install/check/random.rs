@@ -113,7 +113,7 @@ fn order(steps: &[Step]) -> Vec<Vec<bool>> {
     let size = 4 * steps.len();
     let mut before = vec![vec![false; size]; size];
     let is_update = |it: &Step| matches!(it.does, Put | PutNbi | Add | Signal | Flag);
-    let meetings = |end: usize, pe| {
+    let barriers_before = |end: usize, pe| {
         steps[..end].iter().filter(|it| it.pe == pe && matches!(it.does, Sync | Barrier)).count()
     };
     for (i, one) in steps.iter().enumerate() {
@@ -143,7 +143,9 @@ fn order(steps: &[Step]) -> Vec<Vec<bool>> {
             edge(
                 CALL,
                 RETURN,
-                meet(one) && meet(other) && meetings(i, one.pe) == meetings(j, other.pe),
+                meet(one)
+                    && meet(other)
+                    && barriers_before(i, one.pe) == barriers_before(j, other.pe),
             );
         }
     }

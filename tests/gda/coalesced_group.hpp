@@ -1,4 +1,4 @@
-// The CPU device's branch of the coalesced groups' primitives, which a test inserts into oxshmem/nic/crew.hpp.
+// The CPU device's branch of the coalesced groups' primitives, which a test inserts into oxshmem/nic/coalesced_group.hpp.
 #if defined(OXSHMEM_CPU)
 // A lane may now be waiting for one of its own wave.
 #define stall relax

@@ -137,7 +137,7 @@ pub enum Awaited {
     Job(usize),
     /// The simulator's run token, which this PE holds and does not pass on.
     #[strum(to_string = "{0} to hand on the simulator's turn")]
-    Turn(Pe),
+    RunToken(Pe),
     /// A step of MPI's own start or end, which all ranks take together.
     #[strum(to_string = "MPI, and so for all its ranks")]
     Mpi,

@@ -19,10 +19,10 @@ fn run(site: &Site, command: &str) -> (i32, String) {
     (ran.status, ran.out)
 }
 
-/// Runs `endings.c` with `arguments` under each launcher.
+/// Runs `job_exit.c` with `arguments` under each launcher.
 #[track_caller]
 fn expect(site: &Site, arguments: &str, status: i32, parts: &[&str]) {
-    site.run("test -e a.out || oshcc -Wall -Wextra -Werror endings.c");
+    site.run("test -e a.out || oshcc -Wall -Wextra -Werror job_exit.c");
     for launcher in LAUNCHERS {
         let (ended, output) = run(site, &format!("{launcher} {arguments}"));
         let has_all = parts.iter().all(|part| output.contains(part));
@@ -75,7 +75,7 @@ fn a_pe_saves_its_work_though_another(site: Site, #[case] command: &str, #[case]
 
 #[rstest]
 fn pes_that_go_on_after_a_signal_are_ended_with_their_output(site: Site) {
-    site.run("oshcc endings.c");
+    site.run("oshcc job_exit.c");
     for launcher in LAUNCHERS {
         let command = format!("OXSHMEM_GRACE_PERIOD=500ms {launcher} ./a.out deaf 15");
         let (status, output) = run(&site, &command);
