@@ -87,7 +87,7 @@ fn a_full_ring_loses_nothing_and_a_hosts_quiet_completes_it(
         let ring = counting::ring(world, mode, false)?;
         ring.quiet(ContextId::DEFAULT, None)?;
         let module =
-            counting::compile(world, &program(), &support::state(world, &ring, |_| false))?;
+            counting::compile(world, &program(), &counting::state(world, &ring, |_| false))?;
         let words = world.alloc::<i64>(COUNT as usize)?;
         // SAFETY: these are the kernel's parameters, with the sizes that it asks for.
         unsafe { run_kernel(world, &module, "flood", Grid::new(2, 33), (words.as_ptr(), COUNT))? };
@@ -111,7 +111,7 @@ fn a_command_that_cannot_be_carried_out_ends_the_job() {
     let outcome = job(1, 16).run(|world| {
         let ring = counting::ring(world, ProxyMode::Batched, false)?;
         let module =
-            counting::compile(world, &program(), &support::state(world, &ring, |_| false))?;
+            counting::compile(world, &program(), &counting::state(world, &ring, |_| false))?;
         // SAFETY: these are the kernel's parameters, with the sizes that it asks for.
         unsafe {
             run_kernel(

@@ -46,7 +46,7 @@ fn large_transfers_are_one_sided_where_there_is_a_window(#[values("auto", "never
 #[case::one_node(as_placed, 4)]
 #[case::two_nodes(in_pairs, 2)]
 #[case::four_nodes(unmapped, 1)]
-fn only_near_pes_are_mapped_and_only_far_ones_cost_mpi(
+fn only_intra_node_pes_are_mapped_and_only_inter_node_ones_cost_mpi(
     #[case] job: fn(usize) -> oxshmem::Launch,
     #[case] per_node: usize,
 ) {

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use oxshmem_core::hang_report::{self, Wait};
+use oxshmem_core::hang_report::{Wait, held_up_for, host_waits};
 use oxshmem_core::{Pe, Result, Settings, threads};
 
 use crate::hang_report::{self, HangReport};
@@ -95,7 +95,7 @@ impl Monitor {
 
     fn tick(&mut self) {
         if let Some((verdict, since)) = &self.pending
-            && since.elapsed().min(hang_report::held_up_for()) > BLOCKED_LIMIT
+            && since.elapsed().min(held_up_for()) > BLOCKED_LIMIT
         {
             exit::because(Pe(self.me.pe.unwrap_or_default()), verdict);
         }
@@ -132,7 +132,7 @@ impl Monitor {
             waits = self.device_waits();
             self.next_poll = waits.is_empty().then(|| Instant::now() + pause);
         }
-        [hang_report::host_waits(), waits].concat()
+        [host_waits(), waits].concat()
     }
 
     fn device_waits(&self) -> Vec<Wait> {
@@ -163,7 +163,7 @@ impl Monitor {
     }
 
     fn answer(&mut self) -> Vec<WaitInfo> {
-        let poll = || [hang_report::host_waits(), self.device_waits()].concat();
+        let poll = || [host_waits(), self.device_waits()].concat();
         poll();
         thread::sleep(SECOND_POLL);
         let mut waits = poll();

@@ -5,7 +5,7 @@
 namespace oxshmem {
 
 /// The most inline payloads that a queue has: pinned room for buffers that the NIC cannot reach.
-constexpr static const size_t NIC_PARCELS = 256;
+constexpr static const size_t NIC_PAYLOADS = 256;
 
 /// The most registered buffers that kernels use in place.
 constexpr static const size_t NIC_BUFFERS = 64;
@@ -45,11 +45,11 @@ struct NicQueue {
   /// The QP set's count of fences when blocks were last published.
   uint64_t fenced;
   /// For each inline payload, whether it holds, or awaits, a value that has yet to be read.
-  uint64_t held[NIC_PARCELS];
+  uint64_t held[NIC_PAYLOADS];
 };
 
 /// What the queues of one QP set, which is one queue to each PE, have in common.
-struct NicLane {
+struct NicQpSet {
   /// How many fences kernels have made.
   uint64_t fences;
   /// A recent value of the ring's `freed`.
@@ -73,15 +73,15 @@ struct NicState {
   /// For each QP set, a queue to each PE.
   NicQueue *queues;
   /// The QP sets.
-  NicLane *lanes;
+  NicQpSet *sets;
   /// How many there are. A context uses set `id % n`.
-  uint32_t lane_count;
+  uint32_t set_count;
   /// How many of a queue's blocks may be in use: a power of two, from 4.
   uint32_t window;
   /// How many inline payloads a queue has: a power of two, up to `window`.
-  uint32_t parcel_count;
+  uint32_t payload_count;
   /// The key of the inline payloads, and of `sink`.
-  uint32_t parcel_key;
+  uint32_t payload_key;
   /// Where values go that nobody wants.
   uint64_t sink;
   /// The size of this PE's whole heap segment.
