@@ -85,9 +85,14 @@ pub fn solve(world: &World, source: &str, problem: Problem) -> Result<Option<Sol
     let kernel = world.compile(&Program::new("jacobi.hip", source).kernel(name))?.kernel(name)?;
     let stream = device.create_stream()?;
     let (workgroups, threads) = match device.kind() {
-        // The CPU runs a workgroup's lanes in turn, so it wants few of both.
+        // The CPU runs a workgroup's lanes one at a time, so it wants few of both.
         DeviceKind::Cpu => (device.compute_units().div_ceil(n_pes as u32), 2),
-        _ => (if persistent { device.compute_units() } else { u32::MAX }, 256),
+        _ if !persistent => (u32::MAX, 256),
+        // Persistent workgroups wait for each other, so those of all PEs on a GPU must fit at once.
+        _ if device.shares_at_once() => {
+            (device.compute_units().div_ceil(n_pes.div_ceil(2) as u32), 256)
+        }
+        _ => (device.compute_units(), 256),
     };
     let shape = Grid::new(workgroups.min(rows.len().max(1) as u32), threads);
 

@@ -64,7 +64,7 @@ fn a_trace_has_the_calls_at_exit_and_says_that_it_lacks_those_of_kernels(site: S
 }
 
 #[rstest]
-#[case::gcc("g++")]
+#[case::system("c++")]
 #[ignore = "needs clang: make test-ci"]
 #[case::ci_clang("clang++-19")]
 fn hip_programs_run_on_the_cpu(
@@ -77,7 +77,7 @@ fn hip_programs_run_on_the_cpu(
 }
 
 #[rstest]
-#[case::gcc("g++", "")]
+#[case::system("c++", "")]
 #[ignore = "needs clang: make test-ci"]
 #[case::ci_clang("clang++-19", "-O0 -DINDIRECT")]
 fn a_waves_lanes_meet_as_on_a_gpu(site: Site, #[case] compiler: &str, #[case] options: &str) {
