@@ -4,7 +4,7 @@ use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
 /// Hands the list of backends to the macro `$reader`, in the order in which `auto` tries them.
 ///
-/// An arm has a backend's name, its type, and the engine's feature that builds it. The core reads
+/// An arm has a backend's name, its type, and any feature of the engine that it needs. The core reads
 /// only the name, for the setting. The engine reads all of it, for its enum.
 #[macro_export]
 macro_rules! with_backends {
@@ -23,7 +23,7 @@ macro_rules! with_backends {
 }
 
 macro_rules! declare_kinds {
-    ($(#[$doc:meta] $name:ident($type:ty) if $built:meta,)*) => {
+    ($(#[$doc:meta] $name:ident($type:ty) $(if $built:meta)?,)*) => {
         /// How PEs reach each other's memory.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, IntoStaticStr, VariantArray)]
         #[strum(serialize_all = "lowercase", ascii_case_insensitive)]

@@ -106,11 +106,11 @@ dispatched! {
 }
 
 macro_rules! declare_backends {
-    ($(#[$doc:meta] $name:ident($type:ty) if $built:meta,)*) => {
+    ($(#[$doc:meta] $name:ident($type:ty) $(if $built:meta)?,)*) => {
         /// The job's backend. A call costs one compare, and the mapped path inlines.
         #[enum_dispatch(Transporting, Connected)]
         pub enum Backend {
-            $(#[$doc] #[cfg($built)] $name($type),)*
+            $(#[$doc] $(#[cfg($built)])? $name($type),)*
             /// One of the above in a job that is traced, so that other jobs pay nothing for that.
             Traced(Traced<Backend>),
         }
@@ -119,7 +119,7 @@ macro_rules! declare_backends {
             /// The backend of that name, if it is built.
             pub fn of(kind: BackendKind) -> Result<Self> {
                 match kind {
-                    $(#[cfg($built)] BackendKind::$name => Ok(Self::new::<$type>(kind)),)*
+                    $($(#[cfg($built)])? BackendKind::$name => Ok(Self::new::<$type>(kind)),)*
                     _ => bail!(
                         Unavailable,
                         "the {kind} backend is not built: turn on the feature `{kind}`"
