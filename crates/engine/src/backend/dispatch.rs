@@ -50,7 +50,8 @@ macro_rules! dispatched {
     }) => {
         #[$doc]
         #[allow(missing_docs, clippy::missing_safety_doc, reason = "the original has them")]
-        #[allow(unused_attributes, clippy::inline_fn_without_body, reason = "`enum_dispatch` copies `inline` to the enum")]
+        // `enum_dispatch` copies `inline` to the enum's methods, which have bodies.
+        #[allow(unused_attributes, clippy::inline_fn_without_body)]
         #[enum_dispatch]
         $visibility trait $trait {
             $(#[inline(always)] $($unsafe)? fn $name(&self, $($argument: $type),*) -> $result;)*
