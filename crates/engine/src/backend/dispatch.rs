@@ -37,34 +37,52 @@ impl Entry {
     }
 }
 
+/// Makes the call `$name` on `$this`, by the route that the first word names.
+macro_rules! route {
+    (to_its_transport $name:ident($this:ident $($rest:tt)*)) => {
+        Transport::$name($this.transport() $($rest)*)
+    };
+    (to_the_traced $name:ident($this:ident $($rest:tt)*)) => {
+        Connected::$name(&*$this.0 $($rest)*)
+    };
+    // `enum_dispatch` only hints at inlining, and as a call an 8-byte put is a third slower.
+    (to_ipc_or_any $name:ident($this:ident $($rest:tt)*)) => {
+        match $this {
+            #[cfg(feature = "ipc")]
+            Backend::Ipc(ipc) => Transport::$name(ipc $($rest)*),
+            any => Transporting::$name(any $($rest)*),
+        }
+    };
+    ($trait:ident $name:ident $arguments:tt) => {
+        $trait::$name $arguments
+    };
+}
+
 /// Declares the dispatched twin of a trait, with the listed methods. Each `impl` that follows gives
-/// them to a type, by calling `$source`'s on `$target`.
+/// them to a type, by a [`route!`].
 macro_rules! dispatched {
     (#[$doc:meta] $visibility:vis trait $trait:ident $methods:tt
-     $([$($head:tt)*] |$this:ident| $source:ident($target:expr);)*) => {
+     $([$($head:tt)*] $route:ident;)*) => {
         dispatched!(declare #[$doc] $visibility $trait $methods);
-        $($($head)* { dispatched!(forward $this $source $target, $methods); })*
+        $($($head)* { dispatched!(forward $route $methods); })*
     };
     (declare #[$doc:meta] $visibility:vis $trait:ident {
         $($($unsafe:ident)? { fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty })*
     }) => {
         #[$doc]
         #[allow(missing_docs, clippy::missing_safety_doc, reason = "the original has them")]
-        // `enum_dispatch` copies `inline` to the enum's methods, which have bodies.
-        #[allow(unused_attributes, clippy::inline_fn_without_body)]
         #[enum_dispatch]
         $visibility trait $trait {
-            $(#[inline(always)] $($unsafe)? fn $name(&self, $($argument: $type),*) -> $result;)*
+            $($($unsafe)? fn $name(&self, $($argument: $type),*) -> $result;)*
         }
     };
-    (forward $this:ident $source:ident $target:expr, {
+    (forward $route:ident {
         $($($unsafe:ident)? { fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty })*
     }) => {$(
         #[inline(always)]
         $($unsafe)? fn $name(&self, $($argument: $type),*) -> $result {
-            let $this = self;
             // SAFETY: the caller makes the same promise to what this forwards to.
-            $($unsafe)? { $source::$name($target, $($argument),*) }
+            $($unsafe)? { route!($route $name(self, $($argument),*)) }
         }
     )*};
 }
@@ -85,10 +103,10 @@ dispatched! {
         unsafe { fn zero_local(to: *mut u8, bytes: usize) -> Result<()> }
         { fn pause(backoff: &mut Backoff) -> Result<()> }
     }
-    [impl<B: Lifecycle> Transporting for B] |backend| Transport(backend.transport());
-    [impl Transporting for Traced<Backend>] |traced| Transport(traced);
+    [impl<B: Lifecycle> Transporting for B] to_its_transport;
+    [impl Transporting for Traced<Backend>] Transport;
     // SAFETY: each call goes to the one transport that the value holds.
-    [unsafe impl Transport for Backend] |any| Transporting(any);
+    [unsafe impl Transport for Backend] to_ipc_or_any;
 }
 
 dispatched! {
@@ -102,8 +120,8 @@ dispatched! {
         { fn end_program() -> () }
         { fn disconnect(job: &dyn Bootstrap) -> Result<()> }
     }
-    [impl<B: Lifecycle> Connected for B] |backend| Lifecycle(backend);
-    [impl Connected for Traced<Backend>] |traced| Connected(&*traced.0);
+    [impl<B: Lifecycle> Connected for B] Lifecycle;
+    [impl Connected for Traced<Backend>] to_the_traced;
 }
 
 macro_rules! declare_backends {
