@@ -7,7 +7,6 @@
 
 use std::fmt::Arguments;
 use std::io::{Write, stderr};
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use tracing::subscriber::NoSubscriber;
@@ -23,8 +22,8 @@ macro_rules! log {
     };
 }
 
-static LEVEL: LazyLock<AtomicU8> =
-    LazyLock::new(|| AtomicU8::new(Settings::from_env().unwrap_or_default().debug_level as u8));
+const NO_JOB_YET: u8 = u8::MAX;
+static LEVEL: AtomicU8 = AtomicU8::new(NO_JOB_YET);
 
 /// Replaces the environment's level with that of a job's settings.
 pub fn set_level(level: DebugLevel) {
@@ -34,8 +33,12 @@ pub fn set_level(level: DebugLevel) {
 #[doc(hidden)]
 #[cold]
 pub fn emit(level: DebugLevel, line: Arguments) {
+    let allowed = match LEVEL.load(Relaxed) {
+        NO_JOB_YET => Settings::from_env().unwrap_or_default().debug_level as u8,
+        of_the_job => of_the_job,
+    };
     match level {
-        _ if level as u8 > LEVEL.load(Relaxed) => {}
+        _ if level as u8 > allowed => {}
         // One write, so that the lines of several PEs do not mix. It needs no thread-local, so exit
         // handlers can log, and a full disk or a closed pipe does not fail the call.
         _ if dispatcher::get_default(Dispatch::is::<NoSubscriber>) => {
