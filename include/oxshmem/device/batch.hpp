@@ -53,17 +53,30 @@ OXSHMEM_DEVICE void with_word(unsigned width, Run run) {
   }
 }
 
-// Copies the `bytes` that are left after the last whole word or vector, as one word for each of
-// their bits. It has no branch.
+// The bytes that are left after the last whole word or vector, as one word for each bit of their
+// count. Neither step has a branch.
+struct Rest {
+  uint64_t eight;
+  uint32_t four;
+  uint16_t two;
+  uint8_t one;
+
+  static OXSHMEM_DEVICE Rest load(const char* source, unsigned bytes) {
+    return {bytes & 8 ? read_at<uint64_t>(source) : 0, bytes & 4 ? read_at<uint32_t>(source + (bytes & 8)) : 0,
+            bytes & 2 ? read_at<uint16_t>(source + (bytes & 12)) : uint16_t(0),
+            bytes & 1 ? read_at<uint8_t>(source + (bytes & 14)) : uint8_t(0)};
+  }
+
+  OXSHMEM_DEVICE void store(char* dest, unsigned bytes) const {
+    if (bytes & 8) write_at(dest, eight);
+    if (bytes & 4) write_at(dest + (bytes & 8), four);
+    if (bytes & 2) write_at(dest + (bytes & 12), two);
+    if (bytes & 1) write_at(dest + (bytes & 14), one);
+  }
+};
+
 OXSHMEM_DEVICE void copy_rest(char* dest, const char* source, unsigned bytes) {
-  const uint64_t eight = bytes & 8 ? read_at<uint64_t>(source) : 0;
-  const uint32_t four = bytes & 4 ? read_at<uint32_t>(source + (bytes & 8)) : 0;
-  const uint16_t two = bytes & 2 ? read_at<uint16_t>(source + (bytes & 12)) : 0;
-  const uint8_t one = bytes & 1 ? read_at<uint8_t>(source + (bytes & 14)) : 0;
-  if (bytes & 8) write_at(dest, eight);
-  if (bytes & 4) write_at(dest + (bytes & 8), four);
-  if (bytes & 2) write_at(dest + (bytes & 12), two);
-  if (bytes & 1) write_at(dest + (bytes & 14), one);
+  Rest::load(source, bytes).store(dest, bytes);
 }
 
 // A mover loads and stores units of `width` bytes, `depth` of them in a batch. This one moves them as

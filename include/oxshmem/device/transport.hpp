@@ -171,10 +171,16 @@ OXSHMEM_DEVICE bool put_if_short(Scope scope, FastPathTarget to, const void* sou
   return true;
 }
 
+template <unsigned depth>
+OXSHMEM_DEVICE void copy_message(unsigned rank, char* dest, const char* source, unsigned bytes) {
+  Cursor<32, int> cursor(rank, Cursor<32, int>::offset(rank, sizeof(Vector), depth), dest, source, bytes);
+  if (cursor.has_work()) cursor.finish(Aligned<Vector, depth>(), wave_width());
+}
+
 // A whole wave's put, if it is a message whose sides are aligned to vectors. It says whether it is.
 // Sorting out the cases of `copy` would add a quarter to such a message's hop.
 OXSHMEM_DEVICE bool put_if_message(FastPathTarget to, const void* source, size_t bytes) {
-  constexpr unsigned WIDE = sizeof(Vector), DEPTH = 8, MOST = 16 << 10;
+  constexpr unsigned WIDE = sizeof(Vector), MOST = 16 << 10;
   const bool is_aligned = sides_of(to.own, source) % WIDE == 0;
   const bool fits = int(bytes - WIDE <= MOST - WIDE) & int(lanes(Scope::Wave).size == wave_width()) & int(wave_width() % 32 == 0);
   if (__builtin_expect(!(int(to.is_intra_node) & int(is_aligned) & int(fits)), 0)) return false;
@@ -183,12 +189,15 @@ OXSHMEM_DEVICE bool put_if_message(FastPathTarget to, const void* source, size_t
   char* const dest = static_cast<char*>(to.there);
   const char* const from = static_cast<const char*>(source);
   shim::compiler_barrier();
-  if (__builtin_expect(rest != 0 && rank == 0, 0)) {
-    const unsigned end = body + opaque_zero();
-    copy_rest(dest + end, from + end, unsigned(bytes) - end);
+  if (__builtin_expect(rest == 0, 1)) {
+    copy_message<8>(rank, dest, from, body);
+  } else {
+    // The loads of the rest and of the first vectors overlap. A shallower batch leaves room for it.
+    const unsigned end = body + opaque_zero(), own = rank == 0 ? unsigned(bytes) - end : 0;
+    const Rest held = Rest::load(from + end, own);
+    copy_message<7>(rank, dest, from, end);
+    held.store(dest + end, own);
   }
-  Cursor<32, int> cursor(rank, Cursor<32, int>::offset(rank, WIDE, DEPTH), dest, from, body);
-  if (cursor.has_work()) cursor.finish(Aligned<Vector, DEPTH>(), wave_width());
   shim::compiler_barrier();
   return true;
 }
