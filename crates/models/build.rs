@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 /// Lets a mutant weaken the fences and quiets that are calls, and not orderings of the shim.
-const SWITCHES: [(&str, &str); 4] = [
+const SWITCHES: [(&str, &str); 5] = [
     ("transport::fence(", "(WEAKENED ? no_fence : transport::fence)("),
     ("transport::quiet(", "(WEAKENED ? transport::fence : transport::quiet)("),
+    ("transport::quiet_inline(", "(WEAKENED ? transport::fence : transport::quiet_inline)("),
     (
         "network::order(ring::head(Verb::Fence",
         "if (!WEAKENED) network::order(ring::head(Verb::Fence",

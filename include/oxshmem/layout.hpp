@@ -625,6 +625,8 @@ struct CopyCounters {
   uint64_t servers;
   /// How often waits have left bulky work to the service kernel since one last ran.
   uint64_t passes;
+  /// How many polls of the host's memory in a row have found nothing.
+  uint64_t empty_polls;
 };
 
 /// The copy queue. Its arrays lie in pinned host memory.
@@ -679,8 +681,8 @@ struct KernelState {
   int64_t inline_peer_offsets[INLINE_PES];
   /// Null unless the job is traced.
   CallLog *calls;
-  /// What WORLD's area begins with, so that its collectives load none of it from global memory.
-  TeamInfo world;
+  /// What the areas of WORLD and SHARED begin with, by slot, so that collectives need not load it.
+  TeamInfo predefined_teams[2];
   /// The work that long waits do for the proxy.
   CopyQueueState copy_queue;
 };

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use counting::Counting;
 use oxshmem::device::{Grid, Program};
-use oxshmem::{Launch, Pe};
+use oxshmem::{Launch, Pe, TeamRank};
 use oxshmem_core::proxy::ProxyMode;
 use oxshmem_core::transport::AtomicAgent;
 use oxshmem_core::{ContextId, Transport};
@@ -17,9 +17,7 @@ use rstest::rstest;
 
 fn program() -> Program {
     let kernels = "transfers words flood misaligned";
-    // WORLD's sync counts on the mappings that these tests hide. Other teams have a table of their own.
-    let program = oxshmem_testing::program("ring.hip", include_str!("kernels.hip"), kernels);
-    program.define("TEAM", "ROCSHMEM_TEAM_SHARED")
+    oxshmem_testing::program("ring.hip", include_str!("kernels.hip"), kernels)
 }
 
 fn job(n_pes: usize, depth: usize) -> Launch {
@@ -67,7 +65,10 @@ fn every_operation_gives_the_right_bytes(
         if route == Route::Staged {
             state.ring.staged_bytes = u64::MAX;
         }
-        let module = counting::compile(world, &program(), &state)?;
+        // A predefined team's sync counts on the mappings that this test hides. Others have their own table.
+        let all = world.team().split_strided(TeamRank(0), 1, 3)?.expect("every PE is a member");
+        let team = format!("(rocshmem_team_t)((char*)0 + {})", all.handle().addr());
+        let module = counting::compile(world, &program().define("TEAM", team), &state)?;
         let (failed, counter) = (world.alloc::<i32>(1)?, world.alloc::<i32>(1)?);
         let (heap, global) = (world.alloc::<u8>(8192)?, world.device().alloc(4096)?);
         let (signal, words) = (world.alloc::<u64>(1)?, world.alloc::<u64>(8 * 140)?);

@@ -105,7 +105,7 @@ void kernel_launch(CollectiveKind kind, Algorithm algorithm, char* dest, const c
   const bool combines = kind >= CollectiveKind::Reduce;
   const uint64_t detail = combines ? uint64_t(ReduceOp::Sum) << 8 | uint64_t(NumberKind::U64) : 0;
   const Call call{signature_of(kind, bytes, detail, dest, source), dest, source};
-  Launch launch{state().world, {}, state().teams + WORLD_SLOT, call, ticket, algorithm, true, false};
+  Launch launch{state().predefined_teams[WORLD_SLOT], {}, state().teams + WORLD_SLOT, call, ticket, algorithm, true, false};
   for (int rank = 0; rank < Team::FEW; ++rank) launch.peer_offsets[rank] = state().peer_offsets[rank];
   if (algorithm == Algorithm::Direct) return combines ? stream_combine_directly(launch) : stream_move_directly(launch);
   combines ? stream_combine_by_shots(launch) : stream_move_by_shots(launch);

@@ -25,6 +25,10 @@ struct OneLane {
 // How often waits pass over bulky work before they stop counting on the service kernel.
 constexpr uint64_t PATIENCE = 48;
 
+// A poll of the host's memory delays a wait's end by up to 2 µs. So once this many in a row have found
+// nothing, the network counts as idle, and only waits that have grown long make one.
+constexpr uint64_t IDLE_POLLS = 256;
+
 // A `CopyItem` as words, which travel in registers.
 struct Item {
   uint64_t head, at, first, second;
@@ -93,6 +97,11 @@ OXSHMEM_DEVICE bool claim(const CopyQueueState& queue, bool may_poll, uint64_t& 
   for (int tries = server == Server::Wait ? 1 : 8; tries > 0; --tries) {
     found = read_header(queue, uint32_t(next), header);
     if (found) break;
+  }
+  if (found) {
+    shim::store<Order::Relaxed>(&counters.empty_polls, 8, 0);
+  } else if (server == Server::Wait) {
+    shim::update<Order::Relaxed>(&counters.empty_polls, 8, AtomicOp::Add, 1);
   }
   if (server == Server::Wait && found && header.has(COPY_BULKY)) {
     found = shim::update<Order::Relaxed>(&counters.passes, 8, AtomicOp::Add, 1) >= PATIENCE;
@@ -205,7 +214,9 @@ __device__ inline __attribute__((noinline)) void help() { serve<Server::Wait>(st
 // A wait's poll has failed for the `polls`th time. One that ends soon, as most within a node do,
 // never reads the host's memory.
 OXSHMEM_DEVICE void help_after(unsigned polls) {
-  if (exists() && polls >= 32 && polls % 8 == 0) help();
+  constexpr unsigned SHORT_WAIT = 32, LONG_WAIT = 512;
+  if (!exists() || polls < SHORT_WAIT || polls % 8 != 0) return;
+  if (polls >= LONG_WAIT || shim::load<Order::Relaxed>(&state().copy_queue.counters->empty_polls, 8) < IDLE_POLLS) help();
 }
 
 // A poll has failed in a wait that keeps no count. It helps for a 32nd of the time.

@@ -9,12 +9,27 @@
 
 namespace oxshmem::device::grid {
 
+// What a kernel's first report must show. On an NVIDIA GPU, earlier kernels' stores have reached the L2
+// cache by then, which is all that a fence within the GPU would bring about.
+#if defined(OXSHMEM_CUDA)
+constexpr Shows EARLIER_KERNELS = Shows::None;
+#else
+constexpr Shows EARLIER_KERNELS = Shows::OwnHeap;
+#endif
+
+OXSHMEM_DEVICE void send_report(Scope scope, const Team& team, Report report, Shows shows) {
+  report_to_few(lanes(scope), team, [&] {
+    publish_stores(team, shows);
+    return report;
+  });
+}
+
 // `number` is that of the sync, which stays uncounted, since other workgroups may be yet to start.
 OXSHMEM_DEVICE void begin(Scope scope, const Team& team, uint32_t number, Signature signature) {
   claim(scope, team);
   group_sync(scope);
   const Report report{number, Step::First, signature};
-  if (team.channel == 0) report_to_few(lanes(scope), team, report, [&] { publish_stores(team, Shows::OwnHeap); });
+  if (team.channel == 0) send_report(scope, team, report, EARLIER_KERNELS);
   await_few(scope, team, report);
   group_sync(scope);
 }
@@ -37,7 +52,7 @@ OXSHMEM_DEVICE bool is_last(Scope scope, const Team& team, bool stores = true) {
 // The last workgroup's wait for all members.
 OXSHMEM_DEVICE void finish(Scope scope, const Team& team, uint32_t number, Shows shows) {
   const Report report{number, Step::Later, {}};
-  report_to_few(lanes(scope), team, report, [&] { publish_stores(team, shows); });
+  send_report(scope, team, report, shows);
   if (is_leader(scope)) count_sync(team.area, 0, number);
   await_few(scope, team, report);
 }

@@ -42,7 +42,7 @@ struct Backlog {
 
   OXSHMEM_DEVICE bool needs_proxy() const { return issued.proxy != settled.proxy; }
 
-  // The caller fences between reading the stamps and asking this, which hides the loads.
+  // The caller fences between reading the stamps and asking this.
   OXSHMEM_DEVICE bool is_empty() const {
 #if defined(OXSHMEM_CPU)
     // Pairs with the release in `settle`. A GPU thread issues in order, and a quiet's fence acquires.

@@ -24,10 +24,12 @@ struct Report {
   OXSHMEM_DEVICE uint64_t word() const { return uint64_t(step == Step::First ? digest(signature) : 0) << 32 | number; }
 };
 
-// The number of the channel's `ahead`th sync from now.
-OXSHMEM_DEVICE uint32_t next_sync(TeamArea* area, unsigned channel, unsigned ahead = 1) {
-  return uint32_t(shim::load<shim::Order::Relaxed>(&area->syncs[channel], 8)) + ahead;
+// The number of the channel's last sync. A thread stalls where it first uses it, even to add one.
+OXSHMEM_DEVICE uint32_t last_sync(TeamArea* area, unsigned channel) {
+  return uint32_t(shim::load<shim::Order::Relaxed>(&area->syncs[channel], 8));
 }
+
+OXSHMEM_DEVICE uint32_t next_sync(TeamArea* area, unsigned channel) { return last_sync(area, channel) + 1; }
 
 // Comes once every lane has read the sync's number.
 OXSHMEM_DEVICE void count_sync(TeamArea* area, unsigned channel, uint32_t number) {
@@ -54,14 +56,14 @@ OXSHMEM_DEVICE void await_report(Scope scope, const Team& team, const uint64_t* 
   await_report_slowly(wait, slot, sender, report.word(), report.step);
 }
 
-// This lane's reports to a team of few, after `publish`.
+// This lane's reports to a team of few. `publish` makes the fence before them, and gives the report.
 template <class Publish>
-OXSHMEM_DEVICE void report_to_few(Lanes lane, const Team& team, Report report, Publish publish) {
+OXSHMEM_DEVICE void report_to_few(Lanes lane, const Team& team, Publish publish) {
   int rank = int(lane.rank);
   if (rank >= team.shape.size) return;
-  // Loaded here, where it overlaps the fence.
+  // A fence awaits earlier loads, so this one goes beside those of `publish`.
   int64_t offset = team.offset_of(rank);
-  publish();
+  const Report report = publish();
   const uint64_t* const slot = &team.area->reports[0][report.number % 2][team.shape.rank];
   for (;; offset = team.offset_of(rank)) {
     if (rank != team.shape.rank) transport::put_word_directly(transport::peer_address(slot, offset), 8, report.word());
@@ -112,11 +114,13 @@ OXSHMEM_DEVICE void sync(Scope scope, const Team& team, Step step, uint32_t comp
   if (step == Step::First) claim(scope, team);
   group_sync(scope);
   if (team.is_few()) {
-    const Report report{int(lanes(scope).rank) < team.shape.size ? next_sync(team.area, 0) : 0, step, signature};
-    report_to_few(lanes(scope), team, report, [&] {
-      if (complete == INVALID_CONTEXT) return publish_stores(team, shows);
-      // On mapped memory it is one instruction for a whole wave.
-      transport::quiet(complete, transport::ALL_PES);
+    Report report{0, step, signature};
+    report_to_few(lanes(scope), team, [&] {
+      const uint32_t last = last_sync(team.area, 0);
+      // On mapped memory a quiet is one instruction for a whole wave.
+      complete == INVALID_CONTEXT ? publish_stores(team, shows) : transport::quiet_inline(complete, transport::ALL_PES);
+      report.number = last + 1;
+      return report;
     });
     group_sync(scope);
     if (is_leader(scope)) count_sync(team.area, 0, report.number);

@@ -99,13 +99,16 @@ OXSHMEM_DEVICE Team team_in(const char* call, TeamArea* area, unsigned channel =
   return {area->info, call, area, channel, channels, state().peer_offsets + shape.start, shape.stride};
 }
 
-// `handle` is not null. WORLD costs no load from global memory.
+// `handle` is not null. WORLD costs no load from global memory, nor does SHARED in all but the largest jobs.
 OXSHMEM_DEVICE Team team_of(const char* call, const void* handle) {
   const uint32_t slot = uint32_t(uintptr_t(handle) % (1u << TEAM_SLOT_BITS)) - 1;
   require(slot < state().team_slots, call, "the team handle", (long long)uintptr_t(handle),
           " names no team: pass one that a split gave");
-  if (slot != WORLD_SLOT) return team_in(call, state().teams + slot);
-  return {state().world, call, state().teams + WORLD_SLOT, 0, 1, state().inline_peer_offsets, 1};
+  if (slot > SHARED_SLOT) return team_in(call, state().teams + slot);
+  const TeamInfo& info = state().predefined_teams[slot];
+  if (slot == WORLD_SLOT) return {info, call, state().teams + slot, 0, 1, state().inline_peer_offsets, 1};
+  const int64_t* const offsets = state().n_pes <= int(INLINE_PES) ? state().inline_peer_offsets : state().peer_offsets;
+  return {info, call, state().teams + slot, 0, 1, offsets + info.shape.start, info.shape.stride};
 }
 
 OXSHMEM_DEVICE TeamShape shape_of(const char* call, const void* handle) {

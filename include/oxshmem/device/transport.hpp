@@ -248,6 +248,12 @@ OXSHMEM_DEVICE void post_atomic_by_network(Remote at, size_t width, AtomicOp op,
   send_word(Verb::Atomic, at, width, peer_offset(at.pe) != UNMAPPED, op, operand);
 }
 
+OXSHMEM_DEVICE void complete_backlog(uint32_t context, int pe) {
+  const outstanding::Backlog backlog = outstanding::backlog(context, true);
+  shim::fence<Order::SeqCst>();
+  if (!backlog.is_empty()) network::order(ring::head(Verb::Quiet, context, pe, COMMAND_AWAITED), backlog);
+}
+
 // These two are out of line, since ptxas makes any loop that has an atomic load yield in each turn.
 OXSHMEM_OUT_OF_LINE void fence_with_network(uint32_t context, int pe) {
   const outstanding::Backlog backlog = outstanding::backlog(context, false);
@@ -255,11 +261,7 @@ OXSHMEM_OUT_OF_LINE void fence_with_network(uint32_t context, int pe) {
   if (!backlog.is_empty()) network::order(ring::head(Verb::Fence, context, pe), backlog);
 }
 
-OXSHMEM_OUT_OF_LINE void quiet_with_network(uint32_t context, int pe) {
-  const outstanding::Backlog backlog = outstanding::backlog(context, true);
-  shim::fence<Order::SeqCst>();
-  if (!backlog.is_empty()) network::order(ring::head(Verb::Quiet, context, pe, COMMAND_AWAITED), backlog);
-}
+OXSHMEM_OUT_OF_LINE void quiet_with_network(uint32_t context, int pe) { complete_backlog(context, pe); }
 
 // Either release pairs with the acquire of whoever sees a later update, and with the proxy's.
 OXSHMEM_DEVICE void fence(uint32_t context, int pe) {
@@ -270,6 +272,12 @@ OXSHMEM_DEVICE void fence(uint32_t context, int pe) {
 // A release would let this thread's later loads pass its stores.
 OXSHMEM_DEVICE void quiet(uint32_t context, int pe) {
   if (uses_network(pe) && context != INVALID_CONTEXT) return quiet_with_network(context, pe);
+  shim::fence<Order::SeqCst>();
+}
+
+// The same, for a caller that has loads in flight, which a call would await.
+OXSHMEM_DEVICE void quiet_inline(uint32_t context, int pe) {
+  if (uses_network(pe) && context != INVALID_CONTEXT) return complete_backlog(context, pe);
   shim::fence<Order::SeqCst>();
 }
 

@@ -74,6 +74,8 @@ pub struct CopyCounters {
     pub servers: u64,
     /// How often waits have left bulky work to the service kernel since one last ran.
     pub passes: u64,
+    /// How many polls of the host's memory in a row have found nothing.
+    pub empty_polls: u64,
 }
 
 /// The copy queue. Its arrays lie in pinned host memory.

@@ -86,8 +86,8 @@ pub struct KernelState {
     pub inline_peer_offsets: [i64; INLINE_PES],
     /// Null unless the job is traced.
     pub calls: *mut CallLog,
-    /// What WORLD's area begins with, so that its collectives load none of it from global memory.
-    pub world: TeamInfo,
+    /// What the areas of WORLD and SHARED begin with, by slot, so that collectives need not load it.
+    pub predefined_teams: [TeamInfo; 2],
     /// The work that long waits do for the proxy.
     pub copy_queue: CopyQueueState,
 }

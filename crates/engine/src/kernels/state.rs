@@ -86,7 +86,7 @@ impl KernelSide {
                 peer_offsets.get(pe).copied().unwrap_or(UNMAPPED)
             }),
             calls: calls.as_ref().map_or(std::ptr::null_mut(), |log| log.ptr().cast()),
-            world: runtime.world().info(),
+            predefined_teams: [runtime.world().info(), runtime.shared().info()],
             copy_queue: copier.map_or(CopyQueueState::NONE, |it| it.state()),
         };
         let on_device = upload(device, &[state], &mut tables)?.cast();

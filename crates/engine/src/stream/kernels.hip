@@ -78,7 +78,7 @@ static __device__ const char NAMES[][32] = {CALL, CALL, "broadcast_on_stream", "
 KERNEL(32) stream_barrier(const void* team, Signature signature, bool is_first) {
   await_predecessor(!is_first);
   sync(Scope::Workgroup, team_of(NAMES[signature.kind], team), Step::First, INVALID_CONTEXT, signature,
-       is_first ? Shows::OwnHeap : Shows::All);
+       is_first ? grid::EARLIER_KERNELS : Shows::All);
 }
 
 // What `plan.rs` calls the same.

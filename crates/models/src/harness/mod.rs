@@ -363,7 +363,7 @@ impl Job {
             heap,
             heap_bytes: sizes.heap_bytes as u64,
             segment_bytes: sizes.of(Segment::HEAP) as u64,
-            world,
+            predefined_teams: [world, runtime.shared().info()],
             teams,
             team_slots: sizes.team_slots as u32,
             contexts: 1,
