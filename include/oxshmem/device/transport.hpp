@@ -270,16 +270,16 @@ OXSHMEM_DEVICE void fence(uint32_t context, int pe) {
 }
 
 // A release would let this thread's later loads pass its stores.
-OXSHMEM_DEVICE void quiet(uint32_t context, int pe) {
-  if (uses_network(pe) && context != INVALID_CONTEXT) return quiet_with_network(context, pe);
+template <void (*with_network)(uint32_t, int)>
+OXSHMEM_DEVICE void quiet_by(uint32_t context, int pe) {
+  if (uses_network(pe) && context != INVALID_CONTEXT) return with_network(context, pe);
   shim::fence<Order::SeqCst>();
 }
 
+OXSHMEM_DEVICE void quiet(uint32_t context, int pe) { quiet_by<quiet_with_network>(context, pe); }
+
 // The same, for a caller that has loads in flight, which a call would await.
-OXSHMEM_DEVICE void quiet_inline(uint32_t context, int pe) {
-  if (uses_network(pe) && context != INVALID_CONTEXT) return complete_backlog(context, pe);
-  shim::fence<Order::SeqCst>();
-}
+OXSHMEM_DEVICE void quiet_inline(uint32_t context, int pe) { quiet_by<complete_backlog>(context, pe); }
 
 // Updates a mapped signal word. Both releases pair with the acquire in `load`.
 OXSHMEM_DEVICE void signal_directly(void* there, AtomicOp op, uint64_t value) {
