@@ -20,7 +20,7 @@ pub const STRICT: &str = "-Wall -Wextra -pedantic -Werror";
     feature = "gda",
     ignore = "boots a virtual machine: make test-verbs",
     case::soft_roce(
-        r#"ROCSHMEM_DISABLE_MIXED_IPC=1 OXSHMEM_GDA_QUEUES=3 "$CHECKOUT/scripts/soft-roce-vm" oshrun --backend gda"#
+        r#"ROCSHMEM_DISABLE_MIXED_IPC=1 OXSHMEM_GDA_QUEUES=3 RXE_MEMORY=3G "$CHECKOUT/scripts/soft-roce-vm" oshrun --backend gda"#
     )
 )]
 fn every_family_works_on_1_2_3_and_8_pes(site: Site, #[case] launcher: &str) {
