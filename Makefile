@@ -14,7 +14,7 @@ PACKAGES = --locked --workspace --exclude oxshmem-models --exclude oxshmem-pytho
 # This one needs no MPI, libibverbs, CMake or libclang.
 DEFAULT_BACKENDS = $(PACKAGES) --exclude oxshmem-gda
 # Scripts repeat these flags, so that all parts of `test-ci` and `test-long` share one build.
-EVERY_BACKEND = $(PACKAGES) --features ro,gda
+EVERY_BACKEND = $(PACKAGES) --features ro,gda,hip
 # The command and the C library have one name in both builds, so a part that uses them first runs
 # Cargo, which puts the right ones there.
 TEST = $(CARGO) test $(EVERY_BACKEND)
@@ -23,7 +23,7 @@ export PATH := $(CURDIR)/build/tools/bin:$(PATH)
 .NOTPARALLEL:
 .PHONY: install test test-ci test-gpu gpu-tests test-long tools lint test-rust-ci
 .PHONY: loom mutants test-vendors test-install test-ordering test-matrix bitcode
-.PHONY: test-ro test-ro-long bench-ro test-gda test-gda-long test-verbs test-bare
+.PHONY: test-ro test-ro-long bench-ro test-gda test-gda-long test-scale test-verbs test-bare
 .PHONY: doc installed test-manual test-manual-long test-interface record-interface
 .PHONY: test-default test-python test-python-long test-peers bench-cpu bench-gpu plots
 .PHONY: test-check test-workloads test-failures soak fuzz test-asan
@@ -41,7 +41,7 @@ gpu-tests:
 test-gpu: $(if $(PREBUILT),,gpu-tests)
 	scripts/test-gpu '$(or $(PREBUILT),build/gpu)' $(PARTS)
 
-test-long: tools test-default mutants test-python-long test-install test-ordering test-matrix test-ro-long test-gda-long test-verbs test-bare
+test-long: tools test-default mutants test-python-long test-install test-ordering test-matrix test-ro-long test-gda-long test-scale test-verbs test-bare
 test-long: test-manual-long test-check test-workloads test-failures soak fuzz test-asan
 
 tools:
@@ -203,6 +203,14 @@ test-gda:
 test-gda-long:
 	$(TEST) --test ordering gda_model
 	$(VERIFY_ON_MODEL) --tier extended
+	$(VERIFY_ON_MODEL) --tier extended -n 16 --timeout 900
+	for capability in ordered-writes mapped-doorbell relaxed-ordering in-order-placement; do \
+		OXSHMEM_WITHOUT=$$capability OXSHMEM_GDA_SERVICE_LEVEL=1 $(VERIFY_ON_MODEL) --tier extended || exit; \
+	done
+
+# What start-up sends, and what a PE pins, with 8, 64 and 512 PEs.
+test-scale:
+	$(TEST) --test gda -- --include-ignored --nocapture --test-threads 1 scale::
 
 test-verbs: tools
 	scripts/test-verbs all

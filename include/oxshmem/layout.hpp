@@ -541,6 +541,8 @@ struct RingState {
   bool pass_through;
   /// Whether the network does the atomics on a program's words, even for a PE that is mapped.
   bool does_atomics;
+  /// Bit `pe % 64` is set if it does those that both read and write, as it must where a link has none.
+  uint64_t does_updates;
   /// How many contexts have stamps. None has in pass-through mode.
   uint32_t contexts;
   /// The stamps, in device memory.

@@ -9,7 +9,7 @@ using namespace oxshmem::device::nic;
 
 // The host's test has the same structure.
 struct Case {
-  uint64_t action, op, bytes, remote, remote_key, local, local_key, number, index, signalled, fenced;
+  uint64_t action, op, bytes, remote, remote_key, local, local_key, number, index, signalled, order;
   uint64_t words[4];  // The operand and the expected value, or an inline write's bytes.
   alignas(8) uint8_t ours[128], theirs[128];
 };
@@ -56,7 +56,9 @@ static void build_theirs(Case& it) {
     mlx5dv_set_data_seg(&data, uint32_t(it.bytes), uint32_t(it.local_key), it.local);
     append(data);
   }
-  const int flags = (it.signalled ? MLX5_WQE_CTRL_CQ_UPDATE : 0) | (it.fenced ? MLX5_WQE_CTRL_FENCE : 0);
+  // The header has no name for strong order.
+  const int orders[] = {0, MLX5_WQE_CTRL_FENCE, 3 << 5};
+  const int flags = (it.signalled ? MLX5_WQE_CTRL_CQ_UPDATE : 0) | orders[it.order];
   mlx5dv_set_ctrl_seg(reinterpret_cast<mlx5_wqe_ctrl_seg*>(entry), uint16_t(it.index), opcode, modifier,
                       uint32_t(it.number), uint8_t(flags), uint8_t((at - entry + 15) / 16), 0, 0);
   memcpy(it.theirs, entry, sizeof entry);
@@ -74,7 +76,7 @@ static void build_ours(Case& it) {
   const Work work{Action(it.action), uint8_t(it.op), uint32_t(it.bytes), 4096, it.local, uint32_t(it.local_key),
                   it.words[0], it.words[1]};
   mlx5::write_entry(queue, it.index, work, it.signalled);
-  if (it.fenced) mlx5::fence_entry(queue, it.index, it.signalled);
+  mlx5::order_entry(queue, it.index, it.signalled, EntryOrder(it.order));
   for (unsigned block = 0; block < mlx5::blocks(work); ++block) {
     memcpy(it.ours + 64 * block, blocks[(it.index + block) % 2], 64);
   }

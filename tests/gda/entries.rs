@@ -4,7 +4,7 @@ use oxshmem::Settings;
 use oxshmem::device::{Device, Grid, Program};
 use oxshmem_core::transport::{Atomic, AtomicOp, Width};
 use oxshmem_gda::mlx5::{Entry, INLINE_BYTES};
-use oxshmem_gda::work::{Action, Flags, Place, Work};
+use oxshmem_gda::work::{Action, Flags, Order, Place, Work};
 
 /// The most bytes of a kernel's inline write.
 const KERNELS_INLINE_BYTES: usize = 16;
@@ -16,7 +16,7 @@ struct Case {
     what: [u64; 3],
     remote: Place,
     local: Place,
-    /// The queue's number and the entry's index, and whether it is signalled and fenced.
+    /// The queue's number and the entry's index, whether it is signalled, and its order.
     how: [u64; 4],
     words: [u64; 4],
     ours: [u8; 128],
@@ -37,12 +37,12 @@ fn every_entry_equals_that_of_mlx5dv_byte_for_byte() -> oxshmem::Result<()> {
             &mut bytemuck::bytes_of_mut(&mut words)
                 [..if what[0] == 0 { what[2] as usize } else { 16 }],
         );
-        let how = [random.u64(..1 << 24), random.u64(..), flags & 1, flags >> 1 & 1];
+        let how = [random.u64(..1 << 24), random.u64(..), flags & 1, flags / 2 % 3];
         Case { what, remote, local, how, words, ours: [0; _], theirs: [0; _] }
     };
     let kinds = inline.chain(transfers).chain(atomics);
     let mut cases: Vec<_> =
-        kinds.flat_map(|what| (0..16).map(move |it| (what, it))).map(&mut case).collect();
+        kinds.flat_map(|what| (0..18).map(move |it| (what, it))).map(&mut case).collect();
 
     let device = Device::cpu(&Settings::default());
     let module = device
@@ -63,7 +63,7 @@ fn every_entry_equals_that_of_mlx5dv_byte_for_byte() -> oxshmem::Result<()> {
             what: [kind, op, bytes],
             remote,
             mut local,
-            how: [number, index, signalled, fenced],
+            how: [number, index, signalled, order],
             ..
         } = *case;
         let (bytes, [operand, expected, ..]) = (bytes as usize, case.words);
@@ -78,7 +78,8 @@ fn every_entry_equals_that_of_mlx5dv_byte_for_byte() -> oxshmem::Result<()> {
         if action == Action::Inline {
             local.address = case.words.as_ptr().expose_provenance() as u64;
         }
-        let flags = Flags { signalled: signalled == 1, fenced: fenced == 1 };
+        let order = [Order::Plain, Order::Fenced, Order::Strong][order as usize];
+        let flags = Flags { signalled: signalled == 1, order };
         // SAFETY: an inline write's bytes are the case's words.
         let entry = unsafe {
             Entry::new(&Work { action, local, remote, bytes }, flags, number as u32, index as u16)

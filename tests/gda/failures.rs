@@ -48,15 +48,17 @@ fn an_error_completion_of_the_hosts_is_reported(
             );
             // SAFETY: it is the NIC that reaches the target, and that checks the range.
             unsafe { transport.put(to, [1].as_ptr(), 1, Completion::Blocking)? };
+            // The NIC flushes these, each with a completion.
+            (0..20).try_for_each(|_| world.put(&word, &[0], Pe(1)))?;
             if quiets {
                 world.quiet()?;
             }
         }
         Ok(word.at(0).wait_until(Compare::Eq, 1).map(drop)?)
     };
-    // The refusal also fails the connection's other work, and either may be seen first.
+    // On a real NIC the refusal also fails the peer's work, and either may be seen first.
     let messages = ["the NIC refused work for PE 1", "the NIC failed work for PE"];
-    fails(&[], job(2, provider), pe, &messages);
+    fails(&[], job(2, provider), pe, &messages[..if provider == "auto" { 2 } else { 1 }]);
 }
 
 #[rstest]

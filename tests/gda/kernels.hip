@@ -54,6 +54,8 @@ __global__ void step(unsigned long* word, unsigned long value) {
 __global__ void astray(unsigned long* word, bool quiets) {
   using namespace oxshmem::device;
   transport::put_word({oxshmem::DEFAULT_CONTEXT, after(1), word + (1ul << 30)}, 8, 1);
+  // The NIC flushes these, each with a completion.
+  for (int more = 0; more < 20; ++more) rocshmem_ulong_p(word, 0, after(1));
   if (quiets) rocshmem_quiet();
   rocshmem_ulong_wait_until(word, ROCSHMEM_CMP_EQ, 1);
 }

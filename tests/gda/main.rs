@@ -4,4 +4,5 @@
 mod entries;
 mod failures;
 mod jobs;
+mod scale;
 mod traffic;

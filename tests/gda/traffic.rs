@@ -155,6 +155,40 @@ fn a_large_buffer_arrives_whole_registered_or_not(
     })
 }
 
+/// Each part of a transfer goes by another NIC, and a signal or a fence follows them all.
+#[rstest::rstest]
+fn several_nics_share_a_large_transfer(#[values(2, 3)] rails: usize) -> oxshmem::Result<()> {
+    const BYTES: usize = (1 << 20) + 13;
+    job(2, "mlx5-model").env("OXSHMEM_GDA_RAILS", rails).run(|world| {
+        let (heap, flag) = (world.alloc::<u8>(3 * BYTES)?, world.alloc::<u64>(1)?);
+        let [source, dest, back] = [0, 1, 2].map(|at| heap.slice(at * BYTES..(at + 1) * BYTES));
+        let (module, peer) = (world.compile(&program())?, world.pe_after(1));
+        for round in 1..=12 {
+            let mut sent = vec![0; BYTES];
+            fastrand::Rng::with_seed(round).fill(&mut sent);
+            source.write(&sent)?;
+            match round % 3 {
+                0 => world.put_signal(&dest, &source, Signal::set(flag.at(0), round), peer)?,
+                1 => world.put(&dest, &source, peer).and_then(|()| world.fence())?,
+                // SAFETY: these are the kernel's parameters. It puts to the peer's `back`, and gets that into `dest`.
+                _ => unsafe {
+                    let args = (back.as_ptr(), source.as_ptr(), BYTES);
+                    run_kernel(world, &module, "copies", Grid::new(1, 64), args)?
+                },
+            }
+            if round % 3 != 0 {
+                world.atomic_set(flag.at(0), round, peer)?;
+            }
+            flag.at(0).wait_until(Compare::Eq, round)?;
+            assert!(dest.to_vec()? == sent, "round {round}");
+            world.get(&back, &source, peer)?;
+            assert!(back.to_vec()? == sent, "round {round}");
+            world.barrier()?;
+        }
+        Ok(())
+    })
+}
+
 /// A get into any other buffer is copied there only by the next quiet.
 #[apply(every_provider)]
 fn the_nic_fills_a_registered_buffer_itself(provider: &str) -> oxshmem::Result<()> {

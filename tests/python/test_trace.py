@@ -33,7 +33,7 @@ BACKENDS = {"ipc": {}, "sim": {}, "ro": NETWORK, "gda": NETWORK}
 
 @pytest.fixture(scope="module")
 def examples():
-    build = ["cargo", "build", "--locked", "--workspace", "--features", "ro,gda"]
+    build = ["cargo", "build", "--locked", "--workspace", "--features", "ro,gda,hip"]
     build += ["--example", "jacobi", "--example", "overlap", "--message-format", "json"]
     output = subprocess.run(build, cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout
     built = [it for it in map(json.loads, output.splitlines()) if it.get("executable")]

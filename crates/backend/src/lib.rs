@@ -8,4 +8,4 @@ mod setup;
 pub use launch::LaunchNeeds;
 pub use lifecycle::{Capabilities, Description, KernelRoutes, Lifecycle, NetworkRegistration};
 pub use ring::with_ring;
-pub use setup::{LocalTransport, Setup};
+pub use setup::{LocalTransport, Setup, SharedBlocks};

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::sync::Arc;
 
 use oxshmem_core::layout::RingState;
-use oxshmem_core::{Bootstrap, Result, Settings, Transport};
+use oxshmem_core::{Bootstrap, CapabilitySet, Result, Settings, Transport};
 
 use crate::{LaunchNeeds, Setup};
 
@@ -34,6 +34,10 @@ pub struct Description<'a> {
     pub path: Option<&'a str>,
     /// What emulates the network, if something does.
     pub emulation: Option<&'static str>,
+    /// What its NICs can do, as the job has agreed it.
+    pub capabilities: CapabilitySet,
+    /// The memory that an mlx5 keeps pinned for this PE's queues.
+    pub queue_bytes: usize,
     /// What this PE has handed to MPI: messages and their bytes, one-sided calls and theirs.
     pub mpi_traffic: Option<[u64; 4]>,
 }

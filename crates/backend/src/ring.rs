@@ -7,8 +7,9 @@ use oxshmem_core::layout::{COLLECTIVE_CONTEXT, RingState};
 use oxshmem_core::mutex::lock;
 use oxshmem_core::proxy::{GpuWords, Plan, Proxied, ProxyMode, RingMemory};
 use oxshmem_core::settings::DeviceKind;
+use oxshmem_core::transport::Width;
 use oxshmem_core::{Error, Pe, Result, Segment, SegmentSizes, Settings, Transport};
-use oxshmem_device::{Device, Memory, Stream};
+use oxshmem_device::{Device, WordAccess, Words};
 
 /// Lets `device`'s kernels reach `transport`, and starts the proxy.
 ///
@@ -30,10 +31,11 @@ pub unsafe fn with_ring<T: Transport + 'static>(
         COLLECTIVE_CONTEXT as usize + 1 + settings.max_host_contexts + 2 * settings.max_contexts;
     let pinned = device.alloc_pinned(RingState::pinned_bytes(depth, contexts))?;
     let counters = device.alloc(RingState::device_bytes(contexts))?;
+    let words = || Words::new(device, device.capabilities() - settings.without);
     let memory = RingMemory {
         pinned: pinned.ptr(),
         counters: counters.ptr().cast(),
-        gpu: if on_cpu { None } else { Some(Box::new(ByCopy::new(device)?)) },
+        gpu: if on_cpu { None } else { Some(Box::new(Impatient(words()?.into()))) },
         owner: Box::new((pinned, counters)),
     };
     // The proxy then ends this process, and with it the job.
@@ -43,47 +45,36 @@ pub unsafe fn with_ring<T: Transport + 'static>(
     unsafe { Proxied::new(transport, plan, memory, Box::new(fatal)) }?.start()
 }
 
-/// A copy of one word that takes longer than this is queued behind work of the program's.
-const COPY_PATIENCE: Duration = Duration::from_millis(5);
+/// An access to one word that takes longer than this is queued behind work of the program's.
+const PATIENCE: Duration = Duration::from_millis(5);
 
-/// Reaches a GPU's words through a stream of its own, and a pinned word.
-struct ByCopy(Mutex<(Stream, Memory)>);
+/// Reaches a GPU's words, and gives up on an access that is slow.
+struct Impatient(Mutex<Words>);
 
-impl ByCopy {
-    fn new(device: &Device) -> Result<Self> {
-        Ok(Self(Mutex::new((device.create_urgent_stream()?, device.alloc_pinned(8)?))))
-    }
-
-    /// Writes `value` to `word` if there is one, and else reads that. It gives what it has copied.
-    ///
+impl Impatient {
     /// # Safety
     /// The word outlives `self`.
-    unsafe fn copy(&self, word: *mut u64, value: Option<u64>) -> Result<Option<u64>> {
-        let (stream, pinned) = &*lock(&self.0);
-        if !stream.is_idle()? {
+    unsafe fn access(&self, word: *mut u64, access: WordAccess) -> Result<Option<u64>> {
+        let mut words = lock(&self.0);
+        if !words.is_done()? {
             return Ok(None);
         }
-        let staged = pinned.ptr().cast::<u64>();
-        // SAFETY: the caller's promise, and the pinned word is touched only while the stream is idle.
-        unsafe {
-            value.inspect(|&value| staged.write_volatile(value));
-            let (to, from) = if value.is_some() { (word, staged) } else { (staged, word) };
-            stream.copy(to.cast(), from.cast(), 8)?;
-            let since = Instant::now();
-            while !stream.is_idle()? && since.elapsed() < COPY_PATIENCE {}
-            Ok(stream.is_idle()?.then(|| staged.read_volatile()))
-        }
+        // SAFETY: the caller's promise, and the last access is done.
+        unsafe { words.begin(word.cast(), access)? };
+        let since = Instant::now();
+        while !words.is_done()? && since.elapsed() < PATIENCE {}
+        Ok(words.is_done()?.then(|| words.found()))
     }
 }
 
-impl GpuWords for ByCopy {
+impl GpuWords for Impatient {
     unsafe fn read(&self, word: *mut u64) -> Result<Option<u64>> {
         // SAFETY: the caller's promise.
-        unsafe { self.copy(word, None) }
+        unsafe { self.access(word, WordAccess::Load(Width::Eight)) }
     }
 
     unsafe fn write(&self, word: *mut u64, value: u64) -> Result<bool> {
         // SAFETY: the caller's promise.
-        Ok(unsafe { self.copy(word, Some(value))? }.is_some())
+        Ok(unsafe { self.access(word, WordAccess::Store(Width::Eight, value))? }.is_some())
     }
 }

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use bytes::{Buf, Bytes};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use oxshmem_core::{Result, threads};
 
 use crate::control::{Command, Control};
@@ -54,6 +55,7 @@ impl Coordinator {
                 hang_ups: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
                 connections: BTreeMap::new(),
                 next_id: 0,
+                has_room_for: 0,
                 state,
                 service,
             };
@@ -138,6 +140,8 @@ struct Server {
     hang_ups: Epoll,
     connections: BTreeMap<Id, Connection>,
     next_id: Id,
+    /// The largest job for which the limit on descriptors has been looked at.
+    has_room_for: usize,
     state: State,
     service: Service,
 }
@@ -156,6 +160,7 @@ impl Server {
                     self.state.connection_ended(id, cause.as_ref());
                 }
             }
+            self.make_room();
             if can_accept {
                 self.accept();
             }
@@ -212,6 +217,21 @@ impl Server {
             ready.sort_by_key(|&id| id != first[0].data());
         }
         (can_accept, ready)
+    }
+
+    /// A large job's connections come on top of the descriptors that this process may have. The soft
+    /// limit is mostly 1024, far below the hard one, and a small job leaves it as it is.
+    fn make_room(&mut self) {
+        let n_pes = self.state.n_pes();
+        if n_pes <= self.has_room_for {
+            return;
+        }
+        self.has_room_for = n_pes;
+        if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE)
+            && n_pes as u64 > soft / 4
+        {
+            _ = setrlimit(Resource::RLIMIT_NOFILE, hard.min(soft + n_pes as u64), hard);
+        }
     }
 
     fn accept(&mut self) {

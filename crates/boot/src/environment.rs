@@ -3,13 +3,13 @@
 use std::{env, fs};
 
 use oxshmem_core::settings::BackendKind;
-use oxshmem_core::{Result, Settings, bail, error};
+use oxshmem_core::{Result, Settings, bail, error, log};
 
 use crate::key::Key;
 use crate::known_launchers::{Evidence, Extent, JOB, KINDS, Kind, OURS, SIZE, SRUN};
 use crate::link::{Credential, Endpoint};
 use crate::processes;
-use crate::rendezvous::{first_host, resolve};
+use crate::rendezvous::{first_host, has_port, resolve};
 use crate::socket::Address;
 use crate::wire::Token;
 
@@ -70,6 +70,16 @@ impl Kind {
             Extent::Machines(name) => number(name).map(|machines| machines > 1),
             Extent::Unknown => None,
         }
+    }
+
+    /// What names its job alike on all machines, if anything does.
+    fn job_name(&self) -> Option<String> {
+        let Some(option) = self.parents_option else {
+            return self.everywhere.iter().find_map(|it| text(it)).map(|_| values(self.everywhere));
+        };
+        let parent = nearest_ancestor_without(self.markers[0]);
+        let command = fs::read_to_string(format!("/proc/{parent}/cmdline")).ok()?;
+        command.split('\0').skip_while(|&word| word != option).nth(1).map(Into::into)
     }
 
     fn evidence(&self) -> String {
@@ -186,11 +196,19 @@ pub fn find(settings: &Settings) -> Result<Option<Launch>> {
         );
     }
 
-    let (spread, job) = (kind.is_spread(n_pes), values(kind.everywhere));
-    let job = format!("{}\0{job}", kind.markers[0]);
+    let (spread, name) = (kind.is_spread(n_pes), kind.job_name());
+    let job = format!("{}\0{}", kind.markers[0], name.as_deref().unwrap_or_default());
     let seed = blake3::hash(job.as_bytes());
     let seed = u16::from_le_bytes([seed.as_bytes()[0], seed.as_bytes()[1]]);
     let first = first_machine(kind, settings).filter(|_| spread != Some(false));
+    if rank == 0 && name.is_none() && first.as_ref().is_some_and(|(_, place)| !has_port(place)) {
+        log!(
+            Error,
+            "warning: {} gives the job no name, so two that start at once with rank 0 on one \
+             machine would mix: give each a port of its own in OXSHMEM_BOOTSTRAP_ADDRESS",
+            kind.name
+        );
+    }
     let first = first.map(|(source, place)| resolve(&place, source, seed)).transpose()?;
     let (endpoint, listen) = match first {
         Some([call, listen]) if spread.is_some() || !listen.ip().is_loopback() => {

@@ -43,7 +43,20 @@ pub fn or_exit<T: AsRawFd>(descriptor: &Kept<T>) -> &T {
 
 /// A socket that is open only in the process that made it. Holders that a forked child can reach
 /// check their process id before they use it.
-pub struct PrivateSocket(Kept<Socket>);
+pub struct PrivateSocket {
+    socket: Kept<Socket>,
+    sent: AtomicUsize,
+    received: AtomicUsize,
+}
+
+/// The bytes that a connection has carried.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Traffic {
+    /// Those from this process.
+    pub sent: usize,
+    /// Those to it.
+    pub received: usize,
+}
 
 impl PrivateSocket {
     pub fn new(socket: Socket) -> Self {
@@ -57,7 +70,11 @@ impl PrivateSocket {
             ENTRIES_USED.fetch_max(descriptor as usize + 1, SeqCst);
             entry.store(inode(descriptor), SeqCst);
         }
-        Self(Kept::new(socket))
+        Self { socket: Kept::new(socket), sent: 0.into(), received: 0.into() }
+    }
+
+    pub fn traffic(&self) -> Traffic {
+        Traffic { sent: self.sent.load(SeqCst), received: self.received.load(SeqCst) }
     }
 }
 
@@ -65,14 +82,14 @@ impl Deref for PrivateSocket {
     type Target = Socket;
 
     fn deref(&self) -> &Socket {
-        or_exit(&self.0)
+        or_exit(&self.socket)
     }
 }
 
 /// A reader may sleep for the whole job, so it looks at the descriptor before each read.
 impl Read for &PrivateSocket {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        Read::read(&mut &***self, buffer)
+        Read::read(&mut &***self, buffer).inspect(|&it| _ = self.received.fetch_add(it, SeqCst))
     }
 }
 
@@ -80,6 +97,7 @@ impl Read for &PrivateSocket {
 impl Write for &PrivateSocket {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.send_with_flags(bytes, libc::MSG_NOSIGNAL)
+            .inspect(|&it| _ = self.sent.fetch_add(it, SeqCst))
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -89,7 +107,8 @@ impl Write for &PrivateSocket {
 
 impl Drop for PrivateSocket {
     fn drop(&mut self) {
-        if let Some(entry) = self.0.get().ok().and_then(|it| OPEN.get(it.as_raw_fd() as usize)) {
+        if let Some(entry) = self.socket.get().ok().and_then(|it| OPEN.get(it.as_raw_fd() as usize))
+        {
             entry.store(0, SeqCst);
         }
     }

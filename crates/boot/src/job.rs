@@ -9,11 +9,12 @@ use oxshmem_core::{Bootstrap, ErrorKind, Pe, Result, Settings, bail, error};
 
 use crate::coordinator::{Coordinator, Service};
 use crate::link::{self, Credential, Endpoint, Link};
+use crate::runs::Runs;
 use crate::socket::Address;
 use crate::state::State;
 use crate::watchdog::Watchdog;
-use crate::wire::{Hello, MAX_GATHER, MAX_PIECE, Process, Reply, Request, random_token};
-use crate::{UniqueId, cannot, control, environment, exit, lock, signals};
+use crate::wire::{Hello, MAX_EXCHANGE, MAX_PIECE, Process, Reply, Request, random_token};
+use crate::{Traffic, UniqueId, cannot, control, environment, exit, lock, signals};
 
 /// This process's membership of a job, from the arrival of all PEs until [`Job::leave`].
 ///
@@ -116,6 +117,16 @@ impl Job {
         self.hosts.get(pe.index()) == Some(&self.hosts[self.me.index()])
     }
 
+    /// The PEs of this host, in order.
+    pub fn local_pes(&self) -> Vec<Pe> {
+        (0..self.hosts.len() as u32).map(Pe).filter(|&pe| self.is_intra_node(pe)).collect()
+    }
+
+    /// What has passed between this PE and the coordinator so far.
+    pub fn traffic(&self) -> Traffic {
+        self.link.as_ref().map(|link| link.traffic()).unwrap_or_default()
+    }
+
     /// From now until it leaves, this PE says what it waits for: when any PE or the launcher gets
     /// SIGUSR1, and when a wait passes `OXSHMEM_REPORT_AFTER` or `OXSHMEM_TIMEOUT`. The last ends the
     /// job.
@@ -194,16 +205,20 @@ impl Bootstrap for Job {
     }
 
     /// Each PE may give 16 MiB, or its share of 1 GiB if that is less.
-    fn all_gather(&self, mine: &[u8]) -> Result<Vec<Vec<u8>>> {
-        let (me, length, limit) = (self.me, mine.len(), MAX_PIECE.min(MAX_GATHER / self.n_pes()));
+    fn all_to_all(&self, pieces: &[&[u8]]) -> Result<Vec<Vec<u8>>> {
+        let (me, runs) = (self.me, Runs::from_iter(pieces.iter().copied()));
+        let (length, limit) = (runs.bytes(), MAX_PIECE.min(MAX_EXCHANGE / self.n_pes()));
         if length > limit {
             bail!(BadArgument, "{me} cannot exchange {length} bytes at once: give at most {limit}");
         }
-        if self.link.is_none() && !self.left.load(SeqCst) {
-            return Ok(vec![mine.to_vec()]);
-        }
-        match self.live_link().and_then(|link| self.call(link, &Request::Gather(mine.to_vec()))) {
-            Some(Reply::Gathered(pieces)) => Ok(pieces),
+        let reply = match self.link.is_none() && !self.left.load(SeqCst) {
+            true => Some(Reply::Exchanged(runs)),
+            false => self.live_link().and_then(|link| self.call(link, &Request::Exchange(runs))),
+        };
+        match reply {
+            Some(Reply::Exchanged(runs)) if runs.is_for(self.n_pes()) => {
+                Ok(runs.pieces().map(Vec::from).collect())
+            }
             _ => bail!(BadArgument, "{me} has left the job, or this is a forked child of it"),
         }
     }

@@ -40,6 +40,8 @@ pub struct Kind {
     pub identity: &'static [&'static str],
     /// The variables that name a job alike on all its machines.
     pub everywhere: &'static [&'static str],
+    /// An option of the ranks' parent, whose value does that for want of a variable.
+    pub parents_option: Option<&'static str>,
     /// The variable that names rank 0's machine.
     pub first_machine: Option<&'static str>,
     /// A random number that it gives to all ranks, and shows to no other user.
@@ -60,6 +62,7 @@ const fn bare(name: &'static str, rank: &'static [&'static str; 1]) -> Kind {
         extent: Extent::Unknown,
         identity: &[],
         everywhere: &[],
+        parents_option: None,
         first_machine: None,
         secret: None,
         has_mpi: true,
@@ -136,6 +139,8 @@ pub static KINDS: &[Kind] = &[
         sizes: &["PMI_SIZE", WORLD_SIZE],
         local_rank: Some("MPI_LOCALRANKID"),
         extent: Extent::RanksHere("MPI_LOCALNRANKS"),
+        // Where `mpirun` listens for its proxies.
+        parents_option: Some("--control-port"),
         ..bare("MPICH's mpirun", &["PMI_RANK"])
     },
     Kind {

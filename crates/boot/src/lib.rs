@@ -31,6 +31,7 @@ mod mpirun;
 mod outcome;
 mod processes;
 mod rendezvous;
+mod runs;
 mod signals;
 mod socket;
 mod state;
@@ -41,6 +42,7 @@ mod watchdog;
 mod wire;
 
 pub use environment::{Ranks, launched, local_rank_from_env, spread_mpi_ranks};
+pub use fork::Traffic;
 pub use job::Job;
 pub use launcher::Launcher;
 pub use outcome::Outcome;

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use oxshmem_core::{Pe, Result, bail, error, threads};
 
-use crate::fork::PrivateSocket;
+use crate::fork::{PrivateSocket, Traffic};
 use crate::key::{self, Key};
 use crate::socket::Address;
 use crate::state::did_not_arrive;
@@ -85,6 +85,10 @@ impl Link {
         threads::spawn("link", move || receive(&shared, pe, grace_period, &sender))
             .map_err(|cause| cannot("start the thread that watches the job", cause))?;
         Ok((link, hosts))
+    }
+
+    pub fn traffic(&self) -> Traffic {
+        self.socket.traffic()
     }
 
     /// A failure to send needs no handling: the receiving thread sees the connection end, and why.

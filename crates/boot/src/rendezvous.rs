@@ -8,14 +8,16 @@ use oxshmem_core::{Result, error};
 /// The ports among which a job's name picks. Linux hands out those from 32768 by itself.
 const PORTS: Range<u16> = 20000..29000;
 
+pub fn has_port(place: &str) -> bool {
+    place.parse::<Ipv6Addr>().is_err() && !place.ends_with(']') && place.contains(':')
+}
+
 /// PE 0's address, as the others connect to it and as it listens there.
 ///
 /// `place` is `host` or `host:port`, and is the value of `source`. With no port, `seed` picks one.
 pub fn resolve(place: &str, source: &str, seed: u16) -> Result<[SocketAddr; 2]> {
     let port = PORTS.start + seed % (PORTS.end - PORTS.start);
-    let has_port =
-        place.parse::<Ipv6Addr>().is_err() && !place.ends_with(']') && place.contains(':');
-    let found = match has_port {
+    let found = match has_port(place) {
         true => place.to_socket_addrs(),
         false => (place.trim_matches(['[', ']']), port).to_socket_addrs(),
     };

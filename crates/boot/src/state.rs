@@ -13,6 +13,7 @@ use bytes::Bytes;
 
 use crate::hang_report::{HangReport, not_arrived};
 use crate::key::Key;
+use crate::runs::Runs;
 use crate::signals::Relay;
 use crate::wire::{self, Greeting, Hello, Process, Reply, Request, Token, Trigger, Verdict};
 
@@ -31,8 +32,8 @@ struct Generation {
     ranks: HashMap<Id, usize>,
     /// When start-up gives up, and after how long.
     deadline: Option<(Instant, Duration)>,
-    /// What each PE gave to the collective call under way: a piece to gather, or `None` to leave.
-    calls: BTreeMap<usize, Option<Vec<u8>>>,
+    /// What each PE gave to the collective call under way: its pieces, or `None` to leave.
+    calls: BTreeMap<usize, Option<Runs>>,
     /// Counts those that were refused too.
     arrivals: usize,
     report: Option<HangReport>,
@@ -68,6 +69,11 @@ impl State {
 
     pub fn is_member(&self, id: Id) -> bool {
         self.job.ranks.contains_key(&id)
+    }
+
+    /// How many PEs the generation has, once the first has arrived.
+    pub fn n_pes(&self) -> usize {
+        self.job.n_pes
     }
 
     pub fn is_running(&self) -> bool {
@@ -210,17 +216,18 @@ impl State {
                 }
             }
             _ if !self.is_running() || self.job.calls.contains_key(&rank) => return None,
-            Request::Gather(piece) if piece.len() > wire::MAX_GATHER / self.job.n_pes => {
-                return None;
+            Request::Exchange(pieces) => {
+                let n_pes = self.job.n_pes;
+                let is_valid = pieces.is_for(n_pes) && pieces.bytes() <= wire::MAX_EXCHANGE / n_pes;
+                self.call(rank, Some(is_valid.then_some(pieces)?));
             }
-            Request::Gather(piece) => self.call(rank, Some(piece)),
             Request::Leave => self.call(rank, None),
         }
         Some(())
     }
 
-    fn call(&mut self, rank: usize, piece: Option<Vec<u8>>) {
-        let leaves = piece.is_none();
+    fn call(&mut self, rank: usize, pieces: Option<Runs>) {
+        let leaves = pieces.is_none();
         if let Some((&other, theirs)) = self.job.calls.first_key_value()
             && theirs.is_none() != leaves
         {
@@ -229,7 +236,7 @@ impl State {
                 "PE {leaver} finalizes while PE {stayer} is in another collective call"
             )));
         }
-        self.job.calls.insert(rank, piece);
+        self.job.calls.insert(rank, pieces);
         if self.job.calls.len() < self.job.n_pes {
             return;
         }
@@ -238,8 +245,20 @@ impl State {
             self.job = Generation::default();
             self.coordinator.pe = None;
         } else {
-            let pieces = std::mem::take(&mut self.job.calls).into_values().flatten().collect();
-            self.broadcast(&Reply::Gathered(pieces));
+            let sent = Vec::from_iter(std::mem::take(&mut self.job.calls).into_values().flatten());
+            self.deliver(&sent);
+        }
+    }
+
+    /// Sends each PE the pieces that are for it.
+    fn deliver(&mut self, sent: &[Runs]) {
+        if let Some(for_all) = sent.iter().map(Runs::only_piece).collect() {
+            return self.broadcast(&Reply::Exchanged(for_all));
+        }
+        let mut senders = Vec::from_iter(sent.iter().map(Runs::pieces));
+        for rank in 0..sent.len() {
+            let pieces = senders.iter_mut().flat_map(Iterator::next).collect();
+            self.send(self.job.members[&rank].id, &Reply::Exchanged(pieces));
         }
     }
 

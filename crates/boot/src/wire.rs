@@ -5,7 +5,7 @@
 //! 1. The PE sends a [`Greeting`] and a [`Hello`] in one frame of at most [`MAX_HELLO`] bytes.
 //! 2. The coordinator answers [`Reply::Coordinator`] at once, and [`Reply::Started`] when all PEs
 //!    have arrived.
-//! 3. All PEs send [`Request::Gather`] and get [`Reply::Gathered`], any number of times.
+//! 3. All PEs send [`Request::Exchange`] and get [`Reply::Exchanged`], any number of times.
 //! 4. All PEs send [`Request::Leave`] and get [`Reply::Left`]. The coordinator is then ready for
 //!    the next generation, which comes on new connections.
 //!
@@ -29,18 +29,20 @@ use oxshmem_core::{Result, Settings, bail};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::runs::Runs;
+
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// The longest frame from a connection that has not shown the token.
 pub const MAX_HELLO: usize = 1 << 10;
-/// The most bytes that one PE gives to a gather.
+/// The most bytes that one PE gives to an exchange.
 pub const MAX_PIECE: usize = 16 << 20;
-/// The most bytes that all PEs together give to a gather.
-pub const MAX_GATHER: usize = 1 << 30;
+/// The most bytes that all PEs together give to an exchange.
+pub const MAX_EXCHANGE: usize = 1 << 30;
 /// The longest frame from a PE.
-pub const MAX_REQUEST: usize = MAX_PIECE + 16;
+pub const MAX_REQUEST: usize = MAX_PIECE + (1 << 20);
 /// The longest frame from a coordinator.
-pub const MAX_REPLY: usize = MAX_GATHER + (1 << 20);
+pub const MAX_REPLY: usize = MAX_EXCHANGE + (1 << 20);
 /// The most waits that a PE reports. They are its longest.
 pub const MAX_WAITS: usize = 32;
 const MAX_HOST: usize = 255;
@@ -142,7 +144,8 @@ pub enum Trigger {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
-    Gather(Vec<u8>),
+    /// A piece for each PE.
+    Exchange(Runs),
     Leave,
     Exit(i32),
     Fail(String),
@@ -157,7 +160,8 @@ pub enum Reply {
     Coordinator(Process),
     /// A number for each PE, equal for those on one host.
     Started(Vec<u32>),
-    Gathered(Vec<Vec<u8>>),
+    /// A piece from each PE.
+    Exchanged(Runs),
     Left,
     QueryWaits,
     /// Lines to print.

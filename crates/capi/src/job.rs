@@ -98,7 +98,10 @@ pub unsafe extern "C" fn oxshmem_job_shape(call: CallName) -> TeamShape {
 #[unsafe(no_mangle)]
 pub extern "C" fn oxshmem_backend(call: CallName) -> i32 {
     call.run(|process| {
+        let pairs = process.engine.pairs();
         Ok(match process.engine.backend().kind {
+            // Programs take IPC to mean that every PE is mapped.
+            BackendKind::Ipc if pairs.node().len() < pairs.host().len() => 1,
             BackendKind::Gda => 0,
             BackendKind::Ro => 1,
             BackendKind::Ipc => 2,

@@ -27,7 +27,12 @@ pub fn routing_is_unset() -> bool {
     std::env::var_os(ALL_OVER_THE_NETWORK).is_none_or(|it| it.to_string_lossy().trim().is_empty())
 }
 
-#[derive(Clone, Copy, clap::Args)]
+/// How many PEs try out this machine: one for each GPU, and at least two.
+pub fn one_for_each_gpu(settings: &Settings) -> usize {
+    oxshmem_device::gpu_choice(settings).ok().flatten().map_or(2, |it| it.count.max(2))
+}
+
+#[derive(Clone, Copy, Default, clap::Args)]
 pub struct Choice {
     /// How PEs reach each other, in place of ROCSHMEM_BACKEND.
     #[arg(long, ignore_case = true, value_parser = word::<BackendKind>())]

@@ -6,6 +6,8 @@ mod info;
 mod program;
 mod report;
 mod run;
+mod survey;
+mod topology;
 mod verify;
 mod wrapper;
 
@@ -42,9 +44,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Shows the backends, devices and settings, and why each missing one is missing.
-    #[command(after_help = "Example:\n  OXSHMEM_DEVICE=cpu oxshmem info")]
-    Info,
+    Info(info::Info),
     Run(run::Run),
     Report(report::Report),
     Check(oxshmem_check::Check),
@@ -71,7 +71,7 @@ fn print(bytes: &[u8]) -> Outcome {
 
 fn command(words: Vec<OsString>) -> Outcome {
     match Cli::parse_from(verify::normalize_flags(words)).command {
-        Command::Info => info::show(),
+        Command::Info(command) => command.run(),
         Command::Run(command) => command.run(),
         Command::Report(command) => command.run(),
         Command::Check(check) => {

@@ -5,7 +5,7 @@ use std::env;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -15,8 +15,9 @@ use oxshmem_core::settings::Size;
 use oxshmem_engine::backend::{Entry, probe};
 use oxshmem_verify::{Event, Local, Options, Plan, Report, Row, Tier, Worker};
 
-use crate::choice::{ALL_OVER_THE_NETWORK, Choice, routing_is_unset, word};
+use crate::choice::{ALL_OVER_THE_NETWORK, Choice, one_for_each_gpu, routing_is_unset, word};
 use crate::program::{Outcome, Result, SCRIPT, this_program};
+use crate::survey::{self, Survey};
 
 /// The status with which rocSHMEM's tester says that it skipped its one case.
 const SKIPPED: u8 = 125;
@@ -29,7 +30,8 @@ const MAX_BYTES: usize = 1 << 30;
 /// torchrun, each row runs on that job's PEs and the first failure ends the run.
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  oxshmem verify --tier full\n  oxshmem verify amo fence_fanout\n  \
+    after_help = "Examples:\n  oxshmem verify --tier full\n  oxshmem verify --report report.json\n  \
+                        oxshmem verify amo fence_fanout\n  \
                         oxshmem verify -a wgput -w 8 -z 256 -s 1MiB"
 )]
 pub struct Verify {
@@ -53,6 +55,10 @@ pub struct Verify {
     /// Writes the results to a file, as JUnit XML.
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
+    /// Also tests the assumptions about hardware and measures speeds, and writes all to a file that names
+    /// no host.
+    #[arg(long, value_name = "FILE", conflicts_with = "list")]
+    report: Option<PathBuf>,
     /// Compiles kernels with the headers in this folder, in place of those with the same paths.
     #[arg(long, value_name = "DIR")]
     headers: Option<PathBuf>,
@@ -61,6 +67,9 @@ pub struct Verify {
     /// Runs as a PE, for the command that started this one.
     #[arg(long, hide = true)]
     serve: Option<String>,
+    /// The same, for the first part of a report.
+    #[arg(long, hide = true, requires = "report")]
+    survey: Option<String>,
 }
 
 /// The flags of rocSHMEM's tester.
@@ -115,9 +124,19 @@ impl Verify {
             Worker::join(plan.rows.iter().all(Row::starts_by_unique_id))?.serve(&plan, emit)?;
             return Ok(ExitCode::SUCCESS);
         }
-        self.send_all_over_the_network()?;
+        if let Some((options, path)) = self.survey.as_ref().zip(self.report.as_ref()) {
+            return survey::take_part(path, &serde_json::from_str(options)?)
+                .map(|_| ExitCode::SUCCESS);
+        }
         let mut rows = self.rows()?;
-        let worker = (oxshmem_boot::launched() && !self.list).then(|| self.join()).transpose()?;
+        // The routes are as a program would have them.
+        let mut survey =
+            self.report.as_deref().map(|path| self.survey(path)).transpose()?.flatten();
+        if self.report.is_none() {
+            self.send_all_over_the_network()?;
+        }
+        let join = || self.check_launched().and_then(|()| Worker::join(false));
+        let worker = (oxshmem_boot::launched() && !self.list).then(join).transpose()?;
         if let Some(pes) = worker.as_ref().map(Worker::n_pes).or(self.pes.map(usize::from)) {
             rows.iter_mut().for_each(|row| row.pes = pes);
             let mut seen = HashSet::new();
@@ -142,6 +161,16 @@ impl Verify {
         let junit = self.junit.as_ref().filter(|_| is_root).map(create).transpose()?;
         let command_for = |row: &Row| self.command_for(row);
         let mut report = Report::new(rows.len(), &command_for);
+        let is_surveyed_well = survey.as_ref().is_none_or(|it| !it.has_failure());
+        if let Some(survey) = &mut survey {
+            let mut left = Vec::from_iter(rows.iter().map(Row::to_string));
+            survey.write(left.first().cloned())?;
+            report.observe(Box::new(move |row, verdict| {
+                left.retain(|it| *it != row.to_string());
+                survey.matrix.push(survey::Entry::new(row, verdict));
+                survey.write(left.first().cloned())
+            }));
+        }
         if let Some(worker) = worker {
             let plan = Plan { rows, options };
             let mut rows = plan.rows.iter();
@@ -165,10 +194,24 @@ impl Verify {
         let [passed, failed, _] = report.counts();
         report.finish(junit)?;
         Ok(ExitCode::from(match (passed, failed) {
+            _ if !is_surveyed_well => 1,
             (0, 0) => SKIPPED,
             (_, 0) => 0,
             _ => 1,
         }))
+    }
+
+    /// Makes the first part of a report. Of a launcher's PEs, only PE 0 gets it.
+    fn survey(&self, path: &Path) -> Result<Option<Survey>> {
+        let (options, mut settings) = (self.options()?, Settings::from_env()?);
+        if oxshmem_boot::launched() {
+            return self.check_launched().and_then(|()| survey::take_part(path, &options));
+        }
+        settings.device = self.choice.device.or(settings.device);
+        let pes = self.pes.map_or_else(|| one_for_each_gpu(&settings), usize::from);
+        let job = self.choice.launcher(pes, this_program()?).args(["verify", "--survey"]);
+        let job = job.args([serde_json::to_string(&options)?]).args(["--report".as_ref(), path]);
+        survey::start(job, path, &settings).map(Some)
     }
 
     /// Keeps the PEs of a node from mapping each other, which would leave a network backend untested.
@@ -212,13 +255,13 @@ impl Verify {
         })
     }
 
-    /// Joins the job of another launcher.
-    fn join(&self) -> Result<Worker> {
+    /// Refuses the flags that another launcher's job does not take.
+    fn check_launched(&self) -> Result<()> {
         if self.choice.backend.is_some() || self.choice.device.is_some() || self.pes.is_some() {
             Err("under a launcher, leave out -n, and set ROCSHMEM_BACKEND and OXSHMEM_DEVICE in \
                  place of --backend and --device")?;
         }
-        Worker::join(false)
+        Ok(())
     }
 
     /// The shell command that runs `row` alone, with the settings and flags of this run.

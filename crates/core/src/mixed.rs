@@ -2,13 +2,14 @@
 
 use crate::transport::{
     Atomic, AtomicAgent, Completion, Fetch, Mapping, Mark, Remote, Signal, SignalOp, Width,
+    can_update,
 };
-use crate::{Backoff, ContextId, Offset, Pe, Result, Segment, Transport};
+use crate::{Backoff, ContextId, Offset, Pe, Result, Segment, Transport, serving};
 
 /// An operation goes by `intra_node` where that maps the target, and else by `inter_node`.
 ///
-/// The exception is an atomic or a signal, if `inter_node` is its [`AtomicAgent`]. One to a mapped PE
-/// is then awaited, so the network never has anything outstanding for such a PE.
+/// The exception is an atomic or a signal, if `inter_node` is its [`AtomicAgent`] or the link has no
+/// atomics. One to a mapped PE is then awaited, so no fence or quiet of such a PE needs the network.
 pub struct Mixed<IntraNode, InterNode> {
     /// The transport that reaches every PE. It stands first, so it is dropped while the memory lasts.
     pub inter_node: InterNode,
@@ -31,6 +32,11 @@ impl<IntraNode: Transport, InterNode: Transport> Mixed<IntraNode, InterNode> {
     #[inline(always)]
     fn has_direct_atomics(&self) -> bool {
         self.inter_node.atomic_agent() == AtomicAgent::Processor
+    }
+
+    #[inline(always)]
+    fn updates_directly(&self, at: Remote, atomic: Atomic, fetch: Fetch) -> bool {
+        self.has_direct_atomics() && can_update(&self.intra_node, at, atomic.op, fetch)
     }
 }
 
@@ -70,12 +76,13 @@ unsafe impl<IntraNode: Transport, InterNode: Transport> Transport for Mixed<Intr
             // A word of the library's that is set has one writer, and so needs no agent.
             let has_one_writer =
                 (signal.at.segment(), signal.op) == (Segment::CONTROL, SignalOp::Set);
-            if self.has_direct_atomics() || has_one_writer {
+            let word = Remote { offset: signal.at, ..to };
+            if self.updates_directly(word, signal.atomic(), Fetch::No) || has_one_writer {
                 return self.intra_node.put_signal(to, source, bytes, signal, completion);
             }
             self.intra_node.put(to, source, bytes, completion)?;
             self.intra_node.quiet(to.context, Some(to.pe))?;
-            self.atomic(Remote { offset: signal.at, ..to }, signal.atomic(), Fetch::No).map(drop)
+            self.atomic(word, signal.atomic(), Fetch::No).map(drop)
         }
     }
 
@@ -98,8 +105,12 @@ unsafe impl<IntraNode: Transport, InterNode: Transport> Transport for Mixed<Intr
             if !self.is_intra_node(at) {
                 return self.inter_node.atomic(at, atomic, fetch);
             }
-            if self.has_direct_atomics() {
+            if self.updates_directly(at, atomic, fetch) {
                 return self.intra_node.atomic(at, atomic, fetch);
+            }
+            // The proxy awaits many of these together, with `is_quiet`.
+            if matches!(fetch, Fetch::Later(_)) && serving::is_serving() {
+                return self.inter_node.atomic(at, atomic, fetch);
             }
             let old = self.inter_node.atomic(at, atomic, Fetch::Now)?;
             if let Fetch::Later(into) = fetch {
@@ -112,6 +123,11 @@ unsafe impl<IntraNode: Transport, InterNode: Transport> Transport for Mixed<Intr
     #[inline]
     fn atomic_agent(&self) -> AtomicAgent {
         self.inter_node.atomic_agent()
+    }
+
+    #[inline]
+    fn takes_atomics(&self, pe: Pe) -> bool {
+        self.intra_node.takes_atomics(pe)
     }
 
     #[inline]

@@ -88,6 +88,13 @@ pub unsafe trait Transport: Send + Sync {
         AtomicAgent::Network
     }
 
+    /// Whether this PE's processor can update a word of `pe`'s heap, where that is mapped. Over PCIe a
+    /// GPU can only load and store another's.
+    #[inline]
+    fn takes_atomics(&self, _pe: Pe) -> bool {
+        true
+    }
+
     /// Orders the context's operations to `target`, or to each PE if there is none.
     fn fence(&self, context: ContextId, target: Option<Pe>) -> Result<()>;
 
@@ -139,6 +146,14 @@ pub unsafe trait Transport: Send + Sync {
         backoff.pause();
         Ok(())
     }
+}
+
+/// Whether `local`, which maps the word `at`, can do an atomic on it that excludes its owner's.
+#[inline(always)]
+pub fn can_update(local: &impl Transport, at: Remote, op: AtomicOp, fetch: Fetch) -> bool {
+    local.takes_atomics(at.pe)
+        || at.offset.segment() == Segment::CONTROL
+        || matches!((op, fetch), (AtomicOp::Fetch, _) | (AtomicOp::Swap, Fetch::No))
 }
 
 /// Who does the atomics and signals on a word that several PEs may update.

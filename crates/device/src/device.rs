@@ -1,45 +1,23 @@
-//! Choosing and opening a device.
+//! Opening a device, and what it is like.
 
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use oxshmem_core::settings::DeviceKind;
-use oxshmem_core::{Result, Settings, bail, threads};
+use oxshmem_core::{CapabilitySet, Result, Settings, bail, threads};
 
-use crate::Grid;
 use crate::cpu::Cpu;
 use crate::driver::{Driver, Resource};
-use crate::gpu::{self, Gpu};
+use crate::gpu::Gpu;
 use crate::op::Raw;
-
-/// The kinds of device, in the order in which they are preferred.
-const KINDS: [DeviceKind; 3] = [DeviceKind::Hip, DeviceKind::Cuda, DeviceKind::Cpu];
+use crate::{Grid, choose};
 
 /// A GPU, or the CPU standing in for one. Clones are the same device.
 #[derive(Clone)]
 pub struct Device {
     pub(crate) driver: Arc<dyn Driver>,
     pub(crate) cache_dir: Option<Arc<PathBuf>>,
-}
-
-/// For each kind of device, the names of its devices, or why there are none and the cure.
-pub fn probe(settings: &Settings) -> Vec<(DeviceKind, Result<Vec<String>>)> {
-    KINDS.into_iter().map(|kind| (kind, names(kind, settings))).collect()
-}
-
-/// The kind that [`Device::open`] takes.
-pub fn choose(settings: &Settings) -> DeviceKind {
-    let first_present = || KINDS.into_iter().find(|&kind| names(kind, settings).is_ok());
-    settings.device.or_else(first_present).unwrap_or(DeviceKind::Cpu)
-}
-
-fn names(kind: DeviceKind, settings: &Settings) -> Result<Vec<String>> {
-    match kind {
-        DeviceKind::Cpu => Ok(vec![Device::cpu(settings).name().to_owned()]),
-        // A driver starts its threads when it is first called.
-        _ => threads::without_signals(|| gpu::names(kind)),
-    }
 }
 
 impl Device {
@@ -107,6 +85,38 @@ impl Device {
     #[doc(hidden)]
     pub fn pci_address(&self) -> Option<&str> {
         self.driver.properties().pci_address.as_deref()
+    }
+
+    /// What runs its kernels, with its version: the driver, the runtime or the C++ compiler.
+    #[doc(hidden)]
+    pub fn version(&self) -> Result<String> {
+        self.driver.version()
+    }
+
+    /// What it can do by itself.
+    #[doc(hidden)]
+    pub fn capabilities(&self) -> CapabilitySet {
+        self.driver.properties().capabilities
+    }
+
+    /// Whether a stream's wait for a word shows what another device wrote before that word.
+    #[doc(hidden)]
+    pub fn flushes_remote_writes(&self) -> bool {
+        self.driver.properties().flushes_remote_writes
+    }
+
+    /// Whether its atomics are known to work on the memory of the other GPU at this PCI address.
+    #[doc(hidden)]
+    pub fn has_atomics_to(&self, peer: &str) -> bool {
+        self.driver.has_atomics_to(peer)
+    }
+
+    /// Does `work` with this device current in the calling thread, as other libraries expect it.
+    #[doc(hidden)]
+    pub fn while_current<R>(&self, work: impl FnOnce() -> R) -> Result<R> {
+        let (mut work, mut result) = (Some(work), None);
+        self.driver.while_current(&mut || result = work.take().map(|work| work()))?;
+        Ok(result.expect("the driver has done the work"))
     }
 
     /// Waits for the work of all streams, and reports a failure of any.

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use oxshmem_core::settings::DeviceKind;
-use oxshmem_core::{Result, bail};
+use oxshmem_core::{CapabilitySet, Result, bail};
 
 use crate::Program;
 use crate::cache::Image;
@@ -35,6 +35,27 @@ pub(crate) struct Properties {
     pub max_shared_bytes: u32,
     pub shares_at_once: bool,
     pub has_dependent_launch: bool,
+    /// Those of one device: stream operations, word copies and ordered writes.
+    pub capabilities: CapabilitySet,
+    /// Whether a stream's wait can show what other devices wrote before the word.
+    pub flushes_remote_writes: bool,
+    pub bar: Option<Bar>,
+}
+
+/// The host can load and store a GPU's shareable memory, at the same addresses.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Bar {
+    /// The address of the register that sends the host's stores on to that memory, or zero.
+    pub hdp_flush: usize,
+}
+
+/// What memory an address is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Residence {
+    Device,
+    /// The host's, which kernels can address too.
+    Pinned,
+    Pageable,
 }
 
 /// Where an allocation lives.
@@ -66,7 +87,9 @@ pub(crate) enum StreamKind {
     /// It is ordered with stream 0.
     Blocking,
     /// The library's own: non-blocking, at the highest priority, and not traced.
-    Internal,
+    Urgent,
+    /// The same, but in hardware queues that the program's streams are least likely to share.
+    Apart,
 }
 
 /// A kernel that is ready to launch.
@@ -90,6 +113,17 @@ pub(crate) trait Driver: Send + Sync {
     fn is_idle(&self) -> bool {
         false
     }
+    /// Names what runs the kernels, with its version.
+    fn version(&self) -> Result<String>;
+    /// Whether its atomics work on the memory of the GPU at this PCI address.
+    fn has_atomics_to(&self, _peer: &str) -> bool {
+        false
+    }
+    /// Does `work` with the GPU current in this thread.
+    fn while_current(&self, work: &mut dyn FnMut()) -> Result<()> {
+        work();
+        Ok(())
+    }
     /// The same GPU through a context of its own, which sees the same memory.
     fn second_context(&self) -> Result<Arc<dyn Driver>> {
         bail!(Unavailable, "only a GPU has contexts")
@@ -101,12 +135,14 @@ pub(crate) trait Driver: Send + Sync {
     fn import(&self, handle: &IpcHandle) -> Result<(Raw, usize)>;
     /// Gives the address at which kernels see the memory.
     unsafe fn pin(&self, host: Raw, len: usize, is_io: bool) -> Result<Raw>;
+    /// Has the program's blocking copies to this allocation return only once they have landed.
+    unsafe fn sync_memops(&self, _memory: Raw) {}
     /// Gives a dmabuf that holds the range, and how far into it that begins.
     unsafe fn export_dmabuf(&self, _start: Raw, _len: usize) -> Result<(OwnedFd, u64)> {
         bail!(Unavailable, "only a GPU's memory has a dmabuf")
     }
-    fn is_on_host(&self, _address: Raw) -> bool {
-        true
+    fn residence(&self, _address: Raw) -> Residence {
+        Residence::Pinned
     }
     /// Does a copy or fill, apart from all streams, and waits for it.
     unsafe fn transfer(&self, transfer: Transfer) -> Result<()>;
@@ -118,9 +154,10 @@ pub(crate) trait Driver: Send + Sync {
     unsafe fn begin_capture(&self, stream: Raw) -> Result<()>;
     /// A number for the capture that the stream is in, which no other in the process ever has.
     unsafe fn capture_id(&self, stream: Raw) -> Result<Option<u64>>;
-    /// A number that no other stream with unfinished work has. The stream is in no capture.
-    unsafe fn stream_id(&self, stream: Raw) -> Result<u64> {
-        Ok(stream as u64)
+    /// A number that no other stream with unfinished work has, if the driver gives one. The stream is in
+    /// no capture.
+    unsafe fn stream_id(&self, stream: Raw) -> Result<Option<u64>> {
+        Ok(Some(stream as u64))
     }
     unsafe fn end_capture(&self, stream: Raw) -> Result<Raw>;
 

@@ -28,29 +28,38 @@ mod cpu;
 mod device;
 mod driver;
 mod event;
+mod found;
 mod gpu;
 mod includes;
 mod launch;
 mod memory;
 mod module;
 mod op;
+mod probe;
 mod program;
 mod stream;
 mod timing;
+mod words;
 
 #[doc(hidden)]
 pub use copier::{Copier, Side};
 #[doc(hidden)]
 pub use cpu::{Entry, Workgroup, instrumenting_options, rewrite};
-pub use device::{Device, choose, probe};
+pub use device::Device;
 pub use event::Event;
+pub use found::{Found, GpuChoice, PeerAccess};
 pub use launch::{Args, Dim3, Grid};
-pub use memory::{Memory, Pinned};
+pub use memory::{Memory, Pinned, pinned_bytes};
 pub use module::{Kernel, Module};
 pub use op::MemoryOp;
 #[doc(hidden)]
 pub use op::Trampoline;
+#[doc(hidden)]
+pub use probe::gpu_choice;
+pub use probe::{choose, probe};
 pub use program::{Program, headers};
 pub use stream::{Graph, Stream};
 #[doc(hidden)]
 pub use timing::{Heaps, StreamTimes};
+#[doc(hidden)]
+pub use words::{WordAccess, Words};

@@ -1,12 +1,20 @@
 //! Allocating, sharing and copying memory.
 
 use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use oxshmem_core::{Result, bail};
 
 use crate::device::{Device, Handle};
-use crate::driver::{MemoryKind, Resource};
+use crate::driver::{MemoryKind, Residence, Resource};
 use crate::op::Transfer;
+
+static PINNED_BYTES: AtomicUsize = AtomicUsize::new(0);
+
+/// The size of all that this process holds from [`Device::alloc_pinned`].
+pub fn pinned_bytes() -> usize {
+    PINNED_BYTES.load(Relaxed)
+}
 
 /// Memory that kernels can address, aligned to 256 bytes and not initialised. It is freed on drop,
 /// which on a GPU may wait for running kernels.
@@ -43,6 +51,14 @@ impl Memory {
     }
 }
 
+impl Drop for Memory {
+    fn drop(&mut self) {
+        if self.handle.resource == Resource::Memory(MemoryKind::Host) {
+            PINNED_BYTES.fetch_sub(self.len, Relaxed);
+        }
+    }
+}
+
 /// Host memory that kernels can address until this is dropped.
 #[derive(Debug)]
 pub struct Pinned {
@@ -67,12 +83,27 @@ impl Device {
     /// kernel sees what other processes write.
     #[doc(hidden)]
     pub fn alloc_shareable(&self, bytes: usize) -> Result<Memory> {
-        self.alloc_in(MemoryKind::Shareable, bytes)
+        // SAFETY: it has just been allocated.
+        self.alloc_in(MemoryKind::Shareable, bytes).inspect(|it| unsafe { self.share(it.ptr()) })
+    }
+
+    /// Readies the device's allocation at `ptr` for a peer or a NIC, which do not wait for its streams.
+    /// Otherwise the program's `cudaMemcpy` to it could return before the bytes are there. A driver
+    /// refuses this for memory that was mapped page by page.
+    ///
+    /// # Safety
+    ///
+    /// `ptr` is a valid address.
+    #[doc(hidden)]
+    pub unsafe fn share(&self, ptr: *mut u8) {
+        // SAFETY: the caller's promise.
+        unsafe { self.driver.sync_memops(ptr.cast()) }
     }
 
     /// Allocates host memory that kernels and the host address through the same pointer.
     pub fn alloc_pinned(&self, bytes: usize) -> Result<Memory> {
         self.alloc_in(MemoryKind::Host, bytes)
+            .inspect(|_| _ = PINNED_BYTES.fetch_add(bytes, Relaxed))
     }
 
     fn alloc_in(&self, place: MemoryKind, len: usize) -> Result<Memory> {
@@ -137,7 +168,13 @@ impl Device {
     /// less than a [`copy`](Self::copy).
     #[doc(hidden)]
     pub fn is_on_host(&self, address: *const u8) -> bool {
-        self.driver.is_on_host(address.cast_mut().cast())
+        self.driver.residence(address.cast_mut().cast()) != Residence::Device
+    }
+
+    /// Whether kernels are known to be able to load and store at a valid `address`.
+    #[doc(hidden)]
+    pub fn is_addressable(&self, address: *const u8) -> bool {
+        self.driver.residence(address.cast_mut().cast()) != Residence::Pageable
     }
 
     /// Copies between any two of host and device memory, and is complete on return. It waits for no

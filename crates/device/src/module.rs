@@ -65,6 +65,14 @@ impl Device {
     }
 }
 
+impl Kernel {
+    /// The size of each parameter, if the driver can tell.
+    #[doc(hidden)]
+    pub fn parameter_sizes(&self) -> Option<&[usize]> {
+        self.0.parameters.as_deref()
+    }
+}
+
 impl Module {
     /// The kernel that was listed under `name` with [`Program::kernel`].
     pub fn kernel(&self, name: &str) -> Result<Kernel> {

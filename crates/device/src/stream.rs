@@ -17,7 +17,7 @@ use crate::{Args, Device, Event, Grid, Kernel, MemoryOp, Trampoline, timing};
 #[derive(Debug)]
 pub struct Stream(Handle, IsInternal, BeganCapture);
 
-/// Whether it was created as [`StreamKind::Internal`].
+/// Whether it is the library's own.
 type IsInternal = bool;
 
 /// Whether a capture has begun on the stream, and not ended. One that it only joined does not count.
@@ -36,7 +36,11 @@ impl Device {
     /// A stream for the library's own work, which has the highest priority and is not traced.
     #[doc(hidden)]
     pub fn create_urgent_stream(&self) -> Result<Stream> {
-        self.new_stream(StreamKind::Internal)
+        self.new_stream(StreamKind::Urgent)
+    }
+
+    pub(crate) fn create_stream_apart(&self) -> Result<Stream> {
+        self.new_stream(StreamKind::Apart)
     }
 
     /// A new stream whose work waits for earlier work on stream 0, and holds up later work there.
@@ -47,7 +51,7 @@ impl Device {
 
     fn new_stream(&self, kind: StreamKind) -> Result<Stream> {
         let handle = self.handle(Resource::Stream, self.driver.create_stream(kind)?);
-        Ok(Stream(handle, kind == StreamKind::Internal, false.into()))
+        Ok(Stream(handle, matches!(kind, StreamKind::Urgent | StreamKind::Apart), false.into()))
     }
 
     /// Stream 0, which is ordered with all blocking streams and cannot capture.
@@ -245,9 +249,9 @@ impl Stream {
         unsafe { self.0.driver().capture_id(self.0.raw) }
     }
 
-    /// A number that no other stream with unfinished work has. Not on HIP, nor in a capture.
+    /// A number that no other stream with unfinished work has. HIP gives none. The stream is in no capture.
     #[doc(hidden)]
-    pub fn id(&self) -> Result<u64> {
+    pub fn id(&self) -> Result<Option<u64>> {
         // SAFETY: the stream is live.
         unsafe { self.0.driver().stream_id(self.0.raw) }
     }

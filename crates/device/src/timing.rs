@@ -150,7 +150,7 @@ struct Anchor {
 
 impl Anchor {
     fn new(device: &Device) -> Result<Self> {
-        let raw = device.driver.create_stream(StreamKind::Internal)?;
+        let raw = device.driver.create_stream(StreamKind::Apart)?;
         let stream = device.handle(Resource::Stream, raw);
         let (time, event) = Self::record_on(&stream)?;
         Ok(Self { stream, time, event })

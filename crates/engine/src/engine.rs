@@ -10,14 +10,15 @@ use oxshmem_core::hang_report::InCall;
 use oxshmem_core::layout::{CollectiveKind, KernelState};
 use oxshmem_core::settings::DeviceKind;
 use oxshmem_core::{
-    Bootstrap, ContextId, Nodes, Pe, Result, Runtime, Segment, SegmentSizes, Settings, Team,
+    Bootstrap, ContextId, Nodes, Pairs, Pe, Result, Runtime, Segment, SegmentSizes, Settings, Team,
     Transport, log,
 };
 use oxshmem_device::{Copier, Device, Heaps, Module, Program, Stream, StreamTimes};
 use oxshmem_trace::Session;
 
-use crate::agreement::GpuSharing;
 use crate::backend::{self, Backend, Connected, Entry, Traced};
+use crate::footprint::Footprint;
+use crate::gpus::{self, GpuSharing};
 use crate::kernels::call_log;
 use crate::kernels::device_reader::DeviceReader;
 use crate::kernels::state::KernelSide;
@@ -45,6 +46,7 @@ pub struct Engine {
 /// Users of the heap stand before the runtime, so that they are dropped first.
 struct Parts {
     backend: Entry,
+    pairs: Pairs,
     statistics: Statistics,
     registry: Registry,
     streams: StreamSide,
@@ -58,28 +60,29 @@ impl Engine {
     pub fn start(job: Job, mut settings: Settings) -> Result<Arc<Self>> {
         log::set_level(settings.debug_level);
         settings.device = backend::default_device(&settings);
-        let (me, pes) = (job.my_pe(), (0..job.n_pes() as u32).map(Pe));
-        let node: Vec<_> = pes.filter(|&pe| job.is_intra_node(pe)).collect();
-        if node.len() < job.n_pes() || settings.disable_mixed_ipc {
-            settings.staging_size.get_or_insert(SegmentSizes::NETWORK_STAGING_BYTES);
-        }
+        let (me, host) = (job.my_pe(), job.local_pes());
         let trace =
-            Session::start(&job, node[0], &settings).map_err(|it| it.in_call("init", me))?;
+            Session::start(&job, host[0], &settings).map_err(|it| it.in_call("init", me))?;
         let _call = oxshmem_trace::call(|| "init");
         let _waiting = InCall::unless_named("init");
-        if me == node[0] {
+        if me == host[0] {
             Settings::misspellings().iter().for_each(|it| log!(Error, "warning: {it}"));
         }
-        let connect = || -> Result<Parts> {
+        let mut connect = || -> Result<Parts> {
             job.start_watchdog(&settings)?;
-            let device = Device::open(&settings, job.local_rank())?;
-            let entry = backend::choose(&job, &settings)?;
-            agreement::compare(&job, entry.kind, &device, &settings)?;
-            let sharing = agreement::gpu_sharing(&job, &device)?;
+            let (device, sharing) = gpus::open(&job, &host, &settings)?;
+            agreement::require_equal(&job, &[format!("OXSHMEM_DEVICE={}", device.kind())])?;
+            let pairs = oxshmem_ipc::probe(&job, host.clone(), &device, &settings)?;
+            if pairs.node().len() < job.n_pes() || settings.disable_mixed_ipc {
+                settings.staging_size.get_or_insert(SegmentSizes::NETWORK_STAGING_BYTES);
+            }
+            let entry = backend::choose(job.n_pes(), &pairs, &settings)?;
+            agreement::compare(&job, entry.kind, &settings)?;
+            agreement::count_cores(&job, &host)?;
             let copier = start_copier(entry.capabilities, &device, &settings)?;
             let copier = copier.as_ref();
             let setup =
-                Setup { job: &job, node: &node, device: &device, copier, settings: &settings };
+                Setup { job: &job, pairs: &pairs, device: &device, copier, settings: &settings };
             let mut backend = (entry.connect)(&setup)?;
             if trace.is_some() {
                 backend = Backend::Traced(Traced(Box::new(backend)));
@@ -87,11 +90,17 @@ impl Engine {
             let nodes = agreement::nodes(&job, &backend)?;
             // SAFETY: the backend has just made the job's segments from these settings.
             let parts = unsafe {
-                Parts::new((entry, backend), (me, nodes), (device, copier), sharing, &settings)?
+                Parts::new(
+                    (entry, backend),
+                    (me, nodes, pairs),
+                    (device, copier),
+                    sharing,
+                    &settings,
+                )?
             };
             parts.runtime.set_streams(Arc::new(parts.device.clone()));
             if parts.device.kind() == DeviceKind::Cpu {
-                parts.runtime.set_backed_bytes(host_memory::share(&job, &settings)?);
+                parts.runtime.set_backed_bytes(host_memory::share(&job, &host, &settings)?);
             }
             Ok(parts)
         };
@@ -109,6 +118,7 @@ impl Engine {
         engine.name("init", engine.trace_device())?;
         // No PE may write to a peer that is still preparing its team areas.
         engine.name("init", engine.job.all_gather(&[]))?;
+        log!(Info, "{me}: {}", engine.footprint());
         engine.runtime().transport().begin_program();
         Ok(engine)
     }
@@ -128,8 +138,8 @@ impl Engine {
         // SAFETY: the caller's promise.
         let parts = unsafe {
             let backend = oxshmem_sim::SimBackend::new(sim, place, &device, &settings)?;
-            let (place, sharing) =
-                ((place.0, (0..n_pes as u32).collect()), GpuSharing::TIME_SLICED);
+            let place = (place.0, (0..n_pes as u32).collect(), Pairs::in_process(n_pes));
+            let sharing = GpuSharing::TIME_SLICED;
             Parts::new((entry, Backend::Sim(backend)), place, (device, None), sharing, &settings)?
         };
         let mut engine = Self::assemble(Job::solo(&settings), parts, settings, None);
@@ -190,6 +200,13 @@ impl Engine {
         if let Some(path) = runtime.transport().description().path {
             log!(Info, "{me}: {path}");
         }
+        let pairs = self.pairs();
+        if me == pairs.host()[0] && pairs.node().len() < pairs.host().len() {
+            log!(
+                Warn,
+                "some PEs of {me}'s machine cannot map each other: see `oxshmem info --pairs`"
+            );
+        }
     }
 
     /// Completes all work, waits for all PEs and leaves the job. A second call does nothing.
@@ -242,6 +259,20 @@ impl Engine {
     #[inline]
     pub fn backend(&self) -> &Entry {
         &self.parts.backend
+    }
+
+    /// What this PE and each other can do.
+    pub fn pairs(&self) -> &Pairs {
+        &self.parts.pairs
+    }
+
+    /// What start-up has cost this PE, and what it keeps pinned.
+    pub fn footprint(&self) -> Footprint {
+        let queues = self.runtime().transport().description().queue_bytes;
+        Footprint {
+            traffic: self.job.traffic(),
+            pinned_bytes: oxshmem_device::pinned_bytes() + queues,
+        }
     }
 
     /// The counts of the host's calls and its streams'.
@@ -337,14 +368,14 @@ impl Engine {
     }
 }
 
-/// A backend that has a network needs one where its threads cannot address the heap.
+/// A backend that has a proxy needs one where that cannot address the heap.
 fn start_copier(
-    Capabilities { spans_nodes, is_simulated, .. }: Capabilities,
+    Capabilities { maps_every_pe, is_simulated, .. }: Capabilities,
     device: &Device,
     settings: &Settings,
 ) -> Result<Option<Arc<Copier>>> {
     let is_needed = device.kind() != DeviceKind::Cpu || settings.cpu_copy_queue;
-    (spans_nodes && !is_simulated && is_needed)
+    (!maps_every_pe && !is_simulated && is_needed)
         .then(|| Copier::start(device).map(Arc::new))
         .transpose()
 }
@@ -354,7 +385,7 @@ impl Parts {
     /// As for [`Runtime::new`].
     unsafe fn new(
         (entry, backend): (Entry, Backend),
-        (me, nodes): (Pe, Nodes),
+        (me, nodes, pairs): (Pe, Nodes, Pairs),
         (device, copier): (Device, Option<&Arc<Copier>>),
         sharing: GpuSharing,
         settings: &Settings,
@@ -364,7 +395,7 @@ impl Parts {
         let kernels = KernelSide::new(&runtime, &device, copier, settings)?;
         let streams = StreamSide::new(&device, &kernels, sharing)?;
         let (statistics, registry) = (Statistics::new(settings.stats), Registry::default());
-        Ok(Self { backend: entry, statistics, registry, streams, kernels, runtime, device })
+        Ok(Self { backend: entry, pairs, statistics, registry, streams, kernels, runtime, device })
     }
 }
 

@@ -8,7 +8,6 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use bytemuck::{Pod, Zeroable};
-use oxshmem_boot::Job;
 use oxshmem_core::{Bootstrap, Pe, Result, Settings};
 
 /// Memory that processes share: the machine's, or a control group's.
@@ -21,7 +20,7 @@ struct Pool {
 }
 
 /// The bytes of heap that every PE can fill at once. All PEs call it.
-pub fn share(job: &Job, settings: &Settings) -> Result<usize> {
+pub fn share(job: &dyn Bootstrap, host: &[Pe], settings: &Settings) -> Result<usize> {
     let mine = match settings.host_memory {
         Some(bytes) => vec![Pool { id: 0, bytes: bytes as u64 }],
         None => {
@@ -31,15 +30,14 @@ pub fn share(job: &Job, settings: &Settings) -> Result<usize> {
             [vec![Pool { id: 0, bytes }], limits(Path::new("/sys/fs/cgroup"), &groups)].concat()
         }
     };
-    let all = job.all_gather(bytemuck::cast_slice(&mine))?;
-    let on_node = (0..).map(Pe).zip(&all).filter(|&(pe, _)| job.is_intra_node(pe));
-    let theirs = on_node.flat_map(|(_, pools)| pools.chunks_exact(size_of::<Pool>()));
+    let all = job.gather_among(host, bytemuck::cast_slice(&mine))?;
+    let theirs = all.iter().flat_map(|pools| pools.chunks_exact(size_of::<Pool>()));
     let theirs: Vec<Pool> = theirs.map(bytemuck::pod_read_unaligned).collect();
     let users = |pool: &Pool| theirs.iter().filter(|it| it.id == pool.id).count() as u64;
     let share = mine.iter().map(|pool| pool.bytes / users(pool)).fold(u64::MAX, u64::min);
     // Forked children's copies of the heap come out of the same memory.
     oxshmem_ipc::process::fork::limit_copies(share as usize / 4);
-    let shares = (job as &dyn Bootstrap).gather_values(share)?;
+    let shares = job.gather_values(share)?;
     Ok(shares.into_iter().fold(share, u64::min) as usize)
 }
 

@@ -8,6 +8,8 @@
 mod agreement;
 pub mod backend;
 mod engine;
+mod footprint;
+mod gpus;
 mod host_memory;
 pub mod join;
 mod kernels;
@@ -19,6 +21,7 @@ mod statistics;
 mod stream;
 
 pub use engine::Engine;
+pub use footprint::Footprint;
 pub use launcher::launcher;
 pub use messages::{Channels, Message};
 pub use registry::Registration;

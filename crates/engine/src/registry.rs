@@ -94,6 +94,9 @@ impl Registry {
                 // SAFETY: the caller's promise. The driver refuses what kernels can address already.
                 let (_kernels, _network) = unsafe {
                     let pinned = device.pin(gap, bytes).ok();
+                    if !device.is_on_host(gap) {
+                        device.share(gap);
+                    }
                     (pinned, runtime.transport().register(gap, bytes)?)
                 };
                 entries.insert(next, Entry { end: taken.start, holders: 1, _network, _kernels });

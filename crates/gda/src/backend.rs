@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use oxshmem_backend::*;
 use oxshmem_core::proxy::{Proxied, ProxyMode};
-use oxshmem_core::{Bootstrap, Mixed, Result, Settings};
+use oxshmem_core::{Bootstrap, Capability, Mixed, Result, Settings};
 
-use crate::nic::{self, Nic};
+use crate::choice;
+use crate::nic::Nic;
 use crate::transport::Gda;
 
 /// Intra-node peers are mapped by `L`, and the rest are reached through an RDMA NIC.
@@ -19,11 +20,11 @@ impl<L: LocalTransport + Lifecycle> Lifecycle for GdaBackend<L> {
         Capabilities { spans_nodes: true, maps_every_pe: false, is_simulated: false };
 
     fn probe(settings: &Settings) -> Result<()> {
-        nic::describe(settings).map(drop)
+        choice::probe(settings)
     }
 
     fn readiness(settings: &Settings) -> Result<Option<String>> {
-        nic::describe(settings).map(Some)
+        choice::describe(settings).map(Some)
     }
 
     fn launch_needs(_: usize, _: &Settings) -> LaunchNeeds {
@@ -45,19 +46,27 @@ impl<L: LocalTransport + Lifecycle> Lifecycle for GdaBackend<L> {
     }
 
     fn kernel_routes(&self) -> KernelRoutes {
-        let kernels = self.0.inner().inter_node.memory.kernels.as_ref();
+        let kernels = self.0.inner().inter_node.rails[0].memory.kernels.as_ref();
         let nic = kernels.map_or(std::ptr::null(), |kernels| kernels.state.ptr().cast());
         KernelRoutes { ring: self.0.ring(), nic }
     }
 
     fn description(&self) -> Description<'_> {
         let gda = &self.0.inner().inter_node;
-        let emulation = match &gda.memory.nic {
+        let memory = &gda.rails[0].memory;
+        let emulation = match &memory.nic {
             Nic::Model(_) => Some("a software mlx5"),
             Nic::Verbs(port) => port.is_software().then_some("Soft-RoCE"),
             Nic::Mlx5(_) => None,
         };
-        Description { path: Some(&gda.path), emulation, mpi_traffic: None }
+        let is_mapped = memory.kernels.as_ref().is_some_and(|it| it.ringer.is_none());
+        Description {
+            path: Some(&gda.path),
+            emulation,
+            capabilities: memory.terms.capabilities.with(Capability::MappedDoorbell, is_mapped),
+            queue_bytes: gda.rails.iter().map(|rail| rail.queue_bytes).sum(),
+            mpi_traffic: None,
+        }
     }
 
     unsafe fn register(
@@ -65,8 +74,10 @@ impl<L: LocalTransport + Lifecycle> Lifecycle for GdaBackend<L> {
         buffer: *mut u8,
         bytes: usize,
     ) -> Result<Option<NetworkRegistration>> {
+        let rails = self.0.inner().inter_node.rails.iter();
         // SAFETY: the caller's promise.
-        unsafe { self.0.inner().inter_node.memory.register(buffer, bytes) }.map(Some)
+        let all = rails.map(|rail| unsafe { rail.memory.register(buffer, bytes) });
+        Ok(Some(Box::new(all.collect::<Result<Vec<_>>>()?)))
     }
 
     fn hold_peers(&self) -> Option<Arc<()>> {

@@ -2,147 +2,175 @@
 
 use std::io::pipe;
 use std::os::fd::AsFd;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use oxshmem_backend::{LocalTransport, Setup};
-use oxshmem_core::settings::GdaProvider;
+use oxshmem_core::Capability::{InOrderPlacement, RelaxedOrdering};
 use oxshmem_core::shim::Mutex;
 use oxshmem_core::transport::{Atomic, AtomicAgent, AtomicOp, Fetch, Remote, Width};
 use oxshmem_core::{
-    Backoff, Bootstrap, ContextId, Offset, Result, Segment, SegmentSizes, Settings, Transport,
-    bail, error, threads,
+    CapabilitySet, ContextId, Error, Offset, Result, Segment, SegmentSizes, Transport, bail, error,
+    log,
 };
+use rustix::process::{Resource, getrlimit};
 
 use crate::atomic_service::AtomicService;
+use crate::choice;
 use crate::inbox::Inbox;
 use crate::kernels::KernelQueues;
 use crate::memory::Memory;
 use crate::message::outcome;
-use crate::mlx5::{self, Poster};
-use crate::model::Model;
-use crate::nic::{self, Nic, Queue};
-use crate::provider::{Bases, Limits, Span};
+use crate::mlx5::{self, Poster, SendQueue, Wanted};
+use crate::nic::{Nic, Queue};
+use crate::provider::{Access, Bases, Region, Span};
 use crate::qp_set::QpSet;
+use crate::rail::Rail;
+use crate::terms::Terms;
 use crate::transport::Gda;
+use crate::worker::{self, Worker};
 
-/// Starts a thread. Dropping the result calls `stop` and joins it.
-fn start_worker(
-    name: &str,
-    work: impl FnOnce() + Send + 'static,
-    stop: impl FnOnce() + Send + 'static,
-) -> Result<Box<dyn Send>> {
-    let thread = threads::spawn(name, work).map_err(|cause| {
-        error!(StartUp, "cannot start the thread oxshmem-{name}: {cause}; raise `ulimit -u`")
-    })?;
-    Ok(Box::new(scopeguard::guard(thread, |thread| {
-        stop();
-        _ = thread.join();
-    })))
+/// What the rails of a PE are made from, and the threads that they have started.
+struct Builder<'a, L> {
+    setup: &'a Setup<'a>,
+    local: &'a L,
+    sizes: SegmentSizes,
+    terms: Terms,
+    workers: Vec<Worker>,
+    failure: Arc<OnceLock<Error>>,
 }
 
-fn start_model(model: Arc<Model>) -> Result<Box<dyn Send>> {
-    let stopping = Arc::new(AtomicBool::new(false));
-    let seen = stopping.clone();
-    let watch = move || {
-        let mut backoff = Backoff::new();
-        while !seen.load(Ordering::Relaxed) {
-            if model.step() { backoff = Backoff::new() } else { backoff.pause() }
+impl<L: LocalTransport> Builder<'_, L> {
+    /// Gives the regions in the order of their segments, and what peers must know of them.
+    fn register(&self, nic: &Nic) -> Result<(Vec<Region>, Bases)> {
+        let span = |segment| {
+            let own =
+                self.local.mapping(self.setup.job.my_pe(), segment).expect("own memory is mapped");
+            Span { at: own.base, bytes: self.sizes.of(segment), on_host: own.on_host }
+        };
+        // SAFETY: `local` is dropped after every region.
+        let register =
+            |segment, access| unsafe { nic.register(span(segment), access, self.setup.device) };
+        let regions = Segment::ALL.into_iter().map(|segment| register(segment, Access::Shared));
+        let mut regions = regions.collect::<Result<Vec<_>>>()?;
+        let segments = std::array::from_fn(|at| regions[at].remote);
+
+        // Host memory counts against the limit once for each registration.
+        let has_room = !span(Segment::HEAP).on_host
+            || matches!(nic, Nic::Model(_))
+            || getrlimit(Resource::Memlock).current.is_none();
+        let relaxed = (has_room && self.terms.capabilities.has(RelaxedOrdering))
+            .then(|| register(Segment::HEAP, Access::Relaxed).ok())
+            .flatten();
+        let relaxed_key = relaxed.as_ref().unwrap_or(&regions[Segment::HEAP.index()]).remote.key;
+        regions.extend(relaxed);
+        Ok((regions, Bases { segments, relaxed_key }))
+    }
+
+    /// Only the first rail has queues for kernels, or an atomic service thread.
+    fn connect(&mut self, nic: Nic, is_first: bool) -> Result<Rail> {
+        let (&Setup { job, device, copier, .. }, (me, n_pes)) = (self.setup, self.setup.place());
+        let Terms { sets, kernel_depth, host_depth, .. } = self.terms;
+        let (segments, mine) = self.register(&nic)?;
+        let peers = job.gather_values(mine)?;
+
+        let (mut inbox, mut pairs, mut is_in_order) = (None, Vec::new(), true);
+        let mut send_queues = |rows, depth, is_for_kernels| -> Result<Vec<SendQueue>> {
+            let wanted = Wanted { depth, is_for_kernels };
+            let (queues, in_order) = match &nic {
+                Nic::Verbs(_) => return Ok(Vec::new()),
+                Nic::Mlx5(port) => mlx5::connect(port, job, rows, wanted)?,
+                Nic::Model(model) => {
+                    let wire = (self.local, self.sizes, self.sizes.spare(Segment::CONTROL));
+                    model.connect(job, (wire, &peers), rows, wanted, self.terms.capabilities)?
+                }
+            };
+            is_in_order &= in_order;
+            Ok(queues)
+        };
+        let for_host = send_queues(sets, host_depth, false)?;
+        let for_kernels =
+            if is_first { send_queues(sets, kernel_depth, true)? } else { Vec::new() };
+        match &nic {
+            Nic::Verbs(port) if is_first => {
+                let made = inbox.insert(Inbox::connect(port, job, device, sets + 1, host_depth)?);
+                pairs = made.pairs.clone();
+            }
+            Nic::Verbs(port) => pairs = port.connect_plainly(job, (sets, host_depth), None)?,
+            Nic::Mlx5(_) => {}
+            Nic::Model(model) => {
+                let model = model.clone();
+                self.workers.push(worker::start_polling("mlx5", move || model.step())?);
+            }
         }
-    };
-    start_worker("mlx5", watch, move || stopping.store(true, Ordering::Relaxed))
+        is_in_order &= pairs.iter().take(n_pes).all(|pair| mlx5::places_in_order(pair));
+        let has_relaxed_key = segments.len() > Segment::ALL.len();
+        let found = CapabilitySet::ALL.with(InOrderPlacement, is_in_order);
+        let terms = self.terms.within(job, found.with(RelaxedOrdering, has_relaxed_key))?;
+
+        let queue_bytes = for_host.iter().chain(&for_kernels).map(SendQueue::pinned_bytes).sum();
+        let heap = (&segments[Segment::HEAP.index()], &*peers);
+        let kernels = (!for_kernels.is_empty())
+            .then(|| KernelQueues::new(for_kernels, (&nic, self.setup), heap, terms))
+            .transpose()?;
+        let (buffers, device, copier) = (Default::default(), device.clone(), copier.cloned());
+        let memory =
+            Arc::new(Memory { kernels, segments, peers, buffers, nic, me, terms, device, copier });
+        let posters = for_host.into_iter().map(|it| Queue::Mlx5(Poster::new(it)));
+        let mut queues = pairs.into_iter().map(Queue::Verbs).chain(posters);
+        let slots = inbox.as_ref().map_or(0, |inbox| inbox.slots);
+        let mut next_set = || QpSet::new(queues.by_ref().take(n_pes), memory.clone(), slots);
+        let qp_sets = (0..sets).map(|_| next_set().map(Mutex::new)).collect::<Result<_>>()?;
+        if let Some(inbox) = inbox {
+            let (local, sizes) = (self.local.clone(), self.sizes);
+            self.start_service(AtomicService { answers: next_set()?, inbox, local, me, sizes })?;
+        }
+        Ok(Rail { qp_sets, memory, queue_bytes })
+    }
+
+    fn start_service(&mut self, mut service: AtomicService<L>) -> Result<()> {
+        let failure = self.failure.clone();
+        let (stopped, mut stop) = pipe()
+            .map_err(|cause| error!(StartUp, "cannot make a pipe: {cause}; raise `ulimit -n`"))?;
+        let serve = move || _ = service.serve(stopped.as_fd()).map_err(|it| failure.set(it));
+        // A forked child may hold the pipe open, so closing it would not be enough.
+        let stop = move || _ = std::io::Write::write(&mut stop, &[0]);
+        self.workers.push(worker::start("atomics", serve, stop)?);
+        Ok(())
+    }
 }
 
 impl<L: LocalTransport> Gda<L> {
-    /// Opens the NIC and connects to every PE. All PEs call it.
+    /// Opens the NICs and connects to every PE. All PEs call it.
     pub(crate) fn connect(setup: &Setup) -> Result<Self> {
-        let Setup { job, node, device, copier, settings } = *setup;
-        let ((me, n_pes), sizes) = (setup.place(), SegmentSizes::new(settings).with_spare());
-        let is_model = settings.gda_provider == Some(GdaProvider::Mlx5Model);
-        if job.gather_values(u8::from(is_model))?.contains(&u8::from(!is_model)) {
-            bail!(
-                Mismatch,
-                "only some PEs have ROCSHMEM_GDA_PROVIDER=mlx5-model: give all one value"
-            );
-        }
-        let (nic, mut path) =
-            Nic::open(job, node.partition_point(|&it| it < me), (device, copier), settings)?;
+        let (me, sizes) = (setup.job.my_pe(), SegmentSizes::new(setup.settings).with_spare());
+        let (nics, mut path) = choice::open(setup)?;
         // The software NIC reaches every PE through a mapping of its segments.
+        let is_model = matches!(nics[0], Nic::Model(_));
         let local = L::map(setup, |pe| is_model || setup.should_map(pe), sizes)?;
+        let terms = Terms::agree(setup, &nics)?;
+        let (workers, failure) = Default::default();
+        let mut builder = Builder { setup, local: &local, sizes, terms, workers, failure };
+        let rails = nics.into_iter().enumerate().map(|(at, nic)| builder.connect(nic, at == 0));
+        let rails = rails.collect::<Result<Vec<_>>>()?;
+        let Builder { workers, failure, .. } = builder;
 
-        let (mut segments, mut mine) = (Vec::new(), Bases::default());
-        for segment in Segment::ALL {
-            let bytes = sizes.of(segment);
-            let Some(own) = local.mapping(me, segment).filter(|_| bytes > 0) else { continue };
-            let span = Span { at: own.base, bytes, on_host: own.on_host };
-            // SAFETY: `local` is dropped after every region.
-            let region = unsafe { nic.register(span, true, device)? };
-            mine[segment.index()] = region.remote;
-            segments.push(region);
+        let kernels = rails[0].memory.kernels.as_ref();
+        if let Some((_, why)) = kernels.and_then(|it| it.ringer.as_ref()) {
+            path += why;
+            log!(Warn, "{me}: {path}");
         }
-        let peers = job.gather_values(mine)?;
-        let limits = agree(job, nic.limits(), node.len(), settings)?;
-        let Limits { queues: set_count, depth, .. } = limits;
-
-        let (mut inbox, mut worker, mut kernels) = (None, None, None);
-        let direct = match &nic {
-            Nic::Verbs(port) => {
-                inbox = Some(Inbox::connect(port, job, device, set_count + 1, depth)?);
-                Vec::new()
-            }
-            Nic::Mlx5(port) => mlx5::connect(port, job, 2 * set_count, depth)?,
-            Nic::Model(model) => {
-                let wire = (&local, sizes, sizes.spare(Segment::CONTROL));
-                let queues = model.connect(wire, &peers, 2 * set_count, depth)?;
-                worker = Some(start_model(model.clone())?);
-                queues
-            }
-        };
-        let (for_host, for_kernels) = direct.split_at(direct.len() / 2);
-        if !for_kernels.is_empty() {
-            let heap = (&segments[Segment::HEAP.index()], &*peers);
-            match (KernelQueues::new(for_kernels.to_vec(), (&nic, device), heap, limits), &nic) {
-                (Err(why), Nic::Mlx5(port)) if settings.gda_provider.is_none() => {
-                    path = nic::path(port, Some(&why.to_string()));
-                    oxshmem_core::log!(Warn, "{me} uses {path}");
-                }
-                (queues, _) => kernels = Some(queues?),
-            }
-        }
-        let pairs = inbox.iter().flat_map(|inbox| inbox.pairs.clone()).map(Queue::Verbs);
-        let posters = for_host.iter().map(|it| Queue::Mlx5(Poster::new(it.clone())));
-        let mut queues = Vec::from_iter(pairs.chain(posters)).into_iter();
-        let buffers = Default::default();
-        let (device, copier) = (device.clone(), copier.cloned());
-        let memory = Arc::new(Memory { kernels, segments, peers, buffers, nic, device, copier });
-        let slots = inbox.as_ref().map_or(0, |inbox| inbox.slots);
-        let mut next_set =
-            || QpSet::new(queues.by_ref().take(n_pes), memory.clone(), limits, slots);
-        let qp_sets = (0..set_count).map(|_| next_set().map(Mutex::new)).collect::<Result<_>>()?;
-
-        let failure = Arc::new(OnceLock::new());
-        if let Some(inbox) = inbox {
-            let mut service =
-                AtomicService { answers: next_set()?, inbox, local: local.clone(), me, sizes };
-            let failure = failure.clone();
-            let (stopped, mut stop) = pipe().map_err(|cause| {
-                error!(StartUp, "cannot make a pipe: {cause}; raise `ulimit -n`")
-            })?;
-            let serve = move || _ = service.serve(stopped.as_fd()).map_err(|it| failure.set(it));
-            // A forked child may hold the pipe open, so closing it would not be enough.
-            let stop = move || _ = std::io::Write::write(&mut stop, &[0]);
-            worker = Some(start_worker("atomics", serve, stop)?);
-        }
-        let (worker, last_check) = (Mutex::new(worker), Mutex::new(Some(Instant::now())));
         // All PEs have one kind of device. No NIC vouches for a GPU's atomics.
         let on_host = local.mapping(me, Segment::HEAP).is_some_and(|heap| heap.on_host);
-        let agent = match on_host && limits.has_global_atomics {
+        let agent = match on_host && terms.has_global_atomics {
             true => AtomicAgent::Processor,
             false => AtomicAgent::Network,
         };
-        let gda = Self { worker, qp_sets, memory, local, me, agent, path, failure, last_check };
-        if !direct.is_empty() {
+        let (has_masked_atomics, last_check) =
+            (kernels.is_some(), Mutex::new(Some(Instant::now())));
+        let gda =
+            Self { workers: workers.into(), rails, local, me, agent, path, failure, last_check };
+        if has_masked_atomics {
             gda.test_atomics(sizes.spare(Segment::HEAP))?;
         }
         Ok(gda)
@@ -176,30 +204,4 @@ impl<L: LocalTransport> Gda<L> {
         }
         self.quiet(at.context, None)
     }
-}
-
-/// What every PE's NIC allows. Its `queues` is the number of QP sets.
-fn agree(
-    job: &dyn Bootstrap,
-    limits: Limits,
-    local_pes: usize,
-    settings: &Settings,
-) -> Result<Limits> {
-    let n_pes = job.n_pes();
-    // A QP set takes at most two rows of queues, and half of a NIC's are left to other programs.
-    let fit = limits.queues / (4 * n_pes * local_pes);
-    // There is a queue to every PE, and no more need be in flight because there are more of them.
-    let depth = settings.gda_queue_depth.unwrap_or(((64 << 10) / n_pes).clamp(64, 1024));
-    let mine = [
-        settings.gda_queues.min(fit.max(1)),
-        1 << depth.next_power_of_two().min(limits.depth).ilog2(),
-        1 << limits.message_bytes.ilog2(),
-        limits.narrowest_atomic.map_or(0, |width| 16 - width.bytes()),
-        limits.has_global_atomics.into(),
-    ];
-    let least = |a: [usize; 5], b: [usize; 5]| std::array::from_fn(|at| a[at].min(b[at]));
-    let [queues, depth, message_bytes, atomics, global] =
-        job.gather_values(mine)?.into_iter().fold(mine, least);
-    let narrowest_atomic = Width::from_bytes(16 - atomics);
-    Ok(Limits { queues, depth, message_bytes, narrowest_atomic, has_global_atomics: global == 1 })
 }

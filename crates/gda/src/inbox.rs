@@ -13,7 +13,8 @@ use rustix::io::retry_on_intr;
 
 use crate::message::Message;
 use crate::nic::{Nic, Pinned};
-use crate::verbs::{Owned, Port, QueuePair, ReceiveCq, Shape, check, poll_cq};
+use crate::provider::Access;
+use crate::verbs::{Owned, Port, QueuePair, ReceiveCq, check, poll_cq};
 
 /// The most messages that a connection has in flight.
 const MAX_SLOTS: usize = 64;
@@ -48,9 +49,9 @@ impl Inbox {
         let channel = Owned::new(channel, ibv_destroy_comp_channel).map_err(cannot)?;
         let queue = port.make_completions(count * slots, channel.raw).map_err(cannot)?;
         let arrivals = Arc::new(ReceiveCq { queue, channel });
-        let buffers = Pinned::new(&Nic::Verbs(port.clone()), device, count * slots * BYTES, false)?;
-        let shape = Shape { rows, depth, receives: Some((&arrivals, slots)) };
-        let pairs = port.connect(job, shape, || port.make_completions(depth, ptr::null_mut()))?;
+        let buffers =
+            Pinned::new(&Nic::Verbs(port.clone()), device, count * slots * BYTES, Access::Local)?;
+        let pairs = port.connect_plainly(job, (rows, depth), Some((&arrivals, slots)))?;
         let inbox = Self { pairs, slots, arrivals, buffers };
         (0..count * slots).try_for_each(|slot| inbox.post_receive(slot))?;
         Ok(inbox)

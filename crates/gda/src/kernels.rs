@@ -1,29 +1,35 @@
 //! Handing send queues to kernels, and following their progress from the host.
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::ffi::c_void;
 use std::mem::offset_of;
 use std::ptr;
 use std::sync::Arc;
 
+use oxshmem_backend::Setup;
+use oxshmem_core::Capability::{InOrderPlacement, OrderedWrites};
 use oxshmem_core::layout::{Flag, INLINE_PAYLOAD_BYTES};
 use oxshmem_core::settings::DeviceKind;
 use oxshmem_core::shim::{Mutex, lock};
+use oxshmem_core::transport::Width;
 use oxshmem_core::{Pe, Result, Segment};
-use oxshmem_device::{Device, Memory};
+use oxshmem_device::{Device, Memory, WordAccess, Words};
 
+use crate::doorbells::{self, Pages};
 use crate::layout::{NIC_BUFFERS, NIC_PAYLOADS, NicBuffer, NicQpSet, NicQueue, NicState};
-use crate::mlx5::{BLOCK, COMPLETIONS, Progress, SendQueue};
+use crate::mlx5::{BLOCK, Progress, SendQueue};
 use crate::model::Model;
 use crate::nic::{Nic, Pinned};
-use crate::provider::{Bases, Limits, Region};
+use crate::provider::{Access, Bases, Region};
+use crate::terms::Terms;
+use crate::worker::Worker;
 
 /// A count that the ring never reaches.
 const NO_TICKET: u64 = 1 << 62;
 
 /// The queues that kernels post to: for each QP set, one to every PE.
 pub struct KernelQueues {
+    /// The thread that rings their doorbells, if they cannot, and what users are told of that.
+    pub ringer: Option<(Mutex<Worker>, String)>,
     _pages: Pages,
     queues: Vec<SendQueue>,
     n_pes: usize,
@@ -34,55 +40,46 @@ pub struct KernelQueues {
     _pinned: Pinned,
     /// The starts of the entries of the state's `buffers`. Zero marks a free one.
     buffers: Mutex<Vec<usize>>,
-    device: Device,
-}
-
-/// Host pages that kernels can address. Queues share pages, which a driver pins only once.
-struct Pages(BTreeMap<usize, oxshmem_device::Pinned>, Device);
-
-impl Pages {
-    /// The address at which kernels see `bytes` at `at`.
-    ///
-    /// # Safety
-    /// The range outlives `self`. Two that share a page lie within that page.
-    unsafe fn map<T>(&mut self, at: *mut u8, bytes: usize, is_io: bool) -> Result<*mut T> {
-        let page = rustix::param::page_size();
-        let skew = at.addr() % page;
-        let (start, len) = (at.wrapping_sub(skew), (skew + bytes).next_multiple_of(page));
-        let pinned = match self.0.entry(start.addr()) {
-            Entry::Occupied(known) => known.into_mut(),
-            // SAFETY: the caller's promise.
-            Entry::Vacant(new) => new.insert(unsafe { self.1.pin_as(start, len, is_io)? }),
-        };
-        Ok(pinned.device_ptr().wrapping_add(skew).cast())
-    }
+    words: Mutex<Words>,
 }
 
 impl KernelQueues {
     pub fn new(
         queues: Vec<SendQueue>,
-        (nic, device): (&Nic, &Device),
+        (nic, &Setup { pairs, device, settings, .. }): (&Nic, &Setup),
         (heap, peers): (&Region, &[Bases]),
-        limits: Limits,
+        terms: Terms,
     ) -> Result<Self> {
-        let (set_count, window) = (queues.len() / peers.len(), 2 * limits.depth);
-        let payload_count = window.min(NIC_PAYLOADS);
+        let (set_count, window) = (queues.len() / peers.len(), 2 * terms.kernel_depth);
+        let payload_count = window.min((window / 4).clamp(32, NIC_PAYLOADS));
         let payloads_at = |queue| size_of::<Flag>() + queue * payload_count * INLINE_PAYLOAD_BYTES;
-        let pinned = Pinned::new(nic, device, payloads_at(queues.len()), false)?;
+        let pinned = Pinned::new(nic, device, payloads_at(queues.len()), Access::Local)?;
         let model = if let Nic::Model(it) = nic { Some(it) } else { None };
-        let mut pages = Pages(BTreeMap::new(), device.clone());
+        let mut pages = Pages::new(device);
+        let (doorbells, ringer) =
+            match doorbells::map_registers(&queues, &mut pages, model.is_none(), settings) {
+                Ok(registers) => (registers, None),
+                Err(why) => doorbells::ring_by_thread(&queues, device)
+                    .map(|(words, thread)| (words, Some((thread.into(), why))))?,
+            };
         let describe = |(at, queue): (usize, &SendQueue)| {
-            let remote = peers[queue.pe.index()][Segment::HEAP.index()];
+            let Bases { segments, relaxed_key } = peers[queue.pe.index()];
+            let remote = segments[Segment::HEAP.index()];
             // SAFETY: the queues are dropped after the pages, and each array has pages of its own.
             unsafe {
                 Ok(NicQueue {
                     entries: pages.map(queue.entries, queue.blocks * BLOCK, false)?,
                     record: pages.map(queue.record, 4, false)?,
-                    doorbell: pages.map(queue.doorbell, 8, model.is_none())?,
-                    completions: pages.map(queue.completions, COMPLETIONS * BLOCK, false)?,
+                    doorbell: doorbells[at],
+                    completions: pages.map(
+                        queue.completions,
+                        queue.completion_count * BLOCK,
+                        false,
+                    )?,
                     payloads: (pinned.region.local + payloads_at(at)).ptr(),
                     remote_heap: remote.address,
                     remote_key: remote.key as u32,
+                    relaxed_key: relaxed_key as u32,
                     number: queue.number,
                     block_mask: queue.blocks as u32 - 1,
                     pe: queue.pe.0 as i32,
@@ -91,7 +88,8 @@ impl KernelQueues {
             }
         };
         let described = queues.iter().enumerate().map(describe).collect::<Result<Vec<_>>>()?;
-        let sets = vec![NicQpSet { fences: 0, ring_freed: NO_TICKET }; set_count];
+        let sets =
+            vec![NicQpSet { fences: 0, drained_fences: 0, ring_freed: NO_TICKET }; set_count];
         let tables = [upload(device, &described)?, upload(device, &sets)?];
         let stepped = model.filter(|_| device.kind() == DeviceKind::Cpu);
         let state = NicState {
@@ -104,13 +102,17 @@ impl KernelQueues {
             sink: pinned.region.local.address,
             heap_bytes: heap.bytes as u64,
             heap_key: heap.local.key as u32,
-            most_bytes: limits.message_bytes as u32,
+            most_bytes: terms.message_bytes as u32,
+            striped_from: terms.striped_from() as u64,
+            reorders: !terms.capabilities.has(InOrderPlacement),
+            flushes: !terms.capabilities.has(OrderedWrites),
             model: stepped.map_or(ptr::null(), |model| Arc::as_ptr(model).cast()),
             help: stepped.and(Some(help)),
             buffer_count: 0,
             buffers: [NicBuffer::default(); NIC_BUFFERS],
         };
         Ok(Self {
+            ringer,
             _pages: pages,
             queues,
             n_pes: peers.len(),
@@ -118,7 +120,7 @@ impl KernelQueues {
             _tables: tables,
             _pinned: pinned,
             buffers: Mutex::default(),
-            device: device.clone(),
+            words: Words::new(device, pairs.own())?.into(),
         })
     }
 
@@ -168,7 +170,11 @@ impl KernelQueues {
 
     fn set(&self, offset: usize, word: u64) -> Result<()> {
         // SAFETY: callers name a word of the state.
-        unsafe { self.device.copy(self.state.ptr().add(offset), (&raw const word).cast(), 8) }
+        unsafe {
+            lock(&self.words)
+                .run(self.state.ptr().add(offset), WordAccess::Store(Width::Eight, word))
+        }
+        .map(drop)
     }
 }
 

@@ -6,6 +6,8 @@ use std::ffi::c_void;
 pub const NIC_PAYLOADS: usize = 256;
 /// The most registered buffers that kernels use in place.
 pub const NIC_BUFFERS: usize = 64;
+/// The size from which a write is worth letting pass others on PCIe.
+pub const NIC_RELAXED_FROM: usize = 4096;
 
 /// A send queue that only kernels post to. It lies in device memory, where their atomics work.
 ///
@@ -17,9 +19,9 @@ pub struct NicQueue {
     pub entries: *mut u64,
     /// Where the NIC learns how many blocks have been posted.
     pub record: *mut u32,
-    /// The register that wakes it.
+    /// The register that wakes it, which no other queue has; or a word that a thread passes on to that.
     pub doorbell: *mut u64,
-    /// Its two latest completions.
+    /// A ring of as many completions as the window has blocks.
     pub completions: *const u64,
     /// The inline payloads, at the address that the NIC knows too.
     pub payloads: *mut u8,
@@ -27,6 +29,8 @@ pub struct NicQueue {
     pub remote_heap: u64,
     /// Its key.
     pub remote_key: u32,
+    /// A key with which a write may pass earlier ones on PCIe.
+    pub relaxed_key: u32,
     /// The queue's number.
     pub number: u32,
     /// One less than the number of blocks.
@@ -37,12 +41,18 @@ pub struct NicQueue {
     pub reserved: u64,
     /// Blocks that the NIC has been told of.
     pub published: u64,
-    /// Blocks that it is known to have done with.
+    /// How many completions those will have.
+    pub signalled: u64,
+    /// Blocks that the NIC is known to have done with, above 16 bits of the count of their completions.
     pub completed: u64,
     /// The end of the latest read that a quiet posted.
     pub flushed: u64,
     /// The QP set's count of fences when blocks were last published.
     pub fenced: u64,
+    /// What `completed` counts once the reads and atomics among those are done.
+    pub fetched: u64,
+    /// Whether the last of them was a write.
+    pub wrote: u64,
     /// For each inline payload, whether it holds, or awaits, a value that has yet to be read.
     pub held: [u64; NIC_PAYLOADS],
 }
@@ -53,6 +63,8 @@ pub struct NicQueue {
 pub struct NicQpSet {
     /// How many fences kernels have made.
     pub fences: u64,
+    /// How many of those came before a quiet of all PEs that is over, and so order nothing any more.
+    pub drained_fences: u64,
     /// A recent value of the ring's `freed`.
     pub ring_freed: u64,
 }
@@ -93,6 +105,12 @@ pub struct NicState {
     pub heap_key: u32,
     /// The largest read or write.
     pub most_bytes: u32,
+    /// The size from which a transfer goes to the proxy, which spreads it over several NICs.
+    pub striped_from: u64,
+    /// Whether a request may pass the writes before it, as under adaptive routing.
+    pub reorders: bool,
+    /// Whether running kernels may see a NIC's writes out of order until it has read from their GPU.
+    pub flushes: bool,
     /// The argument of `help`.
     pub model: *const c_void,
     /// On the CPU device, lets a lane do a step of the software NIC's work. It says if there was any.

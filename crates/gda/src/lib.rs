@@ -14,10 +14,16 @@
 //! - A write, a send or an atomic may pass an earlier read or atomic, unless it is fenced.
 //! - A write completes when the target's NIC has it, which may be before its memory has. A later
 //!   read, atomic or send shows that it is in place, so a quiet ends with a read.
+//!
+//! Hardware takes back some of that, which `docs/hardware.md` describes. Without the capability
+//! `in-order-placement`, whatever must follow a write asks for strong order. Without `ordered-writes`,
+//! a read comes between them, and another from this PE's own GPU follows a get.
 
 mod atomic_service;
 mod backend;
+mod choice;
 mod connect;
+mod doorbells;
 mod inbox;
 mod kernels;
 pub mod layout;
@@ -28,8 +34,11 @@ mod model;
 mod nic;
 mod provider;
 mod qp_set;
+mod rail;
+mod terms;
 mod transport;
 mod verbs;
 pub mod work;
+mod worker;
 
 pub use backend::GdaBackend;

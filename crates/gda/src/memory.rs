@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, PoisonError, RwLock, RwLockWriteGuard};
 
 use oxshmem_backend::NetworkRegistration;
-use oxshmem_core::{Offset, Pe, Result, Segment, bail, shim};
+use oxshmem_core::{Capability, Offset, Pe, Result, Segment, bail, shim};
 use oxshmem_device::{Copier, Device, Side};
 
 use crate::kernels::KernelQueues;
 use crate::nic::Nic;
-use crate::provider::{Bases, Region, Span};
+use crate::provider::{Access, Bases, Region, Span};
+use crate::terms::Terms;
 use crate::work::Place;
 
 /// The remote side of an operation.
@@ -20,7 +21,7 @@ pub struct Target {
     pub segment: Segment,
 }
 
-/// All that is registered, here and on the other PEs.
+/// All that is registered with one NIC, here and on the other PEs.
 pub struct Memory {
     pub kernels: Option<KernelQueues>,
     pub segments: Vec<Region>,
@@ -28,14 +29,25 @@ pub struct Memory {
     /// By their starts.
     pub buffers: RwLock<BTreeMap<usize, Region>>,
     pub nic: Nic,
+    pub me: Pe,
+    pub terms: Terms,
     pub device: Device,
     pub copier: Option<Arc<Copier>>,
 }
 
 impl Memory {
+    /// Whether a running kernel may see a NIC's writes out of order, until that NIC has read from its GPU.
+    pub fn needs_flushes(&self) -> bool {
+        !self.terms.capabilities.has(Capability::OrderedWrites)
+    }
+
     pub fn target(&self, pe: Pe, offset: Offset) -> Target {
         let segment = offset.segment();
-        Target { pe, place: self.peers[pe.index()][segment.index()] + offset.bytes(), segment }
+        Target {
+            pe,
+            place: self.peers[pe.index()].segments[segment.index()] + offset.bytes(),
+            segment,
+        }
     }
 
     /// The local side of an operation on `offset`. The caller holds no QP set.
@@ -102,7 +114,7 @@ impl Memory {
         }
         let span = Span { at: base, bytes, on_host: self.device.is_on_host(base) };
         // SAFETY: the caller's promise.
-        let region = unsafe { self.nic.register(span, false, &self.device)? };
+        let region = unsafe { self.nic.register(span, Access::Local, &self.device)? };
         if let Some(kernels) = &self.kernels {
             kernels.add_buffer(&region)?;
         }

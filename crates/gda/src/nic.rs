@@ -1,16 +1,15 @@
-//! The choice of provider, and dispatch to it.
+//! Dispatch to a provider.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use oxshmem_core::settings::GdaProvider;
 use oxshmem_core::transport::Width;
-use oxshmem_core::{Backoff, Bootstrap, Error, Pe, Result, Settings, bail, error, shim};
-use oxshmem_device::{Copier, Device};
+use oxshmem_core::{Backoff, Error, Pe, Result, error, shim};
+use oxshmem_device::Device;
 
 use crate::mlx5;
 use crate::model::Model;
-use crate::provider::{Limits, Region, Span};
+use crate::provider::{Access, Limits, Region, Span};
 use crate::verbs::{Port, QueuePair};
 use crate::work::{Flags, Work};
 
@@ -46,15 +45,20 @@ impl Nic {
         }
     }
 
-    /// Peers may reach the region only if it is `shared`.
-    ///
     /// # Safety
     /// The memory outlives the region.
-    pub unsafe fn register(&self, span: Span, shared: bool, device: &Device) -> Result<Region> {
+    pub unsafe fn register(&self, span: Span, access: Access, device: &Device) -> Result<Region> {
         match self {
             // SAFETY: the caller's promise.
-            Self::Verbs(port) | Self::Mlx5(port) => unsafe { port.register(span, shared, device) },
-            Self::Model(model) => Ok(model.register(span)),
+            Self::Verbs(port) | Self::Mlx5(port) => unsafe { port.register(span, access, device) },
+            Self::Model(model) => Ok(model.register(span, access)),
+        }
+    }
+
+    /// See [`Port::log_failures`].
+    pub fn log_failures(&self) {
+        if let Self::Verbs(port) | Self::Mlx5(port) = self {
+            port.log_failures();
         }
     }
 
@@ -68,39 +72,13 @@ impl Nic {
     /// Polls until the NIC has done some work for `pe`.
     pub fn wait_until(&self, pe: Pe, mut is_done: impl FnMut() -> Result<bool>) -> Result<()> {
         let (mut backoff, mut since) = (Backoff::new(), None);
-        while !is_done()? {
+        while !is_done().inspect_err(|_| self.log_failures())? {
             if since.get_or_insert_with(Instant::now).elapsed() > TIMEOUT && !is_done()? {
                 return Err(timed_out(pe));
             }
             self.pause(&mut backoff);
         }
         Ok(())
-    }
-
-    /// Opens this PE's NIC, which is driven as an mlx5 only if every PE's can be. It also gives the
-    /// text of [`describe`].
-    pub fn open(
-        job: &dyn Bootstrap,
-        local_rank: usize,
-        (device, copier): (&Device, Option<&Arc<Copier>>),
-        settings: &Settings,
-    ) -> Result<(Self, String)> {
-        if settings.gda_provider == Some(GdaProvider::Mlx5Model) {
-            let model = Arc::new(Model::new(job.my_pe(), copier.cloned()));
-            return Ok((Self::Model(model), describe(settings)?));
-        }
-        let port = Port::open(settings, device.pci_address(), local_rank)?;
-        let mut obstacle = obstacle(&port, settings)?;
-        if let Some(pe) =
-            job.gather_values(u8::from(obstacle.is_some()))?.iter().position(|&it| it != 0)
-        {
-            if settings.gda_provider == Some(GdaProvider::Mlx5) {
-                bail!(Mismatch, "PE {pe} drives no mlx5: give all PEs ROCSHMEM_GDA_PROVIDER=verbs");
-            }
-            obstacle.get_or_insert_with(|| format!("PE {pe} drives no mlx5"));
-        }
-        let path = path(&port, obstacle.as_deref());
-        Ok((if obstacle.is_some() { Self::Verbs(port) } else { Self::Mlx5(port) }, path))
     }
 }
 
@@ -111,44 +89,15 @@ pub struct Pinned {
 }
 
 impl Pinned {
-    pub fn new(nic: &Nic, device: &Device, bytes: usize, shared: bool) -> Result<Self> {
+    pub fn new(nic: &Nic, device: &Device, bytes: usize, access: Access) -> Result<Self> {
         let memory = device.alloc_pinned(bytes)?;
         // SAFETY: it is host memory of that size, and it is dropped after the region.
         let region = unsafe {
             shim::zero(memory.ptr(), bytes);
-            nic.register(Span::on_host(memory.ptr(), bytes), shared, device)?
+            nic.register(Span::on_host(memory.ptr(), bytes), access, device)?
         };
         Ok(Self { region, _memory: memory })
     }
-}
-
-/// The NIC, and the path by which kernels reach it unless there is an `obstacle`.
-pub fn path(port: &Port, obstacle: Option<&str>) -> String {
-    match obstacle {
-        Some(why) => format!("{port}; kernels go through the ring, because {why}"),
-        None => format!("{port}; kernels post to its send queues, because it is an mlx5"),
-    }
-}
-
-/// Why `port` is not driven as an mlx5, if it is not.
-fn obstacle(port: &Port, settings: &Settings) -> Result<Option<String>> {
-    match (settings.gda_provider, mlx5::obstacle(port)) {
-        (Some(GdaProvider::Verbs), _) => Ok(Some("ROCSHMEM_GDA_PROVIDER=verbs".into())),
-        (Some(_), Some(why)) => {
-            bail!(Unavailable, "ROCSHMEM_GDA_PROVIDER=mlx5 cannot be used: {why}; give verbs")
-        }
-        (_, why) => Ok(why),
-    }
-}
-
-/// Says which NIC the settings lead to, by which path kernels reach it, and why. The error
-/// says why the backend cannot run on this machine.
-pub fn describe(settings: &Settings) -> Result<String> {
-    if settings.gda_provider == Some(GdaProvider::Mlx5Model) {
-        return Ok("kernels post to a software mlx5, because ROCSHMEM_GDA_PROVIDER names it".into());
-    }
-    let port = Port::open(settings, None, 0)?;
-    Ok(path(&port, obstacle(&port, settings)?.as_deref()))
 }
 
 /// The host's end of one connection.
@@ -183,10 +132,15 @@ impl Queue {
         }
     }
 
-    /// Whether a request may be [`fenced`](Flags::fenced). Soft-RoCE counts a request's own answer
+    /// Whether a request may be [fenced](crate::work::Order::Fenced). Soft-RoCE counts a request's own answer
     /// and later ones among those that its fence awaits, so after one retry its queue never moves.
     pub fn can_fence(&self) -> bool {
         !matches!(self, Self::Verbs(queue) if queue.port.is_software())
+    }
+
+    /// Whether a request may have [strong order](crate::work::Order::Strong).
+    pub fn has_strong_order(&self) -> bool {
+        matches!(self, Self::Mlx5(_))
     }
 
     /// The most bytes of an inline write.

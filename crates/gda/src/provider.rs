@@ -2,14 +2,44 @@
 
 use std::any::Any;
 
+use bytemuck::{Pod, Zeroable};
 use oxshmem_core::transport::Width;
-use oxshmem_core::{Error, Pe, Segment, error};
+use oxshmem_core::{Bootstrap, Error, Pe, Result, Segment, bail, error};
 use oxshmem_device::Side;
 
 use crate::work::Place;
 
 /// Where one PE's segments begin, for its peers.
-pub type Bases = [Place; Segment::ALL.len()];
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Bases {
+    pub segments: [Place; Segment::ALL.len()],
+    /// A key of the heap for writes that may pass earlier ones on PCIe. It may be the heap's own.
+    pub relaxed_key: u64,
+}
+
+/// Who may reach a registration.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    Local,
+    Shared,
+    /// Peers, whose writes may pass earlier ones on PCIe.
+    Relaxed,
+}
+
+/// Gives each PE the numbers of the queues that lead to it. Both lists are rows with one for each PE.
+pub fn exchange_numbers(job: &dyn Bootstrap, own: &[u32]) -> Result<Vec<u32>> {
+    let n_pes = job.n_pes();
+    let column = |pe| Vec::from_iter(own.iter().copied().skip(pe).step_by(n_pes));
+    let columns = Vec::from_iter((0..n_pes).map(column));
+    let theirs =
+        job.all_to_all(&Vec::from_iter(columns.iter().map(|it| bytemuck::cast_slice(it))))?;
+    if let Some(pe) = theirs.iter().position(|it| it.len() != size_of_val(&*columns[0])) {
+        bail!(Mismatch, "PE {pe} has another number of queues than this one: run one build on all");
+    }
+    let number = |at: usize| u32::from_ne_bytes(theirs[at % n_pes].as_chunks().0[at / n_pes]);
+    Ok((0..own.len()).map(number).collect())
+}
 
 /// What a NIC can take, or what every NIC of a job can.
 #[derive(Clone, Copy)]

@@ -1,4 +1,4 @@
-//! The [`Transport`] over QP sets.
+//! The [`Transport`] over rails.
 
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
@@ -9,26 +9,25 @@ use oxshmem_core::transport::{
 };
 use oxshmem_core::{Backoff, Bootstrap, ContextId, Error, Offset, Pe, Result, Segment, Transport};
 
-use crate::memory::Memory;
-use crate::mlx5::Progress;
 use crate::provider::Span;
-use crate::qp_set::QpSet;
+use crate::rail::Rail;
+use crate::worker::Worker;
 
 /// How often waiting threads look for failures of work that nobody awaits.
 const CHECK_EVERY: Duration = Duration::from_millis(100);
 
 /// Reaches every PE through the NIC, this one too. `L` holds this PE's memory.
 pub struct Gda<L> {
-    /// Dropping it stops and joins the atomic service thread, or that of the software NIC.
-    pub(crate) worker: Mutex<Option<Box<dyn Send>>>,
-    pub(crate) qp_sets: Box<[Mutex<QpSet>]>,
-    pub(crate) memory: Arc<Memory>,
+    /// The atomic service thread, or those of software NICs.
+    pub(crate) workers: Mutex<Vec<Worker>>,
+    /// The first carries every atomic and all that is small. The others only take parts of large transfers.
+    pub(crate) rails: Vec<Rail>,
     pub(crate) local: L,
     pub(crate) me: Pe,
     pub(crate) agent: AtomicAgent,
-    /// Which NIC this PE uses, by which path its kernels reach it, and why.
+    /// Which NICs this PE uses, by which path its kernels reach them, and why.
     pub(crate) path: String,
-    /// What has stopped the worker.
+    /// What has stopped the atomic service thread.
     pub(crate) failure: Arc<OnceLock<Error>>,
     /// When failures were last looked for. None, once it is disconnected.
     pub(crate) last_check: Mutex<Option<Instant>>,
@@ -37,31 +36,44 @@ pub struct Gda<L> {
 impl<L: Transport> Gda<L> {
     /// Completes all work and stops serving peers. All PEs call it, after their last operation.
     pub(crate) fn disconnect(&self, job: &dyn Bootstrap) -> Result<()> {
-        (0..self.qp_sets.len() as u32).try_for_each(|id| self.quiet(ContextId(id), None))?;
+        (0..self.rails[0].qp_sets.len() as u32)
+            .try_for_each(|id| self.quiet(ContextId(id), None))?;
         *lock(&self.last_check) = None;
         job.all_gather(&[])?;
-        lock(&self.worker).take();
+        lock(&self.workers).clear();
         Ok(())
     }
 
-    /// Does `work` on the context's QP set, once finished kernels' operations on `target` are done.
-    /// Those went by other connections, which no fence reaches.
+    /// Hands each rail but the first its part of a large transfer, and gives the size of the first's, which
+    /// begins it.
     #[inline]
-    fn on_set<R>(
+    fn stripe(
         &self,
-        context: ContextId,
-        target: Option<Pe>,
-        work: impl FnOnce(&mut QpSet, &Memory) -> Result<R>,
-    ) -> Result<R> {
-        let (index, memory) = (context.0 as usize % self.qp_sets.len(), &*self.memory);
-        let mut set = lock(&self.qp_sets[index]);
-        let Some(kernels) = &memory.kernels else { return work(&mut set, memory) };
-        for pe in target.map_or(0..memory.peers.len() as u32, |pe| pe.0..pe.0 + 1).map(Pe) {
-            if kernels.catch_up(&memory.nic, index, pe)? == Progress::Acknowledged {
-                set.adopt_writes(pe);
-            }
+        at: Remote,
+        local: Span,
+        begin: impl Fn(&Rail, Remote, Span) -> Result<()>,
+    ) -> Result<usize> {
+        let first = &self.rails[0];
+        if local.bytes < first.memory.terms.striped_from() || first.memory.find(local).is_none() {
+            return Ok(local.bytes);
         }
-        work(&mut set, memory)
+        // With several rails the host's fence is a quiet, but a kernel's orders only its own queue.
+        if first.memory.kernels.is_some() {
+            first.quiet(at.context, Some(at.pe))?;
+        }
+        // Parts are cut at the target's words, so that none of those tears.
+        let (each, skew) =
+            (local.bytes.div_ceil(self.rails.len()).next_multiple_of(8), at.offset.bytes() % 8);
+        for (index, rail) in self.rails.iter().enumerate().skip(1) {
+            let start = index * each - skew;
+            let bytes = if index + 1 == self.rails.len() { local.bytes - start } else { each };
+            begin(rail, Remote { offset: at.offset + start, ..at }, local.part(start, bytes))?;
+        }
+        Ok(each - skew)
+    }
+
+    fn quiet_other_rails(&self, context: ContextId, target: Option<Pe>) -> Result<()> {
+        self.rails[1..].iter().try_for_each(|rail| rail.quiet(context, target))
     }
 
     /// # Safety
@@ -73,15 +85,19 @@ impl<L: Transport> Gda<L> {
         signal: Option<Signal<Offset>>,
         completion: Completion,
     ) -> Result<()> {
-        let source = self.memory.local(source, bytes, to.offset);
-        // SAFETY: the caller's promise.
-        self.on_set(to.context, Some(to.pe), |set, memory| unsafe {
-            let in_use = set.write(memory.target(to.pe, to.offset), source, completion)?;
-            if let Some(signal) = signal {
-                set.update((to.pe, signal.at), signal.atomic(), None)?;
+        let (first, later) = (&self.rails[0], Completion::NonBlocking);
+        let source = first.memory.local(source, bytes, to.offset);
+        // SAFETY: the caller's promise, and a blocking call awaits every part.
+        unsafe {
+            let own =
+                self.stripe(to, source, |rail, to, part| rail.write(to, part, None, later))?;
+            if own == bytes || completion == later && signal.is_none() {
+                return first.write(to, source.part(0, own), signal, completion);
             }
-            in_use.map_or(Ok(()), |sequence| set.complete(to.pe, sequence))
-        })
+            first.write(to, source.part(0, own), None, completion)?;
+            self.quiet_other_rails(to.context, Some(to.pe))?;
+            first.write(to, source.part(0, 0), signal, completion)
+        }
     }
 
     /// A peer may be waiting for work that has failed, while this PE waits for that peer.
@@ -92,11 +108,7 @@ impl<L: Transport> Gda<L> {
         }
         *last = Some(Instant::now());
         self.failure.get().cloned().map_or(Ok(()), Err)?;
-        self.memory.kernels.iter().try_for_each(|kernels| kernels.check())?;
-        self.qp_sets
-            .iter()
-            .filter_map(|set| set.try_lock().ok())
-            .try_for_each(|mut set| set.check())
+        self.rails.iter().try_for_each(Rail::check)
     }
 }
 
@@ -124,11 +136,17 @@ unsafe impl<L: Transport> Transport for Gda<L> {
     }
 
     unsafe fn get(&self, to: *mut u8, from: Remote, bytes: usize, how: Completion) -> Result<()> {
-        let dest = self.memory.local(to, bytes, from.offset);
-        // SAFETY: the caller's promise.
-        self.on_set(from.context, Some(from.pe), |set, memory| unsafe {
-            set.read(dest, memory.target(from.pe, from.offset), how)
-        })
+        let (first, later) = (&self.rails[0], Completion::NonBlocking);
+        let dest = first.memory.local(to, bytes, from.offset);
+        // SAFETY: the caller's promise, and a blocking call awaits every part.
+        unsafe {
+            let own = self.stripe(from, dest, |rail, from, part| rail.read(part, from, later))?;
+            first.read(dest.part(0, own), from, how)?;
+            if own < bytes && how == Completion::Blocking {
+                self.quiet_other_rails(from.context, Some(from.pe))?;
+            }
+        }
+        Ok(())
     }
 
     unsafe fn atomic(&self, at: Remote, atomic: Atomic, fetch: Fetch) -> Result<u64> {
@@ -136,9 +154,9 @@ unsafe impl<L: Transport> Transport for Gda<L> {
         let into = match fetch {
             Fetch::No => None,
             Fetch::Now => Some(Span::on_host(&raw mut old, bytes)),
-            Fetch::Later(into) => Some(self.memory.local(into, bytes, at.offset)),
+            Fetch::Later(into) => Some(self.rails[0].memory.local(into, bytes, at.offset)),
         };
-        self.on_set(at.context, Some(at.pe), |set, _| {
+        self.rails[0].on_set(at.context, Some(at.pe), |set| {
             // SAFETY: the caller's promise, and `old` is valid until it is retired.
             unsafe { set.update((at.pe, at.offset), atomic, into)? };
             if fetch == Fetch::Now { set.retire(Some(at.pe)) } else { Ok(()) }
@@ -153,16 +171,18 @@ unsafe impl<L: Transport> Transport for Gda<L> {
 
     fn fence(&self, context: ContextId, target: Option<Pe>) -> Result<()> {
         // A later kernel's operations go by other connections. No kernel goes on with a collective.
-        if self.memory.kernels.is_some() && context != ContextId::COLLECTIVE {
+        let has_kernels = self.rails[0].memory.kernels.is_some();
+        if has_kernels && context != ContextId::COLLECTIVE || self.rails.len() > 1 {
             return self.quiet(context, target);
         }
         self.local.fence(context, target)?;
-        lock(&self.qp_sets[context.0 as usize % self.qp_sets.len()]).fence(target)
+        self.rails[0].fence(context, target)
     }
 
     fn quiet(&self, context: ContextId, target: Option<Pe>) -> Result<()> {
         self.local.quiet(context, target)?;
-        self.on_set(context, target, |set, _| set.quiet(target))
+        self.rails[0].quiet(context, target)?;
+        self.quiet_other_rails(context, target)
     }
 
     #[inline]
@@ -183,7 +203,7 @@ unsafe impl<L: Transport> Transport for Gda<L> {
 
     fn pause(&self, backoff: &mut Backoff) -> Result<()> {
         self.check_for_failures()?;
-        self.memory.nic.pause(backoff);
+        self.rails[0].memory.nic.pause(backoff);
         Ok(())
     }
 }

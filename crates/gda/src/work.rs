@@ -65,6 +65,17 @@ pub struct Work {
 pub struct Flags {
     /// Its completion is reported, and stands for those of all before it.
     pub signalled: bool,
-    /// It begins once earlier reads and atomics are complete.
-    pub fenced: bool,
+    /// What it may not pass.
+    pub order: Order,
+}
+
+/// What a request and all after it wait for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// Nothing more than the connection promises.
+    Plain,
+    /// Earlier reads and atomics are complete.
+    Fenced,
+    /// Earlier writes are placed, even under adaptive routing. Only an mlx5's own entries can ask for it.
+    Strong,
 }

@@ -1,74 +1,86 @@
 //! Making this PE's segments, and mapping those of its intra-node peers. Every backend does so.
 
+use std::ptr;
 use std::sync::Arc;
-use std::{io, ptr};
 
-use oxshmem_backend::{LocalTransport, Setup};
-use oxshmem_core::settings::{DeviceKind, Size};
-use oxshmem_core::{Error, Pe, Result, Segment, SegmentSizes, Transport, error};
-use rustix::io::Errno;
+use oxshmem_backend::{LocalTransport, Setup, SharedBlocks};
+use oxshmem_core::settings::DeviceKind;
+use oxshmem_core::{Bootstrap, Capability, Pe, Result, Segment, SegmentSizes, Transport};
 
-use crate::shared_memory::{Backing, Handle, SharedMemory};
+use crate::errors::{cannot_make, cannot_open};
+use crate::shared_memory::{Backing, SharedMemory};
 use crate::{Bases, GpuHeap, Ipc};
 
 const NOWHERE: Bases = [ptr::null_mut(); Segment::ALL.len()];
 
-// SAFETY: `map` makes the segments that it is asked for.
+/// Makes host memory that serves as `segment`, and maps that of each of `group`, which has this PE. All
+/// PEs call it.
+fn exchange(
+    job: &dyn Bootstrap,
+    group: &[Pe],
+    segment: Segment,
+    bytes: usize,
+) -> Result<Vec<(Pe, SharedMemory)>> {
+    let cannot = |cause| cannot_make(bytes, cause);
+    let backing = Backing::new(bytes).map_err(cannot)?;
+    let handle = backing.handle().map_err(cannot)?;
+    let mut own = Some(backing.map_segment(Some(segment)).map_err(cannot)?);
+    let open = |(pe, handle)| match own.take_if(|_| pe == job.my_pe()) {
+        Some(own) => Ok((pe, own)),
+        None => {
+            let backing = Backing::open(handle).map_err(|cause| cannot_open(pe, cause))?;
+            Ok((pe, backing.map_segment(None).map_err(cannot)?))
+        }
+    };
+    let handles = job.gather_values_among(group, handle)?;
+    let all = Vec::from_iter(group.iter().copied().zip(handles).map(open));
+    // The handles must last until every peer has used them. Had a peer died or failed, the job ends
+    // here, with the true reason.
+    job.all_gather(&[])?;
+    all.into_iter().collect()
+}
+
+// SAFETY: both make the memory that they are asked for.
 unsafe impl LocalTransport for Ipc {
-    /// Allocates zeroed segments, with the heap on the device, and maps those of each PE for which
-    /// `is_intra_node` holds. All PEs call it, with equal sizes and the same kind of device.
+    /// The heap lies on the device.
     fn map(setup: &Setup, is_intra_node: impl Fn(Pe) -> bool, sizes: SegmentSizes) -> Result<Self> {
-        let (job, device, me) = (setup.job, setup.device, setup.job.my_pe());
-        let is_mapped = |pe| pe == me || is_intra_node(pe);
-        let gpu_heap = (device.kind() != DeviceKind::Cpu)
-            .then(|| {
-                GpuHeap::connect(job, is_mapped, (device, setup.copier), sizes.of(Segment::HEAP))
-            })
+        let ((me, n_pes), heap_bytes) = (setup.place(), sizes.of(Segment::HEAP));
+        let all = (0..n_pes as u32).map(Pe);
+        let group = Vec::from_iter(all.clone().filter(|&pe| pe == me || is_intra_node(pe)));
+        let gpu_heap = (setup.device.kind() != DeviceKind::Cpu)
+            .then(|| GpuHeap::connect(setup, &group, heap_bytes))
             .transpose()?;
 
-        let (mut peers, mut mappings) = (vec![NOWHERE; job.n_pes()], Vec::new());
-        let mut unopened = None;
+        let (mut peers, mut mappings) = (vec![NOWHERE; n_pes], Vec::new());
         for segment in Segment::ALL {
             if segment == Segment::HEAP && gpu_heap.is_some() {
                 continue;
             }
-            let bytes = sizes.of(segment);
-            let backing = Backing::new(bytes).map_err(|cause| cannot_make(bytes, cause))?;
-            let handle = backing.handle().map_err(|cause| cannot_make(bytes, cause))?;
-            let own =
-                backing.map_segment(Some(segment)).map_err(|cause| cannot_make(bytes, cause))?;
-            peers[me.index()][segment.index()] = own.base();
-            mappings.push(own);
-            for (pe, handle) in (0..).map(Pe).zip(job.gather_values::<Handle>(handle)?) {
-                if pe == me || !is_intra_node(pe) {
-                    continue;
-                }
-                match Backing::open(handle).map(|backing| backing.map_segment(None)) {
-                    Ok(memory) => {
-                        let memory = memory.map_err(|cause| cannot_make(bytes, cause))?;
-                        peers[pe.index()][segment.index()] = memory.base();
-                        mappings.push(memory);
-                    }
-                    Err(cause) => _ = unopened.get_or_insert(cannot_open(pe, cause)),
-                }
+            for (pe, memory) in exchange(setup.job, &group, segment, sizes.of(segment))? {
+                peers[pe.index()][segment.index()] = memory.base();
+                mappings.push(memory);
             }
         }
-        // The handles must last until every peer has used them.
-        job.all_gather(&[])?;
-        // Had that peer died or failed, the job would have ended by now, with the true reason.
-        unopened.map_or(Ok(()), Err)?;
+        let takes_atomics = |pe| setup.pairs.link(pe).capabilities.has(Capability::PeerAtomics);
         let ipc = Self {
             own: peers[me.index()],
             peers: peers.into(),
+            takes_atomics: all.clone().map(takes_atomics).collect(),
             gpu_heap: gpu_heap.map(Arc::new),
             _mappings: mappings.into(),
         };
         if let Some(copier) = setup.copier {
-            let heaps = (0..job.n_pes() as u32).filter_map(|pe| ipc.mapping(Pe(pe), Segment::HEAP));
-            let range = |base: *mut u8| base.addr()..base.addr() + sizes.of(Segment::HEAP);
-            copier.set_heaps(heaps.map(|it| range(it.base)).collect());
+            let heap = |pe| ipc.mapping(pe, Segment::HEAP).map(|it| it.base.addr());
+            let heap = |pe| heap(pe).map(|base| base..base + heap_bytes);
+            let own = heap(me).expect("own memory is mapped");
+            copier.set_heaps(own, all.filter_map(heap).collect())?;
         }
         Ok(ipc)
+    }
+
+    fn share(setup: &Setup, bytes: usize) -> Result<SharedBlocks> {
+        let all = exchange(setup.job, setup.pairs.host(), Segment::CONTROL, bytes)?;
+        Ok(SharedBlocks { bases: all.iter().map(|it| it.1.base()).collect(), owner: Box::new(all) })
     }
 
     fn only(&self, is_mapped: impl Fn(Pe) -> bool) -> Self {
@@ -87,27 +99,13 @@ impl Ipc {
             .collect::<Result<_>>()?;
         let of_each_pe = mappings.as_chunks().0.iter();
         let peers: Arc<[Bases]> = of_each_pe.map(|it| it.each_ref().map(|it| it.base())).collect();
-        let view =
-            |&own| Self { own, peers: peers.clone(), gpu_heap: None, _mappings: mappings.clone() };
+        let view = |&own| Self {
+            own,
+            peers: peers.clone(),
+            takes_atomics: vec![true; n_pes].into(),
+            gpu_heap: None,
+            _mappings: mappings.clone(),
+        };
         Ok(peers.iter().map(view).collect())
     }
-}
-
-fn too_few_descriptors(cause: &io::Error) -> Option<Error> {
-    matches!(Errno::from_io_error(cause), Some(Errno::MFILE | Errno::NFILE)).then(|| {
-        error!(StartUp, "cannot share memory: too few file descriptors; raise `ulimit -n`")
-    })
-}
-
-fn cannot_make(bytes: usize, cause: io::Error) -> Error {
-    let cure = "lower ROCSHMEM_HEAP_SIZE, or raise the limit that `ulimit -a` shows for it";
-    too_few_descriptors(&cause).unwrap_or_else(|| {
-        error!(OutOfMemory, "cannot make or map {} of shared memory: {cause}; {cure}", Size(bytes))
-    })
-}
-
-fn cannot_open(pe: Pe, cause: io::Error) -> Error {
-    let cure = "PEs on one machine need the same user and the same PID namespace";
-    too_few_descriptors(&cause)
-        .unwrap_or_else(|| error!(Unavailable, "cannot open the memory of {pe}: {cause}; {cure}"))
 }

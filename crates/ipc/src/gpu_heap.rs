@@ -1,15 +1,17 @@
 //! Heaps in a GPU's memory, which the host reaches only by copies and kernels.
 //!
-//! Every operation here is complete when it returns. In a job with a network, a thread that serves
+//! Every operation here is complete when it returns, and a word never tears. In a job with a network, a thread that serves
 //! kernels or peers makes it through the copy queue, and so does an update of this PE's own heap.
 
 use std::ptr;
 use std::sync::{Arc, Mutex};
 
+use oxshmem_backend::Setup;
+use oxshmem_core::mutex::lock;
 use oxshmem_core::settings::Size;
-use oxshmem_core::transport::{Atomic, AtomicOp, Fetch, Remote};
-use oxshmem_core::{Bootstrap, Error, Pe, Result, error, serving};
-use oxshmem_device::{Copier, Device, Grid, Kernel, Memory, Program, Side, Stream};
+use oxshmem_core::transport::{Atomic, AtomicOp, Fetch, Remote, Width};
+use oxshmem_core::{Capability, Pe, Result, error, serving, shim};
+use oxshmem_device::{Copier, Device, Memory, Side, WordAccess, Words};
 
 pub struct GpuHeap {
     pub device: Device,
@@ -20,24 +22,14 @@ pub struct GpuHeap {
     /// Each view of a peer's heap that may outlive the job has a clone.
     pub views: Arc<()>,
     copier: Option<Arc<Copier>>,
-    /// A machine with no run-time compiler can do all but update a word from the host.
-    updater: Result<Mutex<Updater>>,
-}
-
-/// Runs a host's atomic on the GPU, where it excludes the kernels' atomics.
-struct Updater {
-    kernel: Kernel,
-    stream: Stream,
-    old_value: Memory,
+    words: Mutex<Words>,
+    has_word_copies: bool,
 }
 
 impl GpuHeap {
-    pub fn connect(
-        job: &dyn Bootstrap,
-        is_mapped: impl Fn(Pe) -> bool,
-        (device, copier): (&Device, Option<&Arc<Copier>>),
-        bytes: usize,
-    ) -> Result<Self> {
+    /// Makes this PE's heap, and maps those of the rest of its `group`.
+    pub fn connect(setup: &Setup, group: &[Pe], bytes: usize) -> Result<Self> {
+        let Setup { job, pairs, device, copier, .. } = *setup;
         let own = device.alloc_shareable(bytes).map_err(|cause| {
             error!(OutOfMemory, "no heap of {}: {cause}; lower ROCSHMEM_HEAP_SIZE", Size(bytes))
         })?;
@@ -45,21 +37,25 @@ impl GpuHeap {
         unsafe { device.fill(own.ptr(), 0, bytes)? };
 
         let (mut bases, mut imports) = (vec![0; job.n_pes()], Vec::new());
-        for (pe, handle) in (0..).map(Pe).zip(job.gather_values(own.export()?)?) {
+        let handle = if group.len() > 1 { own.export()? } else { [0; _] };
+        for (&pe, handle) in group.iter().zip(job.gather_values_among(group, handle)?) {
             if pe == job.my_pe() {
                 bases[pe.index()] = own.ptr().expose_provenance();
-            } else if is_mapped(pe) {
-                let cure = "PEs on one machine must see each other's GPUs and have peer access";
-                let advise = |cause: Error| Error::new(cause.kind(), format!("{cause}; {cure}"));
-                let memory = device.import(&handle, bytes).map_err(advise)?;
-                bases[pe.index()] = memory.ptr().expose_provenance();
-                imports.push(memory);
+            } else {
+                bases[pe.index()] =
+                    imports.push_mut(device.import(&handle, bytes)?).ptr().expose_provenance();
             }
         }
-        // Loaded now, since loading code later could wait for a kernel that waits for the host.
-        let (updater, copier) = (Updater::new(device).map(Mutex::new), copier.cloned());
-        let (imports, views) = (imports.into(), Arc::default());
-        Ok(Self { device: device.clone(), own, bases, imports, views, copier, updater })
+        Ok(Self {
+            device: device.clone(),
+            own,
+            bases,
+            imports: imports.into(),
+            views: Arc::default(),
+            copier: copier.cloned(),
+            words: Words::new(device, pairs.own())?.into(),
+            has_word_copies: pairs.own().has(Capability::WordCopies),
+        })
     }
 
     pub fn base(&self, pe: Pe) -> *mut u8 {
@@ -77,14 +73,32 @@ impl GpuHeap {
     pub unsafe fn copy(&self, dest: *mut u8, source: *const u8, bytes: usize) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe {
-            match &self.copier {
-                Some(copier) if serving::is_serving() => {
+            match (&self.copier, shim::one_word(dest, source, bytes)) {
+                (Some(copier), _) if serving::is_serving() => {
                     let side = |at: *mut u8| Side { at, on_host: copier.is_on_host(at) };
                     copier.copy(side(dest), side(source.cast_mut()), bytes)
                 }
+                (_, Some(width)) if !self.has_word_copies => self.move_word(dest, source, width),
                 _ => self.device.copy(dest, source, bytes),
             }
         }
+    }
+
+    /// # Safety
+    /// Both sides are aligned words.
+    unsafe fn move_word(&self, dest: *mut u8, source: *const u8, width: Width) -> Result<()> {
+        // SAFETY: the caller's promise, and kernels address all that the host cannot.
+        unsafe {
+            let value = match self.device.is_on_host(source) {
+                true => shim::load(source, width, shim::Ordering::Relaxed),
+                false => lock(&self.words).run(source.cast_mut(), WordAccess::Load(width))?,
+            };
+            match self.device.is_on_host(dest) {
+                true => shim::store(dest, width, value, shim::Ordering::Relaxed),
+                false => _ = lock(&self.words).run(dest, WordAccess::Store(width, value))?,
+            }
+        }
+        Ok(())
     }
 
     /// # Safety
@@ -93,7 +107,6 @@ impl GpuHeap {
         let (bytes, mut old) = (atomic.width.bytes(), 0u64);
         // SAFETY: the caller's promise; a `u64` is as wide as any word.
         unsafe {
-            // A copy of one word is one access, and does not wait for a time slice of a shared GPU.
             match (atomic.op, fetch) {
                 (AtomicOp::Fetch, _) => self.copy((&raw mut old).cast(), word, bytes)?,
                 (AtomicOp::Swap, Fetch::No) => {
@@ -117,24 +130,7 @@ impl GpuHeap {
             // SAFETY: the caller's promise.
             return unsafe { copier.update(word, atomic) };
         }
-        let updater = oxshmem_core::mutex::lock(self.updater.as_ref().map_err(Error::clone)?);
-        let Updater { kernel, stream, old_value } = &*updater;
-        let Atomic { op, width, operand, expected } = atomic;
-        let args = (word, width.bytes(), op, operand, expected, old_value.ptr());
-        // SAFETY: these are the kernel's parameters, and it has written the pinned word once the
-        // stream is done.
-        unsafe {
-            stream.launch(kernel, Grid::new(1, 1), args)?;
-            stream.synchronize()?;
-            Ok(old_value.ptr().cast::<u64>().read_volatile())
-        }
-    }
-}
-
-impl Updater {
-    fn new(device: &Device) -> Result<Self> {
-        let program = Program::new("update_word.hip", include_str!("update_word.hip"));
-        let kernel = device.compile(&program.kernel("update_word"))?.kernel("update_word")?;
-        Ok(Self { kernel, stream: device.create_stream()?, old_value: device.alloc_pinned(8)? })
+        // SAFETY: the caller's promise.
+        unsafe { lock(&self.words).run(word, WordAccess::Update(atomic)) }
     }
 }

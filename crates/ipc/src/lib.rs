@@ -7,8 +7,10 @@
 
 mod backend;
 mod connect;
+mod errors;
 mod gpu_heap;
 pub mod mapped;
+mod probe;
 pub mod process;
 mod shared_memory;
 mod transport;
@@ -18,6 +20,7 @@ use std::sync::Arc;
 use oxshmem_core::Segment;
 
 use crate::gpu_heap::GpuHeap;
+pub use crate::probe::probe;
 use crate::shared_memory::SharedMemory;
 
 /// Where one PE's segments lie in this process. Null stands for one that the CPU cannot address.
@@ -31,6 +34,7 @@ pub struct Ipc {
     /// For each PE, and for this one again, so that the hot paths chase one pointer at most.
     peers: Arc<[Bases]>,
     own: Bases,
+    takes_atomics: Arc<[bool]>,
     gpu_heap: Option<Arc<GpuHeap>>,
     _mappings: Arc<[SharedMemory]>,
 }

@@ -100,6 +100,11 @@ unsafe impl Transport for Ipc {
     }
 
     #[inline(always)]
+    fn takes_atomics(&self, pe: Pe) -> bool {
+        self.takes_atomics[pe.index()]
+    }
+
+    #[inline(always)]
     fn fence(&self, _: ContextId, _: Option<Pe>) -> Result<()> {
         mapped::fence();
         Ok(())

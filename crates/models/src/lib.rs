@@ -15,5 +15,6 @@ mod nic;
 mod nodes;
 mod ordering;
 mod outstanding;
+mod pipe;
 mod ring;
 mod standard;

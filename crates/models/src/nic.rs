@@ -31,7 +31,7 @@ enum Cue {
 #[repr(C, align(64))]
 struct Shared {
     entries: [u64; 32],
-    completions: [u64; 16],
+    completions: [u64; 32],
     payloads: [u8; 4 * INLINE_PAYLOAD_BYTES],
     record: u64,
     doorbell: u64,
@@ -50,7 +50,7 @@ fn queue<A: Outcome + 'static, B: Outcome + 'static>(
     second: fn(&Lane) -> B,
 ) -> Model {
     let it: &mut Shared = Box::leak(Box::new(unsafe { std::mem::zeroed() }));
-    (it.completions[7], it.completions[15]) = (0xf << 60, 0xf << 60);
+    it.completions.iter_mut().skip(7).step_by(8).for_each(|last| *last = 0xf << 60);
     it.record = (FIRST as u32).to_be().into();
     it.queue = NicQueue {
         entries: it.entries.as_mut_ptr(),
@@ -61,7 +61,8 @@ fn queue<A: Outcome + 'static, B: Outcome + 'static>(
         block_mask: blocks - 1,
         reserved: FIRST,
         published: FIRST,
-        completed: FIRST,
+        completed: FIRST << 16,
+        fetched: FIRST,
         flushed: FIRST,
         ..it.queue
     };
@@ -73,6 +74,8 @@ fn queue<A: Outcome + 'static, B: Outcome + 'static>(
         set_count: 1,
         window: blocks,
         payload_count: blocks,
+        striped_from: u64::MAX,
+        reorders: true,
         sink: (&raw mut it.sink).expose_provenance() as u64,
         ..unsafe { std::mem::zeroed() }
     }));
@@ -81,7 +84,7 @@ fn queue<A: Outcome + 'static, B: Outcome + 'static>(
     let model = Model::new(Batched(Ipc), 1).within(1, 1).with(|model| {
         model.nic = std::ptr::from_mut(state).expose_provenance();
         model.setup.regions.push(at..at + size_of::<Shared>());
-        model.setup.words = 72;
+        model.setup.words = 80;
         model.finals = (X..X + words).map(|word| (0, word)).collect();
     });
     let finish = move |result: Vec<u64>| {
@@ -130,7 +133,7 @@ unsafe fn serve(me: &Lane, it: *mut Shared, cue: Cue) {
                 model::pause();
                 continue;
             }
-            let (end, mut late, mut last) = (next + u64::from(posted), Vec::new(), next);
+            let (end, mut late, mut signalled) = (next + u64::from(posted), Vec::new(), Vec::new());
             let settle = |late: &mut Vec<(u64, u64, bool, u64)>| {
                 for (word, operand, adds, reply) in late.drain(..) {
                     let old = read(word);
@@ -146,7 +149,7 @@ unsafe fn serve(me: &Lane, it: *mut Shared, cue: Cue) {
                 let (head, remote) = (field(0), heap + field(2));
                 assert_eq!((head >> 40) as u16, next as u16, "an entry is of another lap");
                 let opcode = (head >> 32) as u8;
-                if field(1) >> 32 & 0x80 != 0 || opcode == 0x10 {
+                if field(1) >> 32 & 0xe0 == 0x80 || opcode == 0x10 {
                     settle(&mut late);
                 }
                 match opcode {
@@ -156,15 +159,20 @@ unsafe fn serve(me: &Lane, it: *mut Shared, cue: Cue) {
                     0x12 => late.push((remote, field(4), true, field(7))),
                     _ => late.push((remote, field(4), false, field(9))),
                 }
-                (last, next) = (next, next + (head & 0x3f).div_ceil(4));
+                signalled.extend((field(1) >> 32 & 8 != 0).then_some(next));
+                next += (head & 0x3f).div_ceil(4);
                 if head.to_be() == ring {
                     break;
                 }
             }
             settle(&mut late);
-            let slot = &raw mut (*it).completions[reported % 2 * 8 + 7];
-            exact::store(slot.cast(), Eight, u64::from((last as u16).to_be()) << 32, Release);
-            reported += 1;
+            for first in signalled {
+                let size = u64::from((*it).queue.block_mask) + 1;
+                let slot = &raw mut (*it).completions[(reported % size * 8 + 7) as usize];
+                let word = u64::from((first as u16).to_be()) << 32 | (reported / size % 2) << 56;
+                exact::store(slot.cast(), Eight, word, Release);
+                reported += 1;
+            }
         }
     }
 }

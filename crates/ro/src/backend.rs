@@ -1,43 +1,46 @@
 //! The life of the reverse offload backend.
 
+use std::marker::PhantomData;
 use std::sync::Arc;
 
 use oxshmem_backend::*;
 use oxshmem_core::proxy::{Proxied, ProxyMode};
 use oxshmem_core::{Bootstrap, Mixed, Result, SegmentSizes, Settings};
 
-use crate::{Ro, library, mpirun};
+use crate::Ro;
+use crate::route::Route;
 
-/// Intra-node peers are mapped by `L`, and the rest are reached through MPI.
-pub struct RoBackend<L: LocalTransport>(Proxied<Mixed<L, Ro<L>>>);
+/// Intra-node peers are mapped by `L`, and the rest are reached by the route `R`.
+pub struct RoBackend<L: LocalTransport, R>(Proxied<Mixed<L, Ro<L>>>, PhantomData<R>);
 
-impl<L: LocalTransport + Lifecycle> Lifecycle for RoBackend<L> {
+impl<L: LocalTransport + Lifecycle, R: Route> Lifecycle for RoBackend<L, R> {
     type Transport = Proxied<Mixed<L, Ro<L>>>;
 
-    const CAPABILITIES: Capabilities =
-        Capabilities { spans_nodes: true, maps_every_pe: false, is_simulated: false };
+    const CAPABILITIES: Capabilities = R::CAPABILITIES;
 
     fn probe(_: &Settings) -> Result<()> {
         Ok(())
     }
 
     fn readiness(settings: &Settings) -> Result<Option<String>> {
-        library::describe(oxshmem_device::choose(settings), settings).map(Some)
+        R::readiness(settings)
     }
 
     fn launch_needs(n_pes: usize, settings: &Settings) -> LaunchNeeds {
-        mpirun::launch_needs(n_pes, settings)
+        R::launch_needs(n_pes, settings)
     }
 
     fn connect(setup: &Setup) -> Result<Self> {
         let Setup { device, settings, .. } = *setup;
-        let intra_node = L::map(setup, |pe| setup.should_map(pe), SegmentSizes::new(settings))?;
+        let intra_node = L::map(setup, |pe| R::should_map(setup, pe), SegmentSizes::new(settings))?;
+        let carrier = R::open(setup, &intra_node)?;
         // SAFETY: `L` makes the segments that it is asked for.
-        unsafe {
-            let inter_node = Ro::connect(setup, intra_node.clone())?;
+        let proxied = unsafe {
+            let inter_node = Ro::new(setup, intra_node.clone(), carrier)?;
             let both = Mixed { inter_node, intra_node };
-            with_ring(both, ProxyMode::Batched, setup.place(), device, settings).map(Self)
-        }
+            with_ring(both, ProxyMode::Batched, setup.place(), device, settings)?
+        };
+        Ok(Self(proxied, PhantomData))
     }
 
     #[inline(always)]
@@ -52,7 +55,7 @@ impl<L: LocalTransport + Lifecycle> Lifecycle for RoBackend<L> {
     fn description(&self) -> Description<'_> {
         let sent = self.0.inner().inter_node.traffic();
         let sent = [sent.messages, sent.message_bytes, sent.one_sided, sent.one_sided_bytes];
-        Description { mpi_traffic: Some(sent), ..Description::default() }
+        Description { mpi_traffic: R::IS_MPI.then_some(sent), ..Description::default() }
     }
 
     unsafe fn register(&self, _: *mut u8, _: usize) -> Result<Option<NetworkRegistration>> {

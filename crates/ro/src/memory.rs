@@ -58,7 +58,7 @@ impl<L: Transport> Memory<L> {
                     return if bytes >= BULKY { gpu.poll().map(|_| ticket) } else { Ok(ticket) };
                 }
                 Some(gpu) => gpu.copier.copy(dest, source, bytes)?,
-                None => copy(dest.at, source.at, bytes),
+                None => shim::copy_whole(dest.at, source.at, bytes),
             }
         }
         Ok(Ticket::default())
@@ -73,7 +73,7 @@ impl<L: Transport> Memory<L> {
         unsafe {
             match self.gpu.as_mut().filter(|_| !dest.on_host) {
                 Some(gpu) => _ = gpu.write(dest.at, source, bytes),
-                None => copy(dest.at, source, bytes),
+                None => shim::copy_whole(dest.at, source, bytes),
             }
         }
     }
@@ -189,20 +189,5 @@ impl<L: Transport> Memory<L> {
 
     fn place(&self, offset: Offset) -> Remote {
         Remote { context: ContextId::DEFAULT, pe: self.me, offset }
-    }
-}
-
-/// A copy on the host. Another thread may be waiting on a single word.
-#[inline(always)]
-unsafe fn copy(dest: *mut u8, source: *const u8, bytes: usize) {
-    // SAFETY: the caller passes valid ranges, and `one_word` checks the alignment.
-    unsafe {
-        match shim::one_word(dest, source, bytes) {
-            Some(width) => {
-                let value = shim::load(source, width, Ordering::Relaxed);
-                shim::store(dest, width, value, Ordering::Relaxed);
-            }
-            None => shim::copy(dest, source, bytes),
-        }
     }
 }

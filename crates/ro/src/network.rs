@@ -62,7 +62,7 @@ impl<L: Transport> Network<L> {
     }
 
     pub fn listen(&mut self) -> Result<()> {
-        (0..RECEIVES).try_for_each(|_| self.channel.receive(self.pool.take(0)))
+        (0..RECEIVES).try_for_each(|_| self.channel.carrier.receive(self.pool.take(0)))
     }
 
     #[inline]
@@ -128,7 +128,7 @@ impl<L: Transport> Network<L> {
     /// Serves peers and moves this PE's own steps on. It says whether anything happened.
     pub fn poll(&mut self) -> Result<bool> {
         self.since_poll = 0;
-        self.channel.poll(&mut self.done)?;
+        self.channel.carrier.poll(&mut self.done)?;
         let mut happened = !self.done.is_empty();
         while let Some(task) = self.done.pop() {
             match task {
@@ -171,7 +171,7 @@ impl<L: Transport> Network<L> {
             let Read { packet, reply, .. } =
                 self.read.push_back_mut(Read { header, packet, reply: None, ticket: None });
             if header.is_reply == 0 {
-                // SAFETY: MPI has filled the packet.
+                // SAFETY: the carrier has filled the packet.
                 unsafe { self.memory.apply(pe, packet, reply, &mut self.pool)? };
             } else {
                 let request = peer.unanswered.get(peer.landing);
@@ -224,7 +224,7 @@ impl<L: Transport> Network<L> {
                 peer.unanswered.pop_front();
                 peer.landing -= 1;
             }
-            self.channel.receive(packet)?;
+            self.channel.carrier.receive(packet)?;
         }
         Ok(true)
     }

@@ -1,6 +1,6 @@
 //! What one PE has under way to another, and when each step of it may go.
 //!
-//! A *step* is a request, or one piece of a one-sided transfer. Steps go to MPI in order.
+//! A *step* is a request, or one piece of a one-sided transfer. Steps go to the carrier in order.
 //!
 //! | Step | Is moving until | Is complete once |
 //! |---|---|---|
@@ -180,7 +180,7 @@ impl Peer {
             && self.queued_requests == 1
     }
 
-    /// Hands MPI every step that may go, and says whether there was any.
+    /// Hands the carrier every step that may go, and says whether there was any.
     pub fn advance(
         &mut self,
         gathered: Ticket,
@@ -192,7 +192,7 @@ impl Peer {
             let may_go = self.front_may_go(gathered);
             self.wants_flush |= self.unflushed_since.is_some_and(|it| it.elapsed() > FLUSH_AFTER);
             if self.wants_flush && self.moving.is_empty() {
-                channel.flush(Pe(self.rank))?;
+                channel.window().flush(Pe(self.rank))?;
                 self.unflushed.clear();
                 (self.unflushed_since, self.wants_flush, advanced) = (None, false, true);
                 continue;

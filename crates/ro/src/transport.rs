@@ -9,10 +9,9 @@ use std::time::{Duration, Instant};
 
 use oxshmem_backend::Setup;
 use oxshmem_core::hang_report::{Awaited, Note};
-use oxshmem_core::settings::Windows;
 use oxshmem_core::shim::lock;
 use oxshmem_core::transport::{
-    Atomic, AtomicAgent, Completion, Fetch, Mapping, Mark, Remote, Signal, Width,
+    Atomic, AtomicAgent, Completion, Fetch, Mapping, Mark, Remote, Signal, Width, can_update,
 };
 use oxshmem_core::{
     Backoff, Bootstrap, ContextId, Error, Offset, Pe, Result, Segment, SegmentSizes, Transport,
@@ -20,8 +19,7 @@ use oxshmem_core::{
 };
 use oxshmem_device::{Copier, Side};
 
-use crate::channel::{Channel, Traffic, Transfer};
-use crate::library;
+use crate::channel::{Carrier, Channel, Traffic, Transfer};
 use crate::memory::Memory;
 use crate::network::Network;
 use crate::packet::{LARGEST, Operation, Verb};
@@ -47,7 +45,7 @@ thread_local! {
 type UserBuffer = (Side, Completion);
 const NO_BUFFER: UserBuffer = (Side { at: ptr::null_mut(), on_host: true }, Completion::Blocking);
 
-/// One PE's way to all PEs through MPI. `L` holds this PE's segments, and may map intra-node
+/// One PE's way to all PEs through a carrier. `L` holds this PE's segments, and may map intra-node
 /// peers'.
 ///
 /// Peers' operations land only while some thread calls it, so one must always be in
@@ -69,7 +67,7 @@ pub struct Ro<L> {
 }
 
 struct State<L> {
-    /// MPI may use its buffers until it has been closed.
+    /// The carrier may use its buffers until it has been closed.
     network: ManuallyDrop<Network<L>>,
     life: Life,
 }
@@ -100,7 +98,7 @@ impl<L: Transport> State<L> {
     /// Says why at once: when the peers end, `mpirun` may kill this PE before its caller can.
     #[cold]
     fn fail(&mut self, error: &Error) {
-        eprintln!("oxshmem: the ro backend of {} stops: {error}", self.network.channel.me);
+        eprintln!("oxshmem: the proxy of {} stops: {error}", self.network.channel.me);
         self.life = Life::Failed(error.clone());
     }
 }
@@ -115,35 +113,17 @@ impl<L> Drop for State<L> {
 }
 
 impl<L: Transport + Clone> Ro<L> {
-    /// Starts MPI unless the program has, and joins the job's PEs. All PEs call it.
-    ///
     /// # Safety
     /// `local` has been mapped from `setup`, with the sizes of its settings.
-    pub unsafe fn connect(setup: &Setup, local: L) -> Result<Self> {
+    pub(crate) unsafe fn new(
+        setup: &Setup,
+        local: L,
+        mut carrier: Box<dyn Carrier>,
+    ) -> Result<Self> {
         let Setup { job, device, copier, settings, .. } = *setup;
         let (me, sizes) = (job.my_pe(), SegmentSizes::new(settings));
-        let heap = local.mapping(me, Segment::HEAP).expect("own memory is mapped");
-        let _note = Note::posted(Awaited::Mpi);
-        let mut channel = Channel::open(job)?;
-        let wanted = u8::from(library::wants_window(device.kind(), settings)?);
-        if !job.gather_values(wanted)?.contains(&0)
-            && let Some(reason) = channel.open_window(job, heap, sizes.of(Segment::HEAP))?
-        {
-            if settings.ro_windows == Some(Windows::Always) {
-                bail!(
-                    Unavailable,
-                    "the heap can have no window: {reason}, or unset OXSHMEM_RO_WINDOWS"
-                );
-            }
-            if me == Pe(0) {
-                oxshmem_core::log!(
-                    Warn,
-                    "all transfers go in messages, for want of a window: {reason}"
-                );
-            }
-        }
-        let one_sided_from =
-            if channel.window.is_some() { settings.ro_window_threshold } else { usize::MAX };
+        let one_sided_from = carrier.window().map_or(usize::MAX, |_| settings.ro_window_threshold);
+        let channel = Channel { me, carrier, traffic: Traffic::default() };
         let memory = Memory::new(local.clone(), setup.place(), sizes, copier);
         let gpu = copier.and(Some(device));
         let mut network = ManuallyDrop::new(Network::new(job.n_pes(), channel, memory, gpu)?);
@@ -165,18 +145,18 @@ impl<L: Transport + Clone> Ro<L> {
 }
 
 impl<L: Transport> Ro<L> {
-    /// Completes all that is left, and gives back what it has of MPI. All PEs call it.
+    /// Completes all that is left, and closes the carrier. All PEs call it.
     pub fn disconnect(&self, job: &dyn Bootstrap) -> Result<()> {
         drop(self.until(|network| network.is_idle())?);
         job.all_gather(&[])?;
         let _note = Note::posted(Awaited::Mpi);
         let mut state = self.lock();
-        state.with(|network| network.channel.close())?;
+        state.with(|network| network.channel.carrier.close())?;
         state.life = Life::Closed;
         Ok(())
     }
 
-    /// What this PE has handed to MPI so far.
+    /// What this PE has handed to its carrier so far.
     pub fn traffic(&self) -> Traffic {
         self.lock().network.channel.traffic
     }
@@ -266,6 +246,13 @@ impl<L: Transport> Ro<L> {
         Side { at: buffer.cast_mut(), on_host: copier.is_none_or(|it| it.is_on_host(buffer)) }
     }
 
+    /// Other PEs' requests are carried out by the owner's processor, so this one's may update a word too.
+    #[inline]
+    fn updates_directly(&self, at: Remote, atomic: Atomic, fetch: Fetch) -> bool {
+        self.local.mapping(at.pe, at.offset.segment()).is_some()
+            && can_update(&self.local, at, atomic.op, fetch)
+    }
+
     fn is_one_sided(&self, at: Remote, bytes: usize) -> bool {
         bytes >= self.one_sided_from && at.offset.segment() == Segment::HEAP
     }
@@ -344,10 +331,9 @@ unsafe impl<L: Transport> Transport for Ro<L> {
         completion: Completion,
     ) -> Result<()> {
         let (word, atomic) = (Remote { offset: signal.at, ..to }, signal.atomic());
-        let is_mapped = self.local.mapping(to.pe, to.offset.segment()).is_some();
         // SAFETY: the caller's promise.
         unsafe {
-            if is_mapped {
+            if self.updates_directly(word, atomic, Fetch::No) {
                 self.serve_now_and_then()?;
                 return self.local.put_signal(to, source, bytes, signal, completion);
             }
@@ -385,8 +371,7 @@ unsafe impl<L: Transport> Transport for Ro<L> {
         let (bytes, mut old) = (atomic.width.bytes(), 0u64);
         // SAFETY: the caller's promise. A fetch into `old` is awaited.
         unsafe {
-            // Inter-node peers' atomics are the processor's too.
-            if self.local.mapping(at.pe, at.offset.segment()).is_some() {
+            if self.updates_directly(at, atomic, fetch) {
                 self.serve_now_and_then()?;
                 return self.local.atomic(at, atomic, fetch);
             }

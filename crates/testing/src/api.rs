@@ -17,12 +17,15 @@ macro_rules! define_every_backend {
         #[rstest_reuse::template]
         #[rstest::rstest]
         #[cfg_attr(feature = "ipc", case::ipc(Backend::named("ipc")))]
+        #[cfg_attr(feature = "ipc", case::relayed(Backend::named("ipc").with_odd_links()))]
+        #[cfg_attr(feature = "hip", case::stand_in(Backend::named("ipc").on_stand_in(7)))]
         #[cfg_attr(feature = "sim", case::sim(Backend::named("sim")))]
         #[cfg_attr(feature = "sim", case::sim_free(Backend::named("sim").free_running()))]
         #[cfg_attr(feature = "ro", case::ro(Backend::named("ro").unmapped()))]
         #[cfg_attr(feature = "ro", case::ro_mixed(Backend::named("ro").in_pairs()))]
         #[cfg_attr(feature = "gda", case::gda_model(Backend::gda("mlx5-model").unmapped()))]
         #[cfg_attr(feature = "gda", case::gda_model_mixed(Backend::gda("mlx5-model")))]
+        #[cfg_attr(feature = "gda", case::gda_model_bare(Backend::gda("mlx5-model").unmapped().bare()))]
         #[cfg_attr(
             feature = "gda",
             ignore = "needs an RDMA device: make test-verbs",
@@ -94,6 +97,26 @@ impl Backend {
     /// No PE maps another's heap, so all traffic is inter-node.
     pub fn unmapped(self) -> Self {
         self.env("ROCSHMEM_DISABLE_MIXED_IPC", 1)
+    }
+
+    /// PE 1 has no atomics on its peers, and PE 2 maps none. Neither has stream operations or word copies.
+    pub fn with_odd_links(self) -> Self {
+        match oxshmem_boot::local_rank_from_env() {
+            Some(1) => self.env("OXSHMEM_WITHOUT", "peer-atomics,stream-ops,word-copies"),
+            Some(2) => self.env("OXSHMEM_WITHOUT", "peer-mapping,stream-ops,word-copies"),
+            _ => self,
+        }
+    }
+
+    /// Two NICs for each PE, whose writes need a flush, and whose doorbells kernels cannot ring.
+    pub fn bare(self) -> Self {
+        self.env("OXSHMEM_WITHOUT", "ordered-writes,mapped-doorbell").env("OXSHMEM_GDA_RAILS", 2)
+    }
+
+    /// The `hip` device, on the stand-in for that version of ROCm.
+    pub fn on_stand_in(self, version: u32) -> Self {
+        self.env("OXSHMEM_DEVICE", "hip")
+            .env("ROCM_PATH", crate::paths::rocm_stand_in(version).display())
     }
 
     /// PEs 0 and 1, 2 and 3, … share a node, unless the `mpirun` in `OXSHMEM_MPIRUN` places them.

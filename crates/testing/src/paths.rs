@@ -4,6 +4,7 @@
 //! `DIR/deps/liboxshmem_capi.so`, `DIR/oxshmem` and `DIR/examples`.
 
 use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
 use std::{env, fs};
 
 use crate::process::this_program;
@@ -42,4 +43,21 @@ pub fn scratch(name: impl AsRef<Path>) -> PathBuf {
     let folder = libraries().with_file_name("scratch").join(suite.file_name().unwrap());
     fs::create_dir_all(&folder).unwrap();
     folder.join(name)
+}
+
+/// A folder like ROCm's own of that version, whose runtime and compiler are the stand-in.
+pub fn rocm_stand_in(version: u32) -> PathBuf {
+    let built = libraries().join("liboxshmem_hip_stand_in.so");
+    let age = built.metadata().and_then(|it| it.modified()).unwrap().duration_since(UNIX_EPOCH);
+    let root = scratch(format!("rocm-{version}-{}", age.unwrap().as_nanos()));
+    if !root.exists() {
+        // Other tests may be making it too. Copies are loaded apart, as links would not be.
+        let draft = tempfile::tempdir_in(root.parent().unwrap()).unwrap();
+        fs::create_dir(draft.path().join("lib")).unwrap();
+        for name in ["libamdhip64", "libhiprtc"].iter().take(version as usize - 5) {
+            fs::copy(&built, draft.path().join(format!("lib/{name}.so.{version}"))).unwrap();
+        }
+        _ = fs::rename(draft.path(), &root);
+    }
+    root
 }

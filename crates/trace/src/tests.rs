@@ -237,8 +237,9 @@ impl Bootstrap for Ahead<'_> {
         2
     }
 
-    fn all_gather(&self, mine: &[u8]) -> Result<Vec<Vec<u8>>> {
-        let Self(me, (barrier, pieces)) = self;
+    /// A trace sends all PEs the same.
+    fn all_to_all(&self, sent: &[&[u8]]) -> Result<Vec<Vec<u8>>> {
+        let (Self(me, (barrier, pieces)), mine) = (self, sent[0]);
         let later = |time| (i64::from_ne_bytes(time) + HOUR_NS * i64::from(me.0)).to_ne_bytes();
         let (times, rest) = mine.as_chunks();
         lock(pieces)[me.index()] =

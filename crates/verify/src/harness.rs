@@ -41,7 +41,7 @@ pub fn fail(what: &str) -> ! {
     let row = RUNNING.lock().map(|row| row.clone()).unwrap_or_default();
     // SAFETY: rows, and their timers, end before the job does.
     let Some(Process { engine, .. }) = (unsafe { Process::current() }) else {
-        eprintln!("oxshmem: {what}");
+        eprintln!("oxshmem: {row}: {what}");
         std::process::exit(1)
     };
     engine.job().fail(&format!("{row} on {}: {what}", engine.runtime().my_pe()))

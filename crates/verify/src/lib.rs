@@ -7,6 +7,7 @@
 // The rows call its C functions, which Rust alone would not link.
 extern crate oxshmem_capi;
 
+mod assumptions;
 mod harness;
 mod matrix;
 mod pe;
@@ -14,8 +15,9 @@ mod programs;
 mod report;
 mod supervisor;
 
+pub use assumptions::{Assumption, Trial};
 pub use harness::Local;
 pub use matrix::{Result, Row, Tier, first_of_kind, select};
-pub use pe::{Event, Options, Plan, Worker};
+pub use pe::{Event, Options, Plan, Worker, with_time_limit};
 pub use report::{Report, Verdict};
 pub use supervisor::supervise;

@@ -122,8 +122,7 @@ impl Worker {
         Harness::install(engine.clone(), plan.options.headers.clone())?;
         emit(Event::Started(format!("{backend} on {device:?}, waves of {}", device.wave_width())))?;
         for row in &plan.rows {
-            *RUNNING.lock()? = row.to_string();
-            with_time_limit(plan.options.time_limit, || {
+            with_time_limit(row.to_string(), plan.options.time_limit, || {
                 // No PE starts a row until the last is reported, so a failure names the right one.
                 verify_barrier();
                 let verdict = run(engine, row, &plan.options, units)?;
@@ -158,6 +157,12 @@ fn compute_units_per_pe(engine: &Engine) -> Result<u32> {
 fn run(engine: &Engine, row: &Row, options: &Options, units: u32) -> Result<Verdict> {
     // A compute unit holds 1024 of the kernels' threads, in at least 8 workgroups if they are small.
     let resident = units.saturating_mul((1024 / row.threads).clamp(1, 8));
+    let has = |label| row.labels.iter().any(|it| it == label);
+    let needs_owners = has("flood") && has("amo") && !engine.backend().capabilities.maps_every_pe;
+    if needs_owners && engine.device().shares_at_once() && row.workgroups > resident {
+        let why = "under MPS, PEs that fill a GPU keep out the kernel that does another's atomics";
+        return Ok(Verdict::Skipped(why.into()));
+    }
     let (kind, settings) = (CString::new(&*row.kind)?, engine.settings());
     let raw = RawRow {
         kind: kind.as_ptr(),
@@ -177,8 +182,9 @@ fn run(engine: &Engine, row: &Row, options: &Options, units: u32) -> Result<Verd
     Ok(why_not.map_or(Verdict::Passed, |why| Verdict::Skipped(why.to_string_lossy().into())))
 }
 
-/// Ends the job if `work` takes longer than `limit`.
-fn with_time_limit<R>(limit: Duration, work: impl FnOnce() -> R) -> R {
+/// Ends the job if the test `name`, which `work` does, takes longer than `limit`.
+pub fn with_time_limit<R>(name: String, limit: Duration, work: impl FnOnce() -> R) -> R {
+    *oxshmem_core::mutex::lock(&RUNNING) = name;
     let (working, timer) = mpsc::channel::<()>();
     thread::scope(|scope| {
         scope.spawn(move || {

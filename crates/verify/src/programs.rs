@@ -57,7 +57,6 @@ impl ProgramSpec {
         PROGRAMS.iter().find(|spec| spec.kernels.contains(&kernel))
     }
 
-    /// Headers in the folder `overrides` replace the shipped ones of the same path.
     pub fn program(&self, overrides: Option<&Path>) -> Program {
         let source: String = self.files.iter().map(|it| format!("#include \"{it}\"\n")).collect();
         // A kernel has dozens of calls, and inlining each would take a GPU's compiler a minute.
@@ -72,11 +71,16 @@ impl ProgramSpec {
         for (name, text) in FILES {
             program = program.header(*name, *text);
         }
-        for (name, _) in headers() {
-            if let Some(Ok(text)) = overrides.map(|folder| fs::read_to_string(folder.join(name))) {
-                program = program.header(name, text);
-            }
-        }
-        program
+        with_headers(program, overrides)
     }
+}
+
+/// Headers in the folder `overrides` replace the shipped ones of the same path.
+pub fn with_headers(mut program: Program, overrides: Option<&Path>) -> Program {
+    for (name, _) in headers() {
+        if let Some(Ok(text)) = overrides.map(|folder| fs::read_to_string(folder.join(name))) {
+            program = program.header(name, text);
+        }
+    }
+    program
 }

@@ -20,10 +20,13 @@ pub enum Verdict {
     Failed(String),
 }
 
+type Observer<'a> = Box<dyn FnMut(&Row, &Verdict) -> Result<()> + 'a>;
+
 /// The results of a run so far.
 pub struct Report<'a> {
     rows: usize,
     command_for: &'a dyn Fn(&Row) -> String,
+    observer: Option<Observer<'a>>,
     machine: String,
     traffic: Option<[u64; 4]>,
     since: Instant,
@@ -35,7 +38,12 @@ impl<'a> Report<'a> {
     pub fn new(rows: usize, command_for: &'a dyn Fn(&Row) -> String) -> Self {
         let suite = TestSuite::new("oxshmem verify");
         let (machine, since) = (String::new(), Instant::now());
-        Self { rows, command_for, machine, traffic: None, since, suite }
+        Self { rows, command_for, observer: None, machine, traffic: None, since, suite }
+    }
+
+    /// Has `observer` hear of each row's end.
+    pub fn observe(&mut self, observer: Observer<'a>) {
+        self.observer = Some(observer);
     }
 
     /// Notes that a job has started, and says on what if that is new.
@@ -51,6 +59,7 @@ impl<'a> Report<'a> {
     /// Shows a row's end, and if it failed, what its job `printed` meanwhile.
     pub fn add(&mut self, row: &Row, verdict: Verdict, printed: String) -> Result<()> {
         let time = replace(&mut self.since, Instant::now()).elapsed();
+        self.observer.as_mut().map_or(Ok(()), |observer| observer(row, &verdict))?;
         let (word, mut status, why) = match &verdict {
             Verdict::Passed => ("pass", TestCaseStatus::success(), None),
             Verdict::Skipped(why) => ("skip", TestCaseStatus::skipped(), Some(why)),

@@ -37,10 +37,23 @@ OXSHMEM_DEVICE unsigned workgroup_number() { return blockIdx.x + gridDim.x * (bl
 // The thread that acts for the group where one is enough.
 OXSHMEM_DEVICE bool is_leader(Scope scope) { return lanes(scope).rank == 0; }
 
+// On an AMD GPU a workgroup's barrier leaves each wave's stores in flight, and a fence awaits only its
+// own wave's. So another wave's signal could pass them.
+OXSHMEM_DEVICE void await_own_stores() {
+#if defined(OXSHMEM_HIP) && defined(__GFX12__)
+  asm volatile("s_wait_storecnt 0x0" ::: "memory");
+#elif defined(OXSHMEM_HIP) && (defined(__GFX10__) || defined(__GFX11__))
+  asm volatile("s_waitcnt_vscnt null, 0x0" ::: "memory");
+#elif defined(OXSHMEM_HIP) && defined(__HIP_DEVICE_COMPILE__)
+  asm volatile("s_waitcnt vmcnt(0)" ::: "memory");
+#endif
+}
+
 // Waits for the group. Each thread's earlier accesses then count as every other's, so one thread's
 // fence or signal covers them all.
 OXSHMEM_DEVICE void group_sync(Scope scope) {
   if (scope == Scope::Workgroup) {
+    await_own_stores();
     __syncthreads();
   } else if (scope == Scope::Wave) {
 #if defined(OXSHMEM_HIP)

@@ -11,6 +11,9 @@ OXSHMEM_DEVICE unsigned n_pes(ContextHandle context) {
   return context.size == ~0u ? unsigned(state().n_pes) : context.size;
 }
 
+// It checks nothing.
+OXSHMEM_DEVICE int pe_of(ContextHandle context, int rank) { return int(context.start + unsigned(rank) * context.stride); }
+
 OXSHMEM_DEVICE int world_pe(const char* call, ContextHandle context, int rank) {
   require(unsigned(rank) < n_pes(context), call, "there is no PE", rank,
           context.id == INVALID_CONTEXT ? " in the invalid context: check that its creation succeeded"
@@ -34,7 +37,7 @@ OXSHMEM_DEVICE transport::FastPathTarget fast_path_target(ContextHandle context,
   const uint64_t size = state().heap_bytes, offset = heap_offset(address);
   const bool is_valid = int(unsigned(rank) < n_pes(context)) & int(offset < size) & int(bytes <= size - offset);
 #endif
-  return transport::fast_path_target({context.id, int(context.start + unsigned(rank) * context.stride), address}, is_valid & may);
+  return transport::fast_path_target({context.id, pe_of(context, rank), address}, is_valid & may);
 }
 
 // The address at which a kernel loads and stores `pe`'s copy of `address`, or null.
@@ -97,7 +100,8 @@ OXSHMEM_DEVICE uint64_t fetch_atomic(const char* call, ContextHandle context, co
   shim::may_be_polling(word);
   // A loop of these is a wait, perhaps for an update that lies in the copy queue.
   if (op == AtomicOp::Fetch || op == AtomicOp::CompareSwap) copy_queue::help_sometimes();
-  const auto at = fast_path_target(context, word, width, rank, transport::updates_directly(Owner::Program));
+  const bool is_direct = transport::updates_directly(Owner::Program, pe_of(context, rank), op == AtomicOp::Fetch);
+  const auto at = fast_path_target(context, word, width, rank, is_direct);
   if (__builtin_expect(at.is_intra_node, 1)) return transport::fetch_atomic_directly(at.there, width, op, operand, expected);
   return transport::send_word(Verb::Atomic, locate(call, context, word, width, rank), width, true, op, operand, expected);
 }
@@ -105,7 +109,8 @@ OXSHMEM_DEVICE uint64_t fetch_atomic(const char* call, ContextHandle context, co
 OXSHMEM_DEVICE void post_atomic(const char* call, ContextHandle context, void* word, size_t width,
                                 AtomicOp op, uint64_t operand, int rank) {
   OXSHMEM_RECORD(call, Scope::Thread, Activity::Atomic, width, context, rank, word, operand, op);
-  const auto at = fast_path_target(context, word, width, rank, transport::updates_directly(Owner::Program));
+  const bool is_direct = transport::updates_directly(Owner::Program, pe_of(context, rank), op == AtomicOp::Swap);
+  const auto at = fast_path_target(context, word, width, rank, is_direct);
   if (__builtin_expect(at.is_intra_node, 1)) return transport::post_atomic_directly(at.there, width, op, operand);
   transport::post_atomic_by_network(locate(call, context, word, width, rank), width, op, operand);
 }
@@ -119,7 +124,7 @@ OXSHMEM_DEVICE void put_signal(const char* call, Scope scope, ContextHandle cont
   const AtomicOp op = SignalOp(signal_op) == SignalOp::Set ? AtomicOp::Swap : AtomicOp::Add;
   const bool known_op = unsigned(signal_op) <= unsigned(SignalOp::Add);
   OXSHMEM_RECORD(call, scope, Activity::Signal, bytes, context, rank, signal, value, op);
-  const bool is_direct = transport::updates_directly(owner);
+  const bool is_direct = transport::updates_directly(owner, pe_of(context, rank), op == AtomicOp::Swap);
   const bool one_word = scope == Scope::Thread && transport::is_one_word(dest, source, bytes) && is_direct;
   const uint64_t word = one_word ? transport::read_word(source, bytes) : 0;
   const auto direct = fast_path_target(context, dest, bytes, rank, int(known_op) & int(is_symmetric(signal, 8)) & int(is_direct));

@@ -2,8 +2,9 @@
 // the same ordering contract: nothing here checks an argument, and nothing above knows the route.
 //
 // An operation goes straight to a mapped PE, and by the network to any other. The exception is an
-// atomic or a signal on a program's word, where the network's atomics do not exclude a GPU's. One to
-// a mapped PE is then awaited, so the network never has anything outstanding for such a PE.
+// atomic or a signal on a program's word, where the network's atomics do not exclude a GPU's or the
+// link has none. One to a mapped PE is then awaited, so the network never has anything outstanding
+// for such a PE.
 #pragma once
 
 #include <oxshmem/device/copy.hpp>
@@ -48,12 +49,14 @@ OXSHMEM_DEVICE bool uses_network(int pe) {
   return ring::exists() && (pe == ALL_PES || int(ring::ring().pass_through) | int(peer_offset(pe) == UNMAPPED));
 }
 
-// Whose a word is. Only one PE writes a word of the library's, so its updates need exclude no others.
+// Whose a word is. Only one PE writes a word of the library's, and only by stores if it maps that.
 enum class Owner { Program, Library };
 
-// Whether this thread may update a mapped word itself.
-OXSHMEM_DEVICE bool updates_directly(Owner owner) {
-  return !(owner == Owner::Program ? ring::ring().does_atomics : ring::ring().pass_through);
+// Whether this thread may itself do an atomic on a word of `pe`'s, if that is mapped. One that
+// `is_one_access` is a load or a store, which any link carries.
+OXSHMEM_DEVICE bool updates_directly(Owner owner, int pe, bool is_one_access) {
+  if (owner == Owner::Library) return !ring::ring().pass_through;
+  return is_one_access ? !ring::ring().does_atomics : (ring::ring().does_updates >> unsigned(pe) % 64 & 1) == 0;
 }
 
 OXSHMEM_DEVICE uint8_t awaited_if(bool waits) { return waits ? COMMAND_AWAITED : 0; }
@@ -304,7 +307,8 @@ OXSHMEM_DEVICE void put_signal(Scope scope, Remote to, const void* source, size_
   group_sync(scope);
   if (!is_leader(scope)) return;
   const Remote word{to.context, to.pe, signal};
-  if (__builtin_expect(!is_remote && updates_directly(owner), 1)) return signal_directly(mapped(word), op, value);
+  const bool is_direct = !is_remote && updates_directly(owner, to.pe, op == AtomicOp::Swap);
+  if (__builtin_expect(is_direct, 1)) return signal_directly(mapped(word), op, value);
   transport::fence(to.context, to.pe);
   post_atomic_by_network(word, 8, op, value);
 }

@@ -22,7 +22,7 @@ OXSHMEM_DEVICE uint32_t enter(CommandHead head) {
 }
 
 // A fence or a quiet. The host and the proxy post on connections of their own, which no fence here
-// reaches, so the proxy completes their work.
+// reaches, so the proxy completes their work. Where writes need a flush, a fence is a quiet.
 OXSHMEM_OUT_OF_LINE void order_queues(uint64_t word, outstanding::Backlog backlog) {
   const CommandHead head = unpack(word);
   const bool is_all = head.flags & COMMAND_EVERY_PE, is_fence = Verb(head.verb) == Verb::Fence;
@@ -36,11 +36,11 @@ OXSHMEM_OUT_OF_LINE void order_queues(uint64_t word, outstanding::Backlog backlo
     if (group.rank == 0 || !alike) {
       if (backlog.needs_proxy()) {
         ring::order(ring::head(Verb::Quiet, head.context, is_all ? ring::ALL_PES : head.pe, COMMAND_AWAITED), backlog);
-      } else if (is_fence) {
-        shim::update<Order::Relaxed>(&nic().sets[head.context % nic().set_count].fences, 8, AtomicOp::Add, 1);
+      } else if (is_fence && !nic().flushes) {
+        count_fence(head.context % nic().set_count);
       } else {
         drain(enter(head), is_all ? 0 : head.pe, is_all ? state().n_pes : head.pe + 1);
-        if (is_all) outstanding::settle(head.context, backlog.issued, true);
+        if (is_all && !is_fence) outstanding::settle(head.context, backlog.issued, true);
       }
     }
     group.sync();
@@ -111,25 +111,34 @@ OXSHMEM_OUT_OF_LINE bool transfer(Lanes lanes, uint64_t word, uint64_t offset, c
   // Pieces are cut at the heap's words, so that none of those tears.
   const size_t piece = in_place ? nic().most_bytes : INLINE_PAYLOAD_BYTES, end = bytes == 0 ? 0 : skew + bytes;
   const uint32_t qp_set = enter(head);
+  const bool is_relaxed = is_put && in_place && bytes >= NIC_RELAXED_FROM && may_relax(qp_set);
+  const Action action = is_inline ? Action::Inline : is_relaxed ? Action::RelaxedWrite : is_put ? Action::Write : Action::Read;
   uint64_t done = 0;
   OXSHMEM_UNROLL(1)
   for (size_t at = lanes.rank * piece; at < end; at += piece * (is_shared_out ? lanes.size : 1)) {
     const size_t begin = at == 0 ? 0 : at - skew, stop = (at + piece < end ? at + piece : end) - skew;
-    Work work{is_inline ? Action::Inline : is_put ? Action::Write : Action::Read, 0, uint32_t(stop - begin),
-              offset + begin, in_place ? uintptr_t(local + begin) : 0, key, 0, 0};
+    Work work{action, 0, uint32_t(stop - begin), offset + begin, in_place ? uintptr_t(local + begin) : 0, key, 0, 0};
     if (is_inline) work.operand = gather(local, bytes);
     if (is_inline && bytes > 8) work.expected = gather(local + 8, bytes - 8);
     done = post(qp_set, head.pe, work, local + begin);
   }
-  // An atomic follows the writes before it with no fence.
+  // Otherwise an atomic follows the writes before it anyway.
+  if (signals && nic().flushes) {
+    post_read(qp_set, head.pe);
+    count_fence(qp_set);
+  }
   const Work signal{Action::Atomic, head.op, 8, signal_at, nic().sink, nic().payload_key, value, 0};
   const uint64_t last = signals ? post(qp_set, head.pe, signal, nullptr) : done;
   if (last != 0 && (is_put || !blocks)) leave_outstanding(head, qp_set, last);
-  if (in_place && blocks) await(nic().queues[qp_set * uint32_t(state().n_pes) + head.pe], done);
+  if (in_place && blocks) await(queue_to(qp_set, head.pe), done);
+  if (in_place && blocks && !is_put) show_fetched(qp_set);
   return true;
 }
 
 OXSHMEM_DEVICE bool exists() { return state().nic != nullptr; }
+
+// The proxy spreads a large transfer over a PE's NICs, if that has several.
+OXSHMEM_DEVICE bool posts(size_t bytes) { return exists() && bytes < nic().striped_from; }
 
 OXSHMEM_DEVICE bool step_proxy() { return (exists() && step_nic_model()) || ring::step_proxy(); }
 
@@ -145,18 +154,18 @@ OXSHMEM_DEVICE void order(uint64_t head, outstanding::Backlog backlog) {
 }
 
 OXSHMEM_DEVICE void put(Lanes lanes, uint64_t head, uint64_t offset, const void* source, size_t bytes) {
-  if (!exists()) return ring::put(lanes, head, offset, source, bytes);
+  if (!posts(bytes)) return ring::put(lanes, head, offset, source, bytes);
   transfer(lanes, head, offset, as_local(source), bytes);
 }
 
 OXSHMEM_DEVICE void get(Lanes lanes, uint64_t head, uint64_t offset, void* dest, size_t bytes) {
-  if (!exists()) return ring::get(lanes, head, offset, dest, bytes);
+  if (!posts(bytes)) return ring::get(lanes, head, offset, dest, bytes);
   transfer(lanes, head, offset, as_local(dest), bytes);
 }
 
 OXSHMEM_DEVICE bool put_signal(bool leader, uint64_t head, uint64_t offset, const void* source, size_t bytes,
                                uint64_t signal_at, uint64_t value) {
-  if (!exists()) return ring::put_signal(leader, head, offset, source, bytes, signal_at, value);
+  if (!posts(bytes)) return ring::put_signal(leader, head, offset, source, bytes, signal_at, value);
   return transfer({leader ? 0u : 1u, 2}, head, offset, as_local(source), bytes, signal_at, value);
 }
 

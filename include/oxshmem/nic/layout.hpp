@@ -10,6 +10,9 @@ constexpr static const size_t NIC_PAYLOADS = 256;
 /// The most registered buffers that kernels use in place.
 constexpr static const size_t NIC_BUFFERS = 64;
 
+/// The size from which a write is worth letting pass others on PCIe.
+constexpr static const size_t NIC_RELAXED_FROM = 4096;
+
 /// A send queue that only kernels post to. It lies in device memory, where their atomics work.
 ///
 /// Counts are of 64-byte blocks since the queue was made.
@@ -18,9 +21,9 @@ struct NicQueue {
   uint64_t *entries;
   /// Where the NIC learns how many blocks have been posted.
   uint32_t *record;
-  /// The register that wakes it.
+  /// The register that wakes it, which no other queue has; or a word that a thread passes on to that.
   uint64_t *doorbell;
-  /// Its two latest completions.
+  /// A ring of as many completions as the window has blocks.
   const uint64_t *completions;
   /// The inline payloads, at the address that the NIC knows too.
   uint8_t *payloads;
@@ -28,6 +31,8 @@ struct NicQueue {
   uint64_t remote_heap;
   /// Its key.
   uint32_t remote_key;
+  /// A key with which a write may pass earlier ones on PCIe.
+  uint32_t relaxed_key;
   /// The queue's number.
   uint32_t number;
   /// One less than the number of blocks.
@@ -38,12 +43,18 @@ struct NicQueue {
   uint64_t reserved;
   /// Blocks that the NIC has been told of.
   uint64_t published;
-  /// Blocks that it is known to have done with.
+  /// How many completions those will have.
+  uint64_t signalled;
+  /// Blocks that the NIC is known to have done with, above 16 bits of the count of their completions.
   uint64_t completed;
   /// The end of the latest read that a quiet posted.
   uint64_t flushed;
   /// The QP set's count of fences when blocks were last published.
   uint64_t fenced;
+  /// What `completed` counts once the reads and atomics among those are done.
+  uint64_t fetched;
+  /// Whether the last of them was a write.
+  uint64_t wrote;
   /// For each inline payload, whether it holds, or awaits, a value that has yet to be read.
   uint64_t held[NIC_PAYLOADS];
 };
@@ -52,6 +63,8 @@ struct NicQueue {
 struct NicQpSet {
   /// How many fences kernels have made.
   uint64_t fences;
+  /// How many of those came before a quiet of all PEs that is over, and so order nothing any more.
+  uint64_t drained_fences;
   /// A recent value of the ring's `freed`.
   uint64_t ring_freed;
 };
@@ -88,6 +101,12 @@ struct NicState {
   uint32_t heap_key;
   /// The largest read or write.
   uint32_t most_bytes;
+  /// The size from which a transfer goes to the proxy, which spreads it over several NICs.
+  uint64_t striped_from;
+  /// Whether a request may pass the writes before it, as under adaptive routing.
+  bool reorders;
+  /// Whether running kernels may see a NIC's writes out of order until it has read from their GPU.
+  bool flushes;
   /// The argument of `help`.
   const void *model;
   /// On the CPU device, lets a lane do a step of the software NIC's work. It says if there was any.

@@ -22,7 +22,7 @@ enum Opcode : uint32_t {
   MASKED_FETCH_ADD = 0x15,
 };
 
-constexpr uint32_t INLINE = 1u << 31, SIGNALLED = 2 << 2, FENCED = 4 << 5;
+constexpr uint32_t INLINE = 1u << 31, SIGNALLED = 2 << 2, STRONG = 3 << 5, FENCED = 4 << 5;
 
 OXSHMEM_DEVICE uint32_t swapped(uint32_t field) {
 #if defined(OXSHMEM_CUDA)
@@ -94,16 +94,19 @@ OXSHMEM_DEVICE uint64_t write_entry(const NicQueue& queue, uint64_t first, const
   } else {
     entry.push({fields(work.bytes, work.key), field(work.local)});
   }
-  entry.set(1, {field(queue.remote_heap + work.offset), fields(queue.remote_key, 0)});
+  const uint32_t key = work.action == Action::RelaxedWrite ? queue.relaxed_key : queue.remote_key;
+  entry.set(1, {field(queue.remote_heap + work.offset), fields(key, 0)});
   const uint64_t head = fields(opcode | uint32_t(uint16_t(first)) << 8, queue.number << 8 | entry.segments);
   entry.set(0, {head, fields(signalled ? SIGNALLED : 0, 0)});
   return head;
 }
 
-// Has an entry that is written wait for the reads and atomics before it.
-OXSHMEM_DEVICE void fence_entry(const NicQueue& queue, uint64_t first, bool signalled) {
+// Gives an order to an entry that is written.
+OXSHMEM_DEVICE void order_entry(const NicQueue& queue, uint64_t first, bool signalled, EntryOrder order) {
+  if (order == EntryOrder::Plain) return;
+  const uint32_t flags = (signalled ? SIGNALLED : 0) | (order == EntryOrder::Strong ? STRONG : FENCED);
   shim::compiler_barrier();
-  shim::write(queue.entries + 8 * (first & queue.block_mask) + 1, fields((signalled ? SIGNALLED : 0) | FENCED, 0));
+  shim::write(queue.entries + 8 * (first & queue.block_mask) + 1, fields(flags, 0));
 }
 
 // Tells the NIC of the blocks before `end`, of which the last entry gave `head`.
@@ -114,25 +117,32 @@ OXSHMEM_DEVICE void ring_doorbell(const NicQueue& queue, uint64_t end, uint64_t 
   shim::store<Order::Release>(queue.doorbell, 8, head);
 }
 
-// A count of blocks that takes in the first of the latest complete entry, given the last such count.
-// Completions overwrite each other in two places, and carry 16 bits of a block's number.
-OXSHMEM_DEVICE uint64_t completed(const NicQueue& queue, uint64_t known) {
+// A later value of the queue's `completed` than `known`, or the same. Its count of blocks takes in the first
+// of the latest entry that is found complete. The ring of completions has `size` places.
+//
+// Each look crosses the bus, so it tries the last that is due, and then halves the distance.
+OXSHMEM_DEVICE uint64_t completed(const NicQueue& queue, uint64_t known, unsigned size) {
   constexpr unsigned REQUEST = 0, UNWRITTEN = 15;
-  int gain = 0;
+  const unsigned due = uint16_t(shim::load<Order::Relaxed>(&queue.signalled, 8) - known);
   OXSHMEM_UNROLL(1)
-  for (const uint64_t* last = queue.completions + 7; last < queue.completions + 16; last += 8) {
+  for (unsigned ahead = due; ahead > 0; ahead /= 2) {
+    const unsigned count = completions_of(known) + ahead - 1;
+    const uint64_t* const last = queue.completions + 8 * (count & (size - 1)) + 7;
     // Shows this thread what the entry fetched, and that the NIC has done with its memory.
     const uint64_t word = shim::load<Order::Acquire>(last, 8);
-    const int16_t ahead = int16_t((swapped(uint32_t(word >> 32)) >> 16) + 1 - known);
+    if (word >> 60 == UNWRITTEN || (word >> 56 & 1) != ((count & size) != 0)) continue;
     if (word >> 60 == REQUEST) {
-      gain = ahead > gain ? ahead : gain;
-    } else if (word >> 60 != UNWRITTEN) {
+      const uint16_t gain = uint16_t((swapped(uint32_t(word >> 32)) >> 16) + 1 - blocks_of(known));
+      return (blocks_of(known) + gain) << 16 | uint16_t(count + 1);
+    }
+    // Only the first failure tells the cause. The rest were flushed.
+    if (ahead == 1) {
       fail("a kernel's call", "the NIC failed work with mlx5 syndrome",
            (long long)(shim::load<Order::Relaxed>(last - 1, 8) >> 56),
            ": 4 and 19 mean a range that is not in registered memory, and 21 a peer that does not answer");
     }
   }
-  return known + unsigned(gain);
+  return known;
 }
 
 // The NIC answers an 8-byte atomic in the host's order of bytes, and a 4-byte one in the network's.

@@ -9,7 +9,15 @@ namespace oxshmem::device::nic {
 // The most bytes of an inline write, which travel in `operand` and `expected`.
 constexpr size_t INLINE_BYTES = 16;
 
-enum class Action : uint8_t { Inline, Write, Read, Atomic };
+// A relaxed write may pass earlier ones on PCIe.
+enum class Action : uint8_t { Inline, Write, Read, Atomic, RelaxedWrite };
+
+// What an entry and all after it wait for: earlier reads and atomics, or earlier writes.
+enum class EntryOrder { Plain, Fenced, Strong };
+
+// The two parts of a queue's `completed`.
+OXSHMEM_DEVICE uint64_t blocks_of(uint64_t completed) { return completed >> 16; }
+OXSHMEM_DEVICE unsigned completions_of(uint64_t completed) { return uint16_t(completed); }
 
 // One request, on a place in the target's heap segment.
 struct Work {

@@ -5,4 +5,5 @@ mod launcher;
 mod machines;
 mod other_launchers;
 mod pes;
+mod scale;
 mod unique_id;

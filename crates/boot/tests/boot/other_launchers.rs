@@ -1,5 +1,7 @@
 //! Start-up from the variables that other launchers set.
 
+use std::time::Duration;
+
 use oxshmem_boot::{Job, launched};
 use oxshmem_core::{Bootstrap, Pe};
 use oxshmem_testing::assert_has;
@@ -156,4 +158,32 @@ fn a_job_that_cannot_meet_says_why(
 ) {
     let program = Program::new(|| assert_has(join().unwrap_err(), message));
     program.spawn(variables(&format!("{launcher} {change}"), 9, rank)).succeed();
+}
+
+/// Each has a rank on each of two machines, which are both this one.
+#[test]
+#[ignore = "needs MPICH: make test-ci"]
+fn ci_two_jobs_of_mpichs_mpirun_do_not_meet() {
+    let program = Program::new(|| {
+        let name = std::env::var("JOB").unwrap().into_bytes();
+        // One job's rank 0 and the other's rank 1 come first.
+        std::thread::sleep(Duration::from_secs(u64::from(
+            std::env::var("PMI_RANK").unwrap().as_bytes() == name,
+        )));
+        let job = join().unwrap();
+        assert_eq!(job.all_gather(&name).unwrap(), [name.clone(), name]);
+        job.leave().unwrap();
+    });
+    let mpirun =
+        program.in_script(r#"mpirun.mpich -launcher fork -hosts 127.0.0.1,127.0.0.2 -n 2 "$@""#);
+    let home = tempfile::tempdir().unwrap();
+    let start = |job: &str| {
+        let key = home.path().join("key").display().to_string();
+        mpirun.spawn([
+            ("JOB", job.into()),
+            ("OXSHMEM_KEY_FILE", key),
+            ("OXSHMEM_BOOTSTRAP_ADDRESS", "127.0.0.1".into()),
+        ])
+    };
+    ["0", "1"].map(start).into_iter().for_each(|job| _ = job.succeed());
 }

@@ -4,7 +4,7 @@
 
 use std::process::Command;
 
-use oxshmem_testing::paths::scratch;
+use oxshmem_testing::paths::{checkout, scratch};
 use oxshmem_testing::succeed;
 
 use crate::programs::source;
@@ -23,7 +23,11 @@ struct Model {
     add: Step,
     acquire_load: Step,
     acquire_add: Step,
+    /// Lets one thread of a workgroup release what all have stored.
+    barrier: Step,
 }
+
+const AMD_BARRIER: Step = &["_store_dword", "s_waitcnt vmcnt(0)", "s_barrier"];
 
 /// Whether `kernel`, from its label to the next one's, has the steps in order.
 fn has(code: &str, kernel: &str, steps: &[Step]) -> bool {
@@ -41,8 +45,16 @@ fn has(code: &str, kernel: &str, steps: &[Step]) -> bool {
 }
 
 fn check(code: &str, model: &Model) {
-    let Model { release, full_fence, store, release_store, add, acquire_load, acquire_add } =
-        *model;
+    let Model {
+        release,
+        full_fence,
+        store,
+        release_store,
+        add,
+        acquire_load,
+        acquire_add,
+        barrier,
+    } = *model;
     for (kernel, steps) in [
         ("of_p", &[store][..]),
         ("of_fence", &[release, store]),
@@ -51,6 +63,7 @@ fn check(code: &str, model: &Model) {
         ("of_signal_add", &[store, release, add]),
         ("of_wait", &[acquire_load]),
         ("of_fetch_add", &[acquire_add]),
+        ("of_group", &[barrier]),
     ] {
         assert!(has(code, kernel, steps), "{kernel} lacks {steps:?}:\n{code}");
     }
@@ -82,6 +95,7 @@ fn ci_gfx90a_writes_back_and_invalidates_its_caches() {
             "buffer_invl2",
             "buffer_wbinvl1_vol",
         ],
+        barrier: AMD_BARRIER,
     };
     check(&code_for("gfx90a"), &model);
 }
@@ -97,6 +111,7 @@ fn ci_gfx942_marks_each_step_with_system_scope() {
         add: &["_atomic_add_x2 sc1"],
         acquire_load: &["_load_dwordx2 sc0 sc1", "s_waitcnt vmcnt(0)", "buffer_inv sc0 sc1"],
         acquire_add: &["_atomic_add sc0 sc1", "s_waitcnt vmcnt(0)", "buffer_inv sc0 sc1"],
+        barrier: AMD_BARRIER,
     };
     check(&code_for("gfx942"), &model);
 }
@@ -112,6 +127,7 @@ fn ci_sm_90_orders_at_system_scope_in_ptx_and_in_machine_code() {
         add: &[".relaxed.sys .add.u64"],
         acquire_load: &["ld.acquire.sys 64"],
         acquire_add: &["atom.acquire.sys .add"],
+        barrier: &["st.global", "bar.sync"],
     };
     check(&code_for("sm_90"), &ptx);
 
@@ -123,8 +139,19 @@ fn ci_sm_90_orders_at_system_scope_in_ptx_and_in_machine_code() {
         add: &[".ADD.64.STRONG.SYS"],
         acquire_load: &["LD .64.STRONG.SYS", "CCTL.IVALL"],
         acquire_add: &["ATOM .ADD.STRONG.SYS", "CCTL.IVALL"],
+        barrier: &["STG", "BAR.SYNC"],
     };
     let mut dump = Command::new(cuda("bin/cuobjdump"));
     dump.env("PATH", cuda("bin")).arg("-sass").arg(scratch("ordering.cubin"));
     check(&succeed(&mut dump), &machine_code);
+}
+
+/// In a graph, before an early launch and under HIP, a kernel's end shows its stores only to its own GPU.
+#[test]
+#[ignore = "needs CUDA's compilers: make test-ci"]
+fn ci_a_streams_put_ends_with_a_fence_at_system_scope() {
+    let source = checkout().join("crates/engine/src/stream/kernels.hip");
+    let code = assembly("sm_90", &source, &["-DALL_MAPPED"], &scratch("streams.cubin"));
+    let kernel = code.split(".entry ").find(|it| it.starts_with("_Z10stream_put")).unwrap();
+    assert!(kernel.contains("fence.sc.sys"), "{kernel}");
 }

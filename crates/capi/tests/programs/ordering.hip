@@ -19,3 +19,5 @@ KERNEL(of_signal_set, rocshmem_int_put_signal(data, data + 1, 1, word, 1, ROCSHM
 KERNEL(of_signal_add, rocshmem_int_put_signal(data, data + 1, 1, word, 1, ROCSHMEM_SIGNAL_ADD, pe))
 KERNEL(of_wait, rocshmem_signal_wait_until(word, ROCSHMEM_CMP_EQ, 1))
 KERNEL(of_fetch_add, *data = rocshmem_int_atomic_fetch_add(data, 1, pe))
+// The leader's release awaits only its own wave's stores.
+KERNEL(of_group, data[threadIdx.x] = 1, oxshmem::device::group_sync(oxshmem::Scope::Workgroup))

@@ -1,6 +1,6 @@
 //! Times a case on the PEs of a job, and checks what it moved.
 //!
-//! In a test between two PEs, PE 0 acts on PE 1, and any others wait.
+//! In a test between two PEs, PE 0 acts on a target, and any others wait.
 
 use std::time::{Duration, Instant};
 
@@ -18,7 +18,6 @@ use crate::program::Result;
 const SAMPLE_TIME: Duration = Duration::from_millis(4);
 const SAMPLES: usize = 5;
 const KERNELS: [Test; 7] = [Put, Get, Waveput, Waveget, Wgput, Wgget, Alltoall];
-const TARGET: Pe = Pe(1);
 
 /// Room for the source, the destination and a word.
 pub fn heap_bytes(case: &Case) -> usize {
@@ -33,6 +32,7 @@ fn pattern(pe: Pe, at: usize) -> u8 {
 struct Harness<'w> {
     world: &'w World,
     case: &'w Case,
+    target: Pe,
     stream: Stream,
     kernel: Option<Kernel>,
     dest: Symmetric<'w, u8>,
@@ -40,7 +40,7 @@ struct Harness<'w> {
     counter: Symmetric<'w, u64>,
 }
 
-pub fn case(world: &World, case: &Case) -> Result<Vec<Measurement>> {
+pub fn case(world: &World, case: &Case, target: Pe) -> Result<Vec<Measurement>> {
     let compile = || -> Result<Kernel> {
         let program = Program::new("bench.hip", include_str!("kernels.hip"));
         let program = KERNELS.map(<&str>::from).into_iter().fold(program, Program::kernel);
@@ -50,6 +50,7 @@ pub fn case(world: &World, case: &Case) -> Result<Vec<Measurement>> {
     let harness = Harness {
         world,
         case,
+        target,
         stream: world.device().create_stream()?,
         kernel: KERNELS.contains(&case.test).then(compile).transpose()?,
         dest: world.alloc(len)?,
@@ -59,7 +60,7 @@ pub fn case(world: &World, case: &Case) -> Result<Vec<Measurement>> {
     harness.source.write(&(0..len).map(|at| pattern(world.my_pe(), at)).collect::<Vec<_>>())?;
     let messages = case.messages(world.n_pes(), world.device().wave_width());
     let (&Case { test, workgroups, threads, .. }, backend) = (case, world.backend());
-    let caveat = emulation(world)?
+    let caveat = emulation(world, target)?
         .map(|what| format!("{backend} ran on {what}, so its times are no measure of a network"));
     let measure = |bytes| {
         Ok(Measurement {
@@ -76,11 +77,14 @@ pub fn case(world: &World, case: &Case) -> Result<Vec<Measurement>> {
 }
 
 /// What emulates the backend's network, if anything does.
-fn emulation(world: &World) -> Result<Option<&'static str>> {
+fn emulation(world: &World, target: Pe) -> Result<Option<&'static str>> {
     let transport = world.engine().runtime().transport();
     let is_mapped = |pe| pe != world.my_pe() && transport.mapping(pe, Segment::HEAP).is_some();
+    // Only tests between two PEs have another target than PE 1.
+    let matters = |pe| target == Pe(1) || (world.my_pe(), pe) == (Pe(0), target);
+    let maps_a_peer = world.pes().any(|pe| matters(pe) && is_mapped(pe));
     let mut maps_a_peer =
-        [u8::from(world.engine().backend().capabilities.spans_nodes && world.pes().any(is_mapped))];
+        [u8::from(world.engine().backend().capabilities.spans_nodes && maps_a_peer)];
     world.team().all_reduce_values(&mut maps_a_peer, ReduceOp::Max)?;
     let shared = "shared memory within each machine (ROCSHMEM_DISABLE_MIXED_IPC=0)";
     Ok((maps_a_peer == [1]).then_some(shared).or(transport.description().emulation))
@@ -134,29 +138,33 @@ impl Harness<'_> {
             HostAllReduce => rounds.try_for_each(|_| team.all_reduce(dest, source, ReduceOp::Sum)),
             StreamBarrier => rounds.try_for_each(|_| on.barrier(&team)),
             Alltoall => self.launch(bytes, rounds.count()),
-            HostPingPong if me == TARGET => rounds.try_for_each(|round| {
+            HostPingPong if me == self.target => rounds.try_for_each(|round| {
                 counter.wait_until(Compare::Eq, round)?;
                 world.atomic_set(counter, round, Pe(0))
             }),
             _ if me != Pe(0) => Ok(()),
             HostPingPong => rounds.try_for_each(|round| {
-                world.atomic_set(counter, round, TARGET)?;
+                world.atomic_set(counter, round, self.target)?;
                 counter.wait_until(Compare::Eq, round).map(drop)
             }),
-            HostPut => rounds.try_for_each(|_| world.put(dest, source, TARGET).and(world.quiet())),
-            HostPutNbi => world.nbi(|nbi| rounds.try_for_each(|_| nbi.put(dest, source, TARGET))),
-            HostGet => rounds.try_for_each(|_| world.get(dest, source, TARGET)),
-            HostFetchAdd => {
-                rounds.try_for_each(|_| world.atomic_fetch_add(counter, 1, TARGET).map(drop))
+            HostPut => {
+                rounds.try_for_each(|_| world.put(dest, source, self.target).and(world.quiet()))
             }
-            StreamPut => rounds.try_for_each(|_| on.put(dest, source, TARGET)),
+            HostPutNbi => {
+                world.nbi(|nbi| rounds.try_for_each(|_| nbi.put(dest, source, self.target)))
+            }
+            HostGet => rounds.try_for_each(|_| world.get(dest, source, self.target)),
+            HostFetchAdd => {
+                rounds.try_for_each(|_| world.atomic_fetch_add(counter, 1, self.target).map(drop))
+            }
+            StreamPut => rounds.try_for_each(|_| on.put(dest, source, self.target)),
             Put | Get | Waveput | Waveget | Wgput | Wgget => self.launch(bytes, rounds.count()),
         }
     }
 
     fn launch(&self, bytes: usize, rounds: usize) -> oxshmem::Result<()> {
         let kernel = self.kernel.as_ref().expect("a kernel's test has compiled it");
-        let args = (self.dest.as_ptr(), self.source.as_ptr(), bytes, rounds);
+        let args = (self.dest.as_ptr(), self.source.as_ptr(), bytes, rounds, self.target);
         // SAFETY: these are each kernel's parameters, and its messages fit the buffers.
         unsafe {
             self.stream.launch(kernel, Grid::new(self.case.workgroups, self.case.threads), args)
@@ -169,11 +177,13 @@ impl Harness<'_> {
             |wanted: &dyn Fn(usize) -> u8| (0..).zip(found).all(|(at, &it)| it == wanted(at));
         Ok(match self.case.test {
             HostBarrier | StreamBarrier => true,
-            HostFetchAdd | HostPingPong => me != TARGET || self.counter.at(0).load()? == rounds,
-            HostPut | HostPutNbi | StreamPut | Put | Waveput | Wgput => {
-                me != TARGET || holds(&|at| pattern(Pe(0), at))
+            HostFetchAdd | HostPingPong => {
+                me != self.target || self.counter.at(0).load()? == rounds
             }
-            HostGet | Get | Waveget | Wgget => me != Pe(0) || holds(&|at| pattern(TARGET, at)),
+            HostPut | HostPutNbi | StreamPut | Put | Waveput | Wgput => {
+                me != self.target || holds(&|at| pattern(Pe(0), at))
+            }
+            HostGet | Get | Waveget | Wgget => me != Pe(0) || holds(&|at| pattern(self.target, at)),
             HostBroadcast => holds(&|at| pattern(Pe(0), at)),
             HostAllReduce => {
                 holds(&|at| world.pes().map(|pe| pattern(pe, at)).fold(0, u8::wrapping_add))

@@ -17,6 +17,7 @@ use oxshmem_boot::launched;
 use oxshmem_core::settings::Size;
 
 use self::cases::Case;
+pub use self::report::Measurement;
 use self::report::Report;
 use crate::choice::{Choice, routing_is_unset, word};
 use crate::program::{Outcome, Result, this_program};
@@ -118,6 +119,15 @@ impl Bench {
     }
 }
 
+/// Measures a few tests from PE 0 to `target`, in seconds. All PEs call it.
+pub fn sample(world: &World, target: Pe) -> Result<Vec<Measurement>> {
+    use cases::Test::*;
+    let tests = [HostPut, HostFetchAdd, HostPingPong, StreamPut, Put, Wgput, Wgget];
+    let cases = cases::select(false, &tests, None, Some(Size(4 << 20)))?;
+    let measure = |case| measure::case(world, &Case { factor: 64, ..case }, target);
+    Ok(cases.into_iter().map(measure).collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+}
+
 /// Only PE 0 gets the report.
 fn measure_as_a_pe(cases: &[Case]) -> Result<Option<Report>> {
     let mut settings = Settings::from_env()?;
@@ -130,7 +140,7 @@ fn measure_as_a_pe(cases: &[Case]) -> Result<Option<Report>> {
     }
     let mut report = Report::default();
     for case in cases {
-        report.results.extend(measure::case(&world, case)?);
+        report.results.extend(measure::case(&world, case, Pe(1))?);
     }
     let reports = world.my_pe() == Pe(0);
     world.finalize()?;

@@ -7,6 +7,8 @@ use oxshmem_testing::{Ran, assert_has, assert_has_all, oxshmem, paths, run};
 use rstest::rstest;
 use tempfile::TempDir;
 
+use crate::headers::broken;
+
 const ON_THE_CPU: [(&str, &str); 2] = [("OXSHMEM_DEVICE", "cpu"), ("ROCSHMEM_BACKEND", "ipc")];
 
 fn verify(args: &str) -> Ran {
@@ -52,17 +54,6 @@ fn the_quick_tier_passes_on_the_simulator(#[values("1", "2", "3")] seed: &str) {
 #[ignore = "takes minutes: make test-matrix"]
 fn the_whole_matrix_of_the_full_tier_passes_on_the_simulator() {
     passes_on_the_simulator("full", "0", 293);
-}
-
-/// A folder that has one of the kernels' headers, with one text in place of another.
-fn broken(header: &str, right: &str, wrong: &str) -> TempDir {
-    let (_, text) = oxshmem_device::headers().find(|it| it.0 == header).unwrap();
-    assert_eq!(text.matches(right).count(), 1, "{header} has changed");
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join(header);
-    fs::create_dir_all(path.parent().unwrap()).unwrap();
-    fs::write(path, text.replace(right, wrong)).unwrap();
-    folder
 }
 
 fn verify_with(headers: &TempDir, args: &str) -> Ran {

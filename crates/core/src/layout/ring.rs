@@ -133,6 +133,8 @@ pub struct RingState {
     pub pass_through: bool,
     /// Whether the network does the atomics on a program's words, even for a PE that is mapped.
     pub does_atomics: bool,
+    /// Bit `pe % 64` is set if it does those that both read and write, as it must where a link has none.
+    pub does_updates: u64,
     /// How many contexts have stamps. None has in pass-through mode.
     pub contexts: u32,
     /// The stamps, in device memory.

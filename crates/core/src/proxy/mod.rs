@@ -233,9 +233,15 @@ impl<T: Transport + 'static> Proxied<T> {
         let RingMemory { pinned, counters, gpu, owner: _memory } = memory;
         let is_batched = plan.mode == ProxyMode::Batched;
         let contexts = if is_batched { plan.contexts } else { 0 };
+        let does_atomics = !is_batched || transport.atomic_agent() == AtomicAgent::Network;
+        let mapped = (0..plan.n_pes as u32).map(Pe);
+        let mapped = mapped.filter(|&pe| transport.mapping(pe, Segment::HEAP).is_some());
+        let lacking = mapped.clone().filter(|&pe| !transport.takes_atomics(pe));
+        let lacks_atomics = lacking.fold(0, |bits, pe| bits | 1 << (pe.0 % u64::BITS));
         let ring = RingState {
             pass_through: !is_batched,
-            does_atomics: !is_batched || transport.atomic_agent() == AtomicAgent::Network,
+            does_atomics,
+            does_updates: if does_atomics { u64::MAX } else { lacks_atomics },
             contexts: contexts as u32,
             ..RingState::lay_out(plan.depth, pinned, counters)
         };
@@ -255,8 +261,6 @@ impl<T: Transport + 'static> Proxied<T> {
         };
         let consumer = Consumer { reader, commands: Vec::new(), workspace: Workspace::default() };
         let (consumer, (stopping, awaits_network)) = (Mutex::new(consumer), Default::default());
-        let mapped =
-            (0..plan.n_pes as u32).filter_map(|pe| transport.mapping(Pe(pe), Segment::HEAP));
         let has_mapped_peers = is_batched && mapped.count() > 1;
         let proxy = Proxy {
             transport,

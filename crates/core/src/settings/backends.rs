@@ -15,7 +15,7 @@ macro_rules! with_backends {
             /// Callers post RDMA work themselves.
             Gda(oxshmem_gda::GdaBackend<oxshmem_ipc::Ipc>) if feature = "gda",
             /// A host proxy carries operations over MPI.
-            Ro(oxshmem_ro::RoBackend<oxshmem_ipc::Ipc>) if feature = "ro",
+            Ro(oxshmem_ro::RoBackend<oxshmem_ipc::Ipc, oxshmem_ro::Mpi>) if feature = "ro",
             /// The simulated network.
             Sim(oxshmem_sim::SimBackend<oxshmem_ipc::Ipc>) if feature = "sim",
         }

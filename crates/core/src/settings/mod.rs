@@ -10,12 +10,12 @@ use std::time::Duration;
 pub use backends::BackendKind;
 pub use values::{DebugLevel, DeviceKind, GdaProvider, Size, SocketFamily, Windows};
 use values::{
-    count, list, optional, or_auto, seconds, size, switch, time_limit, unless_empty, wave_width,
-    word,
+    capabilities, count, list, optional, or_auto, seconds, size, switch, time_limit, unless_empty,
+    wave_width, word,
 };
 
 use crate::layout::Algorithm;
-use crate::{Result, bail, error};
+use crate::{CapabilitySet, Result, bail, error};
 
 /// The longest value of a setting, which is that of a path.
 const MAX_VALUE_BYTES: usize = 4096;
@@ -98,6 +98,8 @@ settings! {
     "SHMEM_DEBUG" = "" => shmem_debug: Option<String>, optional;
     /// Where kernels run and the heap lives: cuda, hip or cpu; `auto` takes a GPU if there is one.
     "OXSHMEM_DEVICE" = "auto" => device: Option<DeviceKind>, or_auto(word);
+    /// Capabilities that this PE does without, such as peer-atomics,stream-ops, as on lesser hardware.
+    "OXSHMEM_WITHOUT" = "" => without: CapabilitySet, capabilities;
     /// How long one wait may last before the job says what its PEs wait for and ends; 0 is no limit.
     "OXSHMEM_TIMEOUT" = "0" => timeout: Option<Duration>, time_limit;
     /// How long one wait may last before the job says what its PEs wait for and goes on; 0 is never.
@@ -126,21 +128,25 @@ settings! {
     "OXSHMEM_RING_DEPTH" = "8192" => ring_depth: usize, count(2..=1 << 20);
     /// The one RDMA device of `gda`, as `name` or `name:port`; unset, it is one nearest the GPU.
     "ROCSHMEM_USE_IB_HCA" = "" => gda_hca: Option<String>, optional;
+    /// How many NICs `gda` spreads a PE's large transfers over.
+    "OXSHMEM_GDA_RAILS" = "1" => gda_rails: usize, count(1..=8);
     /// The RDMA devices among which `gda` chooses, with commas; a leading `^` lists those to avoid.
     "ROCSHMEM_HCA_LIST" = "" => gda_hca_list: Option<String>, optional;
     /// How `gda` drives the NIC: verbs, mlx5 or mlx5-model; `auto` takes mlx5 if all PEs have one.
     "ROCSHMEM_GDA_PROVIDER" = "auto" => gda_provider: Option<GdaProvider>, or_auto(word);
-    /// Requests that one of `gda`'s send queues holds, up to a power of two; unset, 1024 for up to 64 PEs, and down to 64 for more.
+    /// Requests that one of `gda`'s send queues holds, up to a power of two; unset, 1024 for up to 32 PEs, and down to 64 for more.
     "ROCSHMEM_GDA_SQ_SIZE" = "" => gda_queue_depth: Option<usize>, unless_empty(count(2..=8192));
     /// The traffic class of `gda`'s packets.
     "ROCSHMEM_GDA_TRAFFIC_CLASS" = "0" => gda_traffic_class: usize, count(0..=255);
+    /// The InfiniBand service level of `gda`'s packets, which may turn adaptive routing on or off.
+    "OXSHMEM_GDA_SERVICE_LEVEL" = "0" => gda_service_level: usize, count(0..=15);
     /// Whether `gda` tries to register a GPU's memory by dmabuf before it tries peer memory.
     "ROCSHMEM_GDA_ENABLE_DMABUF" = "0" => gda_dmabuf: bool, switch;
-    /// Connections that `gda` makes to each PE, which contexts share; a small NIC gets fewer.
-    "OXSHMEM_GDA_QUEUES" = "8" => gda_queues: usize, count(1..=256);
+    /// Connections that `gda` makes to each PE, which contexts share; `auto` is 8 for up to 16 PEs, and down to 2 for more.
+    "OXSHMEM_GDA_QUEUES" = "auto" => gda_queues: Option<usize>, or_auto(count(1..=256));
     /// Which of its port's addresses `gda` uses; `auto` prefers RoCE v2 over IPv4.
     "OXSHMEM_GDA_GID_INDEX" = "auto" => gda_gid_index: Option<usize>, or_auto(count(0..=255));
-    /// Whether `ro` moves large transfers by one-sided calls: always or never; `auto` does if MPI can.
+    /// Whether `ro` moves large transfers by one-sided calls: always or never; `auto` does where MPI is known to.
     "OXSHMEM_RO_WINDOWS" = "auto" => ro_windows: Option<Windows>, or_auto(word);
     /// The size from which a transfer of `ro` is large.
     "OXSHMEM_RO_WINDOW_THRESHOLD" = "64KiB" => ro_window_threshold: usize, size(16..=1 << 44);

@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
+use crate::CapabilitySet;
+
 /// Where kernels run.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString, IntoStaticStr, VariantArray,
@@ -141,6 +143,13 @@ pub(super) fn list<T>(
         let items = text.split_terminator(',').map(|item| parse(item.trim()));
         items.collect::<Result<_, _>>().map_err(|each| format!("a list with commas, each {each}"))
     }
+}
+
+/// A list of capabilities, with commas or blanks between them.
+pub(super) fn capabilities(text: &str) -> Result<CapabilitySet, String> {
+    let names = text.split([',', ';', ' ']).filter(|name| !name.is_empty());
+    let all: Result<_, String> = names.map(|name| word(&name.replace('_', "-"))).collect();
+    all.map_err(|each| format!("a list with commas, each {each}"))
 }
 
 pub(super) fn switch(text: &str) -> Result<bool, String> {

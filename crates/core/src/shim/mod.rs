@@ -10,6 +10,7 @@ mod memmove;
 #[cfg(loom)]
 pub mod model;
 mod native;
+mod whole;
 
 pub use std::sync::atomic::Ordering;
 
@@ -24,6 +25,7 @@ pub use {
     std::sync::{Mutex, MutexGuard, atomic::fence},
 };
 
+pub use self::whole::copy_whole;
 use crate::number::Width;
 
 /// The width at which `bytes` bytes at both addresses are one aligned word, if they are.

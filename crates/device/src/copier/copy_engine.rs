@@ -1,37 +1,39 @@
-//! Carrying the copy queue out with the GPU's copy engine, for when no kernel can run.
+//! Carrying the copy queue out with copies alone, for when no kernel can run.
 //!
 //! The host cannot update a GPU's word atomically. So it first sets the upper half of `claimed`,
 //! after which no kernel's claim succeeds, and only then reads the lower half.
 
 use std::mem::offset_of;
 use std::ptr::with_exposed_provenance_mut as address;
-use std::time::{Duration, Instant};
 
 use oxshmem_core::layout::{COPY_CONTINUES, CopyCounters, CopyItem, CopyQueueState, CopyVerb};
 use oxshmem_core::transport::AtomicOp;
 use oxshmem_core::{Result, shim};
 
-use crate::{Device, Memory, Stream};
-
-/// A copy that takes longer than this is held up by the program.
-const PROMPT: Duration = Duration::from_millis(2);
+use super::mover::Mover;
+use crate::{Device, Memory};
 
 pub struct CopyEngine {
-    stream: Stream,
+    mover: Mover,
     /// The three pinned halves of words that are copied to and from the counters: 0, 1 and a ticket.
     halves: Memory,
 }
 
 impl CopyEngine {
+    /// One that uses the GPU's own copy engine.
     pub fn new(device: &Device) -> Result<Self> {
+        Self::with(device, Mover::Engine(device.create_urgent_stream()?))
+    }
+
+    pub fn with(device: &Device, mover: Mover) -> Result<Self> {
         let halves = device.alloc_pinned(12)?;
         // SAFETY: it is host memory of that size.
         unsafe { halves.ptr().cast::<[u32; 3]>().write([0, 1, 0]) };
-        Ok(Self { stream: device.create_urgent_stream()?, halves })
+        Ok(Self { mover, halves })
     }
 
-    /// Carries out the posted slots, as far as one with an atomic that no copy can make. It says
-    /// whether there were any.
+    /// Carries out the posted slots, as far as one with an atomic that no copy can make or a buffer
+    /// that is out of reach. It says whether there were any.
     ///
     /// # Safety
     /// The queue is live, and its items' buffers are valid.
@@ -39,37 +41,34 @@ impl CopyEngine {
         let [zero, one, ticket] = [0, 4, 8].map(|at| self.halves.ptr().wrapping_add(at));
         let [claimed, known] = [offset_of!(CopyCounters, claimed), offset_of!(CopyCounters, known)]
             .map(|at| queue.counters.cast::<u8>().wrapping_add(at));
-        let stream = &self.stream;
-        // SAFETY: the caller's promise. The ticket is touched here only while the stream is idle.
+        let mover = &self.mover;
+        // SAFETY: the caller's promise. The ticket is touched here only while the mover is idle.
         unsafe {
             // Kernels are shut out only once a copy has shown that copies get through.
-            if !stream.is_idle()? {
+            if !mover.is_prompt()? {
                 return Ok(false);
             }
-            let start = Instant::now();
-            stream.copy(ticket, claimed, 4)?;
-            while !stream.is_idle()? {
-                if start.elapsed() > PROMPT {
-                    return Ok(false);
-                }
+            mover.copy(ticket, claimed, 4)?;
+            if !mover.is_prompt()? {
+                return Ok(false);
             }
-            stream.copy(claimed.add(4), one, 4)?;
-            stream.copy(ticket, claimed, 4)?;
-            stream.synchronize()?;
+            mover.copy(claimed.add(4), one, 4)?;
+            mover.copy(ticket, claimed, 4)?;
+            mover.finish()?;
 
             let first = ticket.cast::<u32>().read_volatile();
             let slots = (0..queue.depth).map(|it| first.wrapping_add(it));
-            let slots =
-                slots.map_while(|it| queue.posted(it).filter(|it| it.iter().all(is_a_copy)));
+            let suits = |slot: &Vec<Posted>| slot.iter().all(|(item, _)| is_a_copy(item, mover));
+            let slots = slots.map_while(|it| queue.posted(it).filter(suits));
             let slots = Vec::from_iter(slots);
             ticket.cast::<u32>().write_volatile(first.wrapping_add(slots.len() as u32));
             for (to, from, len) in as_copies(slots.iter().flatten()) {
-                stream.copy(to, from, len)?;
+                mover.copy(to, from, len)?;
             }
             for (to, from) in [(known, ticket), (claimed, ticket), (claimed.add(4), zero)] {
-                stream.copy(to, from, 4)?;
+                mover.copy(to, from, 4)?;
             }
-            stream.synchronize()?;
+            mover.finish()?;
             (0..slots.len() as u32).for_each(|it| queue.set_done(first.wrapping_add(it)));
             Ok(!slots.is_empty())
         }
@@ -79,8 +78,14 @@ impl CopyEngine {
 /// An item, and its result.
 type Posted = (CopyItem, *mut u8);
 
-fn is_a_copy((CopyItem { head, .. }, _): &Posted) -> bool {
-    head.verb != CopyVerb::Atomic as u8 || head.op == AtomicOp::Fetch as u8
+fn is_a_copy(&CopyItem { head, at, first, .. }: &CopyItem, mover: &Mover) -> bool {
+    let reaches = |at: u64| mover.reaches(address(at as usize));
+    reaches(at)
+        && match CopyVerb::from_repr(head.verb) {
+            Some(CopyVerb::Copy) => reaches(first),
+            Some(CopyVerb::Store) => true,
+            _ => head.op == AtomicOp::Fetch as u8,
+        }
 }
 
 /// The copies that carry items out. Only the pieces of one transfer are joined, since the bytes of a

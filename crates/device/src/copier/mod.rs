@@ -7,11 +7,12 @@
 //! |---|---|
 //! | The service kernel | the driver takes a launch, and the GPU has room |
 //! | A long wait in one of the program's kernels | that waits through the library |
-//! | The rescue | neither has come for a while, on an NVIDIA GPU |
+//! | The rescue | neither has come for a while, on an NVIDIA GPU or one whose memory the CPU maps |
 //!
 //! Two threads call the driver, one for the first and one for the last. Nobody waits for either.
 
 mod copy_engine;
+mod mover;
 mod rescue;
 mod service;
 
@@ -25,7 +26,6 @@ use oxshmem_core::copy_queue::{CopyQueue, Ticket};
 use oxshmem_core::hang_report::{Awaited, Note};
 use oxshmem_core::layout::{CopyCounters, CopyQueueState};
 use oxshmem_core::mutex::lock;
-use oxshmem_core::settings::DeviceKind;
 use oxshmem_core::transport::Atomic;
 use oxshmem_core::{Backoff, Error, Result, error, log, serving, shim, threads};
 use rescue::Rescue;
@@ -56,7 +56,7 @@ pub struct Side {
 pub struct Copier {
     shared: Arc<Shared>,
     launcher: Worker,
-    rescuer: Option<Worker>,
+    rescuer: OnceLock<Worker>,
     device: Device,
     heaps: OnceLock<Vec<Range<usize>>>,
     staging: Mutex<Memory>,
@@ -123,10 +123,13 @@ impl Drop for Worker {
 }
 
 impl Copier {
-    /// Loads the service kernel, and starts the threads. It calls the driver.
+    /// Loads the service kernel, and starts its thread. It calls the driver.
     pub fn start(device: &Device) -> Result<Self> {
         let pinned = device.alloc_pinned(CopyQueueState::pinned_bytes(DEPTH))?;
-        let counters = device.alloc(size_of::<CopyCounters>())?;
+        // The CPU reaches only memory that the GPU does not cache.
+        let has_bar = device.driver.properties().bar.is_some();
+        let alloc = if has_bar { Device::alloc_shareable } else { Device::alloc };
+        let counters = alloc(device, size_of::<CopyCounters>())?;
         let state = CopyQueueState::lay_out(DEPTH, pinned.ptr(), counters.ptr().cast());
         // SAFETY: both have just been allocated with these sizes, and outlast the queue.
         let queue = unsafe {
@@ -162,25 +165,8 @@ impl Copier {
                 park_timeout(CHECK_EVERY);
                 Ok(())
             })?;
-        let start_rescuer = || {
-            let mut rescue = Rescue::new(device)?;
-            Worker::start("rescuer", &shared, move |shared| {
-                if rescue.is_running()? {
-                    park_timeout(CHECK_EVERY)
-                } else {
-                    park()
-                }
-                if shared.is_stalled.load(SeqCst) {
-                    // SAFETY: the thread drops the rescue before its share of the queue.
-                    let patience = unsafe { rescue.run(shared.state)? };
-                    lock(&shared.posting).patience = patience;
-                    shared.is_stalled.store(false, SeqCst);
-                }
-                Ok(())
-            })
-        };
-        let rescuer = (device.kind() == DeviceKind::Cuda).then(start_rescuer).transpose()?;
-        let (staging, heaps) = (device.alloc_pinned(STAGING_BYTES)?.into(), OnceLock::new());
+        let (staging, (heaps, rescuer)) =
+            (device.alloc_pinned(STAGING_BYTES)?.into(), Default::default());
         Ok(Self { shared, launcher, rescuer, device: device.clone(), heaps, staging })
     }
 
@@ -189,9 +175,27 @@ impl Copier {
         self.shared.state
     }
 
-    /// Tells it the addresses of the heaps that this process maps.
-    pub fn set_heaps(&self, heaps: Vec<Range<usize>>) {
-        _ = self.heaps.set(heaps);
+    /// Tells it the addresses of this PE's heap and of all that this process maps, and starts the
+    /// rescue's thread. It calls the driver.
+    pub fn set_heaps(&self, own: Range<usize>, all: Vec<Range<usize>>) -> Result<()> {
+        _ = self.heaps.set(all);
+        let Some(mut rescue) = Rescue::new(&self.device, own)? else { return Ok(()) };
+        let rescuer = Worker::start("rescuer", &self.shared, move |shared| {
+            if rescue.is_running()? {
+                park_timeout(CHECK_EVERY)
+            } else {
+                park()
+            }
+            if shared.is_stalled.load(SeqCst) {
+                // SAFETY: the thread drops the rescue before its share of the queue.
+                let patience = unsafe { rescue.run(shared.state)? };
+                lock(&shared.posting).patience = patience;
+                shared.is_stalled.store(false, SeqCst);
+            }
+            Ok(())
+        })?;
+        _ = self.rescuer.set(rescuer);
+        Ok(())
     }
 
     /// Whether the host reaches a buffer by itself; kernels reach any other. Unless the thread is
@@ -237,7 +241,7 @@ impl Copier {
                     warn_of_stall();
                 }
                 if waited >= *patience && !is_stalled.swap(true, SeqCst) {
-                    self.rescuer.iter().for_each(Worker::wake);
+                    self.rescuer.get().inspect(|it| it.wake());
                 }
             }
             _ => *waiting = Some((given, Instant::now())),

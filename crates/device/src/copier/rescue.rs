@@ -3,14 +3,17 @@
 //!
 //! A second context has its own locks and hardware queues, so the program cannot hold up a launch
 //! there, and it has its own time slices on a GPU that the program has filled. Under MPS it has
-//! none, and then only the copy engine is left.
+//! none, and then only the copy engine is left. An AMD GPU has neither, but the CPU may reach its heap.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use oxshmem_core::layout::CopyQueueState;
+use oxshmem_core::settings::DeviceKind;
 use oxshmem_core::{Result, log};
 
 use super::copy_engine::CopyEngine;
+use super::mover::Mover;
 use super::service::Service;
 use crate::Device;
 
@@ -23,17 +26,25 @@ const FULL_AFTER: Duration = Duration::from_millis(20);
 
 pub struct Rescue {
     device: Device,
-    /// The copy engine through the program's context, for want of another.
+    /// The CPU, or the copy engine through the program's context, for want of another.
     engine: CopyEngine,
     /// The second context's servers, once that has been tried.
-    second: Option<Result<(Service, CopyEngine)>>,
+    second: Option<Result<(Service, CopyEngine), ()>>,
     launched: Instant,
 }
 
 impl Rescue {
-    pub fn new(device: &Device) -> Result<Self> {
-        let engine = CopyEngine::new(device)?;
-        Ok(Self { device: device.clone(), engine, second: None, launched: Instant::now() })
+    /// The rescue that `device` has, if any. `heap` is this PE's.
+    pub fn new(device: &Device, heap: Range<usize>) -> Result<Option<Self>> {
+        let (engine, second) = match device.driver.properties().bar {
+            Some(bar) => {
+                let cpu = Mover::Cpu { device: device.clone(), bar, heap };
+                (CopyEngine::with(device, cpu)?, Some(Err(())))
+            }
+            None if device.kind() == DeviceKind::Cuda => (CopyEngine::new(device)?, None),
+            None => return Ok(None),
+        };
+        Ok(Some(Self { device: device.clone(), engine, second, launched: Instant::now() }))
     }
 
     /// Whether the second context's kernel has yet to end. It reports a failure of that kernel.
@@ -53,7 +64,7 @@ impl Rescue {
             log!(Warn, "no kernel serves the proxy, which opens a second CUDA context");
             let servers = |it| Ok((Service::new(&it)?, CopyEngine::new(&it)?));
             let second = self.device.second_context().and_then(servers);
-            second.inspect_err(|why| log!(Error, "warning: the proxy has no second context: {why}"))
+            second.map_err(|why| log!(Error, "warning: the proxy has no second context: {why}"))
         };
         // SAFETY: the caller's promise.
         unsafe {

@@ -81,7 +81,7 @@ impl Compiler {
         Ok(output)
     }
 
-    fn version(&self) -> Result<String> {
+    pub fn version(&self) -> Result<String> {
         let what = format!("`{} --version` fails; check OXSHMEM_CXX", self.command.display());
         let output = self.run(Command::new(&self.command).arg("--version"), &what)?;
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())

@@ -31,7 +31,7 @@ use graph::Graph;
 use library::Library;
 use oxshmem_core::mutex::lock;
 use oxshmem_core::settings::DeviceKind;
-use oxshmem_core::{Error, Result, Settings, bail, error};
+use oxshmem_core::{Capability, Error, Result, Settings, bail, error};
 use pool::Pool;
 use queue::Work;
 use streams::{Event, Recorded, Stream, Streams, event_time};
@@ -89,6 +89,15 @@ impl Cpu {
             max_shared_bytes: MAX_SHARED_BYTES,
             shares_at_once: false,
             has_dependent_launch: false,
+            capabilities: [
+                Capability::StreamOps,
+                Capability::WordCopies,
+                Capability::OrderedWrites,
+            ]
+            .into_iter()
+            .collect(),
+            flushes_remote_writes: true,
+            bar: None,
         };
         let mut command = settings.cxx.clone().unwrap_or_else(|| "c++".into());
         if command.components().count() > 1 {
@@ -134,6 +143,10 @@ impl Driver for Cpu {
 
     fn synchronize(&self) -> Result<()> {
         if fork::is_child() { fork::wait_in_child() } else { self.streams.synchronize() }
+    }
+
+    fn version(&self) -> Result<String> {
+        Ok(self.compiler.version()?.lines().next().unwrap_or_default().into())
     }
 
     /// A failure is reported only once here, so it is not taken.

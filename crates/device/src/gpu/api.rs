@@ -6,10 +6,12 @@ use oxshmem_core::settings::DeviceKind;
 use oxshmem_core::{Error, ErrorKind, Result};
 
 use super::compiler::Toolchain;
-use super::ffi::{MISUSED_CAPTURE, OUT_OF_MEMORY, SUCCESS, Status};
-use crate::driver::{IpcHandle, MemoryKind, Properties};
+use super::ffi::*;
+#[cfg(feature = "hip")]
+use super::rocm::hip;
+use crate::driver::{IpcHandle, MemoryKind, Properties, Residence};
 use crate::op::Raw;
-use crate::{Grid, MemoryOp};
+use crate::{Grid, MemoryOp, PeerAccess};
 
 /// What makes a GPU current in a thread: a context, or an ordinal. It is never [`NO_CONTEXT`].
 pub type Context = usize;
@@ -25,9 +27,17 @@ pub struct Api {
 
     /// Starts the vendor's library and counts the GPUs. Nothing else works until it has.
     pub count: fn() -> Result<i32>,
+    /// Names the driver or runtime, with its version.
+    pub version: fn() -> Result<String>,
     pub properties: fn(i32) -> Result<Properties>,
+    /// What one GPU can do with another's memory.
+    pub peer_access: fn(i32, i32) -> PeerAccess,
+    /// Whether a GPU has atomics on one that this process does not see. Both are PCI addresses.
+    pub has_atomics_to_hidden: fn(&str, &str) -> bool,
     /// The GPU that the program has made current in this thread, if any.
     pub chosen: fn() -> Option<i32>,
+    /// Whether a program's choice of GPU 0 can look like no choice.
+    pub may_hide_choice: bool,
     pub context: fn(i32) -> Result<Context>,
     /// Makes another context on a GPU, which becomes current.
     pub second_context: fn(i32) -> Result<Context>,
@@ -35,16 +45,23 @@ pub struct Api {
     pub make_current: unsafe fn(Context) -> Status,
 
     pub alloc: unsafe fn(*mut Raw, MemoryKind, usize) -> Status,
+    /// Pins host memory, or else another device's registers.
+    pub register: unsafe fn(Raw, usize, bool) -> Status,
+    /// Has the program's blocking copies to an allocation return only once they have landed.
+    pub sync_memops: unsafe fn(Raw) -> Status,
     /// Gives a file, and how far into it a range begins.
     pub export_dmabuf: unsafe fn(*mut i32, *mut u64, Raw, usize) -> Status,
     pub import: unsafe fn(*mut Raw, &IpcHandle) -> Status,
-    pub is_on_host: unsafe fn(Raw) -> bool,
+    pub residence: unsafe fn(Raw) -> Residence,
 
-    pub stream_id: unsafe fn(Raw, *mut u64) -> Status,
+    /// The priority at which a stream is least likely to queue behind one of the program's.
+    pub priority_apart: i32,
+    pub stream_id: Option<unsafe fn(Raw, *mut u64) -> Status>,
     /// From here to `capture_info`, the first parameter is the stream.
     pub launch: unsafe fn(Raw, Raw, Grid, *mut Raw) -> Status,
     pub copy: unsafe fn(Raw, *mut u8, *const u8, usize) -> Status,
-    pub memory_ops: unsafe fn(Raw, &[MemoryOp]) -> Result<()>,
+    /// The flag says whether each wait flushes other devices' writes.
+    pub memory_ops: unsafe fn(Raw, &[MemoryOp], bool) -> Result<()>,
     pub call: unsafe fn(Raw, Callback, Raw) -> Status,
 
     pub begin_capture: unsafe fn(Raw) -> Status,
@@ -74,7 +91,7 @@ macro_rules! alike {
             #[cfg(feature = "hip")]
             if self.kind == DeviceKind::Hip {
                 // SAFETY: the caller's promise.
-                return unsafe { hip_sys::hiprt::$hip($($arg as _),*) as _ };
+                return unsafe { hip!($hip($($arg => $type),*)) };
             }
             // SAFETY: as above. Device addresses are 64-bit integers, laid out as pointers are.
             unsafe { cudarc::driver::sys::$cuda($($arg as _),*) as _ }
@@ -97,7 +114,6 @@ impl Api {
         close_import(memory: Raw) = cuIpcCloseMemHandle | hipIpcCloseMemHandle;
         address_range(base: *mut Raw, len: *mut usize, at: Raw)
             = cuMemGetAddressRange_v2 | hipMemGetAddressRange;
-        register(host: Raw, len: usize, flags: u32) = cuMemHostRegister_v2 | hipHostRegister;
         unregister(host: Raw) = cuMemHostUnregister | hipHostUnregister;
         device_address(out: *mut Raw, host: Raw, flags: u32)
             = cuMemHostGetDevicePointer_v2 | hipHostGetDevicePointer;

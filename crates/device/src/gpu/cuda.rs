@@ -9,14 +9,14 @@ use cudarc::driver::sys::CUdevice_attribute::*;
 use cudarc::driver::sys::CUfunction_attribute::*;
 use cudarc::driver::sys::*;
 use oxshmem_core::settings::DeviceKind;
-use oxshmem_core::{Result, bail, error};
+use oxshmem_core::{Capability, CapabilitySet, Result, bail, error};
 
 use super::api::{Api, Context};
 use super::compiler::{Dialect, Toolchain};
-use super::ffi::{PORTABLE_AND_MAPPED, SUCCESS, Status, call_by_name, owned};
-use crate::driver::{MemoryKind, Properties};
+use super::ffi::*;
+use crate::driver::{MemoryKind, Properties, Residence};
 use crate::op::Raw;
-use crate::{Grid, MemoryOp};
+use crate::{Grid, MemoryOp, PeerAccess};
 
 /// The version of the oldest driver that has every call in the table.
 const OLDEST_DRIVER: i32 = 12030;
@@ -35,8 +35,22 @@ pub static API: Api = unsafe {
         },
 
         count,
+        version: || driver_version().map(|it| format!("CUDA {}.{}", it / 1000, it % 1000 / 10)),
         properties,
+        peer_access: |from, to| {
+            use CUdevice_P2PAttribute::*;
+            let has = |it| {
+                let value = API.get("", |out| cuDeviceGetP2PAttribute(out, it, from, to) as _);
+                value.is_ok_and(|value| value != 0)
+            };
+            PeerAccess {
+                maps: has(CU_DEVICE_P2P_ATTRIBUTE_ACCESS_SUPPORTED),
+                has_atomics: has(CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED),
+            }
+        },
+        has_atomics_to_hidden: super::nvml::has_atomics,
         chosen: || API.get("", |ordinal| cuCtxGetDevice(ordinal) as _).ok(),
+        may_hide_choice: false,
         context: |ordinal| {
             let context = API.get("start", |out| cuDevicePrimaryCtxRetain(out, ordinal) as _);
             context.map(|context: CUcontext| context as Context)
@@ -53,6 +67,14 @@ pub static API: Api = unsafe {
             MemoryKind::Host => cuMemHostAlloc(out, bytes, PORTABLE_AND_MAPPED) as _,
             MemoryKind::Device | MemoryKind::Shareable => cuMemAlloc_v2(out.cast(), bytes) as _,
         },
+        register: |host, len, is_io| {
+            let flags = PORTABLE_AND_MAPPED | if is_io { IO_MEMORY } else { 0 };
+            cuMemHostRegister_v2(host, len, flags) as _
+        },
+        sync_memops: |at| {
+            let (on, name) = (1u32, CUpointer_attribute::CU_POINTER_ATTRIBUTE_SYNC_MEMOPS);
+            cuPointerSetAttribute((&raw const on).cast(), name, at as _) as _
+        },
         export_dmabuf: |file, offset, start, len| {
             let page = rustix::param::page_size();
             let skew = start.addr() % page;
@@ -65,15 +87,20 @@ pub static API: Api = unsafe {
             let handle = CUipcMemHandle { reserved: handle.map(|byte| byte as _) };
             cuIpcOpenMemHandle_v2(out.cast(), handle, LAZY_PEER_ACCESS) as _
         },
-        is_on_host: |at| {
+        residence: |at| {
             // Memory that the driver does not know has the type 0.
             let (mut asked, mut kind) = (CUpointer_attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 0);
             let status =
                 cuPointerGetAttributes(1, &mut asked, &mut (&raw mut kind).cast(), at as _);
-            status as Status == SUCCESS && kind <= CUmemorytype::CU_MEMORYTYPE_HOST as u32
+            match (status as Status, kind) {
+                (SUCCESS, 0) => Residence::Pageable,
+                (SUCCESS, it) if it == CUmemorytype::CU_MEMORYTYPE_HOST as u32 => Residence::Pinned,
+                _ => Residence::Device,
+            }
         },
 
-        stream_id: |stream, out| cuStreamGetId(stream.cast(), out) as _,
+        priority_apart: HIGHEST_PRIORITY,
+        stream_id: Some(|stream, out| cuStreamGetId(stream.cast(), out) as _),
         launch,
         copy: |stream, dst, src, len| cuMemcpyAsync(dst as _, src as _, len, stream.cast()) as _,
         memory_ops,
@@ -184,12 +211,22 @@ fn properties(ordinal: i32) -> Result<Properties> {
     let ((name, pci_address), attribute) = (API.identify(ordinal)?, |it| attribute(ordinal, it));
     // SAFETY: a UUID is 16 bytes.
     let uuid = |out: *mut [u8; 16]| unsafe { cuDeviceGetUuid_v2(out.cast(), ordinal) } as _;
+    let orders_writes = attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING)?
+        >= CUGPUDirectRDMAWritesOrdering::CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER as u32;
+    // A NIC's data then comes by PCIe, and its completions by the link to the host, as on Grace.
+    let has_two_paths = attribute(CU_DEVICE_ATTRIBUTE_HOST_NATIVE_ATOMIC_SUPPORTED)? != 0;
+    let has_stream_ops = attribute(CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS)? != 0;
     Ok(Properties {
         kind: DeviceKind::Cuda,
         ordinal,
         name,
         uuid: API.get("describe a GPU", uuid)?,
         pci_address,
+        capabilities: CapabilitySet::from_iter([Capability::WordCopies])
+            .with(Capability::StreamOps, has_stream_ops)
+            .with(Capability::OrderedWrites, orders_writes && !has_two_paths),
+        flushes_remote_writes: attribute(CU_DEVICE_ATTRIBUTE_CAN_FLUSH_REMOTE_WRITES)? != 0,
+        bar: None,
         shares_at_once: attribute(CU_DEVICE_ATTRIBUTE_MPS_ENABLED)? != 0,
         has_dependent_launch: attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)? >= 9,
         wave_width: attribute(CU_DEVICE_ATTRIBUTE_WARP_SIZE)?,
@@ -222,22 +259,23 @@ unsafe fn launch(stream: Raw, function: Raw, grid: Grid, args: *mut Raw) -> Stat
 }
 
 /// Each write has a fence of system scope before it. The driver refuses the flag that would spare it.
-unsafe fn memory_ops(stream: Raw, ops: &[MemoryOp]) -> Result<()> {
+unsafe fn memory_ops(stream: Raw, ops: &[MemoryOp], flushes: bool) -> Result<()> {
     use CUstreamBatchMemOpType::*;
     use CUstreamWaitValue_flags::*;
     /// The driver takes up to 255; fewer keep the batch on the stack.
     const BATCH: usize = 64;
 
+    let flush = if flushes { CU_STREAM_WAIT_VALUE_FLUSH as u32 } else { 0 };
     for ops in ops.chunks(BATCH) {
         let mut batch = [CUstreamBatchMemOpParams { pad: [0; _] }; BATCH];
         for (entry, op) in batch.iter_mut().zip(ops) {
             let (operation, flags) = match op {
                 MemoryOp::Write { .. } => (CU_STREAM_MEM_OP_WRITE_VALUE_64, 0),
                 MemoryOp::WaitEqual { .. } => {
-                    (CU_STREAM_MEM_OP_WAIT_VALUE_64, CU_STREAM_WAIT_VALUE_EQ as u32)
+                    (CU_STREAM_MEM_OP_WAIT_VALUE_64, CU_STREAM_WAIT_VALUE_EQ as u32 | flush)
                 }
                 MemoryOp::WaitAtLeast { .. } => {
-                    (CU_STREAM_MEM_OP_WAIT_VALUE_64, CU_STREAM_WAIT_VALUE_GEQ as u32)
+                    (CU_STREAM_MEM_OP_WAIT_VALUE_64, CU_STREAM_WAIT_VALUE_GEQ as u32 | flush)
                 }
             };
             // A write is laid out as a wait is.

@@ -9,8 +9,12 @@ pub const OUT_OF_MEMORY: Status = 2;
 pub const INVALID_HANDLE: Status = 400;
 pub const NOT_FOUND: Status = 500;
 pub const NOT_READY: Status = 600;
+#[cfg(feature = "hip")]
+pub const NOT_SUPPORTED: Status = 801;
 pub const MISUSED_CAPTURE: std::ops::RangeInclusive<Status> = 900..=908;
 
+/// Beyond the highest priority of any GPU, to which it is clamped.
+pub const HIGHEST_PRIORITY: i32 = -100;
 pub const NON_BLOCKING: u32 = 1;
 pub const RELAXED_CAPTURE: u32 = 2;
 pub const PORTABLE_AND_MAPPED: u32 = 1 | 2;

@@ -1,187 +1,249 @@
-//! AMD's side of the table. Calls that came after ROCm 5.2 are looked up when they are used, so
-//! that the library links against any version.
+//! AMD's side of the table. ROCm 5, 6 and 7 give the same numbers to the constants here.
 
 use std::ffi::{CStr, c_char};
-use std::path::PathBuf;
-use std::ptr::null_mut;
+use std::ptr::{null, null_mut};
 
-use hip_sys::hiprt::hipDeviceAttribute_t::*;
-use hip_sys::hiprt::hipMemcpyKind::hipMemcpyDefault;
-use hip_sys::hiprt::*;
 use oxshmem_core::settings::DeviceKind;
-use oxshmem_core::{Result, bail, error};
+use oxshmem_core::{CapabilitySet, Result, bail};
 
 use super::api::{Api, Callback, Context, NO_CONTEXT};
 use super::compiler::{Dialect, Toolchain, call};
-use super::ffi::{PORTABLE_AND_MAPPED, SUCCESS, Status, call_by_name, owned};
-use crate::driver::{MemoryKind, Properties};
+use super::ffi::*;
+use super::rocm::{self, hip};
+use crate::driver::{Bar, IpcHandle, MemoryKind, Properties, Residence};
 use crate::op::Raw;
-use crate::{Grid, MemoryOp};
+use crate::{Grid, MemoryOp, PeerAccess};
 
-const INVALID_VALUE: Status = hipError_t::hipErrorInvalidValue as _;
-const NOT_SUPPORTED: Status = hipError_t::hipErrorNotSupported as _;
-/// `hipDeviceMallocUncached`, which the bindings predate.
-const UNCACHED: u32 = 3;
-/// `HIPRTC_JIT_INPUT_LLVM_BITCODE`.
-const BITCODE: u32 = 100;
+const INVALID_VALUE: Status = 1;
+const DEVICE_MALLOC_FINEGRAINED: u32 = 1;
+const DEVICE_MALLOC_UNCACHED: u32 = 3;
+const HOST_MALLOC_COHERENT: u32 = 0x4000_0000;
+const HOST_REGISTER_UNCACHED: u32 = 0x8000_0000;
+const MEMCPY_DEFAULT: u32 = 4;
+const POINTER_SYNC_MEMOPS: u32 = 6;
+const STREAM_WAIT_VALUE_GTE: u32 = 0;
+const STREAM_WAIT_VALUE_EQ: u32 = 1;
+const FUNC_MAX_THREADS_PER_BLOCK: u32 = 0;
+const JIT_INPUT_LLVM_BITCODE: u32 = 100;
 
-unsafe extern "C" {
-    /// By number, because a newer runtime has errors that the bindings lack.
-    #[link_name = "hipGetErrorString"]
-    fn error_string(status: Status) -> *const c_char;
+/// Some of `hipDeviceAttribute_t`.
+#[derive(Clone, Copy)]
+#[repr(u32)]
+enum Attribute {
+    MultiprocessorCount = 63,
+    MaxSharedMemoryPerBlock = 74,
+    WarpSize = 87,
+    HdpMemFlushCntl = 10005,
+    IsLargeBar = 10011,
 }
 
-/// Calls a function that this ROCm may lack.
-macro_rules! newer {
-    ($($call:tt)*) => {
-        call_by_name!(libloading::os::unix::Library::this(), $($call)*).unwrap_or(NOT_SUPPORTED)
-    };
-}
+#[repr(C)]
+struct IpcMemHandle(IpcHandle);
 
 // SAFETY: each entry hands its parameters to the call whose contract it has.
 pub static API: Api = unsafe {
     Api {
         kind: DeviceKind::Hip,
-        describe: |status| owned(error_string(status)),
+        describe: |it| owned(hip!(hipGetErrorString(it => Status) -> *const c_char, else null())),
 
-        count: || match API.get("count its GPUs", |out| hipGetDeviceCount(out) as _) {
-            Ok(count @ 1..) => Ok(count),
-            other => {
-                let why =
-                    other.err().map_or("there is no hip device".into(), |why| why.to_string());
-                bail!(Unavailable, "{why}; check `rocminfo` and HIP_VISIBLE_DEVICES")
-            }
+        count,
+        version: || {
+            let (major, minor) = version()?;
+            Ok(format!("HIP {major}.{minor}"))
         },
         properties,
+        peer_access: |from, to| {
+            let has = |it: u32| {
+                let get = |out| hip!(hipDeviceGetP2PAttribute(out => *mut i32, it => u32, from => i32, to => i32));
+                API.get("", |out| clear_last_error(get(out))).is_ok_and(|value| value != 0)
+            };
+            PeerAccess { maps: has(1), has_atomics: has(2) }
+        },
+        has_atomics_to_hidden: |_, _| false,
         // A thread that has not chosen has GPU 0, so that one counts only once it is in use.
         chosen: || {
-            let ordinal = API.get("", |out| hipGetDevice(out) as _).ok()?;
-            let in_use = || API.get("", |out| hipDevicePrimaryCtxGetState(0, &mut 0, out) as _);
-            (ordinal != 0 || in_use().is_ok_and(|active: i32| active != 0)).then_some(ordinal)
+            let ordinal = current_ordinal()?;
+            let state = |out| hip!(hipDevicePrimaryCtxGetState(0 => i32, &mut 0 => *mut u32, out => *mut i32));
+            (ordinal != 0 || API.get("", state).is_ok_and(|active| active != 0)).then_some(ordinal)
         },
+        may_hide_choice: true,
         context: |ordinal| Ok(ordinal as Context + 1),
         second_context: |_| bail!(Unavailable, "HIP has one context for each GPU"),
-        current: || {
-            API.get("", |out| hipGetDevice(out) as _)
-                .map_or(NO_CONTEXT, |at: i32| at as Context + 1)
-        },
-        make_current: |context| hipSetDevice(context as i32 - 1) as _,
+        current: || current_ordinal().map_or(NO_CONTEXT, |at| at as Context + 1),
+        make_current: |context| hip!(hipSetDevice(context as i32 - 1 => i32)),
 
         // A running kernel sees others' writes only in memory that is uncached or fine-grained.
         alloc: |out, place, bytes| match place {
-            MemoryKind::Device => hipMalloc(out, bytes) as _,
+            MemoryKind::Device => hip!(hipMalloc(out => *mut Raw, bytes => usize)),
             MemoryKind::Host => {
-                hipHostMalloc(out, bytes, PORTABLE_AND_MAPPED | hipHostMallocCoherent) as _
+                let flags = PORTABLE_AND_MAPPED | HOST_MALLOC_COHERENT;
+                hip!(hipHostMalloc(out => *mut Raw, bytes => usize, flags => u32))
             }
-            MemoryKind::Shareable => {
-                with_fallback([UNCACHED, hipDeviceMallocFinegrained], |flags| {
-                    hipExtMallocWithFlags(out, bytes, flags) as _
-                })
-            }
+            MemoryKind::Shareable => first_known(
+                &[DEVICE_MALLOC_UNCACHED, DEVICE_MALLOC_FINEGRAINED],
+                |flags| hip!(hipExtMallocWithFlags(out => *mut Raw, bytes => usize, flags => u32)),
+            ),
+        },
+        // ROCm 6 refuses the flag for uncached memory, and 7.0 the one for registers.
+        register: |host, len, is_io| {
+            let for_io = [HOST_REGISTER_UNCACHED | IO_MEMORY, HOST_REGISTER_UNCACHED, IO_MEMORY];
+            first_known(
+                if is_io { &for_io } else { &[0] },
+                |flags| hip!(hipHostRegister(host => Raw, len => usize, PORTABLE_AND_MAPPED | flags => u32)),
+            )
+        },
+        sync_memops: |at| {
+            let (on, name) = (&1u32, POINTER_SYNC_MEMOPS);
+            clear_last_error(hip!(hipPointerSetAttribute(on => &u32, name => u32, at => Raw)))
         },
         // The call is of the runtime below HIP, whose errors have other numbers.
-        export_dmabuf: |file, offset, start, len| match newer!("hsa_amd_portable_export_dmabuf", start => Raw, len => usize, file => *mut i32, offset => *mut u64)
-        {
-            SUCCESS => SUCCESS,
-            _ => NOT_SUPPORTED,
+        export_dmabuf: |file, offset, start, len| {
+            let status = hip!(hsa_amd_portable_export_dmabuf(start => Raw, len => usize, file => *mut i32, offset => *mut u64));
+            if status == SUCCESS { SUCCESS } else { NOT_SUPPORTED }
         },
         // `hipIpcMemLazyEnablePeerAccess` is 1 in newer versions and 0 in older ones.
-        import: |out, handle| {
-            let handle = hipIpcMemHandle_t { reserved: handle.map(|byte| byte as _) };
-            with_fallback([1, 0], |flags| hipIpcOpenMemHandle(out, handle, flags) as _)
+        import: |out, &handle| {
+            first_known(&[1, 0], |flags| {
+                let handle = IpcMemHandle(handle);
+                hip!(hipIpcOpenMemHandle(out => *mut Raw, handle => IpcMemHandle, flags => u32))
+            })
         },
-        // HIP's versions number the kinds of memory differently. In all of them, only a GPU's own
-        // has a device pointer and no host pointer, and memory that HIP does not know has neither.
-        is_on_host: |at| {
-            let mut found: hipPointerAttribute_t = std::mem::zeroed();
-            clear_last_error(hipPointerGetAttributes(&mut found, at) as _);
-            found.devicePointer.is_null() || !found.hostPointer.is_null()
-        },
-
-        stream_id: |_, _| NOT_SUPPORTED,
-        launch: |stream, function, Grid { workgroups: g, threads: t, shared_bytes, .. }, args| {
-            let (f, stream, shared) = (function.cast(), stream.cast(), shared_bytes as u32);
-            hipModuleLaunchKernel(f, g.x, g.y, g.z, t.x, t.y, t.z, shared, stream, args, null_mut())
-                as _
-        },
-        copy: |stream, dst, src, len| {
-            hipMemcpyAsync(dst.cast(), src.cast(), len, hipMemcpyDefault, stream.cast()) as _
-        },
-        memory_ops,
-        call: |stream, callback, data| newer!("hipLaunchHostFunc", stream => Raw, callback => Callback, data => Raw),
-
-        begin_capture: |stream| {
-            hipStreamBeginCapture(stream.cast(), hipStreamCaptureMode::hipStreamCaptureModeRelaxed)
-                as _
-        },
-        capture_info: |stream, out, id, graph| {
-            let (stream, out, graph) = (stream.cast(), out.cast(), graph.cast::<hipGraph_t>());
-            match graph.is_null() {
-                true => hipStreamGetCaptureInfo(stream, out, id) as _,
-                false => {
-                    hipStreamGetCaptureInfo_v2(stream, out, id, graph, null_mut(), null_mut()) as _
-                }
+        // HIP's versions number the kinds of memory differently, so the addresses tell them apart.
+        residence: |at| {
+            let mut found = [0usize; 4];
+            clear_last_error(
+                hip!(hipPointerGetAttributes(&mut found => &mut [usize; 4], at => Raw)),
+            );
+            match found {
+                [_, 0, _, _] => Residence::Pageable,
+                [_, _, 0, _] => Residence::Device,
+                _ => Residence::Pinned,
             }
         },
-        create_user_object: |out, data, destroy, flags| newer!("hipUserObjectCreate", out => *mut Raw, data => Raw, destroy => Callback, 1 => u32, flags => u32),
-        retain_user_object: |graph, object, flags| newer!("hipGraphRetainUserObject", graph => Raw, object => Raw, 1 => u32, flags => u32),
 
-        create_event: |out| hipEventCreate(out.cast()) as _,
-        elapsed_ms: |out, start, end| hipEventElapsedTime(out, start.cast(), end.cast()) as _,
+        // Streams of one priority share four hardware queues, in each of which work waits for all
+        // before it. Programs ask for the highest priority or for none.
+        priority_apart: -HIGHEST_PRIORITY,
+        stream_id: None,
+        launch: |stream, function, Grid { workgroups: g, threads: t, shared_bytes, .. }, args| {
+            hip!(hipModuleLaunchKernel(function => Raw, g.x => u32, g.y => u32, g.z => u32,
+                t.x => u32, t.y => u32, t.z => u32, shared_bytes as u32 => u32, stream => Raw,
+                args => *mut Raw, null_mut() => *mut Raw))
+        },
+        copy: |stream, dst, src, len| {
+            hip!(hipMemcpyAsync(dst => *mut u8, src => *const u8, len => usize,
+                MEMCPY_DEFAULT => u32, stream => Raw))
+        },
+        memory_ops,
+        call: |stream, callback, data| hip!(hipLaunchHostFunc(stream => Raw, callback => Callback, data => Raw)),
+
+        begin_capture: |stream| hip!(hipStreamBeginCapture(stream => Raw, RELAXED_CAPTURE => u32)),
+        capture_info: |stream, out, id, graph| match graph.is_null() {
+            true => hip!(hipStreamGetCaptureInfo(stream => Raw, out => *mut u32, id => *mut u64)),
+            false => {
+                hip!(hipStreamGetCaptureInfo_v2(stream => Raw, out => *mut u32, id => *mut u64,
+                graph => *mut Raw, null_mut() => Raw, null_mut() => Raw))
+            }
+        },
+        create_user_object: |out, data, destroy, flags| {
+            hip!(hipUserObjectCreate(out => *mut Raw, data => Raw, destroy => Callback, 1 => u32,
+                flags => u32))
+        },
+        retain_user_object: |graph, object, flags| hip!(hipGraphRetainUserObject(graph => Raw, object => Raw, 1 => u32, flags => u32)),
+
+        create_event: |out| hip!(hipEventCreate(out => *mut Raw)),
+        elapsed_ms: |out, start, end| hip!(hipEventElapsedTime(out => *mut f32, start => Raw, end => Raw)),
 
         toolchain,
         max_threads: |out, function| {
-            let attribute = hipFunction_attribute::HIP_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK;
-            hipFuncGetAttribute(out, attribute, function.cast()) as _
+            hip!(hipFuncGetAttribute(out => *mut i32, FUNC_MAX_THREADS_PER_BLOCK => u32,
+                function => Raw))
         },
         allow_shared: |_, _| Ok(()),
         parameters: |_| None,
         global: |out, len, module, name: &CStr| {
-            clear_last_error(hipModuleGetGlobal(out, len, module.cast(), name.as_ptr()) as _)
+            clear_last_error(hip!(hipModuleGetGlobal(out => *mut Raw, len => *mut usize,
+                module => Raw, name.as_ptr() => *const c_char)))
         },
     }
 };
 
-/// Keeps a failure that is expected from showing in the program's own `hipGetLastError`.
+/// Keeps a failure that is expected from showing in the program's own `hipGetLastError`. From ROCm 7
+/// on, a later success does not clear it.
 fn clear_last_error(status: Status) -> Status {
     if status != SUCCESS {
         // SAFETY: it has no parameters.
-        unsafe { hipGetLastError() };
+        unsafe { hip!(hipGetLastError()) };
     }
     status
 }
 
-/// Calls with the older flags if this ROCm does not know the newer.
-fn with_fallback([newer, older]: [u32; 2], call: impl Fn(u32) -> Status) -> Status {
-    match clear_last_error(call(newer)) {
-        INVALID_VALUE => call(older),
-        status => status,
+/// Calls with the first of `flags` that this ROCm does not refuse.
+fn first_known(flags: &[u32], call: impl Fn(u32) -> Status) -> Status {
+    let mut tried = flags.iter().map(|&it| clear_last_error(call(it)));
+    tried.find(|&status| status != INVALID_VALUE).unwrap_or(INVALID_VALUE)
+}
+
+fn count() -> Result<i32> {
+    rocm::runtime()?;
+    // SAFETY: it takes a place for a number.
+    match API.get("count its GPUs", |out| unsafe { hip!(hipGetDeviceCount(out => *mut i32)) }) {
+        Ok(count @ 1..) => Ok(count),
+        other => {
+            let why = other.err().map_or("there is no hip device".into(), |why| why.to_string());
+            bail!(Unavailable, "{why}; check `rocminfo` and HIP_VISIBLE_DEVICES")
+        }
     }
 }
 
-fn properties(ordinal: i32) -> Result<Properties> {
-    let (what, (name, pci_address)) = ("describe a GPU", API.identify(ordinal)?);
+fn current_ordinal() -> Option<i32> {
+    // SAFETY: it takes a place for a number.
+    API.get("", |out| unsafe { hip!(hipGetDevice(out => *mut i32)) }).ok()
+}
+
+fn whole_version() -> Result<i32> {
+    // SAFETY: it takes a place for a number.
+    API.get("tell its version", |out| unsafe { hip!(hipRuntimeGetVersion(out => *mut i32)) })
+}
+
+fn version() -> Result<(i32, i32)> {
+    whole_version().map(|it| (it / 10_000_000, it / 100_000 % 100))
+}
+
+/// An attribute that is an address fills the whole word.
+fn attribute(ordinal: i32, it: Attribute) -> Result<u64> {
     // SAFETY: the runtime checks the ordinal.
-    let get = |it, out: *mut u32| unsafe { hipDeviceGetAttribute(out.cast(), it, ordinal) } as _;
-    let attribute = |it| API.get(what, |out| get(it, out));
+    API.get("describe a GPU", |out| unsafe {
+        hip!(hipDeviceGetAttribute(out => *mut u64, it => Attribute, ordinal => i32))
+    })
+}
+
+fn properties(ordinal: i32) -> Result<Properties> {
+    let ((name, pci_address), attribute) = (API.identify(ordinal)?, |it| attribute(ordinal, it));
     // Not every AMD GPU has a UUID, but each has a PCI address.
     // SAFETY: the buffer has this length.
     let uuid = |out: *mut [u8; 16]| unsafe { API.pci_address(out.cast(), 16, ordinal) };
+    let hdp_flush = attribute(Attribute::HdpMemFlushCntl)? as usize;
     Ok(Properties {
         kind: DeviceKind::Hip,
         ordinal,
         name,
-        uuid: API.get(what, uuid)?,
+        uuid: API.get("describe a GPU", uuid)?,
         pci_address,
+        // A graph leaves stream memory operations out, a short copy goes byte by byte, and nothing
+        // tells in which order kernels see a NIC's writes.
+        capabilities: CapabilitySet::default(),
+        flushes_remote_writes: false,
+        bar: (attribute(Attribute::IsLargeBar)? != 0).then_some(Bar { hdp_flush }),
         shares_at_once: false,
         has_dependent_launch: false,
-        wave_width: attribute(hipDeviceAttributeWarpSize)?,
-        compute_units: attribute(hipDeviceAttributeMultiprocessorCount)?,
-        max_shared_bytes: attribute(hipDeviceAttributeMaxSharedMemoryPerBlock)?,
+        wave_width: attribute(Attribute::WarpSize)? as u32,
+        compute_units: attribute(Attribute::MultiprocessorCount)? as u32,
+        max_shared_bytes: attribute(Attribute::MaxSharedMemoryPerBlock)? as u32,
     })
 }
 
-unsafe fn memory_ops(stream: Raw, ops: &[MemoryOp]) -> Result<()> {
+unsafe fn memory_ops(stream: Raw, ops: &[MemoryOp], _: bool) -> Result<()> {
     let what = "queue stream memory operations";
     // SAFETY: the table's contract.
     unsafe {
@@ -195,14 +257,19 @@ unsafe fn memory_ops(stream: Raw, ops: &[MemoryOp]) -> Result<()> {
             );
         }
         ops.iter().try_for_each(|op| {
-            let (stream, (address, value)) = (stream.cast(), op.operands());
-            let wait = |flags| hipStreamWaitValue64(stream, address.cast(), value, flags, u64::MAX);
-            let status = match op {
-                MemoryOp::Write { .. } => hipStreamWriteValue64(stream, address.cast(), value, 0),
-                MemoryOp::WaitEqual { .. } => wait(hipStreamWaitValueEq),
-                MemoryOp::WaitAtLeast { .. } => wait(hipStreamWaitValueGte),
+            let (at, value) = op.operands();
+            let wait = |flags| {
+                hip!(hipStreamWaitValue64(stream => Raw, at => *mut u64, value => u64, flags => u32,
+                    u64::MAX => u64))
             };
-            API.check(what, status as _)
+            let status = match op {
+                MemoryOp::Write { .. } => {
+                    hip!(hipStreamWriteValue64(stream => Raw, at => *mut u64, value => u64, 0 => u32))
+                }
+                MemoryOp::WaitEqual { .. } => wait(STREAM_WAIT_VALUE_EQ),
+                MemoryOp::WaitAtLeast { .. } => wait(STREAM_WAIT_VALUE_GTE),
+            };
+            API.check(what, status)
         })
     }
 }
@@ -217,19 +284,26 @@ static HIPRTC: Dialect = Dialect {
     link,
 };
 
+/// A GPU's architecture with its modes, such as `gfx90a:sramecc+:xnack-`. Code loads only in the modes
+/// that it was compiled for.
+fn target(ordinal: i32) -> Result<String> {
+    // Room for `hipDeviceProp_t`, whose layout changed with ROCm 6.
+    let mut all = [0u64; 256];
+    let (is_new, out) = (version()?.0 >= 6, all.as_mut_ptr());
+    // SAFETY: the runtime checks the ordinal, and the field is a C string at that offset.
+    unsafe {
+        let (status, offset) = match is_new {
+            true => (hip!(hipGetDevicePropertiesR0600(out => *mut u64, ordinal => i32)), 1160),
+            false => (hip!(hipGetDeviceProperties(out => *mut u64, ordinal => i32)), 396),
+        };
+        API.check("describe a GPU", status).map(|()| owned(out.byte_add(offset).cast()))
+    }
+}
+
 /// Given no target, hiprtc compiles for the current GPU.
-fn toolchain(Properties { name, uuid, .. }: &Properties) -> Result<Toolchain> {
-    let root = PathBuf::from(std::env::var_os("ROCM_PATH").unwrap_or("/opt/rocm".into()));
-    // Before ROCm 5.3 the compiler is a part of the runtime.
-    let libraries =
-        ["libhiprtc.so".into(), root.join("lib/libhiprtc.so"), "libamdhip64.so.5".into()];
-    // SAFETY: the runtime has started.
-    let version: i32 =
-        API.get("tell its version", |out| unsafe { hipRuntimeGetVersion(out) } as _)?;
-    let bus = CStr::from_bytes_until_nul(uuid)
-        .map_err(|_| error!(Device, "{name} has no bus address"))?;
-    let target = format!("{name} at {} under HIP {version}", bus.to_string_lossy());
-    Toolchain::new(&HIPRTC, &libraries, target, vec!["-O3".into()])
+fn toolchain(&Properties { ordinal, .. }: &Properties) -> Result<Toolchain> {
+    let target = format!("{} under HIP {}", target(ordinal)?, whole_version()?);
+    Toolchain::new(&HIPRTC, &rocm::runtime()?.compilers(version()?.0), target, vec!["-O3".into()])
 }
 
 fn link(rtc: &Toolchain, units: &mut [Vec<u8>]) -> Result<Vec<u8>> {
@@ -239,7 +313,7 @@ fn link(rtc: &Toolchain, units: &mut [Vec<u8>]) -> Result<Vec<u8>> {
         call!(rtc, "LinkCreate", 0 => u32, none => Raw, none => Raw, &mut linker => &mut Raw)?;
         let mut run = || {
             for unit in &mut *units {
-                call!(rtc, "LinkAddData", linker => Raw, BITCODE => u32,
+                call!(rtc, "LinkAddData", linker => Raw, JIT_INPUT_LLVM_BITCODE => u32,
                     unit.as_mut_ptr() => *mut u8, unit.len() => usize, none => Raw, 0 => u32,
                     none => Raw, none => Raw)?;
             }

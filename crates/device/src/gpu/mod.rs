@@ -9,7 +9,10 @@ mod cuda;
 mod ffi;
 #[cfg(feature = "hip")]
 mod hip;
+mod nvml;
 mod own_stack;
+#[cfg(feature = "hip")]
+mod rocm;
 
 use std::ffi::{CStr, c_void};
 use std::os::fd::{FromRawFd, OwnedFd};
@@ -26,13 +29,13 @@ use oxshmem_core::mutex::lock;
 use oxshmem_core::settings::DeviceKind;
 use oxshmem_core::{Result, bail};
 
-use crate::Program;
 use crate::cache::{self, Image};
-use crate::driver::{Driver, Function, IpcHandle, MemoryKind, Properties, Resource, StreamKind};
+use crate::driver::{
+    Driver, Function, IpcHandle, MemoryKind, Properties, Residence, Resource, StreamKind,
+};
 use crate::op::{HostFunction, Op, Raw, Transfer};
+use crate::{Found, GpuChoice, Program};
 
-/// Beyond the highest priority of any GPU, to which it is clamped.
-const HIGHEST_PRIORITY: i32 = -100;
 /// A smaller allocation shares its block with others, which a handle would export with it.
 const SHAREABLE_BLOCK: usize = 2 << 20;
 
@@ -45,9 +48,25 @@ fn api(kind: DeviceKind) -> Result<&'static Api> {
     }
 }
 
-pub(crate) fn names(kind: DeviceKind) -> Result<Vec<String>> {
+pub(crate) fn is_present(kind: DeviceKind) -> bool {
+    api(kind).is_ok_and(|api| (api.count)().is_ok())
+}
+
+pub(crate) fn find(kind: DeviceKind) -> Result<Vec<Found>> {
     let api = api(kind)?;
-    (0..(api.count)()?).map(|ordinal| Ok((api.properties)(ordinal)?.name)).collect()
+    let all = 0..(api.count)()?;
+    let describe = |from| {
+        let Properties { name, capabilities, .. } = (api.properties)(from)?;
+        let to_peer = |to| (to != from).then(|| (api.peer_access)(from, to));
+        Ok(Found { name, capabilities, peers: all.clone().map(to_peer).collect() })
+    };
+    all.clone().map(describe).collect()
+}
+
+pub(crate) fn choice(kind: DeviceKind) -> Result<GpuChoice> {
+    let api = api(kind)?;
+    let count = (api.count)()? as usize;
+    Ok(GpuChoice { count, chosen: (api.chosen)(), may_be_hidden: api.may_hide_choice })
 }
 
 /// One GPU. It lives as long as the process.
@@ -55,8 +74,7 @@ pub(crate) struct Gpu {
     api: &'static Api,
     properties: Properties,
     context: Context,
-    /// The stream of blocking copies. It is not ordered with stream 0. HIP gives each priority
-    /// hardware queues of its own, so there no stream that is waiting can be ahead of it.
+    /// The stream of blocking copies. It is not ordered with stream 0.
     transfers: Raw,
     /// A compiler takes megabytes of RAM, so it stays loaded only once the cache has missed.
     toolchain: OnceLock<Result<Toolchain>>,
@@ -96,7 +114,7 @@ impl Gpu {
         let (toolchain, toolchain_identity, second) = Default::default();
         let mut gpu =
             Self { api, properties, context, transfers, toolchain, toolchain_identity, second };
-        gpu.transfers = gpu.create_stream(StreamKind::Internal)?;
+        gpu.transfers = gpu.create_stream(StreamKind::Apart)?;
         Ok(gpu)
     }
 
@@ -220,6 +238,28 @@ impl Driver for Gpu {
         self.check("finish its work", |api| unsafe { api.synchronize() })
     }
 
+    fn version(&self) -> Result<String> {
+        (self.api.version)()
+    }
+
+    fn has_atomics_to(&self, peer: &str) -> bool {
+        let (api, own) = (self.api, &self.properties);
+        let is_peer = |&it: &i32| api.identify(it).is_ok_and(|it| it.1.as_deref() == Some(peer));
+        match (0..(api.count)().unwrap_or(0)).find(is_peer) {
+            Some(ordinal) => (api.peer_access)(own.ordinal, ordinal).has_atomics,
+            None => {
+                own.pci_address.as_ref().is_some_and(|it| (api.has_atomics_to_hidden)(it, peer))
+            }
+        }
+    }
+
+    fn while_current(&self, work: &mut dyn FnMut()) -> Result<()> {
+        self.in_context(|_| {
+            work();
+            Ok(())
+        })
+    }
+
     fn second_context(&self) -> Result<Arc<dyn Driver>> {
         let (api, ordinal) = (self.api, self.properties.ordinal);
         let open = |_: &Api| Self::new(api, ordinal, (api.second_context)(ordinal)?).map(Arc::new);
@@ -255,14 +295,18 @@ impl Driver for Gpu {
     }
 
     unsafe fn pin(&self, host: Raw, len: usize, is_io: bool) -> Result<Raw> {
-        let flags = PORTABLE_AND_MAPPED | if is_io { IO_MEMORY } else { 0 };
         let what = format!("pin {len} bytes at {host:p}");
         // SAFETY: the trait's contract.
         self.outside_captures(|api| unsafe {
-            api.check(&what, api.register(host, len, flags))?;
+            api.check(&what, (api.register)(host, len, is_io))?;
             api.get(&what, |out| api.device_address(out, host, 0))
                 .inspect_err(|_| _ = api.unregister(host))
         })
+    }
+
+    unsafe fn sync_memops(&self, memory: Raw) {
+        // SAFETY: the trait's contract.
+        _ = self.outside_captures(|api| Ok(unsafe { (api.sync_memops)(memory) }));
     }
 
     unsafe fn export_dmabuf(&self, start: Raw, len: usize) -> Result<(OwnedFd, u64)> {
@@ -282,16 +326,22 @@ impl Driver for Gpu {
         })
     }
 
-    fn is_on_host(&self, address: Raw) -> bool {
+    fn residence(&self, address: Raw) -> Residence {
         // The driver takes 200 ns to answer, and most small sources are local variables.
+        if own_stack::holds(address.addr()) {
+            return Residence::Pageable;
+        }
         // SAFETY: the GPU is current.
-        own_stack::holds(address.addr())
-            || self.in_context(|api| Ok(unsafe { (api.is_on_host)(address) })).unwrap_or(false)
+        self.in_context(|api| Ok(unsafe { (api.residence)(address) })).unwrap_or(Residence::Device)
     }
 
     fn create_stream(&self, kind: StreamKind) -> Result<Raw> {
         let flags = if kind == StreamKind::Blocking { 0 } else { NON_BLOCKING };
-        let priority = if kind == StreamKind::Internal { HIGHEST_PRIORITY } else { 0 };
+        let priority = match kind {
+            StreamKind::Urgent => HIGHEST_PRIORITY,
+            StreamKind::Apart => self.api.priority_apart,
+            StreamKind::NonBlocking | StreamKind::Blocking => 0,
+        };
         // SAFETY: the GPU is current.
         self.get("create a stream", |api, out| unsafe { api.create_stream(out, flags, priority) })
     }
@@ -313,7 +363,9 @@ impl Driver for Gpu {
                 Op::Record(event) => ("record an event", api.record_event(event, stream)),
                 Op::Wait(event) => ("wait for an event", api.wait_event(stream, event, 0)),
                 Op::Graph(graph) => ("launch a graph", api.launch_graph(graph, stream)),
-                Op::MemoryOps(ops) => return (api.memory_ops)(stream, ops),
+                Op::MemoryOps(ops) => {
+                    return (api.memory_ops)(stream, ops, self.properties.flushes_remote_writes);
+                }
                 Op::Call(function) => return self.call(stream, function),
                 Op::Trampoline(..) => bail!(
                     BadArgument,
@@ -348,10 +400,10 @@ impl Driver for Gpu {
         Ok((status != 0).then_some(id))
     }
 
-    unsafe fn stream_id(&self, stream: Raw) -> Result<u64> {
-        let mut id = 0;
+    unsafe fn stream_id(&self, stream: Raw) -> Result<Option<u64>> {
+        let (Some(get), mut id) = (self.api.stream_id, 0) else { return Ok(None) };
         // SAFETY: the trait's contract.
-        self.check("query a stream", |api| unsafe { (api.stream_id)(stream, &mut id) }).map(|()| id)
+        self.check("query a stream", |_| unsafe { get(stream, &mut id) }).map(|()| Some(id))
     }
 
     unsafe fn end_capture(&self, stream: Raw) -> Result<Raw> {

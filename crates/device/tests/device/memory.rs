@@ -2,7 +2,7 @@
 
 use oxshmem_core::ErrorKind::{BadArgument, OutOfMemory, Unavailable};
 use oxshmem_core::settings::DeviceKind;
-use oxshmem_device::{Device, Grid, MemoryOp, probe};
+use oxshmem_device::{Device, Grid, Memory, MemoryOp, probe};
 use oxshmem_testing::assert_refused;
 use rstest::rstest;
 
@@ -10,11 +10,12 @@ use crate::harness::{Harness, Words, assert_passed, harness, launch, rerun, sett
 
 #[test]
 fn a_kind_opens_exactly_if_the_probe_finds_it() {
-    for (kind, gpus) in probe(&settings()) {
+    for (kind, _) in probe(&settings()) {
         let mut settings = settings();
         settings.device = Some(kind);
+        let (_, gpus) = probe(&settings).into_iter().find(|it| it.0 == kind).unwrap();
         match (gpus, Device::open(&settings, 5)) {
-            (Ok(gpus), Ok(device)) => assert!(gpus.iter().any(|name| name == device.name())),
+            (Ok(gpus), Ok(device)) => assert!(gpus.iter().any(|it| it.name == device.name())),
             (Err(why), opened) => assert_refused(opened, Unavailable, &[&why.to_string()]),
             (Ok(_), Err(why)) => panic!("{kind} is found but does not open: {why}"),
         }
@@ -96,4 +97,23 @@ fn exported_memory_is_shared_by_a_gpu_and_refused_by_the_cpu(harness: Harness) {
     if exporter {
         assert_eq!(words.read(), [100_100, 0]);
     }
+}
+
+#[rstest]
+#[ignore = "needs an NVIDIA GPU: make test-gpu"]
+fn cudas_copies_to_shareable_memory_are_synchronous(harness: Harness) {
+    use cudarc::driver::sys::{CUpointer_attribute, cuPointerGetAttribute};
+    assert_eq!(harness.device.kind(), DeviceKind::Cuda);
+    let is_synchronous = |alloc: fn(&Device, usize) -> _| {
+        let (memory, mut value): (oxshmem_core::Result<Memory>, u32) =
+            (alloc(&harness.device, 8), 0);
+        let (memory, name) =
+            (memory.unwrap(), CUpointer_attribute::CU_POINTER_ATTRIBUTE_SYNC_MEMOPS);
+        // SAFETY: the attribute is a boolean, of live memory.
+        unsafe { cuPointerGetAttribute((&raw mut value).cast(), name, memory.ptr() as _) }
+            .result()
+            .unwrap();
+        value == 1
+    };
+    assert!(is_synchronous(Device::alloc_shareable) && !is_synchronous(Device::alloc));
 }

@@ -1,20 +1,28 @@
 //! Which backend a job gets.
 
-use oxshmem_boot::Job;
+use oxshmem_core::Capability::{PeerAtomics, PeerMapping};
 use oxshmem_core::settings::{BackendKind, DeviceKind};
-use oxshmem_core::{Bootstrap, Result, Settings, bail};
+use oxshmem_core::{Pairs, Result, Settings, bail};
 use strum::VariantArray;
 
 use super::Entry;
 
 /// The backend that the settings name, or else the first that can join the job's PEs.
-pub fn choose(job: &Job, settings: &Settings) -> Result<Entry> {
+pub fn choose(n_pes: usize, pairs: &Pairs, settings: &Settings) -> Result<Entry> {
     let suits = |kind| {
-        let entry = probe(kind, settings)?;
-        if !entry.capabilities.spans_nodes && job.local_size() < job.n_pes() {
+        let (entry, all) = (probe(kind, settings)?, pairs.within_job());
+        if !entry.capabilities.spans_nodes && pairs.host().len() < n_pes {
             bail!(Unavailable, "the {kind} backend needs all PEs on one machine");
         }
-        Ok(entry)
+        if !entry.capabilities.spans_nodes && !all.shares_host_memory() {
+            bail!(
+                Unavailable,
+                "the {kind} backend needs PEs that can open each other's memory: give them the \
+                 same user and the same PID namespace"
+            );
+        }
+        let is_direct = all.capabilities.has(PeerMapping) && all.capabilities.has(PeerAtomics);
+        Ok(if entry.capabilities.maps_every_pe && !is_direct { entry.relayed() } else { entry })
     };
     if let Some(kind) = settings.backend {
         return suits(kind);

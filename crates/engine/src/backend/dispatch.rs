@@ -29,7 +29,20 @@ pub struct Entry {
     pub(crate) connect: fn(&Setup) -> Result<Backend>,
 }
 
+type Relayed = oxshmem_ro::RoBackend<oxshmem_ipc::Ipc, oxshmem_ro::Relay>;
+
 impl Entry {
+    /// The same backend, with a relay through host memory for what mappings cannot do.
+    pub(super) fn relayed(self) -> Self {
+        Self::new::<Relayed>(self.kind)
+    }
+
+    /// Whether some of its traffic goes through that relay.
+    pub fn is_relayed(&self) -> bool {
+        let Capabilities { spans_nodes, maps_every_pe, is_simulated } = self.capabilities;
+        !(spans_nodes || maps_every_pe || is_simulated)
+    }
+
     fn new<B: Lifecycle + Into<Backend>>(kind: BackendKind) -> Self {
         let (probe, readiness, launch_needs) = (B::probe, B::readiness, B::launch_needs);
         let connect = |setup: &Setup| B::connect(setup).map(B::into);
@@ -130,6 +143,8 @@ macro_rules! declare_backends {
         #[enum_dispatch(Transporting, Connected)]
         pub enum Backend {
             $(#[$doc] $(#[cfg($built)])? $name($type),)*
+            /// `ipc`, where some PEs cannot map each other or lack atomics on each other.
+            Relayed(Relayed),
             /// One of the above in a job that is traced, so that other jobs pay nothing for that.
             Traced(Traced<Backend>),
         }

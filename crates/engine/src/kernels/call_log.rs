@@ -9,8 +9,9 @@ use bytemuck::{Pod, Zeroable};
 use oxshmem_core::layout::{Activity, CallFacts, CallLog, CallRecord};
 use oxshmem_core::settings::DeviceKind;
 use oxshmem_core::transport::AtomicOp;
+use oxshmem_core::transport::Width;
 use oxshmem_core::{Result, bail};
-use oxshmem_device::{Device, Grid, Kernel, Memory, Program, Stream};
+use oxshmem_device::{Device, Grid, Kernel, Memory, Program, Stream, WordAccess, Words};
 use oxshmem_trace::{Category, Op, PacketWriter, Track, Verb, bracket, now};
 use strum::VariantArray;
 
@@ -89,6 +90,7 @@ pub struct Reader {
     log: Arc<Memory>,
     /// The CPU device's ticks are the trace's time already.
     clock: Option<Clock>,
+    words: Words,
     dropped: u64,
     /// Calls overlap, so each takes a track that is free. These are by the end of their last call.
     rows: BTreeMap<(u64, u64), Track>,
@@ -97,7 +99,8 @@ pub struct Reader {
 impl Reader {
     pub fn new(device: &Device, log: Arc<Memory>) -> Result<Self> {
         let clock = (device.kind() != DeviceKind::Cpu).then(|| Clock::new(device)).transpose()?;
-        Ok(Self { device: device.clone(), log, clock, dropped: 0, rows: BTreeMap::new() })
+        let words = Words::new(device, device.capabilities())?;
+        Ok(Self { device: device.clone(), log, clock, words, dropped: 0, rows: BTreeMap::new() })
     }
 
     fn fetch<T: Pod>(&self, offset: usize, count: usize) -> Result<Vec<T>> {
@@ -108,9 +111,19 @@ impl Reader {
         Ok(values)
     }
 
+    fn access(&mut self, offset: usize, access: WordAccess) -> Result<u64> {
+        // SAFETY: callers name a word of the log's head.
+        unsafe { self.words.run(self.log.ptr().add(offset), access) }
+    }
+
     /// Takes the records that are whole, up to the end of the array.
     fn take(&mut self, writer: &mut PacketWriter) -> Result<Vec<CallRecord>> {
-        let CallLog { tickets, freed, dropped, capacity, .. } = self.fetch(0, 1)?[0];
+        let CallLog { mut tickets, freed, mut dropped, capacity, .. } = self.fetch(0, 1)?[0];
+        // That copy may have torn the words that kernels change.
+        if dropped != self.dropped {
+            dropped = self.access(offset_of!(CallLog, dropped), WordAccess::Load(Width::Eight))?;
+        }
+        tickets = tickets.max(freed);
         writer.count_dropped(dropped - std::mem::replace(&mut self.dropped, dropped));
         let first = freed % capacity;
         let offset = size_of::<CallLog>() + first as usize * size_of::<CallRecord>();
@@ -124,11 +137,7 @@ impl Reader {
         // One copy may have read a record's fields before its number.
         std::sync::atomic::fence(std::sync::atomic::Ordering::Acquire);
         let (records, freed) = (self.fetch(offset, whole)?, freed + whole as u64);
-        // SAFETY: the word lies within the log.
-        unsafe {
-            let word = self.log.ptr().add(offset_of!(CallLog, freed));
-            self.device.copy(word, (&raw const freed).cast(), size_of_val(&freed))?;
-        }
+        self.access(offset_of!(CallLog, freed), WordAccess::Store(Width::Eight, freed))?;
         Ok(records)
     }
 

@@ -137,8 +137,10 @@ struct Channel {
       step = {Step::Put, SignalOp::Set, message.pe, place, buffer() + progress.at, bytes,
               &theirs().filled[slot], piece + 1};
     } else {
-      step = {Step::Unpack, SignalOp::Add, message.pe, buffer() + progress.at, place,
-              progress.discards ? 0 : bytes, &theirs().emptied, 1};
+      // A network may reorder two stores, and a link between GPUs may have no atomics.
+      const bool adds = transport::uses_network(message.pe);
+      step = {Step::Unpack, adds ? SignalOp::Add : SignalOp::Set, message.pe, buffer() + progress.at, place,
+              progress.discards ? 0 : bytes, &theirs().emptied, adds ? 1 : piece + 1};
     }
     mine().pieces = piece + 1;
     progress.at += bytes;
@@ -233,6 +235,6 @@ __global__ __launch_bounds__(512) void send_and_receive(MessengerState messenger
                now.source, now.kind == Step::Put ? now.bytes : 0, now.signal, now.value, int(now.op), now.pe,
                Completion::NonBlocking, {}, Owner::Library);
   }
-  // Frees the sources. Stores to mapped memory are complete when the kernel ends.
+  // Frees the sources. Each transfer to a mapped PE has been released by its signal.
   if (uses_network) quiet(CALL, own_context(), nullptr);
 }

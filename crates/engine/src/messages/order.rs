@@ -10,7 +10,8 @@ use oxshmem_device::{Device, Event, Stream};
 struct Tail {
     /// The id of the capture that holds the group, if one does.
     capture: Option<u64>,
-    stream: u64,
+    /// Its stream, if that can be told from others.
+    stream: Option<u64>,
     event: Event,
 }
 
@@ -34,7 +35,7 @@ impl Order {
         launch: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         let capture = stream.capture_id()?;
-        let id = if capture.is_some() { stream.raw() as u64 } else { stream.id()? };
+        let id = if capture.is_some() { Some(stream.raw() as u64) } else { stream.id()? };
         // All threads lock in one order. A launch that blocks holds up only its own channels.
         channels.sort_unstable();
         channels.dedup();
@@ -42,7 +43,8 @@ impl Order {
         let mut tails: Vec<_> = channels.iter().map(|&it| lock(&self.0[it][row])).collect();
 
         let mut earlier = tails.iter().flat_map(|it| it.as_deref());
-        earlier.try_for_each(|tail| match tail.capture == capture && tail.stream != id {
+        let is_apart = |tail: &Tail| id.is_none() || tail.stream != id;
+        earlier.try_for_each(|tail| match tail.capture == capture && is_apart(tail) {
             true => stream.wait(&tail.event),
             false => Ok(()),
         })?;

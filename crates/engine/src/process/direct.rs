@@ -63,7 +63,7 @@ impl Direct {
         self.contexts.store(process.contexts.end, Relaxed);
         let has_network = process.engine.kernels().has_ring();
         self.ordered_contexts.store(if has_network { 0 } else { process.contexts.end }, Relaxed);
-        self.updates_words.store(!ring.does_atomics, Relaxed);
+        self.updates_words.store(ring.does_updates == 0, Relaxed);
         self.n_pes.store(n_pes as u32, Release);
     }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use oxshmem_core::layout::SYNC_RADIX;
 use oxshmem_core::mutex::lock;
 use oxshmem_core::settings::DeviceKind;
-use oxshmem_core::{Result, Team};
+use oxshmem_core::{Capability, Result, Team};
 use oxshmem_device::{Args, Grid, Stream};
 
 use super::builtins::Builtin;
@@ -42,12 +42,12 @@ impl StreamCalls<'_> {
         self.engine.streams()
     }
 
-    /// Whether the stream itself waits for a program's word. A network may need the waiter's help, HIP
-    /// cannot capture that wait in a graph, and a time limit needs a kernel: a stream's own waits
-    /// that follow each other may look like one long wait.
+    /// Whether the stream itself waits for a program's word. A network may need the waiter's help, and a
+    /// time limit needs a kernel: a stream's own waits that follow each other may look like one long
+    /// wait.
     pub(super) fn waits_by_memory_ops(&self) -> bool {
         self.engine.backend().capabilities.maps_every_pe
-            && self.engine.device().kind() != DeviceKind::Hip
+            && self.engine.pairs().within_node().has(Capability::StreamOps)
             && self.engine.settings().timeout.is_none()
     }
 
@@ -57,11 +57,11 @@ impl StreamCalls<'_> {
         bytes <= SMALL_BYTES && self.engine.device().kind() != DeviceKind::Cpu
     }
 
-    /// Whether the stream's own operations can signal and wait for a team. HIP cannot capture them in
-    /// a graph, and the simulator schedules only what kernels do.
+    /// Whether the stream's own operations can signal and wait for a team. The simulator schedules only
+    /// what kernels do.
     fn has_memory_ops(&self, team: &Team) -> bool {
         team.topology().is_one_node()
-            && self.engine.device().kind() != DeviceKind::Hip
+            && self.engine.pairs().within_node().has(Capability::StreamOps)
             && !self.engine.backend().capabilities.is_simulated
     }
 

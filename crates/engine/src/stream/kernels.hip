@@ -32,11 +32,6 @@ __device__ inline void await_predecessor([[maybe_unused]] bool lets_next_start =
 // The library's own context, so that a stream call completes nothing of the program's by accident.
 __device__ inline ContextHandle own_context() { return {COLLECTIVE_CONTEXT, 0, 1, ~0u}; }
 
-// Stores to mapped memory are complete when the kernel ends.
-__device__ inline void complete(int pe) {
-  if (transport::uses_network(pe) && is_leader(Scope::Workgroup)) quiet(CALL, own_context(), &pe);
-}
-
 KERNEL(1024) stream_put(void* dest, const void* source, size_t bytes, int pe, uint64_t* signal,
                         uint64_t value, int op) {
   await_predecessor();
@@ -46,7 +41,8 @@ KERNEL(1024) stream_put(void* dest, const void* source, size_t bytes, int pe, ui
   } else {
     put(CALL, Scope::Workgroup, own_context(), dest, source, bytes, pe, Completion::NonBlocking);
   }
-  complete(pe);
+  // In a graph, before an early launch and under HIP, a kernel's end shows its stores only to this GPU.
+  if (is_leader(Scope::Workgroup)) quiet(CALL, own_context(), &pe);
 }
 
 KERNEL(1024) stream_get(void* dest, const void* source, size_t bytes, int pe) {

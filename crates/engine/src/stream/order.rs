@@ -71,7 +71,7 @@ impl Order {
         };
         let word = word.filter(|_| capture.is_none());
         let tail = capture.map_or(Ok(queued), |id| captures.tail(id))?;
-        let id = word.map(|_| stream.id()).transpose()?;
+        let id = word.map(|_| stream.id()).transpose()?.flatten();
         match tail.as_ref() {
             // SAFETY: the word lies in the team's area.
             Some(&End::Word(wait, writer)) if Some(writer) != id => unsafe {

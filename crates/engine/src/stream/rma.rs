@@ -5,7 +5,7 @@ use std::ptr;
 use oxshmem_core::layout::Activity;
 use oxshmem_core::settings::DeviceKind;
 use oxshmem_core::transport::{Signal, SignalOp, Width};
-use oxshmem_core::{Compare, ContextId, Pe, Result, TeamRank};
+use oxshmem_core::{Capability, Compare, ContextId, Pe, Result, TeamRank, shim};
 use oxshmem_device::MemoryOp;
 use oxshmem_trace::{Op, Verb};
 
@@ -25,13 +25,13 @@ impl StreamCalls<'_> {
             .filter(|_| !self.engine.kernel_state().ring.pass_through))
     }
 
-    /// Whether the stream itself may set a mapped signal word. HIP cannot capture that in a graph.
+    /// Whether the stream itself may set a mapped signal word.
     fn sets_signals(&self) -> bool {
         !self.engine.kernel_state().ring.does_atomics
-            && self.engine.device().kind() != DeviceKind::Hip
+            && self.engine.pairs().own().has(Capability::StreamOps)
     }
 
-    /// As [`reach`](Self::reach), but `None` too where a kernel is quicker. Only the stream's own
+    /// As [`reach`](Self::reach), but `None` too where a kernel is quicker or a copy would tear a word. Only the stream's own
     /// copy can take a `local` buffer that kernels cannot address, such as pageable host memory.
     fn reach_by_copy(
         &self,
@@ -42,7 +42,10 @@ impl StreamCalls<'_> {
     ) -> Result<Option<*mut u8>> {
         let queued = Op { verb: Verb::Queue, peer: pe.0, bytes: bytes as u64, ..Op::NONE };
         oxshmem_trace::note("queue", queued);
-        let suits_kernel = self.is_small(bytes) && self.engine.runtime().is_symmetric(local, bytes);
+        let may_tear = !self.engine.pairs().own().has(Capability::WordCopies)
+            && shim::one_word(own, local, bytes).is_some();
+        let suits_kernel = self.is_small(bytes) && self.engine.runtime().is_symmetric(local, bytes)
+            || may_tear && self.engine.device().is_addressable(local);
         Ok(self.reach(own, bytes, pe)?.filter(|_| !suits_kernel))
     }
 
@@ -145,9 +148,9 @@ impl StreamCalls<'_> {
     /// Completes what the stream's earlier kernels issued on the default context.
     pub fn quiet(&self) -> Result<()> {
         self.engine.statistics().count(Activity::Quiet, 0);
-        // A kernel's stores to mapped memory are complete when it ends. Only the GPU can know
-        // whether there is more by then.
-        if !self.engine.kernels().has_ring() {
+        // In a graph, before an early launch and under HIP, a kernel's end shows its stores only to its
+        // own GPU.
+        if !self.engine.kernels().has_ring() && self.engine.device().kind() == DeviceKind::Cpu {
             return Ok(());
         }
         // SAFETY: the kernel is given no address.

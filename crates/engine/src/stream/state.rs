@@ -10,7 +10,7 @@ use oxshmem_device::Device;
 use super::builtins::Builtins;
 use super::order::Order;
 use super::waits::Queued;
-use crate::agreement::GpuSharing;
+use crate::gpus::GpuSharing;
 use crate::kernels::state::KernelSide;
 
 pub struct StreamSide {

@@ -3,7 +3,7 @@
 use oxshmem_core::shim;
 use oxshmem_core::transport::{Atomic, AtomicOp, Width};
 
-use crate::work::{Action, Flags, Work};
+use crate::work::{Action, Flags, Order, Work};
 
 /// The unit of a send queue, and the size of a completion.
 pub const BLOCK: usize = 64;
@@ -11,13 +11,14 @@ pub const BLOCK: usize = 64;
 pub const INLINE_BYTES: usize = 28;
 const SEGMENT: usize = 16;
 
-pub(super) const WRITE: u8 = 0x08;
-const READ: u8 = 0x10;
+const WRITE: u8 = 0x08;
+pub(super) const READ: u8 = 0x10;
 const COMPARE_SWAP: u8 = 0x11;
 const FETCH_ADD: u8 = 0x12;
 const MASKED_COMPARE_SWAP: u8 = 0x14;
 const MASKED_FETCH_ADD: u8 = 0x15;
 const SIGNALLED: u8 = 2 << 2;
+const STRONG: u8 = 3 << 5;
 const FENCED: u8 = 4 << 5;
 const INLINE: u32 = 1 << 31;
 
@@ -57,7 +58,12 @@ impl Entry {
         let segments = entry.pad().len / SEGMENT;
         let ([high, low], [_, a, b, c]) = (index.to_be_bytes(), number.to_be_bytes());
         entry.bytes[..8].copy_from_slice(&[modifier, high, low, opcode, a, b, c, segments as u8]);
-        entry.bytes[11] = u8::from(flags.signalled) * SIGNALLED + u8::from(flags.fenced) * FENCED;
+        let order = match flags.order {
+            Order::Plain => 0,
+            Order::Fenced => FENCED,
+            Order::Strong => STRONG,
+        };
+        entry.bytes[11] = u8::from(flags.signalled) * SIGNALLED + order;
         entry
     }
 

@@ -8,5 +8,5 @@ mod queue;
 
 pub(crate) use entry::old_value;
 pub use entry::{BLOCK, Entry, INLINE_BYTES};
-pub(crate) use hardware::{connect, obstacle};
-pub(crate) use queue::{COMPLETIONS, Poster, Progress, SendQueue};
+pub(crate) use hardware::{connect, obstacle, places_in_order, unconnected};
+pub(crate) use queue::{Poster, Progress, SendQueue, Wanted};

@@ -86,7 +86,7 @@ impl Bus {
             // Keeps writes in their order.
             shim::fence(Ordering::Release);
             // SAFETY: the caller's promise.
-            unsafe { shim::copy(dest.at, source.at, bytes) };
+            unsafe { shim::copy_whole(dest.at, source.at, bytes) };
         } else if source.on_host && bytes <= GATHER {
             let room = self.gather(dest.at, bytes)?;
             // SAFETY: the caller's promise.

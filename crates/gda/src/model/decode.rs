@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::formats::*;
 use crate::provider::Span;
+use crate::work::Order;
 
 /// Why an entry fails: an `MLX5_CQE_SYNDROME_`.
 pub type Syndrome = u32;
@@ -19,13 +20,15 @@ const SEGMENT: usize = size_of::<mlx5_wqe_data_seg>();
 pub struct Window {
     pub start: u64,
     pub span: Span,
+    /// Whether a write through it may pass earlier ones.
+    pub is_relaxed: bool,
 }
 
 pub type Keys = BTreeMap<u32, Window>;
 
 /// The span from `address` to its registration's end, if that is at least `bytes` long.
 fn find(keys: &Keys, key: u32, address: u64, bytes: usize) -> Option<Span> {
-    let Window { start, span } = keys.get(&key)?;
+    let Window { start, span, .. } = keys.get(&key)?;
     let offset = address.checked_sub(*start)? as usize;
     let left = span.bytes.checked_sub(offset).filter(|&left| bytes <= left)?;
     Some(span.part(offset, left))
@@ -40,7 +43,7 @@ pub struct Control {
     pub queue: u32,
     pub bytes: usize,
     pub signalled: bool,
-    pub fenced: bool,
+    pub order: Order,
 }
 
 /// A change to a word.
@@ -82,6 +85,8 @@ pub struct Sides {
 pub enum Request {
     /// Its local side lies in the entry, if it is inline.
     Write(Sides),
+    /// One that may pass earlier ones on PCIe.
+    RelaxedWrite(Sides),
     /// A read, or an atomic.
     Fetch(Sides, Option<Update>),
 }
@@ -105,15 +110,21 @@ impl<'a> Reader<'a> {
         let segment: mlx5_wqe_ctrl_seg = self.take()?;
         let (first, second) =
             (u32::from_be(segment.opmod_idx_opcode), u32::from_be(segment.qpn_ds));
-        let has = |flag| u32::from(segment.fm_ce_se) & flag != 0;
+        // The top three bits are a number. The header has no name for strong order.
+        let order = match u32::from(segment.fm_ce_se) & 0xe0 {
+            0 => Order::Plain,
+            MLX5_WQE_CTRL_FENCE => Order::Fenced,
+            0x60 => Order::Strong,
+            _ => return Err(MALFORMED),
+        };
         Ok(Control {
             opcode: first & 0xff,
             modifier: (first >> 24) as u8,
             index: (first >> 8) as u16,
             queue: second >> 8,
             bytes: (second & 0x3f) as usize * SEGMENT,
-            signalled: has(MLX5_WQE_CTRL_CQ_UPDATE),
-            fenced: has(MLX5_WQE_CTRL_FENCE),
+            signalled: u32::from(segment.fm_ce_se) & MLX5_WQE_CTRL_CQ_UPDATE != 0,
+            order,
         })
     }
 
@@ -152,6 +163,9 @@ impl<'a> Reader<'a> {
         }
         let sides = Sides { local, remote, bytes };
         Ok(match control.opcode {
+            MLX5_OPCODE_RDMA_WRITE if theirs[&u32::from_be(target.rkey)].is_relaxed => {
+                Request::RelaxedWrite(sides)
+            }
             MLX5_OPCODE_RDMA_WRITE => Request::Write(sides),
             _ => Request::Fetch(sides, update.map(|(update, _)| update)),
         })

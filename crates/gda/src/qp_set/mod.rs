@@ -14,10 +14,11 @@ use oxshmem_core::{Backoff, Offset, Pe, Result, Segment, shim};
 use staging::{PIECE, Slot, Staging, Then};
 use state::QpState;
 
+use crate::layout::NIC_RELAXED_FROM;
 use crate::memory::{Memory, Target};
 use crate::message::{ANSWER_BYTES, Message, outcome, read_answer};
 use crate::nic::{Nic, Pinned, Queue};
-use crate::provider::{Limits, Span};
+use crate::provider::{Access, Span};
 use crate::work::{Action, Place, Work};
 
 /// Up to this size, a blocking put copies even a registered source rather than wait for the target.
@@ -28,7 +29,8 @@ pub struct QpSet {
     /// The PEs whose queue pairs are `listed`.
     busy: Vec<Pe>,
     staging: Staging,
-    limits: Limits,
+    /// Whether a read may have filled a GPU's memory that running kernels do not see yet.
+    has_fetched: bool,
     /// How many unanswered messages a queue pair may have.
     max_messages: usize,
     memory: Arc<Memory>,
@@ -38,13 +40,13 @@ impl QpSet {
     pub fn new(
         queues: impl Iterator<Item = Queue>,
         memory: Arc<Memory>,
-        limits: Limits,
         max_messages: usize,
     ) -> Result<Self> {
-        let staging = Staging::new(Pinned::new(&memory.nic, &memory.device, staging::BYTES, true)?);
-        let state = |(pe, queue)| QpState::new(queue, Pe(pe), limits.depth, staging.sink());
+        let staging =
+            Staging::new(Pinned::new(&memory.nic, &memory.device, staging::BYTES, Access::Shared)?);
+        let state = |(pe, queue)| QpState::new(queue, Pe(pe), staging.sink());
         let qps = (0..).zip(queues).map(state).collect();
-        Ok(Self { qps, busy: Vec::new(), staging, limits, max_messages, memory })
+        Ok(Self { qps, busy: Vec::new(), staging, has_fetched: false, max_messages, memory })
     }
 
     /// Begins a write. It gives the request that must be complete before a blocking call returns.
@@ -69,7 +71,12 @@ impl QpSet {
             // SAFETY: the caller's promise, and a slot lasts until its request is complete.
             unsafe {
                 if let Some(place) = registered {
-                    let sequence = self.post(to, &work(Action::Write, place + at), blocks)?;
+                    let mut work = work(Action::Write, place + at);
+                    let is_large = to.segment == Segment::HEAP && bytes >= NIC_RELAXED_FROM;
+                    if is_large && !self.qps[to.pe.index()].has_open_fence {
+                        work.remote.key = self.memory.peers[to.pe.index()].relaxed_key;
+                    }
+                    let sequence = self.post(to, &work, blocks)?;
                     last = blocks.then_some(sequence);
                 } else if source.on_host && bytes <= inline_bytes {
                     self.post(to, &work(Action::Inline, Place::new(part.at, 0)), false)?;
@@ -105,11 +112,23 @@ impl QpSet {
                 }
             }
         }
+        self.has_fetched |= registered.is_some() && from.segment == Segment::HEAP;
         match (completion, registered) {
             (Completion::NonBlocking, _) => Ok(()),
-            (_, Some(_)) => self.complete(from.pe, last),
+            (_, Some(_)) => self.complete(from.pe, last).and_then(|()| self.show_fetched()),
             (_, None) => self.retire(Some(from.pe)),
         }
+    }
+
+    /// Shows running kernels what complete reads have fetched, by a read from their GPU.
+    fn show_fetched(&mut self) -> Result<()> {
+        if self.has_fetched && self.memory.needs_flushes() {
+            let own = &mut self.qps[self.memory.me.index()];
+            own.unflushed[Segment::HEAP.index()] = true;
+            own.flush(&self.memory)?;
+            own.complete(&self.memory, own.posted)?;
+        }
+        Ok(())
     }
 
     /// The starts and sizes of a transfer's requests. They are split at the target's words.
@@ -119,8 +138,7 @@ impl QpSet {
         bytes: usize,
         in_place: bool,
     ) -> impl Iterator<Item = (usize, usize)> + use<> {
-        let most =
-            if in_place { self.limits.message_bytes } else { PIECE.min(self.limits.message_bytes) };
+        let most = self.memory.terms.message_bytes.min(if in_place { usize::MAX } else { PIECE });
         let skew = target.place.address as usize % 8;
         (0..if bytes == 0 { 0 } else { skew + bytes }).step_by(most).map(move |at| {
             let start = at.saturating_sub(skew);
@@ -143,7 +161,11 @@ impl QpSet {
             || !matches!(self.memory.nic, Nic::Verbs(_));
         // SAFETY: the caller's promise.
         unsafe {
-            if self.limits.narrowest_atomic.is_none_or(|least| atomic.width.bytes() < least.bytes())
+            if self
+                .memory
+                .terms
+                .narrowest_atomic
+                .is_none_or(|least| atomic.width.bytes() < least.bytes())
             {
                 self.update_by_message(target, offset, atomic, into)
             } else if is_native {
@@ -235,7 +257,7 @@ impl QpSet {
     pub fn fence(&mut self, target: Option<Pe>) -> Result<()> {
         for at in 0..target.map_or(self.busy.len(), |_| 1) {
             let pe = target.unwrap_or_else(|| self.busy[at]);
-            self.qps[pe.index()].fenced = true;
+            self.qps[pe.index()].fence(&self.memory)?;
             // A service thread acts some time after the NIC has taken its message.
             while self.qps[pe.index()].messages > 0 {
                 self.retire_oldest()?;
@@ -254,16 +276,23 @@ impl QpSet {
         }
         self.retire(target)?;
         for pe in self.busy.extract_if(.., |pe| matches(pe)) {
-            self.qps[pe.index()].listed = false;
+            let qp = &mut self.qps[pe.index()];
+            (qp.listed, qp.has_open_fence) = (false, false);
         }
+        self.has_fetched |= self.memory.kernels.is_some();
+        self.show_fetched()?;
+        self.has_fetched &= !self.busy.is_empty();
         Ok(())
     }
 
     /// Makes the next quiet flush writes to `pe`'s heap that another queue pair has had
     /// acknowledged.
-    pub fn adopt_writes(&mut self, pe: Pe) {
+    pub fn adopt_writes(&mut self, pe: Pe) -> Result<()> {
         self.mark_busy(pe);
-        self.qps[pe.index()].unflushed[Segment::HEAP.index()] = true;
+        let qp = &mut self.qps[pe.index()];
+        // A fence may have followed them.
+        (qp.unflushed[Segment::HEAP.index()], qp.has_open_fence) = (true, true);
+        if self.memory.needs_flushes() { qp.fence(&self.memory) } else { Ok(()) }
     }
 
     /// Reports a failure of work that nobody is waiting for.
@@ -330,7 +359,7 @@ impl QpSet {
     unsafe fn post(&mut self, target: Target, work: &Work, awaited: bool) -> Result<u64> {
         self.mark_busy(target.pe);
         // SAFETY: the caller's promise.
-        unsafe { self.qps[target.pe.index()].post(&self.memory.nic, work, target.segment, awaited) }
+        unsafe { self.qps[target.pe.index()].post(&self.memory, work, target.segment, awaited) }
     }
 
     /// # Safety

@@ -2,14 +2,15 @@
 
 use std::mem::zeroed;
 use std::net::Ipv6Addr;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::{fs, io, slice};
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::{io, slice};
 
 use oxshmem_core::{Result, Settings, bail, error};
 use rdma_mummy_sys::*;
 
 use super::ffi::{Owned, check, text};
+use super::topology::{self, Link, Location};
 
 /// A port of a device that is open.
 pub struct Hca {
@@ -18,11 +19,19 @@ pub struct Hca {
     pub attributes: ibv_port_attr,
     pub device: ibv_device_attr,
     pub context: Arc<Owned<ibv_context>>,
-    /// The device's place in the tree of buses.
-    path: PathBuf,
+    /// Whoever reads the context's events holds it.
+    pub events: Arc<Mutex<()>>,
+    link: Link,
 }
 
-pub fn port(settings: &Settings, bus: Option<&str>, local_rank: usize) -> Result<Hca> {
+impl Hca {
+    pub fn is_ethernet(&self) -> bool {
+        self.link.is_ethernet
+    }
+}
+
+/// As many as the settings ask for, or as suit. See [`Port::open`](super::Port::open).
+pub fn ports(settings: &Settings, gpus: &[&str], local_rank: usize) -> Result<Vec<Hca>> {
     let (mut ports, mut refusals) = all_ports();
     let (setting, list) = match (&settings.gda_hca, &settings.gda_hca_list) {
         (Some(one), _) => ("ROCSHMEM_USE_IB_HCA", one.as_str()),
@@ -47,11 +56,11 @@ pub fn port(settings: &Settings, bus: Option<&str>, local_rank: usize) -> Result
         }
         bail!(Unavailable, "no RDMA port is up ({why}): {cure}, the cable and the subnet manager");
     }
-    let gpu =
-        bus.and_then(|bus| fs::canonicalize(Path::new("/sys/bus/pci/devices").join(bus)).ok());
-    let paths: Vec<_> = ports.iter().map(|port| port.path.as_path()).collect();
-    let chosen = nearest(&paths, &gpu.unwrap_or_default(), local_rank);
-    Ok(ports.swap_remove(chosen))
+    let gpus = Vec::from_iter(gpus.iter().map(|it| Location::of_pci_address(it)));
+    let links = Vec::from_iter(ports.iter().map(|port| &port.link));
+    let best_first = topology::rank(&links, &gpus[..local_rank], &gpus[local_rank]);
+    let mut ports = Vec::from_iter(ports.into_iter().map(Some));
+    Ok(best_first.into_iter().take(settings.gda_rails).filter_map(|at| ports[at].take()).collect())
 }
 
 /// Every port in the order of their names, and why any device is left out.
@@ -89,13 +98,17 @@ unsafe fn ports_of(raw: *mut ibv_device, name: &str) -> io::Result<Vec<Hca>> {
             return Err(io::Error::other("it is neither InfiniBand nor RoCE"));
         }
         let context = Arc::new(Owned::new(ibv_open_device(raw), ibv_close_device)?);
-        let path = fs::canonicalize(text((*raw).ibdev_path.as_ptr())).unwrap_or_default();
+        let (folder, events) = (text((*raw).ibdev_path.as_ptr()), Arc::<Mutex<()>>::default());
         let mut device: ibv_device_attr = zeroed();
         check(ibv_query_device(context.raw, &mut device))?;
         let port = |number| {
-            let (mut attributes, context, path) = (zeroed(), context.clone(), path.clone());
+            /// `IBV_LINK_LAYER_ETHERNET`, which the bindings lack.
+            const ETHERNET: u8 = 2;
+            let (mut attributes, context, events) =
+                (zeroed::<ibv_port_attr>(), context.clone(), events.clone());
             check(ibv_query_port(context.raw, number, &mut attributes))?;
-            Ok(Hca { name: name.into(), number, attributes, device, context, path })
+            let link = Link::read(Path::new(&folder), number, attributes.link_layer == ETHERNET);
+            Ok(Hca { name: name.into(), number, attributes, device, context, events, link })
         };
         (1..=device.phys_port_cnt).map(port).collect()
     }
@@ -108,15 +121,6 @@ fn is_listed(list: &str, name: &str, port: u8) -> bool {
     let whole = format!("{name}:{port}");
     let names = |item: &str| item.eq_ignore_ascii_case(name) || item.eq_ignore_ascii_case(&whole);
     items.peek().is_none() || items.any(names) != excludes
-}
-
-/// Which of `devices` shares most of its way through the buses with `gpu`. PEs are spread over
-/// those that are equally near.
-fn nearest(devices: &[&Path], gpu: &Path, local_rank: usize) -> usize {
-    let shared = |at: usize| devices[at].iter().zip(gpu).take_while(|(a, b)| a == b).count();
-    let most = (0..devices.len()).map(shared).max();
-    let equals: Vec<_> = (0..devices.len()).filter(|&at| Some(shared(at)) == most).collect();
-    equals[local_rank % equals.len()]
 }
 
 /// The address that the settings name, or else the one that is routed furthest.
@@ -168,16 +172,6 @@ mod tests {
         assert_eq!(allowed("mlx5_1"), [true, true, false]);
         assert_eq!(allowed("MLX5_1:2, mlx5_10,"), [false, true, true]);
         assert_eq!(allowed("^mlx5_1:1,mlx5_10"), [false, true, false]);
-    }
-
-    #[test]
-    fn the_nearest_device_is_taken_and_equals_are_shared_out() {
-        let devices =
-            ["/pci0/a/nic0", "/pci1/b/c/nic1", "/pci1/b/c/nic2", "/pci1/d/nic3"].map(Path::new);
-        let for_ranks = |gpu| [0, 1, 2].map(|rank| nearest(&devices, Path::new(gpu), rank));
-        assert_eq!(for_ranks("/pci1/d/gpu"), [3, 3, 3]);
-        assert_eq!(for_ranks("/pci1/b/c/gpu"), [1, 2, 1]);
-        assert_eq!(for_ranks(""), [0, 1, 2]);
     }
 
     #[test]

@@ -5,6 +5,7 @@ mod ffi;
 mod pair;
 mod port;
 mod queue;
+mod topology;
 
 pub use ffi::{Owned, check};
 pub use pair::{QueuePair, ReceiveCq, Shape};

@@ -10,12 +10,11 @@ use rdma_mummy_sys::*;
 
 use super::ffi::{Owned, check};
 use super::port::Port;
+use crate::provider::exchange_numbers;
 
 /// A request is given up after eight tries of 4.096 µs × 2 to this power, about a second each.
 const TIMEOUT: u8 = 18;
 const RETRIES: u8 = 7;
-/// The sizes of inline write to ask for. Verbs has no way to learn the limit but to try.
-const INLINE_BYTES: [u32; 3] = [128, 32, 0];
 
 /// The completions of messages that arrive, and what wakes a thread for them.
 pub struct ReceiveCq {
@@ -26,10 +25,12 @@ pub struct ReceiveCq {
 /// What all the queue pairs of one call look like.
 #[derive(Clone, Copy)]
 pub struct Shape<'a> {
-    /// How many there are for each PE.
-    pub rows: usize,
     /// How many requests each holds.
-    pub depth: usize,
+    pub requests: usize,
+    /// The sizes of inline write to ask for in turn. Verbs has no way to learn the limit but to try.
+    pub inline_bytes: &'a [u32],
+    /// Whether each should have a doorbell register to itself. A NIC has only so many.
+    pub wants_own_register: bool,
     /// The completion queue of messages that arrive, and how many each pair expects at most.
     pub receives: Option<(&'a Arc<ReceiveCq>, usize)>,
 }
@@ -42,7 +43,38 @@ pub struct QueuePair {
     pub inline_bytes: usize,
     pub pe: Pe,
     _receives: Option<Arc<ReceiveCq>>,
+    thread_domain: Option<ThreadDomain>,
     pub port: Arc<Port>,
+}
+
+impl QueuePair {
+    pub fn has_own_register(&self) -> bool {
+        self.thread_domain.is_some()
+    }
+}
+
+/// An mlx5 gives each a doorbell register. All other queues of a context share 16.
+struct ThreadDomain {
+    parent: Owned<ibv_pd>,
+    _own: Owned<ibv_td>,
+}
+
+impl ThreadDomain {
+    fn new(port: &Port) -> io::Result<Self> {
+        unsafe extern "C" fn free(own: *mut ibv_td) -> i32 {
+            // SAFETY: its owner has done with it.
+            unsafe { ibv_dealloc_td(own) }
+        }
+        let context = port.hca.context.raw;
+        // SAFETY: both structures are plain data, and the context and its domain are live.
+        unsafe {
+            let own = Owned::new(ibv_alloc_td(context, &mut zeroed()), free)?;
+            let mut both =
+                ibv_parent_domain_init_attr { pd: port.domain.raw, td: own.raw, ..zeroed() };
+            let parent = Owned::new(ibv_alloc_parent_domain(context, &mut both), ibv_dealloc_pd)?;
+            Ok(Self { parent, _own: own })
+        }
+    }
 }
 
 /// What a PE's peers must know of its port.
@@ -62,20 +94,19 @@ impl Port {
     pub fn connect(
         self: &Arc<Self>,
         job: &dyn Bootstrap,
+        rows: usize,
         shape: Shape,
         completions: impl Fn() -> io::Result<Owned<ibv_cq>>,
     ) -> Result<Vec<Arc<QueuePair>>> {
-        let (me, n_pes) = (job.my_pe().index(), job.n_pes());
-        let pairs = (0..shape.rows * n_pes)
-            .map(|at| self.make_pair(Pe((at % n_pes) as u32), shape, completions()?).map(Arc::new))
-            .collect::<io::Result<Vec<_>>>()
-            .map_err(|cause| self.cannot("make a queue pair", cause))?;
+        let n_pes = job.n_pes();
+        let pairs = (0..rows * n_pes)
+            .map(|at| self.make_pair(Pe((at % n_pes) as u32), shape, completions()))
+            .collect::<Result<Vec<_>>>()?;
         // SAFETY: the pairs are live.
         let numbers: Vec<u32> = pairs.iter().map(|it| unsafe { (*it.queue.raw).qp_num }).collect();
         let addresses = job.gather_values(self.address())?;
-        let numbers = job.all_gather(bytemuck::cast_slice(&numbers))?;
-        for (at, pair) in pairs.iter().enumerate() {
-            let (row, pe) = (at / n_pes, at % n_pes);
+        for (pair, number) in pairs.iter().zip(exchange_numbers(job, &numbers)?) {
+            let pe = pair.pe.index();
             if self.is_ethernet() != (addresses[pe].is_ethernet != 0) {
                 bail!(
                     Mismatch,
@@ -83,10 +114,7 @@ impl Port {
                      kind with ROCSHMEM_HCA_LIST"
                 );
             }
-            let Some(&number) = numbers[pe].as_chunks().0.get(row * n_pes + me) else {
-                bail!(Mismatch, "PE {pe} has fewer queues than this one: run one build on all");
-            };
-            self.join(pair, u32::from_ne_bytes(number), addresses[pe]).map_err(|cause| {
+            self.join(pair, number, addresses[pe]).map_err(|cause| {
                 let cure = "choose a network that joins them with ROCSHMEM_USE_IB_HCA";
                 self.cannot(
                     &format!("connect to PE {pe}"),
@@ -97,6 +125,19 @@ impl Port {
         // Nothing may be sent to an end that is not ready.
         job.all_gather(&[])?;
         Ok(pairs)
+    }
+
+    /// Makes rows of connections that are driven through libibverbs, and hold `depth` requests.
+    pub fn connect_plainly(
+        self: &Arc<Self>,
+        job: &dyn Bootstrap,
+        (rows, depth): (usize, usize),
+        receives: Option<(&Arc<ReceiveCq>, usize)>,
+    ) -> Result<Vec<Arc<QueuePair>>> {
+        // With more than 60 bytes, an mlx5's queue is twice the size.
+        let inline_bytes = &[60, 32, 0];
+        let shape = Shape { requests: depth, inline_bytes, wants_own_register: false, receives };
+        self.connect(job, rows, shape, || self.make_completions(depth, ptr::null_mut()))
     }
 
     /// A completion queue that holds `entries`, and tells `channel` of them if that is not null.
@@ -113,12 +154,18 @@ impl Port {
         )
     }
 
-    fn make_pair(
+    /// Makes one that is not connected.
+    pub fn make_pair(
         self: &Arc<Self>,
         pe: Pe,
         shape: Shape,
-        completions: Owned<ibv_cq>,
-    ) -> io::Result<QueuePair> {
+        completions: io::Result<Owned<ibv_cq>>,
+    ) -> Result<Arc<QueuePair>> {
+        let cannot = |cause| self.cannot("make a queue pair", cause);
+        let completions = completions.map_err(cannot)?;
+        let thread_domain =
+            shape.wants_own_register.then(|| ThreadDomain::new(self).ok()).flatten();
+        let domain = thread_domain.as_ref().map_or(&self.domain, |it| &it.parent);
         let make = |max_inline_data| {
             let mut wanted = ibv_qp_init_attr {
                 qp_context: ptr::null_mut(),
@@ -126,7 +173,7 @@ impl Port {
                 recv_cq: shape.receives.map_or(completions.raw, |(it, _)| it.queue.raw),
                 srq: ptr::null_mut(),
                 cap: ibv_qp_cap {
-                    max_send_wr: shape.depth as u32,
+                    max_send_wr: shape.requests as u32,
                     max_recv_wr: shape.receives.map_or(0, |(_, count)| count as u32),
                     max_send_sge: 1,
                     max_recv_sge: 1,
@@ -137,14 +184,23 @@ impl Port {
                 sq_sig_all: 0,
             };
             // SAFETY: the domain and the completion queues are live.
-            let queue = unsafe { ibv_create_qp(self.domain.raw, &mut wanted) };
+            let queue = unsafe { ibv_create_qp(domain.raw, &mut wanted) };
             Ok((Owned::new(queue, ibv_destroy_qp)?, max_inline_data as usize))
         };
-        let [most, less, none] = INLINE_BYTES;
-        let made: io::Result<_> = make(most).or_else(|_| make(less)).or_else(|_| make(none));
-        let (queue, inline_bytes) = made?;
+        let try_next = |made: io::Result<_>, &bytes| made.or_else(|_| make(bytes));
+        let made = shape.inline_bytes[1..].iter().fold(make(shape.inline_bytes[0]), try_next);
+        let (queue, inline_bytes) = made.map_err(cannot)?;
         let _receives = shape.receives.map(|(queue, _)| queue.clone());
-        Ok(QueuePair { queue, completions, inline_bytes, pe, _receives, port: self.clone() })
+        let port = self.clone();
+        Ok(Arc::new(QueuePair {
+            queue,
+            completions,
+            inline_bytes,
+            pe,
+            _receives,
+            thread_domain,
+            port,
+        }))
     }
 
     fn address(&self) -> Address {
@@ -173,6 +229,7 @@ impl Port {
         (all.min_rnr_timer, all.timeout, all.retry_cnt, all.rnr_retry) =
             (12, TIMEOUT, RETRIES, RETRIES);
         (all.ah_attr.port_num, all.ah_attr.dlid) = (self.hca.number, there.lid);
+        all.ah_attr.sl = self.service_level;
         // RoCE always has a global header. InfiniBand needs one between subnets, or if the port says so.
         let wants_header = self.hca.attributes.flags & 1 != 0;
         all.ah_attr.is_global =

@@ -1,42 +1,52 @@
 //! An open port: its limits, and registering memory with it.
 
 use std::ffi::c_int;
-use std::os::fd::AsRawFd;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::Arc;
 use std::{fmt, io};
 
+use oxshmem_core::mutex::lock;
 use oxshmem_core::settings::Size;
 use oxshmem_core::transport::Width;
-use oxshmem_core::{Error, Result, Settings, error};
+use oxshmem_core::{Error, Result, Settings, error, log};
 use oxshmem_device::Device;
 use rdma_mummy_sys::*;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Resource, getrlimit};
 
 use super::choose::{self, Hca};
-use super::ffi::Owned;
-use crate::provider::{Limits, Region, Span};
+use super::ffi::{Owned, text};
+use crate::provider::{Access, Limits, Region, Span};
 use crate::work::Place;
 
 /// A port that is up, on a device that is open.
 pub struct Port {
     pub gid: ibv_gid_entry,
     pub traffic_class: u8,
+    pub service_level: u8,
     prefers_dmabuf: bool,
     pub domain: Owned<ibv_pd>,
     pub hca: Hca,
 }
 
 impl Port {
-    /// Opens the port that the settings name, or else one of those nearest the GPU at `bus`.
-    pub fn open(settings: &Settings, bus: Option<&str>, local_rank: usize) -> Result<Arc<Self>> {
-        let hca = choose::port(settings, bus, local_rank)?;
+    /// Opens this PE's ports, the best first. `gpus` has the PCI address of the GPU of each PE of this
+    /// host, and this PE is number `local_rank` of those.
+    pub fn open(settings: &Settings, gpus: &[&str], local_rank: usize) -> Result<Vec<Arc<Self>>> {
+        let chosen = choose::ports(settings, gpus, local_rank)?;
+        chosen.into_iter().map(|hca| Self::new(hca, settings)).collect()
+    }
+
+    fn new(hca: Hca, settings: &Settings) -> Result<Arc<Self>> {
         let (gid, name) = (choose::gid(&hca, settings)?, &hca.name);
         // SAFETY: the context is open.
         let domain = Owned::new(unsafe { ibv_alloc_pd(hca.context.raw) }, ibv_dealloc_pd)
             .map_err(|cause| error!(Device, "{name} cannot make a protection domain: {cause}"))?;
         let (traffic_class, prefers_dmabuf) =
             (settings.gda_traffic_class as u8, settings.gda_dmabuf);
-        Ok(Arc::new(Self { gid, traffic_class, prefers_dmabuf, domain, hca }))
+        let service_level = settings.gda_service_level as u8;
+        Ok(Arc::new(Self { gid, traffic_class, service_level, prefers_dmabuf, domain, hca }))
     }
 
     pub fn limits(&self) -> Limits {
@@ -56,12 +66,42 @@ impl Port {
     }
 
     pub fn is_ethernet(&self) -> bool {
-        /// `IBV_LINK_LAYER_ETHERNET`, which the bindings lack.
-        const ETHERNET: u8 = 2;
-        self.hca.attributes.link_layer == ETHERNET
+        self.hca.is_ethernet()
     }
 
-    /// What peers may do to shared memory. Relaxed ordering is left off, as it reorders writes.
+    /// Logs the failures that the device has announced by itself. Only they tell why a connection that a
+    /// peer has broken flushes its work.
+    pub fn log_failures(&self) {
+        use ibv_event_type::*;
+        let failures = [
+            IBV_EVENT_CQ_ERR,
+            IBV_EVENT_QP_FATAL,
+            IBV_EVENT_QP_REQ_ERR,
+            IBV_EVENT_QP_ACCESS_ERR,
+            IBV_EVENT_DEVICE_FATAL,
+            IBV_EVENT_PORT_ERR,
+        ];
+        let (context, mut event) = (self.hca.context.raw, MaybeUninit::<ibv_async_event>::uninit());
+        let (_one_reader, event) = (lock(&self.hca.events), event.as_mut_ptr());
+        // SAFETY: the context is open, and fills in the event, whose kind may be newer than the enum.
+        unsafe {
+            let mut ready = [PollFd::from_borrowed_fd(
+                BorrowedFd::borrow_raw((*context).async_fd),
+                PollFlags::IN,
+            )];
+            while poll(&mut ready, Some(&Timespec::default())) == Ok(1)
+                && ibv_get_async_event(context, event) == 0
+            {
+                let kind = (&raw const (*event).event_type).cast::<u32>().read();
+                ibv_ack_async_event(event);
+                if let Some(&known) = failures.iter().find(|&&it| it as u32 == kind) {
+                    log!(Error, "{} reports: {}", self.hca.name, text(ibv_event_type_str(known)));
+                }
+            }
+        }
+    }
+
+    /// What peers may do to shared memory.
     pub fn remote_access(&self) -> ibv_access_flags {
         let plain =
             ibv_access_flags::IBV_ACCESS_REMOTE_READ | ibv_access_flags::IBV_ACCESS_REMOTE_WRITE;
@@ -76,11 +116,17 @@ impl Port {
     pub unsafe fn register(
         self: &Arc<Self>,
         span: Span,
-        shared: bool,
+        access: Access,
         device: &Device,
     ) -> Result<Region> {
         let Span { at: base, bytes, on_host } = span;
-        let remote = if shared { self.remote_access().0 } else { 0 };
+        let remote = match access {
+            Access::Local => 0,
+            Access::Shared => self.remote_access().0,
+            Access::Relaxed => {
+                self.remote_access().0 | ibv_access_flags::IBV_ACCESS_RELAXED_ORDERING.0
+            }
+        };
         let access = (ibv_access_flags::IBV_ACCESS_LOCAL_WRITE.0 | remote) as c_int;
         // A GPU's memory is found by its address where a peer-memory module is loaded.
         let by_address = || {

@@ -12,11 +12,11 @@ use rdma_mummy_sys::*;
 use super::ffi::{Owned, check, text};
 use super::pair::QueuePair;
 use crate::provider::{Fault, failed};
-use crate::work::{Action, Flags, Work};
+use crate::work::{Action, Flags, Order, Work};
 
 impl QueuePair {
     /// # Safety
-    /// As for `Queue::post`. An atomic is an 8-byte add or compare-swap.
+    /// As for `Queue::post`. An atomic is an 8-byte add or compare-swap, and the order is not strong.
     pub unsafe fn post(&self, work: &Work, flags: Flags, sequence: u64) -> Result<()> {
         let Work { action, local, remote, bytes } = *work;
         let mut part =
@@ -30,7 +30,7 @@ impl QueuePair {
         let mut request: ibv_send_wr = unsafe { zeroed() };
         (request.wr_id, request.sg_list, request.num_sge) = (sequence, &mut part, 1);
         request.send_flags = flag(flags.signalled, ibv_send_flags::IBV_SEND_SIGNALED)
-            | flag(flags.fenced, ibv_send_flags::IBV_SEND_FENCE)
+            | flag(flags.order == Order::Fenced, ibv_send_flags::IBV_SEND_FENCE)
             | flag(action == Action::Inline, ibv_send_flags::IBV_SEND_INLINE);
         (request.opcode, request.wr) = match action {
             Action::Inline | Action::Write => (IBV_WR_RDMA_WRITE, rdma),

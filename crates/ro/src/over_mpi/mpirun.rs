@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use oxshmem_backend::LaunchNeeds;
 use oxshmem_core::Settings;
 
-use crate::library;
+use super::library;
 
 /// What makes Open MPI work and end promptly on one machine. The user's own values stand.
 const OPEN_MPI_DEFAULTS: [(&str, &str); 6] = [

@@ -1,6 +1,6 @@
 //! This process's MPI: who starts and finalizes it, and the lock under which it is called.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{c_int, c_void};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Mutex, mpsc};
 use std::{env, io, process, ptr, thread};
@@ -23,7 +23,7 @@ static CALL_LOCK: Mutex<()> = Mutex::new(());
 /// Calls a function of MPI, and names it in the error. The caller is in an `unsafe` block.
 macro_rules! call {
     ($function:ident($($argument:expr),* $(,)?)) => {
-        $crate::library::serialized(stringify!($function), || ::mpi::ffi::$function($($argument),*))
+        $crate::over_mpi::library::serialized(stringify!($function), || ::mpi::ffi::$function($($argument),*))
     };
 }
 pub(crate) use call;
@@ -255,24 +255,21 @@ pub(crate) fn name() -> String {
 
 /// Whether a window is to be opened on a heap of `device`. Asking MPI about a GPU starts it.
 pub(crate) fn wants_window(device: DeviceKind, settings: &Settings) -> Result<bool> {
-    // No standard call tells. These are Open MPI's and MPICH's, and Cray's MPI has a variable.
-    let queries: &[&CStr] = match (settings.ro_windows, device) {
+    // No standard call tells. These are MPICH's, and Cray's MPI has a variable.
+    let query = match (settings.ro_windows, device) {
         (Some(windows), _) => return Ok(windows == Windows::Always),
         (None, DeviceKind::Cpu) => return Ok(true),
-        (None, DeviceKind::Cuda) => &[c"MPIX_Query_cuda_support"],
-        (None, _) => &[c"MPIX_Query_rocm_support", c"MPIX_Query_hip_support"],
+        // It says that it is GPU-aware, but not all of its one-sided calls are.
+        (None, _) if name().starts_with("Open MPI") => return Ok(false),
+        (None, DeviceKind::Cuda) => c"MPIX_Query_cuda_support",
+        (None, _) => c"MPIX_Query_hip_support",
     };
     start()?;
-    let says_yes = |name: &&CStr| {
-        let _guard = lock(&CALL_LOCK);
-        // SAFETY: each of these functions is `int (void)`, and an absent one is null.
-        unsafe {
-            let query: Option<extern "C" fn() -> c_int> =
-                std::mem::transmute(libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()));
-            query.is_some_and(|query| query() != 0)
-        }
-    };
-    Ok(queries.iter().any(says_yes)
+    let _guard = lock(&CALL_LOCK);
+    // SAFETY: each of these functions is `int (void)`, and an absent one is null.
+    let query: Option<extern "C" fn() -> c_int> =
+        unsafe { std::mem::transmute(libc::dlsym(libc::RTLD_DEFAULT, query.as_ptr())) };
+    Ok(query.is_some_and(|query| query() != 0)
         || env::var("MPICH_GPU_SUPPORT_ENABLED").is_ok_and(|it| it == "1"))
 }
 
