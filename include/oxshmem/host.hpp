@@ -137,6 +137,10 @@ int32_t oxshmem_init_by_unique_id(CallName call, const uint8_t *id, int32_t rank
 /// null. Returns 0, or 1 on failure.
 int32_t oxshmem_init_by_mpi(CallName call, const void *comm);
 
+/// As `oxshmem_init_by_mpi`, with `bytes` at `comm`, but a failure ends the process, and
+/// `MPI_COMM_NULL` stands for `MPI_COMM_WORLD`.
+void oxshmem_init_by_mpi_or_end(CallName call, const void *comm, size_t bytes);
+
 /// Matches an init. The last one waits for all PEs, and ends the job.
 void oxshmem_finalize(const char *call);
 

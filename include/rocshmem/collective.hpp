@@ -85,6 +85,23 @@ OXSHMEM_TYPES(OXSHMEM_COLLECTIVES)
 OXSHMEM_EACH_SCOPE(OXSHMEM_EVEN_COLLECTIVES, , mem, void, 1)
 OXSHMEM_REDUCTIONS
 
+#if defined(OXSHMEM_HOST_SIDE)
+// A host's broadcast among `pe_size` PEs from `pe_start`, which leaves the root's `dest` alone. Unless
+// they are all PEs, `p_sync` is symmetric, and holds ROCSHMEM_BCAST_SYNC_SIZE words of ROCSHMEM_SYNC_VALUE.
+#define OXSHMEM_ACTIVE_SET_BROADCAST(TYPE, T)                                                          \
+  inline void rocshmem_ctx_##TYPE##broadcast(rocshmem_ctx_t, T* dest, const T* source, int nelems,     \
+                                             int pe_root, int pe_start, int log_pe_stride, int pe_size, \
+                                             long* p_sync) {                                           \
+    using namespace oxshmem;                                                                           \
+    const void* set = OXSHMEM_TEAM_IN(WORLD_SLOT);                                                     \
+    if (pe_start != 0 || log_pe_stride != 0 || pe_size != oxshmem_job_shape(__func__).size)            \
+      set = oxshmem_active_set(__func__, pe_start, log_pe_stride, pe_size, p_sync);                    \
+    oxshmem_broadcast_to_others(__func__, set, dest, source, times(size_t(nelems), sizeof(T)), pe_root); \
+  }
+OXSHMEM_TYPES(OXSHMEM_ACTIVE_SET_BROADCAST)
+#undef OXSHMEM_ACTIVE_SET_BROADCAST
+#endif
+
 #undef OXSHMEM_COLLECTIVES
 #undef OXSHMEM_REDUCTION
 #undef OXSHMEM_REDUCE_IN

@@ -19,13 +19,30 @@ OXSHMEM_API void rocshmem_ctx_fence(rocshmem_ctx_t ctx) {
   oxshmem::untyped::fence(__func__, ctx, nullptr);
 }
 
+#if defined(OXSHMEM_C_NAMES)  // C has no overloads.
 OXSHMEM_API void rocshmem_fence() {
   oxshmem::untyped::fence(__func__, OXSHMEM_DEFAULT_CTX, nullptr);
 }
+#else
+OXSHMEM_API void rocshmem_ctx_fence(rocshmem_ctx_t ctx, int pe) {
+  oxshmem::untyped::fence(__func__, ctx, &pe);
+}
 
-#if !defined(OXSHMEM_C_NAMES)  // C has no overloads.
-OXSHMEM_WITH_AND_WITHOUT_CTX(OXSHMEM_API, void, fence, (int pe),
-                             oxshmem::untyped::fence(__func__, ctx, &pe))
+// rocshmem_fence() and rocshmem_fence(pe). Programs bind the name to `const auto&`, which an
+// overloaded function would not allow.
+struct Fence {
+  static OXSHMEM_ANYWHERE void all() { oxshmem::untyped::fence("rocshmem_fence", OXSHMEM_DEFAULT_CTX, nullptr); }
+  static OXSHMEM_ANYWHERE void one(int pe) { oxshmem::untyped::fence("rocshmem_fence", OXSHMEM_DEFAULT_CTX, &pe); }
+  using All = void (*)();
+  using One = void (*)(int);
+
+  OXSHMEM_ANYWHERE void operator()() const { all(); }
+  OXSHMEM_ANYWHERE void operator()(int pe) const { one(pe); }
+  OXSHMEM_ANYWHERE constexpr operator All() const { return all; }
+  OXSHMEM_ANYWHERE constexpr operator One() const { return one; }
+  OXSHMEM_ANYWHERE constexpr Fence operator&() const { return {}; }
+};
+OXSHMEM_CONSTANT Fence rocshmem_fence{};
 #endif
 
 // Completes the context's operations.
@@ -78,7 +95,11 @@ OXSHMEM_KERNEL_API void rocshmem_wg_ctx_destroy(rocshmem_ctx_t* ctx) {
   oxshmem::device::release_context(ctx->id);
 }
 
-// A workgroup needs no setting up, so these two only synchronise it.
+// A workgroup needs no setting up, so these three only synchronise it.
+OXSHMEM_KERNEL_API void rocshmem_wg_init_thread(int /*requested*/, int* provided) {
+  oxshmem::device::group_sync(oxshmem::Scope::Workgroup);
+  *provided = ROCSHMEM_THREAD_MULTIPLE;
+}
 OXSHMEM_KERNEL_API void rocshmem_wg_init() { oxshmem::device::group_sync(oxshmem::Scope::Workgroup); }
 OXSHMEM_KERNEL_API void rocshmem_wg_finalize() { oxshmem::device::group_sync(oxshmem::Scope::Workgroup); }
 

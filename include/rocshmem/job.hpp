@@ -22,11 +22,23 @@ struct rocshmem_init_attr_t {
 inline void rocshmem_init() { oxshmem::oxshmem_init(__func__); }
 inline void rocshmem_finalize() { oxshmem::oxshmem_finalize(__func__); }
 
-inline void rocshmem_query_thread(int* provided) { *provided = ROCSHMEM_THREAD_MULTIPLE; }
-
 inline int rocshmem_init_thread(int /*requested*/, int* provided) {
   oxshmem::oxshmem_init(__func__);
-  rocshmem_query_thread(provided);
+  *provided = ROCSHMEM_THREAD_MULTIPLE;
+  return ROCSHMEM_SUCCESS;
+}
+
+// The job is the ranks of an MPI_Comm, or of MPI_COMM_WORLD for MPI_COMM_NULL. The type is a
+// template's parameter so that <mpi.h> may be included later, or never.
+template <class Comm>
+void rocshmem_init(Comm comm) {
+  oxshmem::oxshmem_init_by_mpi_or_end(__func__, &comm, sizeof comm);
+}
+
+template <class Comm>
+int rocshmem_init_thread(int /*requested*/, int* provided, Comm comm) {
+  oxshmem::oxshmem_init_by_mpi_or_end(__func__, &comm, sizeof comm);
+  *provided = ROCSHMEM_THREAD_MULTIPLE;
   return ROCSHMEM_SUCCESS;
 }
 
@@ -125,6 +137,8 @@ inline namespace OXSHMEM_SIDES {
 // On the host, both give -1 outside a job.
 OXSHMEM_API int rocshmem_my_pe() { return oxshmem::untyped::job_shape(__func__).rank; }
 OXSHMEM_API int rocshmem_n_pes() { return oxshmem::untyped::job_shape(__func__).size; }
+
+OXSHMEM_API void rocshmem_query_thread(int* provided) { *provided = ROCSHMEM_THREAD_MULTIPLE; }
 
 }  // namespace OXSHMEM_SIDES
 }  // namespace rocshmem

@@ -48,5 +48,14 @@ OXSHMEM_API void* rocshmem_ptr(const void* dest, int pe) {
   return oxshmem::untyped::peer_pointer(dest, pe);
 }
 
+// These calls' copies need no shared memory. oxshmem::Bulk is for those that should go through it.
+OXSHMEM_API size_t rocshmem_query_lds_stage_bytes() { return 0; }
+OXSHMEM_API size_t rocshmem_query_tdm_lds_bytes() { return 0; }
+
+#if defined(OXSHMEM_KERNEL_SIDE)
+OXSHMEM_KERNEL_API void rocshmem_set_lds_stage(void*, size_t) { oxshmem::device::group_sync(oxshmem::Scope::Workgroup); }
+OXSHMEM_KERNEL_API void rocshmem_set_tdm_lds(void* lds, size_t bytes) { rocshmem_set_lds_stage(lds, bytes); }
+#endif
+
 }  // namespace OXSHMEM_SIDES
 }  // namespace rocshmem

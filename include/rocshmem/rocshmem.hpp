@@ -17,10 +17,19 @@
 //   OXSHMEM_NO_FLOAT16    leave out the half and bfloat16 names, and the vendor's headers for them
 #pragma once
 
+#include <oxshmem/platform.hpp>
+
+// As in rocSHMEM, HIP's runtime comes along. Without hipcc it is ours, if that is on the include path.
+#if defined(OXSHMEM_HOST_SIDE) && defined(OXSHMEM_KERNEL_SIDE) && !defined(OXSHMEM_HIP_BARE) && \
+    __has_include(<hip/../choice.hpp>)
+#include <hip/hip_runtime.h>
+#endif
+
 #include <rocshmem/atomic.hpp>
 #include <rocshmem/collective.hpp>
 #include <rocshmem/context.hpp>
 #include <rocshmem/job.hpp>
+#include <rocshmem/kernels.hpp>
 #include <rocshmem/rma.hpp>
 #include <rocshmem/stream.hpp>
 #include <rocshmem/team.hpp>

@@ -43,6 +43,14 @@ inline void rocshmem_putmem_signal_on_stream(void* dest, const void* source, siz
                                      sig_op, pe);
 }
 
+inline void rocshmem_signal_set_on_stream(uint64_t* sig_addr, uint64_t signal, int pe, oxshmem_stream_t stream) {
+  oxshmem::oxshmem_stream_put_signal(__func__, stream, sig_addr, sig_addr, 0, sig_addr, signal, ROCSHMEM_SIGNAL_SET, pe);
+}
+
+inline void rocshmem_signal_add_on_stream(uint64_t* sig_addr, uint64_t signal, int pe, oxshmem_stream_t stream) {
+  oxshmem::oxshmem_stream_put_signal(__func__, stream, sig_addr, sig_addr, 0, sig_addr, signal, ROCSHMEM_SIGNAL_ADD, pe);
+}
+
 inline void rocshmem_signal_wait_until_on_stream(uint64_t* sig_addr, int cmp, uint64_t value,
                                                  oxshmem_stream_t stream) {
   oxshmem::oxshmem_stream_wait_until(__func__, stream, sig_addr, cmp, value);

@@ -3,15 +3,8 @@
 
 #include <oxshmem/type_names.hpp>
 #include <oxshmem/untyped.hpp>
+#include <rocshmem/rocshmem_config.h>
 
-// The level of the OpenSHMEM specification, and then oxshmem's own version.
-#define ROCSHMEM_MAJOR_VERSION 1
-#define ROCSHMEM_MINOR_VERSION 5
-#define ROCSHMEM_VENDOR_MAJOR_VERSION 0
-#define ROCSHMEM_VENDOR_MINOR_VERSION 1
-#define ROCSHMEM_VENDOR_PATCH_VERSION 0
-#define ROCSHMEM_VERSION "0.1.0"
-#define ROCSHMEM_VENDOR_STRING "oxshmem " ROCSHMEM_VERSION
 #define ROCSHMEM_MAX_NAME_LEN 64
 #define ROCSHMEM_UNIQUE_ID_BYTES 128
 
@@ -54,6 +47,14 @@
 #define OXSHMEM_DEFAULT_CTX {oxshmem::DEFAULT_CONTEXT, 0, 1, ~0u}
 
 namespace rocshmem {
+
+constexpr char VERSION[] = ROCSHMEM_VERSION;
+
+// The words of a `p_sync` array, what they hold at first, and the least elements of a work array.
+constexpr size_t ROCSHMEM_BARRIER_SYNC_SIZE = 256, ROCSHMEM_BCAST_SYNC_SIZE = 256, ROCSHMEM_REDUCE_SYNC_SIZE = 256;
+constexpr size_t ROCSHMEM_ALLTOALL_SYNC_SIZE = 513, ROCSHMEM_FCOLLECT_SYNC_SIZE = 513;
+constexpr size_t ROCSHMEM_SYNC_VALUE = 0;
+constexpr size_t ROCSHMEM_REDUCE_MIN_WRKDATA_SIZE = 1024;
 
 enum ROCSHMEM_STATUS { ROCSHMEM_SUCCESS, ROCSHMEM_ERROR };
 
@@ -123,5 +124,12 @@ struct rocshmem_team_config_t {
 OXSHMEM_CONSTANT rocshmem_team_t ROCSHMEM_TEAM_WORLD = OXSHMEM_TEAM_IN(WORLD_SLOT);
 OXSHMEM_CONSTANT rocshmem_team_t ROCSHMEM_TEAM_SHARED = OXSHMEM_TEAM_IN(SHARED_SLOT);
 OXSHMEM_CONSTANT rocshmem_team_t ROCSHMEM_TEAM_INVALID = nullptr;
+
+namespace host {
+using rocshmem::ROCSHMEM_TEAM_SHARED, rocshmem::ROCSHMEM_TEAM_WORLD;
+}
+namespace device {
+using rocshmem::ROCSHMEM_TEAM_SHARED, rocshmem::ROCSHMEM_TEAM_WORLD;
+}
 
 }  // namespace rocshmem

@@ -3,6 +3,10 @@
 pub const JOB: &str = "OXSHMEM_LAUNCH_JOB";
 pub const RANK: &str = "OXSHMEM_LAUNCH_RANK";
 pub const SIZE: &str = "OXSHMEM_LAUNCH_SIZE";
+/// What programs that are written for Open MPI's `mpirun` read, and so our launcher sets too.
+pub const OPEN_MPI_RANKS: [&str; 3] =
+    ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_NODE_RANK"];
+pub const OPEN_MPI_SIZES: [&str; 2] = ["OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"];
 /// PyTorch's name for the number of ranks. The user gives it where the launcher has none.
 pub const WORLD_SIZE: &str = "WORLD_SIZE";
 

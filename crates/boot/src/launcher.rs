@@ -15,7 +15,7 @@ use oxshmem_core::{Result, Settings, threads};
 
 use crate::children::Children;
 use crate::coordinator::{Coordinator, Service};
-use crate::known_launchers::RANK;
+use crate::known_launchers::{OPEN_MPI_RANKS, OPEN_MPI_SIZES, RANK};
 use crate::mpirun::MpiRanks;
 use crate::outcome::Outcome;
 use crate::signals::{self, RELAYED, Relay};
@@ -159,7 +159,11 @@ impl Launcher {
         };
         match ranks {
             Some(ranks) => ranks.serve(command.args(&self.mpirun[1..])),
-            None => _ = command.args(&self.args).env(RANK, rank.to_string()),
+            None => {
+                command.args(&self.args).env(RANK, rank.to_string());
+                command.envs(OPEN_MPI_RANKS.map(|name| (name, rank.to_string())));
+                command.envs(OPEN_MPI_SIZES.map(|name| (name, self.n_pes.to_string())));
+            }
         }
         if self.shields_mpirun {
             let others = RELAYED.into_iter().filter(|&signal| signal != last_signal);

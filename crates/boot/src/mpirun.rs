@@ -16,7 +16,7 @@ use nix::libc;
 use nix::sys::stat::Mode;
 use nix::unistd::{Pid, mkfifo};
 
-use crate::known_launchers::RANK;
+use crate::known_launchers::{OPEN_MPI_RANKS, OPEN_MPI_SIZES, RANK, SIZE};
 use crate::processes::{children, topmost};
 use crate::temp_dirs::TempDirs;
 
@@ -38,9 +38,13 @@ impl MpiRanks {
             command.enumerate().map(|(at, word)| (format!("{WORD}{at}"), word.clone())).collect();
         let values: String = words.iter().map(|(name, _)| format!(" \"${name}\"")).collect();
         let names: String = words.iter().map(|(name, _)| format!(" {name}")).collect();
+        let copies = |names: &[&str], of| names.iter().map(|it| format!(" {it}=${of}")).collect();
+        let (ranks, sizes): (String, String) =
+            (copies(&OPEN_MPI_RANKS, RANK), copies(&OPEN_MPI_SIZES, SIZE));
         let script = [
             &format!("set --{values}; unset{names}"),
             &format!("export {RANK}=${{OMPI_COMM_WORLD_RANK:-$PMI_RANK}}"),
+            &format!("export{ranks}{sizes}"),
             "trap : HUP INT QUIT TERM USR1 USR2",
             "(exec \"$@\")",
             "status=$?",
@@ -59,6 +63,8 @@ impl MpiRanks {
         self.temp_dirs.serve(mpirun);
         mpirun.args(["sh", "-c", &self.script]).envs(self.words.iter().cloned());
         mpirun.env(EXITS, &self.exits.0).env_remove(RANK);
+        // They would be an outer job's.
+        OPEN_MPI_RANKS.iter().chain(&OPEN_MPI_SIZES).for_each(|name| _ = mpirun.env_remove(name));
     }
 
     /// The rank, process and status of each that has ended since the last call.

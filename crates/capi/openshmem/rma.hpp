@@ -47,10 +47,14 @@ __attribute__((noinline)) void in_blocks(const char* call, shmem_ctx_t context, 
   const auto place = [=](const void* first, ptrdiff_t stride, size_t block) {
     return reinterpret_cast<void*>(uintptr_t(first) + block * size_t(stride) * element);
   };
+  // Gets share one wait, which completes earlier puts too. The simulator must not count on that.
+  constexpr int32_t simulator = 3;
+  const bool overlaps = move == get && blocks > 1 && oxshmem_backend(call) != simulator;
   for (size_t block = 0; block < blocks; ++block) {
     move(call, context, place(dest, dest_stride, block), place(source, source_stride, block),
-         times(count, element), pe, Completion::Blocking);
+         times(count, element), pe, overlaps ? Completion::NonBlocking : Completion::Blocking);
   }
+  if (overlaps) oxshmem_quiet(call, handle_of(context), &pe);
 }
 
 template <class T>

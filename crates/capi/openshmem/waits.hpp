@@ -25,7 +25,7 @@ WatchedWords watched(T* words, size_t count, size_t* indices, const int* skip, i
 }
 
 template <class T>
-WatchedWords watched(T* words, size_t count, size_t* indices, const int* skip, int compare, T* wanted) {
+WatchedWords watched(T* words, size_t count, size_t* indices, const int* skip, int compare, const T* wanted) {
   WatchedWords all = watched(words, count, indices, skip, compare, T{});
   all.values = wanted;
   return all;

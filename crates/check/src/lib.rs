@@ -22,6 +22,7 @@ mod symbols;
 use std::time::{Duration, Instant};
 
 pub use options::Check;
+use oxshmem_boot::Launcher;
 use oxshmem_core::{Result, bail};
 pub use report::Report;
 
@@ -34,8 +35,8 @@ const BUDGET: Duration = Duration::from_secs(1);
 
 impl Check {
     /// Runs the schedules, up to the first that hangs or fails. An error says that the program
-    /// could not be checked.
-    pub fn run(&self) -> Result<Report> {
+    /// could not be checked. `job` starts the command's PEs on the simulator and the CPU device.
+    pub fn run(&self, job: impl Fn() -> Launcher) -> Result<Report> {
         if !(1..=model::MAX_PES).contains(&self.n) {
             bail!(BadArgument, "cannot check {} PEs: give 1 to {}", self.n, model::MAX_PES);
         }
@@ -47,7 +48,7 @@ impl Check {
                 break;
             }
             let seed = self.seed.unwrap_or(0).wrapping_add(index);
-            if !runner.run(self, seed, &mut report)? {
+            if !runner.run(self, job(), seed, &mut report)? {
                 break;
             }
         }

@@ -33,6 +33,10 @@ pub struct Check {
     /// Also reports races between two workgroups' own loads and stores of symmetric memory.
     #[arg(long, conflicts_with = "calls_only")]
     pub workgroups: bool,
+    /// Starts the PEs through mpirun, for a script or a library that uses MPI. An executable that
+    /// calls MPI needs no flag.
+    #[arg(long)]
+    pub mpi: bool,
     /// How long a loop of the program's own may poll with nothing changing, before it is a hang.
     #[arg(long, value_name = "SECONDS", default_value = "5", value_parser = seconds)]
     pub patience: Duration,
@@ -55,7 +59,7 @@ impl Check {
         let words = self.command.iter().map(|word| word.to_string_lossy());
         let words: Vec<_> =
             words.map(|word| shlex::try_quote(&word).unwrap_or_default().into_owned()).collect();
-        let flags = [(self.calls_only, " --calls-only"), (self.workgroups, " --workgroups")];
+        let flags = [(self.calls_only, " --calls-only"), (self.workgroups, " --workgroups"), (self.mpi, " --mpi")];
         let flag: String = flags.into_iter().filter(|it| it.0).map(|it| it.1).collect();
         format!("oxshmem check -n {} --seed {seed}{flag} {}", self.n, words.join(" "))
     }

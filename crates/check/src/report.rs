@@ -68,7 +68,8 @@ impl Finding {
 /// What the checker could and could not see in one run.
 #[derive(Default)]
 pub(crate) struct Coverage {
-    pub has_joined: bool,
+    /// The most PEs that one job has had.
+    pub largest_job: usize,
     pub host_is_uninstrumented: bool,
     pub is_opaque: bool,
     pub has_kernels: bool,

@@ -44,28 +44,21 @@ impl Runner {
         Ok(Self { probe, symbols: Symbols::default() })
     }
 
-    fn launcher(&self, check: &Check, seed: u64, channel: &Channel) -> Result<Launcher> {
-        let [program, arguments @ ..] = &check.command[..] else {
-            bail!(BadArgument, "there is no program to check");
-        };
+    fn probed(&self, job: Launcher, check: &Check, seed: u64, channel: &Channel) -> Launcher {
         let mut preloaded = std::ffi::OsString::from(path_of(&self.probe) + " ");
         preloaded.extend(std::env::var_os("LD_PRELOAD"));
         let slice = std::env::var_os("OXSHMEM_SIM_PATIENCE").unwrap_or(TIME_SLICE.into());
-        Ok(Launcher::new(check.n, program)
-            .args(arguments)
-            .time_limit(check.timeout)
+        job.time_limit(check.timeout)
             .env("LD_PRELOAD", preloaded)
             .env("OXSHMEM_CHECK_CHANNEL", path_of(&channel.file))
             .env("OXSHMEM_SIM_SEED", seed.to_string())
             .env("OXSHMEM_SIM_PATIENCE", slice)
-            .env("OXSHMEM_DEVICE", "cpu")
-            .env("ROCSHMEM_BACKEND", "sim"))
     }
 
     /// Adds what it finds to `report`, and returns whether the program ran to a successful end.
-    pub fn run(&mut self, check: &Check, seed: u64, report: &mut Report) -> Result<bool> {
+    pub fn run(&mut self, check: &Check, job: Launcher, seed: u64, report: &mut Report) -> Result<bool> {
         let mut channel = Channel::new(!check.calls_only).map_err(setup_error)?;
-        let mut launcher = self.launcher(check, seed, &channel)?;
+        let mut launcher = self.probed(job, check, seed, &channel);
         let settings = Settings::from_env()?;
         let mut output = tempfile::tempfile().map_err(setup_error)?;
         let is_replay = check.seed.is_some() && check.schedules.is_none();
@@ -107,7 +100,7 @@ impl Runner {
             }
         })?;
         let tail = tail(&mut output).unwrap_or_default();
-        if !coverage.has_joined {
+        if coverage.largest_job == 0 {
             let ending = outcome.failure().unwrap_or("it ended");
             bail!(
                 BadArgument,
@@ -115,6 +108,18 @@ impl Runner {
                  library, and is linked dynamically against the C library{}",
                 check.command[0],
                 tail.iter().map(|line| format!("\n  {line}")).collect::<String>()
+            );
+        }
+
+        if coverage.largest_job != check.n {
+            bail!(
+                BadArgument,
+                "the {} processes of {:?} made jobs of at most {}, so nothing between them was \
+                 checked: if they meet through MPI, give --mpi, and name the mpirun of the \
+                 program's MPI in OXSHMEM_MPIRUN",
+                check.n,
+                check.command[0],
+                coverage.largest_job
             );
         }
 
@@ -137,10 +142,10 @@ impl Runner {
     }
 
     fn note(&mut self, record: &Record, model: &mut Model, coverage: &mut Coverage) {
-        let (pe, [first, .., is_instrumented]) = (record.who.pe, record.take::<7>());
+        let (pe, [first, n_pes, .., is_instrumented]) = (record.who.pe, record.take::<7>());
         match record.tag {
             Tag::Join => {
-                coverage.has_joined = true;
+                coverage.largest_job = coverage.largest_job.max(n_pes as usize);
                 coverage.host_is_uninstrumented |= is_instrumented == 0;
             }
             Tag::Opaque => coverage.is_opaque = true,

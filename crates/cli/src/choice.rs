@@ -45,12 +45,17 @@ pub struct Choice {
 impl Choice {
     /// A job of `n_pes` processes of `program`, which have this choice in their settings.
     pub fn launcher(self, n_pes: usize, program: impl AsRef<OsStr>) -> Launcher {
+        self.given_to(|settings| launcher(n_pes, program, settings))
+    }
+
+    /// The job that `make` gives for the PEs' settings, with this choice in them.
+    pub fn given_to(self, make: impl FnOnce(&Settings) -> Launcher) -> Launcher {
         let backend = self.backend.map(|kind| ("ROCSHMEM_BACKEND", kind.to_string()));
         let device = self.device.map(|kind| ("OXSHMEM_DEVICE", kind.to_string()));
         let settings = backend.into_iter().chain(device);
         // A bad setting is refused when the job is run.
         let mut theirs = Settings::from_env().unwrap_or_default();
         theirs.backend = self.backend.or(theirs.backend);
-        settings.fold(launcher(n_pes, program, &theirs), |job, (name, value)| job.env(name, value))
+        settings.fold(make(&theirs), |job, (name, value)| job.env(name, value))
     }
 }

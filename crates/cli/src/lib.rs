@@ -3,6 +3,7 @@
 mod bench;
 mod choice;
 mod info;
+mod oshrun;
 mod program;
 mod report;
 mod run;
@@ -17,7 +18,10 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use oxshmem::{BackendKind, DeviceKind, Settings};
+use oxshmem_engine::launcher_of_command;
 
+use crate::choice::Choice;
 use crate::program::{Outcome, Result, SCRIPT};
 
 /// The status for a command that could not start its work, as for a bad flag.
@@ -62,6 +66,12 @@ enum Command {
     /// Prints liboxshmem_check.so, for installing.
     #[command(hide = true)]
     Hooks,
+    /// Runs a step of GCC's for oshc++.
+    #[command(hide = true)]
+    HostStep {
+        #[arg(required = true, trailing_var_arg = true)]
+        step: Vec<OsString>,
+    },
 }
 
 fn print(bytes: &[u8]) -> Outcome {
@@ -75,7 +85,9 @@ fn command(words: Vec<OsString>) -> Outcome {
         Command::Run(command) => command.run(),
         Command::Report(command) => command.run(),
         Command::Check(check) => {
-            let report = check.run()?;
+            let sim = Choice { backend: Some(BackendKind::Sim), device: Some(DeviceKind::Cpu) };
+            let job = |it: &Settings| launcher_of_command(check.n, &check.command, check.mpi, it);
+            let report = check.run(|| sim.given_to(job))?;
             let text = if check.json {
                 serde_json::to_string_pretty(&report)? + "\n"
             } else {
@@ -84,6 +96,7 @@ fn command(words: Vec<OsString>) -> Outcome {
             print(text.as_bytes()).map(|_| ExitCode::from(u8::from(!report.is_clean())))
         }
         Command::Hooks => print(oxshmem_check::IDLE_HOOKS),
+        Command::HostStep { step } => wrapper::host_step::run(&step),
         Command::Verify(command) => command.run(),
         Command::Bench(command) => command.run(),
         Command::Completions { shell } => {
@@ -103,7 +116,7 @@ pub fn main(words: Vec<OsString>, script: Option<PathBuf>) -> ExitCode {
     let (name, outcome) = match Path::new(&called).file_name().and_then(|name| name.to_str()) {
         Some(name @ "oshcc") => (name, wrapper::run(wrapper::Language::C, rest)),
         Some(name @ "oshc++") => (name, wrapper::run(wrapper::Language::Hip, rest)),
-        Some(name @ "oshrun") => (name, run::oshrun(rest)),
+        Some(name @ "oshrun") => (name, oshrun::oshrun(rest)),
         _ => ("oxshmem", command(words)),
     };
     outcome.unwrap_or_else(|error| {

@@ -1,9 +1,11 @@
-//! `oxshmem run`, and `oshrun`.
+//! `oxshmem run`.
 
 use std::ffi::OsString;
+use std::time::Duration;
 
 use clap::Parser;
 use oxshmem::Settings;
+use oxshmem_engine::launcher_of_command;
 use oxshmem_trace as trace;
 
 use crate::choice::Choice;
@@ -23,6 +25,13 @@ pub struct Run {
     /// Records the job in this file, for ui.perfetto.dev and `oxshmem report`.
     #[arg(long, value_name = "FILE", value_hint = clap::ValueHint::FilePath)]
     trace: Option<String>,
+    /// Starts the PEs through mpirun, for a script or a library that uses MPI. An executable that
+    /// calls MPI needs no flag.
+    #[arg(long)]
+    mpi: bool,
+    /// Ends the job if it runs for longer.
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
+    timeout: Option<u32>,
     /// The program and its arguments.
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     command: Vec<OsString>,
@@ -33,7 +42,10 @@ impl Run {
         let settings = Settings::from_env()?;
         let trace = self.trace.map(Into::into).or(settings.trace.clone());
         let trace = trace.as_deref().map(trace::prepare).transpose()?;
-        let launcher = self.choice.launcher(self.n, &self.command[0]).args(&self.command[1..]);
+        let launcher =
+            self.choice.given_to(|it| launcher_of_command(self.n, &self.command, self.mpi, it));
+        let limit = self.timeout.map(|seconds| Duration::from_secs(seconds.into()));
+        let launcher = limit.into_iter().fold(launcher, |it, limit| it.time_limit(limit));
         let launcher = trace.iter().fold(launcher, |it, path| it.env("OXSHMEM_TRACE", path));
         let outcome = launcher.run_as_command(&settings)?;
         if let Some(Err(error)) = trace.as_deref().map(trace::mend) {
@@ -41,22 +53,4 @@ impl Run {
         }
         outcome.exit()
     }
-}
-
-/// Takes `-np N` too, as launchers of MPI do.
-pub fn oshrun(words: impl Iterator<Item = OsString>) -> Outcome {
-    let mut words: Vec<_> = [OsString::from("oshrun")].into_iter().chain(words).collect();
-    // Each option has one value, and the first other word is the program.
-    let mut at = 1;
-    while let Some(word) = words.get_mut(at).filter(|it| it.as_encoded_bytes().starts_with(b"-")) {
-        if word == "--" {
-            break;
-        } else if word == "-np" {
-            *word = "-n".into();
-        }
-        let is_joined =
-            |it: &str| it.contains('=') || it.ends_with(|last: char| last.is_ascii_digit());
-        at += if word.to_str().is_some_and(is_joined) { 1 } else { 2 };
-    }
-    Run::parse_from(words).run()
 }

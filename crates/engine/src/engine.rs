@@ -187,7 +187,9 @@ impl Engine {
     fn introduce(&self) {
         let (runtime, me) = (self.runtime(), self.runtime().my_pe());
         if me == Pe(0) {
-            log!(Env, "{:#?}", self.settings);
+            let set = |name| Some(format!(" {name}={:?}", std::env::var_os(name)?));
+            let set = || String::from_iter(Settings::TABLE.iter().filter_map(|it| set(it.name)));
+            log!(Env, "the settings in the environment are:{}", set());
             log!(Version, "version {}", env!("CARGO_PKG_VERSION"));
         }
         log!(

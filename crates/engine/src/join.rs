@@ -4,13 +4,20 @@ use std::ffi::c_void;
 
 use oxshmem_boot::{Job, launched};
 #[cfg(feature = "ro")]
-use oxshmem_boot::{Ranks, UniqueId, say_if_slow};
+use oxshmem_boot::{MpiUse, Ranks, UniqueId, say_if_slow};
 use oxshmem_core::{Result, Settings, bail, error};
 #[cfg(feature = "ro")]
 use oxshmem_ro::Communicator;
 
+use crate::launcher::launcher_of_command;
+
 /// Joins the job that this process was launched in, or makes a job of one PE if there is none.
 pub fn join_launched(settings: &Settings) -> Result<Job> {
+    // As rocSHMEM's does, init starts MPI for a program that needs it.
+    #[cfg(feature = "ro")]
+    if MpiUse::of("/proc/thread-self/exe".as_ref()) == MpiUse::CountsOnInit {
+        say_if_slow(settings, "all ranks to start MPI", oxshmem_ro::start_for_program)?;
+    }
     #[cfg(feature = "ro")]
     if let Some(launched) = oxshmem_boot::spread_mpi_ranks(settings) {
         let world = say_if_slow(settings, "all ranks to start MPI", Communicator::world)?;
@@ -28,8 +35,9 @@ pub fn join_or_launch(settings: &Settings) -> Result<Job> {
     let program = std::env::current_exe().map_err(|why| {
         error!(StartUp, "this program cannot be found ({why}): use `oxshmem run`")
     })?;
-    let launcher = crate::launcher::launcher(settings.local_pes, program, settings);
-    launcher.args(std::env::args_os().skip(1)).run_as_command(settings)?.exit()
+    let command = Vec::from_iter([program.into()].into_iter().chain(std::env::args_os().skip(1)));
+    let launcher = launcher_of_command(settings.local_pes, &command, false, settings);
+    launcher.run_as_command(settings)?.exit()
 }
 
 /// Lets the program finalize MPI, through which any backend's PEs may have met.
@@ -75,4 +83,24 @@ pub unsafe fn join_by_mpi(comm: *const c_void, settings: &Settings) -> Result<Jo
         "PEs cannot meet through an MPI communicator without the feature `ro`: turn it on, or \
          broadcast a unique id and pass ROCSHMEM_INIT_WITH_UNIQUEID"
     )
+}
+
+/// Gives `comm`, or null for the address of `MPI_COMM_NULL`.
+///
+/// # Safety
+/// There are `bytes` at `comm`.
+#[cfg_attr(not(feature = "ro"), allow(unused_variables))]
+pub unsafe fn unless_null_comm(comm: *const c_void, bytes: usize) -> Result<*const c_void> {
+    #[cfg(feature = "ro")]
+    {
+        use oxshmem_ro::mpi::ffi::{MPI_Comm, RSMPI_COMM_NULL};
+        if bytes != size_of::<MPI_Comm>() {
+            bail!(BadArgument, "the argument is no MPI_Comm of the MPI that oxshmem was built with");
+        }
+        // SAFETY: the caller's promise, and nothing writes to the constant.
+        if unsafe { *comm.cast::<MPI_Comm>() == RSMPI_COMM_NULL } {
+            return Ok(std::ptr::null());
+        }
+    }
+    Ok(comm)
 }

@@ -22,8 +22,15 @@ mod stream;
 
 pub use engine::Engine;
 pub use footprint::Footprint;
-pub use launcher::launcher;
+pub use launcher::{launcher, launcher_of_command};
 pub use messages::{Channels, Message};
 pub use registry::Registration;
 pub use statistics::Statistics;
 pub use stream::StreamCalls;
+
+/// The folders with the `ro` backend's `<mpi.h>`, and the options that link its MPI, one to a line.
+#[cfg(feature = "ro")]
+pub const MPI_OPTIONS: [&str; 2] = [oxshmem_ro::MPI_HEADERS, oxshmem_ro::MPI_LIBRARIES];
+/// This build has no MPI.
+#[cfg(not(feature = "ro"))]
+pub const MPI_OPTIONS: [&str; 2] = ["", ""];

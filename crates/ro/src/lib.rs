@@ -32,5 +32,5 @@ pub use transport::Ro;
 #[cfg(feature = "mpi")]
 pub use {
     mpi,
-    over_mpi::{Communicator, Mpi, job_has_ended},
+    over_mpi::{Communicator, MPI_HEADERS, MPI_LIBRARIES, Mpi, job_has_ended, start_for_program},
 };

@@ -21,13 +21,13 @@ namespace oxshmem::cpu {
 // Replaces *word by change(*word), and gives the old value. An update that changes nothing may be
 // a poll.
 template <class T, class Change>
-T update(T* word, Change change) {
+T update(T* word, Change change, int order = __ATOMIC_ACQ_REL) {
   constexpr unsigned idle_updates_per_yield = 32;
   T old, next;
   __atomic_load(word, &old, __ATOMIC_RELAXED);
   do {
     next = static_cast<T>(change(old));
-  } while (!__atomic_compare_exchange(word, &old, &next, true, __ATOMIC_ACQ_REL, __ATOMIC_RELAXED));
+  } while (!__atomic_compare_exchange(word, &old, &next, true, order, __ATOMIC_RELAXED));
   if (in_kernel()) current->restless = true;
   const bool idle = __builtin_memcmp(&old, &next, sizeof(T)) == 0;
   if (idle) count_possible_poll(idle_updates_per_yield);

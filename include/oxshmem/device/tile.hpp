@@ -44,6 +44,16 @@ OXSHMEM_DEVICE Tile<Dest::ndim> tile_of(Dest dest, Source source, Tuple start, T
   return tile;
 }
 
+// The bytes from a tile's first element to the one at `index`, in the order of its elements.
+template <int dimensions>
+OXSHMEM_DEVICE ptrdiff_t distance_to(const Tile<dimensions>& tile, bool in_source, size_t index) {
+  ptrdiff_t bytes = 0;
+  for (int i = dimensions - 1; i >= 0; index /= tile.extent[i--]) {
+    bytes += ptrdiff_t(index % tile.extent[i]) * (in_source ? tile.source_stride[i] : tile.dest_stride[i]);
+  }
+  return bytes;
+}
+
 enum class Direction { Put, Get };
 
 #if defined(OXSHMEM_NO_INLINE)
@@ -140,11 +150,7 @@ OXSHMEM_DEVICE void copy_packed(Lanes lanes, const Tile<dimensions>& tile, bool 
   const size_t bits = tile.element | uintptr_t(base) | 8, width = bits & -bits;
   OXSHMEM_UNROLL(1)
   for (size_t at = lanes.rank * width; at < bytes; at += lanes.size * width) {
-    char* word = base + (start + at) % tile.element;
-    size_t rest = (start + at) / tile.element;
-    for (int i = dimensions - 1; i >= 0; rest /= tile.extent[i--]) {
-      word += ptrdiff_t(rest % tile.extent[i]) * (packs ? tile.source_stride[i] : tile.dest_stride[i]);
-    }
+    char* const word = base + (start + at) % tile.element + distance_to(tile, packs, (start + at) / tile.element);
     transport::write_word(packs ? packed + at : word, width, transport::read_word(packs ? word : packed + at, width));
   }
 }

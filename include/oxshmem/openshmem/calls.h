@@ -151,9 +151,9 @@
   OXSHMEM_TYPED(int, TYPE, test, (T* ivar, int cmp, T cmp_value), (ivar, cmp, cmp_value),         \
       return (int)watch(__func__, Quorum::All, false, ivar, 1, nullptr, nullptr, cmp, cmp_value)) \
   OXSHMEM_ARRAY_WATCHES(TYPE, T, void, wait_until, true, , T)                                     \
-  OXSHMEM_ARRAY_WATCHES(TYPE, T, void, wait_until, true, _vector, T*)                             \
+  OXSHMEM_ARRAY_WATCHES(TYPE, T, void, wait_until, true, _vector, const T*)                       \
   OXSHMEM_ARRAY_WATCHES(TYPE, T, int, test, false, , T)                                           \
-  OXSHMEM_ARRAY_WATCHES(TYPE, T, int, test, false, _vector, T*)
+  OXSHMEM_ARRAY_WATCHES(TYPE, T, int, test, false, _vector, const T*)
 
 #define OXSHMEM_OLD_WAIT(TYPE, T)                          \
   OXSHMEM_CALL(void, TYPE##wait, (T* ivar, T cmp_value),   \

@@ -123,6 +123,39 @@ Status oxshmem_cpu_graph_launch(void *graph, void *stream);
 /// Destroys one handle of a graph.
 Status oxshmem_cpu_graph_destroy(void *graph);
 
+/// The unit of sizes and addresses in these calls.
+Status oxshmem_cpu_granularity(size_t *out);
+
+/// Reserves addresses, at `wish` if those are free.
+Status oxshmem_cpu_reserve(void **out, size_t bytes, size_t alignment, void *wish);
+
+/// Gives back a whole reservation, in which nothing is mapped.
+Status oxshmem_cpu_unreserve(void *start, size_t bytes);
+
+/// Creates memory that has no address yet.
+Status oxshmem_cpu_memory_create(void **out, size_t bytes);
+
+/// Gives up a handle. The memory lasts while it is mapped.
+Status oxshmem_cpu_memory_release(void *memory);
+
+/// Returns a new handle of the memory that is mapped at `address`.
+Status oxshmem_cpu_memory_at(void **out, void *address);
+
+/// Returns a descriptor of the memory, which the program closes.
+Status oxshmem_cpu_memory_export(int *out, void *memory);
+
+/// Returns a handle of the memory that a descriptor stands for.
+Status oxshmem_cpu_memory_import(void **out, int descriptor);
+
+/// Maps memory at reserved addresses, with no access yet.
+Status oxshmem_cpu_map(void *start, size_t bytes, size_t offset, void *memory);
+
+/// Unmaps whole mappings once the device's work is done. Their addresses stay reserved.
+Status oxshmem_cpu_unmap(void *start, size_t bytes);
+
+/// Allows whole mappings to be read if bit 0 of `access` is set, and written if bit 1 is.
+Status oxshmem_cpu_set_access(void *start, size_t bytes, uint32_t access);
+
 }  // extern "C"
 
 }  // namespace cpu

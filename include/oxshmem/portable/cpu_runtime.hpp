@@ -48,6 +48,7 @@ enum hipDeviceAttribute_t {
   hipDeviceAttributeMaxSharedMemoryPerBlock,
   hipDeviceAttributeMaxThreadsPerBlock,
   hipDeviceAttributeMultiprocessorCount,
+  hipDeviceAttributeVirtualMemoryManagementSupported,
   hipDeviceAttributeWallClockRate,
   hipDeviceAttributeWarpSize,
 };
@@ -89,6 +90,7 @@ inline hipError_t hipDeviceGetAttribute(int* value, hipDeviceAttribute_t attribu
     case hipDeviceAttributeMaxSharedMemoryPerBlock: return give(value, it.sharedMemPerBlock);
     case hipDeviceAttributeMaxThreadsPerBlock: return give(value, it.maxThreadsPerBlock);
     case hipDeviceAttributeMultiprocessorCount: return give(value, it.multiProcessorCount);
+    case hipDeviceAttributeVirtualMemoryManagementSupported: return give(value, 1);
     case hipDeviceAttributeWarpSize: return give(value, it.warpSize);
   }
   return give(value, 0, note(Status::InvalidValue));
@@ -213,7 +215,9 @@ hipError_t hipMemcpyFromSymbolAsync(void* to, T& symbol, size_t bytes, size_t of
 
 // Streams. All have one priority.
 
-constexpr unsigned hipStreamDefault = 0, hipStreamNonBlocking = 1;
+// A literal, because programs also give it as stream 0.
+#define hipStreamDefault 0
+constexpr unsigned hipStreamNonBlocking = 1;
 using hipHostFn_t = void (*)(void*);
 
 inline hipError_t hipStreamCreateWithFlags(hipStream_t* out, unsigned flags) {

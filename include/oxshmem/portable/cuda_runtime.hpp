@@ -136,6 +136,22 @@ hipError_t hipHostMalloc(T** memory, size_t bytes, unsigned flags = hipHostMallo
   return cudaHostAlloc(reinterpret_cast<void**>(memory), bytes, flags);
 }
 
+namespace oxshmem::cuda {
+// Calls the driver by name, so that a program need not link it. Its errors have the runtime's numbers.
+template <class... Argument>
+cudaError_t call_driver(const char* name, Argument... arguments) {
+  void* function = nullptr;
+  cudaError_t status = cudaFree(nullptr);
+#if CUDART_VERSION >= 12050
+  if (status == cudaSuccess) status = cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault);
+#else
+  if (status == cudaSuccess) status = cudaGetDriverEntryPoint(name, &function, cudaEnableDefault);
+#endif
+  if (status != cudaSuccess || !function) return status != cudaSuccess ? status : cudaErrorNotSupported;
+  return cudaError_t(reinterpret_cast<int (*)(Argument...)>(function)(arguments...));
+}
+}  // namespace oxshmem::cuda
+
 // CUDA's forms of the next calls may return early. Programs rely on their being complete when they
 // set symmetric memory and then synchronise with their peers on the host.
 namespace oxshmem::cuda {
@@ -170,8 +186,12 @@ inline hipError_t hipGraphInstantiate(hipGraphExec_t* ready, hipGraph_t graph, h
 
 // The rate of wall_clock64(), in kHz. CUDA has no attribute with the number 0.
 constexpr hipDeviceAttribute_t hipDeviceAttributeWallClockRate{};
+// Only the driver has this one, under a number that the runtime leaves free.
+constexpr auto hipDeviceAttributeVirtualMemoryManagementSupported = hipDeviceAttribute_t(102);
 
 inline hipError_t hipDeviceGetAttribute(int* value, hipDeviceAttribute_t attribute, int device) {
+  if (attribute == hipDeviceAttributeVirtualMemoryManagementSupported)
+    return oxshmem::cuda::call_driver("cuDeviceGetAttribute", value, int(attribute), device);
   if (attribute != hipDeviceAttributeWallClockRate)
     return cudaDeviceGetAttribute(value, attribute, device);
   *value = 1000000;

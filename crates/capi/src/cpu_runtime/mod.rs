@@ -5,6 +5,7 @@ pub mod memory;
 mod ranges;
 mod status;
 pub mod streams;
+pub mod virtual_memory;
 
 use std::collections::BTreeMap;
 use std::ffi::{CString, c_char, c_void};
@@ -50,7 +51,7 @@ impl<T> Default for Handles<T> {
 fn stale(handle: *mut c_void) -> Status {
     let cure = "create it first, and do not use it once it is destroyed";
     Status::InvalidHandle
-        .because(format_args!("{handle:p} is no live stream, event or graph: {cure}"))
+        .because(format_args!("{handle:p} is no live stream, event, graph or memory: {cure}"))
 }
 
 struct Cpu {
@@ -62,6 +63,7 @@ struct Cpu {
     events: Handles<Event>,
     graphs: Handles<Arc<Graph>>,
     ranges: ranges::Ranges,
+    virtual_memory: virtual_memory::VirtualMemory,
 }
 
 impl Cpu {
@@ -74,9 +76,9 @@ fn enter(body: impl FnOnce(&Cpu) -> Outcome) -> Status {
     static CPU: LazyLock<Result<Cpu, Error>> = LazyLock::new(|| {
         let device = Device::cpu(&Settings::from_env()?);
         let name = CString::new(device.name()).unwrap_or_default();
-        let (streams, events, graphs, ranges) = Default::default();
+        let (streams, events, graphs, ranges, virtual_memory) = Default::default();
         let stream_zero = Arc::new(device.default_stream());
-        Ok(Cpu { device, name, stream_zero, streams, events, graphs, ranges })
+        Ok(Cpu { device, name, stream_zero, streams, events, graphs, ranges, virtual_memory })
     });
     let run = || body(CPU.as_ref().map_err(|why| Status::NoDevice.because(why))?);
     catch_unwind(AssertUnwindSafe(run))

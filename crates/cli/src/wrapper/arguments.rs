@@ -2,12 +2,11 @@
 
 use std::borrow::Cow;
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use oxshmem::DeviceKind;
 
+use super::response_files::expand;
 use crate::program::Result;
 
 /// Options whose value may be the next word.
@@ -35,6 +34,8 @@ pub enum Role {
     Linker,
     /// Means something to hipcc alone.
     Offload,
+    /// Names rocSHMEM's library, in whose place ours is linked.
+    Replaced,
     General,
 }
 
@@ -83,19 +84,35 @@ fn among(list: &str, word: &str) -> bool {
     list.split(' ').any(|it| it == word)
 }
 
+/// The name of the library that an option or a path names: `m` for `-lm` and for `/lib/libm.so.6`.
+fn library(word: &str) -> Option<&str> {
+    let file = match word.strip_prefix("-l") {
+        Some(name) if !name.starts_with(':') => return Some(name),
+        Some(file) => &file[1..],
+        None if word.starts_with('-') => return None,
+        None => word.rsplit('/').next()?,
+    };
+    let (name, extension) = file.strip_prefix("lib")?.split_once('.')?;
+    among("a so", extension.split('.').next()?).then_some(name)
+}
+
+/// `word` has its value joined to it.
 fn role(word: &str, language: Option<&str>) -> Role {
     let starts = |list: &str| list.split(' ').any(|start| word.starts_with(start));
-    if word == "-" || !word.starts_with('-') {
+    if library(word) == Some("rocshmem") {
+        Role::Replaced
+    } else if library(word).is_some_and(|name| among("amdhip64 hsa-runtime64", name))
+        || starts("--offload- --amdgpu- --hip- --rocm- -fgpu- -fno-gpu- -munsafe-fp -mllvm-amdgpu-")
+        || starts("-D__HIP_PLATFORM_AMD__ -D__HIP_PLATFORM_HCC__ -mcumode -mwavefrontsize64")
+    {
+        Role::Offload
+    } else if word == "-" || !word.starts_with('-') {
         let extension = word.rsplit_once('.').map_or("", |it| it.1);
         let is_source =
             language.map_or(among(SOURCES, extension), |it| among("hip cu cuda c++", it));
         if is_source { Role::Source } else { Role::Input }
     } else if among("-c -S -E -M -MM -fsyntax-only -dc -ptx -cubin -fatbin --genco", word) {
         Role::Stop
-    } else if word == "-lamdhip64"
-        || starts("--offload- --amdgpu- --hip- --rocm- -fgpu- -fno-gpu- -munsafe-fp")
-    {
-        Role::Offload
     } else if starts("-M") {
         Role::Dependencies
     } else if starts("-I -D -U -include -imacros -isystem -iquote -idirafter -Wp, -Xpreprocessor") {
@@ -113,33 +130,9 @@ fn role(word: &str, language: Option<&str>) -> Role {
     }
 }
 
-/// Puts the words of each `@FILE` in its place, as build systems use for long lines.
-fn expand(word: OsString) -> Result<Vec<OsString>> {
-    let file = word.to_str().and_then(|word| word.strip_prefix('@'));
-    const MAX_BYTES: u64 = 16 << 20;
-    let mut bytes = Vec::new();
-    let read = |file| File::open(file)?.take(MAX_BYTES + 1).read_to_end(&mut bytes);
-    match file.map(read) {
-        Some(Ok(length)) if length as u64 > MAX_BYTES => {
-            Err(format!("{} is larger than 16 MiB: give a file of options", word.display()))?
-        }
-        Some(Ok(_)) => {}
-        _ => return Ok(vec![word]),
-    }
-    let (text, _, is_not_unicode) = encoding_rs::UTF_8.decode(&bytes);
-    if is_not_unicode {
-        // The compiler reads it itself.
-        return Ok(vec![word]);
-    }
-    let words = shlex::split(&text.replace("\r\n", "\n").replace('\r', "\n"));
-    let words =
-        words.ok_or_else(|| format!("{} has a quote that is not closed", word.display()))?;
-    Ok(words.into_iter().map(Into::into).collect())
-}
-
 impl Arguments {
     pub fn parse(words: impl Iterator<Item = OsString>) -> Result<Self> {
-        let mut words = words.map(expand).collect::<Result<Vec<_>>>()?.into_iter().flatten();
+        let mut words = expand(words)?.into_iter();
         let (mut parsed, mut language) = (Self::default(), None);
         while let Some(word) = words.next() {
             let name = word.to_string_lossy().into_owned();
@@ -154,15 +147,21 @@ impl Arguments {
                 name if name.starts_with("--device=") => parsed.device = Some(device(&name[9..])?),
                 name => {
                     let value = among(WITH_VALUE, name).then(value).transpose()?;
+                    let joined = match (name, &value) {
+                        ("-l" | "-D" | "-mllvm", Some(value)) => format!("{name}{}", value.display()),
+                        _ => name.into(),
+                    };
                     let argument = Argument {
-                        role: role(name, language.as_deref()),
+                        role: role(&joined, language.as_deref()),
                         words: [word].into_iter().chain(value).collect(),
                         language: language.clone(),
                     };
                     if argument.role == Role::Language {
                         language = Some(argument.value()).filter(|it| it != "none");
                     }
-                    parsed.list.push(argument);
+                    if argument.role != Role::Replaced {
+                        parsed.list.push(argument);
+                    }
                 }
             }
         }

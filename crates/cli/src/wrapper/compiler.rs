@@ -9,10 +9,8 @@ use oxshmem_device::instrumenting_options;
 
 use super::arguments::{Argument, Arguments, Role};
 use super::dialect;
+use super::linking::{self, Linkage};
 use crate::program::Result;
-
-/// What liboxshmem.a needs, and its wrapper that gives a forked child variables of its own.
-const STATIC_OPTIONS: &[&str] = &["-lm", "-Wl,--wrap=_Fork,-u,_Fork,-u,__wrap__Fork"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Language {
@@ -29,6 +27,7 @@ pub struct Build {
     prefix: PathBuf,
     pub compiler: PathBuf,
     pub arguments: Arguments,
+    linkage: Linkage,
     /// What `--check` adds for compiling, and for linking.
     pub checking: [Vec<OsString>; 2],
 }
@@ -56,7 +55,7 @@ fn is_clang(compiler: &Path) -> bool {
 }
 
 impl Build {
-    pub fn new(language: Language, arguments: Arguments) -> Result<Self> {
+    pub fn new(language: Language, mut arguments: Arguments) -> Result<Self> {
         let program = std::env::current_exe()?;
         let prefix = program.ancestors().nth(2).filter(|it| it.join("lib/liboxshmem.so").is_file());
         let prefix = prefix.ok_or_else(|| {
@@ -83,13 +82,18 @@ impl Build {
             checking = instrumenting_options(is_clang(&compiler), &prefix.join("include"));
             checking[1].push("-loxshmem_check".into());
         }
-        Ok(Self { language, device, prefix: prefix.into(), compiler, arguments, checking })
+        let linkage = Linkage::choose(device, &mut arguments);
+        Ok(Self { language, device, prefix: prefix.into(), compiler, arguments, linkage, checking })
     }
 
     /// The program's own options come later, and so override these.
     pub fn compile_options(&self) -> Vec<OsString> {
         let include = self.prefix.join("include");
         let mut options = vec![joined("-I", &include)];
+        // After the program's own folders, which may have another MPI's header.
+        for folder in oxshmem_engine::MPI_OPTIONS[0].split_terminator('\n') {
+            options.push(self.for_host(&format!("-idirafter{folder}")));
+        }
         options.extend_from_slice(&self.checking[0]);
         if self.language == Language::C {
             return options;
@@ -113,9 +117,15 @@ impl Build {
             ["-arch", "-gencode", "--gpu-arch", "--generate-code", "--offload-arch=sm"];
         // With inline variables, as our headers have, GCC makes a library that never unloads.
         let is_for_library = self.device == DeviceKind::Cpu && (given("-fPIC") || given("-fpic"));
+        let has_dialect = given("-std=") || given("--std") || self.arguments.words().any(|it| it == "-std");
+        let gnu_dialect = match self.device {
+            DeviceKind::Cuda => "-Xcompiler=-std=gnu++17",
+            _ => "-std=gnu++17",
+        };
         let defaults = [
             ("-fno-gnu-unique", is_for_library && !is_clang(&self.compiler)),
-            ("-std=c++17", !given("-std") && !given("--std")),
+            ("-std=c++17", !has_dialect && self.device == DeviceKind::Cuda),
+            (gnu_dialect, !has_dialect),
             ("-O2", self.device != DeviceKind::Hip && !given("-O")),
             (
                 "-arch=native",
@@ -125,11 +135,15 @@ impl Build {
         defaults.into_iter().filter(|it| it.1).map(|it| it.0).chain(own.iter().copied())
     }
 
-    pub fn is_static(&self) -> bool {
-        self.arguments.words().any(|it| matches!(&*it, "-static" | "--static" | "-static-pie"))
+    /// An option of the host's compiler, which under nvcc is another one than we run.
+    fn for_host(&self, option: &str) -> OsString {
+        match self.device {
+            DeviceKind::Cuda => dialect::past_nvcc(option),
+            _ => option.into(),
+        }
     }
 
-    pub fn link_options(&self) -> Vec<OsString> {
+    pub fn link_options(&self) -> Result<Vec<OsString>> {
         let lib = self.prefix.join("lib");
         let search = match self.device {
             DeviceKind::Cuda => joined("-Xlinker=-rpath,", &lib),
@@ -139,10 +153,10 @@ impl Build {
         let toolkit = self.compiler.ancestors().nth(2).map(|root| root.join("lib"));
         let toolkit = toolkit
             .filter(|it| self.device == DeviceKind::Cuda && it.join("libcudadevrt.a").exists());
+        let libraries = self.linkage.libraries(&lib)?.into_iter().chain(linking::mpi(self.language == Language::Hip));
+        let libraries = libraries.map(|it| if it.starts_with("-l") { it.into() } else { self.for_host(&it) });
         let folders = [lib].into_iter().chain(toolkit).map(|folder| joined("-L", &folder));
-        let own = [search, "-loxshmem_openshmem".into(), "-loxshmem".into()];
-        let statically = STATIC_OPTIONS.iter().filter(|_| self.is_static()).map(Into::into);
-        folders.chain(own).chain(statically).chain(self.checking[1].iter().cloned()).collect()
+        Ok(folders.chain([search]).chain(libraries).chain(self.checking[1].iter().cloned()).collect())
     }
 
     /// The compiler, with the options that are added for compiling.
@@ -172,14 +186,14 @@ impl Build {
     }
 
     /// The build as one command, which is all of it unless a source needs a step of its own.
-    pub fn whole_command(&self) -> Command {
+    pub fn whole_command(&self) -> Result<Command> {
         let mut command = self.command();
         command.args(self.translate(|_| true));
         // With no files, --showme gives what a Makefile can use as its compiler.
         if self.arguments.links() || self.arguments.list.is_empty() {
-            command.args(self.link_options());
+            command.args(self.link_options()?);
         }
-        command
+        Ok(command)
     }
 
     pub fn execute(&self, command: &mut Command) -> Result<()> {

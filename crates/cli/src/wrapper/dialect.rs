@@ -27,12 +27,19 @@ pub fn for_cpu(argument: &Argument) -> Vec<OsString> {
     }
 }
 
+/// An option that nvcc is to hand to the host's compiler or linker.
+pub fn past_nvcc(option: &str) -> OsString {
+    match option.strip_prefix("-Wl,") {
+        Some(options) => format!("-Xlinker={options}").into(),
+        // nvcc splits a value at its commas.
+        None => format!("-Xcompiler={}", option.replace(',', r"\,")).into(),
+    }
+}
+
 /// The options were written for hipcc or GCC.
 pub fn for_nvcc(argument: &Argument) -> Vec<OsString> {
     let name = argument.name();
     let one = |word: &str| vec![word.into()];
-    // nvcc splits a value at its commas.
-    let for_host = || one(&format!("-Xcompiler={}", name.replace(',', r"\,")));
     match argument.role {
         Role::Source => vec!["-x".into(), "cu".into(), argument.words[0].clone()],
         Role::Language => Vec::new(),
@@ -42,13 +49,15 @@ pub fn for_nvcc(argument: &Argument) -> Vec<OsString> {
             Some(arch) => one(&format!("-gencode=arch=compute_{arch},code=sm_{arch}")),
             None => Vec::new(),
         },
-        Role::Linker if name.starts_with("-Wl,") => one(&name.replacen("-Wl,", "-Xlinker=", 1)),
-        Role::General if name.starts_with("-std=gnu++") => one(&name.replace("gnu++", "c++")),
+        Role::Linker if name.starts_with("-Wl,") => vec![past_nvcc(&name)],
+        Role::General if name.starts_with("-std=gnu++") => {
+ vec![name.replace("gnu++", "c++").into(), past_nvcc(&name)]
+ }
         // These mean something else to nvcc.
         Role::General
             if name.starts_with("-Werror") || matches!(&*name, "-O" | "-Os" | "-Og" | "-Ofast") =>
         {
-            for_host()
+            vec![past_nvcc(&name)]
         }
         _ => argument.words.clone(),
     }

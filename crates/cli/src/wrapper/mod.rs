@@ -4,6 +4,9 @@
 mod arguments;
 mod compiler;
 mod dialect;
+pub mod host_step;
+mod linking;
+mod response_files;
 mod steps;
 
 use std::ffi::{OsStr, OsString};
@@ -49,9 +52,9 @@ pub fn run(language: Language, words: impl Iterator<Item = OsString>) -> Outcome
             return Ok(ExitCode::SUCCESS);
         }
         Show::Compile => Build::new(language, arguments)?.compile_options(),
-        Show::Link => Build::new(language, arguments)?.link_options(),
+        Show::Link => Build::new(language, arguments)?.link_options()?,
         Show::Command => {
-            let command = Build::new(language, arguments)?.whole_command();
+            let command = Build::new(language, arguments)?.whole_command()?;
             [command.get_program()].into_iter().chain(command.get_args()).map(Into::into).collect()
         }
     };

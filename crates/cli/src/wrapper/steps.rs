@@ -10,19 +10,16 @@ use oxshmem_device::rewrite::{MARKING_OPTION, rewrite};
 use super::arguments::Role;
 use super::compiler::{Build, Language};
 use super::dialect::{for_cpu, for_nvcc};
+use super::host_step;
 use crate::program::Result;
 
 pub fn run(build: &Build) -> Result<()> {
     if build.arguments.list.is_empty() {
         return Err("no files are given: try `oshc++ program.hip -o program`, or --help".into());
     }
-    if cfg!(any(feature = "ro", feature = "hip")) && build.is_static() && build.arguments.links() {
-        let cure = "leave out -static, or install a build without the features ro and hip";
-        Err(format!("this oxshmem needs the shared library of MPI or HIP: {cure}"))?;
-    }
     match build.device {
-        _ if build.language == Language::C => build.execute(&mut build.whole_command()),
-        DeviceKind::Hip => build.execute(&mut build.whole_command()),
+        _ if build.language == Language::C => build.execute(&mut build.whole_command()?),
+        DeviceKind::Hip => build.execute(&mut build.whole_command()?),
         DeviceKind::Cuda => build_with_nvcc(build),
         _ => build_for_cpu(build),
     }
@@ -37,7 +34,7 @@ fn build_for_cpu(build: &Build) -> Result<()> {
     let arguments = &build.arguments;
     let only_preprocesses = arguments.words().any(|word| matches!(&*word, "-E" | "-M" | "-MM"));
     if only_preprocesses || !arguments.has(Role::Source) {
-        return build.execute(&mut build.whole_command());
+        return build.execute(&mut build.whole_command()?);
     }
 
     let (scratch, mut files, mut must_use_them) = (Scratch::new()?, Vec::new(), false);
@@ -63,7 +60,7 @@ fn build_for_cpu(build: &Build) -> Result<()> {
     }
     // A compiler that sees the macros gives better messages, and fewer false warnings.
     if !must_use_them {
-        return build.execute(&mut build.whole_command());
+        return build.execute(&mut build.whole_command()?);
     }
 
     let (mut command, mut files) = (Command::new(&build.compiler), files.into_iter());
@@ -86,15 +83,16 @@ fn build_for_cpu(build: &Build) -> Result<()> {
         }
     }
     if arguments.links() {
-        command.args(build.link_options());
+        command.args(build.link_options()?);
     }
     build.execute(&mut command)
 }
 
 fn build_with_nvcc(build: &Build) -> Result<()> {
     let arguments = &build.arguments;
+    let host_step = host_step::option(arguments)?;
     if !arguments.links() || !arguments.has(Role::Input) {
-        return build.execute(&mut build.whole_command());
+        return build.execute(build.whole_command()?.args(host_step));
     }
     // nvcc's -x holds for all files, so sources are compiled apart from objects and libraries.
     let (scratch, mut link) = (Scratch::new()?, build.command());
@@ -102,7 +100,7 @@ fn build_with_nvcc(build: &Build) -> Result<()> {
         if argument.role == Role::Source {
             let (object, mut compile) =
                 (scratch.file(index, argument.path(), "o")?, build.command());
-            compile.args(build.translate(affects_compiling));
+            compile.args(build.translate(affects_compiling)).args(&host_step);
             compile.args(arguments.dependency_defaults(argument.path()));
             build.execute(compile.args(for_nvcc(argument)).args(["-c", "-o"]).arg(&object))?;
             link.arg(object);
@@ -113,7 +111,7 @@ fn build_with_nvcc(build: &Build) -> Result<()> {
             link.args(for_nvcc(argument));
         }
     }
-    build.execute(link.args(build.link_options()))
+    build.execute(link.args(build.link_options()?))
 }
 
 /// A folder for what one step of a build hands to the next.

@@ -90,13 +90,13 @@ const TYPED: &[(&[&str], Forms, &str)] = &[
         "wait_until: void (T*, int, T)
         test: int (T*, int, T)
         wait_until_all: void (T*, size_t, const int*, int, T)
-        wait_until_all_vector: void (T*, size_t, const int*, int, T*)
+        wait_until_all_vector: void (T*, size_t, const int*, int, const T*)
         test_all: int (T*, size_t, const int*, int, T)
-        test_all_vector: int (T*, size_t, const int*, int, T*)
+        test_all_vector: int (T*, size_t, const int*, int, const T*)
         wait_until_any test_any: size_t (T*, size_t, const int*, int, T)
-        wait_until_any_vector test_any_vector: size_t (T*, size_t, const int*, int, T*)
+        wait_until_any_vector test_any_vector: size_t (T*, size_t, const int*, int, const T*)
         wait_until_some test_some: size_t (T*, size_t, size_t*, const int*, int, T)
-        wait_until_some_vector test_some_vector: size_t (T*, size_t, size_t*, const int*, int, T*)",
+        wait_until_some_vector test_some_vector: size_t (T*, size_t, size_t*, const int*, int, const T*)",
     ),
     (&[OLD, "short"], Typed, "wait: void (T*, T)"),
     (

@@ -35,7 +35,7 @@ pub enum DebugLevel {
     Error,
     /// Warnings.
     Warn,
-    /// The settings, at start-up.
+    /// The settings that the environment gives, at start-up.
     Env,
     /// The version, at start-up.
     Version,

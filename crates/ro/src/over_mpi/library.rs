@@ -62,10 +62,32 @@ static STARTER: Mutex<Option<Starter>> = Mutex::new(None);
 /// Whether a job that has used MPI has yet to end in order.
 static IN_A_JOB: AtomicBool = AtomicBool::new(false);
 
+/// Whether the program calls the MPI that we have started.
+static IS_SHARED: AtomicBool = AtomicBool::new(false);
+
+/// Tells a launcher that an executable with this code in it imports MPI's functions for our sake.
+#[used]
+#[unsafe(link_section = ".oxshmem_mpi")]
+static MARK: u8 = 1;
+
 /// Starts MPI unless it runs already, and says whether it is ours and not the program's.
 ///
 /// MPI cannot start twice, so ours lasts from one job to the next, until the process exits.
 fn start() -> Result<bool> {
+    start_at(Threading::Serialized)
+}
+
+/// Starts MPI for a program that counts on init to do so, and whose calls are not under our lock.
+pub fn start_for_program() -> Result<()> {
+    if start_at(Threading::Multiple)? {
+        IS_SHARED.store(true, SeqCst);
+        IN_A_JOB.store(true, SeqCst);
+    }
+    Ok(())
+}
+
+fn start_at(level: Threading) -> Result<bool> {
+    std::hint::black_box(&MARK);
     let mut starter = lock(&STARTER);
     if is_finalized() {
         bail!(StartUp, "MPI has been finalized, and cannot start again: call MPI_Finalize last");
@@ -87,12 +109,11 @@ fn start() -> Result<bool> {
             // SAFETY: MPI has not started, and takes null for the arguments.
             _ = report.send(unsafe {
                 let (count, arguments) = (ptr::null_mut(), ptr::null_mut());
-                call!(MPI_Init_thread(
-                    count,
-                    arguments,
-                    ffi::RSMPI_THREAD_SERIALIZED,
-                    &mut provided
-                ))
+                let level = match level {
+                    Threading::Multiple => ffi::RSMPI_THREAD_MULTIPLE,
+                    _ => ffi::RSMPI_THREAD_SERIALIZED,
+                };
+                call!(MPI_Init_thread(count, arguments, level, &mut provided))
             });
             _ = held.recv();
             // SAFETY: every job has ended.
@@ -134,7 +155,7 @@ pub fn job_has_ended() {
 
 /// Starts MPI for a transport, which calls it from any of its threads.
 pub(crate) fn start_for_threads() -> Result<()> {
-    let (is_ours, level) = (start()?, threading_support());
+    let (is_ours, level) = (start()? && !IS_SHARED.load(SeqCst), threading_support());
     IN_A_JOB.store(true, SeqCst);
     match (is_ours, level) {
         (_, Threading::Multiple) | (true, Threading::Serialized) => Ok(()),

@@ -6,10 +6,9 @@
 
 mod carrier;
 mod library;
-mod mpirun;
 
 use carrier::MpiCarrier;
-pub use library::{Communicator, job_has_ended};
+pub use library::{Communicator, job_has_ended, start_for_program};
 use oxshmem_backend::{Capabilities, LaunchNeeds, LocalTransport, Setup};
 use oxshmem_core::hang_report::{Awaited, Note};
 use oxshmem_core::settings::Windows;
@@ -17,6 +16,11 @@ use oxshmem_core::{Pe, Result, Segment, SegmentSizes, Settings, bail, log};
 
 use crate::channel::Carrier;
 use crate::route::Route;
+
+/// The folders with this MPI's headers, one to a line.
+pub const MPI_HEADERS: &str = include_str!(concat!(env!("OUT_DIR"), "/headers"));
+/// The options that link a program against this MPI, one to a line.
+pub const MPI_LIBRARIES: &str = include_str!(concat!(env!("OUT_DIR"), "/libraries"));
 
 /// The route of the `ro` backend. It starts MPI unless the program has.
 pub struct Mpi;
@@ -32,7 +36,8 @@ impl Route for Mpi {
     }
 
     fn launch_needs(n_pes: usize, settings: &Settings) -> LaunchNeeds {
-        mpirun::launch_needs(n_pes, settings)
+        let mpirun = settings.mpirun.clone().unwrap_or(env!("OXSHMEM_BUILT_MPIRUN").into());
+        LaunchNeeds::of_mpi(mpirun.into(), library::name().starts_with("Open MPI"), n_pes)
     }
 
     fn should_map(setup: &Setup, pe: Pe) -> bool {

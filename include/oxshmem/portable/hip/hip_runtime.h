@@ -7,4 +7,6 @@
 #else
 #include <hip/hip_runtime_api.h>
 #include <oxshmem/portable/language.hpp>
+#include <oxshmem/portable/amd_builtins.hpp>
+#include <oxshmem/portable/in_order.hpp>
 #endif

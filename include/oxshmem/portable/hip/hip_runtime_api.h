@@ -8,6 +8,8 @@
 // A module that is compiled at run time has no host side.
 #elif defined(OXSHMEM_HIP_IS_CUDA)
 #include <oxshmem/portable/cuda_runtime.hpp>
+#include <oxshmem/portable/virtual_memory.hpp>
 #else
 #include <oxshmem/portable/cpu_runtime.hpp>
+#include <oxshmem/portable/virtual_memory.hpp>
 #endif

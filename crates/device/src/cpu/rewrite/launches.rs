@@ -107,41 +107,57 @@ impl Source<'_> {
         })
     }
 
-    fn opens_namespace(&self, at: usize) -> bool {
+    pub fn opens_namespace(&self, at: usize) -> bool {
         let is_name = |&at: &usize| self.is_word(at) || self.is(at, ":");
         self.is(at, "{")
             && (self.text(at.wrapping_sub(1)).starts_with(b"\"")
                 || (0..at).rev().take_while(is_name).any(|at| self.is(at, "namespace")))
     }
 
-    /// Rewrites the launch whose `<<<` is at `open`, and says whether it calls the kernel.
-    pub fn launch(&mut self, open: usize, called: &HashSet<&[u8]>) -> Option<bool> {
+    /// Rewrites the launch whose `<<<` is at `open`, and says whether `hipLaunchKernelGGL` would
+    /// not have done as well. `is_reversed` says that the compiler takes arguments from the right.
+    pub fn launch(&mut self, open: usize, called: &HashSet<&[u8]>, is_reversed: bool) -> Option<bool> {
         let start = self.start_of_kernel(open)?;
         let ends = |&at: &usize| self.are(at, &[">", ">", ">", "("]);
         let close = self.outside_brackets(open..self.tokens.len()).find(ends)?;
         let kernel = self.spelling(start..open);
-        let name = kernel.trim().replace('\\', r"\\").replace('"', r#"\""#);
+        // Outside a literal, a backslash is part of a letter's code, which a string takes too.
+        let name = match kernel.contains(['"', '\'']) {
+            true => kernel.trim().replace('\\', r"\\").replace('"', r#"\""#),
+            false => kernel.trim().into(),
+        };
+        let needs_order = is_reversed && self.order_matters(close + 3);
         let is_called = (start..open).any(|at| called.contains(self.text(at)))
             && self.plain_name(start, open).is_some_and(|at| called.contains(self.text(at)));
         let (opening, closing) = if is_called {
-            self.replace(self.inside(close + 3)?.end, "))");
+            match needs_order {
+                true => self.call_in_order(&kernel, close + 3, ")"),
+                false => self.replace(self.inside(close + 3)?.end, "))"),
+            }
             (start..open).for_each(|at| self.replace(at, ""));
-            (format!(" (::oxshmem::cpu::Launch(\"{name}\","), format!("), {kernel}"))
+            let callee = if needs_order { "" } else { &kernel };
+            (format!(" (::oxshmem::cpu::Launch(\"{name}\","), format!("), {callee}"))
         } else {
             let probe = format!("oxshmem_probe({kernel})");
             let offer =
                 format!("[&](auto oxshmem_probe) -> decltype({probe}) {{ return {probe}; }}");
             let by_name = "[&](auto&... oxshmem_args) { ";
+            let mut closing = ")";
+            if needs_order {
+                self.insert_before(start, " (void)::oxshmem::WithLauncher{");
+                self.call_in_order("oxshmem_launcher", close + 3, "; }}");
+                closing = "), [&](auto& oxshmem_launcher) {";
+            }
             self.insert_before(
                 start,
                 &format!(" ::oxshmem::cpu::launcher({offer}, \"{name}\", {by_name}"),
             );
-            ("(oxshmem_args...); },".into(), ")".into())
+            ("(oxshmem_args...); },".into(), closing.into())
         };
         for (at, new) in [(open, opening), (close, closing)] {
             self.replace(at, &new);
             (1..3).for_each(|next| self.replace(at + next, ""));
         }
-        Some(is_called)
+        Some(is_called || needs_order)
     }
 }

@@ -1,7 +1,9 @@
 //! Turns preprocessed HIP into C++ that behaves on the CPU as it would on a GPU.
 //! Every line stays where it is, so messages and debuggers name the program's own.
 
+mod argument_order;
 mod control_flow;
+mod dynamic_shared;
 mod functions;
 mod launches;
 mod reach;
@@ -11,6 +13,7 @@ mod tokens;
 
 use std::collections::HashSet;
 
+pub use argument_order::order_nvccs_launches;
 use source::Source;
 pub use tokens::MARKING_OPTION;
 use tokens::{DEVICE_MARK, GLOBAL_MARK, MACRO_MARK, SHARED_MARK};
@@ -33,45 +36,25 @@ pub fn rewrite(text: &[u8], has_host_code: bool) -> Result<Rewritten, String> {
     };
     control_flow::instrument(&mut source, &functions);
     let (mut is_needed, mut in_macro) = (!source.edits.is_empty(), false);
+    let (is_reversed, mut declared) = (argument_order::is_reversed(&source), Default::default());
     for at in 0..source.tokens.len() {
         if source.is(at, SHARED_MARK) {
             source.replace(at, "thread_local");
-            is_needed |= source.dynamic_shared(at);
+            is_needed |= source.dynamic_shared(at, &mut declared);
         } else if [DEVICE_MARK, GLOBAL_MARK, MACRO_MARK].iter().any(|mark| source.is(at, mark)) {
             source.replace(at, &" ".repeat("__device__".len()));
             in_macro |= source.is(at, MACRO_MARK);
         } else if source.are(at, &["<", "<", "<"]) && !source.is(at.wrapping_sub(1), "operator") {
-            let is_called = source.launch(at, &called).ok_or_else(|| {
+            let is_special = source.launch(at, &called, is_reversed).ok_or_else(|| {
                 let place = tokens::place(text, source.tokens[at].start);
                 format!(
                     "{place}: this launch is not of the form kernel<<<grid, block>>>(arguments)"
                 )
             })?;
-            is_needed |= is_called | !std::mem::take(&mut in_macro);
+            is_needed |= is_special | !std::mem::take(&mut in_macro);
         }
     }
     Ok(Rewritten { text: source.finish(text), is_needed })
-}
-
-impl Source<'_> {
-    /// If the `__shared__` at `mark` is `extern`, makes each array of its declaration a reference.
-    fn dynamic_shared(&mut self, mark: usize) -> bool {
-        let is_edge = |&at: &usize| self.is_any(at, "; { }");
-        let start = (0..mark).rev().find(is_edge).map_or(0, |at| at + 1);
-        let Some(end) = (mark..self.tokens.len()).find(is_edge) else { return false };
-        let Some(storage) = (start..end).find(|&at| self.is(at, "extern")) else { return false };
-        let is_array = |&at: &usize| self.tokens[at].is_word() && self.are(at + 1, &["[", "]"]);
-        let arrays: Vec<_> = (mark..end).filter(is_array).collect();
-        for &name in &arrays {
-            let comma = self.outside_brackets(name..end).find(|&at| self.is(at, ","));
-            self.replace(name, &format!("(&{})", self.spelling(name..name + 1)));
-            self.insert_before(comma.unwrap_or(end), " = ::oxshmem::cpu::DynamicShared{}");
-        }
-        if !arrays.is_empty() {
-            self.replace(storage, "static");
-        }
-        !arrays.is_empty()
-    }
 }
 
 #[cfg(test)]

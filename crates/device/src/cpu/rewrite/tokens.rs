@@ -33,8 +33,9 @@ impl Token<'_> {
     }
 }
 
+/// GCC writes a letter beyond ASCII as its code, after a backslash.
 fn is_letter(byte: u8) -> bool {
-    byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'$' | 0x80..)
+    byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'$' | b'\\' | 0x80..)
 }
 
 fn past(text: &[u8], from: usize, end: &[u8]) -> usize {
