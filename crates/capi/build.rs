@@ -17,5 +17,6 @@ fn main() {
     build
         .include("include")
         .files(["openshmem/front.cpp", "openshmem/static_fork.cpp"])
+        .files(["openshmem/openmp.cpp", "openshmem/tsan.cpp"])
         .compile("oxshmem_openshmem");
 }

@@ -66,6 +66,9 @@ enum Command {
     /// Prints liboxshmem_check.so, for installing.
     #[command(hide = true)]
     Hooks,
+    /// Prints the Fortran module for the preprocessed <shmem.h> on standard input, for installing.
+    #[command(hide = true)]
+    FortranModule,
     /// Runs a step of GCC's for oshc++.
     #[command(hide = true)]
     HostStep {
@@ -96,6 +99,9 @@ fn command(words: Vec<OsString>) -> Outcome {
             print(text.as_bytes()).map(|_| ExitCode::from(u8::from(!report.is_clean())))
         }
         Command::Hooks => print(oxshmem_check::IDLE_HOOKS),
+        Command::FortranModule => {
+            print(wrapper::fortran::module(&std::io::read_to_string(std::io::stdin())?).as_bytes())
+        }
         Command::HostStep { step } => wrapper::host_step::run(&step),
         Command::Verify(command) => command.run(),
         Command::Bench(command) => command.run(),
@@ -116,6 +122,7 @@ pub fn main(words: Vec<OsString>, script: Option<PathBuf>) -> ExitCode {
     let (name, outcome) = match Path::new(&called).file_name().and_then(|name| name.to_str()) {
         Some(name @ "oshcc") => (name, wrapper::run(wrapper::Language::C, rest)),
         Some(name @ "oshc++") => (name, wrapper::run(wrapper::Language::Hip, rest)),
+        Some(name @ "oshfort") => (name, wrapper::run(wrapper::Language::Fortran, rest)),
         Some(name @ "oshrun") => (name, oshrun::oshrun(rest)),
         _ => ("oxshmem", command(words)),
     };

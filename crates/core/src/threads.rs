@@ -4,8 +4,10 @@
 //! the program's handler, or die of a signal that the program has blocked in order to wait for it.
 
 use std::cell::Cell;
+use std::ffi::{CStr, c_char, c_void};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::sync::LazyLock;
 use std::thread::{Builder, JoinHandle};
 use std::{io, mem, ptr};
 
@@ -33,12 +35,42 @@ pub fn spawn_with<T: Send + 'static>(
     body: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<JoinHandle<T>> {
     without_signals(|| {
-        let mask = PROGRAMS_MASK.get();
+        let (mask, ignoring) = (PROGRAMS_MASK.get(), *IGNORING);
         thread.spawn(move || {
             PROGRAMS_MASK.set(mask);
+            let _unseen = ignoring.map(Unseen::begin);
             body()
         })
     })
+}
+
+/// Hides this thread's accesses from ThreadSanitizer, if the program has it. It cannot see the
+/// library's own ordering, and so would report races that are none.
+struct Unseen(Annotation);
+
+/// It takes a file's name and a line.
+type Annotation = extern "C" fn(*const c_char, c_int);
+
+/// What begins and ends that. The starter looks them up, since it may hold the loader's lock.
+static IGNORING: LazyLock<Option<[Annotation; 2]>> = LazyLock::new(|| {
+    // SAFETY: ThreadSanitizer's functions of these names have that type.
+    let find = |name: &CStr| unsafe {
+        mem::transmute::<*mut c_void, Option<Annotation>>(libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()))
+    };
+    Some([find(c"AnnotateIgnoreWritesBegin")?, find(c"AnnotateIgnoreWritesEnd")?])
+});
+
+impl Unseen {
+    fn begin([begin, end]: [Annotation; 2]) -> Self {
+        begin(c"oxshmem".as_ptr(), 0);
+        Self(end)
+    }
+}
+
+impl Drop for Unseen {
+    fn drop(&mut self) {
+        self.0(c"oxshmem".as_ptr(), 0);
+    }
 }
 
 /// Does `work` with the program's signals blocked, so that threads which a driver starts in it block

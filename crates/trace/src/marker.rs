@@ -47,6 +47,11 @@ static LISTENERS: LazyLock<Listeners> = LazyLock::new(|| {
 
 thread_local!(static DEPTH: Cell<usize> = const { Cell::new(0) });
 
+/// Whether a trace or a profiler would get a marker.
+pub fn markers_are_heard() -> bool {
+    LISTENERS.roctx.is_some() || LISTENERS.nvtx || record::MARKERS_ON.load(Relaxed)
+}
+
 /// Begins a marker on this thread.
 pub fn push_marker(name: &str) {
     let (name, Listeners { roctx, nvtx }) =

@@ -11,6 +11,15 @@
 #include <string.h>
 #endif
 
+// ROCm's header brings these too, and programs count on that.
+#if !defined(__CUDACC_RTC__) && !defined(OXSHMEM_RUNTIME_COMPILE)
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <cstdlib>
+#include <limits>
+#endif
+
 #define HIP_KERNEL_NAME(...) __VA_ARGS__
 #define HIP_SYMBOL(variable) variable
 

@@ -13,7 +13,7 @@ use crate::program::Result;
 const WITH_VALUE: &str = "-o -x -I -D -U -include -imacros -isystem -iquote -idirafter -isysroot \
     --sysroot -MF -MT -MQ -L -l -T -u -z -e -B -Xlinker -Xpreprocessor -Xassembler -Xclang -mllvm \
     -target --param -Xcompiler -Xptxas -Xarch_host -Xarch_device -arch -code -gencode -ccbin -std \
-    -rdc -cudart -maxrregcount --default-stream";
+    -J -rdc -cudart -maxrregcount --default-stream";
 /// The extensions that hipcc, too, takes for HIP.
 const SOURCES: &str = "hip cu cpp cc cxx c++ C";
 

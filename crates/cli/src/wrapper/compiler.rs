@@ -16,6 +16,8 @@ use crate::program::Result;
 pub enum Language {
     /// It has no kernels, so its arguments pass as they are.
     C,
+    /// The same.
+    Fortran,
     Hip,
 }
 
@@ -24,7 +26,7 @@ pub struct Build {
     pub language: Language,
     pub device: DeviceKind,
     /// The installed folder, wherever it is now.
-    prefix: PathBuf,
+    pub prefix: PathBuf,
     pub compiler: PathBuf,
     pub arguments: Arguments,
     linkage: Linkage,
@@ -64,12 +66,13 @@ impl Build {
         })?;
         let settings = Settings::from_env()?;
         let device = match language {
-            Language::C => DeviceKind::Cpu,
+            Language::C | Language::Fortran => DeviceKind::Cpu,
             _ if arguments.is_for_check => arguments.device.unwrap_or(DeviceKind::Cpu),
             _ => arguments.device.unwrap_or_else(|| oxshmem_device::choose(&settings)),
         };
         let compiler = match device {
             _ if language == Language::C => settings.cc.unwrap_or("cc".into()),
+            _ if language == Language::Fortran => settings.fc.unwrap_or("gfortran".into()),
             DeviceKind::Hip => vendor_compiler("hipcc", "ROCM_PATH", "/opt/rocm/bin"),
             DeviceKind::Cuda => vendor_compiler("nvcc", "CUDA_HOME", "/usr/local/cuda/bin"),
             _ => settings.cxx.unwrap_or("c++".into()),
@@ -91,11 +94,12 @@ impl Build {
         let include = self.prefix.join("include");
         let mut options = vec![joined("-I", &include)];
         // After the program's own folders, which may have another MPI's header.
-        for folder in oxshmem_engine::MPI_OPTIONS[0].split_terminator('\n') {
+        let mpi = oxshmem_engine::MPI_OPTIONS[0].split_terminator('\n');
+        for folder in mpi.filter(|_| self.language != Language::Fortran) {
             options.push(self.for_host(&format!("-idirafter{folder}")));
         }
         options.extend_from_slice(&self.checking[0]);
-        if self.language == Language::C {
+        if self.language != Language::Hip {
             return options;
         }
         if self.device != DeviceKind::Hip {
@@ -153,7 +157,8 @@ impl Build {
         let toolkit = self.compiler.ancestors().nth(2).map(|root| root.join("lib"));
         let toolkit = toolkit
             .filter(|it| self.device == DeviceKind::Cuda && it.join("libcudadevrt.a").exists());
-        let libraries = self.linkage.libraries(&lib)?.into_iter().chain(linking::mpi(self.language == Language::Hip));
+        let libraries = linking::for_tools(&self.arguments).into_iter().chain(self.linkage.libraries(&lib)?);
+        let libraries = libraries.chain(linking::mpi(self.language == Language::Hip));
         let libraries = libraries.map(|it| if it.starts_with("-l") { it.into() } else { self.for_host(&it) });
         let folders = [lib].into_iter().chain(toolkit).map(|folder| joined("-L", &folder));
         Ok(folders.chain([search]).chain(libraries).chain(self.checking[1].iter().cloned()).collect())
@@ -174,7 +179,7 @@ impl Build {
 
     fn translate_one(&self, argument: &Argument) -> Vec<OsString> {
         match self.device {
-            _ if self.language == Language::C => argument.words.clone(),
+            _ if self.language != Language::Hip => argument.words.clone(),
             // hipcc's own -x for a source would hold for the libraries after it.
             DeviceKind::Hip if argument.role == Role::Input && argument.language.is_none() => {
                 vec!["-x".into(), "none".into(), argument.words[0].clone()]
@@ -204,6 +209,7 @@ impl Build {
                     "install the CUDA toolkit and set CUDA_HOME, or use --device cpu"
                 }
                 _ if self.language == Language::C => "install gcc or clang, or set OXSHMEM_CC",
+                _ if self.language == Language::Fortran => "install gfortran, or set OXSHMEM_FC",
                 _ => "install g++ or clang, or set OXSHMEM_CXX",
             };
             format!("`{}` does not run: {why}; {cure}", self.compiler.display())

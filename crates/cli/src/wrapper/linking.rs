@@ -57,3 +57,21 @@ pub fn mpi(is_cxx: bool) -> impl Iterator<Item = String> {
     let options = oxshmem_engine::MPI_OPTIONS[1].split_terminator('\n');
     options.filter(move |it| is_cxx || !it.ends_with("cxx")).map(String::from)
 }
+
+/// The calls of GCC's OpenMP that begin a parallel region, after `GOMP_parallel`. openmp.cpp wraps them.
+const REGIONS: &str = " _sections _loop_static _loop_dynamic _loop_guided _loop_runtime \
+    _loop_nonmonotonic_dynamic _loop_nonmonotonic_guided _loop_nonmonotonic_runtime \
+    _loop_maybe_nonmonotonic_runtime";
+
+/// The options that put OpenMP's regions in a trace, and tell ThreadSanitizer to trust the library.
+pub fn for_tools(arguments: &Arguments) -> Vec<String> {
+    let mut options = Vec::new();
+    if arguments.words().any(|word| word == "-fopenmp") {
+        let wraps = REGIONS.split(' ').map(|name| format!(",--wrap=GOMP_parallel{name}"));
+        options.extend([format!("-Wl{}", String::from_iter(wraps)), "-loxshmem_openmp".into()]);
+    }
+    if arguments.words().any(|word| word.starts_with("-fsanitize=") && word.contains("thread")) {
+        options.push("-l:oxshmem_tsan.o".into());
+    }
+    options
+}

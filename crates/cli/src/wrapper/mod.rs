@@ -1,9 +1,10 @@
-//! `oshc++` and `oshcc`: run the device's own compiler, or the C compiler, with what a program needs
-//! to build against oxshmem.
+//! `oshc++`, `oshcc` and `oshfort`: run the device's own compiler, or that of C or Fortran, with what a
+//! program needs to build against oxshmem.
 
 mod arguments;
 mod compiler;
 mod dialect;
+pub mod fortran;
 pub mod host_step;
 mod linking;
 mod response_files;
@@ -23,6 +24,7 @@ Builds a HIP, rocSHMEM or OpenSHMEM program against oxshmem.
 
 Usage: oshc++ [--device hip|cuda|cpu] [COMPILER OPTIONS] FILES...
        oshcc [COMPILER OPTIONS] FILES...    for C, with the compiler of OXSHMEM_CC or else cc
+       oshfort [COMPILER OPTIONS] FILES...  for Fortran, with that of OXSHMEM_FC or else gfortran
 
 Options:
       --device <DEVICE>  Build with hipcc, with nvcc, or with the C++ compiler for the CPU device.

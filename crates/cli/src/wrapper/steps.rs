@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use oxshmem::DeviceKind;
-use oxshmem_device::rewrite::{MARKING_OPTION, rewrite};
+use oxshmem_device::rewrite::{MARKING_OPTION, Rewritten, rewrite};
 
-use super::arguments::Role;
+use super::arguments::{Argument, Role};
 use super::compiler::{Build, Language};
 use super::dialect::{for_cpu, for_nvcc};
 use super::host_step;
@@ -19,6 +19,7 @@ pub fn run(build: &Build) -> Result<()> {
     }
     match build.device {
         _ if build.language == Language::C => build.execute(&mut build.whole_command()?),
+        _ if build.language == Language::Fortran => build_fortran(build),
         DeviceKind::Hip => build.execute(&mut build.whole_command()?),
         DeviceKind::Cuda => build_with_nvcc(build),
         _ => build_for_cpu(build),
@@ -27,6 +28,22 @@ pub fn run(build: &Build) -> Result<()> {
 
 fn affects_compiling(role: Role) -> bool {
     matches!(role, Role::General | Role::Preprocessor | Role::Dependencies | Role::Offload)
+}
+
+/// Gives a source as it is rewritten, and the preprocessor's warnings. It overwrites `file`.
+fn preprocess(build: &Build, source: &Argument, file: &Path, options: &[&str]) -> Result<(Rewritten, String)> {
+    let mut command = build.command();
+    command.args(build.translate(affects_compiling)).args(options);
+    command.args(build.arguments.dependency_defaults(source.path()));
+    // A program may define the marked words anew, which is harmless.
+    command.args([MARKING_OPTION, "-Wno-error"]);
+    command.args(["-E", "-o"]).arg(file).args(for_cpu(source));
+    // Its warnings wait, because the build in one step gives them again.
+    let warnings = file.with_extension("log");
+    let preprocessed = build.execute(command.stderr(fs::File::create(&warnings)?));
+    let warnings = String::from_utf8_lossy(&fs::read(warnings)?).into_owned();
+    preprocessed.inspect_err(|_| eprint!("{warnings}"))?;
+    Ok((rewrite(&fs::read(file)?, true)?, warnings))
 }
 
 /// A source is preprocessed before it is rewritten, so that headers and macros are rewritten too.
@@ -40,19 +57,11 @@ fn build_for_cpu(build: &Build) -> Result<()> {
     let (scratch, mut files, mut must_use_them) = (Scratch::new()?, Vec::new(), false);
     for (index, source) in arguments.with_role(Role::Source).enumerate() {
         let file = scratch.file(index, source.path(), "ii")?;
-        let mut command = build.command();
-        command.args(build.translate(affects_compiling));
-        command.args(arguments.dependency_defaults(source.path()));
-        // A program may define the marked words anew, which is harmless.
-        command.args([MARKING_OPTION, "-Wno-error"]);
-        command.args(["-E", "-o"]).arg(&file).args(for_cpu(source));
-        // Its warnings wait, because the build in one step gives them again.
-        let warnings = file.with_extension("log");
-        let preprocessed = build.execute(command.stderr(fs::File::create(&warnings)?));
-        let warnings = String::from_utf8_lossy(&fs::read(warnings)?).into_owned();
-        preprocessed.inspect_err(|_| eprint!("{warnings}"))?;
-
-        let rewritten = rewrite(&fs::read(&file)?, true)?;
+        let (mut rewritten, mut warnings) = preprocess(build, source, &file, &[])?;
+        if rewritten.lacks_header && source.name() != "-" {
+            (rewritten, warnings) = preprocess(build, source, &file, &["-include", "hip/hip_runtime.h"])?;
+            must_use_them = true;
+        }
         fs::write(&file, rewritten.text)?;
         // Standard input can be read only once.
         must_use_them |= rewritten.is_needed || source.name() == "-";
@@ -112,6 +121,17 @@ fn build_with_nvcc(build: &Build) -> Result<()> {
         }
     }
     build.execute(link.args(build.link_options()?))
+}
+
+/// A compiled module suits only the compiler that made it, so each build makes its own.
+fn build_fortran(build: &Build) -> Result<()> {
+    let (scratch, mut command) = (Scratch::new()?, build.whole_command()?);
+    if build.arguments.has(Role::Input) {
+        let mut module = Command::new(&build.compiler);
+        build.execute(module.arg("-c").arg(build.prefix.join("include/shmem.f90")).current_dir(&scratch.0))?;
+        command.arg("-I").arg(scratch.0.path());
+    }
+    build.execute(&mut command)
 }
 
 /// A folder for what one step of a build hands to the next.

@@ -170,6 +170,8 @@ settings! {
     "OXSHMEM_CXX" = "" => cxx: Option<PathBuf>, optional;
     /// The C compiler of `oshcc`; unset, it is `cc`.
     "OXSHMEM_CC" = "" => cc: Option<PathBuf>, optional;
+    /// The Fortran compiler of `oshfort`; unset, it is `gfortran`.
+    "OXSHMEM_FC" = "" => fc: Option<PathBuf>, optional;
     /// Where compiled kernels are kept; unset, it is `oxshmem` in the user's cache folder.
     "OXSHMEM_CACHE_DIR" = "" => cache_dir: Option<PathBuf>, optional;
 }

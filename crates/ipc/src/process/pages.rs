@@ -9,7 +9,7 @@ use std::{io, ptr};
 
 use rustix::fs::{SeekFrom, seek};
 use rustix::mm::{
-    MapFlags, MprotectFlags, MremapFlags, ProtFlags, mmap_anonymous, mprotect, mremap_fixed, munmap,
+    MapFlags, MprotectFlags, MremapFlags, ProtFlags, mmap, mmap_anonymous, mprotect, mremap_fixed, munmap,
 };
 use rustix::param::page_size;
 
@@ -91,6 +91,17 @@ pub fn anonymous(bytes: usize, access: ProtFlags) -> io::Result<usize> {
 pub unsafe fn discard(start: usize, bytes: usize) {
     // SAFETY: the caller's promise.
     _ = unsafe { munmap(pointer(start), bytes) };
+}
+
+/// Puts a file's pages from `offset` in the place of `pages`, in one step.
+///
+/// # Safety
+/// The file has the pages' contents.
+pub unsafe fn replace_by_file(pages: &Range<usize>, file: &File, offset: usize) -> io::Result<()> {
+    let (access, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED | MapFlags::FIXED);
+    // SAFETY: the caller's promise.
+    unsafe { mmap(pointer(pages.start), pages.len(), access, flags, file, offset as u64)? };
+    Ok(())
 }
 
 /// Puts the mapping at `copy` in the place of `pages`, in one step. `moved` bytes of it are given

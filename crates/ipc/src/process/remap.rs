@@ -88,15 +88,20 @@ unsafe fn move_in(regions: &mut Vec<Region>, pages: &Range<usize>, block: usize)
         }
     })?;
     let earlier = regions.iter().find(|it| it.pages == *pages);
+    let open = file.as_ref().and_then(|(file, offset)| Some((file.get().ok()?, *offset)));
     // SAFETY: the caller's promise, and nothing writes between the two steps.
     while_paused(|| unsafe {
         match earlier {
             Some(earlier) => earlier.copy_to(block, &(0..0)),
             None => pages::copy(block, pages),
         }
-        pages::replace(pages, block, 0)
+        // valgrind cannot follow a second mapping that is made without the file.
+        match open {
+            Some((file, offset)) => pages::replace_by_file(pages, file, offset),
+            None => pages::replace(pages, block, 0),
+        }
     })?;
-    // The second mapping has inherited the heap's advice.
+    // A second mapping may have inherited the heap's advice.
     for advice in [Advice::LinuxDoDump, Advice::LinuxDoFork] {
         // SAFETY: this advice changes nothing that the process can see.
         _ = unsafe { madvise(pointer(pages.start), pages.len(), advice) };

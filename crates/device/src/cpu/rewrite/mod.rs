@@ -24,6 +24,8 @@ pub struct Rewritten {
     pub text: Vec<u8>,
     /// Whether the source as it was written would not compile, or would behave otherwise.
     pub is_needed: bool,
+    /// Whether it uses the kernel language without its header, as a GPU's compilers allow.
+    pub lacks_header: bool,
 }
 
 /// `has_host_code` says whether kernels may be launched from C++.
@@ -54,7 +56,9 @@ pub fn rewrite(text: &[u8], has_host_code: bool) -> Result<Rewritten, String> {
             is_needed |= is_special | !std::mem::take(&mut in_macro);
         }
     }
-    Ok(Rewritten { text: source.finish(text), is_needed })
+    let is_unknown = |at| source.is_any(at, "__global__ __device__ __host__ __constant__");
+    let lacks_header = (0..source.tokens.len()).any(|at| source.text(at).ends_with(b"__") && is_unknown(at));
+    Ok(Rewritten { text: source.finish(text), is_needed, lacks_header })
 }
 
 #[cfg(test)]
