@@ -32,6 +32,8 @@ program jacobi
   do step = 1, iterations
     next = 1 - now
     own_change = sweep(plate(:, :, now), plate(:, :, next))
+    ! Without the fence, this step's signals could overtake the last one's.
+    call shmem_fence()
     ! A neighbour has finished with that border, since it has sent what this sweep used.
     if (me > 0) call send(1, me - 1, columns_of(me - 1) + 1, 2)
     if (me < pes - 1) call send(columns, me + 1, 0, 1)

@@ -40,7 +40,10 @@ struct Fence {
   OXSHMEM_ANYWHERE void operator()(int pe) const { one(pe); }
   OXSHMEM_ANYWHERE constexpr operator All() const { return all; }
   OXSHMEM_ANYWHERE constexpr operator One() const { return one; }
-  OXSHMEM_ANYWHERE constexpr Fence operator&() const { return {}; }
+  OXSHMEM_ANYWHERE constexpr const Fence& operator&() const { return *this; }
+#if defined(OXSHMEM_CUDA)  // nvcc registers the variable as `(char*)&rocshmem_fence`.
+  OXSHMEM_ANYWHERE explicit operator char*() const { return reinterpret_cast<char*>(const_cast<Fence*>(this)); }
+#endif
 };
 OXSHMEM_CONSTANT Fence rocshmem_fence{};
 #endif

@@ -181,7 +181,7 @@ pub type Collective<'c> = &'c dyn Fn(usize, &Runtime<Port>, *mut u8, *const u8) 
 /// For each it gives the rounds until the last PE returns, and the busiest node's traffic.
 pub fn count(nodes: usize, calls: usize, collective: Collective) -> Vec<(usize, Traffic)> {
     let (mut settings, n_pes) = (Settings::default(), nodes * NODE);
-    (settings.heap_size, settings.max_teams) = (2 * BUFFER, 2);
+    (settings.heap_size, settings.max_teams) = ((2 * BUFFER).into(), 2);
     settings.staging_size = Some(SegmentSizes::NETWORK_STAGING_BYTES);
     // Pages that nothing writes cost no memory.
     let zeros = |segment| vec![0u64; SegmentSizes::new(&settings).of(segment) / 8];

@@ -30,7 +30,7 @@ fn results_are_right_under_any_seed(
 ) {
     let (mut settings, n_pes) = (Settings::default(), nodes.len());
     (settings.heap_size, settings.max_teams, settings.collective_algorithm) =
-        (64 << 10, 0, algorithm);
+        ((64 << 10).into(), 0, algorithm);
     // Slots for a few hundred bytes, unless all must fit at once.
     let is_chunked = algorithm == Some(Algorithm::TwoLevel);
     let other_nodes = usize::from(nodes.bytes().max().unwrap() - b'0');

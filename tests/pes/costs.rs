@@ -91,6 +91,21 @@ fn an_untouched_heap_costs_no_memory() {
     outcome.unwrap();
 }
 
+#[rstest]
+fn a_heap_of_no_given_size_grows_and_its_blocks_stay_put(#[values("ipc", "sim")] backend: &'static str) {
+    let backend = Backend::named(backend).env("OXSHMEM_DEVICE", "cpu").env("OXSHMEM_HOST_MEMORY", "20GiB");
+    backend.env("ROCSHMEM_HEAP_SIZE", "auto").run(2, |world| {
+        let first = world.alloc::<u8>(1)?;
+        first.write(&[7])?;
+        let _large = world.alloc::<u8>(9 << 30)?;
+        let refused = world.alloc::<u8>(2 << 30).err().expect("two PEs would fill 22 GiB");
+        assert!(refused.to_string().contains("OXSHMEM_HOST_MEMORY"), "{refused}");
+        assert_eq!(first.to_vec()?, [7]);
+        assert!(ram_kib() < RUNTIME_MIB << 10, "{} KiB", ram_kib());
+        Ok(())
+    });
+}
+
 /// The RAM that is this process's own or its job's. The code of libraries is not.
 fn ram_kib() -> usize {
     status_kib("RssAnon") + status_kib("RssShmem")

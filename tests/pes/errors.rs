@@ -94,7 +94,7 @@ fn a_bad_setting_is_named() {
 }
 
 #[rstest::rstest]
-#[case::heaps(|it: &mut Settings, pe| it.heap_size = (1 + pe) << 20, ["ROCSHMEM_HEAP_SIZE=1 MiB", "ROCSHMEM_HEAP_SIZE=2 MiB"])]
+#[case::heaps(|it: &mut Settings, pe: usize| it.heap_size = ((1 + pe) << 20).into(), ["ROCSHMEM_HEAP_SIZE=1 MiB", "ROCSHMEM_HEAP_SIZE=2 MiB"])]
 #[case::nodes(|it: &mut Settings, pe| it.sim_nodes = vec![0, pe], ["OXSHMEM_SIM_NODES=[0, 0]", "OXSHMEM_SIM_NODES=[0, 1]"])]
 fn pes_whose_settings_differ_are_told_so(
     #[case] change: fn(&mut Settings, usize),

@@ -8,7 +8,7 @@ use oxshmem_testing::job;
 /// A job of this process alone, with its heap in host memory.
 fn another_world() -> oxshmem::Result<World> {
     let mut settings = Settings::from_env()?;
-    (settings.device, settings.heap_size) = (Some(DeviceKind::Cpu), 1 << 20);
+    (settings.device, settings.heap_size) = (Some(DeviceKind::Cpu), (1 << 20).into());
     settings.bootstrap_interface = Some("lo".into());
     World::join(&UniqueId::new(&settings)?, Pe(0), 1, settings)
 }

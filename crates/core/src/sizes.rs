@@ -39,7 +39,7 @@ impl SegmentSizes {
     /// The sizes that `settings` call for.
     pub fn new(settings: &Settings) -> Self {
         Self {
-            heap_bytes: settings.heap_size.next_multiple_of(GRAIN),
+            heap_bytes: settings.heap_size.bytes.next_multiple_of(GRAIN),
             team_slots: settings.max_teams + 2,
             staging_bytes: settings.staging_size.unwrap_or(STAGING_BYTES).next_multiple_of(GRAIN),
             spare_bytes: 0,

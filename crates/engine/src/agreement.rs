@@ -24,7 +24,7 @@ pub fn require_equal(job: &Job, mine: &[String]) -> Result<()> {
 pub fn compare(job: &Job, backend: BackendKind, settings: &Settings) -> Result<()> {
     let mine = [
         format!("ROCSHMEM_BACKEND={backend}"),
-        format!("ROCSHMEM_HEAP_SIZE={}", Size(settings.heap_size)),
+        format!("ROCSHMEM_HEAP_SIZE={}", Size(settings.heap_size.bytes)),
         format!("ROCSHMEM_MAX_NUM_TEAMS={}", settings.max_teams),
         format!("OXSHMEM_TIMEOUT {}", if settings.timeout.is_some() { "on" } else { "off" }),
         format!("ROCSHMEM_DISABLE_MIXED_IPC={}", u8::from(settings.disable_mixed_ipc)),

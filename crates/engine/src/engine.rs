@@ -77,6 +77,14 @@ impl Engine {
                 settings.staging_size.get_or_insert(SegmentSizes::NETWORK_STAGING_BYTES);
             }
             let entry = backend::choose(job.n_pes(), &pairs, &settings)?;
+            let backed = (device.kind() == DeviceKind::Cpu).then(|| host_memory::share(&job, &host, &settings));
+            let backed = backed.transpose()?;
+            // A network pins the whole heap.
+            let is_pinned = entry.capabilities.spans_nodes && !entry.capabilities.is_simulated;
+            if let Some(backed) = backed {
+                let wanted = if settings.heap_size.grows && !is_pinned { backed } else { 0 };
+                settings.heap_size.bytes += host_memory::growth(&job, host.len(), wanted)?;
+            }
             agreement::compare(&job, entry.kind, &settings)?;
             agreement::count_cores(&job, &host)?;
             let copier = start_copier(entry.capabilities, &device, &settings)?;
@@ -99,9 +107,7 @@ impl Engine {
                 )?
             };
             parts.runtime.set_streams(Arc::new(parts.device.clone()));
-            if parts.device.kind() == DeviceKind::Cpu {
-                parts.runtime.set_backed_bytes(host_memory::share(&job, &host, &settings)?);
-            }
+            backed.into_iter().for_each(|bytes| parts.runtime.set_backed_bytes(bytes));
             Ok(parts)
         };
         let parts = match connect() {

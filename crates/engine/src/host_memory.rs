@@ -10,6 +10,9 @@ use std::path::Path;
 use bytemuck::{Pod, Zeroable};
 use oxshmem_core::{Bootstrap, Pe, Result, Settings};
 
+/// With this, a heap is still no larger than the setting allows.
+const MAX_GROWTH: usize = 1 << 43;
+
 /// Memory that processes share: the machine's, or a control group's.
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
 #[repr(C)]
@@ -39,6 +42,13 @@ pub fn share(job: &dyn Bootstrap, host: &[Pe], settings: &Settings) -> Result<us
     oxshmem_ipc::process::fork::limit_copies(share as usize / 4);
     let shares = job.gather_values(share)?;
     Ok(shares.into_iter().fold(share, u64::min) as usize)
+}
+
+/// As much of `wanted` as every PE can add to its heap for nothing but addresses, where each maps
+/// the heaps of `n_local` PEs. All PEs call it.
+pub fn growth(job: &dyn Bootstrap, n_local: usize, wanted: usize) -> Result<usize> {
+    let mine = oxshmem_ipc::room_for_heaps(n_local, wanted.min(MAX_GROWTH));
+    Ok(job.gather_values(mine)?.into_iter().fold(mine, usize::min))
 }
 
 /// The limits on the groups that `/proc/self/cgroup` lists, and on those above them.

@@ -21,6 +21,7 @@ use oxshmem_core::Segment;
 
 use crate::gpu_heap::GpuHeap;
 pub use crate::probe::probe;
+pub use crate::shared_memory::room_for_heaps;
 use crate::shared_memory::SharedMemory;
 
 /// Where one PE's segments lie in this process. Null stands for one that the CPU cannot address.

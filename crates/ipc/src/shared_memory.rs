@@ -17,6 +17,27 @@ use crate::process::pages::{anonymous, discard, pointer};
 /// The largest alignment of a mapping, and so of a symmetric allocation.
 const MAX_ALIGN: usize = 1 << 30;
 
+/// Such a system charges a page when it is touched, or raises SIGBUS.
+fn never_overcommits() -> bool {
+    std::fs::read("/proc/sys/vm/overcommit_memory").is_ok_and(|mode| mode == b"2\n")
+}
+
+/// Up to `wanted` bytes, in whole GiB, that `count` heaps can each have and leave untouched at no cost.
+pub fn room_for_heaps(count: usize, wanted: usize) -> usize {
+    let is_limited = [Resource::As, Resource::Fsize].iter().any(|it| getrlimit(*it).current.is_some());
+    if wanted == 0 || is_limited || never_overcommits() {
+        return 0;
+    }
+    // Under valgrind or a sanitizer there are fewer addresses, and half stay the program's.
+    let fits = |&each: &usize| {
+        let all = 2 * count * (each + 2 * MAX_ALIGN);
+        // SAFETY: nothing else has seen these pages.
+        anonymous(all, ProtFlags::empty()).map(|start| unsafe { discard(start, all) }).is_ok()
+    };
+    let halved = |bytes: &usize| Some(bytes / 2 / MAX_ALIGN * MAX_ALIGN).filter(|&it| it > 0);
+    std::iter::successors(Some(wanted.next_multiple_of(MAX_ALIGN)), halved).find(fits).unwrap_or(0)
+}
+
 /// Names an open [`Backing`] to another process.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -37,8 +58,7 @@ impl Backing {
             return Err(io::ErrorKind::FileTooLarge.into());
         }
         file.set_len(bytes as u64)?;
-        // A system that never overcommits charges a page when it is touched, or raises SIGBUS.
-        if std::fs::read("/proc/sys/vm/overcommit_memory").is_ok_and(|mode| mode == b"2\n") {
+        if never_overcommits() {
             fallocate(&file, FallocateFlags::empty(), 0, bytes as u64)?;
         }
         Ok(Self(file))

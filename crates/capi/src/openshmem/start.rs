@@ -30,7 +30,7 @@ fn settings() -> Result<Settings> {
         Some(env::var_os(name).or_else(older)?.to_string_lossy().into_owned())
     })?;
     settings.device = Some(DeviceKind::Cpu);
-    settings.heap_size = settings.symmetric_size.unwrap_or(settings.heap_size);
+    settings.heap_size = settings.symmetric_size.map_or(settings.heap_size, Into::into);
     if settings.shmem_debug.is_some() {
         settings.debug_level = settings.debug_level.max(DebugLevel::Info);
     }
@@ -58,7 +58,7 @@ pub extern "C" fn oxshmem_init_with_statics(call: CallName) -> Statics {
     let join = |settings: &mut Settings| {
         let (job, mine) = (join_or_launch(settings)?, EXECUTABLE.identity().to_le_bytes());
         if *same_executable.insert(job.all_gather(&mine)?.iter().all(|theirs| *theirs == mine)) {
-            settings.heap_size += span.len();
+            settings.heap_size.bytes += span.len();
         }
         Ok(job)
     };

@@ -27,6 +27,8 @@ static_assert(count_from(0, ROCSHMEM_CTX_ZERO, ROCSHMEM_CTX_NOSTORE, ROCSHMEM_CT
 static_assert(count_from(0, ROCSHMEM_TEAM_DEFAULT_CONFIGS, ROCSHMEM_TEAM_NUM_CONTEXTS));
 static_assert(count_from(0, ROCSHMEM_INIT_WITH_MPI_COMM, ROCSHMEM_INIT_WITH_UNIQUEID));
 static_assert(count_from(0, BackendType::GDA_BACKEND, BackendType::RO_BACKEND, BackendType::IPC_BACKEND));
+static_assert(count_from(8, ROCSHMEM_TILE_ELEMENT_UINT64, ROCSHMEM_TILE_ELEMENT_FLOAT) && ROCSHMEM_TILE_ELEMENT_ULONGLONG == 18);
+static_assert(ROCSHMEM_BCAST_SYNC_SIZE == 256 && ROCSHMEM_SYNC_VALUE == 0 && sizeof VERSION == sizeof ROCSHMEM_VERSION);
 static_assert(ROCSHMEM_UNIQUE_ID_BYTES == 128 && sizeof(rocshmem_uniqueid_t) == 128);
 static_assert(ROCSHMEM_MAX_NAME_LEN == 64 && sizeof ROCSHMEM_VENDOR_STRING <= 64);
 static_assert(ROCSHMEM_MAJOR_VERSION == 1 && ROCSHMEM_MINOR_VERSION == 5 && sizeof ROCSHMEM_VERSION > 5);
@@ -34,6 +36,7 @@ static_assert(ROCSHMEM_VENDOR_MAJOR_VERSION + ROCSHMEM_VENDOR_MINOR_VERSION + RO
 
 #define USE_SYMBOLS                                                                \
   teams[0] = ROCSHMEM_TEAM_WORLD, teams[1] = ROCSHMEM_TEAM_SHARED;                 \
+  teams[3] = host::ROCSHMEM_TEAM_WORLD, teams[4] = device::ROCSHMEM_TEAM_SHARED;   \
   teams[2] = rocshmem::ROCSHMEM_TEAM_INVALID;                                      \
   contexts[0] = ROCSHMEM_CTX_DEFAULT, contexts[1] = rocshmem::ROCSHMEM_CTX_INVALID; \
   contexts[2] = rocshmem_ctx_array[contexts[3] == contexts[4]]

@@ -2,10 +2,13 @@
 
 mod check;
 mod collectives;
+mod fortran;
 mod job_exit;
+mod launching;
 mod openshmem;
 mod openshmem_names;
 mod packages;
 mod process;
 mod site;
+mod tools;
 mod wrapper;

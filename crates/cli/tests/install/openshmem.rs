@@ -85,7 +85,8 @@ fn mistakes_end_the_job_by_name_and_settings_work(site: Site) {
     }
     assert_eq!(site.run("SHMEM_VERSION=1 oshrun -n 2 ./a.out").matches("OpenSHMEM 1.5").count(), 1);
     assert!(site.run("SHMEM_INFO=y ./a.out").contains("SHMEM_SYMMETRIC_SIZE = unset"));
-    assert!(site.run("SHMEM_DEBUG=1 ./a.out 2>&1").contains("PE 0 of 1 uses ipc"));
+    let said = site.run("SHMEM_DEBUG=1 ./a.out 2>&1");
+    assert!(said.contains("PE 0 of 1 uses ipc") && said.lines().count() < 10, "{said}");
 }
 
 #[rstest]

@@ -12,7 +12,7 @@ use crate::site::{GREETINGS, Site, site};
 const CMAKE: &str = "cmake -S project -B built -DCMAKE_PREFIX_PATH=$PREFIX";
 
 #[rstest]
-#[case::a_plain_compiler("")]
+#[case::a_plain_compiler_and_no_rocm("-DCMAKE_DISABLE_FIND_PACKAGE_hip_of_rocm=ON")]
 #[case::the_wrapper("-DCMAKE_CXX_COMPILER=oshc++ -DCMAKE_CXX_FLAGS=-DCHEVRONS")]
 #[ignore = "needs CMake: make test-ci"]
 fn ci_a_cmake_project_of_two_files_builds_and_runs(site: Site, #[case] options: &str) {
@@ -57,6 +57,29 @@ fn vendor_compilers_build_the_cmake_project(
 ) {
     site.run(&format!("{setting} {CMAKE} {options}; {setting} cmake --build built"));
     assert!(site.run("objdump -h built/greetings").contains("_fatbin"));
+}
+
+#[rstest]
+fn link_lines_may_name_rocshmem_and_rocm(site: Site) {
+    site.run("oshc++ -D__HIP_PLATFORM_AMD__=1 -mllvm -amdgpu-early-inline-all=true -c project/greet.hip project/main.cpp");
+    for link in [
+        "oshc++ -fgpu-rdc --hip-link greet.o main.o $PREFIX/lib/librocshmem.a -lamdhip64 -lhsa-runtime64",
+        "oshc++ greet.o main.o -l rocshmem -l:librocshmem.a /absent/libamdhip64.so.6",
+        "c++ greet.o main.o -L$PREFIX/lib -Wl,-rpath,$PREFIX/lib -lrocshmem",
+    ] {
+        assert_eq!(site.run(&format!("{link}; oshrun -n 3 ./a.out")), GREETINGS);
+    }
+}
+
+/// An archive has no list of the libraries that it needs.
+#[rstest]
+#[ignore = "needs hipcc: make test-vendors"]
+fn vendor_hipcc_links_rocshmems_archive_as_its_manual_says(site: Site) {
+    let hipcc = "hipcc --offload-arch=gfx90a -fgpu-rdc";
+    let needed = "$(grep -o -- '-l:[^ ]*' $PREFIX/lib/pkgconfig/oxshmem.pc || true)";
+    site.run(&format!("{hipcc} -std=c++17 -I$PREFIX/include -c ring.hip"));
+    site.run(&format!("{hipcc} --hip-link ring.o $PREFIX/lib/librocshmem.a {needed} -lamdhip64"));
+    assert!(!site.run("objdump -p a.out").contains("liboxshmem"));
 }
 
 #[test]

@@ -129,9 +129,9 @@ fn a_static_executable_has_threads_and_children_or_says_how_to_link(site: Site) 
 
 #[cfg(feature = "ro")]
 #[rstest]
-fn a_build_with_ro_says_why_it_links_no_static_executable(site: Site) {
-    let (status, errors) = site.fail("oshcc -static old.c");
-    assert!(status != 0 && errors.contains("leave out -static"), "{errors}");
+fn a_build_with_ro_links_all_but_the_c_library_and_mpi_statically(site: Site) {
+    site.shell(&format!("{BUILD} -static")).expect(0, &["still loads the C library"]);
+    assert_eq!(site.run("rm $PREFIX/lib/liboxshmem*; oshrun -n 2 ./a.out forks"), "2 PEs pass\n");
 }
 
 #[rstest]

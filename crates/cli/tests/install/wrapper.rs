@@ -22,6 +22,23 @@ fn hips_streams_and_graphs_take_the_calls_on_streams(site: Site) {
 }
 
 #[rstest]
+fn the_rarer_calls_work_and_raise_no_alarm(site: Site) {
+    site.run(&format!("oshc++ --check {STRICT} rarer_calls.hip"));
+    for launch in ["oshrun -n 3", "OXSHMEM_SIM_NODES=2 oshrun -n 3 --backend sim"] {
+        assert_eq!(site.run(&format!("{launch} ./a.out")), "passed\n".repeat(3));
+    }
+    site.shell("oxshmem check -n 3 ./a.out").expect(0, &["0 findings"]);
+}
+
+#[rstest]
+fn a_kernel_needs_no_header_and_gnus_dialect_is_the_default(site: Site) {
+    let source = "__global__ void k() { typeof(1) one = 1; printf(\"%d\", one); }\n\
+        int main() { k<<<1, 1>>>(); return hipDeviceSynchronize(); }";
+    fs::write(site.path("bare.hip"), source).unwrap();
+    assert_eq!(site.run("echo bare.hip >inner; echo @inner >outer; oshc++ @outer; ./a.out"), "1");
+}
+
+#[rstest]
 fn hip_programs_send_and_receive(site: Site) {
     site.run(&format!("oshc++ {STRICT} messages.hip"));
     assert_eq!(site.run("oshrun -n 3 ./a.out"), "passed\n".repeat(3));
@@ -70,7 +87,7 @@ fn a_trace_has_the_calls_at_exit_and_says_that_it_lacks_those_of_kernels(site: S
 fn hip_programs_run_on_the_cpu(
     site: Site,
     #[case] compiler: &str,
-    #[values("language", "runtime")] program: &str,
+    #[values("language", "runtime", "as_under_hipcc")] program: &str,
 ) {
     site.run(&format!("OXSHMEM_CXX={compiler} oshc++ --device CPU {STRICT} {program}.hip"));
     assert_eq!(site.run("./a.out; OXSHMEM_CPU_WAVE_WIDTH=32 ./a.out"), "passed\npassed\n");
@@ -139,8 +156,22 @@ fn vendor_compilers_build_the_same_programs(site: Site, #[case] device: &str) {
     site.run(&format!("{build} -c runtime.hip; {build} runtime.o -Wl,-z,now -o runtime"));
     site.run(&format!("ar q empty.a; {build} language.hip empty.a -o language"));
     site.run(&format!("{build} ring.hip -o ring; {build} messages.hip -o messages"));
+    site.run(&format!("{build} -DOXSHMEM_NO_INLINE -c as_under_hipcc.hip rarer_calls.hip"));
     site.run(&format!("{build} -DOXSHMEM_TRACE_KERNELS traced.hip -o traced"));
     assert_eq!(site.run("objdump -h runtime language ring").matches("_fatbin").count(), 3);
+}
+
+/// With no GPU a launch fails, but its arguments are evaluated.
+#[rstest]
+#[ignore = "needs nvcc: make test-vendors"]
+fn vendor_nvcc_evaluates_a_launchs_arguments_from_the_left(site: Site) {
+    let source = "#include <hip/hip_runtime.h>\n\
+        template <class T, int> __global__ void k(T, T, int*) {}\n__global__ void plain(int, int) {}\n\
+        int main() { k<int, 1><<<1, 1>>>(putchar('a'), putchar('b'), 0);\n\
+        hipLaunchKernelGGL(plain, 1, 1, 0, 0, putchar('c'), putchar('d')); }";
+    fs::write(site.path("order.hip"), source).unwrap();
+    let build = "oshc++ --device cuda --offload-arch=sm_90 order.hip";
+    assert_eq!(site.run(&format!("{build}; ./a.out; {build} -static -lrocshmem; ./a.out")), "abcdabcd");
 }
 
 #[rstest]
@@ -170,9 +201,9 @@ fn a_source_may_come_from_standard_input_or_have_any_name(site: Site) {
 #[rstest]
 fn showme_prints_and_builds_nothing(site: Site) {
     let prefix = site.prefix.canonicalize().unwrap();
-    let link =
-        format!("-L{0}/lib -Wl,-rpath,{0}/lib -loxshmem_openshmem -loxshmem\n", prefix.display());
-    assert_eq!(site.run("oshc++ --showme:link"), link);
+    let own = format!("-L{0}/lib -Wl,-rpath,{0}/lib -loxshmem_openshmem -loxshmem", prefix.display());
+    let link = site.run("oshc++ --showme:link");
+    assert!(link.starts_with(&own), "{link}");
     assert!(
         site.run("oshc++ --showme:compile")
             .starts_with(&format!("-I{}/include ", prefix.display()))
@@ -188,6 +219,7 @@ fn showme_prints_and_builds_nothing(site: Site) {
 #[case("oshc++", 2, "no files")]
 #[case("oshc++ --device tpu ring.hip", 2, "give hip, cuda or cpu")]
 #[case("oshc++ ring.hip -o", 2, "-o needs a value")]
+#[case("echo @loop >loop; oshc++ @loop", 2, "does it name itself")]
 #[case("oshc++ absent.hip", 1, "absent.hip")]
 #[case("OXSHMEM_CXX=absent oshc++ ring.hip", 2, "set OXSHMEM_CXX")]
 #[case("rm -r $PREFIX/lib; oshc++ ring.hip", 2, "make install")]

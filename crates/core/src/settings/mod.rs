@@ -8,9 +8,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use backends::BackendKind;
-pub use values::{DebugLevel, DeviceKind, GdaProvider, Size, SocketFamily, Windows};
+pub use values::{DebugLevel, DeviceKind, GdaProvider, HeapSize, Size, SocketFamily, Windows};
 use values::{
-    capabilities, count, list, optional, or_auto, seconds, size, switch, time_limit, unless_empty,
+    capabilities, count, heap_size, list, optional, or_auto, seconds, size, switch, time_limit, unless_empty,
     wave_width, word,
 };
 
@@ -62,8 +62,8 @@ macro_rules! settings {
 settings! {
     /// How PEs reach each other; `auto` takes the first that works.
     "ROCSHMEM_BACKEND" = "auto" => backend: Option<BackendKind>, or_auto(word);
-    /// Bytes of symmetric heap on each PE.
-    "ROCSHMEM_HEAP_SIZE" = "1GiB" => heap_size: usize, size(4 << 10..=1 << 44);
+    /// Bytes of symmetric heap on each PE; `auto` grows in host memory on one machine, and is otherwise 1 GiB.
+    "ROCSHMEM_HEAP_SIZE" = "auto" => heap_size: HeapSize, heap_size;
     /// Contexts that kernels can hold at once, and entries of `rocshmem_ctx_array`.
     "ROCSHMEM_MAX_NUM_CONTEXTS" = "256" => max_contexts: usize, count(1..=16384);
     /// Contexts that host code can hold at once, beside the default one.
@@ -257,7 +257,7 @@ mod tests {
         #[test]
         fn a_size_reads_back_as_it_is_shown(count in 4096..1_usize << 24, unit in 0..3) {
             let size = Size(count << (10 * unit));
-            prop_assert_eq!(with("ROCSHMEM_HEAP_SIZE", &size.to_string())?.heap_size, size.0);
+            prop_assert_eq!(with("ROCSHMEM_HEAP_SIZE", &size.to_string())?.heap_size.bytes, size.0);
         }
     }
 
@@ -282,7 +282,7 @@ mod tests {
         )]
         text: &str,
     ) {
-        assert_eq!(with("ROCSHMEM_HEAP_SIZE", text).unwrap().heap_size, 3 << 29);
+        assert_eq!(with("ROCSHMEM_HEAP_SIZE", text).unwrap().heap_size.bytes, 3 << 29);
     }
 
     #[test]

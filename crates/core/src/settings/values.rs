@@ -123,6 +123,26 @@ pub(super) fn size(range: RangeInclusive<usize>) -> impl Fn(&str) -> Result<usiz
     }
 }
 
+/// The size of the symmetric heap.
+#[derive(Clone, Copy, Debug)]
+pub struct HeapSize {
+    /// What it has at least.
+    pub bytes: usize,
+    /// Whether it takes more where that costs only addresses.
+    pub grows: bool,
+}
+
+impl From<usize> for HeapSize {
+    fn from(bytes: usize) -> Self {
+        Self { bytes, grows: false }
+    }
+}
+
+pub(super) fn heap_size(text: &str) -> Result<HeapSize, String> {
+    let given = or_auto(size(4 << 10..=1 << 44))(text)?;
+    Ok(given.map_or(HeapSize { bytes: 1 << 30, grows: true }, Into::into))
+}
+
 pub(super) fn count(range: RangeInclusive<usize>) -> impl Fn(&str) -> Result<usize, String> {
     move |text| {
         let wanted = || format!("a whole number from {} to {}", range.start(), range.end());
