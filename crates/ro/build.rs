@@ -19,12 +19,17 @@ fn main() {
         let folders = |paths: &[std::path::PathBuf], option: &str| -> Vec<_> {
             paths.iter().map(|path| format!("{option}{}\n", path.display())).collect()
         };
-        let is_there = |name: &&str| mpi.lib_paths.iter().any(|it| it.join(format!("lib{name}.so")).exists());
+        let is_there =
+            |name: &&str| mpi.lib_paths.iter().any(|it| it.join(format!("lib{name}.so")).exists());
         let bindings = ["mpi_cxx", "mpichcxx", "mpicxx"].into_iter().find(is_there);
         let names = bindings.into_iter().chain(mpi.libs.iter().map(String::as_str));
         let libraries: String = names.map(|name| format!("-l{name}\n")).collect();
         let write = |name: &str, text: String| {
-            std::fs::write(std::path::Path::new(&std::env::var_os("OUT_DIR").unwrap()).join(name), text).unwrap();
+            std::fs::write(
+                std::path::Path::new(&std::env::var_os("OUT_DIR").unwrap()).join(name),
+                text,
+            )
+            .unwrap();
         };
         write("headers", folders(&mpi.include_paths, "").concat());
         write("libraries", folders(&mpi.lib_paths, "-L").concat() + &libraries);

@@ -92,8 +92,11 @@ fn an_untouched_heap_costs_no_memory() {
 }
 
 #[rstest]
-fn a_heap_of_no_given_size_grows_and_its_blocks_stay_put(#[values("ipc", "sim")] backend: &'static str) {
-    let backend = Backend::named(backend).env("OXSHMEM_DEVICE", "cpu").env("OXSHMEM_HOST_MEMORY", "20GiB");
+fn a_heap_of_no_given_size_grows_and_its_blocks_stay_put(
+    #[values("ipc", "sim")] backend: &'static str,
+) {
+    let backend =
+        Backend::named(backend).env("OXSHMEM_DEVICE", "cpu").env("OXSHMEM_HOST_MEMORY", "20GiB");
     backend.env("ROCSHMEM_HEAP_SIZE", "auto").run(2, |world| {
         let first = world.alloc::<u8>(1)?;
         first.write(&[7])?;

@@ -7,7 +7,7 @@ use oxshmem_boot::{Job, UniqueId};
 use oxshmem_core::layout::TeamShape;
 use oxshmem_core::settings::BackendKind;
 use oxshmem_core::{Settings, bail};
-use oxshmem_engine::join::{join_by_mpi, unless_null_comm, join_or_launch};
+use oxshmem_engine::join::{join_by_mpi, join_or_launch, unless_null_comm};
 use oxshmem_engine::process::{Process, shape, units};
 
 use crate::boundary::CallName;
@@ -68,7 +68,11 @@ pub unsafe extern "C" fn oxshmem_init_by_mpi(call: CallName, comm: *const c_void
 /// As `oxshmem_init_by_mpi`, with `bytes` at `comm`, but a failure ends the process, and
 /// `MPI_COMM_NULL` stands for `MPI_COMM_WORLD`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn oxshmem_init_by_mpi_or_end(call: CallName, comm: *const c_void, bytes: usize) {
+pub unsafe extern "C" fn oxshmem_init_by_mpi_or_end(
+    call: CallName,
+    comm: *const c_void,
+    bytes: usize,
+) {
     // SAFETY: the crate's contract.
     unsafe { call.guard(|| Process::start(|it| join_by_mpi(unless_null_comm(comm, bytes)?, it))) }
 }

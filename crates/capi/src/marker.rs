@@ -41,7 +41,8 @@ pub extern "C" fn oxshmem_regions_are_heard() -> bool {
 #[unsafe(no_mangle)]
 pub extern "C" fn oxshmem_begin_region(function: *const c_void) {
     static NAMES: Mutex<BTreeMap<usize, Arc<str>>> = Mutex::new(BTreeMap::new());
-    let look_up = || format!("omp {}", oxshmem_trace::function_at(function).unwrap_or("parallel".into()));
+    let look_up =
+        || format!("omp {}", oxshmem_trace::function_at(function).unwrap_or("parallel".into()));
     let name = lock(&NAMES).entry(function.addr()).or_insert_with(|| look_up().into()).clone();
     oxshmem_trace::push_marker(&name);
 }

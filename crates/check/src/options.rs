@@ -59,7 +59,11 @@ impl Check {
         let words = self.command.iter().map(|word| word.to_string_lossy());
         let words: Vec<_> =
             words.map(|word| shlex::try_quote(&word).unwrap_or_default().into_owned()).collect();
-        let flags = [(self.calls_only, " --calls-only"), (self.workgroups, " --workgroups"), (self.mpi, " --mpi")];
+        let flags = [
+            (self.calls_only, " --calls-only"),
+            (self.workgroups, " --workgroups"),
+            (self.mpi, " --mpi"),
+        ];
         let flag: String = flags.into_iter().filter(|it| it.0).map(|it| it.1).collect();
         format!("oxshmem check -n {} --seed {seed}{flag} {}", self.n, words.join(" "))
     }

@@ -56,7 +56,13 @@ impl Runner {
     }
 
     /// Adds what it finds to `report`, and returns whether the program ran to a successful end.
-    pub fn run(&mut self, check: &Check, job: Launcher, seed: u64, report: &mut Report) -> Result<bool> {
+    pub fn run(
+        &mut self,
+        check: &Check,
+        job: Launcher,
+        seed: u64,
+        report: &mut Report,
+    ) -> Result<bool> {
         let mut channel = Channel::new(!check.calls_only).map_err(setup_error)?;
         let mut launcher = self.probed(job, check, seed, &channel);
         let settings = Settings::from_env()?;

@@ -22,7 +22,8 @@ Open MPI's flags, with one dash or two:
 Example:
   oshrun -np 4 ./solver --size 1000";
 
-const ONE_MACHINE: &str = "oshrun starts PEs on this machine alone: for several, use mpirun or srun";
+const ONE_MACHINE: &str =
+    "oshrun starts PEs on this machine alone: for several, use mpirun or srun";
 
 pub fn oshrun(words: impl Iterator<Item = OsString>) -> Outcome {
     let command = Run::command().name("oshrun").after_help(HELP);
@@ -50,7 +51,9 @@ fn translate(mut words: impl Iterator<Item = OsString>) -> Result<Vec<OsString>>
             "oversubscribe" | "allow-run-as-root" | "use-hwthread-cpus" => {}
             "map-by" | "rank-by" => _ = value()?,
             "bind-to" if value()? == "none" => {}
-            "bind-to" => eprintln!("oshrun: warning: {flag} has no effect: to bind PEs, use mpirun"),
+            "bind-to" => {
+                eprintln!("oshrun: warning: {flag} has no effect: to bind PEs, use mpirun")
+            }
             "x" => {
                 let entry = value()?;
                 let mut parts = entry.as_bytes().splitn(2, |&it| it == b'=').map(OsStr::from_bytes);

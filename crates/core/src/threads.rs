@@ -55,7 +55,10 @@ type Annotation = extern "C" fn(*const c_char, c_int);
 static IGNORING: LazyLock<Option<[Annotation; 2]>> = LazyLock::new(|| {
     // SAFETY: ThreadSanitizer's functions of these names have that type.
     let find = |name: &CStr| unsafe {
-        mem::transmute::<*mut c_void, Option<Annotation>>(libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()))
+        mem::transmute::<*mut c_void, Option<Annotation>>(libc::dlsym(
+            libc::RTLD_DEFAULT,
+            name.as_ptr(),
+        ))
     };
     Some([find(c"AnnotateIgnoreWritesBegin")?, find(c"AnnotateIgnoreWritesEnd")?])
 });

@@ -77,7 +77,8 @@ impl Engine {
                 settings.staging_size.get_or_insert(SegmentSizes::NETWORK_STAGING_BYTES);
             }
             let entry = backend::choose(job.n_pes(), &pairs, &settings)?;
-            let backed = (device.kind() == DeviceKind::Cpu).then(|| host_memory::share(&job, &host, &settings));
+            let backed = (device.kind() == DeviceKind::Cpu)
+                .then(|| host_memory::share(&job, &host, &settings));
             let backed = backed.transpose()?;
             // A network pins the whole heap.
             let is_pinned = entry.capabilities.spans_nodes && !entry.capabilities.is_simulated;

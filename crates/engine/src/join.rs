@@ -95,7 +95,10 @@ pub unsafe fn unless_null_comm(comm: *const c_void, bytes: usize) -> Result<*con
     {
         use oxshmem_ro::mpi::ffi::{MPI_Comm, RSMPI_COMM_NULL};
         if bytes != size_of::<MPI_Comm>() {
-            bail!(BadArgument, "the argument is no MPI_Comm of the MPI that oxshmem was built with");
+            bail!(
+                BadArgument,
+                "the argument is no MPI_Comm of the MPI that oxshmem was built with"
+            );
         }
         // SAFETY: the caller's promise, and nothing writes to the constant.
         if unsafe { *comm.cast::<MPI_Comm>() == RSMPI_COMM_NULL } {

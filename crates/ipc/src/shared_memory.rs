@@ -24,7 +24,8 @@ fn never_overcommits() -> bool {
 
 /// Up to `wanted` bytes, in whole GiB, that `count` heaps can each have and leave untouched at no cost.
 pub fn room_for_heaps(count: usize, wanted: usize) -> usize {
-    let is_limited = [Resource::As, Resource::Fsize].iter().any(|it| getrlimit(*it).current.is_some());
+    let is_limited =
+        [Resource::As, Resource::Fsize].iter().any(|it| getrlimit(*it).current.is_some());
     if wanted == 0 || is_limited || never_overcommits() {
         return 0;
     }

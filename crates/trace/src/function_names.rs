@@ -26,7 +26,8 @@ pub fn function_at(address: *const c_void) -> Option<String> {
     };
     let cache = ReadCache::new(File::open(path).ok()?);
     let elf = ElfFile64::<NativeEndian, _>::parse(&cache).ok()?;
-    let linked_at = elf.segments().next()?.address() + (address.addr() - found.dli_fbase.addr()) as u64;
+    let linked_at =
+        elf.segments().next()?.address() + (address.addr() - found.dli_fbase.addr()) as u64;
     let mut symbols = elf.symbols().filter(|it| it.address() == linked_at && it.is_definition());
     symbols.find_map(|it| Some(it.name().ok()?.into()))
 }

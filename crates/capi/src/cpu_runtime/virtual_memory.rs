@@ -38,13 +38,17 @@ impl Space {
     /// The starts of the mappings that these bytes are made of.
     fn mappings(&self, start: *mut c_void, bytes: usize) -> Outcome<Vec<usize>> {
         let (mut starts, mut done) = (Vec::new(), 0);
-        while let Some((length, _)) = self.mapped.get(&(start.addr() + done)).filter(|_| done < bytes) {
+        while let Some((length, _)) =
+            self.mapped.get(&(start.addr() + done)).filter(|_| done < bytes)
+        {
             starts.push(start.addr() + done);
             done += length;
         }
         match done == bytes && bytes > 0 {
             true => Ok(starts),
-            false => Err(invalid(format_args!("{bytes} bytes at {start:p} are not whole ranges of hipMemMap"))),
+            false => Err(invalid(format_args!(
+                "{bytes} bytes at {start:p} are not whole ranges of hipMemMap"
+            ))),
         }
     }
 }
@@ -53,7 +57,9 @@ fn require_pages(what: &str, value: usize) -> Outcome {
     let page = page_size();
     match value.is_multiple_of(page) {
         true => Ok(()),
-        false => Err(invalid(format_args!("the {what} is {value}: give a multiple of {page}, the granularity"))),
+        false => Err(invalid(format_args!(
+            "the {what} is {value}: give a multiple of {page}, the granularity"
+        ))),
     }
 }
 
@@ -81,11 +87,18 @@ pub extern "C" fn oxshmem_cpu_granularity(out: Option<&mut usize>) -> Status {
 
 /// Reserves addresses, at `wish` if those are free.
 #[unsafe(no_mangle)]
-pub extern "C" fn oxshmem_cpu_reserve(out: Option<&mut *mut c_void>, bytes: usize, alignment: usize, wish: *mut c_void) -> Status {
+pub unsafe extern "C" fn oxshmem_cpu_reserve(
+    out: Option<&mut *mut c_void>,
+    bytes: usize,
+    alignment: usize,
+    wish: *mut c_void,
+) -> Status {
     produce(out, |cpu| {
         require_pages("size", bytes)?;
         if bytes == 0 || alignment.count_ones() > 1 {
-            return Err(invalid(format_args!("cannot reserve {bytes} bytes aligned to {alignment}: give some bytes, and 0 or a power of two")));
+            return Err(invalid(format_args!(
+                "cannot reserve {bytes} bytes aligned to {alignment}: give some bytes, and 0 or a power of two"
+            )));
         }
         let spare = alignment.saturating_sub(page_size());
         // SAFETY: the system picks free addresses, and only those that are not needed are given back.
@@ -104,11 +117,14 @@ pub extern "C" fn oxshmem_cpu_reserve(out: Option<&mut *mut c_void>, bytes: usiz
 
 /// Gives back a whole reservation, in which nothing is mapped.
 #[unsafe(no_mangle)]
-pub extern "C" fn oxshmem_cpu_unreserve(start: *mut c_void, bytes: usize) -> Status {
+pub unsafe extern "C" fn oxshmem_cpu_unreserve(start: *mut c_void, bytes: usize) -> Status {
     enter(|cpu| {
         let mut space = lock(&cpu.virtual_memory.space);
-        if space.reserved.get(&start.addr()) != Some(&bytes) || space.is_in_use(start.addr(), bytes) {
-            return Err(invalid(format_args!("cannot free {bytes} bytes at {start:p}: give a whole range of hipMemAddressReserve, once it is unmapped")));
+        if space.reserved.get(&start.addr()) != Some(&bytes) || space.is_in_use(start.addr(), bytes)
+        {
+            return Err(invalid(format_args!(
+                "cannot free {bytes} bytes at {start:p}: give a whole range of hipMemAddressReserve, once it is unmapped"
+            )));
         }
         space.reserved.remove(&start.addr());
         lock(&cpu.ranges.0).remove(&start.addr());
@@ -138,7 +154,10 @@ pub extern "C" fn oxshmem_cpu_memory_release(memory: *mut c_void) -> Status {
 
 /// Returns a new handle of the memory that is mapped at `address`.
 #[unsafe(no_mangle)]
-pub extern "C" fn oxshmem_cpu_memory_at(out: Option<&mut *mut c_void>, address: *mut c_void) -> Status {
+pub extern "C" fn oxshmem_cpu_memory_at(
+    out: Option<&mut *mut c_void>,
+    address: *mut c_void,
+) -> Status {
     produce(out, |cpu| {
         let space = lock(&cpu.virtual_memory.space);
         match space.mapped.range(..=address.addr()).next_back() {
@@ -152,42 +171,65 @@ pub extern "C" fn oxshmem_cpu_memory_at(out: Option<&mut *mut c_void>, address: 
 
 /// Returns a descriptor of the memory, which the program closes.
 #[unsafe(no_mangle)]
-pub extern "C" fn oxshmem_cpu_memory_export(out: Option<&mut c_int>, memory: *mut c_void) -> Status {
-    produce(out, |cpu| Ok(cpu.virtual_memory.handles.get(memory)?.try_clone().map_err(refused)?.into_raw_fd()))
+pub extern "C" fn oxshmem_cpu_memory_export(
+    out: Option<&mut c_int>,
+    memory: *mut c_void,
+) -> Status {
+    produce(out, |cpu| {
+        Ok(cpu.virtual_memory.handles.get(memory)?.try_clone().map_err(refused)?.into_raw_fd())
+    })
 }
 
 /// Returns a handle of the memory that a descriptor stands for.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn oxshmem_cpu_memory_import(out: Option<&mut *mut c_void>, descriptor: c_int) -> Status {
+pub unsafe extern "C" fn oxshmem_cpu_memory_import(
+    out: Option<&mut *mut c_void>,
+    descriptor: c_int,
+) -> Status {
     produce(out, |cpu| {
         if descriptor < 0 {
-            return Err(invalid(format_args!("{descriptor} is no descriptor: give one that was exported")));
+            return Err(invalid(format_args!(
+                "{descriptor} is no descriptor: give one that was exported"
+            )));
         }
         // SAFETY: the crate's contract.
-        let own = unsafe { BorrowedFd::borrow_raw(descriptor) }.try_clone_to_owned().map_err(refused)?;
+        let own =
+            unsafe { BorrowedFd::borrow_raw(descriptor) }.try_clone_to_owned().map_err(refused)?;
         Ok(cpu.virtual_memory.handles.add_new(Arc::new(own.into())))
     })
 }
 
 /// Maps memory at reserved addresses, with no access yet.
 #[unsafe(no_mangle)]
-pub extern "C" fn oxshmem_cpu_map(start: *mut c_void, bytes: usize, offset: usize, memory: *mut c_void) -> Status {
+pub unsafe extern "C" fn oxshmem_cpu_map(
+    start: *mut c_void,
+    bytes: usize,
+    offset: usize,
+    memory: *mut c_void,
+) -> Status {
     enter(|cpu| {
         let file = Arc::clone(&*cpu.virtual_memory.handles.get(memory)?);
-        [("size", bytes), ("offset", offset)].into_iter().try_for_each(|(what, value)| require_pages(what, value))?;
+        [("size", bytes), ("offset", offset)]
+            .into_iter()
+            .try_for_each(|(what, value)| require_pages(what, value))?;
         let size = file.metadata().map_err(refused)?.len();
         if offset.saturating_add(bytes) as u64 > size {
-            return Err(invalid(format_args!("cannot map {bytes} bytes from {offset} of memory that has {size}")));
+            return Err(invalid(format_args!(
+                "cannot map {bytes} bytes from {offset} of memory that has {size}"
+            )));
         }
         let mut space = lock(&cpu.virtual_memory.space);
         let around = space.reserved.range(..=start.addr()).next_back();
         let room = around.map_or(0, |(at, length)| (at + length).saturating_sub(start.addr()));
         if room < bytes || space.is_in_use(start.addr(), bytes) {
-            return Err(invalid(format_args!("cannot map {bytes} bytes at {start:p}: give addresses of hipMemAddressReserve that are not mapped yet")));
+            return Err(invalid(format_args!(
+                "cannot map {bytes} bytes at {start:p}: give addresses of hipMemAddressReserve that are not mapped yet"
+            )));
         }
         let flags = MapFlags::SHARED | MapFlags::FIXED;
         // SAFETY: the range is ours, and has no memory.
-        unsafe { mmap(start, bytes, ProtFlags::empty(), flags, &*file, offset as u64) }.map_err(refused)?;
+        unsafe { mmap(start, bytes, ProtFlags::empty(), flags, &*file, offset as u64) }
+            .map_err(refused)?;
         space.mapped.insert(start.addr(), (bytes, file));
         Ok(())
     })
@@ -209,11 +251,16 @@ pub unsafe extern "C" fn oxshmem_cpu_unmap(start: *mut c_void, bytes: usize) -> 
 
 /// Allows whole mappings to be read if bit 0 of `access` is set, and written if bit 1 is.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn oxshmem_cpu_set_access(start: *mut c_void, bytes: usize, access: u32) -> Status {
+pub unsafe extern "C" fn oxshmem_cpu_set_access(
+    start: *mut c_void,
+    bytes: usize,
+    access: u32,
+) -> Status {
     enter(|cpu| {
         let space = lock(&cpu.virtual_memory.space);
         space.mappings(start, bytes)?;
         // SAFETY: the crate's contract. HIP's two bits are the system's.
-        unsafe { mprotect(start, bytes, MprotectFlags::from_bits_truncate(access & 3)) }.map_err(refused)
+        unsafe { mprotect(start, bytes, MprotectFlags::from_bits_truncate(access & 3)) }
+            .map_err(refused)
     })
 }

@@ -131,7 +131,8 @@ pub fn sample(world: &World, target: Pe) -> Result<Vec<Measurement>> {
 /// Only PE 0 gets the report.
 fn measure_as_a_pe(cases: &[Case]) -> Result<Option<Report>> {
     let mut settings = Settings::from_env()?;
-    settings.heap_size = cases.iter().map(measure::heap_bytes).max().map_or(settings.heap_size, Into::into);
+    settings.heap_size =
+        cases.iter().map(measure::heap_bytes).max().map_or(settings.heap_size, Into::into);
     // PEs on one node would map each other, and a network backend would time shared memory.
     settings.disable_mixed_ipc |= routing_is_unset();
     let world = World::init_with(settings)?;

@@ -148,7 +148,9 @@ impl Arguments {
                 name => {
                     let value = among(WITH_VALUE, name).then(value).transpose()?;
                     let joined = match (name, &value) {
-                        ("-l" | "-D" | "-mllvm", Some(value)) => format!("{name}{}", value.display()),
+                        ("-l" | "-D" | "-mllvm", Some(value)) => {
+                            format!("{name}{}", value.display())
+                        }
                         _ => name.into(),
                     };
                     let argument = Argument {

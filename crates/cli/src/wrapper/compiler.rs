@@ -121,7 +121,8 @@ impl Build {
             ["-arch", "-gencode", "--gpu-arch", "--generate-code", "--offload-arch=sm"];
         // With inline variables, as our headers have, GCC makes a library that never unloads.
         let is_for_library = self.device == DeviceKind::Cpu && (given("-fPIC") || given("-fpic"));
-        let has_dialect = given("-std=") || given("--std") || self.arguments.words().any(|it| it == "-std");
+        let has_dialect =
+            given("-std=") || given("--std") || self.arguments.words().any(|it| it == "-std");
         let gnu_dialect = match self.device {
             DeviceKind::Cuda => "-Xcompiler=-std=gnu++17",
             _ => "-std=gnu++17",
@@ -157,11 +158,17 @@ impl Build {
         let toolkit = self.compiler.ancestors().nth(2).map(|root| root.join("lib"));
         let toolkit = toolkit
             .filter(|it| self.device == DeviceKind::Cuda && it.join("libcudadevrt.a").exists());
-        let libraries = linking::for_tools(&self.arguments).into_iter().chain(self.linkage.libraries(&lib)?);
+        let libraries =
+            linking::for_tools(&self.arguments).into_iter().chain(self.linkage.libraries(&lib)?);
         let libraries = libraries.chain(linking::mpi(self.language == Language::Hip));
-        let libraries = libraries.map(|it| if it.starts_with("-l") { it.into() } else { self.for_host(&it) });
+        let libraries =
+            libraries.map(|it| if it.starts_with("-l") { it.into() } else { self.for_host(&it) });
         let folders = [lib].into_iter().chain(toolkit).map(|folder| joined("-L", &folder));
-        Ok(folders.chain([search]).chain(libraries).chain(self.checking[1].iter().cloned()).collect())
+        Ok(folders
+            .chain([search])
+            .chain(libraries)
+            .chain(self.checking[1].iter().cloned())
+            .collect())
     }
 
     /// The compiler, with the options that are added for compiling.

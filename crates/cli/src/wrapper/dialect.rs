@@ -51,8 +51,8 @@ pub fn for_nvcc(argument: &Argument) -> Vec<OsString> {
         },
         Role::Linker if name.starts_with("-Wl,") => vec![past_nvcc(&name)],
         Role::General if name.starts_with("-std=gnu++") => {
- vec![name.replace("gnu++", "c++").into(), past_nvcc(&name)]
- }
+            vec![name.replace("gnu++", "c++").into(), past_nvcc(&name)]
+        }
         // These mean something else to nvcc.
         Role::General
             if name.starts_with("-Werror") || matches!(&*name, "-O" | "-Os" | "-Og" | "-Ofast") =>

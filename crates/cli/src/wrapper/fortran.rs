@@ -6,8 +6,8 @@ use std::collections::BTreeSet;
 fn scalar(c_type: &str) -> Option<String> {
     Some(match c_type {
         "float" | "double" | "long double" => format!("real(c_{})", c_type.replace(' ', "_")),
-        "int" | "short" | "long" | "long long" | "signed char" | "size_t" | "ptrdiff_t" | "int8_t"
-        | "int16_t" | "int32_t" | "int64_t" | "uint64_t" => {
+        "int" | "short" | "long" | "long long" | "signed char" | "size_t" | "ptrdiff_t"
+        | "int8_t" | "int16_t" | "int32_t" | "int64_t" | "uint64_t" => {
             format!("integer(c_{})", c_type.replace(' ', "_").trim_start_matches('u'))
         }
         "shmem_team_t" | "shmem_ctx_t" | "shmem_team_config_t" => format!("type({c_type})"),
@@ -25,7 +25,9 @@ fn parameter(c_type: &str, name: &str) -> Option<String> {
     Some(match pointee.trim_start_matches("const ") {
         own if own.starts_with("shmem_") => format!("      {}{optional} :: {name}\n", scalar(own)?),
         // A buffer is a scalar, an array of any rank, or the element that it starts at.
-        _ => format!("!GCC$ ATTRIBUTES NO_ARG_CHECK :: {name}\n      type(*), target{optional} :: {name}(*)\n"),
+        _ => format!(
+            "!GCC$ ATTRIBUTES NO_ARG_CHECK :: {name}\n      type(*), target{optional} :: {name}(*)\n"
+        ),
     })
 }
 
@@ -44,9 +46,13 @@ fn call(declaration: &str) -> Option<String> {
         _ => c_name.into(),
     };
     let parameters = parameters.split(',').filter(|it| it.trim() != "void");
-    let parameters: Vec<_> = parameters.map(|it| it.trim().rsplit_once(' ')).collect::<Option<_>>()?;
+    let parameters: Vec<_> =
+        parameters.map(|it| it.trim().rsplit_once(' ')).collect::<Option<_>>()?;
     let names = parameters.iter().map(|it| it.1).collect::<Vec<_>>().join(", ");
-    let mut lines = parameters.iter().map(|(c_type, name)| parameter(c_type, name)).collect::<Option<String>>()?;
+    let mut lines = parameters
+        .iter()
+        .map(|(c_type, name)| parameter(c_type, name))
+        .collect::<Option<String>>()?;
     let kind = if result == "void" { "subroutine" } else { "function" };
     if result != "void" {
         lines += &format!("      {} :: {name}\n", scalar(result)?);

@@ -28,7 +28,9 @@ pub fn expand(words: impl Iterator<Item = OsString>) -> Result<Vec<OsString>> {
         })?;
         files += 1;
         if files > MAX_FILES {
-            Err(format!("{name} follows {MAX_FILES} other files of options: does it name itself?"))?;
+            Err(format!(
+                "{name} follows {MAX_FILES} other files of options: does it name itself?"
+            ))?;
         }
         let (text, _, is_not_unicode) = encoding_rs::UTF_8.decode(&bytes);
         if is_not_unicode {

@@ -31,7 +31,12 @@ fn affects_compiling(role: Role) -> bool {
 }
 
 /// Gives a source as it is rewritten, and the preprocessor's warnings. It overwrites `file`.
-fn preprocess(build: &Build, source: &Argument, file: &Path, options: &[&str]) -> Result<(Rewritten, String)> {
+fn preprocess(
+    build: &Build,
+    source: &Argument,
+    file: &Path,
+    options: &[&str],
+) -> Result<(Rewritten, String)> {
     let mut command = build.command();
     command.args(build.translate(affects_compiling)).args(options);
     command.args(build.arguments.dependency_defaults(source.path()));
@@ -59,7 +64,8 @@ fn build_for_cpu(build: &Build) -> Result<()> {
         let file = scratch.file(index, source.path(), "ii")?;
         let (mut rewritten, mut warnings) = preprocess(build, source, &file, &[])?;
         if rewritten.lacks_header && source.name() != "-" {
-            (rewritten, warnings) = preprocess(build, source, &file, &["-include", "hip/hip_runtime.h"])?;
+            (rewritten, warnings) =
+                preprocess(build, source, &file, &["-include", "hip/hip_runtime.h"])?;
             must_use_them = true;
         }
         fs::write(&file, rewritten.text)?;
@@ -128,7 +134,9 @@ fn build_fortran(build: &Build) -> Result<()> {
     let (scratch, mut command) = (Scratch::new()?, build.whole_command()?);
     if build.arguments.has(Role::Input) {
         let mut module = Command::new(&build.compiler);
-        build.execute(module.arg("-c").arg(build.prefix.join("include/shmem.f90")).current_dir(&scratch.0))?;
+        build.execute(
+            module.arg("-c").arg(build.prefix.join("include/shmem.f90")).current_dir(&scratch.0),
+        )?;
         command.arg("-I").arg(scratch.0.path());
     }
     build.execute(&mut command)

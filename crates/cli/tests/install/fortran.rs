@@ -19,7 +19,10 @@ fn ci_jacobi_has_one_answer_and_its_regions_are_traced_beside_its_calls(site: Si
     site.run(&format!("{BUILD} -fopenmp $CHECKOUT/examples/fortran/jacobi.f90"));
     // After one step the row beside the hot edge is 1/4, and the rest is 0.
     let first = site.run("./a.out 6 1");
-    assert!(first.contains("1.5000000000000000E+00") && first.contains("2.5000000000000000E-01"), "{first}");
+    assert!(
+        first.contains("1.5000000000000000E+00") && first.contains("2.5000000000000000E-01"),
+        "{first}"
+    );
     let alone = site.run("OMP_NUM_THREADS=1 ./a.out 29 20");
     for pes in 1..=4 {
         let job = format!("OMP_NUM_THREADS=2 oshrun -n {pes} --trace job.pftrace ./a.out 29 20");

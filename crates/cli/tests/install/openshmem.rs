@@ -89,6 +89,14 @@ fn mistakes_end_the_job_by_name_and_settings_work(site: Site) {
     assert!(said.contains("PE 0 of 1 uses ipc") && said.lines().count() < 10, "{said}");
 }
 
+#[cfg(feature = "ro")]
+#[rstest]
+fn on_ro_a_strided_get_makes_no_round_trip_for_each_element(site: Site) {
+    let job = "oshcc strided.c; ROCSHMEM_DISABLE_MIXED_IPC=1 oshrun -n 2 --backend ro ./a.out";
+    let times_quicker: f64 = site.run(job).parse().unwrap();
+    assert!(times_quicker > 3.0, "{times_quicker}");
+}
+
 #[rstest]
 #[ignore = "downloads and builds shmem4py: make test-peers"]
 fn peer_shmem4py_builds_and_runs(site: Site) {

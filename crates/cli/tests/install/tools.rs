@@ -19,14 +19,21 @@ fn ci_a_tool_passes_a_right_program_and_finds_a_mistake(
     site.run(&format!("oshc++ -g -O1 {options} mistakes_for_tools.hip"));
     assert_eq!(site.run(&format!("oshrun -n 2 {tool} ./a.out 2>&1")), "passed\npassed\n");
     let (status, report) = site.fail(&format!("oshrun -n 2 {tool} ./a.out {mistake}"));
-    assert!(status != 0 && report.contains(finding) && report.contains("mistakes_for_tools.hip"), "{report}");
+    assert!(
+        status != 0 && report.contains(finding) && report.contains("mistakes_for_tools.hip"),
+        "{report}"
+    );
 }
 
 #[rstest]
 #[case::valgrind("", "valgrind -q --error-exitcode=9")]
 #[case::thread_sanitizer("-fsanitize=thread", "")]
 #[ignore = "needs valgrind and the sanitizers: make test-ci"]
-fn ci_a_tool_passes_a_program_with_symmetric_variables(site: Site, #[case] options: &str, #[case] tool: &str) {
+fn ci_a_tool_passes_a_program_with_symmetric_variables(
+    site: Site,
+    #[case] options: &str,
+    #[case] tool: &str,
+) {
     site.run(&format!("oshcc -g {options} $CHECKOUT/examples/c/ring.c"));
     assert_eq!(site.shell(&format!("oshrun -n 2 {tool} ./a.out")).expect(0, &[]).err, "");
 }

@@ -171,7 +171,10 @@ fn vendor_nvcc_evaluates_a_launchs_arguments_from_the_left(site: Site) {
         hipLaunchKernelGGL(plain, 1, 1, 0, 0, putchar('c'), putchar('d')); }";
     fs::write(site.path("order.hip"), source).unwrap();
     let build = "oshc++ --device cuda --offload-arch=sm_90 order.hip";
-    assert_eq!(site.run(&format!("{build}; ./a.out; {build} -static -lrocshmem; ./a.out")), "abcdabcd");
+    assert_eq!(
+        site.run(&format!("{build}; ./a.out; {build} -static -lrocshmem; ./a.out")),
+        "abcdabcd"
+    );
 }
 
 #[rstest]
@@ -201,7 +204,8 @@ fn a_source_may_come_from_standard_input_or_have_any_name(site: Site) {
 #[rstest]
 fn showme_prints_and_builds_nothing(site: Site) {
     let prefix = site.prefix.canonicalize().unwrap();
-    let own = format!("-L{0}/lib -Wl,-rpath,{0}/lib -loxshmem_openshmem -loxshmem", prefix.display());
+    let own =
+        format!("-L{0}/lib -Wl,-rpath,{0}/lib -loxshmem_openshmem -loxshmem", prefix.display());
     let link = site.run("oshc++ --showme:link");
     assert!(link.starts_with(&own), "{link}");
     assert!(

@@ -10,8 +10,8 @@ use std::time::Duration;
 pub use backends::BackendKind;
 pub use values::{DebugLevel, DeviceKind, GdaProvider, HeapSize, Size, SocketFamily, Windows};
 use values::{
-    capabilities, count, heap_size, list, optional, or_auto, seconds, size, switch, time_limit, unless_empty,
-    wave_width, word,
+    capabilities, count, heap_size, list, optional, or_auto, seconds, size, switch, time_limit,
+    unless_empty, wave_width, word,
 };
 
 use crate::layout::Algorithm;

@@ -9,7 +9,8 @@ use std::{io, ptr};
 
 use rustix::fs::{SeekFrom, seek};
 use rustix::mm::{
-    MapFlags, MprotectFlags, MremapFlags, ProtFlags, mmap, mmap_anonymous, mprotect, mremap_fixed, munmap,
+    MapFlags, MprotectFlags, MremapFlags, ProtFlags, mmap, mmap_anonymous, mprotect, mremap_fixed,
+    munmap,
 };
 use rustix::param::page_size;
 

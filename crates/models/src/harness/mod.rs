@@ -231,7 +231,8 @@ struct Job {
 impl Job {
     fn new(mut model: Model) -> Self {
         let mut settings = Settings::default();
-        (settings.heap_size, settings.max_teams, settings.max_host_contexts) = ((16 << 10).into(), 1, 1);
+        (settings.heap_size, settings.max_teams, settings.max_host_contexts) =
+            ((16 << 10).into(), 1, 1);
         (settings.staging_size, settings.collective_algorithm) =
             (Some(model.staging), model.algorithm);
         let sizes = SegmentSizes::new(&settings);

@@ -26,7 +26,9 @@ pub fn order_nvccs_launches(text: &[u8]) -> Option<Vec<u8>> {
         if !source.are(at, &["(", "__cudaPushCallConfiguration"]) {
             continue;
         }
-        let Some(colon) = source.level(at).take(5).find(|&at| source.is_colon(at)) else { continue };
+        let Some(colon) = source.level(at).take(5).find(|&at| source.is_colon(at)) else {
+            continue;
+        };
         let mut angles = 0;
         let open = source.level(colon + 1).find(|&at| {
             let is_arrow = source.is_operator(at - 1, "->");
@@ -46,7 +48,9 @@ impl Source<'_> {
     /// Whether there are several arguments in the parentheses at `open`, and one may have an effect.
     pub fn order_matters(&self, open: usize) -> bool {
         let calls = |at: usize| match self.text(at - 1) {
-            b">" => self.opening_angle(at - 1).is_some_and(|it| !self.is_any(it.wrapping_sub(1), NO_CALL)),
+            b">" => self
+                .opening_angle(at - 1)
+                .is_some_and(|it| !self.is_any(it.wrapping_sub(1), NO_CALL)),
             _ => self.is_word(at - 1) && !self.is_any(at - 1, NO_CALL) || self.is(at - 1, "]"),
         };
         let has_effect = |at: usize| {
@@ -70,7 +74,8 @@ impl Source<'_> {
                 angles = angles.saturating_sub(1);
             } else if at == all.end || self.is(at, ",") && (angles == 0 || at > last_angle) {
                 let is_literal = |at: usize| {
-                    self.is_any(at, "( ) __null") || self.text(at).first().is_some_and(u8::is_ascii_digit)
+                    self.is_any(at, "( ) __null")
+                        || self.text(at).first().is_some_and(u8::is_ascii_digit)
                 };
                 arguments.push((start..at, self.is(start, "{") || (start..at).all(is_literal)));
                 start = at + 1;

@@ -116,7 +116,12 @@ impl Source<'_> {
 
     /// Rewrites the launch whose `<<<` is at `open`, and says whether `hipLaunchKernelGGL` would
     /// not have done as well. `is_reversed` says that the compiler takes arguments from the right.
-    pub fn launch(&mut self, open: usize, called: &HashSet<&[u8]>, is_reversed: bool) -> Option<bool> {
+    pub fn launch(
+        &mut self,
+        open: usize,
+        called: &HashSet<&[u8]>,
+        is_reversed: bool,
+    ) -> Option<bool> {
         let start = self.start_of_kernel(open)?;
         let ends = |&at: &usize| self.are(at, &[">", ">", ">", "("]);
         let close = self.outside_brackets(open..self.tokens.len()).find(ends)?;

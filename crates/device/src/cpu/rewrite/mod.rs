@@ -57,7 +57,8 @@ pub fn rewrite(text: &[u8], has_host_code: bool) -> Result<Rewritten, String> {
         }
     }
     let is_unknown = |at| source.is_any(at, "__global__ __device__ __host__ __constant__");
-    let lacks_header = (0..source.tokens.len()).any(|at| source.text(at).ends_with(b"__") && is_unknown(at));
+    let lacks_header =
+        (0..source.tokens.len()).any(|at| source.text(at).ends_with(b"__") && is_unknown(at));
     Ok(Rewritten { text: source.finish(text), is_needed, lacks_header })
 }
 
