@@ -100,13 +100,26 @@ fn a_heap_of_no_given_size_grows_and_its_blocks_stay_put(
     backend.env("ROCSHMEM_HEAP_SIZE", "auto").run(2, |world| {
         let first = world.alloc::<u8>(1)?;
         first.write(&[7])?;
-        let _large = world.alloc::<u8>(9 << 30)?;
+        // `mlockall` would fill all of this.
+        assert!(accessible_shared_bytes() < 3 << 30);
+        let large = world.alloc::<u8>(9 << 30)?;
+        let last = large.slice((9 << 30) - 1..);
+        world.put(&last, &[5], Pe(1 - world.my_pe().0))?;
+        world.barrier()?;
+        assert_eq!(last.to_vec()?, [5]);
         let refused = world.alloc::<u8>(2 << 30).err().expect("two PEs would fill 22 GiB");
         assert!(refused.to_string().contains("OXSHMEM_HOST_MEMORY"), "{refused}");
         assert_eq!(first.to_vec()?, [7]);
         assert!(ram_kib() < RUNTIME_MIB << 10, "{} KiB", ram_kib());
         Ok(())
     });
+}
+
+fn accessible_shared_bytes() -> usize {
+    let maps = fs::read_to_string("/proc/self/maps").unwrap();
+    let ranges = maps.lines().filter_map(|line| line.split_once(" rw-s ")?.0.split_once('-'));
+    let number = |text| usize::from_str_radix(text, 16).unwrap();
+    ranges.map(|(start, end)| number(end) - number(start)).sum()
 }
 
 /// The RAM that is this process's own or its job's. The code of libraries is not.

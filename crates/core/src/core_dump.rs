@@ -5,8 +5,7 @@
 
 use std::ops::Range;
 
-/// A multiple of every page size.
-const STEP: usize = 64 << 10;
+use crate::sizes::LARGEST_PAGE;
 
 /// Leaves whole pages out of core dumps.
 pub fn exclude(start: *mut u8, bytes: usize) {
@@ -15,7 +14,8 @@ pub fn exclude(start: *mut u8, bytes: usize) {
 
 /// Adds the `part` of a heap of `bytes` that follows what has been added so far.
 pub(crate) fn include(heap: *mut u8, bytes: usize, part: Range<usize>) {
-    let [start, end] = [part.start, part.end].map(|at| at.next_multiple_of(STEP).min(bytes));
+    let [start, end] =
+        [part.start, part.end].map(|at| at.next_multiple_of(LARGEST_PAGE).min(bytes));
     if start < end {
         advise(heap.wrapping_add(start), end - start, libc::MADV_DODUMP);
     }

@@ -43,7 +43,12 @@ pub(crate) struct Heap {
     untouched: usize,
     /// The machine has no memory for what lies past this.
     pub(crate) backed: usize,
+    /// How many bytes of a heap that grows can be accessed, and what makes them more.
+    pub(crate) growth: Option<(usize, Grow)>,
 }
+
+/// Lets this process access that many bytes of each heap which it has mapped.
+pub type Grow = fn(usize) -> std::io::Result<()>;
 
 impl Heap {
     pub(crate) fn new(bytes: usize) -> Self {

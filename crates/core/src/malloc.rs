@@ -3,13 +3,16 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::allocator::GRAIN;
-use crate::heap::Stage;
+use crate::heap::{Grow, Stage};
 use crate::layout::CollectiveKind;
 use crate::probe::{Collective, Tag, Until};
 use crate::reclaim::{Need, digest};
 use crate::settings::Size;
 use crate::shim::lock;
 use crate::{ErrorKind, Offset, Result, Runtime, Segment, Transport, bail};
+
+/// A heap grows by multiples of this.
+const GROWTH_STEP: usize = 1 << 30;
 
 /// What a new block holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +27,30 @@ impl<T: Transport> Runtime<T> {
     /// Refuses allocations that end past `bytes`. All PEs give one number.
     pub fn set_backed_bytes(&self, bytes: usize) {
         lock(&self.heap).backed = bytes;
+    }
+
+    /// Has allocations call `grow` before they hand out any of the heap's [room](crate::SegmentSizes::room).
+    pub fn set_growth(&self, grow: Grow) {
+        let room = self.sizes().room();
+        lock(&self.heap).growth = (!room.is_empty()).then_some((room.start, grow));
+    }
+
+    /// Makes the heaps reach to `end`. No PE returns before all can access them that far.
+    fn grow_to(&self, end: usize) -> Result<()> {
+        let Some((_, grow)) = lock(&self.heap).growth.filter(|it| it.0 < end) else {
+            return Ok(());
+        };
+        let bytes = end.next_multiple_of(GROWTH_STEP);
+        let has_grown = u64::from(grow(bytes).is_ok());
+        if self.min_max((CollectiveKind::Allocate, 0), [has_grown])? != [(1, 1)] {
+            bail!(
+                OutOfMemory,
+                "the system does not let every PE's heap grow to {}: set ROCSHMEM_HEAP_SIZE",
+                Size(bytes)
+            );
+        }
+        lock(&self.heap).growth = Some((bytes, grow));
+        Ok(())
     }
 
     /// Allocates on every PE, and acts as a barrier. Zero bytes give null.
@@ -59,6 +86,7 @@ impl<T: Transport> Runtime<T> {
             Err(_) if self.reclaim_all()? => take()?,
             taken => taken?,
         };
+        self.grow_to(start + bytes).inspect_err(|_| _ = lock(&self.heap).allocator.free(start))?;
         self.allocations.fetch_add(1, Relaxed);
         let used_before = fresh.start.saturating_sub(start).min(bytes);
         if self.transport.mapping(self.my_pe(), Segment::HEAP).is_some_and(|it| it.on_host) {

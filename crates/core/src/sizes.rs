@@ -16,6 +16,8 @@ const STAGING_BYTES: usize = 12 << 20;
 const FIRST_SLOTS: usize = 4;
 /// A kernel can reduce across nodes only through a staging buffer, so no team's is smaller.
 const LEAST_TEAM_BYTES: usize = 4 << 10;
+/// A multiple of every page size.
+pub(crate) const LARGEST_PAGE: usize = 64 << 10;
 /// The host's staging is this many times smaller than the device's.
 const HOST_DIVISOR: usize = 4;
 
@@ -24,6 +26,8 @@ const HOST_DIVISOR: usize = 4;
 pub struct SegmentSizes {
     /// The program's part of the heap segment.
     pub heap_bytes: usize,
+    /// How much of that the heap has yet to grow into at first.
+    room_bytes: usize,
     /// How many teams have an area in each segment.
     pub team_slots: usize,
     /// The size of all teams' staging buffers.
@@ -39,7 +43,9 @@ impl SegmentSizes {
     /// The sizes that `settings` call for.
     pub fn new(settings: &Settings) -> Self {
         Self {
-            heap_bytes: settings.heap_size.bytes.next_multiple_of(GRAIN),
+            heap_bytes: (settings.heap_size.bytes + settings.heap_size.room)
+                .next_multiple_of(GRAIN),
+            room_bytes: settings.heap_size.room,
             team_slots: settings.max_teams + 2,
             staging_bytes: settings.staging_size.unwrap_or(STAGING_BYTES).next_multiple_of(GRAIN),
             spare_bytes: 0,
@@ -64,6 +70,12 @@ impl SegmentSizes {
             self.host_staging(self.team_slots).start
         };
         runtimes + self.spare_bytes
+    }
+
+    /// The whole pages of the heap that nothing may access until the heap has grown into them.
+    pub fn room(&self) -> Range<usize> {
+        let end = self.heap_bytes / LARGEST_PAGE * LARGEST_PAGE;
+        end - self.room_bytes..end
     }
 
     /// The heap offset of a slot's [`TeamArea`].

@@ -84,7 +84,7 @@ impl Engine {
             let is_pinned = entry.capabilities.spans_nodes && !entry.capabilities.is_simulated;
             if let Some(backed) = backed {
                 let wanted = if settings.heap_size.grows && !is_pinned { backed } else { 0 };
-                settings.heap_size.bytes += host_memory::growth(&job, host.len(), wanted)?;
+                settings.heap_size.room = host_memory::growth(&job, host.len(), wanted)?;
             }
             agreement::compare(&job, entry.kind, &settings)?;
             agreement::count_cores(&job, &host)?;
@@ -109,6 +109,7 @@ impl Engine {
             };
             parts.runtime.set_streams(Arc::new(parts.device.clone()));
             backed.into_iter().for_each(|bytes| parts.runtime.set_backed_bytes(bytes));
+            parts.runtime.set_growth(oxshmem_ipc::process::grow_heaps);
             Ok(parts)
         };
         let parts = match connect() {

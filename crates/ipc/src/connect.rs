@@ -1,5 +1,6 @@
 //! Making this PE's segments, and mapping those of its intra-node peers. Every backend does so.
 
+use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
 
@@ -20,16 +21,17 @@ fn exchange(
     group: &[Pe],
     segment: Segment,
     bytes: usize,
+    room: Range<usize>,
 ) -> Result<Vec<(Pe, SharedMemory)>> {
     let cannot = |cause| cannot_make(bytes, cause);
     let backing = Backing::new(bytes).map_err(cannot)?;
     let handle = backing.handle().map_err(cannot)?;
-    let mut own = Some(backing.map_segment(Some(segment)).map_err(cannot)?);
+    let mut own = Some(backing.map_segment(Some(segment), &room).map_err(cannot)?);
     let open = |(pe, handle)| match own.take_if(|_| pe == job.my_pe()) {
         Some(own) => Ok((pe, own)),
         None => {
             let backing = Backing::open(handle).map_err(|cause| cannot_open(pe, cause))?;
-            Ok((pe, backing.map_segment(None).map_err(cannot)?))
+            Ok((pe, backing.map_segment(None, &room).map_err(cannot)?))
         }
     };
     let handles = job.gather_values_among(group, handle)?;
@@ -56,7 +58,8 @@ unsafe impl LocalTransport for Ipc {
             if segment == Segment::HEAP && gpu_heap.is_some() {
                 continue;
             }
-            for (pe, memory) in exchange(setup.job, &group, segment, sizes.of(segment))? {
+            let room = if segment == Segment::HEAP { sizes.room() } else { 0..0 };
+            for (pe, memory) in exchange(setup.job, &group, segment, sizes.of(segment), room)? {
                 peers[pe.index()][segment.index()] = memory.base();
                 mappings.push(memory);
             }
@@ -79,7 +82,7 @@ unsafe impl LocalTransport for Ipc {
     }
 
     fn share(setup: &Setup, bytes: usize) -> Result<SharedBlocks> {
-        let all = exchange(setup.job, setup.pairs.host(), Segment::CONTROL, bytes)?;
+        let all = exchange(setup.job, setup.pairs.host(), Segment::CONTROL, bytes, 0..0)?;
         Ok(SharedBlocks { bases: all.iter().map(|it| it.1.base()).collect(), owner: Box::new(all) })
     }
 
@@ -92,7 +95,7 @@ unsafe impl LocalTransport for Ipc {
 impl Ipc {
     /// The views of `n_pes` PEs that are threads of this process, with their heaps on the host.
     pub fn in_process(n_pes: usize, sizes: SegmentSizes) -> Result<Vec<Self>> {
-        let make = |bytes| Backing::new(bytes)?.map();
+        let make = |bytes| Backing::new(bytes)?.map(&(0..0));
         let mappings: Arc<[SharedMemory]> = (0..n_pes)
             .flat_map(|_| Segment::ALL.map(|segment| sizes.of(segment)))
             .map(|bytes| make(bytes).map_err(|cause| cannot_make(bytes, cause)))

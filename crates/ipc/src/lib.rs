@@ -22,7 +22,7 @@ use oxshmem_core::Segment;
 use crate::gpu_heap::GpuHeap;
 pub use crate::probe::probe;
 use crate::shared_memory::SharedMemory;
-pub use crate::shared_memory::room_for_heaps;
+pub use crate::shared_memory::{memory_file, room_for_heaps};
 
 /// Where one PE's segments lie in this process. Null stands for one that the CPU cannot address.
 type Bases = [*mut u8; Segment::ALL.len()];

@@ -12,7 +12,7 @@ use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, memfd_create};
 use rustix::mm::{MapFlags, ProtFlags, mmap};
 use rustix::process::{Resource, getrlimit};
 
-use crate::process::pages::{anonymous, discard, pointer};
+use crate::process::pages::{anonymous, discard, open, outside, pointer};
 
 /// The largest alignment of a mapping, and so of a symmetric allocation.
 const MAX_ALIGN: usize = 1 << 30;
@@ -37,6 +37,11 @@ pub fn room_for_heaps(count: usize, wanted: usize) -> usize {
     };
     let halved = |bytes: &usize| Some(bytes / 2 / MAX_ALIGN * MAX_ALIGN).filter(|&it| it > 0);
     std::iter::successors(Some(wanted.next_multiple_of(MAX_ALIGN)), halved).find(fits).unwrap_or(0)
+}
+
+/// A file of zeroed pages that has no name.
+pub fn memory_file(bytes: usize) -> io::Result<File> {
+    Backing::new(bytes).map(|it| it.0)
 }
 
 /// Names an open [`Backing`] to another process.
@@ -84,26 +89,32 @@ impl Backing {
     ///
     /// A forked child gets a copy of this PE's segments, and cannot write to a peer's. Core dumps hold
     /// no heap, and nothing of a peer's.
-    pub fn map_segment(self, own: Option<Segment>) -> io::Result<SharedMemory> {
-        let memory = self.map()?;
+    pub fn map_segment(
+        self,
+        own: Option<Segment>,
+        room: &Range<usize>,
+    ) -> io::Result<SharedMemory> {
+        let memory = self.map(room)?;
         if own.is_none_or(|segment| segment == Segment::HEAP) {
             core_dump::exclude(memory.base(), memory.pages.len());
         }
-        crate::process::add_segment(memory.pages.clone(), own.map(|_| self.0));
+        crate::process::add_segment(memory.pages.clone(), room, own.map(|_| self.0));
         Ok(memory)
     }
 
-    /// Maps all of it, at an address aligned to its size or to 1 GiB.
-    pub fn map(&self) -> io::Result<SharedMemory> {
+    /// Maps all of it, at an address aligned to its size or to 1 GiB. The offsets in `room` get no
+    /// access, because `mlockall` fills every page that has some.
+    pub fn map(&self, room: &Range<usize>) -> io::Result<SharedMemory> {
         let bytes = self.0.metadata()?.len() as usize;
         let align = bytes.next_power_of_two().min(MAX_ALIGN);
         let start = anonymous(bytes + align, ProtFlags::empty())?;
         let base = start.next_multiple_of(align);
         let pages = base..base + bytes.next_multiple_of(rustix::param::page_size());
         let memory = SharedMemory { reserved: start..start + bytes + align, pages };
-        let (access, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED);
+        let flags = MapFlags::SHARED | MapFlags::FIXED;
         // SAFETY: the range lies within the reservation, which nothing else uses.
-        unsafe { mmap(pointer(base), bytes, access, flags | MapFlags::FIXED, &self.0, 0)? };
+        unsafe { mmap(pointer(base), bytes, ProtFlags::empty(), flags, &self.0, 0)? };
+        outside(&memory.pages, &(base + room.start..base + room.end)).iter().try_for_each(open)?;
         Ok(memory)
     }
 }
@@ -122,7 +133,7 @@ impl SharedMemory {
 
 impl Drop for SharedMemory {
     fn drop(&mut self) {
-        crate::process::remove_segment(self.pages.start);
+        crate::process::remove_segment(&self.pages);
         // SAFETY: this value made the reservation, and its users keep it alive.
         unsafe { discard(self.reserved.start, self.reserved.len()) };
     }

@@ -98,6 +98,12 @@ fn on_ro_a_strided_get_makes_no_round_trip_for_each_element(site: Site) {
 }
 
 #[rstest]
+fn a_child_has_its_own_copy_of_a_heap_that_has_grown(site: Site) {
+    let job = "ROCSHMEM_HEAP_SIZE=auto OXSHMEM_HOST_MEMORY=64GiB oshrun -n 2 ./a.out";
+    assert_eq!(site.run(&format!("oshcc grown.c; ulimit -d 8000000; {job}")), "7 7\n7 7\n");
+}
+
+#[rstest]
 #[ignore = "downloads and builds shmem4py: make test-peers"]
 fn peer_shmem4py_builds_and_runs(site: Site) {
     site.run("python3 -m venv env; CFLAGS=-O0 OSHCC=oshcc env/bin/pip install -q --no-cache-dir shmem4py");

@@ -12,6 +12,7 @@ mod region;
 mod remap;
 
 use std::fs::File;
+use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -19,27 +20,45 @@ use oxshmem_core::descriptors::Kept;
 use oxshmem_core::mutex::lock;
 use rustix::mm::{Advice, madvise};
 
-use self::pages::pointer;
+use self::pages::{open, outside, pointer};
 use self::region::{REGIONS, Region, Role};
 pub use self::remap::{share, share_variables, unshare};
 
-/// Lists a segment that has just been mapped. `file` is given for one of this PE's own.
-pub(crate) fn add_segment(pages: Range<usize>, file: Option<File>) {
+/// Lists a segment that has just been mapped, but for the offsets in `room`. `file` is given for one
+/// of this PE's own.
+pub(crate) fn add_segment(pages: Range<usize>, room: &Range<usize>, file: Option<File>) {
     fork::install_handlers();
     let role = if file.is_some() { Role::Own { variables: 0..0 } } else { Role::Peer };
     let file = file.map(|file| (Arc::new(Kept::new(file)), 0));
-    lock(&REGIONS).push(Region { pages, role, file, copy: None });
+    let whole = Region { pages, room: 0, role, file, copy: None };
+    if room.is_empty() {
+        return lock(&REGIONS).push(whole);
+    }
+    let start = whole.pages.start;
+    let parts = outside(&whole.pages, &(start + room.start..start + room.end));
+    let [before, after] = parts.map(|pages| whole.part(pages));
+    lock(&REGIONS).extend([Region { room: room.len(), ..before }, after]);
 }
 
-/// Forgets the segment at `start`, which is about to be unmapped.
-pub(crate) fn remove_segment(start: usize) {
+/// Lets the first `bytes` of each heap be accessed, as far as it has room.
+pub fn grow_heaps(bytes: usize) -> io::Result<()> {
+    for Region { pages, room, .. } in lock(&REGIONS).iter_mut().filter(|it| it.room > 0) {
+        let more = bytes.saturating_sub(pages.len()).min(*room);
+        open(&(pages.end..pages.end + more))?;
+        (pages.end, *room) = (pages.end + more, *room - more);
+    }
+    Ok(())
+}
+
+/// Forgets a segment that is about to be unmapped.
+pub(crate) fn remove_segment(segment: &Range<usize>) {
     let mut regions = lock(&REGIONS);
-    for Region { pages, role, .. } in regions.extract_if(.., |it| it.pages.start == start) {
+    for region in regions.extract_if(.., |it| segment.contains(&it.pages.start)) {
         // The variables keep the file alive, so the rest of it is given back by hand.
-        if let Role::Own { variables } = role
+        if let Role::Own { variables } = region.role
             && !variables.is_empty()
         {
-            for unused in [pages.start..variables.start, variables.end..pages.end] {
+            for unused in outside(segment, &variables) {
                 // SAFETY: the job has ended, and nothing maps these pages after this.
                 _ = unsafe { madvise(pointer(unused.start), unused.len(), Advice::LinuxRemove) };
             }

@@ -25,6 +25,13 @@ pub unsafe fn protect(pages: &Range<usize>, access: MprotectFlags) {
     _ = unsafe { mprotect(pointer(pages.start), pages.len(), access) };
 }
 
+/// Lets pages be read and written.
+pub fn open(pages: &Range<usize>) -> io::Result<()> {
+    let access = MprotectFlags::READ | MprotectFlags::WRITE;
+    // SAFETY: it forbids no access to data.
+    Ok(unsafe { mprotect(pointer(pages.start), pages.len(), access) }?)
+}
+
 /// The parts of `run` before and after `gap`. Either may be empty.
 pub fn outside(run: &Range<usize>, gap: &Range<usize>) -> [Range<usize>; 2] {
     let [start, end] = [gap.start, gap.end].map(|at| at.clamp(run.start, run.end));

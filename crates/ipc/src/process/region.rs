@@ -16,6 +16,8 @@ pub static REGIONS: Mutex<Vec<Region>> = Mutex::new(Vec::new());
 
 pub struct Region {
     pub pages: Range<usize>,
+    /// The bytes after them that they can grow into.
+    pub room: usize,
     pub role: Role,
     /// The file behind the pages, and where in it they start. A peer's is not kept open.
     pub file: Option<(Arc<Kept<File>>, usize)>,
@@ -24,10 +26,16 @@ pub struct Region {
 }
 
 impl Region {
-    fn part(&self, pages: Range<usize>) -> Self {
+    pub fn part(&self, pages: Range<usize>) -> Self {
         let skipped = pages.start - self.pages.start;
         let file = self.file.clone().map(|(file, offset)| (file, offset + skipped));
-        Self { pages, role: self.role.clone(), file, copy: self.copy.map(|it| it + skipped) }
+        Self {
+            pages,
+            room: 0,
+            role: self.role.clone(),
+            file,
+            copy: self.copy.map(|it| it + skipped),
+        }
     }
 
     /// Visits, in order, the runs of pages that may hold data. Reading any other would make it.

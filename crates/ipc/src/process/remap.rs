@@ -108,7 +108,13 @@ unsafe fn move_in(regions: &mut Vec<Region>, pages: &Range<usize>, block: usize)
     }
     invalidate_registrations(pages);
     regions.retain(|it| it.pages != *pages);
-    regions.push(Region { pages: pages.clone(), role: Role::Alias { inode }, file, copy: None });
+    regions.push(Region {
+        pages: pages.clone(),
+        room: 0,
+        role: Role::Alias { inode },
+        file,
+        copy: None,
+    });
     Ok(())
 }
 
