@@ -48,7 +48,9 @@
 
 namespace rocshmem {
 
+#if !defined(VERSION)  // Autoconf makes a macro of that name.
 constexpr char VERSION[] = ROCSHMEM_VERSION;
+#endif
 
 // The words of a `p_sync` array, what they hold at first, and the least elements of a work array.
 constexpr size_t ROCSHMEM_BARRIER_SYNC_SIZE = 256, ROCSHMEM_BCAST_SYNC_SIZE = 256, ROCSHMEM_REDUCE_SYNC_SIZE = 256;

@@ -57,6 +57,12 @@ void arguments_are_evaluated_from_the_left() {
   EXPECT(out[0] == 69);
   plain_digits<<<1, 1>>>(out.at, sum<1, 0, 2>(), *std::make_unique<int>(turn < 9), 0);
   EXPECT(out[0] == 31);
+  const Pair pair{1, 2}, *const pointer = &pair;
+  turn = 1;
+  digits<<<1, 1>>>(out.at, turn << 2, next(), NULL, Pair(*pointer));
+  EXPECT(out[0] == 241);
+  digits<<<1, 1>>>(out.at, turn < 9, next(), NULL, (&pointer)[0]->first ? pair : Pair());
+  EXPECT(out[0] == 212);
   turn = 1;
   forward(out.at, turn, nullptr);
   EXPECT(out[0] == 12);
@@ -148,6 +154,18 @@ void virtual_memory() {
   OK(hipMemUnmap(start, unit));
   OK(hipMemRelease(again));
   OK(hipMemAddressFree(start, 2 * unit));
+
+#if defined(OXSHMEM_CPU)  // A buffer that has grown by a second reservation is one range.
+  OK(hipMemCreate(&memory, unit, &kind, 0));
+  for (char* wish : {start, start + unit}) {
+    void* part = nullptr;
+    OK(hipMemAddressReserve(&part, unit, 0, wish, 0));
+    EXPECT(part == wish);
+    OK(hipMemMap(part, unit, 0, memory, 0));
+  }
+  OK(hipMemSetAccess(start, 2 * unit, &access, 1));
+  OK(hipMemset(start, 0, 2 * unit));
+#endif
 }
 #else
 void virtual_memory() {}

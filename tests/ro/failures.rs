@@ -114,7 +114,8 @@ fn pes_that_mpirun_did_not_start_are_told_so() {
 #[test]
 fn a_launcher_that_mpi_does_not_know_makes_no_job_of_one() {
     let job = || {
-        let launcher = Launcher::new(1, "env").args(["-u", "OXSHMEM_LAUNCH_JOB", "PMIX_RANK=1"]);
+        let launcher = Launcher::new(1, "env").args(["-u", "OXSHMEM_LAUNCH_JOB"]);
+        let launcher = launcher.args(["-u", "OMPI_COMM_WORLD_RANK", "PMIX_RANK=1"]);
         launcher.args([this_program()]).env("OMPI_MCA_oob_tcp_if_include", "lo")
     };
     assert_fails(ranks(job, whole_job), "nothing says how many ranks it has");

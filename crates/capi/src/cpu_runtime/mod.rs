@@ -1,6 +1,7 @@
 //! The CPU device under `<hip/hip_runtime.h>`. `include/oxshmem/portable/cpu_calls.hpp` is generated
 //! from this module. These calls need no job, and give a status where others end the job.
 
+mod address_space;
 pub mod memory;
 mod ranges;
 mod status;
@@ -9,6 +10,7 @@ pub mod virtual_memory;
 
 use std::collections::BTreeMap;
 use std::ffi::{CString, c_char, c_void};
+use std::fs::File;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, LazyLock, Mutex};
 
@@ -63,7 +65,9 @@ struct Cpu {
     events: Handles<Event>,
     graphs: Handles<Arc<Graph>>,
     ranges: ranges::Ranges,
-    virtual_memory: virtual_memory::VirtualMemory,
+    address_space: Mutex<address_space::AddressSpace>,
+    /// The memory of `hipMemCreate`.
+    pieces: Handles<Arc<File>>,
 }
 
 impl Cpu {
@@ -76,9 +80,19 @@ fn enter(body: impl FnOnce(&Cpu) -> Outcome) -> Status {
     static CPU: LazyLock<Result<Cpu, Error>> = LazyLock::new(|| {
         let device = Device::cpu(&Settings::from_env()?);
         let name = CString::new(device.name()).unwrap_or_default();
-        let (streams, events, graphs, ranges, virtual_memory) = Default::default();
+        let (streams, events, graphs, ranges, address_space, pieces) = Default::default();
         let stream_zero = Arc::new(device.default_stream());
-        Ok(Cpu { device, name, stream_zero, streams, events, graphs, ranges, virtual_memory })
+        Ok(Cpu {
+            device,
+            name,
+            stream_zero,
+            streams,
+            events,
+            graphs,
+            ranges,
+            address_space,
+            pieces,
+        })
     });
     let run = || body(CPU.as_ref().map_err(|why| Status::NoDevice.because(why))?);
     catch_unwind(AssertUnwindSafe(run))

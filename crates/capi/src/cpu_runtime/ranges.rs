@@ -25,12 +25,21 @@ impl Ranges {
         }
         let ranges = lock(&self.0);
         let before = ranges.range(..=start.addr()).next_back();
-        match before.map(|(base, (size, _))| size.saturating_sub(start.addr() - base)) {
-            Some(room @ 1..) if room < len => {
-                refuse(&format!("pass the end of their allocation, which leaves {room}"))
-            }
-            Some(1..) => Ok(true),
-            _ => Ok(in_heap(start)),
+        let Some((base, (size, memory))) = before.filter(|(base, it)| start.addr() - *base < it.0)
+        else {
+            return Ok(in_heap(start));
+        };
+        let mut room = base + size - start.addr();
+        // Reservations that adjoin are one buffer.
+        while room < len
+            && memory.is_none()
+            && let Some((size @ 1.., None)) = ranges.get(&(start.addr() + room))
+        {
+            room += size;
+        }
+        match room < len {
+            true => refuse(&format!("pass the end of their allocation, which leaves {room}")),
+            false => Ok(true),
         }
     }
 

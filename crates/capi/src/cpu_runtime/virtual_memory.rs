@@ -1,57 +1,16 @@
 //! Reserving addresses, and mapping memory there. A piece of memory is a file with no name.
 
-use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
-use std::fs::File;
 use std::os::fd::{BorrowedFd, IntoRawFd};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use oxshmem_core::mutex::lock;
-use rustix::fs::{MemfdFlags, memfd_create};
+use oxshmem_ipc::memory_file;
 use rustix::mm::{MapFlags, MprotectFlags, ProtFlags, mmap, mmap_anonymous, mprotect, munmap};
 use rustix::param::page_size;
 
 use super::status::{Outcome, Status, invalid};
-use super::{Handles, enter, produce};
-
-/// The addresses that are reserved and mapped, and the memory that has handles.
-#[derive(Default)]
-pub(super) struct VirtualMemory {
-    space: Mutex<Space>,
-    handles: Handles<Arc<File>>,
-}
-
-/// Each range is known by its start, and has its length.
-#[derive(Default)]
-struct Space {
-    reserved: BTreeMap<usize, usize>,
-    mapped: BTreeMap<usize, (usize, Arc<File>)>,
-}
-
-impl Space {
-    /// Whether any of these bytes is mapped.
-    fn is_in_use(&self, start: usize, bytes: usize) -> bool {
-        let last = self.mapped.range(..start.saturating_add(bytes)).next_back();
-        last.is_some_and(|(at, (length, _))| at + length > start)
-    }
-
-    /// The starts of the mappings that these bytes are made of.
-    fn mappings(&self, start: *mut c_void, bytes: usize) -> Outcome<Vec<usize>> {
-        let (mut starts, mut done) = (Vec::new(), 0);
-        while let Some((length, _)) =
-            self.mapped.get(&(start.addr() + done)).filter(|_| done < bytes)
-        {
-            starts.push(start.addr() + done);
-            done += length;
-        }
-        match done == bytes && bytes > 0 {
-            true => Ok(starts),
-            false => Err(invalid(format_args!(
-                "{bytes} bytes at {start:p} are not whole ranges of hipMemMap"
-            ))),
-        }
-    }
-}
+use super::{enter, produce};
 
 fn require_pages(what: &str, value: usize) -> Outcome {
     let page = page_size();
@@ -67,7 +26,10 @@ fn refused(why: impl Into<std::io::Error>) -> Status {
     let why = why.into();
     match why.kind() {
         std::io::ErrorKind::OutOfMemory => Status::OutOfMemory,
-        _ => invalid(format_args!("the system refuses a virtual memory call: {why}")),
+        _ => invalid(format_args!(
+            "the system refuses a virtual memory call: {why}; each piece of memory is an open \
+             file, so see `ulimit -n` and `ulimit -f`"
+        )),
     }
 }
 
@@ -109,7 +71,7 @@ pub unsafe extern "C" fn oxshmem_cpu_reserve(
             _ = munmap(all.byte_add(before + bytes), spare - before);
             all.byte_add(before)
         };
-        lock(&cpu.virtual_memory.space).reserved.insert(start.addr(), bytes);
+        lock(&cpu.address_space).reserved.insert(start.addr(), bytes);
         lock(&cpu.ranges.0).insert(start.addr(), (bytes, None));
         Ok(start)
     })
@@ -119,7 +81,7 @@ pub unsafe extern "C" fn oxshmem_cpu_reserve(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn oxshmem_cpu_unreserve(start: *mut c_void, bytes: usize) -> Status {
     enter(|cpu| {
-        let mut space = lock(&cpu.virtual_memory.space);
+        let mut space = lock(&cpu.address_space);
         if space.reserved.get(&start.addr()) != Some(&bytes) || space.is_in_use(start.addr(), bytes)
         {
             return Err(invalid(format_args!(
@@ -140,16 +102,15 @@ pub extern "C" fn oxshmem_cpu_memory_create(out: Option<&mut *mut c_void>, bytes
         require_pages("size", bytes)?;
         // The file would be made whatever its size, and fail only when it is touched.
         drop(cpu.device.alloc(bytes)?);
-        let file = File::from(memfd_create("hipMemCreate", MemfdFlags::CLOEXEC).map_err(refused)?);
-        file.set_len(bytes as u64).map_err(refused)?;
-        Ok(cpu.virtual_memory.handles.add_new(Arc::new(file)))
+        let file = memory_file(bytes).map_err(refused)?;
+        Ok(cpu.pieces.add_new(Arc::new(file)))
     })
 }
 
 /// Gives up a handle. The memory lasts while it is mapped.
 #[unsafe(no_mangle)]
 pub extern "C" fn oxshmem_cpu_memory_release(memory: *mut c_void) -> Status {
-    enter(|cpu| cpu.virtual_memory.handles.remove(memory))
+    enter(|cpu| cpu.pieces.remove(memory))
 }
 
 /// Returns a new handle of the memory that is mapped at `address`.
@@ -159,10 +120,10 @@ pub extern "C" fn oxshmem_cpu_memory_at(
     address: *mut c_void,
 ) -> Status {
     produce(out, |cpu| {
-        let space = lock(&cpu.virtual_memory.space);
+        let space = lock(&cpu.address_space);
         match space.mapped.range(..=address.addr()).next_back() {
             Some((start, (bytes, file))) if address.addr() - start < *bytes => {
-                Ok(cpu.virtual_memory.handles.add_new(file.clone()))
+                Ok(cpu.pieces.add_new(file.clone()))
             }
             _ => Err(invalid(format_args!("{address:p} is in no range of hipMemMap"))),
         }
@@ -175,9 +136,7 @@ pub extern "C" fn oxshmem_cpu_memory_export(
     out: Option<&mut c_int>,
     memory: *mut c_void,
 ) -> Status {
-    produce(out, |cpu| {
-        Ok(cpu.virtual_memory.handles.get(memory)?.try_clone().map_err(refused)?.into_raw_fd())
-    })
+    produce(out, |cpu| Ok(cpu.pieces.get(memory)?.try_clone().map_err(refused)?.into_raw_fd()))
 }
 
 /// Returns a handle of the memory that a descriptor stands for.
@@ -195,7 +154,7 @@ pub unsafe extern "C" fn oxshmem_cpu_memory_import(
         // SAFETY: the crate's contract.
         let own =
             unsafe { BorrowedFd::borrow_raw(descriptor) }.try_clone_to_owned().map_err(refused)?;
-        Ok(cpu.virtual_memory.handles.add_new(Arc::new(own.into())))
+        Ok(cpu.pieces.add_new(Arc::new(own.into())))
     })
 }
 
@@ -208,7 +167,7 @@ pub unsafe extern "C" fn oxshmem_cpu_map(
     memory: *mut c_void,
 ) -> Status {
     enter(|cpu| {
-        let file = Arc::clone(&*cpu.virtual_memory.handles.get(memory)?);
+        let file = Arc::clone(&*cpu.pieces.get(memory)?);
         [("size", bytes), ("offset", offset)]
             .into_iter()
             .try_for_each(|(what, value)| require_pages(what, value))?;
@@ -218,7 +177,7 @@ pub unsafe extern "C" fn oxshmem_cpu_map(
                 "cannot map {bytes} bytes from {offset} of memory that has {size}"
             )));
         }
-        let mut space = lock(&cpu.virtual_memory.space);
+        let mut space = lock(&cpu.address_space);
         let around = space.reserved.range(..=start.addr()).next_back();
         let room = around.map_or(0, |(at, length)| (at + length).saturating_sub(start.addr()));
         if room < bytes || space.is_in_use(start.addr(), bytes) {
@@ -240,7 +199,7 @@ pub unsafe extern "C" fn oxshmem_cpu_map(
 pub unsafe extern "C" fn oxshmem_cpu_unmap(start: *mut c_void, bytes: usize) -> Status {
     enter(|cpu| {
         cpu.device.synchronize()?;
-        let mut space = lock(&cpu.virtual_memory.space);
+        let mut space = lock(&cpu.address_space);
         let starts = space.mappings(start, bytes)?;
         // SAFETY: the crate's contract.
         unsafe { reserve(start, bytes, MapFlags::FIXED) }?;
@@ -257,7 +216,7 @@ pub unsafe extern "C" fn oxshmem_cpu_set_access(
     access: u32,
 ) -> Status {
     enter(|cpu| {
-        let space = lock(&cpu.virtual_memory.space);
+        let space = lock(&cpu.address_space);
         space.mappings(start, bytes)?;
         // SAFETY: the crate's contract. HIP's two bits are the system's.
         unsafe { mprotect(start, bytes, MprotectFlags::from_bits_truncate(access & 3)) }

@@ -13,7 +13,9 @@ use crate::program::{Outcome, Result};
 /// The option with which nvcc comes through here, unless its host compiler is another than `gcc`.
 pub fn option(arguments: &Arguments) -> Result<Option<OsString>> {
     let names_another = |word: &str| word.starts_with("-ccbin") || word.starts_with("--compiler-b");
+    let flags = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"].map(std::env::var);
     if arguments.words().any(|word| names_another(&word))
+        || flags.iter().flatten().flat_map(|it| it.split_whitespace()).any(names_another)
         || std::env::var_os("NVCC_CCBIN").is_some()
     {
         return Ok(None);

@@ -137,7 +137,11 @@ fn build_fortran(build: &Build) -> Result<()> {
         build.execute(
             module.arg("-c").arg(build.prefix.join("include/shmem.f90")).current_dir(&scratch.0),
         )?;
-        command.arg("-I").arg(scratch.0.path());
+        // The module is gone after this build, and make must not miss it. `-MMD` leaves out an
+        // intrinsic module, and `-MD` lists all.
+        command.arg("-fintrinsic-modules-path").arg(scratch.0.path());
+        command
+            .args(build.arguments.words().any(|it| matches!(&*it, "-M" | "-MD")).then_some("-MP"));
     }
     build.execute(&mut command)
 }

@@ -38,6 +38,12 @@ fn ci_jacobi_has_one_answer_and_its_regions_are_traced_beside_its_calls(site: Si
 }
 
 #[rstest]
+#[ignore = "needs gfortran: make test-ci"]
+fn ci_make_can_use_the_dependencies(site: Site, #[values("-MD", "-MMD")] option: &str) {
+    site.run(&format!("oshfort -cpp {option} -c calls.f90; make -f calls.d"));
+}
+
+#[rstest]
 fn a_missing_compiler_is_named(site: Site) {
     let (status, why) = site.fail("OXSHMEM_FC=absent oshfort calls.f90");
     assert!(status == 2 && why.contains("install gfortran"), "{why}");

@@ -65,12 +65,18 @@ impl Source<'_> {
     /// The arguments in `all`, each with whether it stays in the call. A comma that may be among a
     /// template's arguments divides none.
     fn arguments(&self, all: Range<usize>) -> Vec<(Range<usize>, bool)> {
-        let last_angle = self.level(all.start).filter(|&at| self.is(at, ">")).last().unwrap_or(0);
+        let closes = |at: usize| self.is(at, ">") && !self.is_operator(at - 1, "->");
+        let opens = |at: usize| {
+            self.is(at, "<")
+                && self.is_word(at - 1)
+                && !["<<", "<="].iter().any(|it| self.is_operator(at, it))
+        };
+        let last_angle = self.level(all.start).filter(|&at| closes(at)).last().unwrap_or(0);
         let (mut arguments, mut start, mut angles) = (Vec::new(), all.start, 0u32);
         for at in self.level(all.start).chain([all.end]) {
-            if self.is(at, "<") && self.is_word(at - 1) {
+            if opens(at) {
                 angles += 1;
-            } else if self.is(at, ">") && !self.is_operator(at - 1, "->") {
+            } else if closes(at) {
                 angles = angles.saturating_sub(1);
             } else if at == all.end || self.is(at, ",") && (angles == 0 || at > last_angle) {
                 let is_literal = |at: usize| {
