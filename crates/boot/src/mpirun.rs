@@ -38,7 +38,9 @@ impl MpiRanks {
             command.enumerate().map(|(at, word)| (format!("{WORD}{at}"), word.clone())).collect();
         let values: String = words.iter().map(|(name, _)| format!(" \"${name}\"")).collect();
         let names: String = words.iter().map(|(name, _)| format!(" {name}")).collect();
-        let copies = |names: &[&str], of| names.iter().map(|it| format!(" {it}=${of}")).collect();
+        // Open MPI's own values stand, since it knows which ranks share a machine.
+        let copies =
+            |names: &[&str], of| names.iter().map(|it| format!(" {it}=${{{it}:-${of}}}")).collect();
         let (ranks, sizes): (String, String) =
             (copies(&OPEN_MPI_RANKS, RANK), copies(&OPEN_MPI_SIZES, SIZE));
         let script = [
