@@ -30,7 +30,7 @@ OXSHMEM_API void rocshmem_ctx_fence(rocshmem_ctx_t ctx, int pe) {
 
 // rocshmem_fence() and rocshmem_fence(pe). Programs bind the name to `const auto&`, which an
 // overloaded function would not allow.
-struct Fence {
+struct OxshmemFence {
   static OXSHMEM_ANYWHERE void all() { oxshmem::untyped::fence("rocshmem_fence", OXSHMEM_DEFAULT_CTX, nullptr); }
   static OXSHMEM_ANYWHERE void one(int pe) { oxshmem::untyped::fence("rocshmem_fence", OXSHMEM_DEFAULT_CTX, &pe); }
   using All = void (*)();
@@ -40,12 +40,14 @@ struct Fence {
   OXSHMEM_ANYWHERE void operator()(int pe) const { one(pe); }
   OXSHMEM_ANYWHERE constexpr operator All() const { return all; }
   OXSHMEM_ANYWHERE constexpr operator One() const { return one; }
-  OXSHMEM_ANYWHERE constexpr const Fence& operator&() const { return *this; }
+  OXSHMEM_ANYWHERE constexpr const OxshmemFence& operator&() const { return *this; }
 #if defined(OXSHMEM_CUDA)  // nvcc registers the variable as `(char*)&rocshmem_fence`.
-  OXSHMEM_ANYWHERE explicit operator char*() const { return reinterpret_cast<char*>(const_cast<Fence*>(this)); }
+  OXSHMEM_ANYWHERE explicit operator char*() const {
+    return reinterpret_cast<char*>(const_cast<OxshmemFence*>(this));
+  }
 #endif
 };
-OXSHMEM_CONSTANT Fence rocshmem_fence{};
+OXSHMEM_CONSTANT OxshmemFence rocshmem_fence{};
 #endif
 
 // Completes the context's operations.
