@@ -687,6 +687,8 @@ struct KernelState {
   TeamInfo predefined_teams[2];
   /// The work that long waits do for the proxy.
   CopyQueueState copy_queue;
+  /// How much of the program's part a heap has grown to, or null if it does not grow.
+  const uint64_t *grown_bytes;
 };
 
 /// What a kernel's call did, and when by the device's own clock.

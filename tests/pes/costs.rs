@@ -107,7 +107,7 @@ fn a_heap_of_no_given_size_grows_and_its_blocks_stay_put(
         world.put(&last, &[5], Pe(1 - world.my_pe().0))?;
         world.barrier()?;
         assert_eq!(last.to_vec()?, [5]);
-        let refused = world.alloc::<u8>(2 << 30).err().expect("two PEs would fill 22 GiB");
+        let refused = world.alloc::<u8>(1 << 30).err().expect("two PEs would fill over 20 GiB");
         assert!(refused.to_string().contains("OXSHMEM_HOST_MEMORY"), "{refused}");
         assert_eq!(first.to_vec()?, [7]);
         assert!(ram_kib() < RUNTIME_MIB << 10, "{} KiB", ram_kib());

@@ -43,8 +43,7 @@ pub(crate) struct Heap {
     untouched: usize,
     /// The machine has no memory for what lies past this.
     pub(crate) backed: usize,
-    /// How many bytes of a heap that grows can be accessed, and what makes them more.
-    pub(crate) growth: Option<(usize, Grow)>,
+    pub(crate) grow: Option<Grow>,
 }
 
 /// Lets this process access that many bytes of each heap which it has mapped.

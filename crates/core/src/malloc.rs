@@ -31,16 +31,16 @@ impl<T: Transport> Runtime<T> {
 
     /// Has allocations call `grow` before they hand out any of the heap's [room](crate::SegmentSizes::room).
     pub fn set_growth(&self, grow: Grow) {
-        let room = self.sizes().room();
-        lock(&self.heap).growth = (!room.is_empty()).then_some((room.start, grow));
+        lock(&self.heap).grow = Some(grow);
     }
 
     /// Makes the heaps reach to `end`. No PE returns before all can access them that far.
     fn grow_to(&self, end: usize) -> Result<()> {
-        let Some((_, grow)) = lock(&self.heap).growth.filter(|it| it.0 < end) else {
+        let Some(grow) = lock(&self.heap).grow.filter(|_| self.grown_bytes() < end) else {
             return Ok(());
         };
-        let bytes = end.next_multiple_of(GROWTH_STEP);
+        let sizes = self.sizes();
+        let bytes = sizes.grown_by((end - sizes.room().start).next_multiple_of(GROWTH_STEP));
         let has_grown = u64::from(grow(bytes).is_ok());
         if self.min_max((CollectiveKind::Allocate, 0), [has_grown])? != [(1, 1)] {
             bail!(
@@ -49,7 +49,7 @@ impl<T: Transport> Runtime<T> {
                 Size(bytes)
             );
         }
-        lock(&self.heap).growth = Some((bytes, grow));
+        self.grown_bytes.store(bytes, Relaxed);
         Ok(())
     }
 

@@ -63,7 +63,7 @@ impl<T: Transport> Runtime<T> {
         if streams.are_idle() {
             return Ok(true);
         }
-        let is_worth_it = !is_held_up && bytes >= self.sizes().heap_bytes / LARGE_GAP_DIVISOR;
+        let is_worth_it = !is_held_up && bytes >= self.grown_bytes() / LARGE_GAP_DIVISOR;
         if need == Need::Optional && !is_worth_it {
             return Ok(false);
         }

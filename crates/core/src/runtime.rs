@@ -1,7 +1,8 @@
 //! One PE's state above its transport, and the checks that every call shares.
 
 use std::ops::Range;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use crate::heap::Heap;
 use crate::layout::{COLLECTIVE_CONTEXT, SHARED_SLOT, TeamArea, WORLD_SLOT};
@@ -24,6 +25,8 @@ pub struct Runtime<T> {
     bases: [*mut u8; Segment::ALL.len()],
     sizes: SegmentSizes,
     pub(crate) heap: Mutex<Heap>,
+    /// A call sees it through the same ordering that gave it the address of a new block.
+    pub(crate) grown_bytes: Box<AtomicUsize>,
     /// How many allocations there have been. It orders nothing, so it stays outside the shim.
     pub(crate) allocations: AtomicU64,
     /// The ids of the contexts that host code can create.
@@ -65,6 +68,7 @@ impl<T: Transport> Runtime<T> {
             my_pe,
             sizes,
             heap: Mutex::new(Heap::new(sizes.heap_bytes)),
+            grown_bytes: Box::new(sizes.grown_by(0).into()),
             allocations: AtomicU64::new(0),
             free_contexts: Mutex::new(host_contexts.clone().rev().map(ContextId).collect()),
             host_contexts,
@@ -112,6 +116,17 @@ impl<T: Transport> Runtime<T> {
         self.sizes
     }
 
+    /// The size of the program's heap so far. It is all of it, unless the heap grows.
+    #[inline]
+    pub fn grown_bytes(&self) -> usize {
+        self.grown_bytes.load(Relaxed)
+    }
+
+    /// Where kernels on the CPU read that, while this runtime lasts.
+    pub fn grown_bytes_address(&self) -> *const usize {
+        self.grown_bytes.as_ptr()
+    }
+
     /// This PE's own address of `offset`.
     #[inline]
     pub fn address(&self, offset: Offset) -> *mut u8 {
@@ -145,7 +160,7 @@ impl<T: Transport> Runtime<T> {
     #[inline]
     pub fn is_symmetric(&self, address: *const u8, bytes: usize) -> bool {
         let offset = address.addr().wrapping_sub(self.bases[Segment::HEAP.index()].addr());
-        self.sizes.heap_bytes.checked_sub(offset).is_some_and(|room| bytes <= room)
+        self.grown_bytes().checked_sub(offset).is_some_and(|room| bytes <= room)
     }
 
     /// The place of `count` words at `address`, which must be symmetric and aligned.
@@ -180,7 +195,7 @@ impl<T: Transport> Runtime<T> {
 
     #[cold]
     fn not_symmetric(&self, address: *const u8, offset: usize, bytes: usize) -> Error {
-        let heap = Size(self.sizes.heap_bytes);
+        let heap = Size(self.grown_bytes());
         if offset < heap.0 {
             error!(BadAddress, "{bytes} bytes at offset {offset} pass the end of the {heap} heap")
         } else {

@@ -78,6 +78,11 @@ impl SegmentSizes {
         end - self.room_bytes..end
     }
 
+    /// The size of the program's heap once it has taken `bytes` of its room.
+    pub(crate) fn grown_by(&self, bytes: usize) -> usize {
+        if bytes < self.room_bytes { self.room().start + bytes } else { self.heap_bytes }
+    }
+
     /// The heap offset of a slot's [`TeamArea`].
     pub fn team_area(&self, slot: usize) -> usize {
         self.heap_bytes + slot * size_of::<TeamArea>()

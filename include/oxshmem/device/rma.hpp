@@ -34,7 +34,7 @@ OXSHMEM_DEVICE transport::FastPathTarget fast_path_target(ContextHandle context,
 #if defined(OXSHMEM_UNCHECKED)
   const bool is_valid = true;
 #else
-  const uint64_t size = state().heap_bytes, offset = heap_offset(address);
+  const uint64_t size = heap_size(), offset = heap_offset(address);
   const bool is_valid = int(unsigned(rank) < n_pes(context)) & int(offset < size) & int(bytes <= size - offset);
 #endif
   return transport::fast_path_target({context.id, pe_of(context, rank), address}, is_valid & may);
@@ -42,7 +42,7 @@ OXSHMEM_DEVICE transport::FastPathTarget fast_path_target(ContextHandle context,
 
 // The address at which a kernel loads and stores `pe`'s copy of `address`, or null.
 OXSHMEM_DEVICE void* peer_pointer(const void* address, int pe) {
-  const bool known = unsigned(pe) < unsigned(state().n_pes) && heap_offset(address) < state().heap_bytes;
+  const bool known = unsigned(pe) < unsigned(state().n_pes) && heap_offset(address) < heap_size();
   if (known && pe == state().my_pe) return const_cast<void*>(address);
   if (!known || transport::peer_offset(pe) == UNMAPPED) return nullptr;
   return transport::mapped({DEFAULT_CONTEXT, pe, address});

@@ -111,9 +111,17 @@ OXSHMEM_DEVICE uint64_t heap_offset(const void* address) {
   return uintptr_t(address) - uintptr_t(state().heap);
 }
 
+// Only the CPU device's heap grows.
+OXSHMEM_DEVICE uint64_t heap_size() {
+#if defined(OXSHMEM_CPU)
+  if (const volatile uint64_t* grown = state().grown_bytes) return *grown;
+#endif
+  return state().heap_bytes;
+}
+
 // An empty range may have any address.
 OXSHMEM_DEVICE bool is_symmetric(const void* address, size_t bytes) {
-  const uint64_t size = state().heap_bytes;
+  const uint64_t size = heap_size();
   return bytes == 0 || (bytes <= size && heap_offset(address) <= size - bytes);
 }
 

@@ -13,6 +13,7 @@ use oxshmem_core::transport::{Atomic, Completion, Fetch, Signal};
 use oxshmem_core::{Contents, Pe, Result, TeamRank, bail};
 
 use super::contexts::DEFAULT_HANDLE;
+use super::direct::DIRECT;
 use super::state::Process;
 use super::teams::TeamHandle;
 
@@ -127,7 +128,10 @@ impl Process {
         if align < MIN_ALIGN {
             bail!(BadArgument, "cannot align to {align}: give {MIN_ALIGN} or more");
         }
-        self.engine.runtime().allocate(bytes, align, contents)
+        self.engine
+            .runtime()
+            .allocate(bytes, align, contents)
+            .inspect(|_| DIRECT.follow_growth(self))
     }
 
     /// Where `pe`'s copy of `address` lies in this process, or null. On a GPU it is device memory.

@@ -59,12 +59,17 @@ impl Direct {
             }
         }
         self.heap.store(runtime.address(Offset::new(Segment::HEAP, 0)).addr(), Relaxed);
-        self.heap_bytes.store(runtime.sizes().heap_bytes, Relaxed);
+        self.follow_growth(process);
         self.contexts.store(process.contexts.end, Relaxed);
         let has_network = process.engine.kernels().has_ring();
         self.ordered_contexts.store(if has_network { 0 } else { process.contexts.end }, Relaxed);
         self.updates_words.store(ring.does_updates == 0, Relaxed);
         self.n_pes.store(n_pes as u32, Release);
+    }
+
+    /// Takes in what the heap has grown by.
+    pub(super) fn follow_growth(&self, process: &Process) {
+        self.heap_bytes.store(process.engine.runtime().grown_bytes(), Relaxed);
     }
 
     pub(super) fn shut(&self) {
