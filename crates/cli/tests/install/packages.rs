@@ -90,6 +90,7 @@ fn make_install_gives_a_folder_that_works() {
         make.current_dir(checkout()).args(["install", "FEATURES=hip"]).env("PREFIX", prefix);
         run_within(Duration::from_secs(3600), &mut make).expect(0, &[]);
     });
-    assert!(site.run("oxshmem info").contains("rocminfo"), "the feature is not built");
+    let info = site.run("oxshmem info");
+    assert!(info.contains("  hip ") && !info.contains("the hip device is not built"), "{info}");
     assert_eq!(site.run("oshc++ project/*.hip project/*.cpp; oshrun -n 3 ./a.out"), GREETINGS);
 }
