@@ -104,7 +104,7 @@ fn a_heap_of_no_given_size_grows_and_its_blocks_stay_put(
         assert!(accessible_shared_bytes() < 3 << 30);
         let large = world.alloc::<u8>(9 << 30)?;
         let last = large.slice((9 << 30) - 1..);
-        world.put(&last, &[5], Pe(1 - world.my_pe().0))?;
+        world.put(&last, &[5], world.pe_after(1))?;
         world.barrier()?;
         assert_eq!(last.to_vec()?, [5]);
         let refused = world.alloc::<u8>(1 << 30).err().expect("two PEs would fill over 20 GiB");

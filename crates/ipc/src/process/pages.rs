@@ -14,6 +14,8 @@ use rustix::mm::{
 };
 use rustix::param::page_size;
 
+use super::maps::READ_WRITE;
+
 pub fn pointer(address: usize) -> *mut c_void {
     ptr::with_exposed_provenance_mut(address)
 }
@@ -27,9 +29,8 @@ pub unsafe fn protect(pages: &Range<usize>, access: MprotectFlags) {
 
 /// Lets pages be read and written.
 pub fn open(pages: &Range<usize>) -> io::Result<()> {
-    let access = MprotectFlags::READ | MprotectFlags::WRITE;
     // SAFETY: it forbids no access to data.
-    Ok(unsafe { mprotect(pointer(pages.start), pages.len(), access) }?)
+    Ok(unsafe { mprotect(pointer(pages.start), pages.len(), READ_WRITE) }?)
 }
 
 /// The parts of `run` before and after `gap`. Either may be empty.

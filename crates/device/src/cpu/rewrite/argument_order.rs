@@ -31,8 +31,7 @@ pub fn order_nvccs_launches(text: &[u8]) -> Option<Vec<u8>> {
         };
         let mut angles = 0;
         let open = source.level(colon + 1).find(|&at| {
-            let is_arrow = source.is_operator(at - 1, "->");
-            angles += i32::from(source.is(at, "<")) - i32::from(source.is(at, ">") && !is_arrow);
+            angles += i32::from(source.is(at, "<")) - i32::from(source.closes_angle(at));
             angles == 0 && source.is(at, "(") && source.is_any(source.after(at), "; ) , }")
         });
         if let Some(open) = open.filter(|&open| source.order_matters(open)) {
@@ -62,21 +61,26 @@ impl Source<'_> {
             && self.inside(open).is_some_and(|mut all| all.any(has_effect))
     }
 
+    /// Whether this is a `>` that is no part of an arrow.
+    fn closes_angle(&self, at: usize) -> bool {
+        self.is(at, ">") && !self.is_operator(at - 1, "->")
+    }
+
     /// The arguments in `all`, each with whether it stays in the call. A comma that may be among a
     /// template's arguments divides none.
     fn arguments(&self, all: Range<usize>) -> Vec<(Range<usize>, bool)> {
-        let closes = |at: usize| self.is(at, ">") && !self.is_operator(at - 1, "->");
         let opens = |at: usize| {
             self.is(at, "<")
                 && self.is_word(at - 1)
                 && !["<<", "<="].iter().any(|it| self.is_operator(at, it))
         };
-        let last_angle = self.level(all.start).filter(|&at| closes(at)).last().unwrap_or(0);
+        let last_angle =
+            self.level(all.start).filter(|&at| self.closes_angle(at)).last().unwrap_or(0);
         let (mut arguments, mut start, mut angles) = (Vec::new(), all.start, 0u32);
         for at in self.level(all.start).chain([all.end]) {
             if opens(at) {
                 angles += 1;
-            } else if closes(at) {
+            } else if self.closes_angle(at) {
                 angles = angles.saturating_sub(1);
             } else if at == all.end || self.is(at, ",") && (angles == 0 || at > last_angle) {
                 let is_literal = |at: usize| {
