@@ -4,7 +4,7 @@ use std::thread;
 use std::time::Duration;
 
 use oxshmem::device::{Grid, Program, Stream};
-use oxshmem::{DeviceKind, Pe, Result, Signal, World};
+use oxshmem::{Compare, DeviceKind, Pe, Result, Signal, TeamRank, World};
 use oxshmem_device::MemoryOp;
 use oxshmem_testing::{Backend, program};
 use rstest::rstest;
@@ -181,6 +181,29 @@ fn a_waiting_gpu_is_reached(#[case] backend: Backend, #[case] block: Block, #[ca
         }
         let has_come = world.my_pe() == Pe(1) || wait.calls_the_library();
         assert!(bytes.to_vec()? == pattern(Pe(has_come.into())));
+        Ok(())
+    });
+    job.unwrap();
+}
+
+/// Under MPS, the waiting stream and the service kernel hold both hardware queues.
+#[test]
+#[ignore = "needs an NVIDIA GPU: make test-gpu"]
+fn the_host_releases_its_own_stream_while_the_network_is_busy() {
+    let job = ro().unmapped().job(2).time_limit(Duration::from_secs(60)).run(|world| {
+        let (bytes, gate) = (world.alloc::<u8>(BYTES)?, world.alloc::<u64>(1)?);
+        let (stream, me) = (world.device().create_stream()?, world.my_pe());
+        let rounds = if world.device().shares_at_once() { 2000 } else { 20 };
+        bytes.write(&pattern(me))?;
+        for round in 1..=rounds {
+            world.barrier()?;
+            world.on(&stream).wait_until(gate.at(0), Compare::Ge, round)?;
+            world.on(&stream).broadcast(&world.team(), &bytes, &bytes, TeamRank(0))?;
+            thread::sleep(Duration::from_micros(round % 200));
+            world.atomic_set(gate.at(0), round, me)?;
+            stream.synchronize()?;
+        }
+        assert!(bytes.to_vec()? == pattern(Pe(0)));
         Ok(())
     });
     job.unwrap();

@@ -1,7 +1,8 @@
 //! Heaps in a GPU's memory, which the host reaches only by copies and kernels.
 //!
 //! Every operation here is complete when it returns, and a word never tears. In a job with a network, a thread that serves
-//! kernels or peers makes it through the copy queue, and so does an update of this PE's own heap.
+//! kernels or peers makes it through the copy queue. So does an update of this PE's own heap, and under MPS a write to it
+//! from itself or from host memory.
 
 use std::ptr;
 use std::sync::{Arc, Mutex};
@@ -74,7 +75,7 @@ impl GpuHeap {
         // SAFETY: the caller's promise.
         unsafe {
             match (&self.copier, shim::one_word(dest, source, bytes)) {
-                (Some(copier), _) if serving::is_serving() => {
+                (Some(copier), _) if serving::is_serving() || self.may_be_held_up(dest, source) => {
                     let side = |at: *mut u8| Side { at, on_host: copier.is_on_host(at) };
                     copier.copy(side(dest), side(source.cast_mut()), bytes)
                 }
@@ -82,6 +83,19 @@ impl GpuHeap {
                 _ => self.device.copy(dest, source, bytes),
             }
         }
+    }
+
+    /// Whether the driver may put a copy behind a waiting stream, while the copy queue can make it. MPS
+    /// gives a process two hardware queues, and the service kernel takes the one that such a stream leaves.
+    fn may_be_held_up(&self, dest: *const u8, source: *const u8) -> bool {
+        self.device.shares_at_once()
+            && self.is_own(dest)
+            && (self.is_own(source) || self.device.is_on_host(source))
+    }
+
+    /// The queue's second context has not opened the peers' heaps, and may not reach another GPU.
+    fn is_own(&self, at: *const u8) -> bool {
+        at.addr().wrapping_sub(self.own.ptr().addr()) < self.own.len()
     }
 
     /// # Safety
@@ -124,9 +138,8 @@ impl GpuHeap {
     /// # Safety
     /// `word` is an aligned word of a heap.
     unsafe fn update(&self, word: *mut u8, atomic: Atomic) -> Result<u64> {
-        // The queue's second context has not opened the peers' heaps, and may not reach another GPU.
-        let is_own = word.addr().wrapping_sub(self.own.ptr().addr()) < self.own.len();
-        if let Some(copier) = self.copier.as_ref().filter(|_| is_own || serving::is_serving()) {
+        let is_queued = self.is_own(word) || serving::is_serving();
+        if let Some(copier) = self.copier.as_ref().filter(|_| is_queued) {
             // SAFETY: the caller's promise.
             return unsafe { copier.update(word, atomic) };
         }
