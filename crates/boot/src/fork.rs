@@ -86,10 +86,13 @@ impl Deref for PrivateSocket {
     }
 }
 
-/// A reader may sleep for the whole job, so it looks at the descriptor before each read.
+/// A reader may sleep for the whole job, so it looks at the descriptor before each read. It looks
+/// again when a read fails, for the program may have closed it in between.
 impl Read for &PrivateSocket {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        Read::read(&mut &***self, buffer).inspect(|&it| _ = self.received.fetch_add(it, SeqCst))
+        Read::read(&mut &***self, buffer)
+            .inspect(|&it| _ = self.received.fetch_add(it, SeqCst))
+            .inspect_err(|_| _ = or_exit(&self.socket))
     }
 }
 
