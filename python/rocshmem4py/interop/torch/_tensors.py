@@ -17,22 +17,8 @@ from torch.utils.dlpack import from_dlpack
 
 import _rocshmem4py as native
 
-from .._buffer import SymmetricBuffer, rocshmem_get_heap_bases, view_on_peer
+from ..._buffer import SymmetricBuffer, rocshmem_get_heap_bases, view_on_peer
 from ._freed import MARK, release_later
-
-__all__ = [
-    "all_reduce",
-    "alltoall",
-    "barrier_all",
-    "broadcast",
-    "create_tensor",
-    "exchange",
-    "free_tensor",
-    "get",
-    "get_heap_bases",
-    "get_peer_tensor",
-    "put",
-]
 
 _Stream: TypeAlias = torch.cuda.Stream | SupportsIndex | None
 
