@@ -321,7 +321,7 @@ enum class ReduceOp : uint32_t {
 struct TeamShape {
   /// The PE of rank 0.
   int32_t start;
-  /// How many PEs lie from one rank to the next.
+  /// How many PEs lie from one rank to the next. It is zero if the team's area lists them instead.
   int32_t stride;
   /// How many ranks there are.
   int32_t size;
@@ -380,6 +380,16 @@ struct TeamInfo {
   Choice choices[CHOICES];
 };
 
+/// The members of a team that are not evenly spaced.
+struct ListedMembers {
+  /// For each of the first ranks, the bytes from an address of this PE's to the same place on it.
+  int64_t peer_offsets[SYNC_RADIX];
+  /// The PE of each rank.
+  const int32_t *pes;
+  /// It keeps the flags that follow on their own cache lines.
+  uint64_t padding[7];
+};
+
 /// What a PE does with one of its slots, in one step of a sync.
 struct SyncLink {
   /// The rank that it reports to, or `NOBODY`.
@@ -423,6 +433,8 @@ struct Flag {
 struct TeamArea {
   /// The team.
   TeamInfo info;
+  /// The members, if they are not evenly spaced.
+  ListedMembers listed;
   /// This PE's part in each step of a sync.
   SyncLink schedule[SYNC_STEPS][SYNC_PEERS];
   /// Which call a kernel has waited long for the others to begin, or zero.
@@ -852,9 +864,10 @@ struct SizeMismatch {
 struct MessengerState {
   /// Its peers are numbered within the node.
   ChannelSet intra_node;
-  /// Its peers have their numbers in the job.
+  /// Its peers have their ranks.
   ChannelSet inter_node;
-  /// By PE: those of the end that receives, and then those of the one that sends.
+  /// By PE: those of the end that receives, and then those of the one that sends. With none, a
+  /// mismatch ends the kernel.
   SizeMismatch *mismatches;
 };
 

@@ -40,8 +40,8 @@ impl HangReport {
             }
         }
         let absence = |(collective, arrived): (_, HashSet<_>)| {
-            let &(_, [start, stride, size]): &Collective = collective;
-            let team = Members::all(pes.len()).subset(start, stride, size);
+            let &(_, shape): &Collective = collective;
+            let team = Members::of_shape(pes.len(), shape);
             let members = team.iter().flat_map(|team| team.ranks().flat_map(|rank| team.pe(rank)));
             let mut absent: Vec<_> =
                 members.map(|pe| pe.index()).filter(|pe| !arrived.contains(pe)).collect();

@@ -2,13 +2,14 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 use std::{fmt, process, thread};
 
 use oxshmem_core::hang_report::{Awaited, Note, Wait};
 use oxshmem_core::{Bootstrap, ErrorKind, Pe, Result, Settings, bail, error};
 
 use crate::coordinator::{Coordinator, Service};
-use crate::link::{self, Credential, Endpoint, Link};
+use crate::link::{self, Credential, Endpoint, Link, Notice};
 use crate::runs::Runs;
 use crate::socket::Address;
 use crate::state::State;
@@ -20,7 +21,8 @@ use crate::{Traffic, UniqueId, cannot, control, environment, exit, lock, signals
 ///
 /// If another PE dies or fails in that time, or while this one waits for the rest to arrive, this
 /// process prints a line that names it and exits with status 1, whatever its threads are doing.
-/// Only a signal's handler, which may be saving the program's work, is given time first.
+/// Only a signal's handler, which may be saving the program's work, is given time first. A process
+/// may ask to [outlive its peers](Job::outlive_peers) instead.
 ///
 /// Dropping a job without leaving it ends the other PEs in that way. This process goes on, so
 /// that it can report the error or panic that it is unwinding from.
@@ -145,6 +147,28 @@ impl Job {
         }
     }
 
+    /// From now on the end of another PE is an error of [`require_peers`](Self::require_peers). It
+    /// ends this process only if that stays in a wait.
+    pub fn outlive_peers(&self) {
+        self.link.iter().for_each(|link| link.outlives_peers.store(true, SeqCst));
+    }
+
+    /// Fails if this process has outlived another PE.
+    #[inline]
+    pub fn require_peers(&self) -> Result<()> {
+        match self.link.as_ref().and_then(|link| link.lost.get()) {
+            Some(verdict) => bail!(PeFailed, "{verdict}"),
+            None => Ok(()),
+        }
+    }
+
+    /// Ends the job if a kernel or a stream waits in a collective for longer than any `limit` given.
+    pub fn limit_collectives(&self, limit: Duration) {
+        lock(&self.watchdog)
+            .iter()
+            .for_each(|it| _ = it.notices.send(Notice::LimitCollectives(limit)));
+    }
+
     fn stop_watchdog(&self) {
         // A forked child has no thread to wait for.
         std::mem::forget(lock(&self.watchdog).take().filter(|_| self.pid != process::id()));
@@ -182,11 +206,12 @@ impl Job {
         link::fail(self.live_link(), message)
     }
 
-    /// Drops the job, and tells the launcher why: `mpirun` may kill this PE before it can say.
-    pub fn give_up(self, message: &str) {
+    /// Fails the job, and tells the launcher why: `mpirun` may kill this PE before it can say.
+    pub fn give_up(&self, message: &str) {
         if let Some(link) = self.live_link() {
             link.abandon(message);
         }
+        self.stop_watchdog();
         self.left.store(true, SeqCst);
     }
 
@@ -219,7 +244,10 @@ impl Bootstrap for Job {
             Some(Reply::Exchanged(runs)) if runs.is_for(self.n_pes()) => {
                 Ok(runs.pieces().map(Vec::from).collect())
             }
-            _ => bail!(BadArgument, "{me} has left the job, or this is a forked child of it"),
+            _ => {
+                self.require_peers()?;
+                bail!(BadArgument, "{me} has left the job, or this is a forked child of it")
+            }
         }
     }
 }

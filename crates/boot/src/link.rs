@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind, Write};
 use std::net::Shutdown;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -43,6 +43,8 @@ pub enum Notice {
     SendWaits,
     /// The job has failed, and this PE may go on until it waits for another.
     ExitWhenBlocked(Verdict),
+    /// A kernel's or a stream's collective may wait this long at least, and then ends the job.
+    LimitCollectives(Duration),
     Stop,
 }
 
@@ -62,6 +64,10 @@ pub struct Link {
     queries: Mutex<Queries>,
     /// Set when the job is dropped: the process then lives on, to report why.
     abandoned: AtomicBool,
+    /// Whether the process lives on when another PE ends.
+    pub outlives_peers: AtomicBool,
+    /// How one has ended, if so.
+    pub lost: OnceLock<Verdict>,
 }
 
 impl Link {
@@ -78,9 +84,18 @@ impl Link {
         let (socket, coordinator, hosts) =
             join(endpoint, hello, pe).inspect_err(|_| control::flush())?;
         let (sender, replies) = mpsc::channel();
-        let (sending, abandoned) = Default::default();
+        let (sending, abandoned, outlives_peers, lost) = Default::default();
         let (replies, queries) = (Mutex::new(replies), Mutex::new(Queries::Held(false)));
-        let link = Arc::new(Self { coordinator, socket, sending, replies, queries, abandoned });
+        let link = Arc::new(Self {
+            coordinator,
+            socket,
+            sending,
+            replies,
+            queries,
+            abandoned,
+            outlives_peers,
+            lost,
+        });
         let shared = link.clone();
         threads::spawn("link", move || receive(&shared, pe, grace_period, &sender))
             .map_err(|cause| cannot("start the thread that watches the job", cause))?;
@@ -174,6 +189,16 @@ fn receive(link: &Link, pe: Pe, grace_period: Option<Duration>, replies: &mpsc::
         }
     };
     if link.abandoned.load(SeqCst) {
+        return;
+    }
+    let is_anothers_end = match &verdict {
+        Verdict::Died(who) | Verdict::Failed(who, _) | Verdict::Unreachable(who) => {
+            who.pe != Some(pe.0)
+        }
+        _ => false,
+    };
+    if is_anothers_end && link.outlives_peers.load(SeqCst) && link.defer_exit(&verdict) {
+        _ = link.lost.set(verdict);
         return;
     }
     // The PE that has ended may have had SIGTERM as this one has, and been quicker to save its work.

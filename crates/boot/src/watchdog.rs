@@ -30,7 +30,7 @@ type Kernels = Box<dyn FnMut() -> Result<Vec<Wait>> + Send>;
 
 /// A running watchdog. Dropping it stops it, and waits for that.
 pub struct Watchdog {
-    notices: mpsc::Sender<Notice>,
+    pub notices: mpsc::Sender<Notice>,
     pub kernels: Arc<Mutex<Option<Kernels>>>,
     thread: Option<JoinHandle<()>>,
 }
@@ -60,6 +60,8 @@ impl Drop for Watchdog {
 struct Monitor {
     me: Process,
     timeout: Option<Duration>,
+    /// The limit of the device's waits in collectives.
+    collective_timeout: Option<Duration>,
     report_after: Option<Duration>,
     link: Option<Arc<Link>>,
     /// How many SIGUSR1 have been acted on.
@@ -87,6 +89,9 @@ impl Monitor {
                     link.send(&Request::Waits(self.answer()));
                 }
                 (Ok(Notice::ExitWhenBlocked(why)), _) => self.pending = Some((why, Instant::now())),
+                (Ok(Notice::LimitCollectives(limit)), _) => {
+                    self.collective_timeout = self.collective_timeout.max(Some(limit));
+                }
                 (Err(RecvTimeoutError::Timeout), _) => self.tick(),
                 _ => return,
             }
@@ -94,15 +99,26 @@ impl Monitor {
     }
 
     fn tick(&mut self) {
+        let device_waits = self.device_waits_if_due();
+        let longest = |which: fn(&Wait) -> bool| {
+            device_waits.iter().filter(|it| which(it)).map(|it| it.lasted).max().unwrap_or_default()
+        };
+        let is_lost = self.link.as_ref().is_some_and(|link| link.lost.get().is_some());
+        let device_held_up_for = if is_lost { longest(|_| true) } else { Duration::ZERO };
         if let Some((verdict, since)) = &self.pending
-            && since.elapsed().min(held_up_for()) > BLOCKED_LIMIT
+            && since.elapsed().min(held_up_for().max(device_held_up_for)) > BLOCKED_LIMIT
         {
             exit::because(Pe(self.me.pe.unwrap_or_default()), verdict);
         }
         if let Some((trigger, _)) = self.asked.take_if(|it| it.1.elapsed() > hang_report::TIMEOUT) {
             self.report_alone(trigger);
         }
-        let (waits, me) = (self.timed_waits(), self.me.clone());
+        let (me, in_collective) = (self.me.clone(), longest(|it| it.awaited.team().is_some()));
+        if let Some(limit) = self.collective_timeout.take_if(|&mut limit| in_collective > limit) {
+            let reason = format!("{me} has waited over {limit:?} (the process group's timeout)");
+            return self.ask(Trigger::Ending(reason));
+        }
+        let waits = [host_waits(), device_waits].concat();
         let is_passed =
             |&limit: &_| waits.iter().any(|it| it.lasted > limit && it.awaited.is_timed());
         let is_new = |wait: &&Wait| self.answered.is_none_or(|at| wait.lasted < at.elapsed());
@@ -123,8 +139,8 @@ impl Monitor {
         }
     }
 
-    /// The host's waits, and the device's if it is time to read them, which takes a copy.
-    fn timed_waits(&mut self) -> Vec<Wait> {
+    /// The device's waits if it is time to read them, which takes a copy.
+    fn device_waits_if_due(&mut self) -> Vec<Wait> {
         let idle = self.report_after.map_or(IDLE_PAUSE, |it| IDLE_PAUSE.min(it / IDLE_POLLS));
         let pause = if self.timeout.is_some() { Duration::ZERO } else { idle };
         let mut waits = Vec::new();
@@ -132,7 +148,7 @@ impl Monitor {
             waits = self.device_waits();
             self.next_poll = waits.is_empty().then(|| Instant::now() + pause);
         }
-        [host_waits(), waits].concat()
+        waits
     }
 
     fn device_waits(&self) -> Vec<Wait> {

@@ -126,6 +126,9 @@ pub enum Awaited {
     /// The lock at this offset in the heap.
     #[strum(to_string = "the lock at heap offset {0}")]
     Lock(usize),
+    /// The other end of a message of the host's: this PE, or any of a group.
+    #[strum(to_string = "{0}")]
+    Message(Peer),
     /// The completion of operations on inter-node PEs.
     #[strum(to_string = "the network to complete its operations")]
     Network,
@@ -141,6 +144,19 @@ pub enum Awaited {
     /// A step of MPI's own start or end, which all ranks take together.
     #[strum(to_string = "MPI, and so for all its ranks")]
     Mpi,
+}
+
+/// The other end of a message, if it is known.
+#[derive(Clone, Copy, Debug)]
+pub struct Peer(pub Option<Pe>);
+
+impl fmt::Display for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Some(pe) => write!(f, "{pe} to meet its message"),
+            None => f.write_str("a message from any member"),
+        }
+    }
 }
 
 impl Awaited {
@@ -226,6 +242,12 @@ impl Note {
         if self.polls >= QUIET_POLLS && self.polls.is_multiple_of(POLLS_PER_UPDATE) {
             self.index = Some(post(self.index, awaited()));
         }
+    }
+
+    /// Whether the wait has lasted long enough to be in hang reports.
+    #[inline(always)]
+    pub fn is_posted(&self) -> bool {
+        self.index.is_some()
     }
 }
 

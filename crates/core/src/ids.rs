@@ -5,6 +5,9 @@ use std::fmt;
 /// The most PEs that a job may have.
 pub const MAX_PES: usize = 1 << 16;
 
+/// A local buffer, and its size.
+pub type Span = (*mut u8, usize);
+
 /// A PE's number in the whole job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Pe(pub u32);

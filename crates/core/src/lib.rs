@@ -15,6 +15,7 @@ pub mod core_dump;
 pub mod descriptors;
 mod error;
 mod fold;
+pub mod group;
 mod growth;
 pub mod hang_report;
 mod heap;

@@ -1,8 +1,17 @@
-//! Strided sets of PEs, which teams and contexts number their ranks in.
+//! The sets of PEs that teams and contexts number their ranks in.
 
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::Mutex;
+
+use crate::mutex::lock;
 use crate::{Error, Pe, Result, TeamRank, error};
 
-/// Evenly spaced PEs. A strided subset of them is evenly spaced too.
+/// Each list of PEs that has been a set, by its key. It orders nothing, so it is outside the shim.
+static LISTS: Mutex<BTreeMap<i32, &'static [Pe]>> = Mutex::new(BTreeMap::new());
+
+/// Evenly spaced PEs, of which a strided subset is evenly spaced too. With a stride of zero they are
+/// any list instead, and `start` is its key, which other processes have for it too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Members {
     start: i32,
@@ -17,9 +26,46 @@ impl Members {
         Self { start: 0, stride: 1, size: n_pes as u32 }
     }
 
-    /// The ranks `start`, `start + stride` and so on, if they are `size` different members.
+    /// The `pes` in their order. They are different, and there is one at least.
+    pub fn listed(pes: &[Pe]) -> Self {
+        let (start, size) = (pes[0].0 as i32, pes.len() as u32);
+        let step = |pair: &[Pe]| pair[1].0 as i32 - pair[0].0 as i32;
+        let stride = pes.get(..2).map_or(1, step);
+        if pes.windows(2).all(|pair| step(pair) == stride) {
+            return Self { start, stride, size };
+        }
+        let digest = BuildHasherDefault::<DefaultHasher>::new().hash_one(pes);
+        let (mut lists, mut key) = (lock(&LISTS), (digest >> 34) as i32);
+        while *lists.entry(key).or_insert_with(|| pes.to_vec().leak()) != pes {
+            key += 1;
+        }
+        Self { start: key, stride: 0, size }
+    }
+
+    /// The set that has this start, stride and size in a job of `n_pes`, if this process knows one.
+    pub fn of_shape(n_pes: usize, [start, stride, size]: [i32; 3]) -> Option<Self> {
+        let listed = || lock(&LISTS).get(&start).map(|pes| pes.len() as u32);
+        match stride {
+            0 if size > 1 => listed().map(|size| Self { start, stride, size }),
+            _ => Self::all(n_pes).subset(start, stride, size),
+        }
+    }
+
+    /// Its PEs, if they are not evenly spaced.
+    #[inline]
+    pub fn list(self) -> Option<&'static [Pe]> {
+        #[cold]
+        fn find(key: i32) -> &'static [Pe] {
+            lock(&LISTS)[&key]
+        }
+        (self.stride == 0).then(|| find(self.start))
+    }
+
+    /// The ranks `start`, `start + stride` and so on, if they are `size` different members of an
+    /// evenly spaced set.
     #[inline]
     pub fn subset(self, start: i32, stride: i32, size: i32) -> Option<Self> {
+        debug_assert_ne!(self.stride, 0);
         let stride = if size == 1 { 1 } else { stride };
         let last = i64::from(start) + i64::from(stride) * (i64::from(size) - 1);
         let ranks = 0..i64::from(self.size);
@@ -57,7 +103,8 @@ impl Members {
     #[inline]
     pub fn pe(self, rank: TeamRank) -> Result<Pe> {
         if rank.0 < self.size {
-            Ok(Pe((self.start + rank.0 as i32 * self.stride) as u32))
+            let spaced = || Pe((self.start + rank.0 as i32 * self.stride) as u32);
+            Ok(self.list().map_or_else(spaced, |pes| pes[rank.index()]))
         } else {
             Err(no_such_rank(rank, self.size))
         }
@@ -65,6 +112,9 @@ impl Members {
 
     /// The rank of `pe`, if it is a member.
     pub fn rank_of(self, pe: Pe) -> Option<TeamRank> {
+        if let Some(pes) = self.list() {
+            return pes.iter().position(|&it| it == pe).map(|rank| TeamRank(rank as u32));
+        }
         let (distance, stride) = (i64::from(pe.0) - i64::from(self.start), i64::from(self.stride));
         let rank = u32::try_from(distance / stride).ok()?;
         (distance % stride == 0 && rank < self.size).then_some(TeamRank(rank))
@@ -91,6 +141,15 @@ mod tests {
         assert_eq!(pes(back), [9, 5, 1]);
         let ranks: Vec<_> = (0..12).filter_map(|pe| Some((pe, back.rank_of(Pe(pe))?.0))).collect();
         assert_eq!(ranks, [(1, 2), (5, 1), (9, 0)]);
+    }
+
+    #[test]
+    fn a_list_keeps_its_order_and_is_found_again_by_its_shape() {
+        let listed = Members::listed(&[Pe(4), Pe(0), Pe(3)]);
+        assert_eq!(pes(listed), [4, 0, 3]);
+        assert_eq!([Pe(3), Pe(1)].map(|pe| listed.rank_of(pe)), [Some(TeamRank(2)), None]);
+        assert_eq!(Members::of_shape(5, [listed.start(), listed.stride(), 3]), Some(listed));
+        assert_eq!(Members::listed(&[Pe(4), Pe(2), Pe(0)]).list(), None);
     }
 
     #[test]

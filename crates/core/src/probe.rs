@@ -118,6 +118,8 @@ pub enum Tag {
     /// Wave, mask, whether no other lane of it is left: lanes of a wave synchronise.
     Wave,
 
+    /// Key, rank: the PE has that rank in the teams whose start is that key, and whose stride is zero.
+    Member,
     /// Address, length or zero for a C string: the name of the thread's next calls. From here on,
     /// tags are for the probe alone.
     Call,

@@ -1,7 +1,8 @@
 //! The sizes of a PE's segments, and the library's own part of the heap segment.
 //!
 //! The program's heap comes first, then an area for each team, and then each team's staging buffer.
-//! The control segment has an area for each team too, and then the host's staging buffers.
+//! The control segment has an area for each team too, then the host's staging buffers, and then
+//! memory for [groups](crate::group), whose pages other jobs never touch.
 
 use std::ops::Range;
 
@@ -19,6 +20,9 @@ const FIRST_SLOTS: usize = 4;
 const LEAST_TEAM_BYTES: usize = 4 << 10;
 /// The host's staging is this many times smaller than the device's.
 const HOST_DIVISOR: usize = 4;
+
+/// The first groups that a program makes share two thirds of the groups' memory.
+const FIRST_GROUPS: usize = 8;
 
 /// How large the segments are, which follows from the settings alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,7 +78,7 @@ impl SegmentSizes {
         let runtimes = if segment == Segment::HEAP {
             self.staging(self.team_slots).start as usize
         } else {
-            self.host_staging(self.team_slots).start
+            self.inboxes().end
         };
         runtimes + self.spare_bytes
     }
@@ -102,23 +106,45 @@ impl SegmentSizes {
 
     /// The staging buffer of a slot's kernels and streams.
     pub fn staging(&self, slot: usize) -> HeapRange {
-        let (before, bytes) = self.share(self.staging_bytes, LEAST_TEAM_BYTES, slot);
+        let slots = (self.team_slots, FIRST_SLOTS);
+        let (before, bytes) = share(self.staging_bytes, LEAST_TEAM_BYTES, slots, slot);
         HeapRange { start: (self.team_area(self.team_slots) + before) as u64, bytes: bytes as u64 }
     }
 
     /// The staging buffer of a slot's host calls, in the control segment.
     pub(crate) fn host_staging(&self, slot: usize) -> Range<usize> {
-        let (before, bytes) = self.share(self.staging_bytes / HOST_DIVISOR, 0, slot);
+        let slots = (self.team_slots, FIRST_SLOTS);
+        let (before, bytes) = share(self.staging_bytes / HOST_DIVISOR, 0, slots, slot);
         let start = self.team_slots * CONTROL_BYTES_PER_TEAM + before;
         start..start + bytes
     }
 
-    /// Where a slot's share of `all` begins, and its size, which is an even number of cache lines.
-    fn share(&self, all: usize, least: usize, slot: usize) -> (usize, usize) {
-        let (first, grain) = (self.team_slots.min(FIRST_SLOTS), 2 * size_of::<Flag>());
-        let part = |bytes: usize, slots: usize| (bytes / slots.max(1) / grain * grain).max(least);
-        let (large, small) = (part(all / 3 * 2, first), part(all / 3, self.team_slots - first));
-        let before = slot.min(first) * large + slot.saturating_sub(first) * small;
-        (before, if slot < first { large } else { small })
+    /// The part of `all` bytes that belongs to a group in `slot`, which a program has made.
+    pub fn group_share(&self, all: usize, slot: usize) -> Range<usize> {
+        let (before, bytes) = share(all, 0, (self.team_slots - 2, FIRST_GROUPS), slot - 2);
+        before..before + bytes
     }
+
+    /// The host memory of the group in `slot`, in the control segment.
+    pub(crate) fn group_memory(&self, slot: usize) -> Range<usize> {
+        let start = self.host_staging(self.team_slots).start;
+        let share = self.group_share(self.staging_bytes, slot);
+        start + share.start..start + share.end
+    }
+
+    /// Where the host's messages arrive, in the control segment.
+    pub fn inboxes(&self) -> Range<usize> {
+        let start = self.host_staging(self.team_slots).start + self.staging_bytes;
+        start..start + (self.staging_bytes / HOST_DIVISOR).next_multiple_of(GRAIN)
+    }
+}
+
+/// Where the share of `all` begins that `slot` has among `slots`, and its size, which is an even number
+/// of cache lines. The `first` slots share two thirds.
+fn share(all: usize, least: usize, (slots, first): (usize, usize), slot: usize) -> (usize, usize) {
+    let (first, grain) = (slots.min(first), 2 * size_of::<Flag>());
+    let part = |bytes: usize, slots: usize| (bytes / slots.max(1) / grain * grain).max(least);
+    let (large, small) = (part(all / 3 * 2, first), part(all / 3, slots - first));
+    let before = slot.min(first) * large + slot.saturating_sub(first) * small;
+    (before, if slot < first { large } else { small })
 }

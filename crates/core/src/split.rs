@@ -109,7 +109,7 @@ impl<T: Transport> Runtime<T> {
     }
 
     /// Wipes what the slot's last team left, and describes the new one.
-    fn prepare(&self, team: &Team) -> Result<()> {
+    pub(crate) fn prepare(&self, team: &Team) -> Result<()> {
         self.clear_control_area(team);
         let (area, mut used) = (self.address(self.kernel_area(team)), 0u64);
         let (staging, mut last) = (self.sizes().staging(team.slot() as usize), team.info());

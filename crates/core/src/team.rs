@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
+use crate::group::roster::Roster;
 use crate::layout::{
     Algorithm, Flag, HeapRange, NETWORK_COUNTERS, NetworkHead, SHARED_SLOT, SYNC_STEPS, TeamInfo,
     TeamShape,
@@ -34,6 +35,8 @@ pub struct Team {
     pub(crate) has_mailboxes: bool,
     /// An active set's `pSync`, which it uses in place of a slot's area.
     pub(crate) psync: Option<Offset>,
+    /// What a group's team has beside.
+    pub(crate) roster: Option<Roster>,
     /// Held for the whole of a collective.
     pub(crate) progress: Mutex<Progress>,
 }
@@ -49,8 +52,12 @@ pub(crate) struct TeamMaker {
 
 impl TeamMaker {
     pub fn in_slot(&self, slot: u32, members: Members) -> Team {
+        self.with_staging(slot, members, self.sizes.staging(slot as usize))
+    }
+
+    /// A team whose kernels and streams have `all` as their staging buffer.
+    pub fn with_staging(&self, slot: u32, members: Members, all: HeapRange) -> Team {
         let topology = Topology::new(members, self.rank(members), &self.nodes);
-        let all = self.sizes.staging(slot as usize);
         let few = NETWORK_BANKS_BYTES.min(all.bytes / 4).next_multiple_of(2 * LINE);
         let banks =
             HeapRange { bytes: if topology.is_one_node() { all.bytes } else { few }, ..all };
@@ -87,6 +94,7 @@ impl TeamMaker {
             host_staging: 0..0,
             has_mailboxes: false,
             psync,
+            roster: None,
             progress: Mutex::default(),
         }
     }
@@ -108,6 +116,10 @@ impl Team {
     #[inline]
     pub fn rank(&self) -> TeamRank {
         self.rank
+    }
+
+    pub(crate) fn roster(&self) -> &Roster {
+        self.roster.as_ref().expect("the team is a group's")
     }
 
     /// Where the members are.

@@ -10,6 +10,7 @@ pub mod backend;
 mod engine;
 mod footprint;
 mod gpus;
+mod group;
 mod host_memory;
 pub mod join;
 mod kernels;
@@ -22,6 +23,7 @@ mod stream;
 
 pub use engine::Engine;
 pub use footprint::Footprint;
+pub use group::{Group, Groups, Pattern, Pending};
 pub use launcher::{launcher, launcher_of_command};
 pub use messages::{Channels, Message};
 pub use registry::Registration;

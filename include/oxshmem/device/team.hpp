@@ -5,6 +5,11 @@
 
 namespace oxshmem::device {
 
+// The PE of `rank` in the team that has this `shape` and `area`.
+OXSHMEM_DEVICE int pe_of(TeamShape shape, const TeamArea* area, int rank) {
+  return __builtin_expect(shape.stride != 0, 1) ? shape.start + rank * shape.stride : area->listed.pes[rank];
+}
+
 // A team that this PE is in, and the call that uses it.
 //
 // A stream's collective is a workgroup on each of `channels` channels. Each works on its own slice
@@ -25,7 +30,7 @@ struct Team : TeamInfo {
 
   // `rank`'s copy of a place, reached through the collectives' context.
   OXSHMEM_DEVICE transport::Remote on(int rank, const void* own) const {
-    return {COLLECTIVE_CONTEXT, shape.start + rank * shape.stride, own};
+    return {COLLECTIVE_CONTEXT, pe_of(shape, area, rank), own};
   }
 
   // Whether loads and stores reach every member.
@@ -96,7 +101,8 @@ OXSHMEM_DEVICE Lanes all_lanes(Scope scope, const Team& team) {
 // A function that is out of line is given these few words, and loads the rest again.
 OXSHMEM_DEVICE Team team_in(const char* call, TeamArea* area, unsigned channel = 0, unsigned channels = 1) {
   const TeamShape shape = area->info.shape;
-  return {area->info, call, area, channel, channels, state().peer_offsets + shape.start, shape.stride};
+  const int64_t* const offsets = shape.stride != 0 ? state().peer_offsets + shape.start : area->listed.peer_offsets;
+  return {area->info, call, area, channel, channels, offsets, shape.stride != 0 ? shape.stride : 1};
 }
 
 // `handle` is not null. WORLD costs no load from global memory, nor does SHARED in all but the largest jobs.

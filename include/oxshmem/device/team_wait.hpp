@@ -84,7 +84,7 @@ class TeamWait {
     noticed_ = uint64_t(digest(signature) | 1) << 32 | position;
     post_notice(call, area, signature, noticed_);
     if (suspect < 0) return;
-    const int pe = area->info.shape.start + suspect * area->info.shape.stride;
+    const int pe = pe_of(area->info.shape, area, suspect);
     const uint64_t theirs = transport::get_word({COLLECTIVE_CONTEXT, pe, &area->noticed}, 8);
     if (theirs == 0 || theirs == noticed_ || uint32_t(theirs) != uint32_t(noticed_)) return;
     // One lane reports, since the report is built in the team's scratch.

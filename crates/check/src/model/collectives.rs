@@ -14,9 +14,25 @@ pub struct Team {
     pub size: usize,
 }
 
-impl Team {
-    fn rank(&self, pe: usize) -> usize {
-        ((pe as i64 - self.start).checked_div(self.stride).unwrap_or(0) as usize).min(self.size - 1)
+/// The members of the teams that are not evenly spaced, by those teams' starts.
+#[derive(Default)]
+struct Lists {
+    ranks: FxHashMap<(i64, usize), usize>,
+    pes: FxHashMap<(i64, usize), usize>,
+}
+
+impl Lists {
+    fn rank(&self, team: Team, pe: usize) -> usize {
+        let spaced = (pe as i64 - team.start).checked_div(team.stride).map(|it| it as usize);
+        let listed = || self.ranks.get(&(team.start, pe)).copied();
+        spaced.or_else(listed).unwrap_or(0).min(team.size - 1)
+    }
+
+    fn pe(&self, team: Team, rank: usize) -> Option<usize> {
+        match team.stride {
+            0 => self.pes.get(&(team.start, rank)).copied(),
+            stride => Some((team.start + rank as i64 * stride) as usize),
+        }
     }
 }
 
@@ -51,9 +67,15 @@ struct Instance {
 pub struct Collectives {
     counts: FxHashMap<(Team, usize), u64>,
     open: FxHashMap<Id, Instance>,
+    lists: Lists,
 }
 
 impl Collectives {
+    pub fn add_member(&mut self, start: i64, rank: usize, pe: usize) {
+        self.lists.ranks.insert((start, pe), rank);
+        self.lists.pes.insert((start, rank), pe);
+    }
+
     /// Also returns another member's request, if that does not match.
     pub fn arrive(&mut self, team: Team, request: Request, clock: Clock) -> (Id, Option<Request>) {
         let pe = request.caller.scope.pe();
@@ -62,7 +84,7 @@ impl Collectives {
         let arrivals = &mut self.open.entry((team, *count)).or_default().arrivals;
         arrivals.resize(team.size, None);
         let other = arrivals.iter().flatten().next().map(|it| it.0);
-        arrivals[team.rank(pe)] = Some((request, clock));
+        arrivals[self.lists.rank(team, pe)] = Some((request, clock));
         ((team, *count), other.filter(|other| !other.matches(&request)))
     }
 
@@ -83,7 +105,9 @@ impl Collectives {
                 let root = Signature::new(request.kind, 0, request.detail).root();
                 of(root..root + 1)
             }
-            CollectiveKind::InclusiveScan | CollectiveKind::ExclusiveScan => of(0..id.0.rank(pe)),
+            CollectiveKind::InclusiveScan | CollectiveKind::ExclusiveScan => {
+                of(0..self.lists.rank(id.0, pe))
+            }
             _ if arrivals.iter().any(Option::is_none) => of(0..id.0.size),
             _ => all.get_or_insert_with(|| of(0..id.0.size)).clone(),
         };
@@ -99,6 +123,6 @@ impl Collectives {
     pub fn absent(&self, id: Id) -> Vec<usize> {
         let arrivals = self.open.get(&id).into_iter().flat_map(|it| it.arrivals.iter().zip(0..));
         let ranks = arrivals.filter(|it| it.0.is_none());
-        ranks.map(|(_, rank)| (id.0.start + rank * id.0.stride) as usize).collect()
+        ranks.filter_map(|(_, rank)| self.lists.pe(id.0, rank)).collect()
     }
 }

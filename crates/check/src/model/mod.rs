@@ -65,6 +65,7 @@ impl Model {
             Tag::Waiting | Tag::Waited | Tag::Wants | Tag::Load => return self.wait(record),
             Tag::Locking | Tag::Locked | Tag::Unlocking => return self.lock(record),
             Tag::Collective => self.enter_collective(record),
+            Tag::Member => self.collectives.add_member(key as i64, count as usize, who.pe),
             Tag::Uses => self.uses(who, record.take()),
             Tag::CollectiveEnd => self.leave_collective(who),
             Tag::Idle => return Effect::Poll,

@@ -24,6 +24,8 @@ pub const PEERS: usize = SYNC_RADIX - 1;
 pub const MAILBOX_BYTES: usize = (8 + SMALL_BYTES).next_multiple_of(size_of::<Flag>());
 /// Members' shares begin at multiples of this, so that no two write one cache line.
 pub const SHARE_GRAIN: usize = 128;
+/// A member's slot in a group's bank is a multiple of this, which any number's size divides.
+pub const LEAST_SLOT: usize = 16;
 /// An active set has only the counters of a tree.
 const TREE_COUNTERS: usize = 2;
 

@@ -16,6 +16,7 @@ mod rounds;
 mod scan;
 mod scratch;
 mod signature;
+mod staged;
 mod sync;
 mod tree;
 mod two_level;

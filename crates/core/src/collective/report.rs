@@ -9,6 +9,7 @@
 
 use super::area::{MAILBOX_BYTES, MAILBOXES_AT, PEERS, PSYNC_SLOTS_AT, SLOTS_AT};
 use super::{Call, active_set, control_area};
+use crate::group::roster::{Patience, Roster};
 use crate::hang_report::{Awaited, Note, Place, Word};
 use crate::layout::{Flag, SYNC_ROUNDS, SYNC_STEPS};
 use crate::transport::{Completion, Fetch, Remote, Signal, SignalOp};
@@ -212,6 +213,14 @@ impl<T: Transport> Call<'_, T> {
         unsafe { self.runtime.transport.atomic(self.remote(rank, at)?, add, Fetch::No).map(drop) }
     }
 
+    /// Ends a group's long wait if a member will not come.
+    #[cold]
+    fn watch_members(&self, patience: &mut Patience) -> Result<()> {
+        let (members, transport) = (self.team.members(), &self.runtime.transport);
+        let look = |roster: &Roster| roster.watch_collective(transport, members, patience);
+        self.team.roster.as_ref().map_or(Ok(()), look)
+    }
+
     /// Repeats `look` until it gives a word. It also says how many of the `wanted` reports have come.
     #[inline(always)]
     pub(super) fn wait_for(
@@ -219,7 +228,7 @@ impl<T: Transport> Call<'_, T> {
         wanted: usize,
         look: impl Fn() -> Result<(usize, Option<u64>)>,
     ) -> Result<u64> {
-        let mut note = Note::default();
+        let (mut note, mut patience) = (Note::default(), Patience::default());
         self.runtime.poll(
             #[inline(always)]
             || {
@@ -235,6 +244,9 @@ impl<T: Transport> Call<'_, T> {
                             seen: arrived as u64,
                         })
                     });
+                    if note.is_posted() {
+                        self.watch_members(&mut patience)?;
+                    }
                 }
                 Ok(word)
             },

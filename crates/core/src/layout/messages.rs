@@ -76,9 +76,10 @@ pub struct ChannelSet {
 pub struct MessengerState {
     /// Its peers are numbered within the node.
     pub intra_node: ChannelSet,
-    /// Its peers have their numbers in the job.
+    /// Its peers have their ranks.
     pub inter_node: ChannelSet,
-    /// By PE: those of the end that receives, and then those of the one that sends.
+    /// By PE: those of the end that receives, and then those of the one that sends. With none, a
+    /// mismatch ends the kernel.
     pub mismatches: *mut SizeMismatch,
 }
 

@@ -39,7 +39,7 @@ pub const NO_TICKET: u64 = 0x4000_0000_0000_0000;
 pub struct TeamShape {
     /// The PE of rank 0.
     pub start: i32,
-    /// How many PEs lie from one rank to the next.
+    /// How many PEs lie from one rank to the next. It is zero if the team's area lists them instead.
     pub stride: i32,
     /// How many ranks there are.
     pub size: i32,
@@ -138,6 +138,18 @@ pub struct TeamInfo {
     pub choices: [Choice; CHOICES],
 }
 
+/// The members of a team that are not evenly spaced.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct ListedMembers {
+    /// For each of the first ranks, the bytes from an address of this PE's to the same place on it.
+    pub peer_offsets: [i64; SYNC_RADIX],
+    /// The PE of each rank.
+    pub pes: *const i32,
+    /// It keeps the flags that follow on their own cache lines.
+    pub padding: [u64; 7],
+}
+
 /// The kinds of collective. All members of a team make the same one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::FromRepr)]
 #[repr(u32)]
@@ -217,6 +229,8 @@ pub struct Notice {
 pub struct TeamArea {
     /// The team.
     pub info: TeamInfo,
+    /// The members, if they are not evenly spaced.
+    pub listed: ListedMembers,
     /// This PE's part in each step of a sync.
     pub schedule: [[SyncLink; SYNC_PEERS]; SYNC_STEPS],
     /// Which call a kernel has waited long for the others to begin, or zero.

@@ -67,6 +67,6 @@ impl DeviceReader {
             state.teams.wrapping_add(slot).wrapping_byte_add(offset_of!(TeamArea, info.shape));
         // SAFETY: the caller's promise.
         let TeamShape { start, stride, size, rank } = unsafe { self.read(shape.cast())? };
-        Some((Members::all(state.n_pes as usize).subset(start, stride, size)?, rank as usize))
+        Some((Members::of_shape(state.n_pes as usize, [start, stride, size])?, rank as usize))
     }
 }

@@ -98,6 +98,10 @@ struct Channel {
     progress.stage = Stage::Matched;
     progress.discards = bytes != message.bytes;
     if (progress.discards && blockIdx.x == 0) {
+      if (!messenger.mismatches) {
+        OXSHMEM_FAIL(CALL, "this end has %llu bytes and that of PE %d has %llu: give both ends the same size",
+                     (unsigned long long)message.bytes, int(message.pe), (unsigned long long)bytes);
+      }
       SizeMismatch& record = messenger.mismatches[2 * message.pe + message.sends];
       record = {record.count + 1, sent, message.sends ? bytes : message.bytes};
     }

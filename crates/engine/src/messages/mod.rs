@@ -1,31 +1,28 @@
 //! Two-sided sends and receives on a stream. `kernel.hip` has the protocol; this has its memory,
 //! and the checks.
 
+mod layout;
 mod order;
 
 use std::collections::HashMap;
 use std::ptr;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use oxshmem_core::layout::{
-    CHANNEL_SLOTS, ChannelEnd, ChannelSet, GROUP_MESSAGES, MessageGroup, MessengerState,
-    QueuedMessage, SizeMismatch,
+    ChannelEnd, ChannelSet, GROUP_MESSAGES, MessageGroup, MessengerState, QueuedMessage,
+    SizeMismatch,
 };
 use oxshmem_core::mutex::lock;
-use oxshmem_core::settings::DeviceKind;
-use oxshmem_core::{Contents, Pe, Result, Team, TeamRank, Transport, bail};
+use oxshmem_core::probe::{Tag, Until};
+use oxshmem_core::{Contents, Members, Pe, Result, Span, Team, TeamRank, Transport, bail};
 use oxshmem_device::{Grid, Kernel, Program, Stream};
 use oxshmem_trace::{Op, Verb};
 
+use self::layout::Layout;
 use self::order::Order;
 use crate::{Engine, registry};
 
 const KERNEL: &str = "send_and_receive";
-/// What the slots of one workgroup may take, unless the job is so large that they would be tiny.
-const SLOTS_BUDGET: usize = 2 << 20;
-const SLOT_BYTES: (usize, usize) = (4 << 10, 256 << 10);
-/// Up to this size, a copy through a slot takes less time than waiting for the receiver's note.
-const SMALL_BYTES: usize = 32 << 10;
 
 /// One send or one receive. Its buffer need not be symmetric.
 #[derive(Clone, Copy, Debug)]
@@ -48,11 +45,14 @@ impl Message {
     }
 }
 
-/// A channel to and from every PE, in one block of the heap. Dropping it waits for no PE.
+/// A channel to and from every member of a team, in one range of the heap. Dropping it waits for no PE.
 pub struct Channels {
     engine: Arc<Engine>,
+    members: Members,
+    /// The ranks on this PE's node.
+    node: Vec<TeamRank>,
     state: MessengerState,
-    kernel: Kernel,
+    kernel: Arc<OnceLock<Result<Kernel>>>,
     grid: Grid,
     order: Order,
     /// For each record of mismatches, how many have been reported.
@@ -65,66 +65,66 @@ unsafe impl Send for Channels {}
 unsafe impl Sync for Channels {}
 
 impl Channels {
-    /// All PEs call it, and it is a barrier.
+    /// Those of all PEs. All call it, and it is a barrier.
     pub fn new(engine: &Arc<Engine>) -> Result<Self> {
-        let world = engine.runtime().world();
-        let has_neighbours = world.topology().is_one_node() || largest_node(world) > 1;
-        match engine.device().kind() {
-            DeviceKind::Cpu => Self::with_grid(engine, [1, 1], 1),
-            // One workgroup keeps up with a network. Copies between GPUs take more.
-            _ => Self::with_grid(engine, [if has_neighbours { 16 } else { 1 }, 1], 512),
-        }
+        let (workgroups, threads) = layout::grid(engine.device().kind(), engine.runtime().world());
+        Self::with_grid(engine, workgroups, threads)
     }
 
     /// As [`new`](Self::new), with a kernel of this shape, which all PEs give alike. `workgroups` says
     /// how many share a message within a node, and how many share one between nodes.
     pub fn with_grid(engine: &Arc<Engine>, workgroups: [u32; 2], threads: u32) -> Result<Self> {
-        let runtime = engine.runtime();
-        let program = Program::new("messages.hip", include_str!("kernel.hip")).kernel(KERNEL);
-        let kernel = engine.compile(&engine.kernels().traced(program))?.kernel(KERNEL)?;
+        let (runtime, kernel) = (engine.runtime(), Arc::new(Ok(Self::kernel(engine)?).into()));
+        let layout = Layout::of_job(runtime.world(), workgroups, runtime.sizes().first_bytes / 8);
+        let records = 2 * runtime.n_pes();
+        let bytes = layout.bytes + records * size_of::<SizeMismatch>();
+        let block = runtime.allocate(bytes, align_of::<ChannelEnd>(), Contents::Zeroed)?;
+        let state = layout.at(block, block.wrapping_add(layout.bytes).cast());
+        Ok(Self::assemble(engine, runtime.world(), (state, records), (kernel, threads)))
+    }
 
-        let (n_pes, topology) = (runtime.n_pes(), runtime.world().topology());
-        let set_count = if topology.is_one_node() { 1 } else { 2 };
-        let mut bytes = 0;
-        // Its addresses are offsets until the block is allocated.
-        let mut lay_out = |workgroups: u32, peers: usize, me: u32| {
-            let room = runtime.sizes().first_bytes / 8 / set_count / workgroups as usize;
-            let slot_bytes = SLOTS_BUDGET.min(room) / peers.max(1) / CHANNEL_SLOTS;
-            let slot_bytes = 1usize << slot_bytes.clamp(SLOT_BYTES.0, SLOT_BYTES.1).ilog2();
-            let (channels, slots_at) = (peers * workgroups as usize, bytes);
-            let ends_at = slots_at + channels * CHANNEL_SLOTS * slot_bytes;
-            bytes = ends_at + 2 * channels * size_of::<ChannelEnd>();
-            ChannelSet {
-                slots: ptr::without_provenance_mut(slots_at),
-                ends: ptr::without_provenance_mut(ends_at),
-                slot_bytes: slot_bytes as u32,
-                small_bytes: slot_bytes.min(SMALL_BYTES) as u32,
-                workgroups,
-                peers: peers as u32,
-                me,
+    /// Those of a group, in `memory` that stays the caller's. Ends that differ in size end the kernel.
+    /// No member may use them until all have made theirs.
+    pub(crate) fn of_group(
+        engine: &Arc<Engine>,
+        team: &Team,
+        (start, room): Span,
+        kernel: &Arc<OnceLock<Result<Kernel>>>,
+    ) -> Result<Self> {
+        let (workgroups, threads) = layout::grid(engine.device().kind(), team);
+        let state = Layout::within(team, workgroups, room)?.at(start, ptr::null_mut());
+        let _hidden = Until::new(Tag::Hide, [], Tag::Show);
+        for ChannelSet { ends, workgroups, peers, .. } in [state.intra_node, state.inter_node] {
+            let bytes = 2 * (workgroups * peers) as usize * size_of::<ChannelEnd>();
+            if bytes > 0 {
+                // SAFETY: the ends lie in the caller's memory.
+                unsafe { engine.runtime().transport().zero_local(ends.cast(), bytes)? };
             }
-        };
-        let sets = [
-            lay_out(
-                workgroups[0],
-                largest_node(runtime.world()),
-                topology.placement.local_rank as u32,
-            ),
-            lay_out(workgroups[1], (set_count - 1) * n_pes, runtime.my_pe().0),
-        ];
-        let records = 2 * n_pes * size_of::<SizeMismatch>();
-        let block =
-            runtime.allocate(bytes + records, align_of::<ChannelEnd>(), Contents::Zeroed)?;
-        let [intra_node, inter_node] = sets.map(|set| ChannelSet {
-            slots: block.wrapping_add(set.slots.addr()).cast(),
-            ends: block.wrapping_add(set.ends.addr()).cast(),
-            ..set
-        });
-        let mismatches = block.wrapping_add(bytes).cast();
-        let state = MessengerState { intra_node, inter_node, mismatches };
-        let (grid, reported) =
-            (Grid::new(workgroups[0].max(workgroups[1]), threads), vec![0; 2 * n_pes].into());
-        Ok(Self { engine: engine.clone(), state, kernel, grid, order: Order::new(n_pes), reported })
+        }
+        Ok(Self::assemble(engine, team, (state, 0), (kernel.clone(), threads)))
+    }
+
+    fn assemble(
+        engine: &Arc<Engine>,
+        team: &Team,
+        (state, records): (MessengerState, usize),
+        (kernel, threads): (Arc<OnceLock<Result<Kernel>>>, u32),
+    ) -> Self {
+        let (engine, members, topology) = (engine.clone(), team.members(), team.topology());
+        let node = topology.on_node(topology.placement.node as usize).to_vec();
+        let grid = Grid::new(state.intra_node.workgroups.max(state.inter_node.workgroups), threads);
+        let (order, reported) = (Order::new(members.size()), vec![0; records].into());
+        Self { engine, members, node, state, kernel, grid, order, reported }
+    }
+
+    pub(crate) fn kernel(engine: &Engine) -> Result<Kernel> {
+        let program = Program::new("messages.hip", include_str!("kernel.hip")).kernel(KERNEL);
+        engine.compile(&engine.kernels().traced(program))?.kernel(KERNEL)
+    }
+
+    /// Whether any stream has been given a message.
+    pub(crate) fn is_used(&self) -> bool {
+        self.order.is_used()
     }
 
     /// The PE that the channels belong to.
@@ -146,7 +146,12 @@ impl Channels {
         let is_capturing = stream.is_capturing()?;
         let mut held = Vec::new();
         for &Message { buffer, bytes, pe, sends } in messages {
-            let queued = Op { verb: Verb::Queue, peer: pe.0, bytes: bytes as u64, ..Op::NONE };
+            let queued = Op {
+                verb: Verb::Queue,
+                peer: self.members.pe(TeamRank(pe.0))?.0,
+                bytes: bytes as u64,
+                ..Op::NONE
+            };
             oxshmem_trace::note(if sends { "send" } else { "receive" }, queued);
             held.extend(match is_capturing {
                 // SAFETY: the caller's promise.
@@ -154,11 +159,13 @@ impl Channels {
                 false => engine.registry().share(buffer, bytes),
             });
         }
+        let kernel =
+            self.kernel.get_or_init(|| Self::kernel(engine)).as_ref().map_err(Clone::clone)?;
         let channels = messages.iter().map(|it| 2 * it.pe.index() + usize::from(it.sends));
         self.order.keep(engine.device(), stream, channels.collect(), || {
             // SAFETY: these are the kernel's parameters, and the caller vouches for the buffers.
             launches.into_iter().try_for_each(|group| unsafe {
-                stream.launch(&self.kernel, self.grid, (self.state, group))
+                stream.launch(kernel, self.grid, (self.state, group))
             })
         })?;
         registry::keep_until_passed(stream, held, engine.device().kind())
@@ -170,12 +177,11 @@ impl Channels {
     /// PEs. Both ends agree on that order, so the first unfinished message of all is always in the
     /// running launch of both, so long as a launch takes all messages of a key.
     fn plan(&self, messages: &[Message]) -> Result<Vec<MessageGroup>> {
-        let runtime = self.engine.runtime();
-        let (me, n_pes) = (runtime.my_pe(), runtime.n_pes());
+        let (me, n_pes) = (Pe(self.state.inter_node.me), self.members.size());
         let mut counts = HashMap::<_, usize>::new();
         let mut keyed = Vec::with_capacity(messages.len());
         for message @ &Message { buffer, bytes, pe, sends } in messages {
-            runtime.world().members().pe(TeamRank(pe.0))?;
+            self.members.pe(TeamRank(pe.0))?;
             registry::range(buffer, bytes)?;
             let (from, to) = if sends { (me, pe) } else { (pe, me) };
             let count = counts.entry((pe, sends)).or_default();
@@ -192,8 +198,6 @@ impl Channels {
         }
         keyed.sort_by_key(|it| it.0);
 
-        let topology = runtime.world().topology();
-        let node = topology.on_node(topology.placement.node as usize);
         let mut launches = Vec::<MessageGroup>::new();
         let mut latest = HashMap::new();
         for alike in keyed.chunk_by(|one, next| one.0 == next.0) {
@@ -205,10 +209,10 @@ impl Channels {
             let group = launches.last_mut().expect("one was just made");
             for &(_, &Message { buffer, bytes, pe, sends }) in alike {
                 let follows = latest.insert((pe, sends), group.count as i16).unwrap_or(-1);
-                let local_rank = node.binary_search(&TeamRank(pe.0)).ok();
+                let local_rank = self.node.binary_search(&TeamRank(pe.0)).ok();
                 let (peer, is_inter_node) =
                     (local_rank.unwrap_or(pe.index()) as u16, local_rank.is_none());
-                let (buffer, pe) = (buffer.cast(), pe.0 as u16);
+                let (buffer, pe) = (buffer.cast(), self.members.pe(TeamRank(pe.0))?.0 as u16);
                 group.messages[group.count as usize] =
                     QueuedMessage { buffer, bytes, pe, peer, follows, sends, is_inter_node };
                 group.count += 1;
@@ -248,14 +252,12 @@ impl Channels {
     }
 }
 
-fn largest_node(team: &Team) -> usize {
-    let topology = team.topology();
-    let nodes = 0..topology.placement.nodes as usize;
-    nodes.map(|node| topology.on_node(node).len()).max().unwrap_or(1)
-}
-
 impl Drop for Channels {
     fn drop(&mut self) {
+        // A group's have no records, and no block of their own.
+        if self.state.mismatches.is_null() {
+            return;
+        }
         if let Err(unreported) = self.engine.name("a messenger's end", self.check()) {
             oxshmem_core::log!(Error, "{unreported}");
         }

@@ -26,6 +26,10 @@ impl Order {
         Self((0..2 * n_pes).map(|_| Default::default()).collect())
     }
 
+    pub fn is_used(&self) -> bool {
+        self.0.iter().flatten().any(|last| lock(last).is_some())
+    }
+
     /// Has `launch` queue messages behind the earlier ones of their `channels`.
     pub fn keep(
         &self,

@@ -17,6 +17,7 @@ use super::direct::DIRECT;
 use super::state::Process;
 use super::symmetric_buffers::MappedFile;
 use super::teams::TeamHandle;
+use crate::Groups;
 
 /// The least alignment that a program may ask for.
 const MIN_ALIGN: usize = 8;
@@ -133,6 +134,13 @@ impl Process {
             .runtime()
             .allocate(bytes, align, contents)
             .inspect(|_| DIRECT.follow_growth(self))
+    }
+
+    /// Sets memory aside for groups, on every PE.
+    pub fn prepare_groups(&self) -> Result<()> {
+        self.set_groups(Groups::new(&self.engine)?);
+        DIRECT.follow_growth(self);
+        Ok(())
     }
 
     /// Makes a buffer symmetric, on every PE, and gives the same memory's address in the heap.

@@ -148,4 +148,17 @@ impl Process {
         drop(unsafe { Box::from_raw(CURRENT.swap(null_mut(), Ordering::AcqRel)) });
         Ok(())
     }
+
+    /// Leaves a job that cannot end in order, and waits for no PE. The others are told `why`. Its
+    /// memory is kept for good, since kernels and threads may still be using it.
+    pub fn give_up(why: &str) {
+        let mut starts = lock(&STARTS);
+        DIRECT.shut();
+        // SAFETY: the pointer is null or a live box's, which is now never freed.
+        if let Some(process) = unsafe { CURRENT.swap(null_mut(), Ordering::AcqRel).as_ref() } {
+            process.engine.job().give_up(why);
+            units::end_job();
+        }
+        *starts = 0;
+    }
 }

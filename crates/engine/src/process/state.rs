@@ -1,6 +1,6 @@
 //! A PE, and all that its handles stand for.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use oxshmem_core::Result;
 
@@ -9,7 +9,7 @@ use super::contexts::Contexts;
 use super::symmetric_buffers::SymmetricBuffers;
 use super::teams::Teams;
 use super::variables::Variables;
-use crate::Engine;
+use crate::{Engine, Groups};
 
 /// This PE's engine, and all that its handles stand for.
 pub struct Process {
@@ -23,6 +23,7 @@ pub struct Process {
     pub symmetric_buffers: SymmetricBuffers,
     /// The program's global and static variables.
     pub variables: Arc<Variables>,
+    groups: OnceLock<Groups>,
     /// The PE itself. It stands last, so it outlives the device's memory above.
     pub engine: Arc<Engine>,
 }
@@ -37,7 +38,18 @@ impl Process {
             symmetric_buffers: SymmetricBuffers::new(variables.clone()),
             buffers,
             variables,
+            groups: OnceLock::new(),
             engine,
         })
+    }
+
+    /// What the job has set aside for groups, if it has.
+    pub fn groups(&self) -> Option<&Groups> {
+        self.groups.get()
+    }
+
+    /// Sets that aside, which all PEs do together and once.
+    pub(super) fn set_groups(&self, groups: Groups) {
+        _ = self.groups.set(groups);
     }
 }

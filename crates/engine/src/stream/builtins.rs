@@ -24,6 +24,9 @@ pub enum Builtin {
     MoveDirectly,
     CombineDirectly,
     AcrossNodes,
+    MoveStaged,
+    CombineStaged,
+    CopyBlocks,
 }
 
 /// Each [`Builtin`], or why they could not be compiled.

@@ -151,6 +151,6 @@ impl StreamCalls<'_> {
     }
 }
 
-fn signature_of(kind: CollectiveKind, bytes: usize, detail: u64) -> Signature {
+pub(super) fn signature_of(kind: CollectiveKind, bytes: usize, detail: u64) -> Signature {
     Signature::new(kind, bytes, detail | ON_STREAM)
 }

@@ -2,6 +2,7 @@
 // Compile with: -DALL_MAPPED
 // Compile with: -DOXSHMEM_TRACE_KERNELS
 #include <oxshmem/device/collective.hpp>
+#include <oxshmem/device/staged.hpp>
 
 using namespace oxshmem;
 using namespace oxshmem::device;
@@ -130,11 +131,35 @@ OXSHMEM_DEVICE void directly(const Launch& launch) {
   if (is_last) leave_ticket(launch);
 }
 
+template <bool combines>
+OXSHMEM_DEVICE void through_staging(const Launch& launch, const staged::Plan& plan) {
+  __shared__ uint64_t offers[Team::FEW];
+  __shared__ const char* places[Team::FEW];
+  bool is_last = false;
+  collective<true>(launch, [&](Scope scope, const Team& team, const Call& call) {
+    staged::run<combines>(scope, team, call, plan, offers, places);
+    is_last = launch.ticket != NO_TICKET && grid::is_last(scope, team);
+  });
+  if (is_last) leave_ticket(launch);
+}
+
 // Two workgroups of each fit on a compute unit. `plan.rs` has their sizes too.
 KERNEL(256, 2) stream_move_by_shots(Launch launch) { by_shots<false>(launch); }
 KERNEL(256, 2) stream_combine_by_shots(Launch launch) { by_shots<true>(launch); }
 KERNEL(512, 2) stream_move_directly(Launch launch) { directly<false>(launch); }
 KERNEL(512, 2) stream_combine_directly(Launch launch) { directly<true>(launch); }
+KERNEL(512, 2) stream_move_staged(Launch launch, staged::Plan plan) { through_staging<false>(launch, plan); }
+KERNEL(512, 2) stream_combine_staged(Launch launch, staged::Plan plan) { through_staging<true>(launch, plan); }
+
+// Each workgroup copies one of a block's `parts`.
+KERNEL(512, 2) stream_copy_blocks(char* dest, size_t dest_stride, const char* source, size_t source_stride, size_t bytes,
+                                  unsigned parts) {
+  await_predecessor();
+  const Range part = Range{0, bytes}.part(blockIdx.x % parts, parts);
+  const size_t block = blockIdx.x / parts;
+  staged::copy_part(Scope::Workgroup, dest + block * dest_stride + part.start, source + block * source_stride + part.start,
+                    unsigned(part.bytes));
+}
 
 KERNEL(256, 2) stream_across_nodes(Launch launch) {
   if (IS_ONE_NODE) return;

@@ -14,7 +14,9 @@ mod mismatch;
 mod order;
 mod plan;
 mod rma;
+mod staged;
 pub mod state;
 pub mod waits;
 
 pub use calls::StreamCalls;
+pub use staged::Staging;

@@ -8,7 +8,6 @@ use std::mem::offset_of;
 
 use oxshmem_core::layout::{
     Algorithm, CHANNELS, CollectiveKind, NO_TICKET, SYNC_RADIX, Signature, TeamArea, TeamInfo,
-    UNMAPPED,
 };
 use oxshmem_core::selector::Caller;
 use oxshmem_core::settings::DeviceKind;
@@ -19,7 +18,7 @@ use super::calls::StreamCalls;
 use super::order::{LastWord, Ticket};
 
 /// The most threads of a workgroup in the direct algorithm, and in the others. Two fit on a compute unit.
-const DIRECT_THREADS: usize = 512;
+pub(super) const DIRECT_THREADS: usize = 512;
 const THREADS: usize = 256;
 /// All members must launch the same grid, whatever their own waves.
 const WIDEST_WAVE: usize = 64;
@@ -40,16 +39,23 @@ pub(super) struct Call {
 /// The argument of a collective's kernel. It has all that the kernel would otherwise load first.
 #[derive(Clone, Copy)]
 #[repr(C)]
-struct Launch {
+pub(super) struct Launch {
     info: TeamInfo,
     peer_offsets: [i64; SYNC_RADIX],
     area: *mut TeamArea,
     call: Call,
-    ticket: u64,
+    pub ticket: u64,
     algorithm: Algorithm,
     /// Whether the kernel waits for its peers itself.
     syncs: bool,
     lets_next_start: bool,
+}
+
+impl Launch {
+    /// Where its kernel leaves the ticket.
+    pub fn last_word(&self) -> LastWord {
+        LastWord::OfKernel(self.area.wrapping_byte_add(offset_of!(TeamArea, finished)).cast())
+    }
 }
 
 impl StreamCalls<'_> {
@@ -103,9 +109,7 @@ impl StreamCalls<'_> {
             };
             return self.between_barriers(team, signature, Some(&work), settle);
         }
-        let finished = launch.area.wrapping_byte_add(offset_of!(TeamArea, finished)).cast();
-        let last_word =
-            if settle.is_none() { LastWord::OfKernel(finished) } else { LastWord::None };
+        let last_word = if settle.is_none() { launch.last_word() } else { LastWord::None };
         self.in_order(team, last_word, |Ticket(ticket)| {
             launch.ticket = ticket;
             // SAFETY: the caller's promise.
@@ -114,14 +118,10 @@ impl StreamCalls<'_> {
         })
     }
 
-    fn launch_of(&self, team: &Team, call: Call, algorithm: Algorithm) -> Launch {
-        let (runtime, members) = (self.engine.runtime(), team.members());
-        let (place, mut peer_offsets) = (runtime.kernel_area(team), [0; SYNC_RADIX]);
-        let area = runtime.address(place).cast::<TeamArea>();
-        for (rank, offset) in members.ranks().zip(&mut peer_offsets) {
-            let theirs = members.pe(rank).ok().and_then(|pe| runtime.peer_address(place, pe));
-            *offset = theirs.map_or(UNMAPPED, |it| it.addr().wrapping_sub(area.addr()) as i64);
-        }
+    pub(super) fn launch_of(&self, team: &Team, call: Call, algorithm: Algorithm) -> Launch {
+        let runtime = self.engine.runtime();
+        let area = runtime.address(runtime.kernel_area(team)).cast::<TeamArea>();
+        let peer_offsets = runtime.peer_offsets(team);
         let (info, ticket) = (team.info(), NO_TICKET);
         Launch {
             info,
@@ -201,6 +201,6 @@ fn kernel_for(team: &Team, signature: Signature, algorithm: Algorithm) -> (Built
     }
 }
 
-fn algorithm(team: &Team, signature: Signature) -> Algorithm {
+pub(super) fn algorithm(team: &Team, signature: Signature) -> Algorithm {
     team.selector().algorithm(Caller::Stream, signature.kind(), signature.bytes as usize)
 }

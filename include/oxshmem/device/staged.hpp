@@ -1,0 +1,204 @@
+// The staged algorithm: a stream's large collective on buffers that need not be symmetric, for a team
+// of few.
+//
+// Each workgroup takes pieces of the data, and syncs with the members' workgroups on its channel. It
+// copies a piece into its own bank, from which they pull it. An all-reduce or a broadcast pulls one
+// share into the other bank, and then every member's share. A PE writes to no peer but for its reports,
+// so no fence is at system scope.
+//
+// What is written before a sync lies in the bank of that sync's number. A member has read it by the
+// time it reports in the next.
+//
+// A source that lies in the heap is not copied: its owner offers its place instead. Each member decides
+// that for itself.
+#pragma once
+
+#include <oxshmem/device/direct.hpp>
+
+namespace oxshmem::device::staged {
+
+// What `staged.rs` calls the same.
+struct Plan {
+  // For each channel, a line with its offer, and then two banks.
+  char* staging;
+  size_t bank_bytes;
+  // How much of each block, or share, a piece has.
+  size_t each;
+  // The source's heap offset plus one, or zero.
+  uint64_t offer;
+};
+
+// `base` plus a `stride` for each rank.
+struct Strided {
+  const char* base;
+  size_t stride;
+
+  OXSHMEM_DEVICE const char* operator[](int rank) const { return base + rank * stride; }
+  OXSHMEM_DEVICE size_t bits() const { return uintptr_t(base) | stride; }
+};
+
+// An aligned address for each rank, in the workgroup's shared memory.
+struct Listed {
+  const char* const* of;
+
+  OXSHMEM_DEVICE const char* operator[](int rank) const { return of[rank]; }
+  OXSHMEM_DEVICE size_t bits() const { return 0; }
+};
+
+// The lengths of a piece's parts. Those of the last piece of an array may be short or empty.
+struct Lengths {
+  int left, shrinks_by, most;
+  // A rank whose part is left out, or -1.
+  int except;
+
+  OXSHMEM_DEVICE unsigned operator[](int rank) const {
+    const int bytes = rank == except ? 0 : left - rank * shrinks_by;
+    return unsigned(bytes < 0 ? 0 : bytes < most ? bytes : most);
+  }
+};
+
+template <int width, class From>
+OXSHMEM_DEVICE void copy_vectors(Lanes lane, Ranks<width> ranks, Strided to, From from, Lengths lengths) {
+  direct::in_batches<width, direct::IN_FLIGHT / width>(
+      lane, unsigned(lengths.most) / sizeof(Vector), ranks.size,
+      [&](int rank, unsigned at) {
+        return at < lengths[rank] / sizeof(Vector) ? shim::read(direct::as_vectors(from[rank]) + at) : Vector{};
+      },
+      [&](unsigned at, Vector(&held)[width]) {
+        ranks.each([&](int index, int) {
+          if (ranks.has(index) && at < lengths[index] / sizeof(Vector)) {
+            shim::write(const_cast<Vector*>(direct::as_vectors(to[index])) + at, held[index]);
+          }
+        });
+      });
+}
+
+OXSHMEM_OUT_OF_LINE void copy_part(Scope scope, const char* to, const char* from, unsigned bytes) {
+  if (to != from) copy(scope, const_cast<char*>(to), from, bytes);
+}
+
+// Copies a part for each of `size` ranks.
+template <class From>
+OXSHMEM_DEVICE void copy_parts(Scope scope, int size, Strided to, From from, Lengths lengths) {
+  const Lanes lane = lanes(scope);
+  if ((to.bits() | from.bits()) % sizeof(Vector) != 0) {
+    OXSHMEM_UNROLL(1)
+    for (int rank = 0; rank < size; ++rank) copy_part(scope, to[rank], from[rank], lengths[rank]);
+    return;
+  }
+  OXSHMEM_WITH_RANKS(size, copy_vectors(lane, ranks, to, from, lengths));
+  if (lengths.left % int(sizeof(Vector)) == 0) return;
+  OXSHMEM_UNROLL(1)
+  for (unsigned item = lane.rank; item < unsigned(size) * sizeof(Vector); item += lane.size) {
+    const int rank = int(item / sizeof(Vector));
+    const size_t at = lengths[rank] / sizeof(Vector) * sizeof(Vector) + item % sizeof(Vector);
+    if (at < lengths[rank]) shim::write(const_cast<char*>(to[rank]) + at, shim::read(from[rank] + at));
+  }
+}
+
+// Combines `count` vectors of each member's in rank order.
+template <int width, class Math>
+OXSHMEM_DEVICE void combine_vectors(Lanes lane, Ranks<width> ranks, Math math, const char* to, Listed from, unsigned count) {
+  direct::in_batches<width, direct::IN_FLIGHT / width>(
+      lane, count, ranks.size, [&](int rank, unsigned at) { return shim::read(direct::as_vectors(from[rank]) + at); },
+      [&](unsigned at, Vector(&held)[width]) {
+        shim::write(const_cast<Vector*>(direct::as_vectors(to)) + at, math.combine(held, ranks.size));
+      });
+}
+
+// It rounds `bytes` up to whole vectors, none of which leaves its page.
+OXSHMEM_DEVICE void combine(Scope scope, int size, const Call& call, const char* to, Listed from, unsigned bytes) {
+  const unsigned count = (bytes + unsigned(sizeof(Vector)) - 1) / sizeof(Vector);
+  if (is_common(call.number(), call.op())) {
+    OXSHMEM_WITH_COMMON_MATH(call.number(), OXSHMEM_WITH_RANKS(size, combine_vectors(lanes(scope), ranks, math, to, from, count)));
+  } else {
+    OXSHMEM_WITH_ANY_MATH(call.number(), call.op(), combine_vectors(lanes(scope), Ranks<Team::FEW>{size}, math, to, from, count));
+  }
+}
+
+// A sync on the group's channel. Once a member has reported, one lane calls `arrived(rank)`.
+template <class Arrived>
+OXSHMEM_DEVICE void sync_channel(Scope scope, const Team& team, Report report, Shows shows, Arrived arrived) {
+  const uint64_t* const slots = team.area->reports[team.channel][report.number % 2];
+  const int me = team.shape.rank, first = int(lanes(scope).rank), step = int(lanes(scope).size);
+  shim::compiler_barrier();
+  group_sync(scope);
+  if (first < team.shape.size) publish_stores(team, shows);
+  OXSHMEM_UNROLL(1)
+  for (int rank = first; rank < team.shape.size; rank += step) {
+    if (rank != me) transport::put_word_directly(transport::peer_address(slots + me, team.offset_of(rank)), 8, report.word());
+  }
+  OXSHMEM_UNROLL(1)
+  for (int rank = first; rank < team.shape.size; rank += step) {
+    if (rank != me) await_report(scope, team, slots + rank, rank, report);
+    arrived(rank);
+  }
+  group_sync(scope);
+  shim::compiler_barrier();
+}
+
+// A workgroup's part of a call. `offers` and `places` are its shared memory, with an entry for each rank.
+template <bool combines>
+OXSHMEM_DEVICE void run(Scope scope, const Team& team, const Call& call, const Plan& plan, uint64_t* offers, const char** places) {
+  const int size = team.shape.size, me = team.shape.rank;
+  const bool has_shares = !call.scatters() && !call.gathers(), is_broadcast = !combines && has_shares;
+  const bool sends_one = !combines && call.kind() == CollectiveKind::Gather, sends = !is_broadcast || me == call.root();
+  char* const offer = plan.staging + team.channel * (sizeof(Flag) + 2 * plan.bank_bytes);
+  const size_t stride = has_shares ? plan.each : call.bytes(), step = has_shares ? plan.each * size : plan.each;
+  // An aligned part that only this PE reads stays where it is.
+  const bool keeps_own = (uintptr_t(call.source) | (sends_one ? 0 : stride)) % sizeof(Vector) == 0;
+  const auto bank = [&](uint32_t sync) { return offer + sizeof(Flag) + sync % 2 * plan.bank_bytes; };
+  const auto on = [&](int rank, const void* own) { return static_cast<const char*>(transport::peer_address(own, team.offset_of(rank))); };
+
+  claim(scope, team);
+  uint32_t number = last_sync(team.area, team.channel);
+  const uint32_t opening = number + 1;
+  // Like a bank, it alternates, since a member may still be reading the last call's.
+  uint64_t* const own_offer = reinterpret_cast<uint64_t*>(offer) + opening % 2;
+  if (is_leader(scope)) shim::write(own_offer, plan.offer);
+  OXSHMEM_UNROLL(1)
+  for (size_t origin = team.channel * step; origin < call.bytes() || number + 1 == opening; origin += team.channels * step) {
+    const size_t rest = origin < call.bytes() ? call.bytes() - origin : 0;
+    const int left = int(rest < step ? rest : step), each = int(plan.each);
+    const Lengths lengths{left, has_shares ? each : 0, left < each ? left : each, -1};
+    const Strided source{call.source + origin, sends_one ? 0 : stride}, dest{call.dest + origin, stride};
+    const Strided slots{bank(++number), sends_one ? 0 : plan.each};
+    if (sends && plan.offer == 0) {
+      sends_one ? copy_part(scope, slots[0], source[0], lengths[0])
+                : copy_parts(scope, size, slots, source, {left, lengths.shrinks_by, lengths.most, keeps_own ? me : -1});
+    }
+    sync_channel(scope, team, {number, number == opening ? Step::First : Step::Later, call.signature}, Shows::OwnHeap, [&](int rank) {
+      if (number == opening) offers[rank] = shim::read(reinterpret_cast<const uint64_t*>(on(rank, own_offer)));
+      const char* const offered = advance(state().heap, offers[rank] - 1 + origin + me * source.stride);
+      places[rank] = rank == me && keeps_own ? source[me] : on(rank, offers[rank] != 0 ? offered : slots[me]);
+    });
+
+    const char* const result = bank(number + 1);
+    if constexpr (combines) {
+      const bool is_last_stop = !has_shares && (uintptr_t(dest[0]) | lengths[me]) % sizeof(Vector) == 0;
+      combine(scope, size, call, is_last_stop ? dest[0] : result, {places}, lengths[me]);
+      if (is_last_stop) continue;
+      if (!has_shares) {
+        group_sync(scope);
+        copy_part(scope, dest[0], result, lengths[me]);
+        group_sync(scope);
+        continue;
+      }
+    } else if (is_broadcast) {
+      copy_part(scope, result, places[call.root()], lengths[me]);
+    }
+    if (has_shares) {
+      sync_channel(scope, team, {++number, Step::Later, {}}, Shows::OwnHeap, [&](int rank) { places[rank] = on(rank, result); });
+    }
+    if (!is_broadcast || !sends || call.dest != call.source) copy_parts(scope, size, dest, Listed{places}, lengths);
+  }
+
+  // An offered source is its owner's again only once all have read it.
+  bool is_borrowed = false;
+  OXSHMEM_UNROLL(1)
+  for (int rank = 0; rank < size && !has_shares; ++rank) is_borrowed |= offers[rank] != 0;
+  if (is_borrowed) sync_channel(scope, team, {++number, Step::Later, {}}, Shows::None, [](int) {});
+  if (is_leader(scope)) count_sync(team.area, team.channel, number);
+}
+
+}  // namespace oxshmem::device::staged
