@@ -78,7 +78,7 @@ def init_with_torch(
         # Only oxshmem knows this launcher, so the job comes first, and torch takes its ranks.
         native.rocshmem_init()
         if init_method is None and "MASTER_ADDR" not in os.environ:
-            init_method = _shared_file()
+            init_method = "file://" + shared_file()
         rank, size = native.rocshmem_my_pe(), native.rocshmem_n_pes()
         dist.init_process_group(backend, init_method, rank=rank, world_size=size)
     else:
@@ -89,13 +89,13 @@ def init_with_torch(
     _made_group.append(makes_group)
 
 
-def _shared_file() -> str:
-    """The address of a new file for this node's PEs to rendezvous at. Torch removes it."""
+def shared_file() -> str:
+    """The path of a new file for this node's PEs to rendezvous at. Torch removes it."""
     path = ""
     if native.rocshmem_my_pe() == 0:
         descriptor, path = tempfile.mkstemp(prefix="oxshmem-torch-")
         os.close(descriptor)
-    return "file://" + os.fsdecode(native._gather_locally(os.fsencode(path))[0])
+    return os.fsdecode(native._gather_locally(os.fsencode(path))[0])
 
 
 def finalize_with_torch() -> None:

@@ -1,13 +1,16 @@
-//! Waits that Ctrl-C can end.
+//! Waits that Ctrl-C can end, and in a job of process groups, another PE's end too.
 //!
 //! Python runs a signal's handler only when asked. The runtime's polling loop asks through
 //! [`interrupter`]; work that blocks in a driver or on a socket runs [`on_helper_thread`].
 
 use std::cell::Cell;
 use std::sync::mpsc::{self, TryRecvError};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
+use oxshmem_core::mutex::lock;
 use oxshmem_core::{Backoff, Result, bail, error, scheduler, threads};
+use oxshmem_engine::Engine;
 use oxshmem_engine::process::Process;
 use pyo3::prelude::*;
 
@@ -29,7 +32,26 @@ thread_local! {
     static RAISED: Cell<Option<PyErr>> = const { Cell::new(None) };
 }
 
+/// The PE that outlives its peers, if this is one.
+static OUTLIVING: Mutex<Weak<Engine>> = Mutex::new(Weak::new());
+
+pub fn watch_peers(engine: &Arc<Engine>) {
+    *lock(&OUTLIVING) = Arc::downgrade(engine);
+}
+
+pub fn forget_peers() {
+    *lock(&OUTLIVING) = Weak::new();
+}
+
 pub fn interrupter() -> Result<()> {
+    run_handlers(|| {
+        let engine = lock(&OUTLIVING).upgrade();
+        engine.map_or(Ok(()), |it| it.job().require_peers())
+    })
+}
+
+/// Now and then runs Python's handlers of signals, and `also`.
+fn run_handlers(also: impl FnOnce() -> Result<()>) -> Result<()> {
     match STATE.get() {
         State::Called => STATE.set(State::Waiting(Instant::now())),
         State::Waiting(since) if since.elapsed() >= ASK_EVERY => {
@@ -37,6 +59,7 @@ pub fn interrupter() -> Result<()> {
                 RAISED.set(Some(raised));
                 bail!(Interrupted, "a signal ended the wait");
             }
+            also()?;
             STATE.set(State::Waiting(Instant::now()));
         }
         _ => {}
@@ -84,6 +107,21 @@ pub fn poll<R>(job: Option<&Process>, mut test: impl FnMut() -> Result<Option<R>
         }
         backoff.pause();
         Backoff::allow_interruption()?;
+    }
+}
+
+/// The same, for a thread of this process whose own waits end if a PE does.
+pub fn poll_worker<R>(mut test: impl FnMut() -> Result<Option<R>>) -> Result<R> {
+    let mut backoff = Backoff::new();
+    loop {
+        if let Some(found) = test()? {
+            return Ok(found);
+        }
+        match scheduler::active_hooks() {
+            Some(hooks) => hooks.pause(&mut backoff),
+            None => backoff.pause(),
+        }
+        run_handlers(|| Ok(()))?;
     }
 }
 

@@ -24,10 +24,18 @@ fn buffer_lines(py: Python) -> PyResult<()> {
 }
 
 /// Starts this PE in the job that `join` gives, which may wait long for the other PEs.
-fn start(join: impl FnOnce(&Settings) -> Result<Job> + Send + 'static) -> Result<()> {
+fn start(
+    device: Option<DeviceKind>,
+    join: impl FnOnce(&Settings) -> Result<Job> + Send + 'static,
+) -> Result<()> {
+    let settings = || {
+        let mut settings = Settings::from_env()?;
+        settings.device = settings.device.or(device);
+        Ok(settings)
+    };
     Python::attach(|py| _ = buffer_lines(py));
     in_step(|| {
-        Process::start(|settings| {
+        Process::start_with(settings, |settings| {
             // Such ranks may bootstrap through MPI, which must start on the thread that ends it.
             if spread_mpi_ranks(settings).is_some() {
                 return join(settings);
@@ -38,11 +46,21 @@ fn start(join: impl FnOnce(&Settings) -> Result<Job> + Send + 'static) -> Result
     })
 }
 
+fn start_by_id(device: Option<DeviceKind>, rank: i32, nranks: i32, uid: &[u8]) -> Result<()> {
+    let Ok(id) = <&[u8; UniqueId::BYTES]>::try_from(uid) else {
+        let (given, cure) = (uid.len(), "pass what rocshmem_get_uniqueid gave");
+        bail!(BadArgument, "the uid has {given} bytes, not {}: {cure}", UniqueId::BYTES);
+    };
+    with_job(|process| Process::check_place(process, rank, nranks))?;
+    let id = UniqueId::from_bytes(id)?;
+    start(device, move |settings| Job::join(&id, rank as usize, nranks as usize, settings))
+}
+
 functions! {
     /// Joins the job of the launcher that started this process; with none, a job of one PE. Calls
     /// nest.
     fn rocshmem_init(call) {
-        call.anywhere(|| start(join_launched))
+        call.anywhere(|| start(None, join_launched))
     }
 
     /// Makes the 128 bytes by which PEs find this process, which must live as long as their job.
@@ -53,14 +71,16 @@ functions! {
 
     /// Joins, as PE `rank`, the `nranks` processes that have `uid`.
     fn rocshmem_init_attr(call, rank: i32, nranks: i32, uid: Vec<u8>) {
-        call.anywhere(|| {
-            let Ok(id) = <&[u8; UniqueId::BYTES]>::try_from(&uid[..]) else {
-                let (given, cure) = (uid.len(), "pass what rocshmem_get_uniqueid gave");
-                bail!(BadArgument, "the uid has {given} bytes, not {}: {cure}", UniqueId::BYTES);
-            };
-            with_job(|process| Process::check_place(process, rank, nranks))?;
-            let id = UniqueId::from_bytes(id)?;
-            start(move |settings| Job::join(&id, rank as usize, nranks as usize, settings))
+        call.anywhere(|| start_by_id(None, rank, nranks, &uid))
+    }
+
+    /// As `rocshmem_init_attr` with a `place`, and else as `rocshmem_init`. Unless it `may_use_gpu`, the
+    /// heap is in host memory by default.
+    fn _start(Call(py, _), may_use_gpu: bool, place: Option<(i32, i32, Vec<u8>)>) {
+        let device = (!may_use_gpu).then_some(DeviceKind::Cpu);
+        Call(py, "init_process_group").anywhere(|| match place {
+            Some((rank, nranks, uid)) => start_by_id(device, rank, nranks, &uid),
+            None => start(device, join_launched),
         })
     }
 

@@ -11,6 +11,7 @@
 mod atomic;
 mod boundary;
 mod dlpack;
+mod group;
 mod interrupt;
 mod job;
 mod lease;
@@ -68,6 +69,9 @@ fn _rocshmem4py(module: &Bound<PyModule>) -> PyResult<()> {
         module.add(format!("ROCSHMEM_{name}"), value)?;
     }
     module.add_function(wrap_pyfunction!(_run_command, module)?)?;
+    module.add_class::<group::Member>()?;
+    module.add_class::<group::Posted>()?;
+    module.add_class::<group::Submitted>()?;
     module.add_class::<lease::Lease>()?;
     module.add_class::<messages::Messenger>()?;
     module.add_class::<messages::Registration>()?;
@@ -76,6 +80,7 @@ fn _rocshmem4py(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<team::TeamConfig>()?;
     atomic::add_to(module)?;
     dlpack::add_to(module)?;
+    group::add_to(module)?;
     job::add_to(module)?;
     memory::add_to(module)?;
     messages::add_to(module)?;

@@ -55,7 +55,7 @@ impl Call<'_> {
     }
 }
 
-fn number_kind(dtype: &str) -> Result<NumberKind> {
+pub fn number_kind(dtype: &str) -> Result<NumberKind> {
     let name = dtype.trim_start_matches("torch.");
     let found = NUMBERS.iter().find(|(its, _)| its.eq_ignore_ascii_case(name));
     found.map(|it| it.1).ok_or_else(|| {
