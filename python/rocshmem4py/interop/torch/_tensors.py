@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import operator
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import SupportsIndex, TypeAlias
 
 import torch
@@ -19,6 +19,7 @@ import _rocshmem4py as native
 
 from ..._buffer import SymmetricBuffer, rocshmem_get_heap_bases, view_on_peer
 from ._freed import MARK, release_later
+from ._placement import why_misplaced
 
 _Stream: TypeAlias = torch.cuda.Stream | SupportsIndex | None
 
@@ -33,29 +34,42 @@ def _heap_device() -> torch.device:
     return torch.device("cpu") if kind == 1 else torch.device("cuda", gpu)
 
 
-def _as_bytes(buffer: SymmetricBuffer) -> torch.Tensor:
+def _require_usable_heap() -> None:
     if _heap_device().type == "cuda" and not torch.cuda.is_available():
         raise RuntimeError(
             "the heap is on a GPU that this torch cannot use: install torch for that GPU, or set "
             "OXSHMEM_DEVICE=cpu"
         )
+
+
+def _as_bytes(buffer: SymmetricBuffer) -> torch.Tensor:
+    _require_usable_heap()
     return from_dlpack(buffer)
 
 
-def _storage_address(tensor: torch.Tensor, name: str) -> int:
-    """Where the storage of a symmetric tensor, or of a view of one, begins."""
+def _storage_address(tensor: torch.Tensor, name: str, pes: Iterable[int] | None) -> int:
+    """Where the storage of a tensor that is symmetric on `pes`, or of a view of one, begins."""
     address = tensor.untyped_storage().data_ptr() if getattr(tensor, MARK, True) else 0
     is_symmetric = native.rocshmem_ptr(address, native.rocshmem_my_pe()) != 0
     buffer = _buffers.get(address)
     if not is_symmetric or buffer is not None and not buffer._is_live():
         raise ValueError(f"{name} is not a symmetric tensor: pass a live one from create_tensor")
+    if why := why_misplaced(address, pes):
+        raise ValueError(f"{name} on PE {native.rocshmem_my_pe()} {why}")
     return address
 
 
-def _check_pair(dst: torch.Tensor, src: torch.Tensor, *symmetric: str) -> None:
+def _members(team: int) -> Iterable[int]:
+    """A team's PEs. Only a tensor of torch's symmetric memory has them looked up."""
+    for rank in range(native.rocshmem_team_n_pes(team)):
+        yield native.rocshmem_team_translate_pe(team, rank, native.ROCSHMEM_TEAM_WORLD)
+
+
+def _check_pair(dst: torch.Tensor, src: torch.Tensor, /, **symmetric: Iterable[int]) -> None:
+    """`symmetric` gives the PEs on which `dst`, `src` or each must be symmetric."""
     for name, tensor in ("dst", dst), ("src", src):
         if name in symmetric:
-            _storage_address(tensor, name)
+            _storage_address(tensor, name, symmetric[name])
     if dst.nbytes != src.nbytes:
         raise ValueError(
             f"dst.nbytes is {dst.nbytes} and src.nbytes is {src.nbytes}: make them equal"
@@ -120,7 +134,7 @@ def free_tensor(tensor: torch.Tensor) -> None:
 
 def get_peer_tensor(tensor: torch.Tensor, peer: int) -> torch.Tensor:
     """A view of `peer`'s copy of a symmetric tensor, for loads and stores."""
-    address, nbytes = _storage_address(tensor, "this"), tensor.untyped_storage().nbytes()
+    address, nbytes = _storage_address(tensor, "this", [peer]), tensor.untyped_storage().nbytes()
     storage = _as_bytes(view_on_peer(address, nbytes, peer)).untyped_storage()
     view = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
     return view.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
@@ -128,21 +142,21 @@ def get_peer_tensor(tensor: torch.Tensor, peer: int) -> torch.Tensor:
 
 def get_heap_bases(tensor: torch.Tensor) -> torch.Tensor:
     """For each PE, the address of its copy of `tensor`, or 0; as int64 on the heap's device."""
-    _storage_address(tensor, "this")
+    _storage_address(tensor, "this", None)
     bases = rocshmem_get_heap_bases(tensor.data_ptr())
     return torch.tensor(bases, dtype=torch.int64, device=tensor.device)
 
 
 def put(dst: torch.Tensor, src: torch.Tensor, peer: int, stream: _Stream = None) -> None:
     """Write `src` to `peer`'s copy of the symmetric `dst`."""
-    _check_pair(dst, src, "dst")
+    _check_pair(dst, src, dst=[peer])
     args = dst.data_ptr(), src.data_ptr(), src.nbytes, peer
     _queue(dst.device, stream, lambda on: native.rocshmem_putmem_on_stream(*args, on), src)
 
 
 def get(dst: torch.Tensor, src: torch.Tensor, peer: int, stream: _Stream = None) -> None:
     """Read `peer`'s copy of the symmetric `src` into `dst`."""
-    _check_pair(dst, src, "src")
+    _check_pair(dst, src, src=[peer])
     args = dst.data_ptr(), src.data_ptr(), src.nbytes, peer
     _queue(dst.device, stream, lambda on: native.rocshmem_getmem_on_stream(*args, on), dst)
 
@@ -176,7 +190,7 @@ def barrier_all(stream: _Stream = None) -> None:
 
 def alltoall(team: int, dst: torch.Tensor, src: torch.Tensor, stream: _Stream = None) -> None:
     """Cut `src` into a block for each member, and send block j to block i of member j's `dst`."""
-    _check_pair(dst, src, "dst", "src")
+    _check_pair(dst, src, dst=_members(team), src=_members(team))
     members = max(native.rocshmem_team_n_pes(team), 1)
     if src.nbytes % members:
         raise ValueError(f"src.nbytes is {src.nbytes}: give a multiple of the team's {members} PEs")
@@ -188,7 +202,7 @@ def broadcast(
     team: int, dst: torch.Tensor, src: torch.Tensor, pe_root: int, stream: _Stream = None
 ) -> None:
     """Copy the `src` of the team's rank `pe_root` to every member's `dst`."""
-    _check_pair(dst, src, "dst", "src")
+    _check_pair(dst, src, dst=_members(team), src=_members(team))
     args = team, dst.data_ptr(), src.data_ptr(), src.nbytes, pe_root
     _queue(dst.device, stream, lambda on: native.rocshmem_broadcastmem_on_stream(*args, on))
 
@@ -200,7 +214,7 @@ def all_reduce(
 
     `op` is sum, max, min or prod; for integers also and, or, or xor.
     """
-    _check_pair(dst, src, "dst", "src")
+    _check_pair(dst, src, dst=_members(team), src=_members(team))
     if dst.dtype != src.dtype:
         raise ValueError(f"dst is {dst.dtype} and src is {src.dtype}: give one dtype")
     if str(op).lower() not in _OPERATORS:
