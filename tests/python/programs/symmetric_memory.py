@@ -20,9 +20,9 @@ DEVICE = "cpu" if _rocshmem4py._device_kind() == "cpu" else "cuda"
 on_gpu = pytest.mark.skipif(DEVICE == "cpu", reason="torch has this only on a GPU")
 
 
-def start():
+def start(timeout=20):
     shmem.init_with_torch(backend="gloo")
-    symmetric_memory.enable(ARENA, timeout=20)
+    symmetric_memory.enable(ARENA, timeout=timeout)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -164,6 +164,7 @@ def test_mistakes_are_named(me, n):
         empty(ARENA, torch.int8)
     with pytest.raises(RuntimeError, match=f"enable on PE {me}: the arena has {ARENA} bytes"):
         symmetric_memory.enable(2 * ARENA)
+    symmetric_memory.enable()
     with pytest.raises(RuntimeError, match=r"tensors have \[4, 8.*\] bytes"):
         shared(me + 1)
     with pytest.raises(ValueError, match=f"dst on PE {me} has had no rendezvous with PE"):
@@ -343,7 +344,11 @@ def test_torchs_fused_operations_are_right_through_the_workspace(me, n, mapped):
 
 @on_gpu
 def test_a_mempool_puts_an_operations_result_on_the_heap(me, n, mapped):
-    with torch.cuda.use_mem_pool(symm_mem.get_mem_pool(torch.device("cuda", 0))):
+    # Dropped tensors fill the arena, so the pool's allocation has to sweep.
+    start_afresh()
+    for _ in range(ARENA // MIB - 3):
+        device = empty(MIB, torch.int8).device
+    with torch.cuda.use_mem_pool(symm_mem.get_mem_pool(device)):
         tensor = torch.full((1024,), me + 1.0, device=DEVICE)
     assert shmem.rocshmem_ptr(tensor.data_ptr(), me)
     total = torch.ops.symm_mem.one_shot_all_reduce(tensor, "sum", dist.group.WORLD.group_name)
@@ -369,13 +374,26 @@ def test_a_second_job_has_its_own_arena(me, n):
     shmem.finalize_with_torch()
     with pytest.raises(RuntimeError, match="no arena"):
         empty(4)
-    start()
+    start(timeout=0.2)
     pass_on(*shared(4), me, n)
+    if DEVICE == "cuda":
+        symm_mem.get_symm_mem_workspace(dist.group.WORLD.group_name, 4).barrier()
     assert holds(old, 9)
     with pytest.raises(RuntimeError, match="job has ended"):
         symm_mem.rendezvous(old, dist.group.WORLD)
     with pytest.raises(RuntimeError, match="job has ended"):
         old_handle.barrier()
+
+
+def test_an_allocation_gives_up_on_a_peer_that_keeps_the_space(me):
+    kept = [shared(ARENA * 3 // 4, dtype=torch.int8)]
+    if me == 1:
+        kept.clear()
+        with pytest.raises(RuntimeError, match=r"no room .* PEs \[0.*\] still hold"):
+            empty(ARENA // 2, torch.int8)
+    dist.barrier()
+    kept.clear()
+    start_afresh()
 
 
 def test_tensors_and_handles_may_live_until_the_exit(me, n):

@@ -19,6 +19,7 @@ from ._extension import Extension
 from ._job import Job
 
 NAME = "OXSHMEM"
+_DEFAULT_SIZE = 256 << 20
 
 # The last is the current one. An earlier one keeps its heap mapped while it has blocks.
 _jobs: list[Job] = []
@@ -29,25 +30,26 @@ def _error(call: str, why: object) -> RuntimeError:
     return RuntimeError(f"symmetric_memory.{call}{f' on PE {pe}' if pe >= 0 else ''}: {why}")
 
 
-def enable(size: int = 256 << 20, *, timeout: float = 60) -> None:
+def enable(size: int | None = None, *, timeout: float = 60) -> None:
     """Allocate an arena of `size` bytes on the heap, and have torch's symmetric memory use it.
 
-    Every PE calls it, after the job has started. A later call in the same job does nothing. An
-    allocation waits up to `timeout` seconds for peers to release the space that it would reuse.
+    Every PE calls it, after the job has started. The default size is 256 MiB. A later call in the
+    same job does nothing. An allocation waits up to `timeout` seconds for peers to release the
+    space that it would reuse.
     """
     try:
-        _enable(operator.index(size), float(timeout))
+        _enable(None if size is None else operator.index(size), float(timeout))
     except RuntimeError as error:
         raise _error("enable", error) from None
 
 
-def _enable(size: int, timeout: float) -> None:
-    if size <= 0:
+def _enable(size: int | None, timeout: float) -> None:
+    if size is not None and size <= 0:
         raise ValueError(f"an arena cannot have {size} bytes")
     if native.rocshmem_n_pes() < 0:
         raise RuntimeError("there is no job: call init_with_torch or rocshmem_init first")
     if _jobs and _jobs[-1].is_live():
-        if size > _jobs[-1].size:
+        if size and size > _jobs[-1].size:
             raise RuntimeError(f"the arena has {_jobs[-1].size} bytes: give {size} the first time")
         return
     _require_usable_heap()
@@ -62,7 +64,7 @@ def _enable(size: int, timeout: float) -> None:
     # Torch would hand out an earlier job's memory from these.
     for cache in "_group_name_to_workspace_tensor", "_symm_mem_pools":
         getattr(torch_symmetric, cache, {}).clear()
-    job = Job(size, timeout, _collect)
+    job = Job(size or _DEFAULT_SIZE, timeout, _collect)
     _jobs.append(job)
     _collect()
     set_locator(job.locate)

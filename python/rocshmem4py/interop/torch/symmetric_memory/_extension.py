@@ -38,10 +38,11 @@ class Members(ctypes.Structure):
     )
 
 
+_Error = POINTER(c_void_p)
 _CALLBACKS = {
-    "allocate": CFUNCTYPE(c_void_p, c_size_t, c_bool, c_int, POINTER(c_void_p)),
-    "rendezvous": CFUNCTYPE(c_void_p, c_void_p, c_char_p, POINTER(Members)),
-    "signal": CFUNCTYPE(c_void_p, c_char_p, c_void_p, c_int, c_int, c_size_t),
+    "allocate": CFUNCTYPE(None, _Error, c_size_t, c_bool, c_int, POINTER(c_void_p)),
+    "rendezvous": CFUNCTYPE(None, _Error, c_void_p, c_char_p, POINTER(Members)),
+    "signal": CFUNCTYPE(None, _Error, c_char_p, c_void_p, c_int, c_int, c_size_t),
 }
 
 
@@ -49,17 +50,18 @@ class _Callbacks(ctypes.Structure):
     _fields_ = tuple(_CALLBACKS.items())
 
 
-def _giving_errors(function: Callable[..., None]) -> Callable[..., int | None]:
+def _giving_errors(function: Callable[..., None]) -> Callable[..., None]:
     """No exception can pass through ctypes, so C++ gets its message, and throws that."""
 
-    def call(*args: Any) -> int | None:
+    def call(message: Any, *args: Any) -> None:
         try:
             function(*args)
         except BaseException as error:  # noqa: BLE001
             text = str(error) if isinstance(error, RuntimeError) else repr(error)
             _errors.last = ctypes.create_string_buffer(text.encode(errors="replace"))
-            return ctypes.addressof(_errors.last)
-        return None
+            message[0] = ctypes.addressof(_errors.last)
+        else:
+            message[0] = None
 
     return call
 

@@ -25,14 +25,20 @@ struct Members {
   int* pes_on_device;
 };
 
-// Each gives an error's message, or null.
+// Each sets its first argument to an error's message, or to null.
 struct Callbacks {
-  const char* (*allocate)(size_t bytes, bool on_gpu, int gpu, void** address);
-  const char* (*rendezvous)(void* address, const char* group, Members* members);
-  const char* (*signal)(const char* call, void* pad, int rank, int channel, size_t timeout_ms);
+  void (*allocate)(const char**, size_t bytes, bool on_gpu, int gpu, void** address);
+  void (*rendezvous)(const char**, void* address, const char* group, Members* members);
+  void (*signal)(const char**, const char* call, void* pad, int rank, int channel, size_t timeout);
 };
 
-void check(const char* error) { TORCH_CHECK(!error, error); }
+template <class Callback, class... Args>
+void ask(Callback callback, Args... args) {
+  // Python can raise a signal's exception before the callback's first line.
+  const char* error = "a call of torch's symmetric memory was interrupted";
+  callback(&error, args...);
+  TORCH_CHECK(!error, error);
+}
 
 // It lives as long as its storage or any of its handles.
 struct Block {
@@ -119,7 +125,7 @@ class Handle final : public SymmetricMemory {
 
  private:
   void signal(const char* call, int rank, int channel, size_t timeout_ms) {
-    check(state.python.signal(call, group_->pads[get_rank()], rank, channel, timeout_ms));
+    ask(state.python.signal, call, group_->pads[get_rank()], rank, channel, timeout_ms);
   }
 
   int first_unmapped() {
@@ -147,7 +153,7 @@ class Allocator final : public SymmetricMemoryAllocator {
 
   void* alloc(size_t bytes, int gpu, const std::optional<std::string>& group) override {
     void* address = nullptr;
-    check(state.python.allocate(bytes, type_ == c10::kCUDA, gpu, &address));
+    ask(state.python.allocate, bytes, type_ == c10::kCUDA, gpu, &address);
     auto block = std::make_shared<Block>();
     block->address = static_cast<char*>(address);
     block->bytes = bytes;
@@ -180,7 +186,7 @@ class Allocator final : public SymmetricMemoryAllocator {
     if (!it->groups.count(name)) {
       lock.unlock();
       Members members;
-      check(state.python.rendezvous(it->block->address, name.c_str(), &members));
+      ask(state.python.rendezvous, it->block->address, name.c_str(), &members);
       lock.lock();
       it->groups[name] = std::make_shared<Group>(members);
     }
