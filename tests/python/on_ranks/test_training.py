@@ -11,6 +11,7 @@ from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distrib
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.nn.parallel import DistributedDataParallel
 
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 STEPS, ROWS = 8, 6
 
 
@@ -43,7 +44,6 @@ def with_fsdp(model, group, device):
     return model
 
 
-@pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("wrap", [with_ddp, with_fsdp])
 def test_training_follows_gloo_and_a_single_rank(wrap, world, device, me, n):
     ours = losses(wrap(network(device), world, device), device, [me], n)

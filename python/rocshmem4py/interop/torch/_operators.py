@@ -134,10 +134,10 @@ _register(all_to_all, _like, lambda gradient, _, group: all_to_all(gradient, gro
 _register(broadcast, _like, _of_broadcast)
 
 
-def _signal_address(signal: Tensor) -> int:
+def _signal_address(signal: Tensor, pes: list[int]) -> int:
     if signal.numel() != 1 or signal.dtype not in (torch.int64, torch.uint64):
         raise ValueError("a signal is one int64 or uint64 of a symmetric tensor: pass such a view")
-    _tensors._storage_address(signal, "signal")
+    _tensors._storage_address(signal, "signal", pes)
     return signal.data_ptr()
 
 
@@ -151,15 +151,15 @@ def put(dst: Tensor, src: Tensor, peer: int) -> None:
 def put_signal(dst: Tensor, src: Tensor, signal: Tensor, value: int, op: int, peer: int) -> None:
     """The same, and then update `peer`'s `signal` by ROCSHMEM_SIGNAL_SET or ROCSHMEM_SIGNAL_ADD."""
     src = src.contiguous()
-    _tensors._check_pair(dst, src, "dst")
-    args = dst.data_ptr(), src.data_ptr(), src.nbytes, _signal_address(signal), value, op, peer
+    _tensors._check_pair(dst, src, dst=[peer])
+    args = dst.data_ptr(), src.data_ptr(), src.nbytes, _signal_address(signal, [peer]), value, op, peer
     _tensors._queue(dst.device, None, lambda on: native.rocshmem_putmem_signal_on_stream(*args, on), src)
 
 
 @custom_op("oxshmem::signal_wait_until", mutates_args=())
 def signal_wait_until(signal: Tensor, cmp: int, value: int) -> None:
     """Wait until this PE's `signal` compares with `value` as ROCSHMEM_CMP_EQ or its like says."""
-    args = _signal_address(signal), cmp, value
+    args = _signal_address(signal, []), cmp, value
     _tensors._queue(signal.device, None, lambda on: native.rocshmem_signal_wait_until_on_stream(*args, on))
 
 
