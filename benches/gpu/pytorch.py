@@ -17,6 +17,7 @@ import torch.distributed as dist
 import torch.distributed._symmetric_memory as symmetric
 
 SAMPLES, MOST_VALUES = 7, 32 << 20
+KERNEL_NODE = 0
 WORKS = ("one_shot", "two_shot", "two_shot_in_place", "reduce_scatter")
 # The nanoseconds of a call, whether its result was right, and a note.
 Reply = tuple[float, bool, str]
@@ -35,7 +36,7 @@ class KernelNode(ctypes.Structure):
 
 
 def fit_to_gpu(graph: torch.cuda.CUDAGraph, ranks_on_gpu: int) -> str:
-    """Cuts each kernel's grid to this rank's share of the GPU, and says so if it had to.
+    """Cuts each reduction's grid to this rank's share of the GPU, and says so if it had to.
 
     Block i of each rank waits for block i of the others, so all must be resident at once. PyTorch
     has no setting for this, but its kernels loop over the data with any grid.
@@ -53,8 +54,14 @@ def fit_to_gpu(graph: torch.cuda.CUDAGraph, ranks_on_gpu: int) -> str:
     call("cuGraphGetNodes", handle, nodes, ctypes.byref(count))
     note = ""
     for node in map(ctypes.c_void_p, nodes):
-        kernel, resident = KernelNode(), ctypes.c_int()
+        kernel, resident, kind, name = KernelNode(), ctypes.c_int(), ctypes.c_int(), ctypes.c_char_p()
+        call("cuGraphNodeGetType", node, ctypes.byref(kind))
+        if kind.value != KERNEL_NODE:
+            continue
         call("cuGraphKernelNodeGetParams_v2", node, ctypes.byref(kernel))
+        call("cuFuncGetName", ctypes.byref(name), ctypes.c_void_p(kernel.function))
+        if b"reduce" not in (name.value or b""):
+            continue
         call(
             "cuOccupancyMaxActiveBlocksPerMultiprocessor",
             ctypes.byref(resident),
@@ -64,7 +71,7 @@ def fit_to_gpu(graph: torch.cuda.CUDAGraph, ranks_on_gpu: int) -> str:
         )
         share = resident.value * units // ranks_on_gpu
         if kernel.grid[0] <= share:
-            break  # The graph's kernels are all alike.
+            break  # The graph's reductions are all alike.
         note = f"(capped from {kernel.grid[0]} to {share} blocks)"
         kernel.grid[0] = share
         call("cuGraphKernelNodeSetParams_v2", node, ctypes.byref(kernel))

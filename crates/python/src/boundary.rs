@@ -146,7 +146,9 @@ impl Call<'_> {
             let module = |frame: &Bound<PyAny>| {
                 frame.getattr("f_globals")?.get_item("__name__")?.extract::<String>()
             };
-            while module(&frame).is_ok_and(|name| name.split('.').next() == Some("rocshmem4py")) {
+            let is_a_library =
+                |name: String| matches!(name.split('.').next(), Some("rocshmem4py" | "torch"));
+            while module(&frame).is_ok_and(is_a_library) {
                 frame = frame.getattr("f_back")?;
             }
             let file: String = frame.getattr("f_code")?.getattr("co_filename")?.extract()?;

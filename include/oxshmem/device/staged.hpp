@@ -2,9 +2,9 @@
 // of few.
 //
 // Each workgroup takes pieces of the data, and syncs with the members' workgroups on its channel. It
-// copies a piece into its own bank, from which they pull it. An all-reduce or a broadcast pulls one
-// share into the other bank, and then every member's share. A PE writes to no peer but for its reports,
-// so no fence is at system scope.
+// copies a piece into its own bank, from which they pull it. A broadcast or a long all-reduce pulls
+// one share into the other bank, and then every member's share. A PE writes to no peer but for its
+// reports, so no fence is at system scope.
 //
 // What is written before a sync lies in the bank of that sync's number. A member has read it by the
 // time it reports in the next.
@@ -26,6 +26,8 @@ struct Plan {
   size_t each;
   // The source's heap offset plus one, or zero.
   uint64_t offer;
+  // Whether it is a broadcast, or an all-reduce in two hops.
+  bool has_shares;
 };
 
 // `base` plus a `stride` for each rank.
@@ -86,7 +88,11 @@ OXSHMEM_DEVICE void copy_parts(Scope scope, int size, Strided to, From from, Len
     for (int rank = 0; rank < size; ++rank) copy_part(scope, to[rank], from[rank], lengths[rank]);
     return;
   }
-  OXSHMEM_WITH_RANKS(size, copy_vectors(lane, ranks, to, from, lengths));
+  if (size == 1) {
+    copy_vectors(lane, Ranks<1>{1}, to, from, lengths);
+  } else {
+    OXSHMEM_WITH_RANKS(size, copy_vectors(lane, ranks, to, from, lengths));
+  }
   if (lengths.left % int(sizeof(Vector)) == 0) return;
   OXSHMEM_UNROLL(1)
   for (unsigned item = lane.rank; item < unsigned(size) * sizeof(Vector); item += lane.size) {
@@ -141,8 +147,8 @@ OXSHMEM_DEVICE void sync_channel(Scope scope, const Team& team, Report report, S
 template <bool combines>
 OXSHMEM_DEVICE void run(Scope scope, const Team& team, const Call& call, const Plan& plan, uint64_t* offers, const char** places) {
   const int size = team.shape.size, me = team.shape.rank;
-  const bool has_shares = !call.scatters() && !call.gathers(), is_broadcast = !combines && has_shares;
-  const bool sends_one = !combines && call.kind() == CollectiveKind::Gather, sends = !is_broadcast || me == call.root();
+  const bool has_shares = plan.has_shares, is_broadcast = !combines && has_shares;
+  const bool sends_one = !has_shares && !call.scatters(), sends = !is_broadcast || me == call.root();
   char* const offer = plan.staging + team.channel * (sizeof(Flag) + 2 * plan.bank_bytes);
   const size_t stride = has_shares ? plan.each : call.bytes(), step = has_shares ? plan.each * size : plan.each;
   // An aligned part that only this PE reads stays where it is.
@@ -164,8 +170,7 @@ OXSHMEM_DEVICE void run(Scope scope, const Team& team, const Call& call, const P
     const Strided source{call.source + origin, sends_one ? 0 : stride}, dest{call.dest + origin, stride};
     const Strided slots{bank(++number), sends_one ? 0 : plan.each};
     if (sends && plan.offer == 0) {
-      sends_one ? copy_part(scope, slots[0], source[0], lengths[0])
-                : copy_parts(scope, size, slots, source, {left, lengths.shrinks_by, lengths.most, keeps_own ? me : -1});
+      copy_parts(scope, sends_one ? 1 : size, slots, source, {left, lengths.shrinks_by, lengths.most, keeps_own && !sends_one ? me : -1});
     }
     sync_channel(scope, team, {number, number == opening ? Step::First : Step::Later, call.signature}, Shows::OwnHeap, [&](int rank) {
       if (number == opening) offers[rank] = shim::read(reinterpret_cast<const uint64_t*>(on(rank, own_offer)));

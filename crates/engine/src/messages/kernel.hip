@@ -55,6 +55,10 @@ OXSHMEM_DEVICE bool has_reached(const uint64_t* word, uint64_t value) {
   return transport::load(word, 8) >= value;
 }
 
+OXSHMEM_OUT_OF_LINE void refuse_sizes(unsigned long long own, int pe, unsigned long long theirs) {
+  OXSHMEM_FAIL(CALL, "this end has %llu bytes and that of PE %d has %llu: give both ends the same size", own, pe, theirs);
+}
+
 // One message, as this workgroup's leader sees it.
 struct Channel {
   const MessengerState& messenger;
@@ -98,10 +102,7 @@ struct Channel {
     progress.stage = Stage::Matched;
     progress.discards = bytes != message.bytes;
     if (progress.discards && blockIdx.x == 0) {
-      if (!messenger.mismatches) {
-        OXSHMEM_FAIL(CALL, "this end has %llu bytes and that of PE %d has %llu: give both ends the same size",
-                     (unsigned long long)message.bytes, int(message.pe), (unsigned long long)bytes);
-      }
+      if (!messenger.mismatches) refuse_sizes(message.bytes, message.pe, bytes);
       SizeMismatch& record = messenger.mismatches[2 * message.pe + message.sends];
       record = {record.count + 1, sent, message.sends ? bytes : message.bytes};
     }

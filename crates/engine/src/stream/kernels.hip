@@ -148,11 +148,12 @@ KERNEL(256, 2) stream_move_by_shots(Launch launch) { by_shots<false>(launch); }
 KERNEL(256, 2) stream_combine_by_shots(Launch launch) { by_shots<true>(launch); }
 KERNEL(512, 2) stream_move_directly(Launch launch) { directly<false>(launch); }
 KERNEL(512, 2) stream_combine_directly(Launch launch) { directly<true>(launch); }
-KERNEL(512, 2) stream_move_staged(Launch launch, staged::Plan plan) { through_staging<false>(launch, plan); }
-KERNEL(512, 2) stream_combine_staged(Launch launch, staged::Plan plan) { through_staging<true>(launch, plan); }
+
+KERNEL(1024) stream_move_staged(Launch launch, staged::Plan plan) { through_staging<false>(launch, plan); }
+KERNEL(1024) stream_combine_staged(Launch launch, staged::Plan plan) { through_staging<true>(launch, plan); }
 
 // Each workgroup copies one of a block's `parts`.
-KERNEL(512, 2) stream_copy_blocks(char* dest, size_t dest_stride, const char* source, size_t source_stride, size_t bytes,
+KERNEL(1024) stream_copy_blocks(char* dest, size_t dest_stride, const char* source, size_t source_stride, size_t bytes,
                                   unsigned parts) {
   await_predecessor();
   const Range part = Range{0, bytes}.part(blockIdx.x % parts, parts);

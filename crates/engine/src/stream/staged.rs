@@ -23,10 +23,14 @@ use super::plan::{Call, DIRECT_THREADS, algorithm};
 
 const LINE: usize = size_of::<Flag>();
 const VECTOR: usize = 16;
-/// A workgroup is worth having for a piece of this size, which is one vector for each of its threads.
-const LEAST_PIECE: usize = 8 << 10;
+/// A workgroup is worth having for a piece of this size.
+const LEAST_PIECE: usize = 16 << 10;
+/// An all-reduce saves its second hop up to this size, if that adds no more than the next to what a PE
+/// pulls from its peers.
+const ONE_HOP_BYTES: usize = 2 << 20;
+const ONE_HOP_EXTRA: usize = 512 << 10;
 /// Longer pieces push each other out of the GPU's cache before they are pulled.
-const LONGEST_PIECE: usize = 128 << 10;
+const LONGEST_PIECE: usize = 256 << 10;
 /// What a workgroup takes of a plain copy.
 const COPY_PART: usize = 32 << 10;
 
@@ -47,6 +51,11 @@ impl Staging {
     pub fn new((start, bytes): Span) -> Self {
         Self { start, bytes, order: Mutex::default() }
     }
+
+    /// Each channel has a line, and two banks of this size.
+    fn bank_bytes(&self, channels: usize) -> usize {
+        (self.bytes / channels).saturating_sub(LINE) / 2 / LINE * LINE
+    }
 }
 
 /// What `device/staged.hpp` calls the same.
@@ -57,8 +66,10 @@ struct Plan {
     bank_bytes: usize,
     each: usize,
     offer: u64,
+    has_shares: bool,
 }
 
+fn knob(name: &str, default: usize) -> usize { std::env::var(name).ok().and_then(|it| it.parse().ok()).unwrap_or(default) }
 /// How many blocks a call's source has, and how many its destination.
 fn blocks(kind: CollectiveKind, size: usize) -> (usize, usize) {
     match kind {
@@ -85,15 +96,13 @@ impl StreamCalls<'_> {
         self.engine.statistics().count(Activity::Collective, bytes);
         let call = Call { signature: signature_of(kind, bytes, detail), dest, source };
         let in_kernels = self.waits_in_kernels(team);
-        if staging.bytes < (CHANNELS * (1 + 2 * SYNC_RADIX)).max(2 * size) * LINE {
-            bail!(OutOfMemory, "the group's staging buffer is too small: raise ROCSHMEM_HEAP_SIZE");
-        }
+        let is_few = team.topology().is_one_node() && size <= SYNC_RADIX;
         // SAFETY: the caller's promise.
         unsafe {
             match algorithm(team, call.signature) {
                 _ if size == 1 => self.copy_strided((dest, 0), (source, 0), bytes, 1),
                 Algorithm::OneShot | Algorithm::TwoShot if in_kernels => self.queue(team, call),
-                _ if in_kernels && team.topology().is_one_node() && size <= SYNC_RADIX => {
+                _ if in_kernels && is_few && staging.bank_bytes(CHANNELS) >= size * LINE => {
                     self.pull(team, staging, call)
                 }
                 _ => lock(&staging.order).queue(
@@ -106,35 +115,49 @@ impl StreamCalls<'_> {
         }
     }
 
+    /// The most workgroups of the kernel, and their threads. Waiting workgroups of PEs that share a GPU
+    /// must leave some compute unit empty, or a late PE's own kernels might find no room to run.
+    fn staged_grid(&self) -> (usize, usize) {
+        let cap = self.engine.settings().collective_workgroups;
+        let (units, threads) = match self.side().sharing.compute_units as usize {
+            _ if self.engine.device().kind() == DeviceKind::Cpu => (cap.unwrap_or(1), 1),
+            units @ ..CHANNELS => (units, 2 * DIRECT_THREADS),
+            units => (units, DIRECT_THREADS),
+        };
+        (cap.unwrap_or(units).min(units).min(CHANNELS), threads)
+    }
+
     /// # Safety
     /// As for [`staged`](Self::staged).
     unsafe fn pull(&self, team: &Team, staging: &Staging, call: Call) -> Result<()> {
         let (kind, bytes) = (call.signature.kind(), call.signature.bytes as usize);
-        let size = team.members().size();
-        let bank_bytes = (staging.bytes / CHANNELS - LINE) / 2 / LINE * LINE;
-        let parts = if kind == CollectiveKind::Gather { 1 } else { size };
-        let longest = (bank_bytes / parts).min(LONGEST_PIECE / size) / LINE * LINE;
-        let span = if blocks(kind, size) == (1, 1) { bytes.div_ceil(size) } else { bytes };
+        let (size, (channels, threads)) = (team.members().size(), self.staged_grid());
+        // What one hop would add to the links' load.
+        let extra = bytes * (size - 1) * (size - 2) / size;
+        let is_one_hop = kind == CollectiveKind::Reduce && bytes <= knob("T_HOP", ONE_HOP_BYTES) && extra <= knob("T_EXTRA", ONE_HOP_EXTRA);
+        let parts = if kind == CollectiveKind::Gather || is_one_hop { 1 } else { size };
+        let has_shares = blocks(kind, size) == (1, 1) && !is_one_hop;
+        let span = if has_shares { bytes.div_ceil(size) } else { bytes };
 
-        let cap = self.engine.settings().collective_workgroups;
-        let on_cpu = self.engine.device().kind() == DeviceKind::Cpu;
-        let room =
-            if on_cpu { cap.unwrap_or(1) } else { 2 * self.side().sharing.compute_units as usize };
-        let most = cap.unwrap_or(room).min(room).min(CHANNELS);
-        let workgroups = (span * size).div_ceil(LEAST_PIECE).clamp(1, most);
+        let bank_bytes = staging.bank_bytes(channels);
+        let longest = (bank_bytes / parts).min(knob("T_LONGEST", LONGEST_PIECE) / size) / LINE * LINE;
+        let workgroups = (span * size).div_ceil(knob("T_LEAST", LEAST_PIECE)).clamp(1, channels);
         let rounds = span.div_ceil(workgroups * longest).max(1);
         let each = span.div_ceil(workgroups * rounds).max(1).next_multiple_of(LINE);
-        let workgroups = span.div_ceil(each).clamp(1, workgroups);
+        let grid = (span.div_ceil(each).clamp(1, workgroups), knob("T_THREADS", threads));
 
-        let plan = Plan { staging: staging.start, bank_bytes, each, offer: self.offer(team, call) };
+        // In one hop the members would read a source that this PE is overwriting.
+        let offer = if is_one_hop { 0 } else { self.offer(team, call) };
+        let plan = Plan { staging: staging.start, bank_bytes, each, offer, has_shares };
         let combines = matches!(kind, CollectiveKind::Reduce | CollectiveKind::ReduceScatter);
         let kernel = if combines { Builtin::CombineStaged } else { Builtin::MoveStaged };
-        let grid = (workgroups, if on_cpu { 1 } else { DIRECT_THREADS });
+        let is_early = knob("T_EARLY", 0) == 1 && self.may_start_early(grid.0);
         let mut launch = self.launch_of(team, call, Algorithm::Direct);
+        launch.lets_next_start = is_early;
         self.in_order(team, launch.last_word(), |ticket| {
             launch.ticket = ticket.0;
             // SAFETY: the caller's promise.
-            unsafe { self.launch_grid(kernel, grid, false, (launch, plan)) }
+            unsafe { self.launch_grid(kernel, grid, is_early, (launch, plan)) }
         })
     }
 
@@ -163,6 +186,9 @@ impl StreamCalls<'_> {
         let (read, written) = blocks(kind, team.members().size());
         let lie_apart = read > 1;
         let longest = staging.bytes / (written + if lie_apart { read } else { 0 }) / LINE * LINE;
+        if longest == 0 {
+            bail!(OutOfMemory, "the group's staging buffer is too small: raise ROCSHMEM_HEAP_SIZE");
+        }
         if bytes > longest {
             // The chunks of calls that differ in size could match.
             self.between_barriers(team, signature, None, None)?;

@@ -4,8 +4,11 @@ import torch.distributed as dist
 
 from ._founding import NAME, rendezvous_under_any_launcher
 from ._process_group import ProcessGroupOxshmem
+from ._work import Work, hide_from_compiler, keep_work_for_ddp
 
 __all__ = ["ProcessGroupOxshmem"]
 
 dist.Backend.register_backend(NAME, ProcessGroupOxshmem, devices=["cpu", "cuda"])
 rendezvous_under_any_launcher()
+keep_work_for_ddp()
+hide_from_compiler(ProcessGroupOxshmem, Work, *Work.__subclasses__())

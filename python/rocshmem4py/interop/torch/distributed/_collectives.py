@@ -68,6 +68,13 @@ class Collectives:
         else:
             self.reduce(tensor, how, None)
 
+    def all_reduce_each(self, tensors: list[Tensor], hows: list[Reduction]) -> None:
+        """A tensor that is listed again takes part as a copy, since the peers may have two there."""
+        first = {id(it): at for at, it in reversed([*enumerate(tensors)])}
+        distinct = [it if first[id(it)] == at else it.detach().clone() for at, it in enumerate(tensors)]
+        for tensor, how in zip(distinct, hows):
+            self.all_reduce(tensor, how)
+
     def reduce(self, tensor: Tensor, how: Reduction, root: int | None) -> None:
         """With no `root`, every rank gets the result."""
         with torch.inference_mode():

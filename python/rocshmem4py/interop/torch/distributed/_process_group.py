@@ -4,21 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from datetime import timedelta
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch._C._distributed_c10d import _allow_inflight_collective_as_graph_input
 
 from .._tensors import _heap_device
 from ._arguments import Arguments
 from ._collectives import Collectives, dense, room_for, settle
 from ._founding import NAME, end_group, found_group
+from ._functional import serve_functional_collectives
 from ._queues import Queues
 from ._reductions import reduction
 from ._work import Work
 
-_SUM = dist.ReduceOp.SUM
+_TRACING = torch._C._TorchDispatchModeKey.PROXY
+_SUM, _NO_TIME = dist.ReduceOp.SUM, timedelta(0)
 
 
 class ProcessGroupOxshmem(dist.ProcessGroup):
@@ -36,14 +39,21 @@ class ProcessGroupOxshmem(dist.ProcessGroup):
         self._check, self._queues = Arguments(size, self._device), Queues(self._group)
         self._do = Collectives(self._group, rank, size)
         self.set_timeout(timeout)
+        serve_functional_collectives()
 
     def _queue(self, opts: Any, results: list[Tensor], inputs: list[Tensor], run: Callable[[], None]) -> Work:
+        if torch._C._get_dispatch_mode(_TRACING):
+            self._check.refuse("a collective", "make_fx would leave it out: use the functional collectives")
         used, timeout = results + inputs, None
         if not (used and used[0].is_cuda):
             timeout = getattr(opts, "timeout", None)
-        if timeout is not None and timeout > timedelta(0):
+        if timeout is not None and timeout > _NO_TIME:
             run = self._limited(run, timeout)
-        return self._queues.collective(run, results, used, getattr(opts, "asyncOp", True))
+        work = self._queues.collective(run, results, used, getattr(opts, "asyncOp", True))
+        # A compiled graph may then wait for the tensor, and not for the work.
+        if _allow_inflight_collective_as_graph_input():
+            work.wait()
+        return work
 
     def _limited(self, run: Callable[[], None], timeout: timedelta) -> Callable[[], None]:
         def limited() -> None:
@@ -68,11 +78,16 @@ class ProcessGroupOxshmem(dist.ProcessGroup):
         how = self._reduction(opts, tensor)
         if tensor.is_sparse and how is not self._reduction(None, tensor):
             self._check.refuse("all_reduce", "sparse tensors can only be summed: give ReduceOp.SUM")
+        # Inference makes this call in every layer, and is bound by the host.
+        if tensor.is_cuda and not getattr(opts, "asyncOp", True):
+            self._do.all_reduce(tensor, how)
+            return self._queues.done
         return self._queue(opts, [tensor], [], lambda: self._do.all_reduce(tensor, how))
 
     def allreduce_coalesced(self, tensors: Sequence[Tensor], opts: Any = None) -> Work:  # type: ignore[override]
         results = self._check.together("all_reduce_coalesced", tensors)
-        return self._each(opts, results, [], self._do.all_reduce, [(it, self._reduction(opts, it)) for it in results])
+        hows = [self._reduction(opts, it) for it in results]
+        return self._queue(opts, results, [], lambda: self._do.all_reduce_each(results, hows))
 
     def _each(
         self, opts: Any, results: list[Tensor], inputs: list[Tensor], call: Callable[..., None], arguments: Sequence[Any]
@@ -216,7 +231,8 @@ class ProcessGroupOxshmem(dist.ProcessGroup):
 
     def monitored_barrier(self, timeout: timedelta, wait_all_ranks: bool = False) -> None:  # type: ignore[override]
         opts = dist.BarrierOptions()
-        opts.timeout, opts.asyncOp = timeout, False
+        # In the options, 0 would mean the group's timeout.
+        opts.timeout, opts.asyncOp = max(timeout, timedelta(milliseconds=1)), False
         self.barrier(opts)
 
     def _message(self, call: str, tensors: Any, rank: int | None, tag: int) -> Work:
@@ -245,6 +261,12 @@ class ProcessGroupOxshmem(dist.ProcessGroup):
 
     def _end_coalescing(self, device: torch.device | None = None) -> Work:
         return self._queues.end_block()
+
+    def split_group(self, *arguments: Any, **named: Any) -> NoReturn:
+        """Torch's own would crash, for want of a backend."""
+        raise NotImplementedError(f'an "{NAME}" group cannot be split or merged: use new_group')
+
+    merge_remote_group = split_group
 
     def set_timeout(self, timeout: timedelta) -> None:
         self._timeout = timeout
