@@ -237,11 +237,15 @@ $(BITCODE_DIR)/liboxshmem_gfx%.bc: $(BITCODE_INPUTS)
 
 # clang records a setting for denormals that the code never reads. Triton records the opposite, and
 # LLVM refuses to link modules that disagree, so the record is renamed.
+#
+# Under Triton's 32-bit local pointers, LLVM fails an assertion on a function that takes a struct by
+# value. Each such function gets a copy of its attributes that says to inline it, so none is left.
 $(BITCODE_DIR)/liboxshmem_sm_%.bc: $(BITCODE_INPUTS)
 	mkdir -p $(@D)
 	$(BITCODE) -x cuda --offload-arch=sm_$* --cuda-feature=+ptx80 -Wno-unknown-cuda-version \
 		-S $< -o $@.ll
-	sed -i 's/!"nvvm-reflect-ftz"/!"oxshmem-unused-ftz"/' $@.ll
+	sed -i -e 's/!"nvvm-reflect-ftz"/!"oxshmem-unused-ftz"/' -e '/^define .* byval(/s/ #/ #900/' \
+		-e '/^attributes #/{p; s/#/#900/; s/ noinline//; s/{/{ alwaysinline/}' $@.ll
 	$(CLANG) --target=nvptx64-nvidia-cuda -march=sm_$* -nogpulib -Wno-unknown-cuda-version \
 		-Xclang -disable-llvm-passes -emit-llvm -c $@.ll -o $@
 	rm $@.ll
