@@ -121,6 +121,14 @@ bool is_hidden(uint8_t& depth, Tag tag) {
   }
 }
 
+// A program's id has the top bit set, which no thread's has.
+void switch_program(Thread& thread, const uint64_t* number) {
+  if (!thread.is_interpreting) thread.interpreter_id = thread.id;
+  thread.is_interpreting = number != nullptr;
+  thread.id = number ? uint32_t(*number) | 1u << 31 : thread.interpreter_id;
+  thread.lane = number ? 0 : NO_LANE;
+}
+
 }  // namespace
 
 LOCAL Thread* current = &null_thread;
@@ -216,6 +224,7 @@ EXPORT uint64_t oxshmem_probe_1(uint32_t number, const uint64_t* words, size_t c
     case Tag::Lane:
       close_runs(thread), thread.lane = count ? words[0] : NO_LANE, thread.lane_top = count ? words[1] : 0;
       return 0;
+    case Tag::Program: close_runs(thread), switch_program(thread, count ? words : nullptr); return 0;
     case Tag::Freeze: close_runs(thread), freeze(thread); return 0;
     case Tag::Unfreeze: unfreeze(thread); return 0;
     case Tag::TakeRing: ++thread.muted, spin_lock(&ring_lock); return 0;

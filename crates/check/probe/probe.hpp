@@ -52,9 +52,10 @@ struct Thread {
   uint16_t open_runs[RUNS];
   unsigned n_open_runs;
   uint32_t id;  // That of the task, while it runs one.
+  uint32_t interpreter_id;  // Its own, while it runs an interpreted program.
   unsigned lane;
   unsigned muted, frozen;
-  bool has_fenced;
+  bool has_fenced, is_interpreting;
   uintptr_t stack_bottom, stack_top, lane_top;
   uint64_t given_site;
   Name name;

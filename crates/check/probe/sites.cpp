@@ -78,7 +78,7 @@ void write_name(Thread& thread, Name name) {
 // Unwinding takes microseconds. A stack that is as deep as a known one, and has the same return
 // addresses in the same places, is that one.
 __attribute__((noinline)) uint64_t site_of_the_call(Thread& thread, Tag tag) {
-  if (thread.given_site && thread.lane == NO_LANE) return thread.given_site;
+  if (thread.given_site && (thread.lane == NO_LANE || thread.is_interpreting)) return thread.given_site;
   const Name name = thread.lane == NO_LANE ? thread.name : Name{};
   const bool is_lane = thread.lane != NO_LANE;
   const uintptr_t top = is_lane ? thread.lane_top : thread.stack_top, here = uintptr_t(__builtin_frame_address(0));

@@ -157,7 +157,7 @@ impl Runner {
             Tag::Opaque => coverage.is_opaque = true,
             Tag::Unserialized => coverage.lost_time_slicing = true,
             Tag::Group => coverage.has_kernels = true,
-            Tag::Access => coverage.sees_kernels |= record.who.lane.is_some(),
+            Tag::Access | Tag::Copy => coverage.sees_kernels |= record.who.lane.is_some(),
             Tag::Statics => {
                 if let Some((image, offset)) = model.places.locate(pe, first) {
                     let variables = self.symbols.variables(&image, first - offset);

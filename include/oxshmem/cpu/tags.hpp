@@ -132,6 +132,9 @@ enum class Tag : uint32_t {
   Image,
   /// It gives whether kernels are to be compiled with instrumentation.
   Instruments,
+  /// Number: that program of an interpreted grid runs next, as a workgroup of one lane on a thread
+  /// of its own. With no words, none does.
+  Program,
 };
 
 }  // namespace probe
