@@ -1,49 +1,49 @@
-"""A Triton kernel puts and signals through a peer's tensors: oxshmem run -n 2 python triton_put.py
+"""A Triton kernel puts and signals: oxshmem run -n 2 python triton_put.py
 
-It needs a GPU, and a backend that maps the peers' heaps, as `ipc` does.
+With no GPU, Triton's interpreter runs it, and `oxshmem check` can take the place of `oxshmem run`.
 """
 
 import torch
 import triton
 import triton.language as tl
 
-import rocshmem4py as shmem
+import rocshmem4py
 from rocshmem4py.interop import torch as symmetric
+from rocshmem4py.interop import triton as shmem
 
-COUNT, BLOCK = 100_000, 4096
+BLOCKS, BLOCK = 8, 4096
 
 
+@shmem.requires_shmem
 @triton.jit  # type: ignore[untyped-decorator]
-def put_and_signal(
-    dest: tl.tensor, source: tl.tensor, count: tl.tensor, signal: tl.tensor, block: tl.constexpr
+def pass_on_and_double(
+    result: tl.tensor, message: tl.tensor, inbox: tl.tensor, arrived: tl.tensor, block: tl.constexpr
 ) -> None:
-    at = tl.program_id(0) * block + tl.arange(0, block)
-    tl.store(dest + at, tl.load(source + at, mask=at < count), mask=at < count)
-    # One thread signals for the whole block, so it first waits for the others' stores.
-    tl.debug_barrier()
-    tl.atomic_add(signal, 1, sem="release", scope="sys")
+    """Each program sends a block to the next PE, and doubles the one that it receives."""
+    program = tl.program_id(0)
+    start, signal = program * block, arrived + program
+    after = (shmem.my_pe() + 1) % shmem.n_pes()
+    size = block * message.dtype.element_ty.itemsize
+    shmem.putmem_signal_block(
+        inbox + start, message + start, size, signal, 1, shmem.SIGNAL_SET, after
+    )
+
+    shmem.signal_wait_until(signal, shmem.CMP_EQ, 1)
+    at = start + tl.arange(0, block)
+    tl.store(result + at, 2 * tl.load(inbox + at))
 
 
-def message(pe: int) -> torch.Tensor:
-    return torch.arange(COUNT, dtype=torch.float32, device="cuda") + pe
+rocshmem4py.rocshmem_init()
+me, n_pes = rocshmem4py.rocshmem_my_pe(), rocshmem4py.rocshmem_n_pes()
+before = (me - 1) % n_pes
 
-
-shmem.rocshmem_init()
-me, n_pes = shmem.rocshmem_my_pe(), shmem.rocshmem_n_pes()
-before, after = (me - 1) % n_pes, (me + 1) % n_pes
-
-inbox = symmetric.create_tensor((COUNT,), torch.float32)
-arrived = symmetric.create_tensor((1,), torch.int64).zero_()
+inbox = symmetric.create_tensor((BLOCKS * BLOCK,), torch.float32)
+arrived = symmetric.create_tensor((BLOCKS,), torch.int64).zero_()
 symmetric.barrier_all()
 
-blocks = triton.cdiv(COUNT, BLOCK)
-their_inbox, their_signal = (symmetric.get_peer_tensor(it, after) for it in (inbox, arrived))
-put_and_signal[(blocks,)](their_inbox, message(me), COUNT, their_signal, BLOCK)
-
-stream = torch.cuda.current_stream().cuda_stream
-shmem.rocshmem_signal_wait_until_on_stream(
-    arrived.data_ptr(), shmem.ROCSHMEM_CMP_EQ, blocks, stream
-)
-assert torch.equal(inbox, message(before))
+numbers = torch.arange(BLOCKS * BLOCK, dtype=torch.float32, device=inbox.device)
+result = torch.empty_like(numbers)
+pass_on_and_double[(BLOCKS,)](result, numbers + me, inbox, arrived, BLOCK)
+assert torch.equal(result, 2 * (numbers + before))
 print(f"PE {me} heard from PE {before}")
-shmem.rocshmem_finalize()
+rocshmem4py.rocshmem_finalize()

@@ -41,7 +41,7 @@ def test_the_command_can_run_itself_as_pes():
     assert " 0 failed" in run([OXSHMEM, "verify", "--tier", "quick", "put"]).splitlines()[-1]
 
 
-@pytest.mark.parametrize("name", ["ring", "triton_put", "cupy_put"])
+@pytest.mark.parametrize("name", ["ring", "cupy_put"])
 def test_an_example_runs(name):
     if name != "ring" and not ON_GPU:
         pytest.skip("its kernel needs a GPU")

@@ -54,6 +54,8 @@ pub use cpu::{Entry, Workgroup, instrumenting_options, rewrite};
 pub use device::Device;
 pub use event::Event;
 pub use found::{Found, GpuChoice, PeerAccess};
+#[doc(hidden)]
+pub use gpu::linkable::compile_linkable;
 pub use launch::{Args, Dim3, Grid};
 pub use memory::{Memory, Pinned, pinned_bytes};
 pub use module::{Kernel, Module};

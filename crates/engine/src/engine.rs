@@ -326,6 +326,11 @@ impl Engine {
         self.kernels().compile_users(program)
     }
 
+    /// The macros that suit the header to this job, for a program that another compiler builds.
+    pub fn kernel_macros(&self) -> Vec<&'static str> {
+        self.kernels().users_macros()
+    }
+
     /// Tells a module's kernels of the job, now or in a stream's order. It gives `false` for a
     /// module that has no `oxshmem_state`.
     ///

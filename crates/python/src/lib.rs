@@ -12,9 +12,11 @@ mod atomic;
 mod boundary;
 mod dlpack;
 mod group;
+mod interpreter;
 mod interrupt;
 mod job;
 mod lease;
+mod linkable;
 mod local;
 mod memory;
 mod messages;
@@ -72,6 +74,7 @@ fn _rocshmem4py(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<group::Member>()?;
     module.add_class::<group::Posted>()?;
     module.add_class::<group::Submitted>()?;
+    module.add_class::<interpreter::Grid>()?;
     module.add_class::<lease::Lease>()?;
     module.add_class::<messages::Messenger>()?;
     module.add_class::<messages::Registration>()?;
@@ -82,6 +85,7 @@ fn _rocshmem4py(module: &Bound<PyModule>) -> PyResult<()> {
     dlpack::add_to(module)?;
     group::add_to(module)?;
     job::add_to(module)?;
+    linkable::add_to(module)?;
     memory::add_to(module)?;
     messages::add_to(module)?;
     on_stream::add_to(module)?;

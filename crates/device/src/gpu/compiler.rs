@@ -29,7 +29,18 @@ pub struct Dialect {
     pub linkable: &'static str,
     /// Asks for code that can be linked.
     pub relocatable: &'static str,
+    /// Whether it gives the linkable form only when asked for that.
+    pub linkable_is_relocatable: bool,
     pub link: fn(&Toolchain, &mut [Code]) -> Result<Code>,
+}
+
+/// What is made of a unit.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Form {
+    Code,
+    Relocatable,
+    /// The linkable form of a whole program, which the compiler optimises further.
+    Whole,
 }
 
 /// A unit counts as a file of the current folder, and hiprtc is clang, which reads the variables.
@@ -139,9 +150,10 @@ impl Toolchain {
         let mut units = program.units();
         let linked = units.len() > 1;
         let first = units.next().expect("a program has a source");
-        let mut image = self.compile_unit(program, &first, &program.kernels, linked)?;
+        let form = if linked { Form::Relocatable } else { Form::Code };
+        let mut image = self.compile_unit(program, &first, &program.kernels, form)?;
         if linked {
-            let others = units.map(|unit| Ok(self.compile_unit(program, &unit, &[], true)?.code));
+            let others = units.map(|unit| Ok(self.compile_unit(program, &unit, &[], form)?.code));
             let mut all = [Ok(image.code)].into_iter().chain(others).collect::<Result<Vec<_>>>()?;
             image.code = (self.dialect.link)(self, &mut all)
                 .map_err(|why| error!(Compile, "{} does not link: {why}", program.name))?;
@@ -149,15 +161,26 @@ impl Toolchain {
         Ok(image)
     }
 
+    /// The program's first unit, in the form in which units are linked.
+    pub fn compile_linkable(&self, program: &Program) -> Result<Image> {
+        // A hiprtc that cannot give this form is also so old that a new target aborts the process.
+        // SAFETY: the function is taken only as an address.
+        unsafe { self.function::<Raw>(&format!("Get{}", self.dialect.linkable)) }?;
+        let first = program.units().next().expect("a program has a source");
+        let form =
+            if self.dialect.linkable_is_relocatable { Form::Relocatable } else { Form::Whole };
+        self.compile_unit(program, &first, &[], form)
+    }
+
     fn compile_unit(
         &self,
         program: &Program,
         source: &str,
         kernels: &[String],
-        linked: bool,
+        form: Form,
     ) -> Result<Image> {
         let (headers, dialect) = (program.all_headers(self.dialect.has_hip_headers), self.dialect);
-        let relocatable = linked.then(|| dialect.relocatable.to_owned());
+        let relocatable = (form == Form::Relocatable).then(|| dialect.relocatable.to_owned());
         let options =
             Strings::new(program.options().chain(self.options.clone()).chain(relocatable))?;
         let (names, texts) = (Strings::new(headers.keys())?, Strings::new(headers.values())?);
@@ -193,7 +216,8 @@ impl Toolchain {
                 call!(self, "GetLoweredName", unit => Raw, kernel => Text, &mut symbol => &mut Text)?;
                 Ok(owned(symbol))
             });
-            let code = self.fetch(unit, if linked { dialect.linkable } else { dialect.code })?;
+            let code =
+                self.fetch(unit, if form == Form::Code { dialect.code } else { dialect.linkable })?;
             Ok(Image { symbols: symbols.collect::<Result<_>>()?, code })
         }
     }

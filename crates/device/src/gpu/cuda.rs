@@ -309,6 +309,7 @@ static NVRTC: Dialect = Dialect {
     code: "CUBIN",
     linkable: "PTX",
     relocatable: "--relocatable-device-code=true",
+    linkable_is_relocatable: false,
     link,
 };
 
@@ -316,6 +317,13 @@ fn toolchain(&Properties { ordinal, .. }: &Properties) -> Result<Toolchain> {
     let major = attribute(ordinal, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
     let minor = attribute(ordinal, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
     nvrtc(format!("sm_{major}{minor}"), driver_version()? / 1000)
+}
+
+/// The compiler of PTX for a `target` such as `compute_90`. It needs no driver.
+pub(super) fn toolchain_for(target: &str) -> Result<Toolchain> {
+    const NEWEST_KNOWN: i32 = 13;
+    let driver_major = count().and_then(|_| driver_version()).map_or(0, |it| it / 1000);
+    nvrtc(target.into(), driver_major.max(NEWEST_KNOWN))
 }
 
 /// A driver loads the machine code of any compiler up to its own major version.

@@ -281,6 +281,7 @@ static HIPRTC: Dialect = Dialect {
     code: "Code",
     linkable: "Bitcode",
     relocatable: "-fgpu-rdc",
+    linkable_is_relocatable: true,
     link,
 };
 
@@ -304,6 +305,13 @@ fn target(ordinal: i32) -> Result<String> {
 fn toolchain(&Properties { ordinal, .. }: &Properties) -> Result<Toolchain> {
     let target = format!("{} under HIP {}", target(ordinal)?, whole_version()?);
     Toolchain::new(&HIPRTC, &rocm::runtime()?.compilers(version()?.0), target, vec!["-O3".into()])
+}
+
+/// The compiler for a `target` such as `gfx942`. It needs no GPU.
+pub(super) fn toolchain_for(target: &str) -> Result<Toolchain> {
+    let options = vec!["-O3".into(), format!("--offload-arch={target}")];
+    let target = format!("{target} under HIP {}", whole_version()?);
+    Toolchain::new(&HIPRTC, &rocm::runtime()?.compilers(version()?.0), target, options)
 }
 
 fn link(rtc: &Toolchain, units: &mut [Vec<u8>]) -> Result<Vec<u8>> {

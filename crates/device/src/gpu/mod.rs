@@ -10,6 +10,7 @@ mod ffi;
 #[cfg(feature = "hip")]
 mod hip;
 pub mod host_mapping;
+pub mod linkable;
 mod nvml;
 mod own_stack;
 pub mod pieces;

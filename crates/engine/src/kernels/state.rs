@@ -18,6 +18,9 @@ use crate::backend::{Backend, Connected};
 /// The state's name in a module that was compiled at run time, and in one compiled with a host part.
 const SYMBOLS: [&str; 2] = ["oxshmem_state", "_ZL13oxshmem_state"];
 
+const TRACES: &str = "OXSHMEM_TRACE_KERNELS";
+const POSTS_TO_NIC: &str = "OXSHMEM_GDA";
+
 pub type Counters = [CallCounter; Activity::VARIANTS.len()];
 
 pub struct KernelSide {
@@ -128,7 +131,7 @@ impl KernelSide {
 
     /// Has the program's kernels log their calls, if the job is traced.
     pub fn traced(&self, program: Program) -> Program {
-        if self.calls.is_some() { program.define("OXSHMEM_TRACE_KERNELS", 1) } else { program }
+        if self.calls.is_some() { program.define(TRACES, 1) } else { program }
     }
 
     /// Compiles a program of the user's, whose calls are logged only if the settings ask for that.
@@ -140,11 +143,17 @@ impl KernelSide {
         }
     }
 
+    /// The macros that [`compile_users`](Self::compile_users) defines.
+    pub fn users_macros(&self) -> Vec<&'static str> {
+        let traces = self.traces_programs.then_some(TRACES);
+        traces.into_iter().chain((!self.state.nic.is_null()).then_some(POSTS_TO_NIC)).collect()
+    }
+
     pub fn compile(&self, program: &Program) -> Result<Module> {
         // Only a job that has send queues pays for the header's code for them.
         let module = match self.state.nic.is_null() {
             true => self.device.compile(program)?,
-            false => self.device.compile(&program.clone().define("OXSHMEM_GDA", 1))?,
+            false => self.device.compile(&program.clone().define(POSTS_TO_NIC, 1))?,
         };
         self.init(&module, None)?;
         Ok(module)
