@@ -152,13 +152,13 @@ class Block:
         return Block(**{name: it.to(dtype) for name, it in vars(self).items()})
 
     def __call__(self, x: Tensor, residual: Tensor, finish: AddAndNorm) -> tuple[Tensor, Tensor]:
-        projected = (x @ self.qkv.flatten(0, 2).T).unflatten(1, self.qkv.shape[:3])
+        projected = (x @ self.qkv.flatten(0, 2).T).view(len(x), *self.qkv.shape[:3])
         q, k, v = projected.permute(2, 1, 0, 3).unsqueeze(1)
         attended = functional.scaled_dot_product_attention(q, k, v, is_causal=True)[0]
         part = attended.transpose(0, 1).flatten(1) @ self.out.flatten(0, 1)
         x, residual = finish(part, residual, self.gains[0])
 
-        gate, up = (x @ self.gate_up.flatten(0, 1).T).unflatten(1, (-1, 2)).unbind(2)
+        gate, up = (x @ self.gate_up.flatten(0, 1).T).view(len(x), -1, 2).unbind(2)
         return finish((functional.silu(gate) * up) @ self.down, residual, self.gains[1])
 
 
@@ -221,7 +221,8 @@ def main() -> None:
     like = torch.empty(0, dtype=dtype, device=device)
     whole = Block.random(hidden, heads, hidden * 7 // 2, like)
     mine, exact = whole.shard(me, n_pes), whole.to(torch.float32)
-    ways = {"fused": Fused(tokens, hidden, dtype), "unfused": unfused(tokens, hidden, dtype)}
+    shape = tokens, hidden, dtype
+    ways: dict[str, AddAndNorm] = {"fused": Fused(*shape), "unfused": unfused(*shape)}
 
     worst = 0.0
     for count in (tokens, 1, tokens):

@@ -11,6 +11,7 @@ from jobs import ROOT, run
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, CompilationError
 
+import _rocshmem4py
 from rocshmem4py.interop import triton as shmem
 from rocshmem4py.interop.triton import _kernel
 
@@ -90,6 +91,15 @@ def test_a_matrix_product_loads_nothing_ahead_of_its_wait_and_is_not_serialized(
     assert "wgmma." in ptx and "cp.async" not in ptx
     assert "registers" in log and "serialized" not in log
     assert ".extern .func __assertfail" in build(product, options={"debug": True}).asm["ptx"]
+
+
+@pytest.mark.parametrize("macro", ["OXSHMEM_GDA", "OXSHMEM_TRACE_KERNELS"])
+def test_a_job_that_posts_to_a_nic_or_traces_gets_its_own_code(monkeypatch, macro):
+    plain = build(product).asm["ptx"]
+    monkeypatch.setattr(_rocshmem4py, "_kernel_macros", lambda: [macro])
+    ptx = build(product).asm["ptx"]
+    assert len(ptx) > len(plain)
+    assert not re.search(r"^\s*\.shared", ptx, re.MULTILINE)
 
 
 @shmem.requires_shmem

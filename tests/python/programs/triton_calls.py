@@ -114,6 +114,19 @@ def reduce_takes_16_bit_floats_and_integers():
 
 @shmem.requires_shmem
 @triton.jit
+def asks_in_vain(out):
+    shmem.my_pe()
+    tl.store(out, 7)
+
+
+def a_kernel_need_not_use_the_library():
+    out = numbers(0, 1)
+    asks_in_vain[(1,)](out)
+    assert out == 7
+
+
+@shmem.requires_shmem
+@triton.jit
 def relay(order, signals, counter):
     """Each program waits for the next, and then all spin until all have counted themselves."""
     program, programs = tl.program_id(0), tl.num_programs(0)
@@ -236,6 +249,7 @@ for _ in range(2):
         each_comparison_waits_for_its_value,
         collectives_move_blocks_among_a_teams_members,
         reduce_takes_16_bit_floats_and_integers,
+        a_kernel_need_not_use_the_library,
         programs_may_wait_for_later_programs,
         a_matrix_product_takes_each_tile_after_its_wait,
         the_decorator_goes_on_either_side_of_autotune_and_heuristics,

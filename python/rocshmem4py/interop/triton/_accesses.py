@@ -19,7 +19,7 @@ def _size(pointers: Any) -> int:
 
 def _selected(values: NDArray[Any], mask: Any) -> NDArray[Any]:
     values, chosen = np.broadcast_arrays(values, mask.data)
-    return values[chosen.astype(bool)]
+    return np.extract(chosen, values)
 
 
 def _report(name: str, pointers: Any, mask: Any, writes: bool) -> None:

@@ -14,7 +14,7 @@ from triton.runtime.jit import JITFunction, KernelInterface
 import _rocshmem4py as native
 
 from ._interpreter import interpret
-from ._linking import LINKED, fingerprint, linking
+from ._linking import fingerprint, linking
 
 _Kernel = TypeVar("_Kernel")
 
@@ -57,7 +57,8 @@ class _Jitted(JITFunction):  # type: ignore[misc]
         """`triton.compile`, with the calls linked in. It needs no GPU."""
         with linking():
             binary = triton.compile(*args, **kwargs)
-        if hasattr(binary.metadata, LINKED):
+        # A kernel may make no call, or only one whose result it never uses.
+        if b"oxshmem_state" in binary.kernel:
             binary.__class__ = _Binary
         return binary
 

@@ -27,8 +27,6 @@ from . import _ptx
 from ._constants import CMP_GE, CMP_LE, CURES
 
 _HERE = Path(__file__).parent
-# The entry of a compiled kernel's metadata that says that it has the library's state.
-LINKED = "has_oxshmem_state"
 
 
 class _Compilation(threading.local):
@@ -100,14 +98,12 @@ def _add_to(stages: dict[str, Any], backend: Any, options: Any, functions: dict[
         if metadata["num_warps"] != options.num_warps:
             cure = "turn warp specialization off"
             raise ValueError(f"requires_shmem: all of a program's warps make each call: {cure}")
-        metadata[LINKED] = True
         library = _compile(functions, options, f"compute_{backend.target.arch}")
         return _ptx.join(ptx, library.decode(), options.debug)
 
     def with_bitcode(source: Any, metadata: dict[str, Any]) -> Any:
         if not functions:
             return earlier["llir"](source, metadata)
-        metadata[LINKED] = True
         with tempfile.NamedTemporaryFile(suffix=".bc") as file:
             file.write(_compile(functions, options, options.arch))
             file.flush()

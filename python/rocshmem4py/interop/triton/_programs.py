@@ -156,7 +156,7 @@ def run(grid: native._Grid, shape: Sequence[int], body: Callable[[], object]) ->
                     live.remove(program)
                     program.join()
                     grid.end(program.number)
-                    if error:
+                    if error is not None:
                         raise error
                 case None:
                     ready.append(program)

@@ -74,9 +74,28 @@ OXSHMEM_DEVICE int get_nbi(Name call, Word dest, Word source, Word count, Word w
   return get(call, dest, source, count, width, pe, Completion::NonBlocking);
 }
 
+OXSHMEM_DEVICE AtomicOp update_of(Word op) { return SignalOp(op) == SignalOp::Set ? AtomicOp::Swap : AtomicOp::Add; }
+
+// A C++ compiler lifts the checks of `put_signal` out of its caller's loop, and ptxas does not. So a
+// short message to a mapped PE takes this way, on which they share one branch. It says whether it has.
+OXSHMEM_DEVICE bool put_signal_if_short(void* dest, const void* source, size_t bytes, void* signal, uint64_t value,
+                                        AtomicOp op, int pe) {
+  using namespace device;
+  const bool is_direct = transport::updates_directly(Owner::Program, pe, op == AtomicOp::Swap);
+  const auto to = fast_path_target(context(), dest, bytes, pe, int(is_symmetric(signal, 8)) & int(is_direct));
+  group_sync(PROGRAM);
+  if (!transport::put_if_short(PROGRAM, to, source, bytes)) return false;
+  once([&] { transport::signal_directly(transport::peer_address(signal, to.offset), op, value); });
+  group_sync(PROGRAM);
+  return true;
+}
+
 OXSHMEM_DEVICE int putmem_signal_block(Name call, Word dest, Word source, Word bytes, Word signal, Word value,
                                        Word op, Word pe) {
   require_signal_operator(call, op);
+#if !defined(OXSHMEM_TRACE_KERNELS)
+  if (put_signal_if_short(at(dest), at(source), bytes, at(signal), value, update_of(op), int(pe))) return 0;
+#endif
   device::put_signal(call, PROGRAM, context(), at(dest), at(source), bytes, static_cast<uint64_t*>(at(signal)),
                      value, int(op), int(pe), Completion::Blocking);
   return 0;
@@ -84,8 +103,7 @@ OXSHMEM_DEVICE int putmem_signal_block(Name call, Word dest, Word source, Word b
 
 OXSHMEM_DEVICE int signal_op(Name call, Word signal, Word value, Word op, Word pe) {
   require_signal_operator(call, op);
-  const AtomicOp update = SignalOp(op) == SignalOp::Set ? AtomicOp::Swap : AtomicOp::Add;
-  return once([&] { device::post_atomic(call, context(), at(signal), 8, update, value, int(pe)); });
+  return once([&] { device::post_atomic(call, context(), at(signal), 8, update_of(op), value, int(pe)); });
 }
 
 // Triton's own barrier follows each of these two.

@@ -1,4 +1,4 @@
-"""Times a put with signal from Triton and from C++: oxshmem run -n 2 python triton_put.py
+"""Times a put with signal from Triton and from C++: oxshmem run -n 2 python triton_signal.py
 
 One workgroup on each PE makes the same calls, with the same arguments at run time. In a "hop", the
 two answer each other. In a "stream", PE 0 sends without waiting. PEs that share a GPU need MPS.
@@ -101,7 +101,7 @@ inbox = symmetric.create_tensor((max(SIZES),), torch.uint8)
 signal = symmetric.create_tensor((1,), torch.int64)
 if rocshmem4py.rocshmem_n_pes() != 2 or not inbox.is_cuda:
     rocshmem4py.rocshmem_finalize()
-    sys.exit("triton_put.py needs a GPU and 2 PEs")
+    sys.exit("triton_signal.py needs a GPU and 2 PEs")
 shapes = list(itertools.product((True, False), WARPS))
 module = rocshmem4py.Module(CPP, [cpp_name(*it) for it in shapes])
 
