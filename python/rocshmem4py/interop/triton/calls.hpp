@@ -81,6 +81,8 @@ OXSHMEM_DEVICE AtomicOp update_of(Word op) { return SignalOp(op) == SignalOp::Se
 OXSHMEM_DEVICE bool put_signal_if_short(void* dest, const void* source, size_t bytes, void* signal, uint64_t value,
                                         AtomicOp op, int pe) {
   using namespace device;
+  // Past this size no copy is short, so it need not pay for the tests below.
+  if (bytes > 256 * THREADS) return false;
   const bool is_direct = transport::updates_directly(Owner::Program, pe, op == AtomicOp::Swap);
   const auto to = fast_path_target(context(), dest, bytes, pe, int(is_symmetric(signal, 8)) & int(is_direct));
   group_sync(PROGRAM);
