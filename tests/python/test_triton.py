@@ -70,7 +70,9 @@ def test_a_check_names_both_lines_of_each_race_and_the_line_that_hangs():
     assert lines == [(mark.partition(":")[0], numbers) for mark, numbers in marked.items()]
 
 
-@pytest.mark.parametrize(("n", "program"), [(2, [RACES, "right"]), (2, [CALLS]), (3, [BLOCK])])
+@pytest.mark.parametrize(
+    ("n", "program"), [(2, [RACES, "right"]), (2, [PUT]), (2, [CALLS]), (3, [BLOCK])]
+)
 def test_right_kernels_raise_no_alarm(n, program):
     assert findings(0, *program, n=n) == []
 
