@@ -11,12 +11,12 @@ import statistics
 from collections.abc import Callable
 
 import torch
+import torch.distributed as dist
 import triton
 import triton.language as tl
 from torch import Tensor
 from torch.nn import functional
 
-import rocshmem4py
 from rocshmem4py.interop import torch as symmetric
 from rocshmem4py.interop import triton as shmem
 
@@ -86,7 +86,7 @@ class Fused:
     """All PEs make it together, and then call it in the same order, with equal shapes."""
 
     def __init__(self, capacity: int, hidden: int, dtype: torch.dtype) -> None:
-        n_pes = rocshmem4py.rocshmem_n_pes()
+        n_pes = dist.get_world_size()
         self.inbox = symmetric.create_tensor((2, n_pes, capacity, hidden), dtype)
         self.arrived = symmetric.create_tensor((2, PROGRAMS), torch.int64).zero_()
         self.calls = torch.zeros(PROGRAMS, dtype=torch.int64, device=self.inbox.device)
@@ -112,15 +112,9 @@ def add_and_norm(whole: Tensor, residual: Tensor, weight: Tensor) -> tuple[Tenso
     return functional.rms_norm(summed, weight.shape, weight, EPSILON), summed
 
 
-def unfused(capacity: int, hidden: int, dtype: torch.dtype) -> AddAndNorm:
-    buffer = symmetric.create_tensor((capacity, hidden), dtype)
-
-    def in_steps(part: Tensor, residual: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-        whole = buffer[: len(part)].copy_(part)
-        symmetric.all_reduce(rocshmem4py.ROCSHMEM_TEAM_WORLD, whole, whole)
-        return add_and_norm(whole, residual, weight)
-
-    return in_steps
+def unfused(part: Tensor, residual: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    dist.all_reduce(part)
+    return add_and_norm(part, residual, weight)
 
 
 @dataclasses.dataclass
@@ -193,14 +187,14 @@ def compare_times(
             after.synchronize()
             times[name].append(before.elapsed_time(after) * 1e3 / repeats)
             assert all(error(it, expected) < 0.01 for it in results), f"{name} is wrong in a graph"
-    if rocshmem4py.rocshmem_my_pe() == 0:
+    if dist.get_rank() == 0:
         medians = (f"{name} {statistics.median(it):.1f} µs" for name, it in times.items())
         print(f"{title}: {', '.join(medians)}")
 
 
 def main() -> None:
-    rocshmem4py.rocshmem_init()
-    me, n_pes = rocshmem4py.rocshmem_my_pe(), rocshmem4py.rocshmem_n_pes()
+    dist.init_process_group("oxshmem")
+    me, n_pes = dist.get_rank(), dist.get_world_size()
     device = symmetric.create_tensor((), torch.int8).device
     on_gpu = device.type != "cpu"
     parser = argparse.ArgumentParser(description=__doc__)
@@ -221,8 +215,7 @@ def main() -> None:
     like = torch.empty(0, dtype=dtype, device=device)
     whole = Block.random(hidden, heads, hidden * 7 // 2, like)
     mine, exact = whole.shard(me, n_pes), whole.to(torch.float32)
-    shape = tokens, hidden, dtype
-    ways: dict[str, AddAndNorm] = {"fused": Fused(*shape), "unfused": unfused(*shape)}
+    ways: dict[str, AddAndNorm] = {"fused": Fused(tokens, hidden, dtype), "unfused": unfused}
 
     worst = 0.0
     for count in (tokens, 1, tokens):
@@ -236,9 +229,11 @@ def main() -> None:
     print(f"PE {me} agrees with one rank to {worst:.0e}")
 
     if on_gpu and not options.no_timing:
-        compare_times("all-reduce, add and norm", lambda it: it(x, residual, mine.gains[0]), ways)
+        # The unfused form sums in place, which leaves zeros as they are.
+        zeros, gain = torch.zeros_like(x), mine.gains[0]
+        compare_times("all-reduce, add and norm", lambda it: it(zeros, residual, gain), ways)
         compare_times("block", lambda it: mine(x, residual, it), ways)
-    rocshmem4py.rocshmem_finalize()
+    dist.destroy_process_group()
 
 
 if __name__ == "__main__":

@@ -118,6 +118,12 @@ impl Team {
         self.rank
     }
 
+    /// Whether it is a [group](crate::group)'s.
+    #[inline]
+    pub fn is_group(&self) -> bool {
+        self.roster.is_some()
+    }
+
     pub(crate) fn roster(&self) -> &Roster {
         self.roster.as_ref().expect("the team is a group's")
     }

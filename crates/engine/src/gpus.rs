@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use oxshmem_core::settings::DeviceKind;
 use oxshmem_core::{Bootstrap, Pe, Result, Settings, log};
 use oxshmem_device::{Device, gpu_choice};
 
@@ -12,12 +13,14 @@ pub struct GpuSharing {
     pub kernels_overlap: bool,
     /// The fewest compute units that any PE has, if a GPU is divided evenly among its PEs.
     pub compute_units: u32,
+    /// Whether the waiting kernels of several PEs can fill one GPU together.
+    pub is_crowded: bool,
 }
 
 impl GpuSharing {
     /// That of PEs which take turns on one processor.
     #[cfg(feature = "sim")]
-    pub const TIME_SLICED: Self = Self { kernels_overlap: false, compute_units: 1 };
+    pub const TIME_SLICED: Self = Self { kernels_overlap: false, compute_units: 1, is_crowded: false };
 }
 
 /// Opens this PE's device. All PEs call it, each with the PEs of its `host`.
@@ -40,8 +43,11 @@ pub fn open(job: &dyn Bootstrap, host: &[Pe], settings: &Settings) -> Result<(De
         );
     }
     let users = gpus.iter().filter(|&&it| it == device.uuid()).count() as u32;
-    let mine = [u32::from(device.shares_at_once() || users == 1), device.compute_units() / users];
-    let least = |a: [u32; 2], b: [u32; 2]| [a[0].min(b[0]), a[1].min(b[1])];
-    let [overlap, units] = job.gather_values(mine)?.into_iter().fold(mine, least);
-    Ok((device, GpuSharing { kernels_overlap: overlap == 1, compute_units: units.max(1) }))
+    let is_alone = users == 1 || device.kind() == DeviceKind::Cpu;
+    let overlaps = device.shares_at_once() || users == 1;
+    let mine = [overlaps.into(), device.compute_units() / users, is_alone.into()];
+    let least = |a: [u32; 3], b: [u32; 3]| [0, 1, 2].map(|at| a[at].min(b[at]));
+    let [overlap, units, alone] = job.gather_values(mine)?.into_iter().fold(mine, least);
+    let (kernels_overlap, is_crowded) = (overlap == 1, overlap == 1 && alone == 0);
+    Ok((device, GpuSharing { kernels_overlap, compute_units: units.max(1), is_crowded }))
 }

@@ -214,9 +214,12 @@ impl Member {
         })
     }
 
-    fn set_timeout(&self, py: Python, seconds: f64) -> PyResult<()> {
-        self.call(Call(py, "set_timeout"), |_, group| {
+    fn set_timeout(&self, py: Python, seconds: f64, on_device_too: bool) -> PyResult<()> {
+        self.call(Call(py, "set_timeout"), |process, group| {
             group.set_timeout(duration(seconds));
+            if on_device_too {
+                process.engine.job().limit_collectives(duration(seconds));
+            }
             Ok(())
         })
     }

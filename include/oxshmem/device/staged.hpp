@@ -28,12 +28,39 @@ struct Plan {
   uint64_t offer;
   // Whether it is a broadcast, or an all-reduce in two hops.
   bool has_shares;
+  bool hints;
 };
+
+// The bit of a report that says whether its sender has made an offer.
+constexpr uint64_t OFFERS = uint64_t(1) << 63;
+
+// The program's buffers pass through once, so they should be the first to leave the cache.
+OXSHMEM_DEVICE Vector read_once(const Vector* at) {
+#if defined(OXSHMEM_CUDA)
+  Vector value;
+  asm volatile("ld.global.cs.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(value.word[0]), "=r"(value.word[1]), "=r"(value.word[2]), "=r"(value.word[3])
+               : "l"(__cvta_generic_to_global(at)));
+  return value;
+#else
+  return shim::read(at);
+#endif
+}
+
+OXSHMEM_DEVICE void write_once(Vector* at, Vector value) {
+#if defined(OXSHMEM_CUDA)
+  asm volatile("st.global.cs.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(at)), "r"(value.word[0]),
+               "r"(value.word[1]), "r"(value.word[2]), "r"(value.word[3]));
+#else
+  shim::write(at, value);
+#endif
+}
 
 // `base` plus a `stride` for each rank.
 struct Strided {
   const char* base;
   size_t stride;
+  static constexpr bool IS_STAGED = false;
 
   OXSHMEM_DEVICE const char* operator[](int rank) const { return base + rank * stride; }
   OXSHMEM_DEVICE size_t bits() const { return uintptr_t(base) | stride; }
@@ -42,6 +69,7 @@ struct Strided {
 // An aligned address for each rank, in the workgroup's shared memory.
 struct Listed {
   const char* const* of;
+  static constexpr bool IS_STAGED = true;
 
   OXSHMEM_DEVICE const char* operator[](int rank) const { return of[rank]; }
   OXSHMEM_DEVICE size_t bits() const { return 0; }
@@ -60,16 +88,18 @@ struct Lengths {
 };
 
 template <int width, class From>
-OXSHMEM_DEVICE void copy_vectors(Lanes lane, Ranks<width> ranks, Strided to, From from, Lengths lengths) {
+OXSHMEM_DEVICE void copy_vectors(Lanes lane, Ranks<width> ranks, Strided to, From from, Lengths lengths, bool hints) {
   direct::in_batches<width, direct::IN_FLIGHT / width>(
       lane, unsigned(lengths.most) / sizeof(Vector), ranks.size,
       [&](int rank, unsigned at) {
-        return at < lengths[rank] / sizeof(Vector) ? shim::read(direct::as_vectors(from[rank]) + at) : Vector{};
+        const Vector* const there = direct::as_vectors(from[rank]) + at;
+        return at >= lengths[rank] / sizeof(Vector) ? Vector{} : From::IS_STAGED || !hints ? shim::read(there) : read_once(there);
       },
       [&](unsigned at, Vector(&held)[width]) {
         ranks.each([&](int index, int) {
           if (ranks.has(index) && at < lengths[index] / sizeof(Vector)) {
-            shim::write(const_cast<Vector*>(direct::as_vectors(to[index])) + at, held[index]);
+            Vector* const there = const_cast<Vector*>(direct::as_vectors(to[index])) + at;
+            From::IS_STAGED && hints ? write_once(there, held[index]) : shim::write(there, held[index]);
           }
         });
       });
@@ -81,7 +111,7 @@ OXSHMEM_OUT_OF_LINE void copy_part(Scope scope, const char* to, const char* from
 
 // Copies a part for each of `size` ranks.
 template <class From>
-OXSHMEM_DEVICE void copy_parts(Scope scope, int size, Strided to, From from, Lengths lengths) {
+OXSHMEM_DEVICE void copy_parts(Scope scope, int size, Strided to, From from, Lengths lengths, bool hints) {
   const Lanes lane = lanes(scope);
   if ((to.bits() | from.bits()) % sizeof(Vector) != 0) {
     OXSHMEM_UNROLL(1)
@@ -89,9 +119,9 @@ OXSHMEM_DEVICE void copy_parts(Scope scope, int size, Strided to, From from, Len
     return;
   }
   if (size == 1) {
-    copy_vectors(lane, Ranks<1>{1}, to, from, lengths);
+    copy_vectors(lane, Ranks<1>{1}, to, from, lengths, hints);
   } else {
-    OXSHMEM_WITH_RANKS(size, copy_vectors(lane, ranks, to, from, lengths));
+    OXSHMEM_WITH_RANKS(size, copy_vectors(lane, ranks, to, from, lengths, hints));
   }
   if (lengths.left % int(sizeof(Vector)) == 0) return;
   OXSHMEM_UNROLL(1)
@@ -102,18 +132,25 @@ OXSHMEM_DEVICE void copy_parts(Scope scope, int size, Strided to, From from, Len
   }
 }
 
+// Where a result goes. Either may be null.
+struct Results {
+  const char *bank, *dest;
+};
+
 // Combines `count` vectors of each member's in rank order.
 template <int width, class Math>
-OXSHMEM_DEVICE void combine_vectors(Lanes lane, Ranks<width> ranks, Math math, const char* to, Listed from, unsigned count) {
+OXSHMEM_DEVICE void combine_vectors(Lanes lane, Ranks<width> ranks, Math math, Results to, Listed from, unsigned count) {
   direct::in_batches<width, direct::IN_FLIGHT / width>(
       lane, count, ranks.size, [&](int rank, unsigned at) { return shim::read(direct::as_vectors(from[rank]) + at); },
       [&](unsigned at, Vector(&held)[width]) {
-        shim::write(const_cast<Vector*>(direct::as_vectors(to)) + at, math.combine(held, ranks.size));
+        const Vector result = math.combine(held, ranks.size);
+        if (to.bank) shim::write(const_cast<Vector*>(direct::as_vectors(to.bank)) + at, result);
+        if (to.dest) shim::write(const_cast<Vector*>(direct::as_vectors(to.dest)) + at, result);
       });
 }
 
 // It rounds `bytes` up to whole vectors, none of which leaves its page.
-OXSHMEM_DEVICE void combine(Scope scope, int size, const Call& call, const char* to, Listed from, unsigned bytes) {
+OXSHMEM_DEVICE void combine(Scope scope, int size, const Call& call, Results to, Listed from, unsigned bytes) {
   const unsigned count = (bytes + unsigned(sizeof(Vector)) - 1) / sizeof(Vector);
   if (is_common(call.number(), call.op())) {
     OXSHMEM_WITH_COMMON_MATH(call.number(), OXSHMEM_WITH_RANKS(size, combine_vectors(lanes(scope), ranks, math, to, from, count)));
@@ -122,22 +159,22 @@ OXSHMEM_DEVICE void combine(Scope scope, int size, const Call& call, const char*
   }
 }
 
-// A sync on the group's channel. Once a member has reported, one lane calls `arrived(rank)`.
+// A sync on the group's channel. Once a member has reported, one lane calls `arrived(rank, offers)`.
 template <class Arrived>
-OXSHMEM_DEVICE void sync_channel(Scope scope, const Team& team, Report report, Shows shows, Arrived arrived) {
+OXSHMEM_DEVICE void sync_channel(Scope scope, const Team& team, Report report, Shows shows, bool offers, Arrived arrived) {
   const uint64_t* const slots = team.area->reports[team.channel][report.number % 2];
   const int me = team.shape.rank, first = int(lanes(scope).rank), step = int(lanes(scope).size);
+  const uint64_t word = (report.word() & ~OFFERS) | (offers ? OFFERS : 0);
   shim::compiler_barrier();
   group_sync(scope);
   if (first < team.shape.size) publish_stores(team, shows);
   OXSHMEM_UNROLL(1)
   for (int rank = first; rank < team.shape.size; rank += step) {
-    if (rank != me) transport::put_word_directly(transport::peer_address(slots + me, team.offset_of(rank)), 8, report.word());
+    if (rank != me) transport::put_word_directly(transport::peer_address(slots + me, team.offset_of(rank)), 8, word);
   }
   OXSHMEM_UNROLL(1)
   for (int rank = first; rank < team.shape.size; rank += step) {
-    if (rank != me) await_report(scope, team, slots + rank, rank, report);
-    arrived(rank);
+    arrived(rank, (rank == me ? word : await_report(scope, team, slots + rank, rank, report, OFFERS)) & OFFERS);
   }
   group_sync(scope);
   shim::compiler_barrier();
@@ -161,7 +198,7 @@ OXSHMEM_DEVICE void run(Scope scope, const Team& team, const Call& call, const P
   const uint32_t opening = number + 1;
   // Like a bank, it alternates, since a member may still be reading the last call's.
   uint64_t* const own_offer = reinterpret_cast<uint64_t*>(offer) + opening % 2;
-  if (is_leader(scope)) shim::write(own_offer, plan.offer);
+  if (is_leader(scope) && plan.offer != 0) shim::write(own_offer, plan.offer);
   OXSHMEM_UNROLL(1)
   for (size_t origin = team.channel * step; origin < call.bytes() || number + 1 == opening; origin += team.channels * step) {
     const size_t rest = origin < call.bytes() ? call.bytes() - origin : 0;
@@ -170,39 +207,44 @@ OXSHMEM_DEVICE void run(Scope scope, const Team& team, const Call& call, const P
     const Strided source{call.source + origin, sends_one ? 0 : stride}, dest{call.dest + origin, stride};
     const Strided slots{bank(++number), sends_one ? 0 : plan.each};
     if (sends && plan.offer == 0) {
-      copy_parts(scope, sends_one ? 1 : size, slots, source, {left, lengths.shrinks_by, lengths.most, keeps_own && !sends_one ? me : -1});
+      copy_parts(scope, sends_one ? 1 : size, slots, source, {left, lengths.shrinks_by, lengths.most, keeps_own && !sends_one ? me : -1}, plan.hints);
     }
-    sync_channel(scope, team, {number, number == opening ? Step::First : Step::Later, call.signature}, Shows::OwnHeap, [&](int rank) {
-      if (number == opening) offers[rank] = shim::read(reinterpret_cast<const uint64_t*>(on(rank, own_offer)));
+    const Report report{number, number == opening ? Step::First : Step::Later, call.signature};
+    sync_channel(scope, team, report, Shows::OwnHeap, plan.offer != 0, [&](int rank, bool has_offer) {
+      if (number == opening) offers[rank] = has_offer ? shim::read(reinterpret_cast<const uint64_t*>(on(rank, own_offer))) : 0;
       const char* const offered = advance(state().heap, offers[rank] - 1 + origin + me * source.stride);
       places[rank] = rank == me && keeps_own ? source[me] : on(rank, offers[rank] != 0 ? offered : slots[me]);
     });
 
     const char* const result = bank(number + 1);
+    const char* const own_dest = dest[has_shares ? me : 0];
+    // Whole vectors of this PE's own result go straight to where they belong.
+    const bool is_direct = combines && (uintptr_t(own_dest) | lengths[me]) % sizeof(Vector) == 0;
     if constexpr (combines) {
-      const bool is_last_stop = !has_shares && (uintptr_t(dest[0]) | lengths[me]) % sizeof(Vector) == 0;
-      combine(scope, size, call, is_last_stop ? dest[0] : result, {places}, lengths[me]);
-      if (is_last_stop) continue;
-      if (!has_shares) {
+      combine(scope, size, call, {has_shares || !is_direct ? result : nullptr, is_direct ? own_dest : nullptr}, {places}, lengths[me]);
+      if (!has_shares && !is_direct) {
         group_sync(scope);
-        copy_part(scope, dest[0], result, lengths[me]);
+        copy_part(scope, own_dest, result, lengths[me]);
         group_sync(scope);
-        continue;
       }
+      if (!has_shares) continue;
     } else if (is_broadcast) {
       copy_part(scope, result, places[call.root()], lengths[me]);
     }
     if (has_shares) {
-      sync_channel(scope, team, {++number, Step::Later, {}}, Shows::OwnHeap, [&](int rank) { places[rank] = on(rank, result); });
+      sync_channel(scope, team, {++number, Step::Later, {}}, Shows::OwnHeap, false,
+                   [&](int rank, bool) { places[rank] = on(rank, result); });
     }
-    if (!is_broadcast || !sends || call.dest != call.source) copy_parts(scope, size, dest, Listed{places}, lengths);
+    if (!is_broadcast || !sends || call.dest != call.source) {
+      copy_parts(scope, size, dest, Listed{places}, {left, lengths.shrinks_by, lengths.most, is_direct ? me : -1}, plan.hints);
+    }
   }
 
   // An offered source is its owner's again only once all have read it.
   bool is_borrowed = false;
   OXSHMEM_UNROLL(1)
   for (int rank = 0; rank < size && !has_shares; ++rank) is_borrowed |= offers[rank] != 0;
-  if (is_borrowed) sync_channel(scope, team, {++number, Step::Later, {}}, Shows::None, [](int) {});
+  if (is_borrowed) sync_channel(scope, team, {++number, Step::Later, {}}, Shows::None, false, [](int, bool) {});
   if (is_leader(scope)) count_sync(team.area, team.channel, number);
 }
 

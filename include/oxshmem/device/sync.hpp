@@ -36,24 +36,30 @@ OXSHMEM_DEVICE void count_sync(TeamArea* area, unsigned channel, uint32_t number
   shim::store<shim::Order::Relaxed>(&area->syncs[channel], 8, number);
 }
 
-OXSHMEM_OUT_OF_LINE void await_report_slowly(TeamWait& wait, const uint64_t* slot, int sender, uint64_t report, Step step) {
+// It gives the word that came, which may differ in the `spare` bits.
+OXSHMEM_OUT_OF_LINE uint64_t await_report_slowly(TeamWait& wait, const uint64_t* slot, int sender, uint64_t report, Step step,
+                                                 uint64_t spare = 0) {
   OXSHMEM_BETWEEN(Waiting, Waited);
-  for (uint64_t seen; (seen = peek(slot)) != report;) {
+  uint64_t seen;
+  while (((seen = peek(slot)) ^ report) & ~spare) {
     const int suspect = uint32_t(seen) == uint32_t(report) ? sender : -1;
     if (!wait.pause(slot, 1) || step != Step::First) continue;
     wait.compare(uint32_t(report + shim::load<shim::Order::Relaxed>(&wait.area->shots, 8) / CHANNELS), suspect);
   }
   wait.end();
+  return seen;
 }
 
 // Its acquire pairs with the sender's `publish_stores`.
-OXSHMEM_DEVICE void await_report(Scope scope, const Team& team, const uint64_t* slot, int sender, Report report) {
+OXSHMEM_DEVICE uint64_t await_report(Scope scope, const Team& team, const uint64_t* slot, int sender, Report report,
+                                     uint64_t spare = 0) {
   OXSHMEM_UNROLL(1)
   for (unsigned polls = 0; polls < QUICK_POLLS; ++polls) {
-    if (transport::load(slot, 8) == report.word()) return shim::progress();
+    const uint64_t seen = transport::load(slot, 8);
+    if (((seen ^ report.word()) & ~spare) == 0) return shim::progress(), seen;
   }
   TeamWait wait(scope, team, report.signature);
-  await_report_slowly(wait, slot, sender, report.word(), report.step);
+  return await_report_slowly(wait, slot, sender, report.word(), report.step, spare);
 }
 
 // This lane's reports to a team of few. `publish` makes the fence before them, and gives the report.

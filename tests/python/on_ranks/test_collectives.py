@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from torch.distributed import ReduceOp
+from torch.distributed._functional_collectives import allow_inflight_collective_as_graph_input_ctx
 
 from rocshmem4py.interop import torch as symmetric
 
@@ -159,6 +160,8 @@ def test_coalesced_forms(device, call, of, me, n):
     totals = [sum(parts) for parts in zip(*map(own, range(n)))]
     call(dist.all_reduce_coalesced, tensors := own(me))
     same(tensors, totals)
+    call(dist.all_reduce_coalesced, twice := own(me)[:1] * 2)
+    same(twice, totals[:1] * 2)
     call(dist.all_gather_coalesced, got := [own(9) for _ in range(n)], own(me))
     same(got, [own(rank) for rank in range(n)])
     for options in {}, {"device": device}:
@@ -169,6 +172,25 @@ def test_coalesced_forms(device, call, of, me, n):
             dist.broadcast(sent, 0)
         manager.wait()
         same([*rows, sent], [*(it[me] for it in totals), own(0)[0]])
+
+
+def test_the_short_forms_of_a_groups_methods_and_the_profiler(world, of, me, n):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        world.allreduce(largest := of(me, (5,)), op=ReduceOp.MAX).wait()
+        world.reduce(least := of(me, (5,)), 1, ReduceOp.MIN).wait()
+        world.broadcast(least, root=1).wait()
+    terms = torch.stack([of(rank, (5,)) for rank in range(n)])
+    same((largest, least), (terms.amax(0), terms.amin(0)))
+    assert {"oxshmem:all_reduce", "oxshmem:broadcast"} < {event.name for event in profile.events()}
+
+
+def test_the_functional_collectives_that_look_for_a_backend(world, of, me, n):
+    functional, whole = torch.ops._c10d_functional, of(9, (n,))
+    functional.all_gather_into_tensor_out(of(me, (1,)), n, world.group_name, out=whole)
+    same(functional.wait_tensor(whole), torch.cat([of(rank, (1,)) for rank in range(n)]))
+    with allow_inflight_collective_as_graph_input_ctx():
+        dist.all_reduce(tensor := of(me, (9,)), async_op=True)
+        same(functional.wait_tensor(tensor), sum(of(rank, (9,)) for rank in range(n)))
 
 
 def test_objects(me, n):

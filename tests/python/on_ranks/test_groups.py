@@ -6,7 +6,6 @@ import pytest
 import torch
 import torch.distributed as dist
 
-import _rocshmem4py
 import rocshmem4py as shmem
 
 
@@ -15,7 +14,7 @@ def test_any_ranks_make_a_group_and_several_work_at_once(count, of, me, n):
     lists = [[0, 1, n - 1], [1, 2], [n - 1], list(range(1, n))]
     groups = [(dist.new_group(ranks), ranks) for ranks in lists]
     mine = [(group, ranks, of(me, (count,))) for group, ranks in groups if me in ranks]
-    # A GPU's kernels need one order, unless they can all wait at once.
+    # On a GPU all ranks keep one order.
     order = mine[::-1] if me % 2 and not mine[0][2].is_cuda else mine
     for work in [dist.all_reduce(tensor, group=group, async_op=True) for group, _, tensor in order]:
         work.wait()
@@ -70,4 +69,3 @@ def test_a_wait_for_a_slow_rank_can_be_limited_and_taken_up_again(me):
         dist.all_reduce(tensor, group=go) if me else work.wait()
         assert tensor.item() == 2
         dist.destroy_process_group(go)
-    assert _rocshmem4py._group_offer()

@@ -5,6 +5,8 @@ import os
 import pytest
 import torch
 import torch.distributed as dist
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.nn.parallel import DistributedDataParallel
 
 import rocshmem4py as shmem
 from rocshmem4py.interop import torch as symmetric
@@ -76,6 +78,14 @@ def test_torchs_own_collectives_compile_on_the_group(world, of, me, n):
 
     total = 2 * sum(of(rank, (6,)) for rank in range(n))
     assert torch.equal(step(of(me, (6,)), world), torch.cat([total + rank for rank in range(n)]))
+
+
+def test_ddp_compiles_and_a_tracer_that_would_miss_a_collective_is_refused(device, me, n):
+    model = DistributedDataParallel(torch.nn.Linear(1, 1, bias=False, device=device))
+    torch.compile(model, backend=COMPILER)(torch.full((1,), float(me), device=device)).backward()
+    assert model.module.weight.grad.item() == pytest.approx((n - 1) / 2)
+    with pytest.raises(ValueError, match="make_fx would leave it out"):
+        make_fx(lambda it: dist.all_reduce(it))(torch.ones(1, device=device))
 
 
 def test_a_mistake_is_named(of, me):

@@ -55,6 +55,15 @@ def test_training_follows_gloo_and_a_single_rank(wrap, world, device, me, n):
     assert ours[-1] < 0.9 * ours[0]
 
 
+def test_ddp_takes_ranks_whose_inputs_run_out_early(device, me):
+    model = DistributedDataParallel(torch.nn.Linear(1, 1, bias=False, device=device))
+    with model.join(divide_by_initial_world_size=False):
+        for _ in range(1 + me):
+            model.zero_grad()
+            model(torch.ones(1, device=device)).backward()
+            assert model.module.weight.grad.item() == pytest.approx(1)
+
+
 def test_a_mesh_of_data_and_tensor_parallelism_follows_a_single_rank(device, me, n):
     mesh = init_device_mesh(device.type, (n // 2, 2), mesh_dim_names=("data", "tensor"))
     alone = network(device)

@@ -42,10 +42,9 @@ impl Group {
         Arc::ptr_eq(&self.shared.engine, engine)
     }
 
-    /// How long a wait may last. On the host the call then fails, and on the device the job ends.
+    /// How long a wait on the host may last before its call fails.
     pub fn set_timeout(&self, timeout: Duration) {
         self.team.set_timeout(timeout);
-        self.shared.engine.job().limit_collectives(timeout);
     }
 
     /// Fails the calls that wait on the host, and all later ones.

@@ -91,7 +91,10 @@ impl Channels {
         (start, room): Span,
         kernel: &Arc<OnceLock<Result<Kernel>>>,
     ) -> Result<Self> {
-        let (workgroups, threads) = layout::grid(engine.device().kind(), team);
+        let (mut workgroups, threads) = layout::grid(engine.device().kind(), team);
+        // Messages that wait leave room for the collectives of all PEs that share the GPU.
+        let share = engine.streams().sharing.compute_units / 4;
+        workgroups[0] = workgroups[0].min(share.max(1));
         let state = Layout::within(team, workgroups, room)?.at(start, ptr::null_mut());
         let _hidden = Until::new(Tag::Hide, [], Tag::Show);
         for ChannelSet { ends, workgroups, peers, .. } in [state.intra_node, state.inter_node] {

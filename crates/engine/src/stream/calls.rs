@@ -89,7 +89,8 @@ impl StreamCalls<'_> {
         let waits_on_words = self.has_memory_ops(team) && self.engine.settings().timeout.is_none();
         let last_word = if waits_on_words { last_word } else { LastWord::None };
         self.side().queued.teams_in_use[team.slot() as usize].store(true, SeqCst);
-        let mut order = lock(&self.side().orders[team.slot() as usize]);
+        let mut order = lock(self.side().order(team));
+        order.last_slot = team.slot();
         order.queue(self.engine.device(), self.stream, last_word, collective)
     }
 

@@ -148,7 +148,6 @@ KERNEL(256, 2) stream_move_by_shots(Launch launch) { by_shots<false>(launch); }
 KERNEL(256, 2) stream_combine_by_shots(Launch launch) { by_shots<true>(launch); }
 KERNEL(512, 2) stream_move_directly(Launch launch) { directly<false>(launch); }
 KERNEL(512, 2) stream_combine_directly(Launch launch) { directly<true>(launch); }
-
 KERNEL(1024) stream_move_staged(Launch launch, staged::Plan plan) { through_staging<false>(launch, plan); }
 KERNEL(1024) stream_combine_staged(Launch launch, staged::Plan plan) { through_staging<true>(launch, plan); }
 

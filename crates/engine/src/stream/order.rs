@@ -41,6 +41,8 @@ enum End {
 /// What streams have been given of one team's collectives.
 #[derive(Default)]
 pub struct Order {
+    /// The slot of the last team to use it.
+    pub last_slot: u32,
     tickets: u64,
     queued: Option<End>,
     captures: Captures,
@@ -55,6 +57,11 @@ struct Captures {
 }
 
 impl Order {
+    /// The work of the team in `slot` is done, and its words are about to be cleared.
+    pub fn forget(&mut self, slot: u32) {
+        self.queued.take_if(|_| self.last_slot == slot);
+    }
+
     /// Has `collective` queue its work on `stream`, behind the earlier ones.
     pub fn queue(
         &mut self,
@@ -63,7 +70,7 @@ impl Order {
         last_word: LastWord,
         collective: impl FnOnce(Ticket) -> Result<()>,
     ) -> Result<()> {
-        let (capture, Self { tickets, queued, captures }) = (stream.capture_id()?, self);
+        let (capture, Self { tickets, queued, captures, .. }) = (stream.capture_id()?, self);
         let word = match last_word {
             LastWord::OfKernel(word) => Some(word),
             LastWord::OfBarrier(word) => Some(word).filter(|_| captures.latest.is_empty()),

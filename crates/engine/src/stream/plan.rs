@@ -48,7 +48,7 @@ pub(super) struct Launch {
     algorithm: Algorithm,
     /// Whether the kernel waits for its peers itself.
     syncs: bool,
-    pub lets_next_start: bool,
+    lets_next_start: bool,
 }
 
 impl Launch {
@@ -85,7 +85,9 @@ impl StreamCalls<'_> {
             false => 2 * device.compute_units() as usize,
         };
         let grid = self.grid(threads, most, if is_direct { DIRECT_THREADS } else { THREADS });
-        let is_early = !is_direct && self.may_start_early(grid.0);
+        // An early start slows a long kernel, and all kernels on a GPU that many PEs share.
+        let is_early =
+            !is_direct && grid.0 <= CHANNELS / 2 && room >= device.compute_units() as usize;
         launch.lets_next_start = is_early;
 
         // In place, the direct kernel leaves the result in this PE's own block, which only this PE reads.
@@ -114,13 +116,6 @@ impl StreamCalls<'_> {
             unsafe { self.launch_grid(kernel, grid, is_early, (launch,))? };
             settle.map_or(Ok(()), |settle| settle())
         })
-    }
-
-    /// An early start slows a long kernel, and all kernels on a GPU that many PEs share.
-    pub(super) fn may_start_early(&self, workgroups: usize) -> bool {
-        let device = self.engine.device();
-        let is_roomy = 2 * self.side().sharing.compute_units >= device.compute_units();
-        workgroups <= CHANNELS / 2 && (is_roomy || device.kind() == DeviceKind::Cpu)
     }
 
     pub(super) fn launch_of(&self, team: &Team, call: Call, algorithm: Algorithm) -> Launch {

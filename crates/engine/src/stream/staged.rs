@@ -27,10 +27,10 @@ const VECTOR: usize = 16;
 const LEAST_PIECE: usize = 16 << 10;
 /// An all-reduce saves its second hop up to this size, if that adds no more than the next to what a PE
 /// pulls from its peers.
-const ONE_HOP_BYTES: usize = 2 << 20;
-const ONE_HOP_EXTRA: usize = 512 << 10;
+const ONE_HOP_BYTES: usize = 4 << 20;
+const ONE_HOP_EXTRA: usize = 1536 << 10;
 /// Longer pieces push each other out of the GPU's cache before they are pulled.
-const LONGEST_PIECE: usize = 256 << 10;
+const LONGEST_PIECE: usize = 512 << 10;
 /// What a workgroup takes of a plain copy.
 const COPY_PART: usize = 32 << 10;
 
@@ -67,6 +67,7 @@ struct Plan {
     each: usize,
     offer: u64,
     has_shares: bool,
+    hints: bool,
 }
 
 fn knob(name: &str, default: usize) -> usize { std::env::var(name).ok().and_then(|it| it.parse().ok()).unwrap_or(default) }
@@ -121,7 +122,6 @@ impl StreamCalls<'_> {
         let cap = self.engine.settings().collective_workgroups;
         let (units, threads) = match self.side().sharing.compute_units as usize {
             _ if self.engine.device().kind() == DeviceKind::Cpu => (cap.unwrap_or(1), 1),
-            units @ ..CHANNELS => (units, 2 * DIRECT_THREADS),
             units => (units, DIRECT_THREADS),
         };
         (cap.unwrap_or(units).min(units).min(CHANNELS), threads)
@@ -148,16 +148,14 @@ impl StreamCalls<'_> {
 
         // In one hop the members would read a source that this PE is overwriting.
         let offer = if is_one_hop { 0 } else { self.offer(team, call) };
-        let plan = Plan { staging: staging.start, bank_bytes, each, offer, has_shares };
+        let plan = Plan { staging: staging.start, bank_bytes, each, offer, has_shares, hints: knob("T_HINTS", 0) == 1 };
         let combines = matches!(kind, CollectiveKind::Reduce | CollectiveKind::ReduceScatter);
         let kernel = if combines { Builtin::CombineStaged } else { Builtin::MoveStaged };
-        let is_early = knob("T_EARLY", 0) == 1 && self.may_start_early(grid.0);
         let mut launch = self.launch_of(team, call, Algorithm::Direct);
-        launch.lets_next_start = is_early;
         self.in_order(team, launch.last_word(), |ticket| {
             launch.ticket = ticket.0;
             // SAFETY: the caller's promise.
-            unsafe { self.launch_grid(kernel, grid, is_early, (launch, plan)) }
+            unsafe { self.launch_grid(kernel, grid, false, (launch, plan)) }
         })
     }
 

@@ -17,7 +17,9 @@ pub struct StreamSide {
     pub sharing: GpuSharing,
     pub builtins: Builtins,
     /// For each team slot.
-    pub orders: Box<[Mutex<Order>]>,
+    orders: Box<[Mutex<Order>]>,
+    /// On a crowded GPU all groups take turns, so that a PE has one collective waiting at most.
+    groups_order: Mutex<Order>,
     pub queued: Arc<Queued>,
 }
 
@@ -29,7 +31,17 @@ impl StreamSide {
             queued: Arc::new(Queued::new(device, team_slots)?),
             builtins: Builtins::new(device, kernels),
             orders: (0..team_slots).map(|_| Mutex::default()).collect(),
+            groups_order: Mutex::default(),
         })
+    }
+
+    /// The row in which the collectives of `team` run.
+    #[inline]
+    pub fn order(&self, team: &Team) -> &Mutex<Order> {
+        match team.is_group() && self.sharing.is_crowded {
+            true => &self.groups_order,
+            false => &self.orders[team.slot() as usize],
+        }
     }
 
     /// Waits for any work that streams have on `team`, which is being destroyed, and forgets it.
@@ -41,6 +53,7 @@ impl StreamSide {
             is_in_use.store(false, SeqCst);
             self.queued.teams_at_barriers[team.slot() as usize].store(false, SeqCst);
             *lock(&self.orders[team.slot() as usize]) = Order::default();
+            lock(&self.groups_order).forget(team.slot());
         }
     }
 }

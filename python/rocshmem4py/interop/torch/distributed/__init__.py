@@ -3,8 +3,9 @@
 import torch.distributed as dist
 
 from ._founding import NAME, rendezvous_under_any_launcher
+from ._gaps import hide_from_compiler, keep_work_for_ddp
 from ._process_group import ProcessGroupOxshmem
-from ._work import Work, hide_from_compiler, keep_work_for_ddp
+from ._work import Work
 
 __all__ = ["ProcessGroupOxshmem"]
 

@@ -3,17 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from datetime import timedelta
+from types import SimpleNamespace
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
+from torch.distributed import ReduceOp
 
 import _rocshmem4py as native
 
 
+def options(*given: Any, **named: Any) -> Any:
+    """A call's options. Its short form has a root, an operator and a timeout in their place."""
+    if given and hasattr(given[0], "asyncOp"):
+        return given[0]
+    if "opts" in named:
+        return named["opts"]
+    for value in given:
+        named[{int: "root", timedelta: "timeout"}.get(type(value), "op")] = value
+    found = SimpleNamespace(
+        reduceOp=named.pop("op", ReduceOp.SUM),
+        rootRank=named.pop("root", 0),
+        timeout=named.pop("timeout", None),
+        asyncOp=True,
+    )
+    if named:
+        raise TypeError(f"a collective takes no argument {next(iter(named))!r}")
+    return found
+
+
 class Arguments:
-    def __init__(self, size: int, device: torch.device) -> None:
-        self._size, self._device = size, device
+    def __init__(self, rank: int, size: int, device: torch.device) -> None:
+        self._rank, self._size, self._device = rank, size, device
         self._gpu = -2 if device.index is None else device.index
 
     def refuse(self, call: str, why: str) -> NoReturn:
@@ -72,6 +94,32 @@ class Arguments:
                 f"a tensor has {whole.numel()} elements where {count} x {block.numel()} are needed: "
                 "make the sizes agree",
             )
+
+    def wholes_and_blocks(
+        self, call: str, wholes: Sequence[Tensor], blocks: Sequence[Tensor]
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        """Each of `wholes` has the size of its block for each rank."""
+        if len(wholes) != len(blocks):
+            self.refuse(call, "give as many outputs as inputs")
+        pairs = [self.alike(call, *pair) for pair in zip(wholes, blocks)]
+        for whole, block in pairs:
+            self.blocks(call, whole, block, self._size)
+        if len(pairs) != 1:
+            self.together(call, blocks)
+        return [it[0] for it in pairs], [it[1] for it in pairs]
+
+    def rooted(
+        self, call: str, lists: Any, own: Any, root: int
+    ) -> tuple[Tensor, list[Tensor], list[Tensor | None]]:
+        """This rank's tensor, the root's list, and this rank's tensor in the root's place of a list."""
+        tensor, blocks = self.one(call, own), []
+        lists = [lists] if isinstance(own, Tensor) else lists
+        if self.rank(call, root) == self._rank:
+            blocks = self.for_each_rank(call, tensor, self.only(call, lists))
+            self.blocks(call, blocks[root], tensor, 1)
+        elif any(len(it) for it in lists):
+            self.refuse(call, f"only the root, rank {root}, gives a list: leave it out here")
+        return tensor, blocks, [tensor if rank == root else None for rank in range(self._size)]
 
     def rank(self, call: str, rank: int) -> int:
         if not 0 <= rank < self._size:

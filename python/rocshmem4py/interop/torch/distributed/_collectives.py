@@ -133,6 +133,12 @@ class Collectives:
         self.group.run("all_to_all", *buffers, stream_of(output))
         settle(output, result)
 
+    def all_to_all_rows(self, output: Tensor, rows: Tensor, received: list[int], sent: list[int]) -> None:
+        result = room_for(output)
+        parts = result.detach().split_with_sizes(received), dense(rows).detach().split_with_sizes(sent)
+        self.exchange("all_to_all", *parts)
+        settle(output, result)
+
     def exchange(self, name: str, outputs: Blocks, inputs: Blocks) -> None:
         """Send each rank its input, and fill each output from its rank."""
         results = [None if it is None else room_for(it) for it in outputs]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any, NoReturn
 
@@ -10,18 +11,26 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch._C._distributed_c10d import _allow_inflight_collective_as_graph_input
+from torch.autograd import profiler
 
 from .._tensors import _heap_device
-from ._arguments import Arguments
-from ._collectives import Collectives, dense, room_for, settle
+from ._arguments import Arguments, options
+from ._collectives import Collectives
 from ._founding import NAME, end_group, found_group
-from ._functional import serve_functional_collectives
+from ._gaps import serve_functional_collectives
 from ._queues import Queues
 from ._reductions import reduction
 from ._work import Work
 
 _TRACING = torch._C._TorchDispatchModeKey.PROXY
-_SUM, _NO_TIME = dist.ReduceOp.SUM, timedelta(0)
+_NO_TIME = timedelta(0)
+# A function, and its arguments.
+Step = tuple[Any, ...]
+
+
+def _take(steps: Sequence[Step]) -> None:
+    for function, *arguments in steps:
+        function(*arguments)
 
 
 class ProcessGroupOxshmem(dist.ProcessGroup):
@@ -36,179 +45,148 @@ class ProcessGroupOxshmem(dist.ProcessGroup):
         self._name = self._description = ""
         self._group = found_group(store, rank, size, self.shutdown)
         self._device = _heap_device()
-        self._check, self._queues = Arguments(size, self._device), Queues(self._group)
+        self._check, self._queues = Arguments(rank, size, self._device), Queues(self._group)
         self._do = Collectives(self._group, rank, size)
         self.set_timeout(timeout)
         serve_functional_collectives()
 
-    def _queue(self, opts: Any, results: list[Tensor], inputs: list[Tensor], run: Callable[[], None]) -> Work:
+    def _queue(
+        self, call: str, opts: Any, results: list[Tensor], inputs: list[Tensor], *steps: Step
+    ) -> Work:
+        """Have the `steps`, each a function and its arguments, run as one collective."""
         if torch._C._get_dispatch_mode(_TRACING):
-            self._check.refuse("a collective", "make_fx would leave it out: use the functional collectives")
-        used, timeout = results + inputs, None
-        if not (used and used[0].is_cuda):
-            timeout = getattr(opts, "timeout", None)
-        if timeout is not None and timeout > _NO_TIME:
-            run = self._limited(run, timeout)
-        work = self._queues.collective(run, results, used, getattr(opts, "asyncOp", True))
+            self._check.refuse(call, "make_fx would leave it out: use the functional collectives")
+        used = results + inputs
+        if not (used and used[0].is_cuda) and (limit := opts.timeout) and limit > _NO_TIME:
+            steps = ((self._within, limit, steps),)
+        run = functools.partial(_take, steps)
+        if profiler._is_profiler_enabled:
+            with profiler.record_function(f"{NAME}:{call}"):
+                work = self._queues.collective(run, results, used, opts.asyncOp)
+        else:
+            work = self._queues.collective(run, results, used, opts.asyncOp)
         # A compiled graph may then wait for the tensor, and not for the work.
         if _allow_inflight_collective_as_graph_input():
             work.wait()
         return work
 
-    def _limited(self, run: Callable[[], None], timeout: timedelta) -> Callable[[], None]:
-        def limited() -> None:
-            self._group.set_timeout(timeout.total_seconds())
-            try:
-                run()
-            finally:
-                self._group.set_timeout(self._timeout.total_seconds())
+    def _within(self, limit: timedelta, steps: Sequence[Step]) -> None:
+        self._group.set_timeout(limit.total_seconds(), False)
+        try:
+            _take(steps)
+        finally:
+            self._group.set_timeout(self._timeout.total_seconds(), False)
 
-        return limited
-
-    def _reduction(self, opts: Any, tensor: Tensor) -> Any:
-        """`opts` are a call's options, or just its operator, or None."""
-        op = _SUM if opts is None else getattr(opts, "reduceOp", opts)
-        return reduction(op, tensor.dtype, self._size)
-
-    def _root(self, call: str, opts: Any) -> int:
-        return self._check.rank(call, getattr(opts, "rootRank", opts or 0))
-
-    def allreduce(self, tensors: Any, opts: Any = None) -> Work:  # type: ignore[override]
-        tensor = self._check.one("all_reduce", tensors, may_be_sparse=True)
-        how = self._reduction(opts, tensor)
-        if tensor.is_sparse and how is not self._reduction(None, tensor):
-            self._check.refuse("all_reduce", "sparse tensors can only be summed: give ReduceOp.SUM")
+    def allreduce(self, tensors: Any, *given: Any, **named: Any) -> Work:
+        call, opts = "all_reduce", options(*given, **named)
+        tensor = self._check.one(call, tensors, True)
+        how = reduction(opts.reduceOp, tensor.dtype, self._size)
+        if tensor.is_sparse and opts.reduceOp != dist.ReduceOp.SUM:
+            self._check.refuse(call, "sparse tensors can only be summed: give ReduceOp.SUM")
         # Inference makes this call in every layer, and is bound by the host.
-        if tensor.is_cuda and not getattr(opts, "asyncOp", True):
+        is_watched = profiler._is_profiler_enabled or torch._C._len_torch_dispatch_stack()
+        if tensor.is_cuda and not (opts.asyncOp or is_watched):
             self._do.all_reduce(tensor, how)
             return self._queues.done
-        return self._queue(opts, [tensor], [], lambda: self._do.all_reduce(tensor, how))
+        return self._queue(call, opts, [tensor], [], (self._do.all_reduce, tensor, how))
 
-    def allreduce_coalesced(self, tensors: Sequence[Tensor], opts: Any = None) -> Work:  # type: ignore[override]
-        results = self._check.together("all_reduce_coalesced", tensors)
-        hows = [self._reduction(opts, it) for it in results]
-        return self._queue(opts, results, [], lambda: self._do.all_reduce_each(results, hows))
+    def allreduce_coalesced(self, tensors: Sequence[Tensor], *given: Any, **named: Any) -> Work:
+        call, opts = "all_reduce", options(*given, **named)
+        results = self._check.together(call, tensors)
+        hows = [reduction(opts.reduceOp, it.dtype, self._size) for it in results]
+        return self._queue(call, opts, results, [], (self._do.all_reduce_each, results, hows))
 
-    def _each(
-        self, opts: Any, results: list[Tensor], inputs: list[Tensor], call: Callable[..., None], arguments: Sequence[Any]
-    ) -> Work:
-        def run() -> None:
-            for these in arguments:
-                call(*these)
+    def reduce(self, tensors: Any, *given: Any, **named: Any) -> Work:
+        call, opts = "reduce", options(*given, **named)
+        tensor, root = self._check.one(call, tensors), self._check.rank(call, opts.rootRank)
+        how = reduction(opts.reduceOp, tensor.dtype, self._size)
+        return self._queue(call, opts, [tensor], [], (self._do.reduce, tensor, how, root))
 
-        return self._queue(opts, results, inputs, run)
+    def broadcast(self, tensors: Any, *given: Any, **named: Any) -> Work:
+        call, opts = "broadcast", options(*given, **named)
+        tensor, root = self._check.one(call, tensors), self._check.rank(call, opts.rootRank)
+        return self._queue(call, opts, [tensor], [], (self._do.broadcast, tensor, root))
 
-    def reduce(self, tensors: Any, opts: Any = None, op: Any = None) -> Work:  # type: ignore[override]
-        tensor, root = self._check.one("reduce", tensors), self._root("reduce", opts)
-        how = self._reduction(op if isinstance(opts, int) else opts, tensor)
-        return self._queue(opts, [tensor], [], lambda: self._do.reduce(tensor, how, root))
+    def allgather(self, outputs: Any, inputs: Any, *given: Any, **named: Any) -> Work:
+        call, lists = "all_gather", [outputs] if isinstance(inputs, Tensor) else outputs
+        block, rows = self._check.one(call, inputs), [[it] for it in self._check.only(call, lists)]
+        return self.allgather_coalesced(rows, [block], *given, **named)
 
-    def broadcast(self, tensors: Any, opts: Any = None, root: int = 0) -> Work:  # type: ignore[override]
-        tensor, root = self._check.one("broadcast", tensors), self._root("broadcast", opts or root)
-        return self._queue(opts, [tensor], [], lambda: self._do.broadcast(tensor, root))
-
-    def allgather(self, outputs: Any, inputs: Any, opts: Any = None) -> Work:  # type: ignore[override]
-        lists = [outputs] if isinstance(inputs, Tensor) else outputs
-        block, outputs = self._check.one("all_gather", inputs), self._check.only("all_gather", lists)
-        return self.allgather_coalesced([[it] for it in outputs], [block], opts)
-
-    def allgather_coalesced(  # type: ignore[override]
-        self, outputs: Sequence[Sequence[Tensor]], inputs: Sequence[Tensor], opts: Any = None
-    ) -> Work:
+    def allgather_coalesced(self, outputs: Any, inputs: Any, *given: Any, **named: Any) -> Work:
         """`outputs` has a list for each rank, with a tensor for each of the `inputs`."""
-        call, blocks = "all_gather", self._check.together("all_gather", inputs)
+        call, opts = "all_gather", options(*given, **named)
+        blocks, results, steps = self._check.together(call, inputs), [], []
         if any(len(row) != len(blocks) for row in outputs):
             self._check.refuse(call, f"give each rank's list {len(blocks)} tensors, as the input has")
-        columns = [
-            self._check.for_each_rank(call, block, [row[at] for row in outputs])
-            for at, block in enumerate(blocks)
-        ]
-        for column, block in zip(columns, blocks):
+        for at, block in enumerate(blocks):
+            column = self._check.for_each_rank(call, block, [row[at] for row in outputs])
             self._check.blocks(call, column[self._rank], block, 1)
-        results = [it for column in columns for it in column]
-        return self._each(opts, results, blocks, self._do.all_gather_list, [*zip(columns, blocks)])
+            results += column
+            steps.append((self._do.all_gather_list, column, block))
+        return self._queue(call, opts, results, blocks, *steps)
 
-    def _pairs(self, call: str, wholes: Sequence[Tensor], blocks: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        """Checks that each of `wholes` has a block for each rank."""
-        if len(wholes) != len(blocks):
-            self._check.refuse(call, "give as many outputs as inputs")
-        pairs = [self._check.alike(call, *pair) for pair in zip(wholes, blocks)]
-        for whole, block in pairs:
-            self._check.blocks(call, whole, block, self._size)
-        if len(pairs) != 1:
-            self._check.together(call, blocks)
-        return [it[0] for it in pairs], [it[1] for it in pairs]
+    def allgather_into_tensor_coalesced(self, outputs: Any, inputs: Any, *given: Any, **named: Any) -> Work:
+        call, opts = "all_gather", options(*given, **named)
+        results, blocks = self._check.wholes_and_blocks(call, outputs, inputs)
+        steps = ((self._do.all_gather, *pair) for pair in zip(results, blocks))
+        return self._queue(call, opts, results, blocks, *steps)
 
-    def allgather_into_tensor_coalesced(  # type: ignore[override]
-        self, outputs: Sequence[Tensor], inputs: Sequence[Tensor], opts: Any = None
-    ) -> Work:
-        results, blocks = self._pairs("all_gather", outputs, inputs)
-        return self._each(opts, results, blocks, self._do.all_gather, [*zip(results, blocks)])
+    def _allgather_base(self, output: Tensor, input: Tensor, *given: Any, **named: Any) -> Work:
+        return self.allgather_into_tensor_coalesced([output], [input], *given, **named)
 
-    def _allgather_base(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:  # type: ignore[override]
-        return self.allgather_into_tensor_coalesced([output], [input], opts)
+    def reduce_scatter_tensor_coalesced(self, outputs: Any, inputs: Any, *given: Any, **named: Any) -> Work:
+        call, opts = "reduce_scatter", options(*given, **named)
+        wholes, results = self._check.wholes_and_blocks(call, inputs, outputs)
+        hows = [reduction(opts.reduceOp, it.dtype, self._size) for it in results]
+        steps = ((self._do.reduce_scatter, *it) for it in zip(results, wholes, hows))
+        return self._queue(call, opts, results, wholes, *steps)
 
-    def reduce_scatter_tensor_coalesced(  # type: ignore[override]
-        self, outputs: Sequence[Tensor], inputs: Sequence[Tensor], opts: Any = None
-    ) -> Work:
-        wholes, results = self._pairs("reduce_scatter", inputs, outputs)
-        arguments = [(*pair, self._reduction(opts, pair[0])) for pair in zip(results, wholes)]
-        return self._each(opts, results, wholes, self._do.reduce_scatter, arguments)
+    def _reduce_scatter_base(self, output: Tensor, input: Tensor, *given: Any, **named: Any) -> Work:
+        return self.reduce_scatter_tensor_coalesced([output], [input], *given, **named)
 
-    def _reduce_scatter_base(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:  # type: ignore[override]
-        return self.reduce_scatter_tensor_coalesced([output], [input], opts)
-
-    def reduce_scatter(self, outputs: Any, inputs: Any, opts: Any = None) -> Work:  # type: ignore[override]
-        call, lists = "reduce_scatter", [inputs] if isinstance(outputs, Tensor) else inputs
-        result = self._check.one(call, outputs)
+    def reduce_scatter(self, outputs: Any, inputs: Any, *given: Any, **named: Any) -> Work:
+        call, opts = "reduce_scatter", options(*given, **named)
+        result, lists = self._check.one(call, outputs), [inputs] if isinstance(outputs, Tensor) else inputs
         blocks = self._check.for_each_rank(call, result, self._check.only(call, lists))
         self._check.blocks(call, blocks[self._rank], result, 1)
-        how = self._reduction(opts, result)
-        return self._queue(opts, [result], blocks, lambda: self._do.reduce_scatter_list(result, blocks, how))
+        how = reduction(opts.reduceOp, result.dtype, self._size)
+        return self._queue(call, opts, [result], blocks, (self._do.reduce_scatter_list, result, blocks, how))
 
-    def _rooted(self, call: str, lists: Any, own: Any, opts: Any) -> tuple[Tensor, list[Tensor], list[Tensor | None]]:
-        """This rank's tensor, the root's list, and this rank's tensor in the root's place of a list."""
-        lists = [lists] if isinstance(own, Tensor) else lists
-        tensor, root, blocks = self._check.one(call, own), self._root(call, opts), []
-        if root == self._rank:
-            blocks = self._check.for_each_rank(call, tensor, self._check.only(call, lists))
-            self._check.blocks(call, blocks[root], tensor, 1)
-        elif any(len(it) for it in lists):
-            self._check.refuse(call, f"only the root, rank {root}, gives a list: leave it out here")
-        return tensor, blocks, [tensor if rank == root else None for rank in range(self._size)]
+    def gather(self, outputs: Any, inputs: Any, *given: Any, **named: Any) -> Work:
+        call, opts = "gather", options(*given, **named)
+        block, results, sends = self._check.rooted(call, outputs, inputs, opts.rootRank)
+        step = self._do.exchange, call, results or [None] * self._size, sends
+        return self._queue(call, opts, results, [block], step)
 
-    def gather(self, outputs: Any, inputs: Any, opts: Any = None) -> Work:  # type: ignore[override]
-        block, results, sends = self._rooted("gather", outputs, inputs, opts)
-        receives = results or [None] * self._size
-        return self._queue(opts, results, [block], lambda: self._do.exchange("gather", receives, sends))
+    def scatter(self, outputs: Any, inputs: Any, *given: Any, **named: Any) -> Work:
+        call, opts = "scatter", options(*given, **named)
+        result, blocks, receives = self._check.rooted(call, inputs, outputs, opts.rootRank)
+        step = self._do.exchange, call, receives, blocks or [None] * self._size
+        return self._queue(call, opts, [result], blocks, step)
 
-    def scatter(self, outputs: Any, inputs: Any, opts: Any = None) -> Work:  # type: ignore[override]
-        result, blocks, receives = self._rooted("scatter", inputs, outputs, opts)
-        sends = blocks or [None] * self._size
-        return self._queue(opts, [result], blocks, lambda: self._do.exchange("scatter", receives, sends))
-
-    def alltoall(self, outputs: Sequence[Tensor], inputs: Sequence[Tensor], opts: Any = None) -> Work:  # type: ignore[override]
-        call, like = "all_to_all", self._check.together("all_to_all", inputs)[0]
+    def alltoall(self, outputs: Any, inputs: Any, *given: Any, **named: Any) -> Work:
+        call, opts = "all_to_all", options(*given, **named)
+        like = self._check.together(call, inputs)[0]
         results, blocks = (self._check.for_each_rank(call, like, it) for it in (outputs, inputs))
-        return self._queue(opts, results, blocks, lambda: self._do.exchange(call, results, blocks))
+        return self._queue(call, opts, results, blocks, (self._do.exchange, call, results, blocks))
 
-    def alltoall_base(  # type: ignore[override]
-        self, output: Tensor, input: Tensor, output_splits: Sequence[int], input_splits: Sequence[int], opts: Any = None
+    def alltoall_base(
+        self,
+        output: Tensor,
+        input: Tensor,
+        output_split_sizes: Sequence[int],
+        input_split_sizes: Sequence[int],
+        *given: Any,
+        **named: Any,
     ) -> Work:
-        call = "all_to_all"
+        call, opts = "all_to_all", options(*given, **named)
         output, input = self._check.alike(call, output, input)
-        received, sent = self._check.splits(call, output, output_splits), self._check.splits(call, input, input_splits)
-        if not (len(output_splits) or len(input_splits)):
-            self._check.blocks(call, output, input, 1)
-            return self._queue(opts, [output], [input], lambda: self._do.all_to_all(output, input))
-
-        def run() -> None:
-            result = room_for(output)
-            with torch.inference_mode():
-                self._do.exchange(call, result.split_with_sizes(received), dense(input).split_with_sizes(sent))
-            settle(output, result)
-
-        return self._queue(opts, [output], [input], run)
+        received = self._check.splits(call, output, output_split_sizes)
+        sent = self._check.splits(call, input, input_split_sizes)
+        if len(output_split_sizes) or len(input_split_sizes):
+            return self._queue(call, opts, [output], [input], (self._do.all_to_all_rows, output, input, received, sent))
+        self._check.blocks(call, output, input, 1)
+        return self._queue(call, opts, [output], [input], (self._do.all_to_all, output, input))
 
     # The names that later versions of torch use.
     all_gather_single = _allgather_base
@@ -217,23 +195,16 @@ class ProcessGroupOxshmem(dist.ProcessGroup):
     reduce_scatter_single_coalesced = reduce_scatter_tensor_coalesced
     all_to_all_single = alltoall_base
 
-    def barrier(self, opts: Any = None) -> Work:  # type: ignore[override]
+    def barrier(self, *given: Any, **named: Any) -> Work:
         """It ends once every rank's current stream, and its earlier collectives, have come this far."""
         uses_gpu = self._device.type == "cuda" and torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
         ends = self._queues.ends_of_streams(self._device) if uses_gpu else []
+        steps: list[Step] = [*((end.synchronize,) for end in ends), (self._group.barrier,)]
+        return self._queue("barrier", options(*given, **named), [], [], *steps)
 
-        def run() -> None:
-            for end in ends:
-                end.synchronize()
-            self._group.barrier()
-
-        return self._queue(opts, [], [], run)
-
-    def monitored_barrier(self, timeout: timedelta, wait_all_ranks: bool = False) -> None:  # type: ignore[override]
-        opts = dist.BarrierOptions()
-        # In the options, 0 would mean the group's timeout.
-        opts.timeout, opts.asyncOp = max(timeout, timedelta(milliseconds=1)), False
-        self.barrier(opts)
+    def monitored_barrier(self, timeout: timedelta | None = None, wait_all_ranks: bool = False) -> None:
+        # No time at all would mean the group's timeout.
+        self.barrier(timeout=None if timeout is None else max(timeout, timedelta(milliseconds=1))).wait()
 
     def _message(self, call: str, tensors: Any, rank: int | None, tag: int) -> Work:
         try:
@@ -270,7 +241,7 @@ class ProcessGroupOxshmem(dist.ProcessGroup):
 
     def set_timeout(self, timeout: timedelta) -> None:
         self._timeout = timeout
-        self._group.set_timeout(timeout.total_seconds())
+        self._group.set_timeout(timeout.total_seconds(), True)
 
     def shutdown(self) -> None:
         self._queues.drain_host()

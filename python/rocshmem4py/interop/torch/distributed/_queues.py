@@ -2,39 +2,20 @@
 
 from __future__ import annotations
 
-import inspect
-import sys
 import threading
 from collections.abc import Callable
-from types import FrameType
 
 import torch
-import torch.distributed as dist
 from torch import Tensor
 
 import _rocshmem4py as native
 
 from ._collectives import dense, room_for, settle, span, stream_of
+from ._gaps import length_of_batch
 from ._work import HostMessage, HostWork, StreamWork, Work, Works, worker
 
 # A tensor, the rank at the other end, and whether it is sent.
 Message = tuple[Tensor, int, bool]
-
-_BATCH = inspect.unwrap(dist.batch_isend_irecv).__code__
-
-
-def _length_of_batch() -> int:
-    """How many messages the calling `batch_isend_irecv` has, or 1 outside one.
-
-    Torch tells a process group that is written in Python of neither end of a batch. Its messages must
-    be one kernel, or each could wait in a GPU's queue behind another that waits for a peer.
-    """
-    frame: FrameType | None = sys._getframe()
-    while frame and frame.f_globals.get("__name__", "").startswith(("rocshmem4py.", "torch.")):
-        if frame.f_code is _BATCH:
-            return len(frame.f_locals["p2p_op_list"])
-        frame = frame.f_back
-    return 1
 
 
 class Queues:
@@ -102,7 +83,7 @@ class Queues:
             return self._noted(HostMessage(tensor, self._group, posted, lambda: settle(tensor, result)))
         assert rank is not None
         if self._batch is None:
-            length = _length_of_batch() if self._block is None else None
+            length = length_of_batch() if self._block is None else None
             self._batch = [], StreamWork([]), length
         messages, work, length = self._batch
         messages.append((tensor, rank, sends))

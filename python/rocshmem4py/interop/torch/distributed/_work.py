@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import inspect
 import threading
-import weakref
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
@@ -12,7 +10,6 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch._C._dynamo import eval_frame
 from torch.futures import Future
 
 import _rocshmem4py as native
@@ -30,29 +27,6 @@ worker = _Worker()
 
 def _seconds(timeout: timedelta | None) -> float | None:
     return timeout.total_seconds() if timeout and timeout > _NO_TIMEOUT else None
-
-
-def hide_from_compiler(*classes: type) -> None:
-    """Keep torch.compile out of their methods and all that those call, at no cost for a call.
-
-    It would otherwise compile each one that runs below a compiled function, even if C++ calls it.
-    """
-    skip = eval_frame._FrameAction.SKIP
-    for owner in classes:
-        for method in filter(inspect.isfunction, vars(owner).values()):
-            eval_frame.set_code_exec_strategy(method.__code__, eval_frame._FrameExecStrategy(skip, skip))
-
-
-def keep_work_for_ddp() -> None:
-    """Under `join`, DDP keeps only the C++ half of a Work, whose wait never ends without the other."""
-    torchs = dist.Reducer._set_forward_pass_work_handle
-    kept = weakref.WeakKeyDictionary[dist.Reducer, dist.Work]()
-
-    def set_handle(reducer: dist.Reducer, work: dist.Work, *others: Any, **named: Any) -> None:
-        torchs(reducer, work, *others, **named)
-        kept[reducer] = work
-
-    dist.Reducer._set_forward_pass_work_handle = set_handle  # type: ignore[method-assign, assignment]
 
 
 class Work(dist.Work):
