@@ -54,7 +54,12 @@ def fit_to_gpu(graph: torch.cuda.CUDAGraph, ranks_on_gpu: int) -> str:
     call("cuGraphGetNodes", handle, nodes, ctypes.byref(count))
     note = ""
     for node in map(ctypes.c_void_p, nodes):
-        kernel, resident, kind, name = KernelNode(), ctypes.c_int(), ctypes.c_int(), ctypes.c_char_p()
+        kernel, resident, kind, name = (
+            KernelNode(),
+            ctypes.c_int(),
+            ctypes.c_int(),
+            ctypes.c_char_p(),
+        )
         call("cuGraphNodeGetType", node, ctypes.byref(kind))
         if kind.value != KERNEL_NODE:
             continue

@@ -7,7 +7,7 @@ not copy the result back. `run` starts it.
 import statistics
 import time
 from collections.abc import Callable
-from itertools import pairwise
+from itertools import pairwise, product
 
 import torch
 import torch.distributed as dist
@@ -26,6 +26,10 @@ def report(row: str, who: str, how: str, nanoseconds: float) -> None:
     dist.all_reduce(slowest := torch.tensor(nanoseconds), dist.ReduceOp.MAX)
     if dist.get_rank() == 0:
         print("row", row, who, f"{slowest.item():.6g}", how, sep="\t", flush=True)
+
+
+def in_turn(first: Call, second: Call) -> Call:
+    return lambda: (first(), second())
 
 
 def captured(call: Call, calls: int, is_peers: bool) -> tuple[torch.cuda.CUDAGraph, str]:
@@ -68,11 +72,17 @@ def measure(count: int, heap: torch.Tensor, group: str) -> None:
     }
     ways: dict[str, tuple[Call, torch.Tensor]] = {
         "": (lambda: dist.all_reduce(tensor), tensor),
-        "one-shot that copies": (lambda: ops.one_shot_all_reduce_copy_out(staged, tensor, "sum", group, out), out),
+        "one-shot that copies": (
+            lambda: ops.one_shot_all_reduce_copy_out(staged, tensor, "sum", group, out),
+            out,
+        ),
     }
-    for name, (kernel, result) in kernels.items():
-        ways[f"memcpy, {name}"] = lambda it=kernel: (staged.copy_(tensor), it()), result  # type: ignore[misc]
-        ways[f"copy kernel, {name}"] = lambda it=kernel: (torch.mul(tensor, 1, out=staged), it()), result  # type: ignore[misc]
+    copies: dict[str, Call] = {
+        "memcpy": lambda: staged.copy_(tensor),
+        "copy kernel": lambda: torch.mul(tensor, 1, out=staged),
+    }
+    for (first, copy), (second, (kernel, result)) in product(copies.items(), kernels.items()):
+        ways[f"{first}, {second}"] = in_turn(copy, kernel), result
 
     pattern = (torch.arange(count, device=heap.device) % 13).to(heap.dtype)
     graphs = {}
@@ -86,18 +96,25 @@ def measure(count: int, heap: torch.Tensor, group: str) -> None:
     tensor.zero_()
     for _ in range(ROUNDS):
         for how, (graph, note) in graphs.items():
-            report(f"gpu_all_reduce/{case}", "peer" if how else "ours", how + note, in_a_graph(graph))
+            report(
+                f"gpu_all_reduce/{case}", "peer" if how else "ours", how + note, in_a_graph(graph)
+            )
         # Outside a graph, torch's grids cannot be cut to fit more ranks on one GPU.
         if n <= 2 * torch.cuda.device_count():
             report(f"gpu_call/{case}", "ours", "", on_the_host(lambda: dist.all_reduce(tensor)))
-            report(f"gpu_call/{case}", "peer", "", on_the_host(lambda: ops.one_shot_all_reduce(staged, "sum", group)))
+            report(
+                f"gpu_call/{case}",
+                "peer",
+                "",
+                on_the_host(lambda: ops.one_shot_all_reduce(staged, "sum", group)),
+            )
 
 
 def main() -> None:
     dist.init_process_group("oxshmem")
     torch.cuda.set_stream(torch.cuda.Stream())  # type: ignore[no-untyped-call]
     group = dist.new_group(backend="gloo").group_name
-    heap = symmetric.empty(7168 * max(ROWS), dtype=torch.bfloat16, device="cuda")
+    heap = symmetric.empty(7168 * max(ROWS), dtype=torch.bfloat16, device=torch.device("cuda"))
     symmetric.rendezvous(heap, group)
     for rows in ROWS:
         measure(7168 * rows, heap, group)

@@ -30,7 +30,7 @@ class Bare:
             memory = torch.from_file(name[0], shared=True, size=64 + 4 * max(PIECES))
             dist.barrier()
         self.words = memoryview(memory[:64].view(torch.int32).numpy())
-        self.banks = [list(it) for it in memory[64:].view(2, 2, -1)]
+        self.banks: list[list[Tensor]] = [list(it) for it in memory[64:].view(2, 2, -1)]
 
     def swap(self, piece: Tensor) -> Tensor:
         self.sent += 1
@@ -73,7 +73,11 @@ def nanoseconds(call: Callable[[], object]) -> float:
 
 def measure(size: int, groups: dict[str, dist.ProcessGroup], bare: Bare) -> None:
     count, ranks = size // 4, torch.tensor([[1.0], [2.0]])
-    source, part, whole = torch.full((count,), bare.me + 1.0), torch.zeros(count), torch.zeros(2 * count)
+    source, part, whole = (
+        torch.full((count,), bare.me + 1.0),
+        torch.zeros(count),
+        torch.zeros(2 * count),
+    )
     # Later versions of torch warn of the older name.
     gather = getattr(dist, "all_gather_single", dist.all_gather_into_tensor)
     works: dict[str, tuple[Callable[..., object], Tensor, Tensor]] = {
@@ -82,7 +86,10 @@ def measure(size: int, groups: dict[str, dist.ProcessGroup], bare: Bare) -> None
         "all_to_all": (functools.partial(dist.all_to_all_single, part, source), part, ranks),
     }
     for name, (call, result, expected) in works.items():
-        row, ways = f"row\thost_{name}/2 ranks/{size} B", dict[tuple[str, int], Callable[[], object]]()
+        row, ways = (
+            f"row\thost_{name}/2 ranks/{size} B",
+            dict[tuple[str, int], Callable[[], object]](),
+        )
         ways |= {(who, 0): functools.partial(call, group=group) for who, group in groups.items()}
         ways |= {("limit", piece): bare.plan(name, result, source, piece) for piece in PIECES}
         for way in ways.values():

@@ -5,7 +5,7 @@ import re
 import sys
 
 import pytest
-from jobs import HERE, ON_GPU, OXSHMEM, launcher, require, run
+from jobs import HERE, ON_GPU, OXSHMEM, finish, launcher, require, run, start
 
 LIFE = HERE / "programs/group_life.py"
 # Compiling takes long, and does not depend on the backend.
@@ -13,7 +13,15 @@ NO_COMPILER = ["--deselect", "tests/python/on_ranks/test_operators.py"]
 
 
 def run_ranks(n, *options, **settings):
-    command = [*launcher("oxshmem", n), "-m", "pytest", "-xq", "--rootdir", HERE.parent.parent, *options]
+    command = [
+        *launcher("oxshmem", n),
+        "-m",
+        "pytest",
+        "-xq",
+        "--rootdir",
+        HERE.parent.parent,
+        *options,
+    ]
     output = run(command, **settings)
     assert len(re.findall(r"\d+ passed", output)) == n, output
     print(output)
@@ -23,11 +31,16 @@ def run_ranks(n, *options, **settings):
 def test_every_rank_passes(backend):
     require(backend)
     # With ro, PEs on one machine would otherwise map each other.
-    settings = {"ROCSHMEM_BACKEND": backend, "ROCSHMEM_DISABLE_MIXED_IPC": str(int(backend == "ro"))}
+    settings = {
+        "ROCSHMEM_BACKEND": backend,
+        "ROCSHMEM_DISABLE_MIXED_IPC": str(int(backend == "ro")),
+    }
     run_ranks(4, HERE / "on_ranks", *NO_COMPILER, **settings)
 
 
-@pytest.mark.parametrize("compiler", ["aot_eager", pytest.param("inductor", marks=pytest.mark.long)])
+@pytest.mark.parametrize(
+    "compiler", ["aot_eager", pytest.param("inductor", marks=pytest.mark.long)]
+)
 def test_the_operators_compile_with_no_break(compiler):
     run_ranks(2, HERE / "on_ranks/test_operators.py", TEST_COMPILER=compiler)
 
@@ -51,6 +64,11 @@ def test_a_streams_collectives_take_any_buffers(settings):
 def test_it_starts_again_and_again_under_any_launcher(name):
     output = run([*launcher(name, 2), LIFE, "twice"])
     assert sorted(re.findall(r"rank (\d) counts 2", output)) == ["0", "0", "1", "1"], output
+
+
+@pytest.mark.parametrize("how", ["at once", "finally"])
+def test_a_rank_that_fails_does_not_wait_for_a_busy_one(how):
+    finish(start([*launcher("oxshmem", 2), LIFE, "exits", how]), status=(1, 3), limit=60)
 
 
 def test_some_ranks_of_a_gloo_job_can_make_a_group():
@@ -121,7 +139,18 @@ dist.all_reduce(token, group=some, async_op=True).wait()
 )
 def test_a_check_follows_the_group(tmp_path, between, kinds):
     (program := tmp_path / "program.py").write_text(CHECKED)
-    command = [OXSHMEM, "check", "-n", 4, "--json", "--schedules", 1, sys.executable, program, between]
+    command = [
+        OXSHMEM,
+        "check",
+        "-n",
+        4,
+        "--json",
+        "--schedules",
+        1,
+        sys.executable,
+        program,
+        between,
+    ]
     findings = json.loads(run(command, len(kinds)))["findings"]
     assert [it["kind"] for it in findings] == kinds, findings
     files = {party["file"] for it in findings for party in it["parties"]}

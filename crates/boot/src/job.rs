@@ -1,5 +1,6 @@
 //! One PE's part in a job.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -162,11 +163,12 @@ impl Job {
         }
     }
 
-    /// Ends the job if a kernel or a stream waits in a collective for longer than any `limit` given.
-    pub fn limit_collectives(&self, limit: Duration) {
+    /// Ends the job if a kernel or a stream waits for longer than any `limit` given, in a collective or
+    /// for a word at one of these heap `offsets`.
+    pub fn limit_device_waits(&self, limit: Duration, offsets: Range<usize>) {
         lock(&self.watchdog)
             .iter()
-            .for_each(|it| _ = it.notices.send(Notice::LimitCollectives(limit)));
+            .for_each(|it| _ = it.notices.send(Notice::LimitDeviceWaits(limit, offsets.clone())));
     }
 
     fn stop_watchdog(&self) {

@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind, Write};
 use std::net::Shutdown;
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::thread;
@@ -43,8 +44,8 @@ pub enum Notice {
     SendWaits,
     /// The job has failed, and this PE may go on until it waits for another.
     ExitWhenBlocked(Verdict),
-    /// A kernel's or a stream's collective may wait this long at least, and then ends the job.
-    LimitCollectives(Duration),
+    /// What `Job::limit_device_waits` is given.
+    LimitDeviceWaits(Duration, Range<usize>),
     Stop,
 }
 

@@ -1,11 +1,12 @@
 //! The watchdog: a thread that notices when its PE has waited too long, and says what it waits for.
 
+use std::ops::Range;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use oxshmem_core::hang_report::{Wait, held_up_for, host_waits};
+use oxshmem_core::hang_report::{Awaited, Place, Wait, Word, held_up_for, host_waits};
 use oxshmem_core::{Pe, Result, Settings, threads};
 
 use crate::hang_report::{self, HangReport};
@@ -60,8 +61,9 @@ impl Drop for Watchdog {
 struct Monitor {
     me: Process,
     timeout: Option<Duration>,
-    /// The limit of the device's waits in collectives.
+    /// The limit of the device's waits in collectives, and for words at these heap offsets.
     collective_timeout: Option<Duration>,
+    limited_offsets: Range<usize>,
     report_after: Option<Duration>,
     link: Option<Arc<Link>>,
     /// How many SIGUSR1 have been acted on.
@@ -89,7 +91,8 @@ impl Monitor {
                     link.send(&Request::Waits(self.answer()));
                 }
                 (Ok(Notice::ExitWhenBlocked(why)), _) => self.pending = Some((why, Instant::now())),
-                (Ok(Notice::LimitCollectives(limit)), _) => {
+                (Ok(Notice::LimitDeviceWaits(limit, offsets)), _) => {
+                    self.limited_offsets = offsets;
                     self.collective_timeout = self.collective_timeout.max(Some(limit));
                 }
                 (Err(RecvTimeoutError::Timeout), _) => self.tick(),
@@ -100,11 +103,11 @@ impl Monitor {
 
     fn tick(&mut self) {
         let device_waits = self.device_waits_if_due();
-        let longest = |which: fn(&Wait) -> bool| {
+        let longest = |which: &dyn Fn(&Wait) -> bool| {
             device_waits.iter().filter(|it| which(it)).map(|it| it.lasted).max().unwrap_or_default()
         };
         let is_lost = self.link.as_ref().is_some_and(|link| link.lost.get().is_some());
-        let device_held_up_for = if is_lost { longest(|_| true) } else { Duration::ZERO };
+        let device_held_up_for = if is_lost { longest(&|_| true) } else { Duration::ZERO };
         if let Some((verdict, since)) = &self.pending
             && since.elapsed().min(held_up_for().max(device_held_up_for)) > BLOCKED_LIMIT
         {
@@ -113,7 +116,13 @@ impl Monitor {
         if let Some((trigger, _)) = self.asked.take_if(|it| it.1.elapsed() > hang_report::TIMEOUT) {
             self.report_alone(trigger);
         }
-        let (me, in_collective) = (self.me.clone(), longest(|it| it.awaited.team().is_some()));
+        let is_limited = |wait: &Wait| match wait.awaited {
+            Awaited::Word(Word { place: Place::Heap(at), .. }) => {
+                self.limited_offsets.contains(&at)
+            }
+            other => other.team().is_some(),
+        };
+        let (me, in_collective) = (self.me.clone(), longest(&is_limited));
         if let Some(limit) = self.collective_timeout.take_if(|&mut limit| in_collective > limit) {
             let reason = format!("{me} has waited over {limit:?} (the process group's timeout)");
             return self.ask(Trigger::Ending(reason));

@@ -20,7 +20,8 @@ pub struct GpuSharing {
 impl GpuSharing {
     /// That of PEs which take turns on one processor.
     #[cfg(feature = "sim")]
-    pub const TIME_SLICED: Self = Self { kernels_overlap: false, compute_units: 1, is_crowded: false };
+    pub const TIME_SLICED: Self =
+        Self { kernels_overlap: false, compute_units: 1, is_crowded: false };
 }
 
 /// Opens this PE's device. All PEs call it, each with the PEs of its `host`.

@@ -10,11 +10,11 @@ use oxshmem_engine::process::Process;
 use oxshmem_engine::{Group, Groups, Message, Pattern, Pending};
 use pyo3::prelude::*;
 
-use crate::boundary::{Call, about_job, finish, functions, is_out_of_step, pointer, with_job};
+use crate::boundary::{Call, about_job, functions, pointer};
 use crate::interrupt;
 use crate::memory::allocating;
 use crate::on_stream::number_kind;
-use crate::stream::{drain_device, with_stream};
+use crate::stream::with_stream;
 
 const MAKING: &str = "init_process_group";
 /// The calls, as errors and reports name them.
@@ -190,11 +190,17 @@ impl Member {
 
     /// The rank at a message's other end, if it is done.
     fn test(&self, py: Python, message: &Posted) -> PyResult<Option<u32>> {
+        if let Ok(Some(rank)) = message.0.outcome() {
+            return Ok(Some(rank.0));
+        }
         self.call(Call(py, message.1), |_, group| Ok(group.test(&message.0)?.map(|it| it.0)))
     }
 
     /// Waits for that, for at most `seconds` or else the group's timeout.
     fn wait(&self, py: Python, message: &Posted, seconds: Option<f64>) -> PyResult<u32> {
+        if let Ok(Some(rank)) = message.0.outcome() {
+            return Ok(rank.0);
+        }
         self.call(Call(py, message.1), |_, group| {
             Ok(group.wait(&message.0, seconds.map(duration))?.0)
         })
@@ -218,7 +224,7 @@ impl Member {
         self.call(Call(py, "set_timeout"), |process, group| {
             group.set_timeout(duration(seconds));
             if on_device_too {
-                process.engine.job().limit_collectives(duration(seconds));
+                groups(process)?.limit_device_waits(duration(seconds));
             }
             Ok(())
         })
@@ -289,27 +295,5 @@ functions! {
     /// The numbers by which a group knows a dtype and an operator.
     fn _reduction(call, dtype: &str, op: u32) -> (u32, u32) {
         number_kind(dtype).map(|kind| (kind as u32, op)).map_err(|error| call.raise(error))
-    }
-
-    /// Matches an init, as `rocshmem_finalize` does. A job that cannot end in order is given up.
-    fn _leave_job(Call(py, _)) {
-        Call(py, "destroy_process_group").anywhere(|| {
-            let state = |job: &Process| (job.groups().is_some_and(Groups::is_out_of_step), job.engine.clone());
-            let Some((is_cut_short, engine)) = about_job(state).filter(|_| Process::starts() == 1) else {
-                return finish();
-            };
-            let has_peers = engine.job().require_peers().is_ok();
-            if !has_peers {
-                // The watchdog ends the process if a kernel waits for the PE that is gone.
-                engine.device().drain();
-            }
-            let may_finish = has_peers && !is_cut_short && !is_out_of_step();
-            let drained = || with_job(drain_device);
-            if !may_finish || drained().and_then(|()| finish()).is_err() {
-                Process::give_up("it gave up its process group");
-                interrupt::forget_peers();
-            }
-            Ok(())
-        })
     }
 }

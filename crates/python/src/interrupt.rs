@@ -89,10 +89,15 @@ pub fn detached<R: Send>(
             "a signal's handler cannot call during a wait: {cure}"
         )));
     }
+    let result = py.detach(|| as_a_call(work));
+    RAISED.take().map_or(Ok(result), Err)
+}
+
+/// Runs `work`, whose waits can be interrupted.
+pub fn as_a_call<R>(work: impl FnOnce() -> R) -> R {
     STATE.set(State::Called);
     let _guard = CallGuard;
-    let result = py.detach(work);
-    RAISED.take().map_or(Ok(result), Err)
+    work()
 }
 
 /// Repeats `test` until it returns a value. In a job, it makes network progress meanwhile.

@@ -16,6 +16,7 @@ mod interpreter;
 mod interrupt;
 mod job;
 mod lease;
+mod leave;
 mod linkable;
 mod local;
 mod memory;
@@ -86,6 +87,7 @@ fn _rocshmem4py(module: &Bound<PyModule>) -> PyResult<()> {
     group::add_to(module)?;
     job::add_to(module)?;
     linkable::add_to(module)?;
+    leave::add_to(module)?;
     memory::add_to(module)?;
     messages::add_to(module)?;
     on_stream::add_to(module)?;

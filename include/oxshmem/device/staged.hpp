@@ -17,9 +17,9 @@
 
 namespace oxshmem::device::staged {
 
-// What `staged.rs` calls the same.
+// What `pull.rs` calls the same.
 struct Plan {
-  // For each channel, a line with its offer, and then two banks.
+  // For each channel, a line of words, and then two banks.
   char* staging;
   size_t bank_bytes;
   // How much of each block, or share, a piece has.
@@ -28,11 +28,24 @@ struct Plan {
   uint64_t offer;
   // Whether it is a broadcast, or an all-reduce in two hops.
   bool has_shares;
-  bool hints;
 };
 
-// The bit of a report that says whether its sender has made an offer.
-constexpr uint64_t OFFERS = uint64_t(1) << 63;
+// The staging of the workgroup's channel.
+struct Channel {
+  const Team& team;
+  const Plan& plan;
+
+  OXSHMEM_DEVICE char* start() const { return plan.staging + team.channel * (sizeof(Flag) + 2 * plan.bank_bytes); }
+  OXSHMEM_DEVICE const char* bank(uint32_t sync) const { return start() + sizeof(Flag) + sync % 2 * plan.bank_bytes; }
+  // A word for each rank, which alternate as the banks do.
+  OXSHMEM_DEVICE uint64_t* words(uint32_t sync) const { return reinterpret_cast<uint64_t*>(start()) + sync % 2 * Team::FEW; }
+  OXSHMEM_DEVICE const char* on(int rank, const void* own) const {
+    return static_cast<const char*>(transport::peer_address(own, team.offset_of(rank)));
+  }
+};
+
+// The bit of a report that carries a yes or no of its sender's.
+constexpr uint64_t SAYS = uint64_t(1) << 63;
 
 // The program's buffers pass through once, so they should be the first to leave the cache.
 OXSHMEM_DEVICE Vector read_once(const Vector* at) {
@@ -85,21 +98,23 @@ struct Lengths {
     const int bytes = rank == except ? 0 : left - rank * shrinks_by;
     return unsigned(bytes < 0 ? 0 : bytes < most ? bytes : most);
   }
+
+  OXSHMEM_DEVICE bool has_tails() const { return left % int(sizeof(Vector)) != 0; }
 };
 
-template <int width, class From>
-OXSHMEM_DEVICE void copy_vectors(Lanes lane, Ranks<width> ranks, Strided to, From from, Lengths lengths, bool hints) {
+template <int width, class To, class From, class Sizes>
+OXSHMEM_DEVICE void copy_vectors(Lanes lane, Ranks<width> ranks, To to, From from, Sizes lengths) {
   direct::in_batches<width, direct::IN_FLIGHT / width>(
       lane, unsigned(lengths.most) / sizeof(Vector), ranks.size,
       [&](int rank, unsigned at) {
         const Vector* const there = direct::as_vectors(from[rank]) + at;
-        return at >= lengths[rank] / sizeof(Vector) ? Vector{} : From::IS_STAGED || !hints ? shim::read(there) : read_once(there);
+        return at >= lengths[rank] / sizeof(Vector) ? Vector{} : From::IS_STAGED ? shim::read(there) : read_once(there);
       },
       [&](unsigned at, Vector(&held)[width]) {
         ranks.each([&](int index, int) {
           if (ranks.has(index) && at < lengths[index] / sizeof(Vector)) {
             Vector* const there = const_cast<Vector*>(direct::as_vectors(to[index])) + at;
-            From::IS_STAGED && hints ? write_once(there, held[index]) : shim::write(there, held[index]);
+            From::IS_STAGED ? write_once(there, held[index]) : shim::write(there, held[index]);
           }
         });
       });
@@ -110,8 +125,8 @@ OXSHMEM_OUT_OF_LINE void copy_part(Scope scope, const char* to, const char* from
 }
 
 // Copies a part for each of `size` ranks.
-template <class From>
-OXSHMEM_DEVICE void copy_parts(Scope scope, int size, Strided to, From from, Lengths lengths, bool hints) {
+template <class To, class From, class Sizes>
+OXSHMEM_DEVICE void copy_parts(Scope scope, int size, To to, From from, Sizes lengths) {
   const Lanes lane = lanes(scope);
   if ((to.bits() | from.bits()) % sizeof(Vector) != 0) {
     OXSHMEM_UNROLL(1)
@@ -119,11 +134,11 @@ OXSHMEM_DEVICE void copy_parts(Scope scope, int size, Strided to, From from, Len
     return;
   }
   if (size == 1) {
-    copy_vectors(lane, Ranks<1>{1}, to, from, lengths, hints);
+    copy_vectors(lane, Ranks<1>{1}, to, from, lengths);
   } else {
-    OXSHMEM_WITH_RANKS(size, copy_vectors(lane, ranks, to, from, lengths, hints));
+    OXSHMEM_WITH_RANKS(size, copy_vectors(lane, ranks, to, from, lengths));
   }
-  if (lengths.left % int(sizeof(Vector)) == 0) return;
+  if (!lengths.has_tails()) return;
   OXSHMEM_UNROLL(1)
   for (unsigned item = lane.rank; item < unsigned(size) * sizeof(Vector); item += lane.size) {
     const int rank = int(item / sizeof(Vector));
@@ -159,12 +174,13 @@ OXSHMEM_DEVICE void combine(Scope scope, int size, const Call& call, Results to,
   }
 }
 
-// A sync on the group's channel. Once a member has reported, one lane calls `arrived(rank, offers)`.
+// A sync on the group's channel. Once a member has reported, one lane calls `arrived` with its rank and
+// what it `says`.
 template <class Arrived>
-OXSHMEM_DEVICE void sync_channel(Scope scope, const Team& team, Report report, Shows shows, bool offers, Arrived arrived) {
+OXSHMEM_DEVICE void sync_channel(Scope scope, const Team& team, Report report, Shows shows, bool says, Arrived arrived) {
   const uint64_t* const slots = team.area->reports[team.channel][report.number % 2];
   const int me = team.shape.rank, first = int(lanes(scope).rank), step = int(lanes(scope).size);
-  const uint64_t word = (report.word() & ~OFFERS) | (offers ? OFFERS : 0);
+  const uint64_t word = (report.word() & ~SAYS) | (says ? SAYS : 0);
   shim::compiler_barrier();
   group_sync(scope);
   if (first < team.shape.size) publish_stores(team, shows);
@@ -174,7 +190,7 @@ OXSHMEM_DEVICE void sync_channel(Scope scope, const Team& team, Report report, S
   }
   OXSHMEM_UNROLL(1)
   for (int rank = first; rank < team.shape.size; rank += step) {
-    arrived(rank, (rank == me ? word : await_report(scope, team, slots + rank, rank, report, OFFERS)) & OFFERS);
+    arrived(rank, (rank == me ? word : await_report(scope, team, slots + rank, rank, report, SAYS)) & SAYS);
   }
   group_sync(scope);
   shim::compiler_barrier();
@@ -186,18 +202,15 @@ OXSHMEM_DEVICE void run(Scope scope, const Team& team, const Call& call, const P
   const int size = team.shape.size, me = team.shape.rank;
   const bool has_shares = plan.has_shares, is_broadcast = !combines && has_shares;
   const bool sends_one = !has_shares && !call.scatters(), sends = !is_broadcast || me == call.root();
-  char* const offer = plan.staging + team.channel * (sizeof(Flag) + 2 * plan.bank_bytes);
+  const Channel channel{team, plan};
   const size_t stride = has_shares ? plan.each : call.bytes(), step = has_shares ? plan.each * size : plan.each;
   // An aligned part that only this PE reads stays where it is.
   const bool keeps_own = (uintptr_t(call.source) | (sends_one ? 0 : stride)) % sizeof(Vector) == 0;
-  const auto bank = [&](uint32_t sync) { return offer + sizeof(Flag) + sync % 2 * plan.bank_bytes; };
-  const auto on = [&](int rank, const void* own) { return static_cast<const char*>(transport::peer_address(own, team.offset_of(rank))); };
 
   claim(scope, team);
   uint32_t number = last_sync(team.area, team.channel);
   const uint32_t opening = number + 1;
-  // Like a bank, it alternates, since a member may still be reading the last call's.
-  uint64_t* const own_offer = reinterpret_cast<uint64_t*>(offer) + opening % 2;
+  uint64_t* const own_offer = channel.words(opening);
   if (is_leader(scope) && plan.offer != 0) shim::write(own_offer, plan.offer);
   OXSHMEM_UNROLL(1)
   for (size_t origin = team.channel * step; origin < call.bytes() || number + 1 == opening; origin += team.channels * step) {
@@ -205,18 +218,18 @@ OXSHMEM_DEVICE void run(Scope scope, const Team& team, const Call& call, const P
     const int left = int(rest < step ? rest : step), each = int(plan.each);
     const Lengths lengths{left, has_shares ? each : 0, left < each ? left : each, -1};
     const Strided source{call.source + origin, sends_one ? 0 : stride}, dest{call.dest + origin, stride};
-    const Strided slots{bank(++number), sends_one ? 0 : plan.each};
+    const Strided slots{channel.bank(++number), sends_one ? 0 : plan.each};
     if (sends && plan.offer == 0) {
-      copy_parts(scope, sends_one ? 1 : size, slots, source, {left, lengths.shrinks_by, lengths.most, keeps_own && !sends_one ? me : -1}, plan.hints);
+      copy_parts(scope, sends_one ? 1 : size, slots, source, Lengths{left, lengths.shrinks_by, lengths.most, keeps_own && !sends_one ? me : -1});
     }
     const Report report{number, number == opening ? Step::First : Step::Later, call.signature};
     sync_channel(scope, team, report, Shows::OwnHeap, plan.offer != 0, [&](int rank, bool has_offer) {
-      if (number == opening) offers[rank] = has_offer ? shim::read(reinterpret_cast<const uint64_t*>(on(rank, own_offer))) : 0;
+      if (number == opening) offers[rank] = has_offer ? shim::read(reinterpret_cast<const uint64_t*>(channel.on(rank, own_offer))) : 0;
       const char* const offered = advance(state().heap, offers[rank] - 1 + origin + me * source.stride);
-      places[rank] = rank == me && keeps_own ? source[me] : on(rank, offers[rank] != 0 ? offered : slots[me]);
+      places[rank] = rank == me && keeps_own ? source[me] : channel.on(rank, offers[rank] != 0 ? offered : slots[me]);
     });
 
-    const char* const result = bank(number + 1);
+    const char* const result = channel.bank(number + 1);
     const char* const own_dest = dest[has_shares ? me : 0];
     // Whole vectors of this PE's own result go straight to where they belong.
     const bool is_direct = combines && (uintptr_t(own_dest) | lengths[me]) % sizeof(Vector) == 0;
@@ -233,10 +246,10 @@ OXSHMEM_DEVICE void run(Scope scope, const Team& team, const Call& call, const P
     }
     if (has_shares) {
       sync_channel(scope, team, {++number, Step::Later, {}}, Shows::OwnHeap, false,
-                   [&](int rank, bool) { places[rank] = on(rank, result); });
+                   [&](int rank, bool) { places[rank] = channel.on(rank, result); });
     }
     if (!is_broadcast || !sends || call.dest != call.source) {
-      copy_parts(scope, size, dest, Listed{places}, {left, lengths.shrinks_by, lengths.most, is_direct ? me : -1}, plan.hints);
+      copy_parts(scope, size, dest, Listed{places}, Lengths{left, lengths.shrinks_by, lengths.most, is_direct ? me : -1});
     }
   }
 

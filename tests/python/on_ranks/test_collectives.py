@@ -1,6 +1,7 @@
 """Each collective gives what its definition does, on tensors of any size, dtype and stride."""
 
 import functools
+import time
 
 import pytest
 import torch
@@ -13,7 +14,18 @@ from rocshmem4py.interop import torch as symmetric
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 # They lie on both sides of where the algorithms change, and the last takes several pieces.
 COUNTS = [0, 1, 7, 1031, 70001, 300_000]
-DTYPES = "bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64".split()
+DTYPES = [
+    "bool",
+    "uint8",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "float16",
+    "bfloat16",
+    "float32",
+    "float64",
+]
 OPERATORS = {
     ReduceOp.SUM: torch.add,
     ReduceOp.PRODUCT: torch.mul,
@@ -143,9 +155,13 @@ def test_the_rarer_dtypes_and_operators(device, of, me, n):
     dist.all_reduce(tensor := terms[me].to(torch.float8_e4m3fn))
     same(tensor.float(), sum(terms).to(torch.float8_e4m3fn).float())
     for factor in 0.5, torch.tensor([2.0], device=device):
-        dist.reduce_scatter_tensor(tensor := terms[me][0] * 0, terms[me], dist._make_nccl_premul_sum(factor))
+        dist.reduce_scatter_tensor(
+            tensor := terms[me][0] * 0, terms[me], dist._make_nccl_premul_sum(factor)
+        )
         same(tensor, sum(terms)[me] * factor)
-    dist.all_reduce(tensor := torch.full((3,), 60000, dtype=torch.float16, device=device), ReduceOp.AVG)
+    dist.all_reduce(
+        tensor := torch.full((3,), 60000, dtype=torch.float16, device=device), ReduceOp.AVG
+    )
     torch.testing.assert_close(tensor, torch.full_like(tensor, 60000))
     dist.all_reduce(tensor := (terms[me] * (terms[me] > me % 3)).to_sparse(1))
     same(tensor.to_dense(), sum(it * (it > rank % 3) for rank, it in enumerate(terms)))
@@ -216,6 +232,15 @@ def test_a_future_has_the_result_and_its_callback_may_make_a_collective(of, me, 
     same(future.wait(), n * sum(of(rank, (100,)) for rank in range(n)) + 1)
 
 
+def test_a_callbacks_collective_has_one_place_whichever_rank_is_late(me, n):
+    first, second, third = (torch.full((4,), value) for value in (1, 10, 1000))
+    time.sleep(0.05 * (me == 0))
+    works = [dist.all_reduce(it, async_op=True) for it in (first, second)]
+    time.sleep(0.05 * (me == 0))
+    works[0].get_future().then(lambda _: works[1].wait() and dist.all_reduce(third)).wait()
+    assert (second[0], third[0]) == (10 * n, 1000 * n)
+
+
 @pytest.mark.parametrize("count", [16, 300_000])
 @pytest.mark.parametrize("who", ["all", "some", "at other places"])
 def test_tensors_on_the_heap(count, who, of, device, me, n):
@@ -242,7 +267,10 @@ def test_tensors_on_the_heap(count, who, of, device, me, n):
 def test_a_bad_argument_is_named_and_the_group_goes_on(of, me, n):
     tensor = of(me, (n,))
     for mistake, why in [
-        (lambda: dist.all_gather_into_tensor(tensor, tensor), f"all_gather on PE {me}: .* {n} x {n}"),
+        (
+            lambda: dist.all_gather_into_tensor(tensor, tensor),
+            f"all_gather on PE {me}: .* {n} x {n}",
+        ),
         (lambda: dist.all_gather([tensor], tensor), f"each of {n} ranks"),
         (lambda: dist.reduce_scatter_tensor(tensor[:1].long(), tensor), "make them alike"),
         (lambda: dist.all_to_all_single(tensor, tensor, [n] * n, [1] * n), "cannot be split"),
@@ -257,7 +285,9 @@ def test_a_bad_argument_is_named_and_the_group_goes_on(of, me, n):
 @pytest.mark.parametrize("is_async", [False, True])
 def test_calls_that_differ_raise_on_every_rank_and_write_nothing(is_async, me, n):
     tensor = torch.ones(100_000 if me else 4)
-    with pytest.raises(RuntimeError, match=r"all_reduce on PE \d: this PE calls .* but PE \d calls") as raised:
+    with pytest.raises(
+        RuntimeError, match=r"all_reduce on PE \d: this PE calls .* but PE \d calls"
+    ) as raised:
         work = dist.all_reduce(tensor, async_op=is_async)
         work.get_future().wait()
     assert "16 bytes of F32" in str(raised.value) and "400000 bytes" in str(raised.value)
@@ -266,7 +296,9 @@ def test_calls_that_differ_raise_on_every_rank_and_write_nothing(is_async, me, n
     assert tensor.eq(1).all()
 
     expected = [2 if (me, rank) == (0, 1) else 1 for rank in range(n)]
-    exchange = functools.partial(dist.all_to_all_single, torch.zeros(sum(expected)), torch.ones(n), expected, [1] * n)
+    exchange = functools.partial(
+        dist.all_to_all_single, torch.zeros(sum(expected)), torch.ones(n), expected, [1] * n
+    )
     if me < 2:
         with pytest.raises(RuntimeError, match=f"rank {1 - me} (sends 4|expects 8)"):
             exchange()

@@ -33,7 +33,9 @@ def test_groups_come_and_go_beside_teams_without_running_out(device, me, n):
         ranks = [rank for rank in range(n) if rank != turn % n]
         group = dist.new_group(ranks)
         if me in ranks:
-            dist.all_reduce(tensor := torch.full((1 + turn * 2000,), me, device=device), group=group)
+            dist.all_reduce(
+                tensor := torch.full((1 + turn * 2000,), me, device=device), group=group
+            )
             assert tensor.eq(sum(ranks)).all()
             dist.destroy_process_group(group)
             with pytest.raises(RuntimeError, match="has been destroyed"):

@@ -33,7 +33,14 @@ def test_the_collectives_and_their_gradients_are_those_of_one_process(of, me, n)
 
     def on_rank(rank, xs):
         blocks = [it.chunk(n)[rank] for it in xs]
-        return [2 * sum(xs), sum(xs) / n, torch.cat([it.t() for it in xs]), sum(blocks) / n, torch.cat(blocks), xs[1]]
+        return [
+            2 * sum(xs),
+            sum(xs) / n,
+            torch.cat([it.t() for it in xs]),
+            sum(blocks) / n,
+            torch.cat(blocks),
+            xs[1],
+        ]
 
     def loss(rank, results):
         return sum((it * of(rank + at, it.shape)).sum() for at, it in enumerate(results))
@@ -47,7 +54,10 @@ def test_the_collectives_and_their_gradients_are_those_of_one_process(of, me, n)
 
 
 def test_a_compiled_graph_keeps_the_order_of_puts_signals_and_waits(me, n):
-    inbox, signal = symmetric.create_tensor(5, torch.float32), symmetric.create_tensor(1, torch.int64)
+    inbox, signal = (
+        symmetric.create_tensor(5, torch.float32),
+        symmetric.create_tensor(1, torch.int64),
+    )
     signal.zero_()
     symmetric.barrier_all()
 
@@ -65,7 +75,10 @@ def test_a_compiled_graph_keeps_the_order_of_puts_signals_and_waits(me, n):
 
     for turn in 1, 2:
         first, second = pass_on(torch.full_like(inbox, me * turn), inbox, signal, turn)
-        assert first.eq((me - 1) % n * turn + 1).all() and second.eq(2 * ((me - 2) % n * turn + 1)).all()
+        assert (
+            first.eq((me - 1) % n * turn + 1).all()
+            and second.eq(2 * ((me - 2) % n * turn + 1)).all()
+        )
 
 
 def test_torchs_own_collectives_compile_on_the_group(world, of, me, n):

@@ -28,6 +28,8 @@ def test_a_pipeline_keeps_its_order(of, me, n):
         assert torch.equal(tensor, of(0, (count,)))
 
 
+# On a GPU a receive that waits holds up the streams that share its hardware queue, as NCCL's does.
+@pytest.mark.parametrize("device", [torch.device("cpu")])
 def test_groups_and_collectives_do_not_take_each_others_messages(of, me, n):
     other = dist.new_group(list(range(n)))
     first, second, whole = of(me, (9,)), of(me + n, (9,)), of(me, (n,))
@@ -44,9 +46,18 @@ def test_groups_and_collectives_do_not_take_each_others_messages(of, me, n):
     dist.destroy_process_group(other)
 
 
+def test_a_message_has_a_future(of, me):
+    if me < 2:
+        work = (dist.irecv if me else dist.isend)(of(me, (9,)), 1 - me)
+        assert torch.equal(work.get_future().wait()[0], of(0, (9,)))
+
+
 def test_tags_match_in_any_order_and_any_rank_may_be_the_source(me, n):
     if me > 0:
-        works = [dist.isend(torch.full((size,), me * tag), 0, tag=tag) for tag, size in [(1, LONG), (2, 1)]]
+        works = [
+            dist.isend(torch.full((size,), me * tag), 0, tag=tag)
+            for tag, size in [(1, LONG), (2, 1)]
+        ]
         assert all(work.wait() for work in works)
         return
     for tag, size in (2, 1), (1, LONG):
@@ -70,11 +81,17 @@ def test_a_message_moves_while_its_rank_waits_for_something_else(me):
 def test_a_message_of_another_size_is_refused_and_later_ones_arrive(me):
     tensor = torch.full((2 + me,), me)
     if me == 0:
+        dist.send(torch.zeros(LONG), 1)
+        dist.barrier()
         dist.send(tensor, 1)
-        dist.send(tensor, 1)
-    elif me == 1:
-        with pytest.raises(RuntimeError, match="recv on PE 1: PE 0 sent 16 bytes where this PE expects 24"):
+        return
+    if me == 1:
+        with pytest.raises(
+            RuntimeError, match="recv on PE 1: PE 0 sent 4000012 bytes where this PE expects 24"
+        ):
             dist.recv(tensor, 0)
         assert tensor.tolist() == [1, 1, 1]
+    dist.barrier()
+    if me == 1:
         dist.recv(tensor[:2], 0)
         assert tensor.tolist() == [0, 0, 1]

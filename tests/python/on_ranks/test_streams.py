@@ -13,7 +13,10 @@ def calls(tensor, me, n):
     dist.all_gather_into_tensor(whole, tensor)
     work = dist.reduce_scatter_tensor(shares, whole, dist.ReduceOp.AVG, async_op=True)
     dist.all_reduce(total := tensor.clone())
-    ring = [dist.P2POp(dist.isend, tensor, (me + 1) % n), dist.P2POp(dist.irecv, passed, (me - 1) % n)]
+    ring = [
+        dist.P2POp(dist.isend, tensor, (me + 1) % n),
+        dist.P2POp(dist.irecv, passed, (me - 1) % n),
+    ]
     for it in [work, *dist.batch_isend_irecv(ring)]:
         it.wait()
     return shares, total, passed

@@ -23,7 +23,11 @@ def network(device):
 
 def losses(model, device, ranks, n):
     """The loss of each step on the rows of `ranks`."""
-    optimizer, data, found = torch.optim.Adam(model.parameters(), 0.02), torch.Generator().manual_seed(1), []
+    optimizer, data, found = (
+        torch.optim.Adam(model.parameters(), 0.02),
+        torch.Generator().manual_seed(1),
+        [],
+    )
     for _ in range(STEPS):
         batch = torch.randn((n, ROWS, 12), generator=data)[ranks].to(device)
         loss = torch.nn.functional.mse_loss(model(batch), batch.flip(-1))
@@ -35,7 +39,9 @@ def losses(model, device, ranks, n):
 
 
 def with_ddp(model, group, device):
-    return DistributedDataParallel(model, process_group=group, bucket_cap_mb=0.001, find_unused_parameters=True)
+    return DistributedDataParallel(
+        model, process_group=group, bucket_cap_mb=0.001, find_unused_parameters=True
+    )
 
 
 def with_fsdp(model, group, device):
@@ -49,7 +55,9 @@ def test_training_follows_gloo_and_a_single_rank(wrap, world, device, me, n):
     ours = losses(wrap(network(device), world, device), device, [me], n)
     if device.type == "cpu":
         gloo = dist.new_group(backend="gloo")
-        torch.testing.assert_close(ours, losses(wrap(network(device), gloo, device), device, [me], n))
+        torch.testing.assert_close(
+            ours, losses(wrap(network(device), gloo, device), device, [me], n)
+        )
     dist.all_reduce(ours, dist.ReduceOp.AVG)
     torch.testing.assert_close(ours, losses(network(device), device, list(range(n)), n))
     assert ours[-1] < 0.9 * ours[0]
@@ -67,7 +75,9 @@ def test_ddp_takes_ranks_whose_inputs_run_out_early(device, me):
 def test_a_mesh_of_data_and_tensor_parallelism_follows_a_single_rank(device, me, n):
     mesh = init_device_mesh(device.type, (n // 2, 2), mesh_dim_names=("data", "tensor"))
     alone = network(device)
-    model = parallelize_module(copy.deepcopy(alone), mesh["tensor"], {"0": ColwiseParallel(), "2": RowwiseParallel()})
+    model = parallelize_module(
+        copy.deepcopy(alone), mesh["tensor"], {"0": ColwiseParallel(), "2": RowwiseParallel()}
+    )
     ours = losses(fully_shard(model, mesh=mesh["data"]), device, [me // 2], n // 2)
     dist.all_reduce(ours, dist.ReduceOp.AVG)
     torch.testing.assert_close(ours, losses(alone, device, list(range(n // 2)), n // 2))
@@ -77,7 +87,9 @@ def test_a_dtensor_takes_every_placement(of, device, me, n):
     mesh, whole = init_device_mesh(device.type, (n,)), of(0, (7, 9))
     for before in Shard(0), Shard(1), Replicate():
         for after in Shard(0), Shard(1), Replicate():
-            tensor = distribute_tensor(of(me, (7, 9)), mesh, [before]).redistribute(placements=[after])
+            tensor = distribute_tensor(of(me, (7, 9)), mesh, [before]).redistribute(
+                placements=[after]
+            )
             assert torch.equal(tensor.full_tensor(), whole)
     summed = DTensor.from_local(whole, mesh, [Partial()]).redistribute(placements=[Shard(1)])
     assert torch.equal(summed.full_tensor(), n * whole)

@@ -11,7 +11,7 @@ import torch.distributed as dist
 import torch.multiprocessing
 
 import rocshmem4py as shmem
-import rocshmem4py.interop.torch  # noqa: F401
+import rocshmem4py.interop.torch
 
 
 def summed(device="cpu"):
@@ -20,13 +20,27 @@ def summed(device="cpu"):
 
 
 def twice():
-    for _ in range(2):
+    for size in 1, 2:
         dist.init_process_group("oxshmem")
         print(f"rank {dist.get_rank()} counts {summed()}", flush=True)
+        # Torch gives a group of another size the same name each time.
+        dist.new_group(list(range(size)))
         dist.destroy_process_group()
         assert shmem.rocshmem_n_pes() == -1
     # The end of the process does as well.
     dist.init_process_group("oxshmem")
+
+
+def exits(how):
+    """Rank 1 fails while rank 0 is busy."""
+    dist.init_process_group("oxshmem")
+    if dist.get_rank() == 0:
+        time.sleep(100)
+    try:
+        sys.exit(3)
+    finally:
+        if how == "finally":
+            dist.destroy_process_group()
 
 
 def beside_gloo():
@@ -47,7 +61,13 @@ def failing(rank, folder):
 
     def join(name, size=3, seconds=60):
         store = dist.FileStore(f"{folder}/{name}", size)
-        dist.init_process_group("oxshmem", store=store, rank=min(rank, size - 1), world_size=size, timeout=timedelta(seconds=seconds))
+        dist.init_process_group(
+            "oxshmem",
+            store=store,
+            rank=min(rank, size - 1),
+            world_size=size,
+            timeout=timedelta(seconds=seconds),
+        )
 
     def report(name, call):
         try:

@@ -12,7 +12,7 @@ import _rocshmem4py as native
 import rocshmem4py as shmem
 
 CALLS, LONGEST = 90, 400_000
-NAMES = "all_reduce reduce_scatter all_gather all_to_all broadcast exchange".split()
+NAMES = ["all_reduce", "reduce_scatter", "all_gather", "all_to_all", "broadcast", "exchange"]
 
 shmem.rocshmem_init()
 native._prepare_groups()
@@ -22,7 +22,9 @@ streams = [shmem.Stream(), shmem.Stream()]
 
 
 def group_of(pes):
-    offers = [json.loads(it) for it in native._gather_locally(json.dumps(native._group_offer()).encode())]
+    offers = [
+        json.loads(it) for it in native._gather_locally(json.dumps(native._group_offer()).encode())
+    ]
     group = native._Group([offers[it] for it in pes]) if pe in pes else None
     shmem.rocshmem_sync_all()
     return group
@@ -55,7 +57,14 @@ def one_call(group, me, n, seed):
         source = dest[me]
     source[...], stream = given, own.choice(streams)
     if name == "exchange":
-        rows = ([(row.ctypes.data, row.nbytes) for row in it] for it in (source, dest))
+        lengths = np.random.default_rng(seed).integers(0, count + 1, (n, n))
+        expected = np.where(np.arange(count) < lengths[:, me, None], expected, 0)
+        dest[...] = 0
+        sides = (source, lengths[me]), (dest, lengths[:, me])
+        rows = (
+            [(row.ctypes.data, int(it) * dtype.itemsize) for row, it in zip(*side)]
+            for side in sides
+        )
         group.exchange("all_to_all", *rows, stream.handle)
     else:
         nbytes = count * dtype.itemsize * (n if name in ("all_reduce", "broadcast") else 1)
@@ -70,5 +79,24 @@ for pes in list(range(n_pes)), [n_pes - 1, 0, 1], [1]:
         for seed in range(CALLS):
             one_call(group, pes.index(pe), len(pes), seed)
         group.close()
+# Each group's messages, and each group's collectives, have channels of their own.
+groups, sent = (
+    [group_of(list(range(n_pes))) for _ in range(2)],
+    np.array([[pe], [pe + 10], [pe + 20]]),
+)
+ends = [((row.ctypes.data, row.nbytes), 1 - pe, pe == 0) for row in sent]
+turns = [lambda on, at=at: groups[at].queue_messages([ends[at]], on) for at in range(2)]
+peers = [
+    [ends[2][0] if rank == 1 - pe and pe == side else None for rank in range(n_pes)]
+    for side in range(2)
+]
+turns.append(lambda on: groups[0].exchange("scatter", *peers, on))
+if pe < 2:
+    with shmem.Stream() as first, shmem.Stream() as second, shmem.Stream() as third:
+        for turn, stream in zip(turns[:: 1 - 2 * pe], (first, second, third)):
+            turn(stream.handle)
+    assert sent.ravel().tolist() == [0, 10, 20]
+else:
+    turns[2](0)
 print(f"PE {pe} is right")
 shmem.rocshmem_finalize()

@@ -166,12 +166,18 @@ impl Inboxes {
         Ok(())
     }
 
+    /// Gives up a group's messages, and drops those that no receive has met.
+    pub fn forget_group(&self, group: u64) {
+        self.cancel(|request| request.envelope.group == group);
+        lock(&self.state).early.retain(|envelope, _| envelope.group != group);
+    }
+
     /// Gives up the receives that `is_meant` picks, and such sends as have not begun. One that is under
     /// way goes on, and keeps its buffer.
-    pub fn cancel(&self, is_meant: impl Fn(&Arc<Request>, Envelope) -> bool) {
+    pub fn cancel(&self, is_meant: impl Fn(&Arc<Request>) -> bool) {
         let State { peers, receives, .. } = &mut *lock(&self.state);
         let stays = |request: &Arc<Request>| {
-            let goes = is_meant(request, request.envelope);
+            let goes = is_meant(request);
             goes.then(|| request.end(Err(error!(BadArgument, "the message was given up"))))
                 .is_none()
         };
@@ -187,7 +193,8 @@ impl Inboxes {
     pub fn progress<T: Transport>(&self, runtime: &Runtime<T>) -> Result<Option<bool>> {
         let (state, mut has_moved) = (&mut *lock(&self.state), false);
         let is_busy = |peer: &Peer| {
-            !peer.sends.is_empty() || matches!(peer.arriving, Some((Sink::Into(_), _)))
+            !peer.sends.is_empty()
+                || matches!(peer.arriving, Some((Sink::Into(_) | Sink::Nowhere, _)))
         };
         let busy = state.peers.iter().filter(|it| is_busy(it.1)).map(|it| Ok(*it.0));
         let awaited =
@@ -263,7 +270,7 @@ impl Inboxes {
     ) -> Result<bool> {
         let State { peers, receives, early } = state;
         let Peer { arriving, emptied, .. } = peers.entry(pe).or_default();
-        let is_wanted = matches!(arriving, Some((Sink::Into(_), _)))
+        let is_wanted = matches!(arriving, Some((Sink::Into(_) | Sink::Nowhere, _)))
             || receives.iter().any(|it| it.peers.rank_of(pe).is_some());
         let (word, slot) = self.slot(pe, *emptied);
         if !is_wanted || runtime.load_at::<u64>(word)? < 2 * (*emptied / SLOTS as u64 + 1) {

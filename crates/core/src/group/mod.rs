@@ -97,15 +97,18 @@ impl<T: Transport> Runtime<T> {
         offsets
     }
 
-    /// Tells the members that this PE has made its last use of the group, and of their memory.
-    pub fn close_group(&self, team: &Team) -> Result<()> {
-        team.roster().close(&self.transport)
+    /// Tells the members that this PE has made its last call on the group. If that `is_whole`, it has made its
+    /// last use of their memory too.
+    pub fn close_group(&self, team: &Team, is_whole: bool) -> Result<()> {
+        let _hidden = Until::new(Tag::Hide, [], Tag::Show);
+        team.roster().close(&self.transport, is_whole)
     }
 
     /// Whether every member has closed the group, so that its slot can be used again.
     pub fn is_closed_by_all(&self, team: &Team) -> Result<bool> {
+        let _hidden = Until::new(Tag::Hide, [], Tag::Show);
         team.members().ranks().try_fold(true, |so_far, rank| {
-            Ok(so_far && team.roster().has_closed(&self.transport, team.members().pe(rank)?)?)
+            Ok(so_far && team.roster().is_done_with(&self.transport, team.members().pe(rank)?)?)
         })
     }
 

@@ -8,7 +8,6 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use crate::layout::Flag;
-use crate::probe::{Tag, Until};
 use crate::shim::{self, Ordering};
 use crate::transport::{Completion, Remote, Width};
 use crate::{ContextId, Members, Offset, Pe, Result, Segment, TeamRank, Transport, bail};
@@ -16,6 +15,8 @@ use crate::{ContextId, Members, Offset, Pe, Result, Segment, TeamRank, Transport
 /// The words of a record: the group's id while the member is in it, and the collectives it has begun.
 const OPEN: usize = 0;
 const CALLS: usize = 8;
+/// It is added to the id by a member that has left a group which has failed, and may yet write to it.
+const FAILED: u64 = 1 << 63;
 const LOOK_EVERY: Duration = Duration::from_millis(200);
 /// How many missing members an error names.
 const NAMED: usize = 16;
@@ -75,9 +76,10 @@ impl Roster {
     }
 
     /// The quiet is what puts the last count and the last message ahead of the word that closes.
-    pub fn close(&self, transport: &impl Transport) -> Result<()> {
-        let _hidden = Until::new(Tag::Hide, [], Tag::Show);
-        transport.quiet(ContextId::COLLECTIVE, None).map(|()| self.show(transport, OPEN, 0))
+    pub fn close(&self, transport: &impl Transport, is_whole: bool) -> Result<()> {
+        transport
+            .quiet(ContextId::COLLECTIVE, None)
+            .map(|()| self.show(transport, OPEN, if is_whole { 0 } else { self.id | FAILED }))
     }
 
     #[inline]
@@ -95,14 +97,19 @@ impl Roster {
     }
 
     fn read(&self, transport: &impl Transport, pe: Pe, word: usize) -> Result<u64> {
-        let (_hidden, mut value) = (Until::new(Tag::Hide, [], Tag::Show), 0u64);
+        let mut value = 0u64;
         let from = Remote { context: ContextId::COLLECTIVE, pe, offset: self.record + word };
         // SAFETY: every member has the record there, and the get is done on return.
         unsafe { transport.get((&raw mut value).cast(), from, 8, Completion::Blocking)? };
         Ok(value)
     }
 
-    pub fn has_closed(&self, transport: &impl Transport, pe: Pe) -> Result<bool> {
+    /// Whether `pe` has closed the group, and will touch none of its memory again.
+    pub fn is_done_with(&self, transport: &impl Transport, pe: Pe) -> Result<bool> {
+        Ok(self.read(transport, pe, OPEN)? & !FAILED != self.id)
+    }
+
+    fn has_closed(&self, transport: &impl Transport, pe: Pe) -> Result<bool> {
         Ok(self.read(transport, pe, OPEN)? != self.id)
     }
 

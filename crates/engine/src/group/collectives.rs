@@ -87,23 +87,25 @@ impl Group {
         if (sends.len(), receives.len()) != (size, size) {
             bail!(BadArgument, "give an entry for each of the group's {size} members");
         }
+        let spans =
+            |side: &[Option<Span>]| Vec::from_iter(side.iter().map(|it| it.unwrap_or_default()));
+        let (from, to) = (spans(sends), spans(receives));
         let Some(stream) = stream else {
-            let spans = |side: &[Option<Span>]| {
-                Vec::from_iter(side.iter().map(|it| it.unwrap_or_default()))
-            };
-            let (sends, receives) = (spans(sends), spans(receives));
             // SAFETY: the module's contract.
-            return self.on_host(
-                || None,
-                || unsafe { runtime.staged_exchange(&self.team, &sends, &receives) },
-            );
+            let staged = || unsafe { runtime.staged_exchange(&self.team, &from, &to) };
+            return self.on_host(|| None, staged);
+        };
+        let Some(channels) = &self.exchanges else {
+            let (on, group) = (self.shared.engine.on(stream), (&self.team, &self.staging));
+            // SAFETY: the module's contract.
+            return self.while_whole(|| unsafe { on.pull_unevenly(group, &from, &to) });
         };
         let mut messages = Vec::new();
         for (rank, (from, to)) in (0..).map(Pe).zip(sends.iter().zip(receives)) {
             messages.extend(from.map(|(source, bytes)| Message::send(source, bytes, rank)));
             messages.extend(to.map(|(dest, bytes)| Message::receive(dest, bytes, rank)));
         }
-        let channels = self.exchanges.as_ref().map_err(Clone::clone)?;
+        let channels = channels.as_ref().map_err(Clone::clone)?;
         // SAFETY: the module's contract.
         self.while_whole(|| unsafe { channels.group(stream, &messages) })
     }

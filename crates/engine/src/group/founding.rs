@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use oxshmem_core::group::{Charter, Inboxes};
 use oxshmem_core::layout::{Flag, HeapRange};
@@ -24,8 +25,9 @@ use crate::{Channels, Engine};
 const POOL_BYTES: usize = 384 << 20;
 /// A group's share is divided in these parts, of which the rest are its staging buffer.
 const PARTS: usize = 16;
+const CHANNEL_PARTS: usize = 7;
+/// Of the channels' parts, those that uneven collectives take if they are made of messages.
 const EXCHANGE_PARTS: usize = 4;
-const MESSAGE_PARTS: usize = 3;
 
 /// What a job sets aside for its groups.
 pub struct Groups {
@@ -71,9 +73,28 @@ impl Groups {
         Ok(Self { job_id: job_id[0], pool, made, closing, shared: Arc::new(shared) })
     }
 
-    /// Whether some group's wait was cut short, so that this PE's peers may never finalize.
-    pub fn is_out_of_step(&self) -> bool {
-        self.shared.is_out_of_step.load(Relaxed)
+    /// Whether this PE can count on its peers to finalize: no wait of its has been cut short, and with a
+    /// `limit`, all members have closed its groups within that time.
+    pub fn may_finish(&self, limit: Option<Duration>) -> Result<bool> {
+        let (runtime, start) = (self.shared.engine.runtime(), Instant::now());
+        if self.shared.is_out_of_step.load(Relaxed) {
+            return Ok(false);
+        }
+        let Some(limit) = limit else { return Ok(true) };
+        lock(&self.closing).iter().try_fold(true, |so_far, group| {
+            let look = || {
+                let is_closed = runtime.is_closed_by_all(&group.team)?;
+                Ok((is_closed || start.elapsed() > limit).then_some(is_closed))
+            };
+            Ok(so_far && runtime.poll(look)?)
+        })
+    }
+
+    /// Ends the job if a kernel or a stream waits for longer than any `limit` given, in a collective or in
+    /// a group's message.
+    pub fn limit_device_waits(&self, limit: Duration) {
+        let (start, bytes) = (self.pool.0.bytes(), self.pool.1);
+        self.shared.engine.job().limit_device_waits(limit, start..start + bytes);
     }
 
     /// What this PE must tell the other members of a new group.
@@ -138,29 +159,30 @@ impl Groups {
         let is_watchful = !engine.backend().capabilities.is_simulated;
         let (id, members) = (offers[0][2], Members::listed(&pes));
         let team = runtime.open_group(&Charter { id, slot, members, staging, is_watchful })?;
+        let staging = Staging::new(in_heap(take(PARTS - team_parts - CHANNEL_PARTS)));
         let mut channels =
             |parts| Channels::of_group(engine, &team, in_heap(take(parts)), &shared.kernel);
-        let (messages, exchanges) = (channels(MESSAGE_PARTS), channels(EXCHANGE_PARTS));
-        let staging =
-            Staging::new(in_heap(take(PARTS - team_parts - MESSAGE_PARTS - EXCHANGE_PARTS)));
+        let pulls = engine.on(&engine.device().default_stream()).can_pull(&team, &staging);
+        let exchanges = (!pulls).then(|| channels(EXCHANGE_PARTS));
+        let messages = channels(CHANNEL_PARTS - if pulls { 0 } else { EXCHANGE_PARTS });
         Ok(Group { id, team, staging, messages, exchanges, failure: Default::default(), shared })
     }
 
     /// Ends this PE's part in `group`, once its streams are done with it. It waits for no other PE.
     pub fn close(&self, group: Arc<Group>) -> Result<()> {
         let engine = &self.shared.engine;
-        self.shared.inboxes.cancel(|_, envelope| envelope.group == group.id);
+        self.shared.inboxes.forget_group(group.id);
         engine.job().require_peers()?;
-        // A member may yet write to a group that has failed, so its slot stays taken.
+        // A group that has failed may yet be written to, so its slot stays taken on all members.
         let is_whole =
             group.failure.set(Error::new(ErrorKind::BadArgument, "it was destroyed")).is_ok();
         if is_whole {
             let has_messages =
-                [&group.messages, &group.exchanges].into_iter().flatten().any(Channels::is_used);
+                group.exchanges.iter().chain([&group.messages]).flatten().any(Channels::is_used);
             has_messages.then(|| engine.device().drain());
             engine.streams().forget(&group.team, engine.device());
         }
-        engine.runtime().close_group(&group.team)?;
+        engine.runtime().close_group(&group.team, is_whole)?;
         lock(&self.closing).extend(is_whole.then_some(group));
         Ok(())
     }

@@ -23,6 +23,14 @@ const COURIER_PAUSE: Duration = Duration::from_micros(250);
 pub struct Pending {
     request: Arc<Request>,
     peer: Option<TeamRank>,
+    members: Members,
+}
+
+impl Pending {
+    /// The rank at the other end, if it is known to be done. Its group may be gone.
+    pub fn outcome(&self) -> Result<Option<TeamRank>> {
+        Ok(self.request.outcome().transpose()?.and_then(|pe| self.members.rank_of(pe)))
+    }
 }
 
 impl Group {
@@ -58,7 +66,7 @@ impl Group {
                         error!(Exhausted, "no thread can be started: {why}; raise `ulimit -u`")
                     })?;
             }
-            Ok(Pending { request, peer })
+            Ok(Pending { request, peer, members })
         })
     }
 
@@ -67,7 +75,7 @@ impl Group {
         if pending.request.outcome().is_none() {
             self.shared.inboxes.progress(self.shared.engine.runtime())?;
         }
-        Ok(pending.request.outcome().transpose()?.and_then(|pe| self.team.members().rank_of(pe)))
+        pending.outcome()
     }
 
     /// Waits for that, for at most `limit` or else the group's timeout. An error gives the message up.
@@ -102,7 +110,7 @@ impl Group {
                 }
             }
         });
-        waited.inspect_err(|_| inboxes.cancel(|request, _| Arc::ptr_eq(request, &pending.request)))
+        waited.inspect_err(|_| inboxes.cancel(|request| Arc::ptr_eq(request, &pending.request)))
     }
 }
 

@@ -27,9 +27,10 @@ pub struct Group {
     pub(super) id: u64,
     pub(super) team: Team,
     pub(super) staging: Staging,
-    /// The program's messages on streams, and apart from those, the collectives'.
+    /// The program's messages on streams.
     pub(super) messages: Result<Channels>,
-    pub(super) exchanges: Result<Channels>,
+    /// Those of uneven collectives, unless the members pull those from each other's staging.
+    pub(super) exchanges: Option<Result<Channels>>,
     /// Why no call can be made any more.
     pub(super) failure: OnceLock<Error>,
     pub(super) shared: Arc<Shared>,

@@ -64,7 +64,10 @@ impl Layout {
         let mut lay_out = |workgroups: u32, peers: usize, me: u32| {
             let room = room / set_count / workgroups as usize;
             let slot_bytes = SLOTS_BUDGET.min(room) / peers.max(1) / CHANNEL_SLOTS;
-            let slot_bytes = 1usize << slot_bytes.clamp(least_slot, SLOT_BYTES.1).ilog2();
+            let slot_bytes = slot_bytes.clamp(least_slot, SLOT_BYTES.1);
+            let slot_bytes = slot_bytes
+                - slot_bytes
+                    % if slot_bytes < SLOT_BYTES.0 { LEAST_SLOT_BYTES } else { SLOT_BYTES.0 };
             let (channels, slots_at) = (peers * workgroups as usize, bytes);
             let ends_at = slots_at + channels * CHANNEL_SLOTS * slot_bytes;
             bytes = ends_at + 2 * channels * size_of::<ChannelEnd>();

@@ -26,6 +26,7 @@ pub enum Builtin {
     AcrossNodes,
     MoveStaged,
     CombineStaged,
+    ExchangeStaged,
     CopyBlocks,
 }
 

@@ -90,7 +90,6 @@ impl StreamCalls<'_> {
         let last_word = if waits_on_words { last_word } else { LastWord::None };
         self.side().queued.teams_in_use[team.slot() as usize].store(true, SeqCst);
         let mut order = lock(self.side().order(team));
-        order.last_slot = team.slot();
         order.queue(self.engine.device(), self.stream, last_word, collective)
     }
 

@@ -2,7 +2,7 @@
 // Compile with: -DALL_MAPPED
 // Compile with: -DOXSHMEM_TRACE_KERNELS
 #include <oxshmem/device/collective.hpp>
-#include <oxshmem/device/staged.hpp>
+#include <oxshmem/device/staged_exchange.hpp>
 
 using namespace oxshmem;
 using namespace oxshmem::device;
@@ -148,11 +148,21 @@ KERNEL(256, 2) stream_move_by_shots(Launch launch) { by_shots<false>(launch); }
 KERNEL(256, 2) stream_combine_by_shots(Launch launch) { by_shots<true>(launch); }
 KERNEL(512, 2) stream_move_directly(Launch launch) { directly<false>(launch); }
 KERNEL(512, 2) stream_combine_directly(Launch launch) { directly<true>(launch); }
-KERNEL(1024) stream_move_staged(Launch launch, staged::Plan plan) { through_staging<false>(launch, plan); }
-KERNEL(1024) stream_combine_staged(Launch launch, staged::Plan plan) { through_staging<true>(launch, plan); }
+KERNEL(512, 2) stream_move_staged(Launch launch, staged::Plan plan) { through_staging<false>(launch, plan); }
+KERNEL(512, 2) stream_combine_staged(Launch launch, staged::Plan plan) { through_staging<true>(launch, plan); }
+
+KERNEL(512, 2) stream_exchange_staged(Launch launch, staged::Plan plan, staged::Side sent, staged::Side received) {
+  __shared__ staged::Scratch scratch;
+  bool is_last = false;
+  collective<true>(launch, [&](Scope scope, const Team& team, const Call& call) {
+    staged::exchange(scope, team, call.signature, plan, sent, received, scratch);
+    is_last = launch.ticket != NO_TICKET && grid::is_last(scope, team);
+  });
+  if (is_last) leave_ticket(launch);
+}
 
 // Each workgroup copies one of a block's `parts`.
-KERNEL(1024) stream_copy_blocks(char* dest, size_t dest_stride, const char* source, size_t source_stride, size_t bytes,
+KERNEL(512, 2) stream_copy_blocks(char* dest, size_t dest_stride, const char* source, size_t source_stride, size_t bytes,
                                   unsigned parts) {
   await_predecessor();
   const Range part = Range{0, bytes}.part(blockIdx.x % parts, parts);

@@ -13,10 +13,11 @@ mod flags;
 mod mismatch;
 mod order;
 mod plan;
+mod pull;
 mod rma;
 mod staged;
 pub mod state;
 pub mod waits;
 
 pub use calls::StreamCalls;
-pub use staged::Staging;
+pub use pull::Staging;

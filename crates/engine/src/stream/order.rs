@@ -8,6 +8,7 @@
 //! hardware queue. That cannot deadlock here, since the writer is always queued before the waiter.
 
 use std::collections::HashSet;
+use std::ops::Range;
 
 use oxshmem_core::layout::NO_TICKET;
 use oxshmem_core::{Result, bail};
@@ -41,8 +42,6 @@ enum End {
 /// What streams have been given of one team's collectives.
 #[derive(Default)]
 pub struct Order {
-    /// The slot of the last team to use it.
-    pub last_slot: u32,
     tickets: u64,
     queued: Option<End>,
     captures: Captures,
@@ -57,9 +56,11 @@ struct Captures {
 }
 
 impl Order {
-    /// The work of the team in `slot` is done, and its words are about to be cleared.
-    pub fn forget(&mut self, slot: u32) {
-        self.queued.take_if(|_| self.last_slot == slot);
+    /// The work of the team whose area has these `addresses` is done, and they are about to be cleared.
+    pub fn forget(&mut self, addresses: Range<usize>) {
+        self.queued.take_if(|end| {
+            matches!(end, End::Word(MemoryOp::WaitAtLeast { address, .. }, _) if addresses.contains(&address.addr()))
+        });
     }
 
     /// Has `collective` queue its work on `stream`, behind the earlier ones.
@@ -70,7 +71,7 @@ impl Order {
         last_word: LastWord,
         collective: impl FnOnce(Ticket) -> Result<()>,
     ) -> Result<()> {
-        let (capture, Self { tickets, queued, captures, .. }) = (stream.capture_id()?, self);
+        let (capture, Self { tickets, queued, captures }) = (stream.capture_id()?, self);
         let word = match last_word {
             LastWord::OfKernel(word) => Some(word),
             LastWord::OfBarrier(word) => Some(word).filter(|_| captures.latest.is_empty()),

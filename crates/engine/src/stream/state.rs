@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 
+use oxshmem_core::layout::TeamArea;
 use oxshmem_core::mutex::lock;
 use oxshmem_core::{Result, Team};
 use oxshmem_device::Device;
@@ -20,6 +21,8 @@ pub struct StreamSide {
     orders: Box<[Mutex<Order>]>,
     /// On a crowded GPU all groups take turns, so that a PE has one collective waiting at most.
     groups_order: Mutex<Order>,
+    /// The address of the first slot's area.
+    areas: usize,
     pub queued: Arc<Queued>,
 }
 
@@ -32,6 +35,7 @@ impl StreamSide {
             builtins: Builtins::new(device, kernels),
             orders: (0..team_slots).map(|_| Mutex::default()).collect(),
             groups_order: Mutex::default(),
+            areas: kernels.state.teams.addr(),
         })
     }
 
@@ -53,7 +57,8 @@ impl StreamSide {
             is_in_use.store(false, SeqCst);
             self.queued.teams_at_barriers[team.slot() as usize].store(false, SeqCst);
             *lock(&self.orders[team.slot() as usize]) = Order::default();
-            lock(&self.groups_order).forget(team.slot());
+            let area = self.areas + team.slot() as usize * size_of::<TeamArea>();
+            lock(&self.groups_order).forget(area..area + size_of::<TeamArea>());
         }
     }
 }

@@ -10,7 +10,9 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch.library import EffectType, custom_op
+from torch._C._distributed_c10d import _resolve_process_group
+from torch._library.effects import EffectType
+from torch.library import custom_op
 
 import _rocshmem4py as native
 
@@ -20,8 +22,9 @@ _OPERATORS = {"sum": "SUM", "avg": "AVG", "max": "MAX", "min": "MIN", "prod": "P
 
 
 def _group(name: str) -> Any:
-    c10d = dist.distributed_c10d
-    return c10d._resolve_process_group(name) if name else c10d._get_default_group()  # type: ignore[arg-type]
+    if name:
+        return _resolve_process_group(name)  # type: ignore[arg-type]
+    return dist.distributed_c10d._get_default_group()
 
 
 def _operator(name: str) -> Any:
@@ -35,21 +38,22 @@ def _like(tensor: Tensor, *_: Any, **__: Any) -> Tensor:
 
 
 def _gathered(tensor: Tensor, group: str = "") -> Tensor:
-    rows = torch.atleast_1d(tensor)
+    rows = tensor if tensor.dim() else tensor[None]
     return tensor.new_empty((rows.shape[0] * _group(group).size(), *rows.shape[1:]))
 
 
 def _scattered(tensor: Tensor, op: str = "sum", group: str = "") -> Tensor:
     size = _group(group).size()
     if tensor.dim() == 0 or tensor.shape[0] % size != 0:
-        raise ValueError(f"a tensor of shape {tuple(tensor.shape)} has no equal block for each of {size} ranks")
+        raise ValueError(
+            f"a tensor of shape {tuple(tensor.shape)} has no equal block for each of {size} ranks"
+        )
     return tensor.new_empty((tensor.shape[0] // size, *tensor.shape[1:]))
 
 
-def _waiting(options: Any, **fields: Any) -> Any:
-    for name, value in {"asyncOp": False, **fields}.items():
-        setattr(options, name, value)
-    return options
+def _single(name: str, older_name: str) -> Any:
+    """Later versions of torch warn of the older name."""
+    return getattr(dist, name, None) or getattr(dist, older_name)
 
 
 @custom_op("oxshmem::all_reduce", mutates_args=())
@@ -63,16 +67,21 @@ def all_reduce(tensor: Tensor, op: str = "sum", group: str = "") -> Tensor:
 @custom_op("oxshmem::all_gather", mutates_args=())
 def all_gather(tensor: Tensor, group: str = "") -> Tensor:
     """All ranks' tensors, joined along the first dimension."""
-    result, options = _gathered(tensor, group), _waiting(dist.distributed_c10d.AllgatherOptions())  # type: ignore[attr-defined]
-    _group(group)._allgather_base(result, tensor, options).wait()
+    result = _gathered(tensor, group)
+    _single("all_gather_single", "all_gather_into_tensor")(
+        result, tensor.contiguous(), _group(group)
+    )
     return result
 
 
 @custom_op("oxshmem::reduce_scatter", mutates_args=())
 def reduce_scatter(tensor: Tensor, op: str = "sum", group: str = "") -> Tensor:
     """This rank's block, along the first dimension, of the combination of all ranks' tensors."""
-    result, options = _scattered(tensor, op, group), _waiting(dist.ReduceScatterOptions(), reduceOp=_operator(op))
-    _group(group)._reduce_scatter_base(result, tensor, options).wait()
+    result, call = (
+        _scattered(tensor, op, group),
+        _single("reduce_scatter_single", "reduce_scatter_tensor"),
+    )
+    call(result, tensor.contiguous(), _operator(op), _group(group))
     return result
 
 
@@ -80,7 +89,7 @@ def reduce_scatter(tensor: Tensor, op: str = "sum", group: str = "") -> Tensor:
 def all_to_all(tensor: Tensor, group: str = "") -> Tensor:
     """Each rank's block for this one, along the first dimension."""
     result = _like(tensor)
-    dist.all_to_all_single(result, tensor, group=_group(group))
+    dist.all_to_all_single(result, tensor.contiguous(), group=_group(group))
     return result
 
 
@@ -127,7 +136,9 @@ def _register(operator: Any, fake: Callable[..., Tensor], backward: Callable[...
     operator.register_autograd(gradients, setup_context=remember)
 
 
-_register(all_reduce, _like, lambda gradient, _, op, group: all_reduce(gradient, _linear(op), group))
+_register(
+    all_reduce, _like, lambda gradient, _, op, group: all_reduce(gradient, _linear(op), group)
+)
 _register(all_gather, _gathered, _of_all_gather)
 _register(reduce_scatter, _scattered, _of_reduce_scatter)
 _register(all_to_all, _like, lambda gradient, _, group: all_to_all(gradient, group))
@@ -152,15 +163,27 @@ def put_signal(dst: Tensor, src: Tensor, signal: Tensor, value: int, op: int, pe
     """The same, and then update `peer`'s `signal` by ROCSHMEM_SIGNAL_SET or ROCSHMEM_SIGNAL_ADD."""
     src = src.contiguous()
     _tensors._check_pair(dst, src, dst=[peer])
-    args = dst.data_ptr(), src.data_ptr(), src.nbytes, _signal_address(signal, [peer]), value, op, peer
-    _tensors._queue(dst.device, None, lambda on: native.rocshmem_putmem_signal_on_stream(*args, on), src)
+    args = (
+        dst.data_ptr(),
+        src.data_ptr(),
+        src.nbytes,
+        _signal_address(signal, [peer]),
+        value,
+        op,
+        peer,
+    )
+    _tensors._queue(
+        dst.device, None, lambda on: native.rocshmem_putmem_signal_on_stream(*args, on), src
+    )
 
 
 @custom_op("oxshmem::signal_wait_until", mutates_args=())
 def signal_wait_until(signal: Tensor, cmp: int, value: int) -> None:
     """Wait until this PE's `signal` compares with `value` as ROCSHMEM_CMP_EQ or its like says."""
     args = _signal_address(signal, []), cmp, value
-    _tensors._queue(signal.device, None, lambda on: native.rocshmem_signal_wait_until_on_stream(*args, on))
+    _tensors._queue(
+        signal.device, None, lambda on: native.rocshmem_signal_wait_until_on_stream(*args, on)
+    )
 
 
 @custom_op("oxshmem::get", mutates_args=())

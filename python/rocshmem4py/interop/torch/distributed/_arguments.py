@@ -46,8 +46,12 @@ class Arguments:
         if type(tensor) is not Tensor and hasattr(tensor, "trigger_wait"):
             tensor = tensor.trigger_wait()
         if not (tensor.is_cuda and tensor.get_device() == self._gpu or tensor.is_cpu):
-            cure = "call torch.cuda.set_device before init_process_group, and use that GPU or the CPU"
-            self.refuse(call, f"a tensor is on {tensor.device} and the heap on {self._device}: {cure}")
+            cure = (
+                "call torch.cuda.set_device before init_process_group, and use that GPU or the CPU"
+            )
+            self.refuse(
+                call, f"a tensor is on {tensor.device} and the heap on {self._device}: {cure}"
+            )
         if tensor.layout is not torch.strided:
             if not (may_be_sparse and tensor.is_sparse):
                 self.refuse(call, f"a tensor's layout is {tensor.layout}: make it dense")
@@ -84,7 +88,9 @@ class Arguments:
 
     def for_each_rank(self, call: str, like: Tensor, given: Sequence[Tensor]) -> list[Tensor]:
         if len(given) != self._size:
-            self.refuse(call, f"a list has {len(given)} tensors: give one for each of {self._size} ranks")
+            self.refuse(
+                call, f"a list has {len(given)} tensors: give one for each of {self._size} ranks"
+            )
         return self.alike(call, like, *given)[1:]
 
     def blocks(self, call: str, whole: Tensor, block: Tensor, count: int) -> None:

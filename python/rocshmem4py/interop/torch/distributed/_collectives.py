@@ -71,7 +71,9 @@ class Collectives:
     def all_reduce_each(self, tensors: list[Tensor], hows: list[Reduction]) -> None:
         """A tensor that is listed again takes part as a copy, since the peers may have two there."""
         first = {id(it): at for at, it in reversed([*enumerate(tensors)])}
-        distinct = [it if first[id(it)] == at else it.detach().clone() for at, it in enumerate(tensors)]
+        distinct = [
+            it if first[id(it)] == at else it.detach().clone() for at, it in enumerate(tensors)
+        ]
         for tensor, how in zip(distinct, hows):
             self.all_reduce(tensor, how)
 
@@ -133,9 +135,14 @@ class Collectives:
         self.group.run("all_to_all", *buffers, stream_of(output))
         settle(output, result)
 
-    def all_to_all_rows(self, output: Tensor, rows: Tensor, received: list[int], sent: list[int]) -> None:
+    def all_to_all_rows(
+        self, output: Tensor, rows: Tensor, received: list[int], sent: list[int]
+    ) -> None:
         result = room_for(output)
-        parts = result.detach().split_with_sizes(received), dense(rows).detach().split_with_sizes(sent)
+        parts = (
+            result.detach().split_with_sizes(received),
+            dense(rows).detach().split_with_sizes(sent),
+        )
         self.exchange("all_to_all", *parts)
         settle(output, result)
 
@@ -167,6 +174,8 @@ class Collectives:
         for part in indices, values:
             joined.append(part.new_empty((int(counts.sum()), *part.shape[1:])))
             self.all_gather_list(list(joined[-1].split(counts.tolist())), part)  # type: ignore[no-untyped-call]
-        total = torch.sparse_coo_tensor(joined[0].t(), joined[1], tensor.shape, check_invariants=False)
+        total = torch.sparse_coo_tensor(
+            joined[0].t(), joined[1], tensor.shape, check_invariants=False
+        )
         with torch.no_grad():
             tensor.copy_(total.coalesce())

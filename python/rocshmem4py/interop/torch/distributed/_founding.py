@@ -14,12 +14,15 @@ from urllib.parse import parse_qsl, urlparse
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import FileStore, Store
 
 import _rocshmem4py as native
 
 from ...._start import shared_file
 
 NAME = "oxshmem"
+# A rank that leaves during an exception waits this many seconds for the others, and then fails the job.
+_PATIENCE = 2.0
 
 # What ends each group of this process.
 _enders: dict[native._Group, Callable[[], None]] = {}
@@ -38,24 +41,26 @@ def _release_job() -> None:
     global _holder
     if _holder == os.getpid() and not _enders:
         _holder = None
-        native._leave_job()
+        native._leave_job(None if sys.exc_info()[1] is None else _PATIENCE)
 
 
 @atexit.register
 def _end_all() -> None:
+    global _holder
     # After an uncaught exception this rank just ends, and the others' waits then raise.
     if _holder == os.getpid() and not hasattr(sys, "last_value"):
+        _holder = None
         for end in list(_enders.values()):
             end()
-        _release_job()
+        native._leave_job_at_exit()
 
 
 class _Rounds:
     """All-gathers through a store, which may hold the keys of earlier groups of the same name."""
 
-    def __init__(self, store: dist.Store, rank: int, size: int) -> None:
+    def __init__(self, store: Store, rank: int, size: int) -> None:
         self._store, self._rank, self._size = store, rank, size
-        self._prefix = f"{NAME}/{store.add(f'{NAME}/made/{rank}', 1)}"
+        self._prefix = f"{NAME}/{size}/{store.add(f'{NAME}/{size}/made/{rank}', 1)}"
         self._round = 0
 
     def gather(self, make: Callable[[], Any]) -> list[Any]:
@@ -78,30 +83,31 @@ class _Rounds:
         return [said["result"] for said in everyones]
 
 
-def found_group(store: dist.Store, rank: int, size: int, end: Callable[[], None]) -> native._Group:
+def found_group(store: Store, rank: int, size: int, end: Callable[[], None]) -> native._Group:
     """Make a group with the other ranks, and first a job if they have none. `end` is called at exit."""
     rounds, made = _Rounds(store, rank, size), list[native._Group]()
 
     def state() -> dict[str, Any]:
         if (n_pes := native.rocshmem_n_pes()) > 0:
-            return {"n_pes": n_pes, "offer": native._group_offer()}
+            return {"n_pes": n_pes, "has_room": native._group_offer() is not None}
         return {"n_pes": 0, "uid": native.rocshmem_get_uniqueid().hex() if rank == 0 else None}
 
     try:
         states = rounds.gather(state)
-        offers = [it.get("offer") for it in states]
-        if all(offers):
+        have_room = [it.get("has_room") for it in states]
+        if all(have_room):
             _hold_job()
-        elif {it["n_pes"] for it in states} in ({0}, {size}) and not any(offers):
+        elif {it["n_pes"] for it in states} in ({0}, {size}) and not any(have_room):
             uid = states[0].get("uid")
             _hold_job(None if uid is None else (rank, size, bytes.fromhex(uid)))
             native._prepare_groups()
-            offers = rounds.gather(native._group_offer)
         else:
             raise dist.DistBackendError(
                 f"a group of {size} ranks cannot be made on rank {rank}, since they are not all in one "
                 f'job that has had a group: first make an "{NAME}" group of all the ranks'
             )
+        # All have closed their earlier groups by now, so the offers count those slots as free.
+        offers = rounds.gather(native._group_offer)
         rounds.gather(lambda: made.append(native._Group(offers)))
     except BaseException:
         for group in made:
@@ -124,7 +130,7 @@ def rendezvous_under_any_launcher() -> None:
     handlers = importlib.import_module("torch.distributed.rendezvous")._rendezvous_handlers
     torchs = handlers["env"]
 
-    def rendezvous(url: str, **options: Any) -> Iterator[tuple[dist.Store, int, int]]:
+    def rendezvous(url: str, **options: Any) -> Iterator[tuple[Store, int, int]]:
         given = dict(parse_qsl(urlparse(url).query))
         has_rank, has_address = "rank" in given or "RANK" in os.environ, "MASTER_ADDR" in os.environ
         if has_rank and has_address or native._local_rank() is None:
@@ -136,6 +142,6 @@ def rendezvous_under_any_launcher() -> None:
         if has_address:
             yield from torchs(f"env://?rank={rank}&world_size={size}", **options)
         else:
-            yield dist.FileStore(shared_file(), size), rank, size
+            yield FileStore(shared_file(), size), rank, size
 
     handlers["env"] = rendezvous

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch._C._distributed_c10d import _register_work, _resolve_process_group
+from torch._C._distributed_c10d import Reducer, _register_work, _resolve_process_group
 from torch._C._dynamo import eval_frame
 
 from ._founding import NAME
@@ -43,19 +43,21 @@ def hide_from_compiler(*classes: type) -> None:
     skip = eval_frame._FrameAction.SKIP
     for owner in classes:
         for method in filter(inspect.isfunction, vars(owner).values()):
-            eval_frame.set_code_exec_strategy(method.__code__, eval_frame._FrameExecStrategy(skip, skip))
+            eval_frame.set_code_exec_strategy(
+                method.__code__, eval_frame._FrameExecStrategy(skip, skip)
+            )
 
 
 def keep_work_for_ddp() -> None:
     """Under `join`, DDP keeps only the C++ half of a Work, whose wait never ends without the other."""
-    torchs = dist.Reducer._set_forward_pass_work_handle
-    kept = weakref.WeakKeyDictionary[dist.Reducer, dist.Work]()
+    torchs = Reducer._set_forward_pass_work_handle
+    kept = weakref.WeakKeyDictionary[Reducer, dist.Work]()
 
-    def set_handle(reducer: dist.Reducer, work: dist.Work, *others: Any, **named: Any) -> None:
+    def set_handle(reducer: Reducer, work: dist.Work, *others: Any, **named: Any) -> None:
         torchs(reducer, work, *others, **named)
         kept[reducer] = work
 
-    dist.Reducer._set_forward_pass_work_handle = set_handle  # type: ignore[method-assign, assignment]
+    Reducer._set_forward_pass_work_handle = set_handle  # type: ignore[method-assign, assignment]
 
 
 def _all_gather_into_tensor_out(group: Any, block: Tensor, size: int, *, out: Tensor) -> Tensor:
@@ -97,6 +99,8 @@ def serve_functional_collectives() -> torch.library.Library:
     for ours in _all_gather_into_tensor_out, _batch_p2p_ops:
         if operator := getattr(torch.ops._c10d_functional, ours.__name__[1:], None):
             for key in "CPU", "CUDA":
-                kernel = functools.partial(_kernel, ours, torch.library.get_kernel(operator.default, key))
+                kernel = functools.partial(
+                    _kernel, ours, torch.library.get_kernel(operator.default, key)
+                )
                 library.impl(operator.default, kernel, key, with_keyset=True)  # type: ignore[no-untyped-call]
     return library

@@ -1,5 +1,8 @@
 """The interface of torch's ProcessGroup. Each call checks its arguments, and queues its work."""
 
+# Torch's methods are overloads, and each one here takes them all.
+# mypy: disable-error-code="override, assignment"
+
 from __future__ import annotations
 
 import functools
@@ -10,7 +13,7 @@ from typing import Any, NoReturn
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch._C._distributed_c10d import _allow_inflight_collective_as_graph_input
+from torch._C._distributed_c10d import Store, _allow_inflight_collective_as_graph_input
 from torch.autograd import profiler
 
 from .._tensors import _heap_device
@@ -39,9 +42,10 @@ class ProcessGroupOxshmem(dist.ProcessGroup):
     supports_coalescing = True
     supports_splitting = supports_shrinking = supports_time_estimate = False
 
-    def __init__(self, store: dist.Store, rank: int, size: int, timeout: timedelta) -> None:
-        super().__init__(rank, size)  # type: ignore[call-arg, arg-type]
+    def __init__(self, store: Store, rank: int, size: int, timeout: timedelta) -> None:
+        super().__init__(rank, size)  # type: ignore[call-arg]
         self._store, self._rank, self._size = store, rank, size
+        self._nothing: list[Tensor | None] = [None] * size
         self._name = self._description = ""
         self._group = found_group(store, rank, size, self.shutdown)
         self._device = _heap_device()
@@ -117,7 +121,9 @@ class ProcessGroupOxshmem(dist.ProcessGroup):
         call, opts = "all_gather", options(*given, **named)
         blocks, results, steps = self._check.together(call, inputs), [], []
         if any(len(row) != len(blocks) for row in outputs):
-            self._check.refuse(call, f"give each rank's list {len(blocks)} tensors, as the input has")
+            self._check.refuse(
+                call, f"give each rank's list {len(blocks)} tensors, as the input has"
+            )
         for at, block in enumerate(blocks):
             column = self._check.for_each_rank(call, block, [row[at] for row in outputs])
             self._check.blocks(call, column[self._rank], block, 1)
@@ -125,7 +131,9 @@ class ProcessGroupOxshmem(dist.ProcessGroup):
             steps.append((self._do.all_gather_list, column, block))
         return self._queue(call, opts, results, blocks, *steps)
 
-    def allgather_into_tensor_coalesced(self, outputs: Any, inputs: Any, *given: Any, **named: Any) -> Work:
+    def allgather_into_tensor_coalesced(
+        self, outputs: Any, inputs: Any, *given: Any, **named: Any
+    ) -> Work:
         call, opts = "all_gather", options(*given, **named)
         results, blocks = self._check.wholes_and_blocks(call, outputs, inputs)
         steps = ((self._do.all_gather, *pair) for pair in zip(results, blocks))
@@ -134,34 +142,43 @@ class ProcessGroupOxshmem(dist.ProcessGroup):
     def _allgather_base(self, output: Tensor, input: Tensor, *given: Any, **named: Any) -> Work:
         return self.allgather_into_tensor_coalesced([output], [input], *given, **named)
 
-    def reduce_scatter_tensor_coalesced(self, outputs: Any, inputs: Any, *given: Any, **named: Any) -> Work:
+    def reduce_scatter_tensor_coalesced(
+        self, outputs: Any, inputs: Any, *given: Any, **named: Any
+    ) -> Work:
         call, opts = "reduce_scatter", options(*given, **named)
         wholes, results = self._check.wholes_and_blocks(call, inputs, outputs)
         hows = [reduction(opts.reduceOp, it.dtype, self._size) for it in results]
         steps = ((self._do.reduce_scatter, *it) for it in zip(results, wholes, hows))
         return self._queue(call, opts, results, wholes, *steps)
 
-    def _reduce_scatter_base(self, output: Tensor, input: Tensor, *given: Any, **named: Any) -> Work:
+    def _reduce_scatter_base(
+        self, output: Tensor, input: Tensor, *given: Any, **named: Any
+    ) -> Work:
         return self.reduce_scatter_tensor_coalesced([output], [input], *given, **named)
 
     def reduce_scatter(self, outputs: Any, inputs: Any, *given: Any, **named: Any) -> Work:
         call, opts = "reduce_scatter", options(*given, **named)
-        result, lists = self._check.one(call, outputs), [inputs] if isinstance(outputs, Tensor) else inputs
+        result, lists = (
+            self._check.one(call, outputs),
+            [inputs] if isinstance(outputs, Tensor) else inputs,
+        )
         blocks = self._check.for_each_rank(call, result, self._check.only(call, lists))
         self._check.blocks(call, blocks[self._rank], result, 1)
         how = reduction(opts.reduceOp, result.dtype, self._size)
-        return self._queue(call, opts, [result], blocks, (self._do.reduce_scatter_list, result, blocks, how))
+        return self._queue(
+            call, opts, [result], blocks, (self._do.reduce_scatter_list, result, blocks, how)
+        )
 
     def gather(self, outputs: Any, inputs: Any, *given: Any, **named: Any) -> Work:
         call, opts = "gather", options(*given, **named)
         block, results, sends = self._check.rooted(call, outputs, inputs, opts.rootRank)
-        step = self._do.exchange, call, results or [None] * self._size, sends
+        step = self._do.exchange, call, results or self._nothing, sends
         return self._queue(call, opts, results, [block], step)
 
     def scatter(self, outputs: Any, inputs: Any, *given: Any, **named: Any) -> Work:
         call, opts = "scatter", options(*given, **named)
         result, blocks, receives = self._check.rooted(call, inputs, outputs, opts.rootRank)
-        step = self._do.exchange, call, receives, blocks or [None] * self._size
+        step = self._do.exchange, call, receives, blocks or self._nothing
         return self._queue(call, opts, [result], blocks, step)
 
     def alltoall(self, outputs: Any, inputs: Any, *given: Any, **named: Any) -> Work:
@@ -184,7 +201,13 @@ class ProcessGroupOxshmem(dist.ProcessGroup):
         received = self._check.splits(call, output, output_split_sizes)
         sent = self._check.splits(call, input, input_split_sizes)
         if len(output_split_sizes) or len(input_split_sizes):
-            return self._queue(call, opts, [output], [input], (self._do.all_to_all_rows, output, input, received, sent))
+            return self._queue(
+                call,
+                opts,
+                [output],
+                [input],
+                (self._do.all_to_all_rows, output, input, received, sent),
+            )
         self._check.blocks(call, output, input, 1)
         return self._queue(call, opts, [output], [input], (self._do.all_to_all, output, input))
 
@@ -202,9 +225,13 @@ class ProcessGroupOxshmem(dist.ProcessGroup):
         steps: list[Step] = [*((end.synchronize,) for end in ends), (self._group.barrier,)]
         return self._queue("barrier", options(*given, **named), [], [], *steps)
 
-    def monitored_barrier(self, timeout: timedelta | None = None, wait_all_ranks: bool = False) -> None:
+    def monitored_barrier(
+        self, timeout: timedelta | None = None, wait_all_ranks: bool = False
+    ) -> None:
         # No time at all would mean the group's timeout.
-        self.barrier(timeout=None if timeout is None else max(timeout, timedelta(milliseconds=1))).wait()
+        self.barrier(
+            timeout=None if timeout is None else max(timeout, timedelta(milliseconds=1))
+        ).wait()
 
     def _message(self, call: str, tensors: Any, rank: int | None, tag: int) -> Work:
         try:
@@ -212,7 +239,9 @@ class ProcessGroupOxshmem(dist.ProcessGroup):
             if rank is not None:
                 self._check.rank(call, rank)
             elif tensor.is_cuda:
-                self._check.refuse(call, "a GPU's tensor cannot come from any rank: name the source")
+                self._check.refuse(
+                    call, "a GPU's tensor cannot come from any rank: name the source"
+                )
         except ValueError:
             self._queues.forget_batch()
             raise
@@ -258,7 +287,7 @@ class ProcessGroupOxshmem(dist.ProcessGroup):
     def _device_types(self) -> list[torch.device]:
         return [torch.device(it) for it in dict.fromkeys(["cpu", self._device.type])]
 
-    def get_group_store(self) -> dist.Store:
+    def get_group_store(self) -> Store:
         return self._store
 
     def supports_tensor_alloc(self, device: torch.device) -> bool:

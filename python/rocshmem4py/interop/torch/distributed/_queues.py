@@ -59,7 +59,7 @@ class Queues:
             return Work(results)
         with self._on_host:
             if is_async:
-                self._last_on_host = HostWork(results, run, self._group)
+                self._last_on_host = HostWork(results, run, self._group, lambda: self._last_on_host)
                 return self._noted(self._last_on_host)
             self.drain_host()
             run()
@@ -80,7 +80,9 @@ class Queues:
             buffer = dense(tensor) if sends else room_for(tensor)
             posted = self._group.post(span(buffer), rank, tag, sends, buffer)
             result = tensor if sends else buffer
-            return self._noted(HostMessage(tensor, self._group, posted, lambda: settle(tensor, result)))
+            return self._noted(
+                HostMessage(tensor, self._group, posted, lambda: settle(tensor, result))
+            )
         assert rank is not None
         if self._batch is None:
             length = length_of_batch() if self._block is None else None

@@ -63,10 +63,17 @@ class Work(dist.Work):
 class HostWork(Work):
     """A collective on CPU tensors, which the group's worker thread runs."""
 
-    def __init__(self, results: list[Tensor], run: Callable[[], None], group: native._Group) -> None:
+    def __init__(
+        self,
+        results: list[Tensor],
+        run: Callable[[], None],
+        group: native._Group,
+        last: Callable[[], HostWork | None],
+    ) -> None:
         super().__init__(results)
+        self._last = last
         self._error: Exception | None = None
-        self._group, self._has_run = group, False
+        self._group, self._has_run, self._is_waited_for = group, False, False
         self._future: Future[Any] = Future()
         self._run: Callable[[], None] | None = run
         self._end = group.submit(self._work)
@@ -91,32 +98,49 @@ class HostWork(Work):
 
     def drain(self, seconds: float | None = None) -> bool:
         """Wait until it has run, and its future's callbacks too, unless this thread is in one."""
-        return self._has_run and worker.group is self._group or self._end.wait(seconds)
+        if worker.group is not self._group:
+            return self._end.wait(seconds)
+        if not self._has_run:
+            raise RuntimeError(
+                "a future's callback cannot wait for a later collective of its group: make that one in the callback"
+            )
+        return True
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         if not self.drain(_seconds(timeout)):
-            raise dist.DistBackendError(f"a collective on PE {native.rocshmem_my_pe()} timed out after {timeout}")
+            raise dist.DistBackendError(
+                f"a collective on PE {native.rocshmem_my_pe()} timed out after {timeout}"
+            )
+        self._is_waited_for = True
         self._outcome()
         return True
 
     def is_completed(self) -> bool:
-        return self.drain(0)
+        return self._has_run if worker.group is self._group else self.drain(0)
 
     def exception(self) -> Exception | None:
         return self._error
 
     def get_future(self) -> Future[Any]:
+        """Before a `wait`, it ends with the group's last call so far. A collective that a callback makes
+        then has the same place in the order on all ranks, whichever thread runs the callback."""
+        is_past = self._is_waited_for or worker.group is self._group
+        last = self if is_past else self._last() or self
         # The simulator cannot run the worker while this thread waits for a future.
-        if not self._has_run and native._is_simulated():
-            self.drain()
-        return self._future.then(self._outcome)
+        if not last._has_run and native._is_simulated():
+            last.drain()
+        return last._future.then(self._outcome)
 
 
 class HostMessage(Work):
     """A send or a receive of a CPU tensor. `settle` is what is left to do once it has ended."""
 
     def __init__(
-        self, tensor: Tensor, group: native._Group, message: native._Posted, settle: Callable[[], None]
+        self,
+        tensor: Tensor,
+        group: native._Group,
+        message: native._Posted,
+        settle: Callable[[], None],
     ) -> None:
         super().__init__([tensor])
         self._group, self._message, self._settle = group, message, settle
@@ -129,7 +153,9 @@ class HostMessage(Work):
         return peer is not None
 
     def wait(self, timeout: timedelta | None = None) -> bool:
-        return self._peer is not None or self._ended(self._group.wait(self._message, _seconds(timeout)))
+        return self._peer is not None or self._ended(
+            self._group.wait(self._message, _seconds(timeout))
+        )
 
     def is_completed(self) -> bool:
         return self._peer is not None or self._ended(self._group.test(self._message))
@@ -162,7 +188,9 @@ class StreamWork(Work):
 
     def _place(self) -> tuple[torch.cuda.Stream, torch.cuda.Event]:
         if self._queued is None:
-            raise RuntimeError("this work is part of a batch that has not ended: wait after its end")
+            raise RuntimeError(
+                "this work is part of a batch that has not ended: wait after its end"
+            )
         return self._queued
 
     def wait(self, timeout: timedelta | None = None) -> bool:
@@ -176,7 +204,7 @@ class StreamWork(Work):
         self.wait()
 
     def is_completed(self) -> bool:
-        return bool(self._place()[1].query())
+        return bool(self._place()[1].query())  # type: ignore[no-untyped-call]
 
     def get_future(self) -> Future[Any]:
         stream, _ = self._place()
@@ -219,5 +247,8 @@ class Works(Work):
 def _in_a_thread(work: Work) -> Future[Any]:
     start: Future[Any] = Future()
     future = start.then(lambda _: work.wait() and work.results)
-    threading.Thread(target=start.set_result, args=(None,), daemon=True).start()
+    if work.is_completed():
+        start.set_result(None)
+    else:
+        threading.Thread(target=start.set_result, args=(None,), daemon=True).start()
     return future
