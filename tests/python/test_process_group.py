@@ -82,7 +82,7 @@ def test_a_rank_that_leaves_is_late_or_dies_is_named_and_the_others_go_on(tmp_pa
         "leaves: all_reduce on PE 0: (rank [12] has left the group|PE 2 .* gave up)",
         "leaves: recv on PE 2: (rank 1 has left the group|PE 0 .* gave up)",
         "leaves: .* rank 1 has left the group",
-        "late: all_reduce on PE 0: timed out after 300ms waiting for rank 1, rank 2",
+        "late: barrier on PE 0: timed out after 300ms waiting for rank 1, rank 2",
         "late again: .* can no longer be used, since timed out",
         r"dies: all_reduce on PE 0: PE 1 \(process \d+ on host .*\) died",
         "dies: all_reduce on PE 2: PE 1 .* died",

@@ -81,9 +81,8 @@ def failing(rank, folder):
     dist.destroy_process_group()
 
     join("late")
-    dist.group.WORLD.set_timeout(timedelta(seconds=0.3))
     if rank == 0:
-        report("late", summed)
+        report("late", lambda: dist.monitored_barrier(timeout=timedelta(seconds=0.3)))
         report("late again", summed)
         dist.FileStore(f"{folder}/told", -1).set("told", "")
     dist.FileStore(f"{folder}/told", -1).wait(["told"])

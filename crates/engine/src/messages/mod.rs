@@ -125,6 +125,11 @@ impl Channels {
         engine.compile(&engine.kernels().traced(program))?.kernel(KERNEL)
     }
 
+    /// A group's have no records of mismatches, and no block of their own.
+    fn is_of_a_group(&self) -> bool {
+        self.state.mismatches.is_null()
+    }
+
     /// Whether any stream has been given a message.
     pub(crate) fn is_used(&self) -> bool {
         self.order.is_used()
@@ -146,7 +151,8 @@ impl Channels {
             bail!(BadArgument, "the messenger's job has ended: create another in this one");
         }
         engine.device().check_stream(stream)?;
-        let is_capturing = stream.is_capturing()?;
+        // A group's buffers need no registration, whose release would add a host's node to the graph.
+        let registers = !self.is_of_a_group() && stream.is_capturing()?;
         let mut held = Vec::new();
         for &Message { buffer, bytes, pe, sends } in messages {
             let queued = Op {
@@ -156,7 +162,7 @@ impl Channels {
                 ..Op::NONE
             };
             oxshmem_trace::note(if sends { "send" } else { "receive" }, queued);
-            held.extend(match is_capturing {
+            held.extend(match registers {
                 // SAFETY: the caller's promise.
                 true => Some(unsafe { engine.register(buffer, bytes)? }),
                 false => engine.registry().share(buffer, bytes),
@@ -257,8 +263,7 @@ impl Channels {
 
 impl Drop for Channels {
     fn drop(&mut self) {
-        // A group's have no records, and no block of their own.
-        if self.state.mismatches.is_null() {
+        if self.is_of_a_group() {
             return;
         }
         if let Err(unreported) = self.engine.name("a messenger's end", self.check()) {

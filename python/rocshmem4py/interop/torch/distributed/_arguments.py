@@ -134,7 +134,7 @@ class Arguments:
 
     def splits(self, call: str, tensor: Tensor, splits: Sequence[int]) -> list[int]:
         """How many rows of `tensor` belong to each rank."""
-        rows = len(tensor) if tensor.dim() else -1
+        rows = tensor.shape[0] if tensor.dim() else -1
         sizes = [int(it) for it in splits] or [rows // self._size] * self._size
         if len(sizes) != self._size or sum(sizes) != rows or min(sizes) < 0:
             self.refuse(

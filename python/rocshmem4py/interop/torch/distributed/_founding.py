@@ -73,7 +73,7 @@ class _Rounds:
             mine = {"error": str(error)}
         self._store.set(keys[self._rank], json.dumps(mine))
         if native.rocshmem_n_pes() > 0 and native._is_simulated():
-            deadline = time.monotonic() + self._store.timeout.total_seconds()
+            deadline = time.monotonic() + self._store.timeout.total_seconds()  # type: ignore[attr-defined]
             while not self._store.check(keys) and time.monotonic() < deadline:
                 native._pause()
         everyones = [json.loads(self._store.get(key)) for key in keys]

@@ -7,6 +7,7 @@ import inspect
 import sys
 import weakref
 from collections.abc import Callable
+from datetime import timedelta
 from types import FrameType
 from typing import Any
 
@@ -46,6 +47,25 @@ def hide_from_compiler(*classes: type) -> None:
             eval_frame.set_code_exec_strategy(
                 method.__code__, eval_frame._FrameExecStrategy(skip, skip)
             )
+
+
+def allow_monitored_barrier() -> None:
+    """Torch's function refuses every backend but Gloo, by name."""
+    torchs = dist.monitored_barrier
+
+    @functools.wraps(torchs)
+    def monitored_barrier(
+        group: Any = None, timeout: Any = None, wait_all_ranks: bool = False
+    ) -> None:
+        chosen = group or dist.group.WORLD
+        if not (isinstance(chosen, dist.ProcessGroup) and chosen.name() == NAME):
+            torchs(group, timeout, wait_all_ranks)
+        else:
+            chosen.monitored_barrier(
+                timedelta(seconds=timeout) if isinstance(timeout, float) else timeout
+            )
+
+    dist.monitored_barrier = monitored_barrier
 
 
 def keep_work_for_ddp() -> None:
