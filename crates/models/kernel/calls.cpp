@@ -111,6 +111,18 @@ void kernel_launch(CollectiveKind kind, Algorithm algorithm, char* dest, const c
   combines ? stream_combine_by_shots(launch) : stream_move_by_shots(launch);
 }
 
+// A group's collective on WORLD, by a lone lane, in pieces of one vector for each member.
+void kernel_staged(CollectiveKind kind, char* dest, const char* source, size_t bytes, char* staging, bool offers, bool has_shares) {
+  const bool combines = kind >= CollectiveKind::Reduce;
+  const uint64_t detail = combines ? uint64_t(ReduceOp::Sum) << 8 | uint64_t(NumberKind::U64) : 0;
+  const Call call{signature_of(kind, bytes, detail), dest, source};
+  const Team team = team_of(CALL, team_in(WORLD_SLOT));
+  const staged::Plan plan{staging, team.shape.size * sizeof(Vector), sizeof(Vector), offers ? heap_offset(source) + 1 : 0, has_shares};
+  uint64_t offered[Team::FEW];
+  const char* places[Team::FEW];
+  combines ? staged::run<true>(GROUP, team, call, plan, offered, places) : staged::run<false>(GROUP, team, call, plan, offered, places);
+}
+
 uint32_t kernel_take_context() { return take_context(CALL); }
 void kernel_release_context(uint32_t context) { release_context(context); }
 }

@@ -265,6 +265,30 @@ fn two_workgroups_share_a_streams_collective(
     model.with(|it| it.workgroups = if kind == Broadcast { 2 } else { 1 }).on(1, each).holds();
 }
 
+/// Each call has two pieces. One PE offers its source in one of the calls, and all else is staged.
+#[rstest]
+#[case::broadcast(Broadcast, 8, true)]
+#[case::all_to_all(AllToAll, 4, false)]
+#[case::sum_in_two_hops(Reduce, 8, true)]
+#[case::sum_in_one_hop(Reduce, 4, false)]
+fn staged_collectives_in_a_row_keep_their_banks_and_offers_apart(
+    #[case] kind: CollectiveKind,
+    #[case] words: usize,
+    #[case] has_shares: bool,
+    #[values(0, 1)] offering: u64,
+) {
+    let each = move |me: &Lane| {
+        let call = Call { kind, algorithm: Direct, words };
+        call.fill(me, 0);
+        for round in 0..2 {
+            let offers = (me.pe(), round) == (offering, offering);
+            me.staged(kind, (DEST, call.block(), OTHER), offers, has_shares);
+            call.check(me, DEST, round);
+        }
+    };
+    model(Mapped, 2, Direct).with(|it| it.setup.words = 128).on_each(each).holds();
+}
+
 /// The opening sync's number is counted only at the end, which a workgroup that starts late relies on.
 #[test]
 fn direct_grids_in_a_row_keep_apart_under_a_preemption() {

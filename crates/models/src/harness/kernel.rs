@@ -56,6 +56,15 @@ unsafe extern "C-unwind" {
         bytes: usize,
         ticket: u64,
     );
+    pub fn kernel_staged(
+        kind: CollectiveKind,
+        dest: *mut u8,
+        source: *const u8,
+        bytes: usize,
+        staging: *mut u8,
+        offers: bool,
+        has_shares: bool,
+    );
     pub safe fn kernel_take_context() -> u32;
     pub safe fn kernel_release_context(context: u32);
 }

@@ -367,6 +367,18 @@ impl Lane {
         unsafe { kernel_launch(kind, algorithm, to, from, 8 * source.len(), ticket) }
     }
 
+    /// A group's collective, which this PE stages at the word `staging` unless it `offers` its source.
+    pub fn staged(
+        &self,
+        kind: CollectiveKind,
+        (dest, source, staging): (usize, Range<usize>, usize),
+        offers: bool,
+        has_shares: bool,
+    ) {
+        let (to, from, bytes) = (self.at(dest), self.at(source.start), 8 * source.len());
+        unsafe { kernel_staged(kind, to, from, bytes, self.at(staging), offers, has_shares) }
+    }
+
     /// The wait of another stream for the collective that leaves `ticket`.
     pub fn await_ticket(&self, ticket: u64) {
         let at = self.in_world_area(offset_of!(TeamArea, finished));
