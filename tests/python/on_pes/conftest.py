@@ -15,16 +15,6 @@ def job(request):
 
 
 @pytest.fixture
-def me():
-    return shmem.rocshmem_my_pe()
-
-
-@pytest.fixture
-def n():
-    return shmem.rocshmem_n_pes()
-
-
-@pytest.fixture
 def after(me, n):
     return (me + 1) % n
 

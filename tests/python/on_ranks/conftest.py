@@ -34,16 +34,6 @@ def gpu():
 
 
 @pytest.fixture
-def me():
-    return dist.get_rank()
-
-
-@pytest.fixture
-def n():
-    return dist.get_world_size()
-
-
-@pytest.fixture
 def of(device):
     """`of(rank, shape)` is a tensor of small whole numbers, which any rank can work out."""
 

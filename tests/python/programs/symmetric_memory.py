@@ -35,16 +35,6 @@ def job(request):
 
 
 @pytest.fixture
-def me():
-    return shmem.rocshmem_my_pe()
-
-
-@pytest.fixture
-def n():
-    return shmem.rocshmem_n_pes()
-
-
-@pytest.fixture
 def mapped():
     if not is_mapped():
         pytest.skip("some peers are not mapped")
