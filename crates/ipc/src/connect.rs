@@ -37,9 +37,12 @@ fn exchange(
     };
     let handles = job.gather_values_among(group, handle)?;
     let all = Vec::from_iter(group.iter().copied().zip(handles).map(open));
-    // The handles must last until every peer has used them. Had a peer died or failed, the job ends
-    // here, with the true reason.
-    job.all_gather(&[])?;
+    // The handles must last until every peer has used them.
+    let failures = job.all_gather(&[all.iter().any(Result::is_err).into()])?;
+    // A peer may have died after it arrived there. The job then ends here, with the true reason.
+    if failures.concat().contains(&1) {
+        job.all_gather(&[])?;
+    }
     all.into_iter().collect()
 }
 
