@@ -4,6 +4,8 @@
 //! takes time, and nothing is counted.
 
 use std::cell::{Cell, RefCell};
+use std::ffi::c_void;
+use std::ptr::null_mut;
 use std::rc::Rc;
 
 use corosensei::stack::DefaultStack;
@@ -13,6 +15,7 @@ use oxshmem_core::{
     Backoff, ContextId, Offset, Pe, Result, Runtime, Segment, SegmentSizes, Settings, Transport,
     shim,
 };
+use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 
 /// The PEs of each node.
 pub const NODE: usize = 8;
@@ -34,6 +37,29 @@ impl Traffic {
     pub fn most(nodes: &[Self]) -> Self {
         let most = |of: fn(&Self) -> usize| nodes.iter().map(of).max().unwrap();
         Self { messages: most(|it| it.messages), bytes: most(|it| it.bytes) }
+    }
+}
+
+/// Pages that cost nothing until they are written. The allocator's would count against the machine's
+/// memory, and another test's `fork` would then be refused.
+struct Zeros {
+    start: *mut c_void,
+    bytes: usize,
+}
+
+impl Zeros {
+    fn new(bytes: usize) -> Self {
+        let (access, flags) =
+            (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::NORESERVE);
+        // SAFETY: the system chooses the address.
+        Self { start: unsafe { mmap_anonymous(null_mut(), bytes, access, flags) }.unwrap(), bytes }
+    }
+}
+
+impl Drop for Zeros {
+    fn drop(&mut self) {
+        // SAFETY: the fibers that used it have ended.
+        unsafe { munmap(self.start, self.bytes) }.unwrap();
     }
 }
 
@@ -183,13 +209,12 @@ pub fn count(nodes: usize, calls: usize, collective: Collective) -> Vec<(usize, 
     let (mut settings, n_pes) = (Settings::default(), nodes * NODE);
     (settings.heap_size, settings.max_teams) = ((2 * BUFFER).into(), 2);
     settings.staging_size = Some(SegmentSizes::NETWORK_STAGING_BYTES);
-    // Pages that nothing writes cost no memory.
-    let zeros = |segment| vec![0u64; SegmentSizes::new(&settings).of(segment) / 8];
-    let mut heap = zeros(Segment::HEAP);
-    let mut controls: Vec<_> = (0..n_pes).map(|_| zeros(Segment::CONTROL)).collect();
+    let zeros = |segment| Zeros::new(SegmentSizes::new(&settings).of(segment));
+    let heap = zeros(Segment::HEAP);
+    let controls: Vec<_> = (0..n_pes).map(|_| zeros(Segment::CONTROL)).collect();
     let network = Rc::new(Network {
-        heap: heap.as_mut_ptr().cast(),
-        controls: controls.iter_mut().map(|it| it.as_mut_ptr().cast()).collect(),
+        heap: heap.start.cast(),
+        controls: controls.iter().map(|it| it.start.cast()).collect(),
         round: Cell::new(0),
         call: Cell::new(0),
         returned: Cell::new(0),
