@@ -61,7 +61,7 @@ def allow_monitored_barrier() -> None:
         if not (isinstance(chosen, dist.ProcessGroup) and chosen.name() == NAME):
             torchs(group, timeout, wait_all_ranks)
         else:
-            chosen.monitored_barrier(
+            chosen.monitored_barrier(  # type: ignore[attr-defined]
                 timedelta(seconds=timeout) if isinstance(timeout, float) else timeout
             )
 
