@@ -109,7 +109,8 @@ __attribute__((noinline)) uint64_t site_of_the_call(Thread& thread, Tag tag) {
 
 uint64_t site_in_source(Thread& thread, uint64_t line, const char* file, size_t length) {
   const Name name = thread.name;
-  uint64_t words[] = {mix(uintptr_t(name.text), line), line};
+  // Names lie close together, so an address that was not mixed first would cancel against a line.
+  uint64_t words[] = {mix(mix(0, uintptr_t(name.text)), line), line};
   for (size_t at = 0; at < length; ++at) words[0] = mix(words[0], uint8_t(file[at]));
   freeze(thread);
   write_name(thread, name);
