@@ -37,7 +37,11 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 def launcher(name, n):
     """The words that come before a script's name."""
     if name == "torchrun":
-        rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+        rendezvous = [
+            "--rdzv-backend=c10d",
+            "--rdzv-endpoint=127.0.0.1:0",
+            "--local-addr=127.0.0.1",
+        ]
         return [sys.executable, "-m", "torch.distributed.run", *rendezvous, f"--nproc-per-node={n}"]
     if name == "mpirun":
         flags = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
