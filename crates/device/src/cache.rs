@@ -40,7 +40,8 @@ impl Image {
     }
 }
 
-pub(crate) fn folder(chosen: Option<&PathBuf>) -> Result<PathBuf> {
+/// The folder that compiled code is kept in.
+pub fn folder(chosen: Option<&PathBuf>) -> Result<PathBuf> {
     let folder = chosen.cloned().or_else(|| Some(dirs::cache_dir()?.join("oxshmem")));
     folder.ok_or_else(|| error!(Setting, "this user has no cache folder: set OXSHMEM_CACHE_DIR"))
 }

@@ -48,6 +48,8 @@ pub mod pieces {
 }
 
 #[doc(hidden)]
+pub use cache::folder as cache_folder;
+#[doc(hidden)]
 pub use copier::{Copier, Side};
 #[doc(hidden)]
 pub use cpu::{Entry, Workgroup, instrumenting_options, rewrite};

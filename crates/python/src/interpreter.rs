@@ -6,7 +6,7 @@
 use oxshmem_core::layout::{DEFAULT_CONTEXT, INVALID_CONTEXT, UNTYPED};
 use oxshmem_core::probe::{self, Key, Tag, Until};
 use oxshmem_core::transport::Completion::{Blocking, NonBlocking};
-use oxshmem_core::transport::{Atomic, AtomicOp, Fetch, SignalOp, Transport};
+use oxshmem_core::transport::{Fetch, Transport};
 use oxshmem_core::{
     Backoff, Number, NumberKind, ReduceOp, Result, TeamRank, bail, error, with_number,
 };
@@ -217,10 +217,8 @@ unsafe fn make(process: &Process, name: &str, words: &[i64]) -> Result<()> {
         }
         ("signal_op", &[word, value, op, pe]) => {
             let signal = signal_update(at(word).cast(), op as i32, value as u64)?;
-            let op = if signal.op == SignalOp::Set { AtomicOp::Swap } else { AtomicOp::Add };
-            let atomic = Atomic { op, width: u64::WIDTH, operand: signal.value, expected: 0 };
             // SAFETY: no old value is stored.
-            unsafe { process.atomic(to(pe), at(word), atomic, Fetch::No) }.map(drop)
+            unsafe { process.atomic(to(pe), at(word), signal.atomic(), Fetch::No) }.map(drop)
         }
         ("fence", []) => process.fence(DEFAULT_HANDLE, None),
         ("quiet", []) => process.quiet(DEFAULT_HANDLE, None),

@@ -1,10 +1,12 @@
-//! What Triton's compiler needs in order to link the kernels' calls into its own code.
+//! What other compilers need: Triton's, to link the kernels' calls into its own code, and that of
+//! torch's extensions.
 
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, Weak};
 
 use oxshmem_core::Settings;
 use oxshmem_core::mutex::lock;
-use oxshmem_device::{Program, compile_linkable};
+use oxshmem_device::{Program, cache_folder, compile_linkable};
 use oxshmem_engine::Engine;
 use pyo3::prelude::*;
 
@@ -20,6 +22,11 @@ functions! {
         let program = Program::new("triton.hip", source);
         Call(py, "requires_shmem")
             .anywhere(|| compile_linkable(&program, &target, &Settings::from_env()?))
+    }
+
+    /// The folder that compiled code is kept in.
+    fn _cache_folder(call) -> PathBuf {
+        call.anywhere(|| cache_folder(Settings::from_env()?.cache_dir.as_ref()))
     }
 
     /// The macros that suit the header to the job. Outside one there are none.

@@ -115,6 +115,13 @@ struct Peer {
     emptied: u64,
 }
 
+impl Peer {
+    /// Whether a message is arriving that a receive has met.
+    fn is_receiving(&self) -> bool {
+        matches!(self.arriving, Some((Sink::Into(_) | Sink::Nowhere, _)))
+    }
+}
+
 #[derive(Default)]
 struct State {
     peers: BTreeMap<Pe, Peer>,
@@ -192,10 +199,7 @@ impl Inboxes {
     /// has moved.
     pub fn progress<T: Transport>(&self, runtime: &Runtime<T>) -> Result<Option<bool>> {
         let (state, mut has_moved) = (&mut *lock(&self.state), false);
-        let is_busy = |peer: &Peer| {
-            !peer.sends.is_empty()
-                || matches!(peer.arriving, Some((Sink::Into(_) | Sink::Nowhere, _)))
-        };
+        let is_busy = |peer: &Peer| !peer.sends.is_empty() || peer.is_receiving();
         let busy = state.peers.iter().filter(|it| is_busy(it.1)).map(|it| Ok(*it.0));
         let awaited =
             state.receives.iter().flat_map(|it| it.peers.ranks().map(|rank| it.peers.pe(rank)));
@@ -269,9 +273,10 @@ impl Inboxes {
         state: &mut State,
     ) -> Result<bool> {
         let State { peers, receives, early } = state;
-        let Peer { arriving, emptied, .. } = peers.entry(pe).or_default();
-        let is_wanted = matches!(arriving, Some((Sink::Into(_) | Sink::Nowhere, _)))
-            || receives.iter().any(|it| it.peers.rank_of(pe).is_some());
+        let peer = peers.entry(pe).or_default();
+        let is_wanted =
+            peer.is_receiving() || receives.iter().any(|it| it.peers.rank_of(pe).is_some());
+        let Peer { arriving, emptied, .. } = peer;
         let (word, slot) = self.slot(pe, *emptied);
         if !is_wanted || runtime.load_at::<u64>(word)? < 2 * (*emptied / SLOTS as u64 + 1) {
             return Ok(false);

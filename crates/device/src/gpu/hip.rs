@@ -303,13 +303,16 @@ fn target(ordinal: i32) -> Result<String> {
 
 /// Given no target, hiprtc compiles for the current GPU.
 fn toolchain(&Properties { ordinal, .. }: &Properties) -> Result<Toolchain> {
-    let target = format!("{} under HIP {}", target(ordinal)?, whole_version()?);
-    Toolchain::new(&HIPRTC, &rocm::runtime()?.compilers(version()?.0), target, vec!["-O3".into()])
+    hiprtc(&target(ordinal)?, None)
 }
 
 /// The compiler for a `target` such as `gfx942`. It needs no GPU.
 pub(super) fn toolchain_for(target: &str) -> Result<Toolchain> {
-    let options = vec!["-O3".into(), format!("--offload-arch={target}")];
+    hiprtc(target, Some(format!("--offload-arch={target}")))
+}
+
+fn hiprtc(target: &str, option: Option<String>) -> Result<Toolchain> {
+    let options = ["-O3".into()].into_iter().chain(option).collect();
     let target = format!("{target} under HIP {}", whole_version()?);
     Toolchain::new(&HIPRTC, &rocm::runtime()?.compilers(version()?.0), target, options)
 }

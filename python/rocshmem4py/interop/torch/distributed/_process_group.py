@@ -23,10 +23,9 @@ from ._founding import NAME, end_group, found_group
 from ._gaps import serve_functional_collectives
 from ._queues import Queues
 from ._reductions import reduction
-from ._work import Work
+from ._work import Work, seconds_of
 
 _TRACING = torch._C._TorchDispatchModeKey.PROXY
-_NO_TIME = timedelta(0)
 # A function, and its arguments.
 Step = tuple[Any, ...]
 
@@ -61,7 +60,7 @@ class ProcessGroupOxshmem(dist.ProcessGroup):
         if torch._C._get_dispatch_mode(_TRACING):
             self._check.refuse(call, "make_fx would leave it out: use the functional collectives")
         used = results + inputs
-        if not (used and used[0].is_cuda) and (limit := opts.timeout) and limit > _NO_TIME:
+        if not (used and used[0].is_cuda) and (limit := seconds_of(opts.timeout)):
             steps = ((self._within, limit, steps),)
         run = functools.partial(_take, steps)
         if profiler._is_profiler_enabled:
@@ -74,8 +73,8 @@ class ProcessGroupOxshmem(dist.ProcessGroup):
             work.wait()
         return work
 
-    def _within(self, limit: timedelta, steps: Sequence[Step]) -> None:
-        self._group.set_timeout(limit.total_seconds(), False)
+    def _within(self, limit: float, steps: Sequence[Step]) -> None:
+        self._group.set_timeout(limit, False)
         try:
             _take(steps)
         finally:

@@ -25,7 +25,8 @@ class _Worker(threading.local):
 worker = _Worker()
 
 
-def _seconds(timeout: timedelta | None) -> float | None:
+def seconds_of(timeout: timedelta | None) -> float | None:
+    """None if torch's `timeout` sets no limit."""
     return timeout.total_seconds() if timeout and timeout > _NO_TIMEOUT else None
 
 
@@ -107,7 +108,7 @@ class HostWork(Work):
         return True
 
     def wait(self, timeout: timedelta | None = None) -> bool:
-        if not self.drain(_seconds(timeout)):
+        if not self.drain(seconds_of(timeout)):
             raise dist.DistBackendError(
                 f"a collective on PE {native.rocshmem_my_pe()} timed out after {timeout}"
             )
@@ -154,7 +155,7 @@ class HostMessage(Work):
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         return self._peer is not None or self._ended(
-            self._group.wait(self._message, _seconds(timeout))
+            self._group.wait(self._message, seconds_of(timeout))
         )
 
     def is_completed(self) -> bool:

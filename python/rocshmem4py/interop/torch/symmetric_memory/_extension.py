@@ -19,6 +19,8 @@ from typing import Any
 
 import torch
 
+import _rocshmem4py as native
+
 _SOURCE = Path(__file__).with_name("backend.cpp")
 _HEADER = "torch/csrc/distributed/c10d/symm_mem/SymmetricMemory.hpp"
 
@@ -115,18 +117,12 @@ def _command() -> list[str]:
     ]
 
 
-def _cache() -> Path:
-    """The folder that compiled kernels are kept in."""
-    if chosen := os.environ.get("OXSHMEM_CACHE_DIR"):
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "oxshmem"
-
-
 def _build() -> Path:
     """Of all the processes that ask at once, one compiles. The library appears by a rename."""
     command = _command()
     inputs = torch.__version__, torch.version.git_version, command, _SOURCE.read_text()
-    path = _cache() / f"torch-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:32]}.so"
+    folder = native._cache_folder()
+    path = folder / f"torch-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:32]}.so"
     if path.exists():
         return path
     if shutil.which(command[0]) is None:
@@ -135,7 +131,7 @@ def _build() -> Path:
             "install g++ 10 or later, or set CXX to a C++20 compiler"
         )
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
         with path.with_suffix(".lock").open("w") as lock:
             # The lock dies with its process. Where the file system has none, each process builds.
             with contextlib.suppress(OSError):
@@ -144,7 +140,7 @@ def _build() -> Path:
                 _compile(command, path)
     except OSError as error:
         raise RuntimeError(
-            f"the backend cannot be built in {path.parent} ({error}): set OXSHMEM_CACHE_DIR to a "
+            f"the backend cannot be built in {folder} ({error}): set OXSHMEM_CACHE_DIR to a "
             "folder that you can write"
         ) from None
     return path
