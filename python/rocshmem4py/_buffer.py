@@ -114,7 +114,7 @@ class SymmetricBuffer:
             raise BufferError("a SymmetricBuffer gives only views, on its own device: copy one")
         versioned = max_version is not None and max_version[0] >= 1
         owner = self, self._lease.for_view()
-        return native._dlpack(owner, self._lease, self.__index__(), self.nbytes, versioned)
+        return native._dlpack(owner, self._lease.device, self.__index__(), self.nbytes, versioned)
 
     def _interface(self, data: object) -> dict[str, Any]:
         shape = (self.nbytes,)

@@ -68,6 +68,20 @@ fn the_layout_header_is_current() {
 }
 
 #[test]
+fn the_headers_of_dispatch_and_combine_are_current() {
+    check("moe/calls.hpp", &["moe/src/calls.rs"], &["oxshmem", "moe"], |config| {
+        config.sys_includes = names("oxshmem/platform.hpp");
+        config.export.include =
+            names("Options LowLatencyDispatch LowLatencyCombine Layout Dispatch Combine");
+    });
+    let header = "../../crates/moe/kernels/abi.hpp";
+    check(header, &["moe/src/abi.rs"], &["oxshmem", "moe"], |config| {
+        config.sys_includes = names("oxshmem/moe/calls.hpp");
+        config.export.include = names("Call Handle Slots Plan Slabs Term Choice");
+    });
+}
+
+#[test]
 fn the_header_of_the_librarys_functions_is_current() {
     check("host.hpp", &["capi/src/lib.rs"], &["oxshmem"], |config| {
         config.sys_includes = names("oxshmem/platform.hpp");

@@ -1,5 +1,6 @@
 //! One PE: its job, device, backend and runtime, from their start to their end.
 
+use std::hash::{BuildHasher, RandomState};
 use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
@@ -38,6 +39,7 @@ pub struct Engine {
     job: ManuallyDrop<Job>,
     parts: ManuallyDrop<Parts>,
     settings: Settings,
+    job_id: OnceLock<Vec<u8>>,
     finished: AtomicBool,
     /// No kernel and no peer outlives it, so its parts can go even if it has not finished.
     is_in_process: bool,
@@ -133,7 +135,9 @@ impl Engine {
         engine.follow_device();
         engine.name("init", engine.trace_device())?;
         // No PE may write to a peer that is still preparing its team areas.
-        engine.name("init", engine.job.all_gather(&[]))?;
+        let id = (me == Pe(0)).then(|| RandomState::new().hash_one(()).to_ne_bytes().to_vec());
+        let ids = engine.name("init", engine.job.all_gather(&id.unwrap_or_default()))?;
+        _ = engine.job_id.set(ids.concat());
         log!(Info, "{me}: {}", engine.footprint());
         engine.runtime().transport().begin_program();
         Ok(engine)
@@ -171,7 +175,8 @@ impl Engine {
 
     fn assemble(job: Job, parts: Parts, settings: Settings, trace: Option<Session>) -> Self {
         let (job, parts) = (ManuallyDrop::new(job), ManuallyDrop::new(parts));
-        Self { job, parts, settings, finished: false.into(), is_in_process: false, trace }
+        let job_id = OnceLock::new();
+        Self { job, parts, settings, job_id, finished: false.into(), is_in_process: false, trace }
     }
 
     /// Adds the waits of kernels and streams to the job's reports. A check follows them itself.
@@ -274,6 +279,11 @@ impl Engine {
         &self.job
     }
 
+    /// A number that all PEs of the job have, and no other job's.
+    pub fn job_id(&self) -> u64 {
+        self.job_id.get().map_or(0, |it| bytemuck::pod_read_unaligned(it))
+    }
+
     /// The settings with which it started.
     pub fn settings(&self) -> &Settings {
         &self.settings
@@ -354,7 +364,14 @@ impl Engine {
         self.registry().bytes()
     }
 
-    pub(crate) fn has_finished(&self) -> bool {
+    /// The compute units on which a kernel may wait for other PEs, if those that share a GPU divide it
+    /// evenly. All PEs have the same.
+    pub fn compute_units(&self) -> u32 {
+        self.streams().sharing.compute_units
+    }
+
+    /// Whether [`finish`](Self::finish) has succeeded.
+    pub fn has_finished(&self) -> bool {
         self.finished.load(SeqCst)
     }
 

@@ -137,7 +137,7 @@ impl Call<'_> {
 
     /// Tells `oxshmem check` where the program makes this call.
     #[inline]
-    fn report_call_site(self) {
+    pub fn report_call_site(self) {
         #[cold]
         fn report(Call(py, name): Call) -> PyResult<()> {
             probe::tell(Tag::Opaque, []);
@@ -146,8 +146,9 @@ impl Call<'_> {
             let module = |frame: &Bound<PyAny>| {
                 frame.getattr("f_globals")?.get_item("__name__")?.extract::<String>()
             };
-            let is_a_library =
-                |name: String| matches!(name.split('.').next(), Some("rocshmem4py" | "torch"));
+            let is_a_library = |name: String| {
+                matches!(name.split('.').next(), Some("deep_ep" | "rocshmem4py" | "torch"))
+            };
             while module(&frame).is_ok_and(is_a_library) {
                 frame = frame.getattr("f_back")?;
             }

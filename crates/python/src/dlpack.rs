@@ -2,11 +2,11 @@
 
 use std::ffi::{CStr, c_void};
 
+use oxshmem_core::settings::DeviceKind;
 use pyo3::ffi;
 use pyo3::prelude::*;
 
 use crate::boundary::{Call, functions, pointer};
-use crate::lease::Lease;
 
 #[repr(C)]
 struct Tensor {
@@ -84,12 +84,22 @@ fn capsule<M: Managed>(py: Python, allocation: Allocation<M>) -> PyResult<Py<PyA
     }
 }
 
+/// A device's `DLDeviceType`, and its number.
+pub fn device_of(device: &oxshmem_device::Device) -> (i32, i32) {
+    let kind = match device.kind() {
+        DeviceKind::Cuda => 2,
+        DeviceKind::Hip => 10,
+        _ => 1,
+    };
+    (kind, device.ordinal())
+}
+
 functions! {
-    /// A capsule of the `nbytes` signed bytes at `ptr`, which keeps `owner` alive.
+    /// A capsule of the `nbytes` signed bytes at `ptr` on a DLPack `device`, which keeps `owner` alive.
     fn _dlpack(
         Call(py, _),
         owner: Py<PyAny>,
-        lease: PyRef<Lease>,
+        device: (i32, i32),
         ptr: usize,
         nbytes: i64,
         versioned: bool,
@@ -97,7 +107,7 @@ functions! {
         let (mut layout, context) = (vec![nbytes, 1], std::ptr::null_mut());
         let tensor = Tensor {
             data: pointer(ptr),
-            device: lease.device().into(),
+            device: device.into(),
             ndim: 1,
             type_code: 0,
             bits: 8,

@@ -8,13 +8,13 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 
 use oxshmem_core::mutex::lock;
-use oxshmem_core::settings::DeviceKind;
 use oxshmem_core::{Offset, Pe, Result, Segment};
 use oxshmem_engine::Engine;
 use oxshmem_engine::backend::Connected;
 use pyo3::prelude::*;
 
 use crate::boundary::{Call, about_job, pointer};
+use crate::dlpack;
 
 /// The blocks that are not freed and have had a lease, by their starts.
 static BLOCKS: Mutex<BTreeMap<usize, Weak<Block>>> = Mutex::new(BTreeMap::new());
@@ -136,12 +136,7 @@ impl Lease {
 
     /// The heap's `DLDeviceType`, and its GPU's number.
     #[getter]
-    pub fn device(&self) -> (i32, i32) {
-        let kind = match self.engine.device().kind() {
-            DeviceKind::Cuda => 2,
-            DeviceKind::Hip => 10,
-            _ => 1,
-        };
-        (kind, self.engine.device().ordinal())
+    fn device(&self) -> (i32, i32) {
+        dlpack::device_of(self.engine.device())
     }
 }

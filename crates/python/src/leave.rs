@@ -15,6 +15,17 @@ unsafe extern "C" {
     fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
 }
 
+/// Has `work` done when the process exits, unless it fails. Python's own handlers cannot tell that.
+pub fn at_successful_exit(work: fn()) {
+    extern "C" fn handler(status: c_int, work: *mut c_void) {
+        // SAFETY: the argument is the function below.
+        let work = unsafe { std::mem::transmute::<*mut c_void, fn()>(work) };
+        (status == 0).then(|| interrupt::as_a_call(work));
+    }
+    // SAFETY: Python never unloads an extension.
+    unsafe { on_exit(handler, work as *mut c_void) };
+}
+
 /// Matches an init. The last one gives the job up if it cannot end in order, or if some member has not
 /// closed this PE's groups within `limit`.
 fn leave(limit: Option<Duration>) -> Result<()> {
@@ -37,12 +48,6 @@ fn leave(limit: Option<Duration>) -> Result<()> {
     Ok(())
 }
 
-extern "C" fn leave_unless_failing(status: c_int, _: *mut c_void) {
-    if status == 0 {
-        _ = interrupt::as_a_call(|| leave(None));
-    }
-}
-
 functions! {
     /// Matches an init, as `rocshmem_finalize` does. It waits for the other members of this PE's groups
     /// for at most `seconds`, and gives up a job that cannot end in order.
@@ -51,10 +56,9 @@ functions! {
         Call(py, "destroy_process_group").anywhere(|| leave(limit))
     }
 
-    /// The same once the process exits, unless it fails. Python's own handlers cannot tell that.
+    /// The same once the process exits, unless it fails.
     fn _leave_job_at_exit(_) {
-        // SAFETY: Python never unloads an extension.
-        unsafe { on_exit(leave_unless_failing, std::ptr::null_mut()) };
+        at_successful_exit(|| _ = leave(None));
         Ok(())
     }
 }

@@ -22,6 +22,7 @@ mod local;
 mod memory;
 mod messages;
 mod module;
+mod moe;
 mod on_stream;
 mod rma;
 mod stream;
@@ -90,6 +91,7 @@ fn _rocshmem4py(module: &Bound<PyModule>) -> PyResult<()> {
     leave::add_to(module)?;
     memory::add_to(module)?;
     messages::add_to(module)?;
+    moe::add_to(module)?;
     on_stream::add_to(module)?;
     rma::add_to(module)?;
     stream::add_to(module)?;

@@ -1,6 +1,7 @@
 // Records kernels' calls: in the statistics with OXSHMEM_STATS, and in a trace with OXSHMEM_TRACE_KERNELS.
 #pragma once
 
+#include <oxshmem/device/clock.hpp>
 #include <oxshmem/device/state.hpp>
 
 namespace oxshmem::device {
@@ -28,28 +29,7 @@ OXSHMEM_DEVICE void count_call(const char*, [[maybe_unused]] Scope scope, [[mayb
 // Logs the rest of the enclosing block as one call. It takes the arguments of `Traced`.
 #define OXSHMEM_TRACED(...) const ::oxshmem::device::Traced oxshmem_traced(__VA_ARGS__)
 
-#if defined(OXSHMEM_CPU)
-#include <time.h>
-#endif
-
 namespace oxshmem::device {
-
-// A steady clock that the whole device shares. The host finds out its rate and its start.
-OXSHMEM_DEVICE uint64_t ticks() {
-#if defined(OXSHMEM_CUDA)
-  uint64_t now;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now) : : "memory");
-  return now;
-#elif defined(OXSHMEM_CPU)
-  timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return uint64_t(now.tv_sec) * 1000000000 + uint64_t(now.tv_nsec);
-#elif __has_builtin(__builtin_readsteadycounter)
-  return __builtin_readsteadycounter();
-#else
-  return __builtin_amdgcn_s_memrealtime();
-#endif
-}
 
 // Room is claimed before a ticket is drawn, so that every ticket's record gets written.
 __device__ inline __attribute__((noinline)) void log_call(const char* call, CallFacts facts) {

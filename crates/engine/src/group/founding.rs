@@ -4,7 +4,6 @@
 //! closed that. Until then a member may still read this PE's staging buffer, or its record.
 
 use std::collections::BTreeSet;
-use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -14,7 +13,7 @@ use oxshmem_core::layout::{Flag, HeapRange};
 use oxshmem_core::mutex::lock;
 use oxshmem_core::settings::DeviceKind;
 use oxshmem_core::{
-    Contents, Error, ErrorKind, Members, Offset, Pe, ReduceOp, Result, Segment, bail, probe,
+    Contents, ContextId, Error, ErrorKind, Members, Offset, Pe, Result, Segment, bail, probe,
 };
 
 use super::state::{Group, Shared};
@@ -31,8 +30,6 @@ const EXCHANGE_PARTS: usize = 4;
 
 /// What a job sets aside for its groups.
 pub struct Groups {
-    /// All PEs have the same, and other jobs another.
-    job_id: u64,
     pool: (Offset, usize),
     made: AtomicU64,
     /// The groups that this PE has closed, and some member may not have.
@@ -66,11 +63,10 @@ impl Groups {
             // Loading code later could wait for a kernel that waits for a peer.
             shared.kernel.get_or_init(|| Channels::kernel(engine));
         }
-        let mut job_id = [RandomState::new().hash_one(())];
-        runtime.all_reduce_values(runtime.world(), &mut job_id, ReduceOp::Xor)?;
+        runtime.barrier(ContextId::DEFAULT, runtime.world())?;
         engine.job().outlive_peers();
         let (made, closing) = Default::default();
-        Ok(Self { job_id: job_id[0], pool, made, closing, shared: Arc::new(shared) })
+        Ok(Self { pool, made, closing, shared: Arc::new(shared) })
     }
 
     /// Whether this PE can count on its peers to finalize: no wait of its has been cut short, and with a
@@ -112,7 +108,7 @@ impl Groups {
         }
         let me = u64::from(engine.runtime().my_pe().0);
         let id = me << 40 | (self.made.fetch_add(1, Relaxed) + 1);
-        Ok([&[self.job_id, me, id], &engine.runtime().free_slots()[..]].concat())
+        Ok([&[engine.job_id(), me, id], &engine.runtime().free_slots()[..]].concat())
     }
 
     /// Makes the group of the PEs that have made the `offers`, in that order. No member may use it
@@ -120,7 +116,9 @@ impl Groups {
     pub fn join(&self, offers: &[Vec<u64>]) -> Result<Group> {
         let (engine, shared) = (&self.shared.engine, self.shared.clone());
         let (runtime, words) = (engine.runtime(), 3 + engine.runtime().free_slots().len());
-        if let Some(rank) = offers.iter().position(|it| it.len() != words || it[0] != self.job_id) {
+        if let Some(rank) =
+            offers.iter().position(|it| it.len() != words || it[0] != engine.job_id())
+        {
             bail!(Mismatch, "rank {rank} is in another job: first make a group of all the ranks");
         }
         let pes = Vec::from_iter(offers.iter().map(|it| Pe(it[1] as u32)));

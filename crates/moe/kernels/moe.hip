@@ -1,0 +1,11 @@
+// All kernels of dispatch and combine. The host defines:
+//
+//   MOE_THREADS      a workgroup's threads, which are a multiple of 64
+//   MOE_DEPTH        the vectors that a lane has in flight: 8 or 16
+//   MOE_HAS_NETWORK  whether the group spans nodes
+#include "combine.hpp"
+#include "control.hpp"
+#include "dispatch.hpp"
+#include "low_latency_combine.hpp"
+#include "low_latency_dispatch.hpp"
+#include "route.hpp"

@@ -1,0 +1,180 @@
+"""What both kinds of buffer share: the native buffer, its streams, and the frame of a call."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from types import TracebackType
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.utils.dlpack import from_dlpack
+
+import _rocshmem4py as native
+
+from ._arguments import Dtypes, Error, Sizes, tensor
+from ._events import EventHandle, EventOverlap
+from ._founding import Ranks
+
+if TYPE_CHECKING:
+    from typing import Self
+
+_DLPACK_CPU = 1
+
+
+def _is_capturing(stream: torch.cuda.Stream) -> bool:
+    with torch.cuda.stream(stream):
+        return torch.cuda.is_current_stream_capturing()
+
+
+class Channel:
+    def __init__(self, ranks: Ranks, buffer: native._Moe) -> None:
+        self.rank, self.size, self.native = ranks.rank, ranks.size, buffer
+        self.nodes, self.most_sms = buffer.nodes, buffer.most_workgroups
+        kind, index = buffer.device
+        self.device = torch.device("cpu") if kind == _DLPACK_CPU else torch.device("cuda", index)
+        self.comm_stream: torch.cuda.Stream | None = None
+        if kind != _DLPACK_CPU:
+            self.comm_stream = torch.cuda.Stream(self.device, -1)  # type: ignore[no-untyped-call]
+        self._last: torch.cuda.Stream | None = None
+        # The tensors of calls that were interrupted, whose kernels may still be running.
+        self.abandoned: list[list[torch.Tensor]] = []
+
+    def local_experts(self, experts: int) -> int:
+        return -(-experts // self.size)
+
+    def take_turn(self, stream: torch.cuda.Stream) -> None:
+        """Put `stream` behind the last call. A capture cannot wait for what is outside it."""
+        last, self._last = self._last, stream
+        if last is not None and last != stream and _is_capturing(last) == _is_capturing(stream):
+            stream.wait_stream(last)
+
+    def stream(self) -> Any:
+        return torch.cpu.current_stream() if self.comm_stream is None else self.comm_stream
+
+    def memory(self, is_low_latency: bool) -> torch.Tensor:
+        owner, start, nbytes = self.native.memory(is_low_latency)
+        return from_dlpack(native._dlpack(owner, self.native.device, start, nbytes, False))
+
+    def check(self) -> None:
+        with Call(self, "check", is_shared=False) as call:
+            call.wait()
+
+    def destroy(self) -> None:
+        try:
+            self.native.destroy()
+        except native._MoeError as error:
+            raise Error(f"destroy on rank {self.rank}: {error}") from None
+
+
+class Call:
+    """One call's stream and tensors. If it `is_shared`, the other ranks hear of its failure.
+
+    It runs on the current stream, unless it is asynchronous or follows an event. One that `is_brief` has
+    its event hold its tensors, since a graph could never use their memory again if a stream did.
+    """
+
+    def __init__(
+        self,
+        channel: Channel,
+        name: str,
+        after: Sequence[EventOverlap | EventHandle | None] = (),
+        is_async: bool = False,
+        allocates_on_comm_stream: bool = False,
+        is_brief: bool = False,
+        is_shared: bool = True,
+    ) -> None:
+        self.channel, self.native, self.event = channel, channel.native, EventOverlap()
+        self._name, self._is_async = name, is_async
+        self._is_brief, self._is_shared = is_brief, is_shared
+        self._inputs: list[torch.Tensor] = []
+        self._outputs: list[torch.Tensor] = []
+        self._streams: tuple[torch.cuda.Stream, torch.cuda.Stream] | None = None
+        self.stream, self._has_own_pool = 0, False
+        events = [it.event if isinstance(it, EventOverlap) else it for it in after]
+        for event in events:
+            if event is not None and not isinstance(event, EventHandle):
+                with Call(channel, name):
+                    raise ValueError(f"previous_event is {event!r}: give one from capture()")
+        if channel.comm_stream is None:
+            return
+        follows = bool(events) and events[0] is not None
+        caller = torch.cuda.current_stream(channel.device)
+        own = channel.comm_stream if is_async or follows else caller
+        self._streams, self.stream = (caller, own), own.cuda_stream
+        # Memory from the caller's pool may be in use by work that came after the event.
+        self._has_own_pool = own != caller and (follows or allocates_on_comm_stream)
+        if own != caller and not follows:
+            own.wait_stream(caller)
+        for event in filter(None, events):
+            with self.on_own_stream():
+                event.current_stream_wait()
+        channel.take_turn(own)
+
+    def on_own_stream(self) -> AbstractContextManager[Any]:
+        return nullcontext() if self._streams is None else torch.cuda.stream(self._streams[1])
+
+    def input(
+        self, name: str, value: Any, dtypes: Dtypes, sizes: Sizes, dense: bool = True
+    ) -> torch.Tensor:
+        self._inputs.append(tensor(name, value, self.channel.device, dtypes, sizes, dense))
+        return self._inputs[-1]
+
+    def optional(self, name: str, value: Any, dtypes: Dtypes, sizes: Sizes) -> torch.Tensor | None:
+        return None if value is None else self.input(name, value, dtypes, sizes)
+
+    def uses(self, *tensors: torch.Tensor | None) -> None:
+        self._inputs += (it for it in tensors if it is not None)
+
+    def output(self, dtype: torch.dtype, *sizes: int) -> torch.Tensor:
+        with self.on_own_stream() if self._has_own_pool else nullcontext():
+            self._outputs.append(torch.empty(sizes, dtype=dtype, device=self.channel.device))
+        return self._outputs[-1]
+
+    def tensors(self) -> list[torch.Tensor]:
+        return self._inputs + self._outputs
+
+    def wait(self) -> None:
+        """Wait on the host for what has been queued, and raise its failure."""
+        if self._streams is not None:
+            self._streams[1].synchronize()
+        self.native.check(self.stream)
+
+    def require_no_capture(self, cure: str) -> None:
+        if self._streams is not None and torch.cuda.is_current_stream_capturing():
+            raise ValueError(f"the host's wait for the counts cannot be captured: {cure}")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: object, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if isinstance(error, Exception):
+            self._fail(error)
+        elif error is not None:
+            self.channel.abandoned.append(self.tensors())
+        self._join(self._is_async and error is None)
+        if isinstance(error, ValueError | native._MoeError):
+            raise Error(f"{self._name} on rank {self.channel.rank}: {error}") from None
+
+    def _fail(self, error: Exception) -> None:
+        if self._is_shared and not isinstance(error, native._MoeError):
+            self.native.refuse(self.stream)
+
+    def _join(self, is_async: bool) -> None:
+        if self._streams is None:
+            self.event = EventOverlap(EventHandle() if is_async else None)
+            return
+        caller, own = self._streams
+        for output in self._outputs if self._has_own_pool else ():
+            output.record_stream(caller)
+        if not is_async:
+            if own != caller:
+                caller.wait_stream(own)
+        elif self._is_brief or torch.cuda.is_current_stream_capturing():
+            self.event = EventOverlap(EventHandle(own), self.tensors())
+        else:
+            self.event = EventOverlap(EventHandle(own))
+            for used in self.tensors():
+                used.record_stream(own)
