@@ -88,8 +88,9 @@ test-vendors:
 	$(TEST) --tests --config "target.'cfg(unix)'.runner = ['env', 'CUDA_HOME=$(CURDIR)/build/cuda']" \
 		-- --ignored vendor_
 
-INSTALL_PYTHON = MATURIN_PEP517_ARGS='--profile dev --features ro' \
-	$(PYTHON) -m pip install -q --force-reinstall --root-user-action ignore .
+INSTALL_PYTHON = MATURIN_PEP517_ARGS='--profile dev --features ro,gda' \
+	$(PYTHON) -m pip install -q --force-reinstall --root-user-action ignore . && \
+	$(PYTHON) -m pip install -q --force-reinstall --no-deps --root-user-action ignore python/deep_ep
 
 test-python:
 	$(INSTALL_PYTHON)

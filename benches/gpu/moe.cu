@@ -1,4 +1,4 @@
-// A round of the MoE example's own kernels on two PEs, beside a bare copy of the same bytes and two hops.
+// A round of the kernels of moe_round.hip on two PEs, beside a bare copy of the same bytes and two hops.
 #include <algorithm>
 #include <numeric>
 #include <random>
@@ -19,7 +19,7 @@
 namespace moe {
 
 #define MOE_HAS_LIBRARY
-#include "../../examples/moe/moe.hip"
+#include "moe_round.hip"
 
 constexpr int TOKENS = 128, HIDDEN = 7168, TOP_K = 8, EXPERTS = 256, ROUNDS = 100;
 constexpr int WIDTH = HIDDEN / 8, BLOCK = TOKENS * TOP_K, VECTORS = BLOCK * WIDTH, THREADS = 512;
@@ -70,8 +70,8 @@ double rounds(Job& job, const Request&) {
   ok(cudaDeviceGetAttribute(&units, cudaDevAttrMultiProcessorCount, gpu));
   const double time = job.time_graph(ROUNDS, [&] {
     for (int round = 0; round < ROUNDS; ++round) {
-      dispatch<<<units, THREADS, 0, job.stream>>>(buffer, x, choices, TOKENS, SEND | RECEIVE);
-      combine<<<units, THREADS, 0, job.stream>>>(buffer, out, buffer.inbox, weights, TOKENS, SEND | RECEIVE);
+      dispatch<<<units, THREADS, 0, job.stream>>>(buffer, x, choices, TOKENS);
+      combine<<<units, THREADS, 0, job.stream>>>(buffer, out, buffer.inbox, weights, TOKENS);
     }
   });
   ok(cudaMemcpy(summed.data(), out, summed.size() * sizeof summed[0], cudaMemcpyDefault));

@@ -1,154 +1,115 @@
-// Expert-parallel dispatch and combine, started and awaited by kernels alone.
+// A layer of a mixture of experts, in the low-latency mode and then in the normal one.
 //
-// Every PE has the same number of experts. `dispatch` sends each token to those that it has chosen,
-// and `combine` brings their answers back and sums them by weight.
-//
-// There is no fence, quiet or barrier. Each put carries a signal, and each kernel waits for all PEs,
-// even those with nothing to send. So a PE's answers also say that it has finished with its inbox,
-// and its next tokens say that it has finished with its answers. Rounds are counted on the device,
-// so a graph can replay them. With two buffers, one batch travels while the other is computed.
-#if !defined(MOE_HAS_LIBRARY)  // The benchmark brings NVSHMEM's calls under these names.
-#include <rocshmem/rocshmem.hpp>
+//   oshc++ moe.hip -o moe && oshrun -n 4 ./moe
+#include <hip/hip_bf16.h>
+#include <hip/hip_runtime.h>
+
+#include <oxshmem/moe.hpp>
+
+#include <cstdio>
+#include <vector>
+
 using namespace rocshmem;
-#endif
+namespace moe = oxshmem::moe;
 
-#if defined(__CUDACC__) && !defined(__shfl_xor)
-#define __shfl_xor(...) __shfl_xor_sync(~0u, __VA_ARGS__)
-#endif
-
-// Eight bfloat16 values, which are the high halves of floats.
-struct alignas(16) Vector {
-  uint16_t bits[8];
-
-  __device__ float get(int i) const { return __uint_as_float(uint32_t(bits[i]) << 16); }
-  __device__ void set(int i, float value) {
-    const uint32_t wide = __float_as_uint(value);
-    bits[i] = value != value ? 0x7fff : uint16_t((wide + 0x7fff + (wide >> 16 & 1)) >> 16);
+#define CHECK(call)                               \
+  if ((call) != 0) {                              \
+    std::fprintf(stderr, "%s has failed\n", #call); \
+    rocshmem_global_exit(1);                      \
   }
+
+constexpr int TOKENS = 9, HIDDEN = 64, TOP_K = 3, LOCAL_EXPERTS = 4;
+
+// An array in the device's memory.
+template <class T>
+struct Array {
+  T* data;
+  explicit Array(size_t count) { CHECK(hipMalloc(&data, count * sizeof(T))); }
+  explicit Array(const std::vector<T>& values) : Array(values.size()) {
+    CHECK(hipMemcpy(data, values.data(), values.size() * sizeof(T), hipMemcpyHostToDevice));
+  }
+  Array(const Array&) = delete;
+  ~Array() { CHECK(hipFree(data)); }
 };
 
-// Symmetric memory that starts as zeros. A block is max_tokens * top_k rows of `width` vectors.
-struct Buffer {
-  Vector* inbox;    // From each PE a block of tokens, sorted by expert.
-  Vector* answers;  // From each PE a block, in the order in which its tokens were sent.
-  int* ends;        // For each PE and local expert, the row of the block at which its tokens end.
-  int* rows;        // For each choice of each token, the row of `answers` that is its own, or -1.
-  struct Counts {
-    uint64_t dispatched, combined, rounds;
-  }* counts;
-  int max_tokens, top_k, width, local_experts;
-
-  __device__ int block() const { return max_tokens * top_k; }
-  __device__ size_t at(int row) const { return size_t(row) * width; }
-};
-
-// A kernel does both, or each in a launch of its own with other work between.
-enum Phases { SEND = 1, RECEIVE = 2 };
-
-// Neighbouring waves lie in different workgroups, so that a short list still fills the GPU.
-__device__ inline int this_wave() { return threadIdx.x / warpSize * gridDim.x + blockIdx.x; }
-__device__ inline int waves() { return blockDim.x / warpSize * gridDim.x; }
-
-// A wave counts the choices of experts from `first` that sort before choice `index` of `expert`.
-__device__ inline int rank(const int64_t* choices, int count, int first, int expert, int index) {
-  int before = 0;
-  for (int i = threadIdx.x % warpSize; i < count; i += warpSize) {
-    const int other = int(choices[i]);
-    before += other >= first && other < expert + (i < index);
-  }
-  for (int step = warpSize / 2; step > 0; step /= 2) before += __shfl_xor(before, step);
-  return before;
-}
-
-// Each of `tokens` rows of `x` has top_k choices, of which a negative one is none.
-__global__ __launch_bounds__(1024) void dispatch(Buffer buffer, const Vector* x,
-                                                 const int64_t* choices, int tokens, int phases) {
-  const int me = rocshmem_my_pe(), n_pes = rocshmem_n_pes();
-  const int count = tokens * buffer.top_k, local = buffer.local_experts;
-  const bool is_leader = threadIdx.x % warpSize == 0;
-  uint64_t* const dispatched = &buffer.counts->dispatched;
-
-  // A wave sends one token, or tells one expert where its tokens end.
-  for (int i = this_wave(); phases & SEND && i < count + n_pes * local; i += waves()) {
-    const int expert = i < count ? int(choices[i]) : i - count, pe = expert / local;
-    const int row = expert < 0 ? -1 : rank(choices, count, pe * local, expert, i);
-    if (i < count) {
-      if (is_leader) buffer.rows[i] = expert < 0 ? -1 : pe * buffer.block() + row;
-      if (expert < 0) continue;
-      rocshmem_putmem_signal_wave(buffer.inbox + buffer.at(me * buffer.block() + row),
-                                  x + buffer.at(i / buffer.top_k), buffer.width * sizeof(Vector),
-                                  dispatched, 1, ROCSHMEM_SIGNAL_ADD, pe);
-    } else if (is_leader) {
-      // The last also signals for the unused rows, so every round adds the same total.
-      const int unused = expert % local == local - 1 ? buffer.block() - row : 0;
-      rocshmem_int_put_signal(buffer.ends + me * local + expert % local, &row, 1, dispatched,
-                              1 + unused, ROCSHMEM_SIGNAL_ADD, pe);
-    }
-  }
-
-  // One thread holds the stream, so the experts start when all their tokens have come.
-  if (phases & RECEIVE && blockIdx.x == gridDim.x - 1 && threadIdx.x == blockDim.x - 1) {
-    const uint64_t total = ++buffer.counts->rounds * n_pes * (buffer.block() + local);
-    rocshmem_signal_wait_until(dispatched, ROCSHMEM_CMP_GE, total);
+// Stands in for the experts' networks: expert e multiplies its tokens by e % 4 + 1.
+__global__ void experts(__hip_bfloat16* rows, const int* counts, int room) {
+  __hip_bfloat16* const own = rows + size_t(blockIdx.x) * room * HIDDEN;
+  for (int at = threadIdx.x; at < counts[blockIdx.x] * HIDDEN; at += blockDim.x) {
+    own[at] = __float2bfloat16(__bfloat162float(own[at]) * (blockIdx.x + 1));
   }
 }
 
-// `y` has the experts' answers, laid out as the inbox, which it may be. To both send and receive,
-// all workgroups must fit on the GPU at once.
-__global__ __launch_bounds__(1024) void combine(Buffer buffer, Vector* out, const Vector* y,
-                                                const float* weights, int tokens, int phases) {
-  const int me = rocshmem_my_pe(), n_pes = rocshmem_n_pes(), top_k = buffer.top_k;
-  uint64_t* const combined = &buffer.counts->combined;
-
-  // A PE's rows lie together, and go back in equal pieces: about a row each, if routing is even.
-  const int pieces = (buffer.block() + n_pes - 1) / n_pes;
-  for (int i = this_wave(); phases & SEND && i < pieces * n_pes; i += waves()) {
-    const int pe = (me + i) % n_pes;
-    const size_t all = buffer.at(buffer.ends[(pe + 1) * buffer.local_experts - 1]);
-    const size_t first = all * (i / n_pes) / pieces, end = all * (i / n_pes + 1) / pieces;
-    rocshmem_putmem_signal_wave(buffer.answers + buffer.at(me * buffer.block()) + first,
-                                y + buffer.at(pe * buffer.block()) + first,
-                                (end - first) * sizeof(Vector), combined, 1, ROCSHMEM_SIGNAL_ADD, pe);
-  }
-  if (!(phases & RECEIVE)) return;
-
-  if (threadIdx.x == 0) {
-    rocshmem_signal_wait_until(combined, ROCSHMEM_CMP_GE, buffer.counts->rounds * pieces * n_pes);
-  }
-  __syncthreads();
-  const int threads = gridDim.x * blockDim.x;
-  for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < tokens * buffer.width; i += threads) {
-    const int token = i / buffer.width, column = i % buffer.width;
-    float sums[8] = {};
-    // Four loads are in flight before the first is used.
-    for (int first = token * top_k, end = first + top_k; first < end; first += 4) {
-      Vector parts[4] = {};
-      float weight[4] = {};
-      for (int k = 0; k < 4; ++k) {
-        const int row = first + k < end ? buffer.rows[first + k] : -1;
-        if (row >= 0) parts[k] = buffer.answers[buffer.at(row) + column], weight[k] = weights[first + k];
-      }
-      for (int k = 0; k < 4; ++k) {
-        for (int j = 0; j < 8; ++j) sums[j] += weight[k] * parts[k].get(j);
-      }
-    }
-    Vector sum;
-    for (int j = 0; j < 8; ++j) sum.set(j, sums[j]);
-    out[i] = sum;
-  }
+// The same for a row that has come once for all its experts here, with their weights.
+__global__ void weighted_experts(__hip_bfloat16* rows, const int64_t* choices, const float* weights) {
+  float factor = 0;
+  for (int k = blockIdx.x * TOP_K; k < int(blockIdx.x + 1) * TOP_K; ++k) factor += weights[k] * (choices[k] + 1);
+  __hip_bfloat16& value = rows[blockIdx.x * HIDDEN + threadIdx.x];
+  value = __float2bfloat16(__bfloat162float(value) * factor);
 }
 
-// Stands in for the experts' networks: each scales its tokens, in place, by a factor of its own.
-__global__ void experts(Buffer buffer) {
-  const int local = buffer.local_experts;
-  for (int i = blockIdx.x; i < rocshmem_n_pes() * local; i += gridDim.x) {
-    const float factor = 0.5f + (rocshmem_my_pe() * local + i % local) % 256 / 256.0f;
-    Vector* const block = buffer.inbox + buffer.at(i / local * buffer.block());
-    const size_t first = i % local == 0 ? 0 : buffer.at(buffer.ends[i - 1]);
-    for (size_t at = first + threadIdx.x; at < buffer.at(buffer.ends[i]); at += blockDim.x) {
-      Vector values = block[at];
-      for (int j = 0; j < 8; ++j) values.set(j, values.get(j) * factor);
-      block[at] = values;
+bool run_layers() {
+  const int me = rocshmem_my_pe(), ranks = rocshmem_n_pes(), room = ranks * TOKENS;
+  const moe::Shape shape{TOKENS, TOKENS, HIDDEN, TOP_K, ranks * LOCAL_EXPERTS};
+  moe::Buffer buffer({moe::normal_bytes(shape, ranks, 2), moe::low_latency_bytes(shape, ranks), 0});
+
+  // Small whole numbers, so that every sum is exact.
+  std::vector<__hip_bfloat16> tokens, sums(TOKENS * HIDDEN);
+  std::vector<int64_t> chosen;
+  for (int i = 0; i < TOKENS * HIDDEN; ++i) tokens.push_back(__float2bfloat16(float((me + i) % 7)));
+  for (int i = 0; i < TOKENS * TOP_K; ++i) chosen.push_back((me + 5 * i) % shape.experts);
+  Array<__hip_bfloat16> x(tokens), rows(LOCAL_EXPERTS * room * HIDDEN), out(sums.size());
+  Array<int64_t> choices(chosen), row_choices(room * TOP_K);
+  Array<float> weights(std::vector<float>(chosen.size(), 2)), row_weights(room * TOP_K);
+  Array<int> counts(LOCAL_EXPERTS), ends(LOCAL_EXPERTS), rank_ends(ranks), sources(room * (2 + TOP_K));
+  Array<char> handle(moe::handle_bytes(shape, ranks)), plan(moe::plan_bytes(shape, ranks, false));
+
+  const auto is_right = [&] {
+    CHECK(buffer.synchronize(nullptr));
+    CHECK(hipMemcpy(sums.data(), out.data, sums.size() * sizeof sums[0], hipMemcpyDeviceToHost));
+    CHECK(hipMemset(out.data, 0, sums.size() * sizeof sums[0]));
+    bool right = true;
+    for (int i = 0; i < TOKENS * HIDDEN; ++i) {
+      float factor = 0;
+      for (int k = 0; k < TOP_K; ++k) factor += 2 * (chosen[i / HIDDEN * TOP_K + k] % LOCAL_EXPERTS + 1);
+      right &= __bfloat162float(sums[i]) == __bfloat162float(tokens[i]) * factor;
     }
-  }
+    return right;
+  };
+
+  moe::LowLatencyDispatch send{};
+  send.shape = shape, send.x = x.data, send.topk_idx = choices.data;
+  send.recv_x = rows.data, send.recv_count = counts.data, send.handle = handle.data;
+  moe::Ticket ticket;
+  CHECK(buffer.low_latency_dispatch(send, nullptr, &ticket));
+  // Other work could go here, while the tokens travel.
+  CHECK(buffer.receive(ticket, nullptr));
+  experts<<<LOCAL_EXPERTS, 64>>>(rows.data, counts.data, room);
+  CHECK(buffer.low_latency_combine({shape, 0, rows.data, choices.data, weights.data, handle.data, out.data, nullptr}, nullptr));
+  const bool was_right = is_right();
+
+  moe::Dispatch dispatch{};
+  moe::Routing& routing = dispatch.routing;
+  routing.shape = shape, routing.workgroups = 2, routing.alignment = 1, routing.topk_idx = choices.data;
+  routing.plan = plan.data, routing.rank_ends = rank_ends.data;
+  routing.expert_counts = counts.data, routing.expert_ends = ends.data;
+  CHECK(buffer.route(routing, nullptr, &dispatch.max_received));
+  dispatch.value_bytes = 2, dispatch.has_choices = dispatch.has_weights = true;
+  dispatch.x = x.data, dispatch.topk_weights = weights.data, dispatch.sources = sources.data;
+  dispatch.recv_x = rows.data, dispatch.recv_topk_idx = row_choices.data, dispatch.recv_topk_weights = row_weights.data;
+  CHECK(buffer.dispatch(dispatch, nullptr));
+  if (dispatch.max_received > 0) weighted_experts<<<dispatch.max_received, HIDDEN>>>(rows.data, row_choices.data, row_weights.data);
+  moe::Combine combine{};
+  combine.routing = routing, combine.rows = dispatch.max_received;
+  combine.x = rows.data, combine.sources = sources.data, combine.out = out.data;
+  CHECK(buffer.combine(combine, nullptr));
+  return is_right() && was_right;
+}
+
+int main() {
+  rocshmem_init();
+  const bool right = run_layers();
+  std::printf("PE %d: %s\n", rocshmem_my_pe(), right ? "right" : "WRONG");
+  rocshmem_finalize();
+  return right ? 0 : 1;
 }

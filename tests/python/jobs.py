@@ -82,12 +82,13 @@ def run_script(source, n=2, status=0, **settings):
 
 
 @functools.cache
-def _info():
-    return run([OXSHMEM, "info"]).splitlines()
+def _info(**settings):
+    return run([OXSHMEM, "info"], **settings).splitlines()
 
 
-def require(backend):
-    state = next(line.split(None, 1)[1] for line in _info() if line.split()[:1] == [backend])
+def require(backend, **settings):
+    lines = _info(**settings)
+    state = next(line.split(None, 1)[1] for line in lines if line.split()[:1] == [backend])
     if not state.startswith("ready"):
         pytest.skip(f"{backend} is {state}")
 

@@ -48,13 +48,6 @@ def test_an_example_runs(name):
     assert_ring(run([*launcher("oxshmem", 4), ROOT / f"examples/python/{name}.py"]), 4)
 
 
-@pytest.mark.parametrize("backend", ["ipc", "sim"])
-def test_moe_is_right_on_torch_tensors(backend):
-    shape = ["--tokens=9", "--hidden=64", "--top-k=3", "--experts=7"]
-    command = [*launcher("oxshmem", 2), ROOT / "examples/moe/moe.py", *shape]
-    assert run(command, ROCSHMEM_BACKEND=backend).count(": right") == 2
-
-
 def test_a_module_names_mistakes():
     script = """
 import ctypes, pytest, rocshmem4py as shmem

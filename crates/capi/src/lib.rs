@@ -24,6 +24,9 @@ pub mod job;
 pub mod marker;
 pub mod memory;
 pub mod messages;
+// It has a header of its own.
+/// cbindgen:ignore
+pub mod moe;
 pub mod openshmem;
 pub mod rma;
 pub mod stream;

@@ -74,10 +74,13 @@ fn the_headers_of_dispatch_and_combine_are_current() {
         config.export.include =
             names("Options LowLatencyDispatch LowLatencyCombine Layout Dispatch Combine");
     });
+    check("moe/host.hpp", &["capi/src/moe.rs"], &["oxshmem", "moe"], |config| {
+        config.sys_includes = names("oxshmem/host.hpp oxshmem/moe/calls.hpp");
+    });
     let header = "../../crates/moe/kernels/abi.hpp";
     check(header, &["moe/src/abi.rs"], &["oxshmem", "moe"], |config| {
         config.sys_includes = names("oxshmem/moe/calls.hpp");
-        config.export.include = names("Call Handle Slots Plan Slabs Term Choice");
+        config.export.include = names("Call Handle Slots Plan Slabs Term Choice Counted");
     });
 }
 

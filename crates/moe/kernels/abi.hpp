@@ -15,12 +15,12 @@ constexpr static const int32_t LAG = 2;
 
 constexpr static const int32_t MAX_RANKS = 1024;
 
-constexpr static const int32_t MAX_EXPERTS = 4096;
+constexpr static const size_t MAX_EXPERTS = 4096;
 
 constexpr static const int32_t MAX_WORKGROUPS = 256;
 
 /// The most of R × (L + 1).
-constexpr static const int32_t MAX_COUNTS = (MAX_EXPERTS + (2 * MAX_RANKS));
+constexpr static const int32_t MAX_COUNTS = ((int32_t)MAX_EXPERTS + (2 * MAX_RANKS));
 
 /// The most tokens that a workgroup looks at in one step, of all ranks together.
 constexpr static const int32_t MAX_STEP_ROWS = 2048;
@@ -66,7 +66,7 @@ struct Counters {
   /// How many workgroups have finished sending.
   uint64_t arrived;
   uint64_t barriers;
-  /// An expert out of range that `layout` has found, which fails the next call.
+  /// An expert out of range that an earlier kernel has found, which fails the next call.
   int64_t bad_expert;
 };
 
@@ -259,6 +259,14 @@ struct Choice {
   /// How many of the sender's earlier tokens that expert gets, or -1 if the token has no row of its own.
   int32_t before;
   float weight;
+};
+
+/// What a rank will receive in the normal mode, in memory that the host can read.
+struct Counted {
+  /// The host's number of the call. It is stored last.
+  uint64_t stamp;
+  int32_t tokens;
+  int32_t experts[MAX_EXPERTS];
 };
 
 }  // namespace moe

@@ -13,6 +13,7 @@ __global__ __launch_bounds__(MOE_THREADS, 1) void refuse(const Call call) {
   exchange.finish_sending();
 }
 
+// It first completes the puts that a failed call has left.
 OXSHMEM_DEVICE void barrier(const View& view, uint64_t number) {
   sync();
   if (thread() == 0) rocshmem_quiet();
@@ -36,7 +37,6 @@ __global__ __launch_bounds__(MOE_THREADS, 1) void reset(const Call call) {
   *view.counters = {};
   view.counters->barriers = passed + 2;
   ++*view.resets;
-  rocshmem_quiet();
 }
 
 }  // namespace oxshmem::moe

@@ -117,7 +117,8 @@ struct Exchange {
     if (wave() != 0) return;
     int is_last = 0;
     if (lane() == 0) {
-      // Pairs with the last workgroup's acquire, whose own fence then covers all.
+      // Pairs with the last workgroup's acquire, whose own fence then covers all stores. The memory model
+      // does not promise that it covers another workgroup's puts too.
       HAS_NETWORK ? rocshmem_fence() : shim::fence_within_gpu<shim::Order::Release>();
       is_last = shim::update<shim::Order::Acquire>(&counters.arrived, 8, AtomicOp::Add, 1) + 1 == unsigned(workgroups());
     }

@@ -68,7 +68,7 @@ OXSHMEM_DEVICE void cast_vector(uint8_t* to, Record record, Format format, const
   }
 }
 
-constexpr int CAST_DEPTH = MOE_DEPTH / 2;
+constexpr int CAST_DEPTH = 4;
 
 template <class Access, int DEPTH>
 OXSHMEM_DEVICE void cast_by(uint8_t* to, Record record, Format format, const uint8_t* from, Piece piece) {
@@ -89,8 +89,9 @@ OXSHMEM_DEVICE void cast_by(uint8_t* to, Record record, Format format, const uin
 
 // Writes a piece of a row of bf16 into the record at `to`, with its scales.
 OXSHMEM_DEVICE void cast(uint8_t* to, Record record, Format format, const uint8_t* from, Piece piece) {
-  if (piece.is_aligned) return cast_by<Aligned, CAST_DEPTH>(to, record, format, from, piece);
-  cast_by<Unaligned, 1>(to, record, format, from, piece);
+  if (!piece.is_aligned) return cast_by<Unaligned, 1>(to, record, format, from, piece);
+  if (piece.is_short()) return cast_by<Aligned, 1>(to, record, format, from, piece);
+  cast_by<Aligned, CAST_DEPTH>(to, record, format, from, piece);
 }
 
 }  // namespace oxshmem::moe

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <oxshmem/device/clock.hpp>
+#include <oxshmem/device/predecessor.hpp>
 #include <rocshmem/rocshmem.hpp>
 
 #include "abi.hpp"
@@ -26,6 +27,9 @@ OXSHMEM_DEVICE void sync() { device::group_sync(Scope::Workgroup); }
 // Loops that share `COUNT` turns among a wave's lanes, or a workgroup's threads.
 #define MOE_BY_LANES(I, COUNT) OXSHMEM_UNROLL(1) for (int I = lane(); I < (COUNT); I += wave_width())
 #define MOE_BY_THREADS(I, COUNT) OXSHMEM_UNROLL(1) for (int I = thread(); I < (COUNT); I += MOE_THREADS)
+// The same from the other end, for work that goes on beside such a loop.
+#define MOE_BY_LAST_THREADS(I, COUNT) \
+  OXSHMEM_UNROLL(1) for (int I = MOE_THREADS - 1 - thread(); I < (COUNT); I += MOE_THREADS)
 
 OXSHMEM_DEVICE int least(int a, int b) { return a < b ? a : b; }
 OXSHMEM_DEVICE int most(int a, int b) { return a < b ? b : a; }

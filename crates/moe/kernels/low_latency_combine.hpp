@@ -89,7 +89,7 @@ struct LowLatencyCombiner {
     for (int item = grid_wave(); item < tokens * cut.pieces; item += grid_waves()) {
       const int token = item / cut.pieces;
       uint8_t* const to = static_cast<uint8_t*>(args.out) + size_t(token) * cut.bytes;
-      Piece piece = cut[item % cut.pieces];
+      const Piece piece = cut[item % cut.pieces];
       if (view.mask) {
         sum(to, piece, top_k, [&](int k) { return unless_masked(token * top_k + k); });
       } else {
@@ -104,6 +104,7 @@ __global__ __launch_bounds__(MOE_THREADS, 1) void low_latency_combine(const Call
                                                                    const Slots slots, const Handle handle, int sums_in_place) {
   __shared__ int bad_choice;
   __shared__ Outcome outcome;
+  device::await_predecessor(false);
   const Origin origin = *handle.origin;
   const Exchange exchange(call, origin.call);
   const LowLatencyCombiner combiner{exchange, call.view, args, slots, handle, origin, sums_in_place != 0};

@@ -12,6 +12,9 @@
 namespace oxshmem::moe {
 
 struct LowLatencyDispatcher {
+  // More would spill registers, and spread rows with many experts less evenly.
+  static constexpr int DEPTH = 8;
+
   const Exchange& exchange;
   const View& view;
   const LowLatencyDispatch& args;
@@ -44,7 +47,7 @@ struct LowLatencyDispatcher {
 
   OXSHMEM_DEVICE void write_values(int token, Piece piece) const {
     const uint8_t* const from = static_cast<const uint8_t*>(args.x) + size_t(token) * piece.bytes;
-    if (args.format == Format::Bf16) return copy(record(view.rank, token), from, piece);
+    if (args.format == Format::Bf16) return copy<DEPTH>(record(view.rank, token), from, piece);
     cast(record(view.rank, token), slots.record, args.format, from, piece);
   }
 
@@ -84,7 +87,7 @@ struct LowLatencyDispatcher {
     }
     const int tokens = args.shape.tokens, helpers = workgroups() >= 2 * view.ranks && tokens < waves() ? workgroups() - view.ranks : workgroups();
     const int first = workgroup() < helpers ? wave() * helpers + workgroup() : NOBODY, step = waves() * helpers;
-    const Cut cut(exchange.call, 2 * args.shape.hidden, 2 * tokens, step, args.format == Format::Bf16 ? MOE_DEPTH : CAST_DEPTH);
+    const Cut cut(exchange.call, 2 * args.shape.hidden, 2 * tokens, step, args.format == Format::Bf16 ? DEPTH : CAST_DEPTH);
     if (HAS_NETWORK) {
       for (int token = first; token < tokens; token += step) write_values(token, cut.whole()), write_choices(token), put_record(token);
     } else {
@@ -102,6 +105,7 @@ struct LowLatencyDispatcher {
 
   OXSHMEM_DEVICE int rows_before(int expert) const {
     int rows = 0;
+    OXSHMEM_UNROLL(8)
     for (int earlier = 0; earlier < expert; ++earlier) rows += end_of(view.ranks - 1, earlier);
     return rows;
   }
@@ -112,45 +116,53 @@ struct LowLatencyDispatcher {
     return place < 0 ? -1 : start_of(rank, expert) + place;
   }
 
-  // The last workgroup writes what the caller and the combine read.
+  // The last workgroup's last threads, which have the fewest tokens, write what the caller and the combine read.
   OXSHMEM_DEVICE void write_counts() const {
     if (workgroup() != workgroups() - 1) return;
-    MOE_BY_THREADS(i, experts * view.ranks) {
+    MOE_BY_LAST_THREADS(i, experts * view.ranks) {
       const int expert = i / view.ranks, rank = i % view.ranks, start = start_of(rank, expert), end = end_of(rank, expert);
       handle.ranges[i] = int64_t(start) << 32 | (end - start);
       if (rank != view.ranks - 1) continue;
       args.recv_count[expert] = end;
       if (args.cumulative_counts) args.cumulative_counts[expert] += end;
     }
-    if (thread() == MOE_THREADS - 1) {
+    if (thread() == MOE_THREADS / 2) {
       *handle.origin = {int(exchange.number), args.shape.tokens, args.shape.top_k, rows_before(experts)};
     }
   }
 
-  // All of a token but its values: its scales, and its way back.
-  OXSHMEM_DEVICE void read_rest(const uint8_t* from, int rank, int token) const {
+  // Notes the way back for each row of a token.
+  OXSHMEM_DEVICE void read_choices(const uint8_t* from, int rank, int token) const {
     const int* const choices = reinterpret_cast<const int*>(from + slots.record.choices_at);
-    const int top_k = args.shape.top_k, words = slots.record.scale_words;
+    const int top_k = args.shape.top_k;
     MOE_BY_LANES(k, top_k) {
       const int expert = choices[k] - view.rank * experts;
       bool is_first = unsigned(expert) < unsigned(experts);
-      for (int earlier = 0; is_first && earlier < k; ++earlier) is_first = choices[earlier] != choices[k];
+      OXSHMEM_UNROLL(8)
+      for (int earlier = 0; earlier < top_k; ++earlier) is_first &= (earlier >= k) | (choices[earlier] != choices[k]);
       if (!is_first) continue;
       const int within = row_of(rank, token, expert), row = expert * rows_of_expert() + within;
       handle.tokens[row] = token;
       handle.returns[rows_before(expert) + within] = {row, rank, token * top_k + k, 0};
       if (rank == view.rank) handle.sent[token * top_k + k].own_row = row;
     }
-    if (words == 0) return;
+  }
+
+  OXSHMEM_DEVICE void read_scales(const uint8_t* from, int rank, int token) const {
+    const int words = slots.record.scale_words;
     const auto first_scale = [&](int expert) {
       const int within = row_of(rank, token, expert);
       return within < 0 ? -1 : expert * words * rows_of_expert() + within;
     };
-    for_each_found(experts, first_scale, [&](int first) {
-      MOE_BY_LANES(word, words) {
-        static_cast<int*>(args.recv_scales)[first + word * rows_of_expert()] = reinterpret_cast<const int*>(from + slots.record.scales_at)[word];
-      }
-    });
+    const int* const scales = reinterpret_cast<const int*>(from + slots.record.scales_at);
+    OXSHMEM_UNROLL(1)
+    for (int low = lane(), high = low + wave_width(); low - lane() < words; low += 2 * wave_width(), high += 2 * wave_width()) {
+      const int lower = low < words ? scales[low] : 0, higher = high < words ? scales[high] : 0;
+      for_each_found(experts, first_scale, [&](int first) {
+        if (low < words) static_cast<int*>(args.recv_scales)[first + low * rows_of_expert()] = lower;
+        if (high < words) static_cast<int*>(args.recv_scales)[first + high * rows_of_expert()] = higher;
+      });
+    }
   }
 
   OXSHMEM_DEVICE void read_values(const uint8_t* from, int rank, int token, Piece piece) const {
@@ -158,7 +170,7 @@ struct LowLatencyDispatcher {
       const int within = row_of(rank, token, expert);
       return within < 0 ? -1 : expert * rows_of_expert() + within;
     };
-    fan_out(from, piece, [&](auto store) {
+    fan_out<DEPTH>(from, piece, [&](auto store) {
       for_each_found(experts, row, [&](int it) { store(static_cast<uint8_t*>(args.recv_x) + size_t(it) * piece.bytes); });
     });
   }
@@ -171,30 +183,36 @@ struct LowLatencyDispatcher {
   }
 
   OXSHMEM_DEVICE void receive(Outcome& outcome) const {
-    // The last threads load the counts, while the first load the headers.
-    for (int i = MOE_THREADS - 1 - thread(); i < view.ranks * experts; i += MOE_THREADS) {
-      scratch.words[i] = is_masked(view, i / experts) ? 0 : table(i / experts)[i % experts].before;
+    // The last threads load the counts, while the first load the headers. The second row adds nothing,
+    // but is then in the cache for the first tokens.
+    MOE_BY_LAST_THREADS(i, view.ranks * experts) {
+      const Tally* const column = table(i / experts) + i % experts;
+      scratch.words[i] = is_masked(view, i / experts) ? 0 : column[0].before + column[experts + 1].before;
     }
     exchange.inspect(outcome);
     sync();
     if (exchange.has_failed(outcome)) return receive_nothing();
     MOE_BY_THREADS(expert, experts) {
       int total = 0;
+      OXSHMEM_UNROLL(4)
       for (int rank = 0; rank < view.ranks; ++rank) end_of(rank, expert) = total += end_of(rank, expert);
     }
     sync();
 
+    write_counts();
+
     // The ranks take turns, so that all links are busy.
     const int records = outcome.most_tokens * view.ranks;
-    const Cut cut(exchange.call, slots.record.value_bytes, 2 * records, grid_waves());
-    for (int item = grid_wave(); item < records * (cut.pieces + 1); item += grid_waves()) {
-      const int index = item / (cut.pieces + 1), piece = item % (cut.pieces + 1);
-      const int rank = index % view.ranks, token = index / view.ranks;
+    const Cut cut(exchange.call, slots.record.value_bytes, 2 * records, grid_waves(), DEPTH);
+    const int parts = cut.pieces + 1 + (slots.record.scale_words > 0);
+    for (int item = grid_wave(); item < records * parts; item += grid_waves()) {
+      const int index = unsigned(item) / parts, piece = unsigned(item) % parts;
+      const int rank = unsigned(index) % view.ranks, token = unsigned(index) / view.ranks;
       const uint8_t* const from = is_local(view, rank) ? on_rank(view, record(rank, token), rank) : record(rank, token);
       if (token >= exchange.tokens_of(rank) || place_in(table(rank), experts + 1, experts, token) < 0) continue;
-      piece < cut.pieces ? read_values(from, rank, token, cut[piece]) : read_rest(from, rank, token);
+      piece < cut.pieces ? read_values(from, rank, token, cut[piece])
+      : piece == cut.pieces ? read_choices(from, rank, token) : read_scales(from, rank, token);
     }
-    write_counts();
     exchange.complete_puts();
   }
 };
@@ -203,6 +221,7 @@ __global__ __launch_bounds__(MOE_THREADS, 1) void low_latency_dispatch(const Cal
                                                                     const Slots slots, const Handle handle) {
   __shared__ Scratch scratch;
   __shared__ Outcome outcome;
+  device::await_predecessor(false);
   const Exchange exchange(call);
   const LowLatencyDispatcher dispatcher{exchange, call.view, args, slots, handle, scratch, call.local_experts};
   if (exchange.is_skipped) return dispatcher.receive_nothing();

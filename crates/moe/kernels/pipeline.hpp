@@ -62,7 +62,7 @@ struct Pipeline {
     }
     sync();
     // The last threads do it, so the first can begin the next step's wait.
-    for (int i = MOE_THREADS - 1 - thread(); step + LAG < steps() && i < view.neighbour_count; i += MOE_THREADS) {
+    MOE_BY_LAST_THREADS(i, step + LAG < steps() ? view.neighbour_count : 0) {
       raise(view.steps + workgroup() * view.ranks + view.rank, flag_of(step), view.peers[view.neighbours[i]].pe);
     }
   }

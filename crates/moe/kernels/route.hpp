@@ -72,15 +72,27 @@ struct Router {
   // What `rank` sends: the tokens for each expert, and then those for any.
   OXSHMEM_DEVICE int* counts(int rank) const { return view.counts + exchange.slot() * MAX_COUNTS + rank * (experts + 1); }
 
+  OXSHMEM_DEVICE bool is_laid_out() const { return args.is_token_in_rank && args.tokens_per_expert; }
+
+  // The layout says all that the counts need, so the choices are checked last. A bad one fails the next call.
+  OXSHMEM_DEVICE void check_choices() const {
+    const int share = divide_up(args.shape.tokens, workgroups()), first = workgroup() * share;
+    for_each_choice(args.topk_idx, args.shape, first, least(first + share, args.shape.tokens), scratch.bad_choice, [](int, int) {});
+    sync();
+    if (thread() != 0 || scratch.bad_choice == NOBODY) return;
+    shim::store<shim::Order::Relaxed>(&view.counters->bad_expert, 8, args.topk_idx[scratch.bad_choice]);
+  }
+
   OXSHMEM_DEVICE void send_counts(int rank) const {
     Tally* const table = plan.tables + rank * plan.table_tallies;
     const int any = plan.columns - 1;
     MOE_BY_THREADS(expert, experts) choices[expert] = 0;
     make_table(table, plan.columns, args.shape.tokens, scratch, [&](int first, int end, auto set) {
+      OXSHMEM_UNROLL(8)
       for (int token = first + thread(); args.is_token_in_rank && token < end; token += MOE_THREADS) {
         if (args.is_token_in_rank[size_t(token) * view.ranks + rank]) set(token, any);
       }
-      if (!args.topk_idx) return;
+      if (is_laid_out()) return;
       for_each_choice(args.topk_idx, args.shape, first, end, scratch.bad_choice, [&](int token, int expert) {
         const unsigned local = expert - rank * experts;
         if (local >= unsigned(experts)) return;
@@ -102,6 +114,16 @@ struct Router {
     message.send(view, experts + 1);
     const bool is_bad = scratch.bad_choice != NOBODY;
     exchange.announce(rank, is_bad ? Status::NoSuchExpert : Status::Fine, is_bad ? args.topk_idx[scratch.bad_choice] : 0);
+  }
+
+  // The host is waiting for the counts.
+  OXSHMEM_DEVICE void show_host(Counted& counted, uint64_t stamp) const {
+    sync();
+    MOE_BY_THREADS(expert, experts) counted.experts[expert] = args.expert_counts[expert];
+    if (thread() == 0) counted.tokens = args.rank_ends[view.ranks - 1];
+    sync();
+    // Pairs with the host's acquire.
+    if (thread() == 0) shim::store<shim::Order::Release>(&counted.stamp, 8, stamp);
   }
 
   // One workgroup adds up what the ranks have sent. After a failure that is nothing.
@@ -135,7 +157,8 @@ struct Router {
   }
 };
 
-__global__ __launch_bounds__(MOE_THREADS, 1) void route(const Call call, const Routing args, const Plan plan) {
+__global__ __launch_bounds__(MOE_THREADS, 1) void route(const Call call, const Routing args, const Plan plan,
+                                                        Counted* counted, uint64_t stamp) {
   __shared__ Scratch scratch;
   __shared__ int choices[MAX_EXPERTS];
   __shared__ Outcome outcome;
@@ -146,8 +169,12 @@ __global__ __launch_bounds__(MOE_THREADS, 1) void route(const Call call, const R
     for (int rank = workgroup(); rank < call.view.ranks; rank += workgroups()) router.send_counts(rank);
     exchange.finish_sending();
   }
-  if (workgroup() != 0) return;
-  router.add_up(!exchange.is_skipped && exchange.agrees(outcome));
+  const bool agrees = !exchange.is_skipped && exchange.agrees(outcome);
+  if (workgroup() == 0) {
+    router.add_up(agrees);
+    if (counted) router.show_host(*counted, stamp);
+  }
+  if (agrees && router.is_laid_out() && args.topk_idx) router.check_choices();
   exchange.complete_puts();
 }
 

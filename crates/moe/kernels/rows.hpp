@@ -13,8 +13,6 @@ struct alignas(16) Vector {
 
 // Rows that are whole, aligned vectors. They pass by the L1 cache, which keeps the indices.
 struct Aligned {
-  static constexpr int DEPTH = MOE_DEPTH;
-
   static OXSHMEM_DEVICE Vector load(const uint8_t* row, int vector, int) {
     const Vector* const at = reinterpret_cast<const Vector*>(row) + vector;
 #if defined(OXSHMEM_CUDA)
@@ -40,8 +38,6 @@ struct Aligned {
 
 // Any other rows. What lies past a row's `bytes` loads as zeros.
 struct Unaligned {
-  static constexpr int DEPTH = 1;
-
   static OXSHMEM_DEVICE Vector load(const uint8_t* row, int vector, int bytes) {
     Vector it{};
     OXSHMEM_UNROLL(16)
@@ -63,6 +59,9 @@ struct Unaligned {
 struct Piece {
   int first, end, bytes;
   bool is_aligned;
+
+  // With few tokens the time goes into instructions, so such a piece has shorter code of its own.
+  OXSHMEM_DEVICE bool is_short() const { return end - first <= wave_width(); }
 };
 
 // Cuts rows into pieces, so that `rows` of them occupy `waves`, with up to `depth` vectors for a lane.
@@ -82,19 +81,19 @@ struct Cut {
   OXSHMEM_DEVICE Piece whole() const { return {0, vectors, bytes, is_aligned}; }
 };
 
-template <class Access, class Targets>
+template <class Access, int DEPTH, class Targets>
 OXSHMEM_DEVICE void fan_out_by(const uint8_t* from, Piece piece, Targets targets) {
   OXSHMEM_UNROLL(1)
-  for (int first = piece.first; first < piece.end; first += Access::DEPTH * wave_width()) {
+  for (int first = piece.first; first < piece.end; first += DEPTH * wave_width()) {
     const int mine = first + lane();
-    Vector held[Access::DEPTH] = {};
+    Vector held[DEPTH] = {};
     OXSHMEM_UNROLL(16)
-    for (int i = 0; i < Access::DEPTH; ++i) {
+    for (int i = 0; i < DEPTH; ++i) {
       if (const int at = mine + i * wave_width(); at < piece.end) held[i] = Access::load(from, at, piece.bytes);
     }
     targets([&](uint8_t* to) {
       OXSHMEM_UNROLL(16)
-      for (int i = 0; i < Access::DEPTH; ++i) {
+      for (int i = 0; i < DEPTH; ++i) {
         if (const int at = mine + i * wave_width(); at < piece.end) Access::store(to, at, piece.bytes, held[i]);
       }
     });
@@ -102,14 +101,16 @@ OXSHMEM_DEVICE void fan_out_by(const uint8_t* from, Piece piece, Targets targets
 }
 
 // Reads a piece once. `targets(store)` calls `store(row)` for each row that is to get it.
-template <class Targets>
+template <int DEPTH = MOE_DEPTH, class Targets>
 OXSHMEM_DEVICE void fan_out(const uint8_t* from, Piece piece, Targets targets) {
-  if (piece.is_aligned) return fan_out_by<Aligned>(from, piece, targets);
-  fan_out_by<Unaligned>(from, piece, targets);
+  if (!piece.is_aligned) return fan_out_by<Unaligned, 1>(from, piece, targets);
+  if (piece.is_short()) return fan_out_by<Aligned, 1>(from, piece, targets);
+  fan_out_by<Aligned, DEPTH>(from, piece, targets);
 }
 
+template <int DEPTH = MOE_DEPTH>
 OXSHMEM_DEVICE void copy(uint8_t* to, const uint8_t* from, Piece piece) {
-  fan_out(from, piece, [&](auto store) { store(to); });
+  fan_out<DEPTH>(from, piece, [&](auto store) { store(to); });
 }
 
 OXSHMEM_DEVICE void fill(uint8_t* to, uint32_t word, Piece piece) {
@@ -173,6 +174,7 @@ constexpr int SUM_DEPTH = MOE_DEPTH / 2;
 template <class Terms>
 OXSHMEM_DEVICE void sum(uint8_t* to, Piece piece, int count, Terms term) {
   if (!piece.is_aligned) return sum_by<Unaligned, 1, 1>(to, piece, count, term);
+  if (piece.is_short()) return sum_by<Aligned, 8, 1>(to, piece, count, term);
   if (count <= 4) return sum_by<Aligned, 4, MOE_DEPTH / 4>(to, piece, count, term);
   sum_by<Aligned, 8, MOE_DEPTH / 8>(to, piece, count, term);
 }

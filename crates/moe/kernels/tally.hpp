@@ -1,7 +1,7 @@
 // Tables that give each token its place among those with the same destination.
 //
-// A table has a column for each destination. Its first row has the totals, and each later one has 32
-// tokens. So places follow the tokens' order on every run, and a repeated choice counts once.
+// A table has a column for each destination. Its first row has the totals, and one or more have 32
+// tokens each. So places follow the tokens' order on every run, and a repeated choice counts once.
 #pragma once
 
 #include "lanes.hpp"
@@ -23,7 +23,7 @@ OXSHMEM_DEVICE int place_in(const Tally* table, int columns, int column, int tok
   return tally.bits & bit ? tally.before + count_bits(tally.bits & (bit - 1)) : -1;
 }
 
-OXSHMEM_DEVICE size_t tallies_in(int columns, int tokens) { return size_t(1 + divide_up(tokens, 32)) * columns; }
+OXSHMEM_DEVICE size_t tallies_in(int columns, int tokens) { return size_t(1 + divide_up(most(tokens, 1), 32)) * columns; }
 
 // Calls `use(token, expert)` for the choices of tokens `first` to `end`, shared among the workgroup. It
 // lowers `bad_choice` to any whose expert does not exist.
@@ -51,9 +51,9 @@ OXSHMEM_DEVICE void for_each_choice(const int64_t* choices, Shape shape, int fir
 // The workgroup makes a table. `mark(first, end, set)` calls `set(token, column)` for those tokens.
 template <class Mark>
 OXSHMEM_DEVICE void make_table(Tally* table, int columns, int tokens, Scratch& scratch, Mark mark) {
-  const int all = divide_up(tokens, 32), at_once = Scratch::WORDS / columns;
+  const int all = divide_up(most(tokens, 1), 32), at_once = Scratch::WORDS / columns;
   OXSHMEM_UNROLL(1)
-  for (int first = 0; first == 0 || first < all; first += at_once) {
+  for (int first = 0; first < all; first += at_once) {
     const int rows = least(at_once, all - first);
     MOE_BY_THREADS(i, rows * columns) scratch.words[i] = 0;
     sync();

@@ -5,10 +5,10 @@ pub const SLOTS: i32 = 4;
 /// A normal-mode kernel reads a slab this many steps after its writing.
 pub const LAG: i32 = 2;
 pub const MAX_RANKS: i32 = 1024;
-pub const MAX_EXPERTS: i32 = 4096;
+pub const MAX_EXPERTS: usize = 4096;
 pub const MAX_WORKGROUPS: i32 = 256;
 /// The most of R × (L + 1).
-pub const MAX_COUNTS: i32 = MAX_EXPERTS + 2 * MAX_RANKS;
+pub const MAX_COUNTS: i32 = MAX_EXPERTS as i32 + 2 * MAX_RANKS;
 /// The most tokens that a workgroup looks at in one step, of all ranks together.
 pub const MAX_STEP_ROWS: i32 = 2048;
 /// The values that share an FP8 scale.
@@ -65,6 +65,15 @@ pub struct Fault {
     pub mine: Header,
 }
 
+/// What a rank will receive in the normal mode, in memory that the host can read.
+#[repr(C)]
+pub struct Counted {
+    /// The host's number of the call. It is stored last.
+    pub stamp: u64,
+    pub tokens: i32,
+    pub experts: [i32; MAX_EXPERTS],
+}
+
 /// A rank's own counters. All zeros is their first state.
 #[repr(C)]
 pub struct Counters {
@@ -77,7 +86,7 @@ pub struct Counters {
     /// How many workgroups have finished sending.
     pub arrived: u64,
     pub barriers: u64,
-    /// An expert out of range that `layout` has found, which fails the next call.
+    /// An expert out of range that an earlier kernel has found, which fails the next call.
     pub bad_expert: i64,
 }
 

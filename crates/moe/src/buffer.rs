@@ -10,7 +10,9 @@ use oxshmem_core::{Contents, ContextId, Offset, Pe, Result, Segment, bail};
 use oxshmem_device::{Memory, Stream};
 use oxshmem_engine::Engine;
 
-use crate::abi::{Counters, Fault, Header, MAX_COUNTS, MAX_RANKS, Node, Peer, SLOTS, View};
+use crate::abi::{
+    Counted, Counters, Fault, Header, MAX_COUNTS, MAX_RANKS, Node, Peer, SLOTS, View,
+};
 use crate::calls::Options;
 use crate::kernels::Kernels;
 use crate::roster::Roster;
@@ -36,7 +38,9 @@ pub struct Buffer {
     pub(crate) kernels: Kernels,
     pub(crate) view: View,
     sequence: Mutex<Sequence>,
-    fault: Option<Memory>,
+    /// The `Fault` and the `Counted`.
+    pinned: Option<Memory>,
+    pub(crate) counted: *mut Counted,
     is_closed: AtomicBool,
     block: *mut u8,
     /// Where the low-latency memory and the normal mode's begin in the block.
@@ -44,7 +48,7 @@ pub struct Buffer {
     engine: Arc<Engine>,
 }
 
-// SAFETY: its addresses are only handed to the device, but for the fault's, which is read under the lock.
+// SAFETY: its addresses are only handed to the device, but for pinned ones, which are read under the lock.
 unsafe impl Send for Buffer {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Buffer {}
@@ -131,12 +135,12 @@ impl Buffer {
             tables.push(&vec![0i32; pes.len()]),
             tables.push(&[0u64]),
         ];
-        let fault = device.alloc_pinned(size_of::<Fault>())?;
+        let pinned = device.alloc_pinned(size_of::<Fault>() + size_of::<Counted>())?;
         let block = runtime.allocate(bytes, 4 * LINE, Contents::Any)?;
         let at = |offset: usize| block.wrapping_add(offset);
         // SAFETY: all three lie in memory that has just been allocated.
         unsafe {
-            fault.ptr().write_bytes(0, fault.len());
+            pinned.ptr().write_bytes(0, pinned.len());
             device.fill(at(low_latency), 0, flag_bytes(pes.len()))?;
             device.copy(at(end), tables.0.as_ptr(), tables.0.len())?;
         }
@@ -161,7 +165,7 @@ impl Buffer {
                 std::ptr::null_mut()
             },
             resets: at(end + resets).cast(),
-            fault: fault.ptr().cast(),
+            fault: pinned.ptr().cast(),
             patience: (options.mask_after * ticks_a_second) as u64,
             rank: rank as i32,
             ranks: pes.len() as i32,
@@ -176,7 +180,8 @@ impl Buffer {
             kernels,
             view,
             sequence: Mutex::new(Sequence::new(view)),
-            fault: Some(fault),
+            counted: pinned.ptr().wrapping_add(size_of::<Fault>()).cast(),
+            pinned: Some(pinned),
             is_closed: false.into(),
             block,
             starts: [low_latency, normal],
@@ -299,7 +304,7 @@ impl Drop for Buffer {
         _ = self.engine.runtime().abandon(self.block);
         // A kernel may yet write to it, and waiting for that could break another thread's capture.
         if !*self.is_closed.get_mut() {
-            std::mem::forget(self.fault.take());
+            std::mem::forget(self.pinned.take());
         }
     }
 }

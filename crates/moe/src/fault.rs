@@ -16,9 +16,8 @@ pub(crate) enum Kind {
     LowLatencyDispatch,
     LowLatencyCombine,
     GetDispatchLayout,
-    #[strum(to_string = "dispatch")]
+    #[strum(to_string = "dispatch without a handle")]
     Route,
-    #[strum(to_string = "dispatch with a handle")]
     Dispatch,
     Combine,
 }

@@ -45,24 +45,17 @@ kernels!(refuse reset low_latency_dispatch low_latency_combine layout route disp
 impl Kernels {
     pub fn compile(engine: &Engine, has_network: bool) -> Result<Self> {
         let (device, units) = (engine.device(), engine.compute_units());
-        let tune = |name, default| std::env::var(name).map_or(default, |it| it.parse().unwrap());
         let (threads, depth, most) = match device.kind() {
             DeviceKind::Cpu => (2 * device.wave_width(), 8, units.clamp(2, 8)),
             // A workgroup fills its compute unit, and the proxy's kernel needs some.
             _ if has_network => (512, 16, units - (units / 4).min(4)),
-            _ => (tune("MOE_THREADS", 512), tune("MOE_DEPTH", 16), units),
+            _ => (512, 16, units),
         };
         let program = Program::new("moe.hip", include_str!("../kernels/moe.hip"))
             .define("MOE_THREADS", threads)
             .define("MOE_DEPTH", depth)
             .define("MOE_HAS_NETWORK", has_network);
-        let folder = std::env::var("MOE_KERNELS").ok();
-        let text = |name, text: &str| match &folder {
-            Some(it) => std::fs::read_to_string(format!("{it}/{name}")).unwrap(),
-            None => text.to_owned(),
-        };
-        let program =
-            HEADERS.iter().fold(program, |it, &(name, own)| it.header(name, text(name, own)));
+        let program = HEADERS.iter().fold(program, |it, &(name, text)| it.header(name, text));
         Self::load(engine, program, threads, most)
     }
 

@@ -1,7 +1,7 @@
 //! The low-latency mode: calls whose sizes the host knows beforehand, so that it never waits.
 
 use oxshmem_core::{Result, bail};
-use oxshmem_device::Stream;
+use oxshmem_device::{Grid, Stream};
 
 use crate::abi::{Call, Handle, RECEIVE, SEND, SLOTS, Slots, WAIT};
 use crate::buffer::{Buffer, are_vectors, require};
@@ -157,8 +157,10 @@ impl Buffer {
         self.queue((stream, &mut sequence), (0, launch), defers)
     }
 
-    fn grid_by_phase(&self, wanted: i32) -> impl Fn(i32) -> oxshmem_device::Grid + use<> {
-        let [one, all] = [1, self.kernels.workgroups(wanted)].map(|it| self.kernels.grid(it));
+    fn grid_by_phase(&self, wanted: i32) -> impl Fn(i32) -> Grid + use<> {
+        let [one, all] = [1, self.kernels.workgroups(wanted)]
+            .map(|it| self.kernels.grid(it))
+            .map(|it| it.early(self.engine().device()));
         move |phases| if phases == WAIT { one } else { all }
     }
 }

@@ -1,9 +1,13 @@
 //! The normal mode: calls for many tokens, on few compute units, whose outputs have no gaps.
 
+use std::sync::MutexGuard;
+use std::sync::atomic::{AtomicU64, Ordering::Acquire};
+
+use oxshmem_core::settings::DeviceKind;
 use oxshmem_core::{Result, bail};
 use oxshmem_device::{Args, Kernel, Stream};
 
-use crate::abi::{Call, Choice, LAG, MAX_STEP_ROWS, Plan, Record, Slabs};
+use crate::abi::{Call, Choice, Counted, LAG, MAX_STEP_ROWS, Plan, Record, Slabs};
 use crate::buffer::{Buffer, are_vectors, require};
 use crate::calls::{Combine, Dispatch, Format, Layout, Routing, Shape};
 use crate::fault::{Kind, Terms};
@@ -31,8 +35,7 @@ impl Buffer {
         let need = |tile: usize| rings.count * rings.depth * (records_at(tile) + tile * stride);
         let workgroups = (self.kernels.workgroups(wanted) as usize).min(has / need(1));
         let fits = |&tile: &usize| workgroups > 0 && workgroups * need(tile) <= has;
-        let most = std::env::var("MOE_TILE").map_or(MAX_TILE, |it| it.parse().unwrap());
-        let Some(tile) = (1..=most.min(MAX_STEP_ROWS as usize / rings.rows)).rev().find(fits)
+        let Some(tile) = (1..=MAX_TILE.min(MAX_STEP_ROWS as usize / rings.rows)).rev().find(fits)
         else {
             bail!(
                 BadArgument,
@@ -112,6 +115,45 @@ impl Buffer {
     /// # Safety
     /// As for [`layout`](Self::layout).
     pub unsafe fn route(&self, stream: &Stream, args: Routing) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.queue_route(stream, args, std::ptr::null_mut()) }.map(drop)
+    }
+
+    /// As [`route`](Self::route), and then waits for how many tokens will come, and for `expert_counts`.
+    ///
+    /// # Safety
+    /// As for that.
+    pub unsafe fn route_and_wait(&self, stream: &Stream, args: Routing) -> Result<(i32, Vec<i32>)> {
+        if stream.is_capturing()? {
+            bail!(
+                BadArgument,
+                "the host's wait for the counts cannot be captured: give num_worst_tokens, or \
+                 do_cpu_sync=False"
+            );
+        }
+        // SAFETY: the caller's promise.
+        let (mut sequence, stamp) = unsafe { self.queue_route(stream, args, self.counted)? };
+        // SAFETY: the record is pinned memory of the buffer's.
+        let shown = unsafe { AtomicU64::from_ptr(&raw mut (*self.counted).stamp) };
+        // The GPU is idle until the host has the counts. So it spins, and seldom asks the driver.
+        let spins = if self.engine().device().kind() == DeviceKind::Cpu { 0 } else { 1 << 16 };
+        // Pairs with the release in `show_host`.
+        let has_come = || (0..spins).any(|_| shown.load(Acquire) == stamp);
+        self.engine().runtime().poll(|| Ok((has_come() || stream.is_idle()?).then_some(())))?;
+        sequence.check(&self.kernels, stream)?;
+        let experts = (args.shape.experts as usize).div_ceil(self.ranks());
+        // SAFETY: the kernel has written the record, and the lock keeps the next one away.
+        let counted = unsafe { &*self.counted };
+        Ok((counted.tokens, counted.experts[..experts].to_vec()))
+    }
+
+    /// It gives the stamp that the kernel will leave in `counted`.
+    unsafe fn queue_route(
+        &self,
+        stream: &Stream,
+        args: Routing,
+        counted: *mut Counted,
+    ) -> Result<(MutexGuard<'_, Sequence>, u64)> {
         let (mut sequence, plan) = self.begin(stream, None, || {
             let (plan, sizes) = self.plan(&args)?;
             let has_layout = !args.is_token_in_rank.is_null() && !args.tokens_per_expert.is_null();
@@ -130,11 +172,13 @@ impl Buffer {
             ..Terms::default()
         };
         let call = Self::normal_call(&sequence, terms, 0);
-        let workgroups = self.kernels.workgroups(args.workgroups).min(self.view.ranks);
+        let (workgroups, stamp) = (self.kernels.workgroups(args.workgroups), sequence.next().0);
+        let parameters = (call, args, plan, counted, stamp);
         // SAFETY: those are the kernel's parameters, and the caller vouches for the arrays.
         unsafe {
-            self.run((stream, &mut sequence), (&self.kernels.route, workgroups), (call, args, plan))
-        }
+            self.run((stream, &mut sequence), (&self.kernels.route, workgroups), parameters)?
+        };
+        Ok((sequence, stamp))
     }
 
     /// Queues a dispatch.

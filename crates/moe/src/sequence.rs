@@ -40,6 +40,11 @@ impl Sequence {
         Self { view, calls: 0, combines: 0, pending: [None, None], needs_reset: false, reported: 0 }
     }
 
+    /// That of the next call.
+    pub fn next(&self) -> Ticket {
+        Ticket(self.calls + 1)
+    }
+
     fn lane(&self) -> usize {
         (self.calls % 2) as usize
     }
@@ -106,7 +111,7 @@ impl Sequence {
 
     /// Counts a call that has been queued, and keeps what is left of it.
     pub fn advance(&mut self, rest: Option<(usize, Launch)>) -> Ticket {
-        let (lane, ticket) = (self.lane(), Ticket(self.calls + 1));
+        let (lane, ticket) = (self.lane(), self.next());
         self.pending[lane] = rest.map(|(handle, launch)| Pending { ticket, handle, launch });
         self.calls += 1;
         ticket

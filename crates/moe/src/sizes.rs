@@ -47,7 +47,8 @@ impl Sizes {
             max_tokens: within(limit, shape.max_tokens, least, MAX_TOKENS)?,
             hidden: within("x's hidden size", shape.hidden, least, MAX_HIDDEN)?,
             top_k: within("the number of topk_idx's columns", shape.top_k, 0, MAX_TOP_K)?,
-            local_experts: within("num_experts", shape.experts, 1, MAX_EXPERTS)?.div_ceil(ranks),
+            local_experts: within("num_experts", shape.experts, 1, MAX_EXPERTS as i32)?
+                .div_ceil(ranks),
             ranks,
         };
         let Self { tokens, max_tokens, top_k, .. } = sizes;
@@ -136,7 +137,7 @@ impl Sizes {
 }
 
 fn table_tallies(columns: usize, tokens: usize) -> usize {
-    (1 + tokens.div_ceil(32)) * columns
+    (1 + tokens.max(1).div_ceil(32)) * columns
 }
 
 fn slot(record: Record, table_bytes: usize, records_at: usize, records: usize) -> (Slots, usize) {

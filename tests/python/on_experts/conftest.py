@@ -13,7 +13,9 @@ def world(request):
     rank, size = _rocshmem4py._local_rank(), int(os.environ["TEST_RANKS"])
     if hosts := os.environ.get("TEST_HOSTS"):
         os.environ["ROCSHMEM_BOOTSTRAP_HOSTID"] = hosts.split(",")[rank]
-    dist.init_process_group("gloo", f"file://{os.environ['TEST_STORE']}", rank=rank, world_size=size)
+    dist.init_process_group(
+        "gloo", f"file://{os.environ['TEST_STORE']}", rank=rank, world_size=size
+    )
     yield dist.group.WORLD
     # A rank that has failed is out of step, and its exit ends the others.
     if not request.session.testsfailed:

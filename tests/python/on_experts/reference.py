@@ -21,7 +21,9 @@ def here(tensor):
 
 def same(actual, expected):
     assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
-    actual, expected = (it.cpu().flatten().clone(memory_format=torch.contiguous_format) for it in (actual, expected))
+    actual, expected = (
+        it.cpu().flatten().clone(memory_format=torch.contiguous_format) for it in (actual, expected)
+    )
     assert torch.equal(actual.view(torch.uint8), expected.view(torch.uint8)), (actual, expected)
 
 
@@ -42,7 +44,7 @@ class Batch:
     max_tokens: int
 
     def __post_init__(self):
-        self.ranks, self.me = len(self.x), dist.get_rank() if len(self.x) == dist.get_world_size() else 0
+        self.ranks, self.me = len(self.x), dist.get_rank() if dist.is_initialized() else 0
         self.local = -(-self.experts // self.ranks)
         self.hidden, self.top_k = self.x[0].shape[1], self.topk_idx[0].shape[1]
 
@@ -112,7 +114,7 @@ def random_batch(seed, most_tokens=70):
 
 def to_fp8(x, round_scale=False):
     """The values, and a scale for each 128."""
-    tokens, hidden = x.shape
+    hidden = x.shape[1]
     groups = torch.nn.functional.pad(x.float(), (0, -hidden % 128)).unflatten(1, (-1, 128))
     widest = groups.abs().amax(2, keepdim=True).clamp(min=1e-4)
     scales, factors = widest * (1 / 448), torch.tensor(448.0) / widest
@@ -150,14 +152,28 @@ def run_experts(it, recv_x, recv_idx, recv_weights):
 
 def low_latency_layer(buffer, it):
     x, topk_idx, weights = it.mine()
-    recv_x, count, handle, *_ = buffer.low_latency_dispatch(x, topk_idx, it.max_tokens, it.experts, use_fp8=False)
-    return buffer.low_latency_combine(run_batched_experts(it, recv_x, count), topk_idx, weights, handle)[0]
+    recv_x, count, handle, *_ = buffer.low_latency_dispatch(
+        x, topk_idx, it.max_tokens, it.experts, use_fp8=False
+    )
+    return buffer.low_latency_combine(
+        run_batched_experts(it, recv_x, count), topk_idx, weights, handle
+    )[0]
 
 
 def dispatch(buffer, it, x=None, **options):
     own, topk_idx, weights = it.mine()
     layout = buffer.get_dispatch_layout(topk_idx, it.experts)
-    return buffer.dispatch(own if x is None else x, None, layout[0], layout[1], layout[3], layout[2], topk_idx, weights, **options)
+    return buffer.dispatch(
+        own if x is None else x,
+        None,
+        layout[0],
+        layout[1],
+        layout[3],
+        layout[2],
+        topk_idx,
+        weights,
+        **options,
+    )
 
 
 def normal_layer(buffer, it):

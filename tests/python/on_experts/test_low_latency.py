@@ -20,7 +20,9 @@ from reference import (
 
 def send(buffer, it, **options):
     x, topk_idx, _ = it.mine()
-    return buffer.low_latency_dispatch(x, topk_idx, it.max_tokens, it.experts, **{"use_fp8": False} | options)
+    return buffer.low_latency_dispatch(
+        x, topk_idx, it.max_tokens, it.experts, **{"use_fp8": False} | options
+    )
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -46,7 +48,9 @@ def test_fp8_and_its_scales_are_those_of_the_reference(buffer, seed):
     it, rounds, packs = random_batch(100 + seed, most_tokens=9), seed % 3 > 0, seed % 3 == 2
     for x in it.x:
         x *= 10.0 ** torch.linspace(-9, 9, x.numel()).view(x.shape).flip(0) if seed % 2 else 1
-    (values, scales), count, *_ = send(buffer, it, use_fp8=True, round_scale=rounds, use_ue8m0=packs)
+    (values, scales), count, *_ = send(
+        buffer, it, use_fp8=True, round_scale=rounds, use_ue8m0=packs
+    )
     assert scales.mT.is_contiguous()
     for local, expert in enumerate(it.own_experts()):
         expected, expected_scales = to_fp8(it.gather(it.x, [expert]), rounds)
@@ -63,7 +67,10 @@ def test_every_bf16_value_is_cast_as_torch_casts_it(buffer):
     x = torch.cat([rows.view(-1, 127), torch.full((5 * 64, 1), 448).bfloat16()], 1).view(5, -1)
     it.x = [x] * it.ranks
     (cast, _), count, *_ = send(buffer, it, use_fp8=True)
-    same(cast[0, : count[0]], x.to(FP8).view(torch.uint8).repeat(it.ranks * (it.me == 0), 1).view(FP8))
+    same(
+        cast[0, : count[0]],
+        x.to(FP8).view(torch.uint8).repeat(it.ranks * (it.me == 0), 1).view(FP8),
+    )
 
 
 def test_two_batches_overlap_through_their_hooks(buffer):
@@ -74,7 +81,11 @@ def test_two_batches_overlap_through_their_hooks(buffer):
             hook()
             answers = run_batched_experts(it, recv_x, count)
             out = torch.empty_like(it.mine()[0])
-            outs.append(buffer.low_latency_combine(answers, *it.mine()[1:], handle, return_recv_hook=True, out=out))
+            outs.append(
+                buffer.low_latency_combine(
+                    answers, *it.mine()[1:], handle, return_recv_hook=True, out=out
+                )
+            )
             assert outs[-1][0] is out
             answers.fill_(torch.nan)
         for at in order:
@@ -87,7 +98,9 @@ def test_a_combine_takes_its_own_buffer_with_no_copy(buffer):
     for seed in range(3):
         it = batch(6, seed=seed)
         recv_x, count, handle, *_ = send(buffer, it)
-        buffer.get_next_low_latency_combine_buffer(handle).copy_(run_batched_experts(it, recv_x, count))
+        buffer.get_next_low_latency_combine_buffer(handle).copy_(
+            run_batched_experts(it, recv_x, count)
+        )
         out, *_ = buffer.low_latency_combine(recv_x.zero_(), *it.mine()[1:], handle, zero_copy=True)
         close(out, it.layer())
 
@@ -96,17 +109,28 @@ def test_a_combine_may_reorder_and_drop_choices(buffer):
     it = batch(6)
     recv_x, count, handle, *_ = send(buffer, it)
     it.topk_idx = [each.flip(1).index_fill(1, torch.tensor(1), -1) for each in it.topk_idx]
-    out, *_ = buffer.low_latency_combine(run_batched_experts(it, recv_x, count), *it.mine()[1:], handle)
+    out, *_ = buffer.low_latency_combine(
+        run_batched_experts(it, recv_x, count), *it.mine()[1:], handle
+    )
     close(out, it.layer())
 
 
 def test_statistics_add_up(buffer):
     it = batch(7)
     totals = torch.full((it.local,), 5, dtype=torch.int32, device=DEVICE)
-    matrix, vector = (torch.zeros(size, dtype=torch.int64, device=DEVICE) for size in [(it.ranks,) * 2, it.ranks])
+    matrix, vector = (
+        torch.zeros(size, dtype=torch.int64, device=DEVICE) for size in [(it.ranks,) * 2, it.ranks]
+    )
     for _ in range(2):
-        recv_x, count, handle, *_ = send(buffer, it, cumulative_local_expert_recv_stats=totals, dispatch_wait_recv_cost_stats=matrix)
-        buffer.low_latency_combine(recv_x, *it.mine()[1:], handle, combine_wait_recv_cost_stats=vector)
+        recv_x, count, handle, *_ = send(
+            buffer,
+            it,
+            cumulative_local_expert_recv_stats=totals,
+            dispatch_wait_recv_cost_stats=matrix,
+        )
+        buffer.low_latency_combine(
+            recv_x, *it.mine()[1:], handle, combine_wait_recv_cost_stats=vector
+        )
     same(totals, 5 + 2 * count)
     assert matrix.sum() == matrix[it.me].sum() > 0
     assert vector.sum() > 0
@@ -115,7 +139,7 @@ def test_statistics_add_up(buffer):
 def test_a_large_table_is_made_in_passes(buffer):
     it = batch(60 * buffer.group_size, hidden=1, top_k=2, experts=4096)
     recv_x, count, *_ = send(buffer, it)
-    for local in count.nonzero()[:: 20, 0].tolist():
+    for local in count.nonzero()[::20, 0].tolist():
         same(recv_x[local, : count[local]], it.gather(it.x, [it.own_experts()[local]]))
 
 
@@ -136,9 +160,13 @@ def test_a_graph_replays_a_layer_on_new_tokens(buffer, how):
         hook() if hook else event.current_stream_wait()
 
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        recv_x, _, handle, *rest = buffer.low_latency_dispatch(*inputs[:2], 16, it.experts, use_fp8=False, **how)
+        recv_x, _, handle, *rest = buffer.low_latency_dispatch(
+            *inputs[:2], 16, it.experts, use_fp8=False, **how
+        )
         finish(*rest)
-        out, *rest = buffer.low_latency_combine(recv_x * factors[:, None, None], *inputs[1:], handle, **how)
+        out, *rest = buffer.low_latency_combine(
+            recv_x * factors[:, None, None], *inputs[1:], handle, **how
+        )
         finish(*rest)
     for seed in range(1, 6):
         it = batch(16, hidden=512, seed=seed)

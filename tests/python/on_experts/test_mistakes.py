@@ -42,11 +42,17 @@ def require_peers(buffer):
 @pytest.mark.parametrize(
     ("message", "change"),
     [
-        ("x has 6 tokens, and num_max_dispatch_tokens_per_rank is 5", {"num_max_dispatch_tokens_per_rank": 5}),
+        (
+            "x has 6 tokens, and num_max_dispatch_tokens_per_rank is 5",
+            {"num_max_dispatch_tokens_per_rank": 5},
+        ),
         ("x is torch.float32", {"x": torch.zeros(6, 64, device=DEVICE)}),
         ("x is not contiguous", {"x": torch.zeros(64, 6, device=DEVICE).bfloat16().T}),
         ("x is on meta", {"x": torch.zeros(6, 64, device="meta").bfloat16()}),
-        (r"topk_idx has the shape \[5, 3\]: give \[6, any\]", {"topk_idx": torch.zeros(5, 3, device=DEVICE).long()}),
+        (
+            r"topk_idx has the shape \[5, 3\]: give \[6, any\]",
+            {"topk_idx": torch.zeros(5, 3, device=DEVICE).long()},
+        ),
         ("topk_idx is NoneType", {"topk_idx": None}),
         ("num_experts is 0", {"num_experts": 0}),
         ("num_experts is 5000: give 1 to 4096", {"num_experts": 5000}),
@@ -59,9 +65,16 @@ def require_peers(buffer):
 def test_a_bad_argument_is_named(buffer, is_culprit, message, change):
     it = batch(6)
     x, topk_idx, _ = it.mine()
-    good = {"x": x, "topk_idx": topk_idx, "num_max_dispatch_tokens_per_rank": 6, "num_experts": it.experts}
+    good = {
+        "x": x,
+        "topk_idx": topk_idx,
+        "num_max_dispatch_tokens_per_rank": 6,
+        "num_experts": it.experts,
+    }
     arguments = good | change if is_culprit else good
-    fails(buffer, message if is_culprit else REFUSED, lambda: buffer.low_latency_dispatch(**arguments))
+    fails(
+        buffer, message if is_culprit else REFUSED, lambda: buffer.low_latency_dispatch(**arguments)
+    )
 
 
 @pytest.mark.parametrize("expert", [-2, 999, 1 << 32])
@@ -75,7 +88,9 @@ def test_an_expert_out_of_range_is_named_on_every_rank(buffer, elastic, is_culpr
         "normal": lambda: dispatch(buffer, it),
         "elastic": lambda: elastic.dispatch(x, topk_idx, num_experts=it.experts, do_expand=True),
     }[mode]
-    fails(elastic if mode == "elastic" else buffer, f"topk_idx has {expert}, and num_experts is", call)
+    fails(
+        elastic if mode == "elastic" else buffer, f"topk_idx has {expert}, and num_experts is", call
+    )
 
 
 @pytest.mark.parametrize(
@@ -92,14 +107,35 @@ def test_ranks_that_disagree_are_told_on_what(buffer, is_culprit, name, change):
     require_peers(buffer)
     it = batch(6)
     x, topk_idx, _ = it.mine()
-    good = {"x": x, "topk_idx": topk_idx, "num_max_dispatch_tokens_per_rank": 6, "num_experts": it.experts}
+    good = {
+        "x": x,
+        "topk_idx": topk_idx,
+        "num_max_dispatch_tokens_per_rank": 6,
+        "num_experts": it.experts,
+    }
     arguments = good | change if is_culprit else good
     fails(buffer, f"disagree on {name}", lambda: buffer.low_latency_dispatch(**arguments))
 
 
+def test_a_dispatch_checks_choices_that_its_layout_has_not_seen(buffer, is_culprit):
+    it = batch(6)
+    x, topk_idx, _ = it.mine()
+    per_rank, _, per_expert, is_in_rank, _ = buffer.get_dispatch_layout(topk_idx, it.experts)
+    topk_idx[5, 2] = 999 if is_culprit else -1
+    fails(
+        buffer,
+        "topk_idx has 999",
+        lambda: buffer.dispatch(x, None, per_rank, None, is_in_rank, per_expert, topk_idx),
+    )
+
+
 def test_ranks_in_different_modes_are_told(buffer, is_culprit):
     require_peers(buffer)
-    layer = normal_layer if is_culprit else lambda *_: buffer.low_latency_dispatch(*it.mine()[:2], 6, it.experts)
+    layer = (
+        normal_layer
+        if is_culprit
+        else lambda *_: buffer.low_latency_dispatch(*it.mine()[:2], 6, it.experts)
+    )
     it = batch(6)
     fails(buffer, "disagree on the call", lambda: layer(buffer, it))
 
@@ -107,12 +143,18 @@ def test_ranks_in_different_modes_are_told(buffer, is_culprit):
 def test_handles_of_different_dispatches_are_told_apart(buffer, is_culprit):
     require_peers(buffer)
     received = [dispatch(buffer, batch(6, seed=seed)) for seed in range(2)][is_culprit]
-    fails(buffer, "handle of different dispatches", lambda: buffer.combine(received[0], received[4]))
+    fails(
+        buffer, "handle of different dispatches", lambda: buffer.combine(received[0], received[4])
+    )
 
 
 def test_too_few_rows_are_refused(buffer, is_culprit):
     it = batch(6, route="one expert")
-    fails(buffer, f"{6 * it.ranks} rows.*num_worst_tokens", lambda: dispatch(buffer, it, num_worst_tokens=5))
+    fails(
+        buffer,
+        f"{6 * it.ranks} rows.*num_worst_tokens",
+        lambda: dispatch(buffer, it, num_worst_tokens=5),
+    )
     recv_x, *_, handle, _ = dispatch(buffer, it)
     fails(buffer, "x has fewer than", lambda: buffer.combine(recv_x[1:], handle))
 
@@ -127,7 +169,11 @@ def test_a_combine_of_what_was_not_dispatched_writes_no_sums(buffer, is_culprit)
     recv_x, count, handle, *_ = buffer.low_latency_dispatch(x, topk_idx, 6, 8, use_fp8=False)
     answers, out = run_batched_experts(it, recv_x, count), torch.ones_like(x)
     topk_idx[3, 0] = 0 if is_culprit else -1
-    fails(buffer, "token 3 was not dispatched", lambda: buffer.low_latency_combine(answers, topk_idx, weights, handle, out=out))
+    fails(
+        buffer,
+        "token 3 was not dispatched",
+        lambda: buffer.low_latency_combine(answers, topk_idx, weights, handle, out=out),
+    )
     assert (out.isnan() if ON_GPU else out == 1).all()
 
 
@@ -136,7 +182,9 @@ def test_hooks_out_of_turn_are_refused_and_the_results_survive(buffer, is_culpri
     x, topk_idx, weights = it.mine()
 
     def send():
-        return buffer.low_latency_dispatch(x, topk_idx, 6, it.experts, use_fp8=False, return_recv_hook=True)
+        return buffer.low_latency_dispatch(
+            x, topk_idx, 6, it.experts, use_fp8=False, return_recv_hook=True
+        )
 
     (recv_x, count, handle, _, hook), cancelled = send(), send()
     fails(buffer, "call its hook first", send)
@@ -146,7 +194,11 @@ def test_hooks_out_of_turn_are_refused_and_the_results_survive(buffer, is_culpri
     close(buffer.low_latency_combine(answers, topk_idx, weights, handle)[0], it.layer())
     fails(buffer, "cancelled", cancelled[4])
     recv_x, _, handle, *_ = send()
-    fails(buffer, "dispatch has not been received", lambda: buffer.low_latency_combine(recv_x, topk_idx, weights, handle))
+    fails(
+        buffer,
+        "dispatch has not been received",
+        lambda: buffer.low_latency_combine(recv_x, topk_idx, weights, handle),
+    )
 
 
 def test_a_buffer_is_refused_on_every_rank(world, buffer, is_culprit):

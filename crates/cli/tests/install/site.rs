@@ -32,8 +32,14 @@ impl Site {
         let (first, prefix) = (folder.path().join("first place"), folder.path().join("moved"));
         install(&first);
         fs::rename(first, &prefix).unwrap();
-        let sources = ["tests/check/.", "tests/hip/.", "tests/openshmem/.", "examples/hip/."]
-            .map(|path| checkout().join(path));
+        let sources = [
+            "tests/check/.",
+            "tests/hip/.",
+            "tests/openshmem/.",
+            "examples/hip/.",
+            "examples/moe/.",
+        ]
+        .map(|path| checkout().join(path));
         succeed(Command::new("cp").arg("-r").args(sources).arg(folder.path()));
         Self { folder, prefix }
     }

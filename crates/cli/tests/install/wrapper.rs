@@ -22,6 +22,17 @@ fn hips_streams_and_graphs_take_the_calls_on_streams(site: Site) {
 }
 
 #[rstest]
+fn the_moe_example_is_right(site: Site) {
+    site.run(&format!("oshc++ {STRICT} moe.hip -o moe"));
+    for launch in
+        ["oshrun -n 1", "oshrun -n 3", "OXSHMEM_SIM_NODES=0,1,1,0 oxshmem run --backend sim -n 4"]
+    {
+        let pes: usize = launch.rsplit(' ').next().unwrap().parse().unwrap();
+        assert_eq!(site.run(&format!("{launch} ./moe")).matches("right").count(), pes);
+    }
+}
+
+#[rstest]
 fn the_heap_grows_and_takes_in_the_programs_own_memory(site: Site) {
     site.run(&format!("oshc++ {STRICT} heap.hip -o plain; oshc++ --check heap.hip"));
     let fixed = "ROCSHMEM_HEAP_SIZE=1000K oshrun -n 2 ./plain fixed";

@@ -2,6 +2,7 @@
 // Compile with: -DALL_MAPPED
 // Compile with: -DOXSHMEM_TRACE_KERNELS
 #include <oxshmem/device/collective.hpp>
+#include <oxshmem/device/predecessor.hpp>
 #include <oxshmem/device/staged_exchange.hpp>
 
 using namespace oxshmem;
@@ -21,14 +22,6 @@ constexpr bool IS_ONE_NODE = false;
 #else
 #define KERNEL(...) __global__ __launch_bounds__(__VA_ARGS__) void
 #endif
-
-// A kernel may start while its stream's last one is running, which hides most of its launch.
-__device__ inline void await_predecessor([[maybe_unused]] bool lets_next_start = true) {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-  if (lets_next_start) asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
-#endif
-}
 
 // The library's own context, so that a stream call completes nothing of the program's by accident.
 __device__ inline ContextHandle own_context() { return {COLLECTIVE_CONTEXT, 0, 1, ~0u}; }

@@ -38,11 +38,11 @@ pub fn all() -> Result<Vec<Arc<Engine>>> {
     Ok(shared.into_iter().chain(own).filter(|it| it.job().require_peers().is_ok()).collect())
 }
 
-/// Starts a job with room for `bytes`. It ends if a kernel waits for longer than `timeout`.
+/// Starts a job with room for `bytes`.
 pub fn start(
     (rank, ranks, id): (usize, usize, UniqueId),
     may_use_gpu: bool,
-    (bytes, timeout): (usize, Duration),
+    bytes: usize,
 ) -> Result<Arc<Engine>> {
     static AT_EXIT: OnceLock<()> = OnceLock::new();
     descriptors::reserve_standard();
@@ -55,18 +55,18 @@ pub fn start(
     let engine = Engine::start(job, settings)?;
     // Serving engines outlive a rank, or end in their own way.
     engine.job().outlive_peers();
-    engine.job().limit_device_waits(timeout, 0..usize::MAX);
     lock(&OWN).push(Own { engine: engine.clone(), buffers: 0, process: std::process::id() });
     AT_EXIT.get_or_init(|| at_successful_exit(end_all));
     Ok(engine)
 }
 
-/// Counts a buffer that has been made in `engine`.
-pub fn hold(engine: &Arc<Engine>) {
-    lock(&OWN)
-        .iter_mut()
-        .filter(|it| Arc::ptr_eq(&it.engine, engine))
-        .for_each(|it| it.buffers += 1);
+/// Counts a buffer that has been made in `engine`. A job of the buffers' own ends if a kernel waits for
+/// longer than the `timeout` of any.
+pub fn hold(engine: &Arc<Engine>, timeout: Duration) {
+    if let Some(own) = lock(&OWN).iter_mut().find(|it| Arc::ptr_eq(&it.engine, engine)) {
+        own.buffers += 1;
+        engine.job().limit_device_waits(timeout, 0..usize::MAX);
+    }
 }
 
 /// Counts a buffer that all its ranks destroy. The last one ends a job of their own.

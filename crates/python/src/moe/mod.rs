@@ -56,8 +56,8 @@ struct Owner(#[allow(dead_code, reason = "it is only held")] Arc<Buffer>);
 struct Moe(Mutex<Option<Arc<Buffer>>>);
 
 impl Moe {
-    fn new(buffer: Buffer) -> Self {
-        jobs::hold(buffer.engine());
+    fn new(buffer: Buffer, timeout: f64) -> Self {
+        jobs::hold(buffer.engine(), Duration::from_secs_f64(timeout));
         Self(Mutex::new(Some(Arc::new(buffer))))
     }
 
@@ -96,6 +96,7 @@ impl Moe {
         job: u64,
         pes: Vec<u32>,
         options: Bound<PyAny>,
+        timeout: f64,
     ) -> PyResult<Option<Self>> {
         let (options, pes) = (Options::of(&options)?, Vec::from_iter(pes.into_iter().map(Pe)));
         detached(Call(py, "Buffer"), || {
@@ -103,7 +104,7 @@ impl Moe {
             let engine = engine.ok_or_else(|| error!(PeFailed, "the job has just ended"))?;
             match Buffer::new(&engine, &pes, options) {
                 Err(error) if error.kind() == ErrorKind::OutOfMemory => Ok(None),
-                made => made.map(|it| Some(Self::new(it))),
+                made => made.map(|it| Some(Self::new(it, timeout))),
             }
         })
     }
@@ -121,9 +122,9 @@ impl Moe {
         detached(Call(py, "Buffer"), || {
             let (place, bytes) =
                 ((rank, ranks, UniqueId::from_bytes(&id)?), Buffer::heap_bytes(options, ranks)?);
-            let engine =
-                jobs::start(place, may_use_gpu, (bytes, Duration::from_secs_f64(timeout)))?;
-            Buffer::new(&engine, &Vec::from_iter((0..ranks as u32).map(Pe)), options).map(Self::new)
+            let engine = jobs::start(place, may_use_gpu, bytes)?;
+            Buffer::new(&engine, &Vec::from_iter((0..ranks as u32).map(Pe)), options)
+                .map(|it| Self::new(it, timeout))
         })
     }
 
@@ -186,6 +187,14 @@ impl Moe {
         self.queue(call, Argument::of(&args)?, |it, stream, args| unsafe { it.route(stream, args) })
     }
 
+    fn route_and_wait(&self, stream: usize, args: Bound<PyAny>) -> PyResult<(i32, Vec<i32>)> {
+        let call = (Call(args.py(), "dispatch"), stream);
+        // SAFETY: the crate's contract.
+        self.queue(call, Argument::of(&args)?, |it, stream, args| unsafe {
+            it.route_and_wait(stream, args)
+        })
+    }
+
     fn dispatch(&self, stream: usize, args: Bound<PyAny>) -> PyResult<()> {
         let call = (Call(args.py(), "dispatch"), stream);
         // SAFETY: the crate's contract.
@@ -239,8 +248,9 @@ impl Moe {
     }
 
     fn next_combine_buffer(&self, shape: Bound<PyAny>) -> PyResult<usize> {
-        let address = self.buffer()?.next_combine_buffer(Shape::of(&shape)?);
-        address.map(<*mut u8>::expose_provenance).map_err(raise)
+        let (buffer, call) = (self.buffer()?, Call(shape.py(), "low_latency_combine"));
+        let shape = Shape::of(&shape)?;
+        detached(call, || buffer.next_combine_buffer(shape).map(<*mut u8>::expose_provenance))
     }
 
     /// All ranks call it. A second call does nothing.

@@ -21,9 +21,9 @@ class Error(ValueError, RuntimeError):
 
 
 def number(name: str, value: Any, least: int = 0, most: int = 2**31 - 1) -> int:
-    if not hasattr(value, "__index__") or not least <= operator.index(value) <= most:
-        raise ValueError(f"{name} is {value!r}: give an integer from {least} to {most}")
-    return operator.index(value)
+    if hasattr(value, "__index__") and least <= (whole := operator.index(value)) <= most:
+        return whole
+    raise ValueError(f"{name} is {value!r}: give an integer from {least} to {most}")
 
 
 def seconds(name: str, value: Any) -> float:
@@ -43,7 +43,10 @@ def tensor(
     if value.device != device:
         raise ValueError(f"{name} is on {value.device}: give a tensor on {device}")
     shape = value.shape
-    if len(shape) != len(sizes) or any(it not in (None, has) for it, has in zip(sizes, shape)):
+    fits = len(shape) == len(sizes)
+    for wanted_size, size in zip(sizes, shape):
+        fits = fits and (wanted_size is None or wanted_size == size)
+    if not fits:
         wanted = ", ".join("any" if it is None else str(it) for it in sizes)
         raise ValueError(f"{name} has the shape {list(shape)}: give [{wanted}]")
     if dense and not value.is_contiguous():

@@ -50,16 +50,26 @@ class Buffer(LowLatency):
         def settle() -> Settings:
             nvl = number("num_nvl_bytes", num_nvl_bytes, most=MOST_BYTES)
             rdma = number("num_rdma_bytes", num_rdma_bytes, most=MOST_BYTES)
-            sizes, limit = (nvl, rdma) if low_latency_mode else (nvl + rdma, 0), seconds("timeout", timeout)
+            sizes, limit = (
+                (nvl, rdma) if low_latency_mode else (nvl + rdma, 0),
+                seconds("timeout", timeout),
+            )
             return (*sizes, limit if enable_shrink else 0.0), limit
 
         ranks = Ranks.of(group, comm)
-        self.group, self.rank, self.group_size = comm if group is None else group, ranks.rank, ranks.size
+        self.group, self.rank, self.group_size = (
+            comm if group is None else group,
+            ranks.rank,
+            ranks.size,
+        )
         self.num_nvl_bytes, self.num_rdma_bytes = num_nvl_bytes, num_rdma_bytes
         self.low_latency_mode, self.enable_shrink = bool(low_latency_mode), bool(enable_shrink)
         self.explicitly_destroy = explicitly_destroy
         names = "num_nvl_bytes", "num_rdma_bytes", "low_latency_mode", "enable_shrink"
-        self._channel = Channel(ranks, found(ranks, {it: getattr(self, it) for it in names}, settle))
+        self._channel = Channel(
+            ranks, found(ranks, {it: getattr(self, it) for it in names}, settle)
+        )
+        self.device = self._channel.device
 
     def destroy(self) -> None:
         """Give the memory back. All ranks call it. A buffer that is just dropped waits for none."""
@@ -165,7 +175,6 @@ class Buffer(LowLatency):
         event. With a `handle`, all but the first and the last are None.
         """
         channel, streams = self._channel, ([previous_event], async_finish, allocate_on_comm_stream)
-        counts: list[int] | None = None
         with Call(channel, "dispatch", *streams) as call:
             sms = self._sms(config)
             if handle is not None:
@@ -182,8 +191,7 @@ class Buffer(LowLatency):
                 if topk_weights is not None:
                     choices = call.input("topk_idx", topk_idx, topk_idx_t, (sizes[0], None))
                     call.input("topk_weights", topk_weights, torch.float32, choices.shape)
-                if not (worst := number("num_worst_tokens", num_worst_tokens)):
-                    call.require_no_capture("give num_worst_tokens")
+                worst = number("num_worst_tokens", num_worst_tokens)
                 routing = _normal.route(
                     call,
                     tokens[0],
@@ -191,13 +199,16 @@ class Buffer(LowLatency):
                     experts,
                     expert_alignment,
                     sms,
+                    waits=not worst,
                     is_token_in_rank=is_token_in_rank,
                     tokens_per_expert=num_tokens_per_expert,
                 )
-                routing.received = routing.rows = worst
-                counts = [] if worst else routing.wait_for_counts(call)
+                if worst:
+                    routing.received = routing.rows = worst
             received = _normal.dispatch(call, routing, tokens, topk_idx, topk_weights, sms)
-        return *received, counts, Handle(routing) if handle is None else None, call.event
+        if handle is not None:
+            return *received, None, None, call.event
+        return *received, routing.aligned_counts(), Handle(routing), call.event
 
     def combine(
         self,

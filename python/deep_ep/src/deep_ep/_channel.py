@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +13,7 @@ from torch.utils.dlpack import from_dlpack
 import _rocshmem4py as native
 
 from ._arguments import Dtypes, Error, Sizes, tensor
-from ._events import EventHandle, EventOverlap
+from ._events import EventHandle, EventOverlap, clock
 from ._founding import Ranks
 
 if TYPE_CHECKING:
@@ -34,19 +34,32 @@ class Channel:
         kind, index = buffer.device
         self.device = torch.device("cpu") if kind == _DLPACK_CPU else torch.device("cuda", index)
         self.comm_stream: torch.cuda.Stream | None = None
+        # Each stream has one object here, by its handle.
+        self._known: dict[int, torch.cuda.Stream] = {}
         if kind != _DLPACK_CPU:
             self.comm_stream = torch.cuda.Stream(self.device, -1)  # type: ignore[no-untyped-call]
-        self._last: torch.cuda.Stream | None = None
+            self._known[self.comm_stream.cuda_stream] = self.comm_stream
+        self._last: tuple[torch.cuda.Stream | None, int] = None, 0
         # The tensors of calls that were interrupted, whose kernels may still be running.
         self.abandoned: list[list[torch.Tensor]] = []
 
     def local_experts(self, experts: int) -> int:
         return -(-experts // self.size)
 
-    def take_turn(self, stream: torch.cuda.Stream) -> None:
-        """Put `stream` behind the last call. A capture cannot wait for what is outside it."""
-        last, self._last = self._last, stream
-        if last is not None and last != stream and _is_capturing(last) == _is_capturing(stream):
+    def current_stream(self) -> torch.cuda.Stream:
+        """Torch's own call takes as long as a launch."""
+        handle = torch._C._cuda_getCurrentRawStream(self.device.index)
+        if handle not in self._known:
+            self._known[handle] = torch.cuda.current_stream(self.device)
+        return self._known[handle]
+
+    def take_turn(self, stream: torch.cuda.Stream, events: list[EventHandle]) -> None:
+        """Put `stream`, which waits for `events`, behind the last call."""
+        (last, time), self._last = self._last, (stream, next(clock))
+        if last is None or last is stream or any(it._follows(last, time) for it in events):
+            return
+        # A capture cannot wait for what is outside it.
+        if _is_capturing(last) == _is_capturing(stream):
             stream.wait_stream(last)
 
     def stream(self) -> Any:
@@ -91,28 +104,33 @@ class Call:
         self._outputs: list[torch.Tensor] = []
         self._streams: tuple[torch.cuda.Stream, torch.cuda.Stream] | None = None
         self.stream, self._has_own_pool = 0, False
-        events = [it.event if isinstance(it, EventOverlap) else it for it in after]
-        for event in events:
-            if event is not None and not isinstance(event, EventHandle):
+        awaited, follows = list[EventHandle](), False
+        for given in after:
+            event = given.event if isinstance(given, EventOverlap) else given
+            if isinstance(event, EventHandle):
+                awaited.append(event)
+                follows |= given is after[0]
+            elif event is not None:
                 with Call(channel, name):
                     raise ValueError(f"previous_event is {event!r}: give one from capture()")
         if channel.comm_stream is None:
             return
-        follows = bool(events) and events[0] is not None
-        caller = torch.cuda.current_stream(channel.device)
+        caller = channel.current_stream()
         own = channel.comm_stream if is_async or follows else caller
         self._streams, self.stream = (caller, own), own.cuda_stream
         # Memory from the caller's pool may be in use by work that came after the event.
-        self._has_own_pool = own != caller and (follows or allocates_on_comm_stream)
-        if own != caller and not follows:
+        self._has_own_pool = own is not caller and (follows or allocates_on_comm_stream)
+        if own is not caller and not follows:
             own.wait_stream(caller)
-        for event in filter(None, events):
+        for event in awaited:
             with self.on_own_stream():
                 event.current_stream_wait()
-        channel.take_turn(own)
+        channel.take_turn(own, awaited)
 
     def on_own_stream(self) -> AbstractContextManager[Any]:
-        return nullcontext() if self._streams is None else torch.cuda.stream(self._streams[1])
+        if self._streams is None or self._streams[0] is self._streams[1]:
+            return nullcontext()
+        return torch.cuda.stream(self._streams[1])
 
     def input(
         self, name: str, value: Any, dtypes: Dtypes, sizes: Sizes, dense: bool = True
@@ -124,12 +142,16 @@ class Call:
         return None if value is None else self.input(name, value, dtypes, sizes)
 
     def uses(self, *tensors: torch.Tensor | None) -> None:
-        self._inputs += (it for it in tensors if it is not None)
+        self._inputs += [it for it in tensors if it is not None]
 
     def output(self, dtype: torch.dtype, *sizes: int) -> torch.Tensor:
-        with self.on_own_stream() if self._has_own_pool else nullcontext():
-            self._outputs.append(torch.empty(sizes, dtype=dtype, device=self.channel.device))
-        return self._outputs[-1]
+        if self._has_own_pool:
+            with self.on_own_stream():
+                made = torch.empty(sizes, dtype=dtype, device=self.channel.device)
+        else:
+            made = torch.empty(sizes, dtype=dtype, device=self.channel.device)
+        self._outputs.append(made)
+        return made
 
     def tensors(self) -> list[torch.Tensor]:
         return self._inputs + self._outputs
@@ -140,27 +162,23 @@ class Call:
             self._streams[1].synchronize()
         self.native.check(self.stream)
 
-    def require_no_capture(self, cure: str) -> None:
-        if self._streams is not None and torch.cuda.is_current_stream_capturing():
-            raise ValueError(f"the host's wait for the counts cannot be captured: {cure}")
-
     def __enter__(self) -> Self:
         return self
 
     def __exit__(
         self, kind: object, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        if isinstance(error, Exception):
-            self._fail(error)
-        elif error is not None:
+        if error is None:
+            return self._join(self._is_async)
+        if not isinstance(error, Exception):
             self.channel.abandoned.append(self.tensors())
-        self._join(self._is_async and error is None)
+        elif self._is_shared and not isinstance(error, native._MoeError):
+            # Whatever keeps this rank from telling the others, they have failed already.
+            with suppress(native._MoeError):
+                self.native.refuse(self.stream)
+        self._join(False)
         if isinstance(error, ValueError | native._MoeError):
             raise Error(f"{self._name} on rank {self.channel.rank}: {error}") from None
-
-    def _fail(self, error: Exception) -> None:
-        if self._is_shared and not isinstance(error, native._MoeError):
-            self.native.refuse(self.stream)
 
     def _join(self, is_async: bool) -> None:
         if self._streams is None:
@@ -170,7 +188,7 @@ class Call:
         for output in self._outputs if self._has_own_pool else ():
             output.record_stream(caller)
         if not is_async:
-            if own != caller:
+            if own is not caller:
                 caller.wait_stream(own)
         elif self._is_brief or torch.cuda.is_current_stream_capturing():
             self.event = EventOverlap(EventHandle(own), self.tensors())

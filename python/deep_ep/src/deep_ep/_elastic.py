@@ -27,19 +27,20 @@ _MAX_TOKENS = "num_max_tokens_per_rank"
 class EPHandle:
     """The routing of a dispatch, which `combine` reverses and `dispatch` can follow again."""
 
-    def __init__(self, routing: Routing, topk_idx: torch.Tensor, sms: int, counts: list[int]) -> None:
+    def __init__(self, routing: Routing, topk_idx: torch.Tensor, sms: int) -> None:
         self._routing = routing
         self.topk_idx, self.num_sms, self.do_expand = topk_idx, sms, routing.expands
         self.num_experts, self.expert_alignment = routing.experts, routing.alignment
         self.num_max_tokens_per_rank = routing.max_tokens
         # Without the host's wait, these are the most that could come, and an empty list.
         self.num_recv_tokens, self.num_expanded_tokens = routing.received, routing.rows
-        self.num_recv_tokens_per_expert_list = counts
+        self.num_recv_tokens_per_expert_list = routing.aligned_counts()
+        local = routing.channel.local_experts(routing.experts)
         (
             self.psum_num_recv_tokens_per_scaleup_rank,
             self.num_unaligned_recv_tokens_per_expert,
             self.psum_num_recv_tokens_per_expert,
-        ) = routing.split(routing.counts)
+        ) = routing.counts.split_with_sizes([routing.channel.size, local, local])
         self.recv_src_metadata = routing.sources
 
 
@@ -81,6 +82,7 @@ class ElasticBuffer:
         ranks = Ranks.of(group)
         named = {"num_bytes": num_bytes, _MAX_TOKENS: num_max_tokens_per_rank, "hidden": hidden}
         self._channel = Channel(ranks, found(ranks, named, settle))
+        self.device = self._channel.device
         self.group, self.rank_idx, self.num_ranks = group, ranks.rank, ranks.size
         self.num_max_tokens_per_rank, self.deterministic = num_max_tokens_per_rank, deterministic
         self.allow_hybrid_mode = allow_hybrid_mode
@@ -194,7 +196,7 @@ class ElasticBuffer:
         """
         channel, events = self._channel, [previous_event, previous_event_before_epilogue]
         streams = events, async_with_compute_stream, allocate_on_comm_stream
-        stats, counts = cumulative_local_expert_recv_stats, list[int]()
+        stats = cumulative_local_expert_recv_stats
         with Call(channel, "dispatch", *streams) as call:
             given = {
                 "num_experts": num_experts,
@@ -217,14 +219,13 @@ class ElasticBuffer:
                 raise ValueError("do_zero_padding needs do_expand: give it too")
 
             if handle is None:
-                most = number(_MAX_TOKENS, _or(num_max_tokens_per_rank, self.num_max_tokens_per_rank), 1)
-                if waits := _or(do_cpu_sync, True):
-                    call.require_no_capture("give do_cpu_sync=False")
-                sizes = experts, _or(expert_alignment, 1), sms, most, bool(do_expand)
+                most = number(
+                    _MAX_TOKENS, _or(num_max_tokens_per_rank, self.num_max_tokens_per_rank), 1
+                )
+                waits = _or(do_cpu_sync, True)
+                sizes = experts, _or(expert_alignment, 1), sms, waits, most, bool(do_expand)
                 routing = _normal.route(call, tokens[0], choices, *sizes, cumulative_counts=stats)
-                if waits:
-                    counts = routing.wait_for_counts(call)
-                else:
+                if not waits:
                     _size_for_the_worst(routing, local)
             else:
                 routing = handle._routing
@@ -232,8 +233,12 @@ class ElasticBuffer:
             received = _normal.dispatch(call, routing, tokens, choices, topk_weights, *options)
             with call.on_own_stream():
                 if handle is None:
-                    kept = call.output(topk_idx_t, *choices.shape).copy_(choices) if do_handle_copy else choices
-                    handle = EPHandle(routing, kept, sms, counts)
+                    kept = (
+                        call.output(topk_idx_t, *choices.shape).copy_(choices)
+                        if do_handle_copy
+                        else choices
+                    )
+                    handle = EPHandle(routing, kept, sms)
                 elif stats is not None:
                     stats += handle.num_unaligned_recv_tokens_per_expert
         return *received, handle, call.event
@@ -270,7 +275,9 @@ def _require_alike(handle: Any, given: dict[str, Any]) -> None:
         raise ValueError("handle is no EPHandle: pass what dispatch gave")  # noqa: TRY004
     for name, value in given.items():
         if value not in (None, getattr(handle, name)):
-            raise ValueError(f"{name} is {value}, and the handle's is {getattr(handle, name)}: leave it out")
+            raise ValueError(
+                f"{name} is {value}, and the handle's is {getattr(handle, name)}: leave it out"
+            )
 
 
 def _size_for_the_worst(routing: Routing, local_experts: int) -> None:

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import count
 from typing import TYPE_CHECKING
 
 import torch
 
 if TYPE_CHECKING:
     from typing import Self
+
+
+# Orders events and calls as the host has queued them.
+clock = count()
 
 
 class EventHandle:
@@ -18,6 +23,10 @@ class EventHandle:
         if stream is None and torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
             stream = torch.cuda.current_stream()
         self._event = None if stream is None else stream.record_event()
+        self._stream, self._time = stream, next(clock)
+
+    def _follows(self, stream: torch.cuda.Stream, time: int) -> bool:
+        return self._stream == stream and self._time > time
 
     def current_stream_wait(self) -> None:
         if self._event is not None:

@@ -39,6 +39,7 @@ class Ranks:
 
     def agree(self, make: Callable[[], Any]) -> list[Any]:
         """Each rank's result of `make`. If that raises on one rank, this does on all."""
+        mine: tuple[Any, str | None]
         try:
             mine = make(), None
         except (ValueError, RuntimeError) as error:
@@ -73,7 +74,7 @@ def found(ranks: Ranks, named: dict[str, Any], settle: Callable[[], Settings]) -
     try:
         for job in offers[0][1]:
             pes = [jobs.get(job) for _, jobs in offers]
-            if None not in pes and (buffer := native._Moe.in_job(job, pes, options)):
+            if None not in pes and (buffer := native._Moe.in_job(job, pes, options, timeout)):
                 return buffer
         uid = ranks.agree(lambda: None if ranks.rank else native.rocshmem_get_uniqueid())[0]
         return native._Moe.in_new_job((ranks.rank, ranks.size, uid), has_gpu, options, timeout)

@@ -128,7 +128,7 @@ class LowLatency:
             if ranges.untyped_storage().nbytes() < native._moe_handle_bytes(shape, ranks):
                 raise ValueError("handle is not of this topk_idx: pass what its dispatch gave")
             if zero_copy:
-                answers = call.native.next_combine_buffer(shape)
+                answers = _next_buffer(call, shape)
             else:
                 sizes = len(ranges), ranks * most, hidden
                 answers = call.input("x", x, torch.bfloat16, sizes).data_ptr()
@@ -155,7 +155,7 @@ class LowLatency:
         channel = self._channel
         with Call(channel, "get_next_low_latency_combine_buffer", is_shared=False) as call:
             ranges, most, hidden, experts = _unpack(call, handle)
-            start = call.native.next_combine_buffer((0, most, hidden, 0, experts))
+            start = _next_buffer(call, (0, most, hidden, 0, experts))
         memory, sizes = channel.memory(True), torch.Size((len(ranges), channel.size * most, hidden))
         memory = memory[start - memory.data_ptr() :][: 2 * sizes.numel()]
         return memory.view(torch.bfloat16).view(sizes)
@@ -199,6 +199,14 @@ def _unpack(call: Call, handle: Any) -> tuple[torch.Tensor, int, int, int]:
     if ranges.storage_offset() != 0:
         raise ValueError("handle is a copy: pass the one that low_latency_dispatch gave")
     return ranges, most, hidden, experts
+
+
+def _next_buffer(call: Call, shape: tuple[int, int, int, int, int]) -> int:
+    try:
+        return call.native.next_combine_buffer(shape)
+    except native._MoeError as error:
+        # It is no call of its own, so the other ranks have not heard of it.
+        raise ValueError(error) from None
 
 
 def _costs(call: Call, name: str, costs: torch.Tensor | None) -> int:

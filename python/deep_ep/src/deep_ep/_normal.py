@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -52,20 +52,15 @@ class Routing:
     # How many tokens the outputs have room for, and how many rows.
     received: int = 0
     rows: int = 0
+    # The experts' counts, if the host has waited for them.
+    waited_counts: list[int] = field(default_factory=list)
     sources: torch.Tensor | None = None
+    # What the native calls take of the above.
+    _fixed: dict[str, object] = field(init=False)
 
-    def split(self, counts: Any) -> tuple[Any, Any, Any]:
-        ranks, local = self.channel.size, self.channel.local_experts(self.experts)
-        return counts[:ranks], counts[ranks : ranks + local], counts[ranks + local :]
-
-    def arguments(self, call: Call, hidden: int, sms: int) -> dict[str, object]:
-        if call.channel is not self.channel:
-            raise ValueError("handle is another buffer's: pass one of this buffer's dispatches")
-        call.uses(self.plan, self.counts, self.sources)
+    def __post_init__(self) -> None:
         first, local = self.counts.data_ptr(), self.channel.local_experts(self.experts)
-        return {
-            "shape": (self.tokens, self.max_tokens, hidden, self.top_k, self.experts),
-            "workgroups": sms,
+        self._fixed = {
             "alignment": self.alignment,
             "expands": self.expands,
             "plan": self.plan.data_ptr(),
@@ -74,15 +69,15 @@ class Routing:
             "expert_ends": first + 4 * (self.channel.size + local),
         }
 
-    def wait_for_counts(self, call: Call) -> list[int]:
-        """Size the outputs to what will come, and return the experts' aligned counts."""
-        call.wait()
-        with call.on_own_stream():
-            rank_ends, counts, _ = self.split(self.counts.tolist())
-        aligned = [round_up(it, self.alignment) for it in counts]
-        self.received = rank_ends[-1]
-        self.rows = sum(aligned) if self.expands else self.received
-        return aligned
+    def arguments(self, call: Call, hidden: int, sms: int) -> dict[str, object]:
+        if call.channel is not self.channel:
+            raise ValueError("handle is another buffer's: pass one of this buffer's dispatches")
+        call.uses(self.plan, self.counts, self.sources)
+        shape = self.tokens, self.max_tokens, hidden, self.top_k, self.experts
+        return {"shape": shape, "workgroups": sms, **self._fixed}
+
+    def aligned_counts(self) -> list[int]:
+        return [round_up(it, self.alignment) for it in self.waited_counts]
 
 
 def route(
@@ -92,20 +87,28 @@ def route(
     experts: int,
     alignment: int,
     sms: int,
+    waits: bool,
     max_tokens: int = 0,
     expands: bool = False,
     **tensors: torch.Tensor | None,
 ) -> Routing:
-    """`tensors` are the optional ones of the native call."""
+    """If it `waits`, the outputs get the size of what will come. `tensors` are the optional ones."""
     channel, (tokens, hidden) = call.channel, x.shape
     call.optional("topk_idx", topk_idx, topk_idx_t, (tokens, None))
     top_k = 0 if topk_idx is None else topk_idx.shape[1]
     sizes = tokens, max_tokens, top_k, experts, number("expert_alignment", alignment, 1)
-    nbytes = native._moe_plan_bytes((tokens, max_tokens, hidden, top_k, experts), channel.size, expands)
+    nbytes = native._moe_plan_bytes(
+        (tokens, max_tokens, hidden, top_k, experts), channel.size, expands
+    )
     counts = call.output(torch.int32, channel.size + 2 * channel.local_experts(experts))
     routing = Routing(channel, *sizes, expands, call.output(torch.uint8, nbytes), counts)
     addresses = {name: address(it) for name, it in (tensors | {"topk_idx": topk_idx}).items()}
-    call.native.route(call.stream, routing.arguments(call, hidden, sms) | addresses)
+    arguments = routing.arguments(call, hidden, sms) | addresses
+    if waits:
+        routing.received, routing.waited_counts = call.native.route_and_wait(call.stream, arguments)
+        routing.rows = sum(routing.aligned_counts()) if expands else routing.received
+    else:
+        call.native.route(call.stream, arguments)
     return routing
 
 
@@ -137,7 +140,9 @@ def dispatch(
         matrix = scales if scales.ndim == 2 else scales[:, None]
         words = matrix.shape[1]
         if has_scale_columns:
-            recv_scales = call.output(scales.dtype, words, round_up(rows, _SCALE_ALIGNMENT)).T[:rows]
+            recv_scales = call.output(scales.dtype, words, round_up(rows, _SCALE_ALIGNMENT)).T[
+                :rows
+            ]
         else:
             recv_scales = call.output(scales.dtype, rows, words)
         received = recv_x, recv_scales if scales.ndim == 2 else recv_scales[:, 0]

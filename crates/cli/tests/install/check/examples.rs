@@ -11,7 +11,6 @@ use crate::site::{Site, site};
 const JACOBI_2D: &str = "-n 4 $EXAMPLES/jacobi --grid 2 2 --size 12 --iterations 6";
 /// With two cores or more, one PE has several workgroups.
 const JACOBI_ALONE: &str = "-n 1 $EXAMPLES/jacobi --persistent --size 12 --iterations 6";
-const MOE: &str = "-n 3 $EXAMPLES/moe --tokens 5 --hidden 24 --top-k 3 --experts 7 --layers 2";
 
 fn check(site: &Site, settings: &str, arguments: &str) -> Vec<Value> {
     site.findings(&format!("{settings} oxshmem check --json {arguments}"))
@@ -21,8 +20,6 @@ fn check(site: &Site, settings: &str, arguments: &str) -> Vec<Value> {
 #[case::jacobi("-n 3 $EXAMPLES/jacobi --size 64 --iterations 20")]
 #[case::jacobi_in_two_dimensions(JACOBI_2D)]
 #[case::jacobi_in_one_kernel(JACOBI_ALONE)]
-#[case::moe(MOE)]
-#[case::moe_in_a_graph(&format!("{MOE} --graph"))]
 #[case::overlap("-n 2 $EXAMPLES/overlap --count 4096")]
 #[case::matrix_exp("-n 2 $EXAMPLES/matrix_exp --size 24")]
 #[ignore = "slow: make test-check"]
@@ -45,7 +42,6 @@ fn the_standard_tier_raises_no_alarm(site: Site) {
 /// A compiler that first takes a call out of one line of the kernels stands in for the real one.
 #[rstest]
 #[case::jacobi("jacobi/jacobi.hip", &[JACOBI_2D, JACOBI_ALONE])]
-#[case::moe("moe/moe.hip", &[MOE])]
 #[ignore = "slow: make test-check"]
 fn each_call_that_orders_a_kernel_is_missed(site: Site, #[case] file: &str, #[case] runs: &[&str]) {
     let source = std::fs::read_to_string(checkout().join("examples").join(file)).unwrap();

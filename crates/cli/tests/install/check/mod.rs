@@ -78,6 +78,7 @@ fn what_cannot_be_checked_is_misuse(site: Site) {
 
 #[rstest]
 #[case::the_hip_example("oshc++ --check ring.hip")]
+#[case::the_moe_example("oshc++ --check moe.hip")]
 #[case::the_standards_tests("oshcc --check main.c remote.c collectives.c -pthread")]
 #[case::an_old_program("oshcc --check old.c")]
 fn a_correct_program_raises_no_alarm(site: Site, #[case] build: &str) {
