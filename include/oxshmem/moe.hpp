@@ -56,8 +56,8 @@ class Buffer {
   // Waits for the stream. It gives 1, on all ranks, if a kernel has found a mistake.
   [[nodiscard]] int synchronize(oxshmem_stream_t stream) { return oxshmem_moe_synchronize(__func__, handle, stream); }
 
-  // A barrier of the ranks that are not masked, which brings them back in step.
-  [[nodiscard]] int reset(oxshmem_stream_t stream) { return oxshmem_moe_reset(__func__, handle, stream); }
+  // A barrier of the ranks that are not masked, which brings those that were masked back in step.
+  [[nodiscard]] int barrier(oxshmem_stream_t stream) { return oxshmem_moe_barrier(__func__, handle, stream); }
 
   [[nodiscard]] int set_mask(int rank, bool is_masked, oxshmem_stream_t stream) {
     return oxshmem_moe_set_mask(__func__, handle, stream, rank, is_masked);

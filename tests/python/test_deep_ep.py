@@ -68,7 +68,9 @@ def test_groups_may_be_parts_of_a_job_and_overlap(backend):
     assert run([*launcher("oxshmem", 4), LIFE, "parts_of_a_job"], **settings).count("is right") == 4
 
 
-@pytest.mark.parametrize(("case", "n"), [("no_destroy", 2), ("after_destroy", 2), ("masks", 4)])
+@pytest.mark.parametrize(
+    ("case", "n"), [("no_destroy", 2), ("after_destroy", 2), ("masks", 4), ("late_writes", 2)]
+)
 def test_a_buffer_starts_and_ends_a_job_of_its_own(store, case, n):
     assert [finish(it) for it in start_ranks(case, n, store)] == ["is right\n"] * n
 
@@ -99,6 +101,13 @@ CHECK = [OXSHMEM, "check", "-n", "3", "--workgroups", "--schedules", "2", sys.ex
 
 def test_the_check_raises_no_alarm():
     assert "0 findings" in run([*CHECK, LIFE, "every_call"])
+
+
+def test_parts_of_a_job_can_be_checked_and_traced(tmp_path):
+    command = [sys.executable, LIFE, "parts_of_a_job"]
+    assert "0 findings" in run([OXSHMEM, "check", "-n", "4", "--schedules", "1", *command])
+    run([OXSHMEM, "run", "-n", "4", "--trace", tmp_path / "trace", *command])
+    assert "low_latency_dispatch" in run([OXSHMEM, "report", tmp_path / "trace"])
 
 
 def ordering_lines():

@@ -124,7 +124,7 @@ impl Monitor {
         };
         let (me, in_collective) = (self.me.clone(), longest(&is_limited));
         if let Some(limit) = self.collective_timeout.take_if(|&mut limit| in_collective > limit) {
-            let reason = format!("{me} has waited over {limit:?} (the process group's timeout)");
+            let reason = format!("{me} has waited over {limit:?} (its group's timeout)");
             return self.ask(Trigger::Ending(reason));
         }
         let waits = [host_waits(), device_waits].concat();

@@ -222,15 +222,15 @@ pub unsafe extern "C" fn oxshmem_moe_synchronize(
     }
 }
 
-/// Queues a barrier, after which the ranks count their calls from the first.
+/// Queues a barrier of the ranks that are not masked.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn oxshmem_moe_reset(
+pub unsafe extern "C" fn oxshmem_moe_barrier(
     call: CallName,
     buffer: *const c_void,
     stream: *mut c_void,
 ) -> i32 {
     // SAFETY: the crate's contract.
-    unsafe { queue(call, (buffer, stream), Buffer::reset) }
+    unsafe { queue(call, (buffer, stream), Buffer::barrier) }
 }
 
 /// Masks a rank, or takes it in again.

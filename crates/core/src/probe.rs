@@ -152,6 +152,15 @@ pub enum Tag {
 
 static ENTRY: OnceLock<Entry> = OnceLock::new();
 
+/// The probe's function, if `oxshmem check` has started this process. It is known before any job is.
+pub fn preloaded() -> Option<Entry> {
+    // SAFETY: only the probe has this symbol, and an absent one is null.
+    unsafe {
+        let entry = libc::dlsym(libc::RTLD_DEFAULT, c"oxshmem_probe_1".as_ptr());
+        std::mem::transmute::<*mut libc::c_void, Option<Entry>>(entry)
+    }
+}
+
 /// Has this process tell `entry` of all that it does from now on.
 ///
 /// # Safety

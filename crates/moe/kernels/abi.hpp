@@ -47,6 +47,8 @@ enum class Status : int32_t {
   Refused,
   /// The value is the expert.
   NoSuchExpert,
+  /// Its low-latency handle is of a failed dispatch, or of another shape.
+  BadHandle,
   /// The value is the token.
   NotDispatched,
   /// The value is the rows that it would receive.
@@ -65,9 +67,20 @@ struct Counters {
   uint64_t pending[3];
   /// How many workgroups have finished sending.
   uint64_t arrived;
-  uint64_t barriers;
+  uint64_t greetings;
   /// An expert out of range that an earlier kernel has found, which fails the next call.
   int64_t bad_expert;
+};
+
+/// How two ranks meet in a reset. Each word is a number from `Counters::greetings`.
+struct Greeting {
+  /// The other rank's number, when it has come.
+  uint64_t hello;
+  /// This rank's, when the other has seen it; and when the other has cleared this rank's flags.
+  uint64_t echo;
+  uint64_t done;
+  /// The last `hello` that this rank has answered.
+  uint64_t answered;
 };
 
 /// What each rank tells each other at every call.
@@ -120,8 +133,8 @@ struct View {
   Counters *counters;
   /// For each rank, the last call that it has sent.
   uint64_t *flags;
-  /// For each rank, the last barrier that it has reached.
-  uint64_t *barriers;
+  /// One from each rank.
+  Greeting *greetings;
   /// For each workgroup and rank, the last step that it has finished.
   uint64_t *steps;
   /// 2 × SLOTS × R: those received, and those on their way to other nodes.
@@ -164,6 +177,7 @@ struct Call {
 struct Origin {
   int32_t call;
   int32_t tokens;
+  /// It is -1 until the dispatch has succeeded.
   int32_t top_k;
   /// How many `Return`s there are.
   int32_t rows;
@@ -173,8 +187,8 @@ struct Origin {
 struct Return {
   int32_t row;
   int32_t rank;
-  /// The token's number × K + its choice's.
-  int32_t choice;
+  /// Its record there.
+  int32_t place;
   int32_t unused;
 };
 
@@ -204,12 +218,15 @@ struct Record {
   int32_t stride;
 };
 
-/// The memory of a low-latency call. A slot has its tables or its terms, and then its records.
+/// The memory of a low-latency call. A slot has an area for each sender, and then its owner's rest.
 struct Slots {
   uint8_t *first;
   size_t stride;
+  /// It is 0 if the senders share one area.
+  size_t area_bytes;
+  size_t rest_at;
+  /// In a dispatch, an area's records follow its table.
   size_t table_bytes;
-  size_t records_at;
   /// Where a combine keeps the rows that are on their way to other nodes.
   uint8_t *outgoing;
   Record record;

@@ -207,7 +207,7 @@ __global__ __launch_bounds__(MOE_THREADS, 1) void combine(const Call call, const
   const View& view = call.view;
   const Exchange exchange(call, *plan.origin);
   const int rows = rows_of(call, args.routing);
-  if (!opens(exchange, outcome, rows <= args.rows ? Status::Fine : Status::TooFewRows, rows)) return poison(call, args.out, args.routing.shape);
+  if (!exchange.opens(outcome, rows <= args.rows ? Status::Fine : Status::TooFewRows, rows)) return poison(call, args.out, args.routing.shape);
   const Pipeline pipeline(exchange, slabs, outcome.most_tokens);
   const Node node = view.nodes[view.node];
   Combiner{pipeline, view, args, shared, slabs.record, slabs.tile, args.routing.shape.top_k, node.size, view.peers[view.rank].order - node.first}.run();

@@ -214,7 +214,7 @@ __global__ __launch_bounds__(MOE_THREADS, 1) void dispatch(const Call call, cons
   const int received = args.routing.rank_ends[call.view.ranks - 1];
   const int alignment = args.zeroes_padding ? args.routing.alignment : 1, rows = divide_up(rows_of(call, args.routing), alignment) * alignment;
   const bool fits = received <= args.max_received && (!args.routing.expands || rows <= args.max_rows);
-  const bool is_open = opens(exchange, outcome, fits ? Status::Fine : Status::TooManyRows, rows);
+  const bool is_open = exchange.opens(outcome, fits ? Status::Fine : Status::TooManyRows, rows);
   const Pipeline pipeline(exchange, slabs, is_open ? outcome.most_tokens : 0);
   const Dispatcher dispatcher{pipeline, call.view, args, plan, shared, slabs.record, slabs.tile, call.local_experts, args.routing.shape.top_k};
   dispatcher.mark_unused(is_open ? received : 0);

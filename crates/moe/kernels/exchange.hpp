@@ -44,13 +44,17 @@ OXSHMEM_DEVICE void raise(uint64_t* flag, uint64_t value, int pe) {
   rocshmem_uint64_p(flag, value, pe);
 }
 
-// Waits for `rank`'s flag, or masks that rank. Only one workgroup may wait in a buffer that has a mask.
-OXSHMEM_DEVICE void await_or_mask(const View& view, int rank, uint64_t* flag, uint64_t value) {
-  if (!view.mask || rank == view.rank) return rocshmem_uint64_wait_until(flag, ROCSHMEM_CMP_GE, value);
+// Waits for `rank`'s flag, or masks that rank and gives false. With a mask, only one workgroup may wait.
+OXSHMEM_DEVICE bool await_or_mask(const View& view, int rank, uint64_t* flag, uint64_t value) {
+  if (!view.mask || rank == view.rank) {
+    rocshmem_uint64_wait_until(flag, ROCSHMEM_CMP_GE, value);
+    return true;
+  }
   const uint64_t start = device::ticks();
   while (!view.mask[rank] && !rocshmem_uint64_test(flag, ROCSHMEM_CMP_GE, value)) {
     if (device::ticks() - start > view.patience) view.mask[rank] = 1;
   }
+  return !view.mask[rank];
 }
 
 // One thread tells the host. Only the first failure since a reset counts.
@@ -176,6 +180,14 @@ struct Exchange {
     inspect(outcome);
     sync();
     return !has_failed(outcome);
+  }
+
+  // All of the above, for a call that sends only headers before it goes on.
+  OXSHMEM_DEVICE bool opens(Outcome& outcome, Status status = Status::Fine, int64_t value = 0) const {
+    if (is_skipped) return false;
+    MOE_BY_THREADS(rank, workgroup() == 0 ? view.ranks : 0) announce(rank, status, value);
+    finish_sending();
+    return agrees(outcome);
   }
 
   // Completes this rank's puts, so that their sources can be written again.

@@ -1,7 +1,7 @@
 // The low-latency combine.
 //
-// Each row of the experts' answers is written to its token's rank, in the place of the choice that asked
-// for it. That rank sums a token's rows in the order of its choices.
+// Each row of the experts' answers is written to its token's rank, in the record that the dispatch has
+// noted for it. That rank sums a token's rows in the order of its choices.
 #pragma once
 
 #include "exchange.hpp"
@@ -20,8 +20,8 @@ struct LowLatencyCombiner {
   bool sums_in_place;
 
   OXSHMEM_DEVICE uint8_t* slot() const { return slots.first + exchange.slot() * slots.stride; }
-  OXSHMEM_DEVICE Term* terms() const { return reinterpret_cast<Term*>(slot()); }
-  OXSHMEM_DEVICE uint8_t* record(int choice) const { return slot() + slots.records_at + size_t(choice) * slots.record.stride; }
+  OXSHMEM_DEVICE Term* terms() const { return reinterpret_cast<Term*>(slot() + slots.rest_at); }
+  OXSHMEM_DEVICE uint8_t* record(int rank, int place) const { return slot() + rank * slots.area_bytes + size_t(place) * slots.record.stride; }
   OXSHMEM_DEVICE const uint8_t* answer(int row) const { return static_cast<const uint8_t*>(args.x) + size_t(row) * slots.record.value_bytes; }
   OXSHMEM_DEVICE bool is_its_shape() const { return origin.top_k == args.shape.top_k && origin.tokens >= args.shape.tokens; }
 
@@ -36,7 +36,7 @@ struct LowLatencyCombiner {
 
   // One workgroup says where each term of each sum will lie, and sends the headers.
   OXSHMEM_DEVICE void plan(int& bad_choice) const {
-    if (thread() == 0) bad_choice = is_its_shape() ? NOBODY : 0;
+    if (thread() == 0) bad_choice = NOBODY;
     sync();
     MOE_BY_THREADS(choice, is_its_shape() ? args.shape.tokens * args.shape.top_k : 0) {
       const int64_t expert = args.topk_idx[choice];
@@ -46,12 +46,13 @@ struct LowLatencyCombiner {
       if (expert != -1 && sent < 0) {
         shared_min(bad_choice, choice);
       } else if (expert != -1) {
-        term = {rank == view.rank && sums_in_place ? answer(handle.sent[sent].own_row) : record(sent), weight};
+        const int place = view.mask ? int(expert) % exchange.call.local_experts * args.shape.max_tokens + choice / args.shape.top_k : sent;
+        term = {rank == view.rank && sums_in_place ? answer(handle.sent[sent].own_row) : record(rank, place), weight};
       }
       terms()[choice] = term;
     }
     sync();
-    const Status status = bad_choice == NOBODY ? Status::Fine : Status::NotDispatched;
+    const Status status = !is_its_shape() ? Status::BadHandle : bad_choice == NOBODY ? Status::Fine : Status::NotDispatched;
     MOE_BY_THREADS(rank, view.ranks) exchange.announce(rank, status, bad_choice / most(args.shape.top_k, 1));
   }
 
@@ -66,11 +67,12 @@ struct LowLatencyCombiner {
       const Return way = handle.returns[item / pieces];
       if ((way.rank == view.rank && sums_in_place) || is_masked(view, way.rank)) continue;
       uint8_t* const staged = slots.outgoing + size_t(way.row) * slots.record.value_bytes;
+      uint8_t* const to = record(view.rank, way.place);
       const bool is_mapped = is_local(view, way.rank);
       if (is_mapped || staged != answer(way.row)) {
-        copy(is_mapped ? on_rank(view, record(way.choice), way.rank) : staged, answer(way.row), HAS_NETWORK ? cut.whole() : cut[item % pieces]);
+        copy(is_mapped ? on_rank(view, to, way.rank) : staged, answer(way.row), HAS_NETWORK ? cut.whole() : cut[item % pieces]);
       }
-      if (!is_mapped) rocshmem_putmem_nbi_wave(record(way.choice), staged, cut.bytes, view.peers[way.rank].pe);
+      if (!is_mapped) rocshmem_putmem_nbi_wave(to, staged, cut.bytes, view.peers[way.rank].pe);
     }
     exchange.finish_sending();
   }
@@ -78,9 +80,7 @@ struct LowLatencyCombiner {
   // An earlier kernel has waited, so a rank that it has masked adds nothing.
   OXSHMEM_DEVICE Term unless_masked(int choice) const {
     const Term term = terms()[choice];
-    if (!term.row) return term;
-    const int sent = int(size_t(term.row - record(0)) / unsigned(slots.record.stride));
-    return is_masked(view, handle.sent[sent].expert / exchange.call.local_experts) ? Term{nullptr, 0} : term;
+    return term.row && is_masked(view, int(size_t(term.row - slot()) / slots.area_bytes)) ? Term{nullptr, 0} : term;
   }
 
   OXSHMEM_DEVICE void receive() const {

@@ -24,16 +24,16 @@ struct LowLatencyDispatcher {
   int experts;  // Of one rank. A table has a column for each, and a last one for any.
 
   OXSHMEM_DEVICE uint8_t* slot() const { return slots.first + exchange.slot() * slots.stride; }
-  OXSHMEM_DEVICE Tally* table(int index) const { return reinterpret_cast<Tally*>(slot() + index * slots.table_bytes); }
+  OXSHMEM_DEVICE uint8_t* area(int rank) const { return slot() + rank * slots.area_bytes; }
+  OXSHMEM_DEVICE Tally* table(int rank) const { return reinterpret_cast<Tally*>(area(rank)); }
   OXSHMEM_DEVICE int rows_of_expert() const { return view.ranks * args.shape.max_tokens; }
 
   OXSHMEM_DEVICE uint8_t* record(int rank, int token) const {
-    const int index = (HAS_NETWORK ? rank * args.shape.max_tokens : 0) + token;
-    return slot() + slots.records_at + size_t(index) * slots.record.stride;
+    return area(rank) + slots.table_bytes + size_t(token) * slots.record.stride;
   }
 
   OXSHMEM_DEVICE void send_table(int rank) const {
-    const Message<Tally> message{table(view.rank), table(view.ranks + rank), rank};
+    const Message<Tally> message{table(view.rank), reinterpret_cast<Tally*>(slot() + slots.rest_at + rank * slots.table_bytes), rank};
     make_table(message.data(view), experts + 1, args.shape.tokens, scratch, [&](int first, int end, auto set) {
       for_each_choice(args.topk_idx, args.shape, first, end, scratch.bad_choice, [&](int token, int expert) {
         if (const unsigned local = expert - rank * experts; local < unsigned(experts)) set(token, local), set(token, experts);
@@ -96,6 +96,7 @@ struct LowLatencyDispatcher {
         piece < cut.pieces ? write_values(token, cut[piece]) : write_choices(token);
       }
     }
+    if (exchange.call.phases == SEND && workgroup() == 0 && thread() == 0) *handle.origin = {0, 0, -1, 0};
     exchange.finish_sending();
   }
 
@@ -117,7 +118,7 @@ struct LowLatencyDispatcher {
   }
 
   // The last workgroup's last threads, which have the fewest tokens, write what the caller and the combine read.
-  OXSHMEM_DEVICE void write_counts() const {
+  OXSHMEM_DEVICE void write_counts(bool has_succeeded) const {
     if (workgroup() != workgroups() - 1) return;
     MOE_BY_LAST_THREADS(i, experts * view.ranks) {
       const int expert = i / view.ranks, rank = i % view.ranks, start = start_of(rank, expert), end = end_of(rank, expert);
@@ -127,12 +128,24 @@ struct LowLatencyDispatcher {
       if (args.cumulative_counts) args.cumulative_counts[expert] += end;
     }
     if (thread() == MOE_THREADS / 2) {
-      *handle.origin = {int(exchange.number), args.shape.tokens, args.shape.top_k, rows_before(experts)};
+      *handle.origin = {int(exchange.number), args.shape.tokens, has_succeeded ? args.shape.top_k : -1, rows_before(experts)};
     }
   }
 
-  // Notes the way back for each row of a token.
+  // Notes where a row of a token returns to, and gives that row.
+  OXSHMEM_DEVICE int note_return(int rank, int token, int expert, int place) const {
+    const int within = row_of(rank, token, expert), row = expert * rows_of_expert() + within;
+    if (within >= 0) handle.tokens[row] = token, handle.returns[rows_before(expert) + within] = {row, rank, place, 0};
+    return row;
+  }
+
+  // A row returns to the record of the first choice that asked for it. With a mask it returns to that of its
+  // expert and token, and the choices are not read: a rank that has masked this one may be writing them anew.
   OXSHMEM_DEVICE void read_choices(const uint8_t* from, int rank, int token) const {
+    if (view.mask) {
+      MOE_BY_LANES(expert, experts) note_return(rank, token, expert, expert * args.shape.max_tokens + token);
+      return;
+    }
     const int* const choices = reinterpret_cast<const int*>(from + slots.record.choices_at);
     const int top_k = args.shape.top_k;
     MOE_BY_LANES(k, top_k) {
@@ -141,9 +154,7 @@ struct LowLatencyDispatcher {
       OXSHMEM_UNROLL(8)
       for (int earlier = 0; earlier < top_k; ++earlier) is_first &= (earlier >= k) | (choices[earlier] != choices[k]);
       if (!is_first) continue;
-      const int within = row_of(rank, token, expert), row = expert * rows_of_expert() + within;
-      handle.tokens[row] = token;
-      handle.returns[rows_before(expert) + within] = {row, rank, token * top_k + k, 0};
+      const int row = note_return(rank, token, expert, token * top_k + k);
       if (rank == view.rank) handle.sent[token * top_k + k].own_row = row;
     }
   }
@@ -179,7 +190,7 @@ struct LowLatencyDispatcher {
     sync();
     MOE_BY_THREADS(i, view.ranks * experts) scratch.words[i] = 0;
     sync();
-    write_counts();
+    write_counts(false);
   }
 
   OXSHMEM_DEVICE void receive(Outcome& outcome) const {
@@ -199,7 +210,7 @@ struct LowLatencyDispatcher {
     }
     sync();
 
-    write_counts();
+    write_counts(true);
 
     // The ranks take turns, so that all links are busy.
     const int records = outcome.most_tokens * view.ranks;

@@ -100,12 +100,4 @@ OXSHMEM_DEVICE int rows_of(const Call& call, const Routing& routing) {
   return routing.expands ? routing.expert_ends[call.local_experts - 1] : routing.rank_ends[call.view.ranks - 1];
 }
 
-// Sends the headers of a call whose tokens follow, and says whether all ranks agree.
-OXSHMEM_DEVICE bool opens(const Exchange& exchange, Outcome& outcome, Status status, int64_t value) {
-  if (exchange.is_skipped) return false;
-  MOE_BY_THREADS(rank, workgroup() == 0 ? exchange.view.ranks : 0) exchange.announce(rank, status, value);
-  exchange.finish_sending();
-  return exchange.agrees(outcome);
-}
-
 }  // namespace oxshmem::moe

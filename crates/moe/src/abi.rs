@@ -33,6 +33,8 @@ pub enum Status {
     Refused,
     /// The value is the expert.
     NoSuchExpert,
+    /// Its low-latency handle is of a failed dispatch, or of another shape.
+    BadHandle,
     /// The value is the token.
     NotDispatched,
     /// The value is the rows that it would receive.
@@ -85,9 +87,21 @@ pub struct Counters {
     pub pending: [u64; 3],
     /// How many workgroups have finished sending.
     pub arrived: u64,
-    pub barriers: u64,
+    pub greetings: u64,
     /// An expert out of range that an earlier kernel has found, which fails the next call.
     pub bad_expert: i64,
+}
+
+/// How two ranks meet in a reset. Each word is a number from `Counters::greetings`.
+#[repr(C)]
+pub struct Greeting {
+    /// The other rank's number, when it has come.
+    pub hello: u64,
+    /// This rank's, when the other has seen it; and when the other has cleared this rank's flags.
+    pub echo: u64,
+    pub done: u64,
+    /// The last `hello` that this rank has answered.
+    pub answered: u64,
 }
 
 /// A rank of the group, as this one sees it.
@@ -126,8 +140,8 @@ pub struct View {
     pub counters: *mut Counters,
     /// For each rank, the last call that it has sent.
     pub flags: *mut u64,
-    /// For each rank, the last barrier that it has reached.
-    pub barriers: *mut u64,
+    /// One from each rank.
+    pub greetings: *mut Greeting,
     /// For each workgroup and rank, the last step that it has finished.
     pub steps: *mut u64,
     /// 2 × SLOTS × R: those received, and those on their way to other nodes.
@@ -192,6 +206,7 @@ pub struct Tally {
 pub struct Origin {
     pub call: i32,
     pub tokens: i32,
+    /// It is -1 until the dispatch has succeeded.
     pub top_k: i32,
     /// How many `Return`s there are.
     pub rows: i32,
@@ -202,8 +217,8 @@ pub struct Origin {
 pub struct Return {
     pub row: i32,
     pub rank: i32,
-    /// The token's number × K + its choice's.
-    pub choice: i32,
+    /// Its record there.
+    pub place: i32,
     pub unused: i32,
 }
 
@@ -233,14 +248,17 @@ pub struct Handle {
     pub sent: *mut Sent,
 }
 
-/// The memory of a low-latency call. A slot has its tables or its terms, and then its records.
+/// The memory of a low-latency call. A slot has an area for each sender, and then its owner's rest.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Slots {
     pub first: *mut u8,
     pub stride: usize,
+    /// It is 0 if the senders share one area.
+    pub area_bytes: usize,
+    pub rest_at: usize,
+    /// In a dispatch, an area's records follow its table.
     pub table_bytes: usize,
-    pub records_at: usize,
     /// Where a combine keeps the rows that are on their way to other nodes.
     pub outgoing: *mut u8,
     pub record: Record,

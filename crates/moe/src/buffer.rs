@@ -1,28 +1,20 @@
-//! A group's memory, and what all its calls have in common.
+//! A buffer, and what all its calls have in common.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use oxshmem_core::mutex::lock;
-use oxshmem_core::settings::DeviceKind;
-use oxshmem_core::{Contents, ContextId, Offset, Pe, Result, Segment, bail};
+use oxshmem_core::{Result, bail};
 use oxshmem_device::{Memory, Stream};
 use oxshmem_engine::Engine;
 
-use crate::abi::{
-    Counted, Counters, Fault, Header, MAX_COUNTS, MAX_RANKS, Node, Peer, SLOTS, View,
-};
+use crate::abi::{Counted, View};
 use crate::calls::Options;
 use crate::kernels::Kernels;
 use crate::roster::Roster;
 use crate::sequence::Sequence;
-use crate::sizes::{LINE, check_ranks, flag_bytes, within};
-
-const _: () = assert!(size_of::<Counters>() <= LINE);
-
-/// The most of either mode's memory.
-const MAX_BYTES: usize = 1 << 40;
+use crate::sizes::within;
 
 /// The memory through which a group of ranks dispatches and combines.
 ///
@@ -37,15 +29,16 @@ pub struct Buffer {
     pub(crate) roster: Roster,
     pub(crate) kernels: Kernels,
     pub(crate) view: View,
-    sequence: Mutex<Sequence>,
+    pub(crate) sequence: Mutex<Sequence>,
     /// The `Fault` and the `Counted`.
-    pinned: Option<Memory>,
+    pub(crate) pinned: Option<Memory>,
     pub(crate) counted: *mut Counted,
-    is_closed: AtomicBool,
-    block: *mut u8,
+    pub(crate) is_closed: AtomicBool,
+    pub(crate) block: *mut u8,
+    pub(crate) owns_block: bool,
     /// Where the low-latency memory and the normal mode's begin in the block.
-    starts: [usize; 2],
-    engine: Arc<Engine>,
+    pub(crate) starts: [usize; 2],
+    pub(crate) engine: Arc<Engine>,
 }
 
 // SAFETY: its addresses are only handed to the device, but for pinned ones, which are read under the lock.
@@ -53,142 +46,7 @@ unsafe impl Send for Buffer {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Buffer {}
 
-/// Lays arrays out one after another.
-#[derive(Default)]
-struct Packer(Vec<u8>);
-
-impl Packer {
-    fn push<T: Copy>(&mut self, values: &[T]) -> usize {
-        let at = self.0.len().next_multiple_of(LINE);
-        self.0.resize(at, 0);
-        // SAFETY: the tables' types have no padding.
-        self.0.extend(unsafe {
-            std::slice::from_raw_parts(values.as_ptr().cast::<u8>(), size_of_val(values))
-        });
-        at
-    }
-}
-
 impl Buffer {
-    /// How much of the heap a buffer takes.
-    pub fn heap_bytes(options: Options, ranks: usize) -> Result<usize> {
-        Ok(Self::parts(options, ranks)?[4])
-    }
-
-    /// Where the counts, the low-latency memory, the normal mode's and the tables begin; and the end.
-    fn parts(options: Options, ranks: usize) -> Result<[usize; 5]> {
-        check_ranks(ranks)?;
-        let Options { normal_bytes, low_latency_bytes, mask_after } = options;
-        if normal_bytes.max(low_latency_bytes) > MAX_BYTES {
-            bail!(BadArgument, "num_nvl_bytes or num_rdma_bytes is over 1 TiB: ask for less");
-        }
-        if !(0.0..=1e6).contains(&mask_after) {
-            bail!(BadArgument, "the timeout is {mask_after}: give up to a million seconds");
-        }
-        let mut end = 0;
-        let slots = 2 * SLOTS as usize;
-        let (headers, counts) =
-            (slots * ranks * size_of::<Header>(), slots * MAX_COUNTS as usize * 4);
-        let tables =
-            8 * LINE + ranks * (size_of::<Peer>() + size_of::<Node>() + 3 * size_of::<i32>());
-        Ok([headers, counts, low_latency_bytes.max(flag_bytes(ranks)), normal_bytes, tables].map(
-            |bytes| {
-                end = (end + bytes).next_multiple_of(4 * LINE);
-                end
-            },
-        ))
-    }
-
-    /// All PEs of the job call it, and it is a barrier. Each gives the `pes` of its own group, by rank.
-    pub fn new(engine: &Arc<Engine>, pes: &[Pe], options: Options) -> Result<Self> {
-        let (runtime, device) = (engine.runtime(), engine.device());
-        let Some(rank) = pes.iter().position(|&pe| pe == runtime.my_pe()) else {
-            bail!(BadArgument, "this PE is not in the group: give each PE a group that has it");
-        };
-        let topology = runtime.world().topology();
-        let nodes = 0..topology.placement.nodes as usize;
-        let label = |pe: &Pe| {
-            nodes.clone().position(|it| topology.on_node(it).iter().any(|it| it.0 == pe.0))
-        };
-        let Some(labels) = pes.iter().map(label).collect::<Option<Vec<_>>>() else {
-            bail!(BadPe, "the group has a PE that the job lacks");
-        };
-        // Groups may differ in size, and an allocation may not.
-        let [counts, low_latency, normal, end, bytes] =
-            Self::parts(options, runtime.n_pes().min(MAX_RANKS as usize))?;
-        check_ranks(pes.len())?;
-        let mut roster = Roster::new(&labels, rank);
-        let kernels = Kernels::compile(engine, roster.has_network())?;
-
-        let first = Offset::new(Segment::HEAP, 0);
-        let own = runtime.address(first);
-        for (peer, &pe) in roster.peers.iter_mut().zip(pes) {
-            let there = runtime.peer_address(first, pe).unwrap_or(own);
-            (peer.pe, peer.offset) = (pe.0 as i32, there.addr().wrapping_sub(own.addr()) as i64);
-        }
-        let mut tables = Packer::default();
-        let [peers, nodes, served, neighbours, mask, resets] = [
-            tables.push(&roster.peers),
-            tables.push(&roster.nodes),
-            tables.push(&roster.served),
-            tables.push(&roster.neighbours),
-            tables.push(&vec![0i32; pes.len()]),
-            tables.push(&[0u64]),
-        ];
-        let pinned = device.alloc_pinned(size_of::<Fault>() + size_of::<Counted>())?;
-        let block = runtime.allocate(bytes, 4 * LINE, Contents::Any)?;
-        let at = |offset: usize| block.wrapping_add(offset);
-        // SAFETY: all three lie in memory that has just been allocated.
-        unsafe {
-            pinned.ptr().write_bytes(0, pinned.len());
-            device.fill(at(low_latency), 0, flag_bytes(pes.len()))?;
-            device.copy(at(end), tables.0.as_ptr(), tables.0.len())?;
-        }
-        runtime.barrier(ContextId::DEFAULT, runtime.world())?;
-
-        let ticks_a_second = if device.kind() == DeviceKind::Hip { 1e8 } else { 1e9 };
-        let flags = at(low_latency + LINE).cast::<u64>();
-        let view = View {
-            counters: at(low_latency).cast(),
-            flags,
-            barriers: flags.wrapping_add(pes.len()),
-            steps: flags.wrapping_add(2 * pes.len()),
-            headers: block.cast(),
-            counts: at(counts).cast(),
-            peers: at(end + peers).cast(),
-            nodes: at(end + nodes).cast(),
-            served: at(end + served).cast(),
-            neighbours: at(end + neighbours).cast(),
-            mask: if options.mask_after > 0.0 {
-                at(end + mask).cast()
-            } else {
-                std::ptr::null_mut()
-            },
-            resets: at(end + resets).cast(),
-            fault: pinned.ptr().cast(),
-            patience: (options.mask_after * ticks_a_second) as u64,
-            rank: rank as i32,
-            ranks: pes.len() as i32,
-            node: roster.peers[rank].node,
-            node_count: roster.nodes.len() as i32,
-            served_count: roster.served.len() as i32,
-            neighbour_count: roster.neighbours.len() as i32,
-        };
-        Ok(Self {
-            options,
-            roster,
-            kernels,
-            view,
-            sequence: Mutex::new(Sequence::new(view)),
-            counted: pinned.ptr().wrapping_add(size_of::<Fault>()).cast(),
-            pinned: Some(pinned),
-            is_closed: false.into(),
-            block,
-            starts: [low_latency, normal],
-            engine: engine.clone(),
-        })
-    }
-
     /// The PE that it belongs to.
     pub fn engine(&self) -> &Arc<Engine> {
         &self.engine
@@ -263,10 +121,10 @@ impl Buffer {
         self.sequence()?.refuse(&self.kernels, stream)
     }
 
-    /// A barrier of the ranks that are not masked, after which they count their calls from the first.
-    pub fn reset(&self, stream: &Stream) -> Result<()> {
+    /// A barrier of the ranks that are not masked, which brings those that were masked back in step.
+    pub fn barrier(&self, stream: &Stream) -> Result<()> {
         let (mut sequence, ()) = self.begin(stream, None, || Ok(()))?;
-        sequence.reset(&self.kernels, stream)
+        sequence.barrier(&self.kernels, stream)
     }
 
     fn mask(&self) -> Result<*mut i32> {
@@ -301,7 +159,9 @@ impl Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        _ = self.engine.runtime().abandon(self.block);
+        if self.owns_block {
+            _ = self.engine.runtime().abandon(self.block);
+        }
         // A kernel may yet write to it, and waiting for that could break another thread's capture.
         if !*self.is_closed.get_mut() {
             std::mem::forget(self.pinned.take());

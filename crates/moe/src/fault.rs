@@ -20,6 +20,7 @@ pub(crate) enum Kind {
     Route,
     Dispatch,
     Combine,
+    Barrier,
 }
 
 /// A call's terms. What does not bear on it stays at its default.
@@ -84,6 +85,11 @@ pub(crate) fn explain(&Fault { rank, theirs, mine, .. }: &Fault, me: i32) -> Err
             "in rank {rank}'s {call}, topk_idx has {value}, and num_experts is {experts}: give -1 \
              to {}",
             experts - 1
+        ),
+        Status::BadHandle => error!(
+            BadArgument,
+            "in rank {rank}'s {call}, the handle is of a dispatch that has failed, or of another \
+             topk_idx: pass the topk_idx and the handle of one dispatch"
         ),
         Status::NotDispatched => error!(
             BadArgument,

@@ -40,7 +40,7 @@ macro_rules! kernels {
     };
 }
 
-kernels!(refuse reset low_latency_dispatch low_latency_combine layout route dispatch combine);
+kernels!(barrier refuse reset low_latency_dispatch low_latency_combine layout route dispatch combine);
 
 impl Kernels {
     pub fn compile(engine: &Engine, has_network: bool) -> Result<Self> {

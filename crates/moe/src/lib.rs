@@ -10,6 +10,7 @@ mod abi;
 mod buffer;
 pub mod calls;
 mod fault;
+mod founding;
 mod kernels;
 mod low_latency;
 mod normal;

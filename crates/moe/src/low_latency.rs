@@ -8,7 +8,7 @@ use crate::buffer::{Buffer, are_vectors, require};
 use crate::calls::{Format, LowLatencyCombine, LowLatencyDispatch, Shape};
 use crate::fault::{Kind, Terms};
 use crate::sequence::{Launch, Sequence, Ticket};
-use crate::sizes::{LINE, PARTS, Sizes, flag_bytes, low_latency_need};
+use crate::sizes::{LINE, PARTS, Sizes, Slot, flag_bytes, low_latency_need};
 
 fn handle_at(start: *mut u8, sizes: &Sizes) -> Result<Handle> {
     require("the handle", start.cast::<u128>(), 1)?;
@@ -26,23 +26,32 @@ impl Buffer {
         (self.low_latency_memory().start.wrapping_add(flags + index * bytes), bytes)
     }
 
-    /// Places a slot that has `bytes`, in a buffer that must also have room for `outgoing`.
-    fn place(&self, (slots, bytes): (Slots, usize), outgoing: usize) -> Result<Slots> {
-        let (has, need) =
-            (self.options.low_latency_bytes, low_latency_need(self.ranks(), bytes, outgoing));
-        if has < need {
+    /// Places a slot, in a buffer that must also have room for `outgoing`.
+    fn place(&self, slot: Slot, outgoing: usize) -> Result<Slots> {
+        let (ranks, has_mask) = (self.ranks(), !self.view.mask.is_null());
+        let need = low_latency_need(ranks, slot.part(ranks, has_mask), outgoing);
+        if self.options.low_latency_bytes < need {
             bail!(
                 BadArgument,
-                "the buffer is too small: its low-latency memory (num_rdma_bytes) is {has} bytes, \
-                 and this call needs {need}; see get_low_latency_rdma_size_hint"
+                "the buffer is too small: its low-latency memory (num_rdma_bytes) is {} bytes, and \
+                 this call needs {need}; see get_low_latency_rdma_size_hint",
+                self.options.low_latency_bytes
             );
         }
-        let (first, stride) = self.part(0);
-        Ok(Slots { first, stride, ..slots })
+        let (first, part) = self.part(PARTS - SLOTS as usize);
+        let [stride, area_bytes, rest_at] = match (has_mask, slot.packed) {
+            (true, _) => {
+                [2 * part + part / 4, 2 * part / ranks, 2 * part].map(|it| it / LINE * LINE)
+            }
+            (false, None) => [part, slot.area, ranks * slot.area],
+            (false, Some(packed)) => [part, 0, packed],
+        };
+        let (Slot { record, table_bytes, .. }, outgoing) = (slot, std::ptr::null_mut());
+        Ok(Slots { first, stride, area_bytes, rest_at, table_bytes, outgoing, record })
     }
 
     fn outgoing(&self, sequence: &Sequence) -> *mut u8 {
-        self.part(SLOTS as usize + sequence.combines % 2 * 2).0
+        self.part(sequence.combines % 2 * 2).0
     }
 
     /// Memory for the `x` of the next combine, from which that sends to other nodes with no copy.
@@ -103,7 +112,7 @@ impl Buffer {
                 (format != Format::Bf16).into(),
             )?;
             require("recv_count", args.recv_count, 1)?;
-            let slots = self.place(sizes.dispatch_slot(format, self.roster.has_network()), 0)?;
+            let slots = self.place(sizes.dispatch_slot(format), 0)?;
             Ok((slots, handle_at(args.handle.cast(), &sizes)?))
         })?;
         let terms = Terms { kind: Kind::LowLatencyDispatch, shape, format, ..Terms::default() };

@@ -6,7 +6,7 @@ use oxshmem_core::{Result, bail};
 use oxshmem_device::Stream;
 
 use crate::abi::{Call, Fault, RECEIVE, SEND, View, WAIT};
-use crate::fault::{Terms, explain};
+use crate::fault::{Kind, Terms, explain};
 use crate::kernels::Kernels;
 
 /// Names a call that has been sent, and whose receive is yet to be queued.
@@ -64,7 +64,7 @@ impl Sequence {
             return Ok(());
         }
         self.reported = stamp;
-        // SAFETY: no kernel writes the record again before a reset, which is not yet queued.
+        // SAFETY: no kernel writes the record again before the reset that heals this failure.
         let fault: Fault = unsafe { self.view.fault.read_volatile() };
         if fault.is_local != 0 {
             self.refuse(kernels, stream)?;
@@ -75,13 +75,33 @@ impl Sequence {
 
     /// Queues the reset that follows a failure, if one is due.
     pub fn recover(&mut self, kernels: &Kernels, stream: &Stream) -> Result<()> {
-        if self.needs_reset { self.reset(kernels, stream) } else { Ok(()) }
+        if !self.needs_reset {
+            return Ok(());
+        }
+        if stream.is_capturing()? {
+            bail!(BadArgument, "the first call after an error cannot be captured: make one before");
+        }
+        self.reset(kernels, stream, true)
     }
 
-    pub fn reset(&mut self, kernels: &Kernels, stream: &Stream) -> Result<()> {
-        // SAFETY: that is the kernel's parameter.
-        unsafe { stream.launch(&kernels.reset, kernels.grid(1), (self.call(Terms::default()),))? };
+    /// Unless it `heals`, it is skipped after a failure like any call, so that all ranks count alike.
+    fn reset(&mut self, kernels: &Kernels, stream: &Stream, heals: bool) -> Result<()> {
+        let parameters = (self.call(Terms::default()), i32::from(heals));
+        // SAFETY: those are the kernel's parameters.
+        unsafe { stream.launch(&kernels.reset, kernels.grid(1), parameters)? };
         (self.pending, self.needs_reset) = ([None, None], false);
+        Ok(())
+    }
+
+    /// Ranks that can be masked may be out of step, so their barrier is a reset.
+    pub fn barrier(&mut self, kernels: &Kernels, stream: &Stream) -> Result<()> {
+        if !self.view.mask.is_null() {
+            return self.reset(kernels, stream, false);
+        }
+        let call = self.call(Terms { kind: Kind::Barrier, ..Terms::default() });
+        // SAFETY: that is the kernel's parameter.
+        unsafe { stream.launch(&kernels.barrier, kernels.grid(1), (call,))? };
+        self.advance(None);
         Ok(())
     }
 
@@ -92,7 +112,7 @@ impl Sequence {
         }
         self.recover(kernels, stream)?;
         // Its own lane may have a call that is yet to be received.
-        let call = Call { phases: SEND, lane: 2, ..self.call(Terms::default()) };
+        let call = Call { lane: 2, ..self.call(Terms::default()) };
         self.needs_reset = true;
         // SAFETY: that is the kernel's parameter.
         unsafe { stream.launch(&kernels.refuse, kernels.grid(1), (call,)) }

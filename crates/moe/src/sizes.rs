@@ -12,7 +12,7 @@ const MAX_TOP_K: i32 = 1 << 10;
 const MAX_ITEMS: usize = 1 << 30;
 /// A cache line, to which the parts of a buffer are aligned.
 pub(crate) const LINE: usize = 128;
-/// A low-latency buffer has this many parts. Each slot is one, and each area of outgoing rows is two.
+/// A low-latency buffer has this many parts. Each area of outgoing rows is two, and then each slot one.
 pub(crate) const PARTS: usize = 8;
 
 /// Refuses a `value` outside `least..=most`.
@@ -100,26 +100,30 @@ impl Sizes {
         })
     }
 
-    /// A low-latency dispatch's slot, and its size. Across nodes it has all ranks' records.
-    pub fn dispatch_slot(&self, format: Format, has_network: bool) -> (Slots, usize) {
+    /// A sender's area has its table and its records. The rest has the tables for other nodes.
+    pub fn dispatch_slot(&self, format: Format) -> Slot {
         let (value_bytes, words) = match format {
             Format::Bf16 => (2, 0),
             Format::Fp8Ue8m0 => (1, self.scale_groups().div_ceil(4)),
             _ => (1, self.scale_groups()),
         };
         let record = record(value_bytes * self.hidden, words, self.top_k * size_of::<i32>());
-        let table_bytes = (table_tallies(self.local_experts + 1, self.max_tokens)
-            * size_of::<Tally>())
-        .next_multiple_of(LINE);
-        let (tables, senders) = if has_network { (2, self.ranks) } else { (1, 1) };
-        slot(record, table_bytes, tables * self.ranks * table_bytes, senders * self.max_tokens)
+        let tallies = table_tallies(self.local_experts + 1, self.max_tokens);
+        let table_bytes = (tallies * size_of::<Tally>()).next_multiple_of(LINE);
+        let area = table_bytes + self.max_tokens * record.stride as usize;
+        Slot { record, table_bytes, area, packed: None, rest: self.ranks * table_bytes }
     }
 
-    /// A low-latency combine's slot, and its size.
-    pub fn combine_slot(&self) -> (Slots, usize) {
-        let choices = self.max_tokens * self.top_k;
-        let terms = (choices * size_of::<Term>()).next_multiple_of(LINE);
-        slot(record(2 * self.hidden, 0, 0), 0, terms, choices)
+    /// A sender's area has a record for each of its experts and each token. The rest has the terms.
+    pub fn combine_slot(&self) -> Slot {
+        let (record, choices) = (record(2 * self.hidden, 0, 0), self.max_tokens * self.top_k);
+        Slot {
+            record,
+            table_bytes: 0,
+            area: self.local_experts * self.max_tokens * record.stride as usize,
+            packed: Some(choices * record.stride as usize),
+            rest: (choices * size_of::<Term>()).next_multiple_of(LINE),
+        }
     }
 
     /// The size of a low-latency combine's `x`.
@@ -140,10 +144,30 @@ fn table_tallies(columns: usize, tokens: usize) -> usize {
     (1 + tokens.max(1).div_ceil(32)) * columns
 }
 
-fn slot(record: Record, table_bytes: usize, records_at: usize, records: usize) -> (Slots, usize) {
-    let (first, outgoing) = (std::ptr::null_mut(), std::ptr::null_mut());
-    let slots = Slots { first, stride: 0, table_bytes, records_at, outgoing, record };
-    (slots, records_at + records * record.stride as usize)
+/// What a low-latency call needs of its slot.
+///
+/// A masked rank may still send, however late. So in a buffer with a mask, each rank's area is the same
+/// in all calls, and no other rank's data ever lies there.
+#[derive(Clone, Copy)]
+pub(crate) struct Slot {
+    pub record: Record,
+    pub table_bytes: usize,
+    /// What one rank writes.
+    pub area: usize,
+    /// What all ranks write if they can share one area, which without a mask they then do.
+    pub packed: Option<usize>,
+    /// What only the slot's owner writes.
+    pub rest: usize,
+}
+
+impl Slot {
+    /// The least size of a buffer's parts. With a mask, a slot has two for the areas, and a quarter.
+    pub fn part(&self, ranks: usize, has_mask: bool) -> usize {
+        match has_mask {
+            true => (ranks * self.area).div_ceil(2).max(4 * self.rest),
+            false => self.packed.unwrap_or(ranks * self.area) + self.rest,
+        }
+    }
 }
 
 pub(crate) fn record(value_bytes: usize, scale_words: usize, choice_bytes: usize) -> Record {
@@ -158,20 +182,28 @@ pub(crate) fn record(value_bytes: usize, scale_words: usize, choice_bytes: usize
 
 /// The counters and flags, with which the low-latency memory begins.
 pub(crate) fn flag_bytes(ranks: usize) -> usize {
-    (LINE + (2 + MAX_WORKGROUPS as usize) * ranks * size_of::<u64>()).next_multiple_of(LINE)
+    (LINE + ranks * (size_of::<Greeting>() + (1 + MAX_WORKGROUPS as usize) * size_of::<u64>()))
+        .next_multiple_of(LINE)
 }
 
-/// The least `low_latency_bytes` whose slots have `slot` bytes, and whose outgoing areas `outgoing`.
-pub(crate) fn low_latency_need(ranks: usize, slot: usize, outgoing: usize) -> usize {
-    flag_bytes(ranks) + PARTS * slot.max(outgoing.div_ceil(2)).next_multiple_of(LINE)
+/// The least `low_latency_bytes` whose parts have `part` bytes, and whose outgoing areas `outgoing`.
+pub(crate) fn low_latency_need(ranks: usize, part: usize, outgoing: usize) -> usize {
+    flag_bytes(ranks) + PARTS * part.max(outgoing.div_ceil(2)).next_multiple_of(LINE)
+}
+
+/// What the slots of a buffer with a mask take beyond its `low_latency_bytes`.
+pub(crate) fn mask_bytes(low_latency_bytes: usize) -> usize {
+    low_latency_bytes / PARTS * 5
 }
 
 /// The `low_latency_bytes` that suit every call of this shape, on any nodes. Its `tokens` are not used.
 pub fn low_latency_bytes(shape: Shape, ranks: usize) -> Result<usize> {
     let sizes = Sizes::low_latency(Shape { tokens: 0, ..shape }, ranks)?;
-    let dispatch = |format| sizes.dispatch_slot(format, true).1;
-    let slot = dispatch(Format::Bf16).max(dispatch(Format::Fp8)).max(sizes.combine_slot().1);
-    Ok(low_latency_need(ranks, slot, sizes.answer_bytes()))
+    let slots =
+        [sizes.dispatch_slot(Format::Bf16), sizes.dispatch_slot(Format::Fp8), sizes.combine_slot()];
+    let part =
+        slots.iter().map(|it| it.part(ranks, false).max(it.part(ranks, true))).fold(0, usize::max);
+    Ok(low_latency_need(ranks, part, sizes.answer_bytes()))
 }
 
 /// The size of a low-latency handle.

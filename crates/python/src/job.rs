@@ -1,5 +1,7 @@
 //! Starting and ending the job, and what is asked of it as a whole.
 
+use std::cell::Cell;
+
 use oxshmem_boot::{Job, UniqueId, local_rank_from_env, spread_mpi_ranks};
 use oxshmem_core::settings::DeviceKind;
 use oxshmem_core::{Bootstrap, Result, Settings, bail};
@@ -12,6 +14,7 @@ use crate::boundary::{
     Call, about_job, finish, functions, in_step, is_out_of_step, pointer, with_job,
 };
 use crate::interrupt;
+use crate::moe::pool;
 use crate::stream::{drain_device, with_stream};
 
 const THREAD_MULTIPLE: i32 = 4;
@@ -28,9 +31,11 @@ fn start(
     device: Option<DeviceKind>,
     join: impl FnOnce(&Settings) -> Result<Job> + Send + 'static,
 ) -> Result<()> {
+    let pool_bytes = Cell::new(0);
     let settings = || {
         let mut settings = Settings::from_env()?;
         settings.device = settings.device.or(device);
+        pool_bytes.set(pool::make_room(&mut settings));
         Ok(settings)
     };
     Python::attach(|py| _ = buffer_lines(py));
@@ -42,6 +47,9 @@ fn start(
             }
             let settings = settings.clone();
             interrupt::on_helper_thread(None, move || join(&settings))
+        })?;
+        with_job(|process| {
+            process.map_or(Ok(()), |it| pool::set_aside(&it.engine, pool_bytes.get()))
         })
     })
 }

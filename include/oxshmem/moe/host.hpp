@@ -69,8 +69,8 @@ int32_t oxshmem_moe_combine(CallName call, const void *buffer, void *stream, con
 /// Waits for a stream, and reports a call that has failed on it.
 int32_t oxshmem_moe_synchronize(CallName call, const void *buffer, void *stream);
 
-/// Queues a barrier, after which the ranks count their calls from the first.
-int32_t oxshmem_moe_reset(CallName call, const void *buffer, void *stream);
+/// Queues a barrier of the ranks that are not masked.
+int32_t oxshmem_moe_barrier(CallName call, const void *buffer, void *stream);
 
 /// Masks a rank, or takes it in again.
 int32_t oxshmem_moe_set_mask(CallName call,

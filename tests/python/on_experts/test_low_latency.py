@@ -17,6 +17,8 @@ from reference import (
     to_ue8m0,
 )
 
+import deep_ep
+
 
 def send(buffer, it, **options):
     x, topk_idx, _ = it.mine()
@@ -71,6 +73,19 @@ def test_every_bf16_value_is_cast_as_torch_casts_it(buffer):
         cast[0, : count[0]],
         x.to(FP8).view(torch.uint8).repeat(it.ranks * (it.me == 0), 1).view(FP8),
     )
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_hint_is_enough_with_a_mask_and_without(world, seed):
+    it = random_batch(600 + seed, most_tokens=40)
+    size = deep_ep.Buffer.get_low_latency_rdma_size_hint(
+        it.max_tokens, it.hidden, it.ranks, it.experts
+    )
+    buffer = deep_ep.Buffer(world, 0, size, True, enable_shrink=seed % 2 == 0)
+    for _ in range(3):
+        close(low_latency_layer(buffer, it), it.layer())
+    send(buffer, it, use_fp8=True)
+    buffer.destroy()
 
 
 def test_two_batches_overlap_through_their_hooks(buffer):

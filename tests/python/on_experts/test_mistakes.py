@@ -201,6 +201,48 @@ def test_hooks_out_of_turn_are_refused_and_the_results_survive(buffer, is_culpri
     )
 
 
+def test_a_refusal_reaches_a_rank_that_has_gone_on_to_its_next_call(buffer, is_culprit):
+    it = batch(6)
+    x, topk_idx, _ = it.mine()
+
+    def two_calls():
+        for defers in True, False:
+            buffer.low_latency_dispatch(
+                None if is_culprit else x, topk_idx, 6, it.experts, return_recv_hook=defers
+            )
+
+    fails(buffer, "x is NoneType" if is_culprit else REFUSED, two_calls)
+
+
+def test_a_barrier_is_a_call_like_any_other(buffer, is_culprit):
+    it = batch(6)
+    it.topk_idx[-1][0, 0] = 999
+
+    def dispatch_and_clean():
+        buffer.low_latency_dispatch(*it.mine()[:2], 6, it.experts)
+        # Only some ranks have seen the failure when they come to the barrier.
+        if is_culprit and ON_GPU:
+            torch.cuda.synchronize()
+        buffer.clean_low_latency_buffer(6, 64, it.experts)
+
+    fails(buffer, "topk_idx has 999", dispatch_and_clean)
+
+
+def test_the_handle_of_a_failed_dispatch_is_refused(buffer, is_culprit):
+    it = batch(6)
+    it.topk_idx[-1][0, 0] = 999
+    x, topk_idx, weights = it.mine()
+    recv_x, _, handle, _, hook = buffer.low_latency_dispatch(
+        x, topk_idx, 6, it.experts, use_fp8=False, return_recv_hook=True
+    )
+    fails(buffer, "topk_idx has 999", hook)
+    fails(
+        buffer,
+        "a dispatch that has failed",
+        lambda: buffer.low_latency_combine(recv_x, topk_idx, weights, handle),
+    )
+
+
 def test_a_buffer_is_refused_on_every_rank(world, buffer, is_culprit):
     with pytest.raises(deep_ep.Error, match="num_nvl_bytes is -1"):
         deep_ep.Buffer(world, -1 if is_culprit else 0)

@@ -114,6 +114,18 @@ def test_the_worst_case_has_no_experts_past_the_last_token(buffer):
     close(buffer.combine(run_experts(it, recv_x, recv_idx, recv_weights), handle)[0], it.layer())
 
 
+def test_an_asynchronous_call_outlasts_torchs_filling_of_new_memory(buffer):
+    it = batch(200)
+    torch.use_deterministic_algorithms(True)
+    try:
+        recv_x, *_, event = dispatch(buffer, it, async_finish=True)
+    finally:
+        torch.use_deterministic_algorithms(False)
+    with event:
+        expected = it.gather(it.x, it.own_experts())
+    same(recv_x, expected)
+
+
 def test_a_row_may_begin_anywhere(buffer):
     it = batch(9)
     shifted = torch.empty(it.x[0].numel() + 1, dtype=torch.bfloat16, device=DEVICE)[1:]

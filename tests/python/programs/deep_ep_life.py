@@ -106,13 +106,50 @@ def masks():
     if rank != 1:
         buffer.low_latency_update_mask_buffer(1, True)
         masked_layer(buffer, [1], 1)
+        buffer.clean_low_latency_buffer(7, 64, 16)
     if rank not in (1, 2):
         masked_layer(buffer, [1, 2], 2)
+        buffer.clean_low_latency_buffer(7, 64, 16)
         masked_layer(buffer, [1, 2], 3)
     dist.barrier()
     buffer.low_latency_clean_mask_buffer()
     buffer.clean_low_latency_buffer(7, 64, 16)
     masked_layer(buffer, [], 4)
+    buffer.destroy()
+
+
+def late_writes():
+    """Rank 1 sends its answers long after rank 0 has masked it, into a slot that is in use again."""
+    rank = start_gloo()
+    buffer = buffer_of(dist.group.WORLD, enable_shrink=True, timeout=30)
+    it = batch(7, route="one expert")
+    x, topk_idx, weights = it.mine()
+    recv_x, _, handle, *_ = buffer.low_latency_dispatch(x, topk_idx, 7, it.experts, use_fp8=False)
+    if rank == 1:
+        dist.barrier()
+        buffer.low_latency_combine(
+            recv_x.fill_(77), topk_idx, weights, handle, return_recv_hook=True
+        )
+        buffer.check()
+        dist.barrier()
+    else:
+        buffer.low_latency_update_mask_buffer(1, True)
+        buffer.low_latency_combine(recv_x, topk_idx, weights, handle)
+        masked_layer(buffer, [1], 1)
+        it = batch(7, seed=2)
+        x, topk_idx, weights = it.mine()
+        recv_x, count, handle, *_ = buffer.low_latency_dispatch(
+            x, topk_idx, 7, it.experts, use_fp8=False
+        )
+        answers = run_batched_experts(it, recv_x, count)
+        out, _, hook = buffer.low_latency_combine(
+            answers, topk_idx, weights, handle, return_recv_hook=True
+        )
+        buffer.check()
+        dist.barrier()
+        dist.barrier()
+        hook()
+        close(out, it.layer(without=[1]))
     buffer.destroy()
 
 
@@ -168,8 +205,10 @@ def every_call():
     for _ in range(5):
         buffer.combine(recv_x, handle)
     buffer.clean_low_latency_buffer(3, 16, it.experts)
-    with pytest.raises(deep_ep.Error, match="disagree"):
-        buffer.low_latency_dispatch(*its[0].mine()[:2], 3 + buffer.rank, it.experts)
+    with pytest.raises(deep_ep.Error):
+        buffer.combine(None if buffer.rank == 1 else recv_x, handle)
+    with pytest.raises(deep_ep.Error, match="topk_idx has"):
+        buffer.low_latency_dispatch(*its[0].mine()[:2], 3, 2)
     run_layers(buffer)
     buffer.destroy()
     rocshmem4py.finalize_with_torch()

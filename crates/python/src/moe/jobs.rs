@@ -9,9 +9,10 @@ use std::time::Duration;
 use oxshmem_boot::{Job, UniqueId};
 use oxshmem_core::mutex::lock;
 use oxshmem_core::settings::DeviceKind;
-use oxshmem_core::{Result, Settings, descriptors};
+use oxshmem_core::{Result, Settings, bail, descriptors, probe};
 use oxshmem_engine::Engine;
 
+use super::pool;
 use crate::boundary::with_job;
 use crate::interrupt;
 use crate::leave::at_successful_exit;
@@ -38,21 +39,30 @@ pub fn all() -> Result<Vec<Arc<Engine>>> {
     Ok(shared.into_iter().chain(own).filter(|it| it.job().require_peers().is_ok()).collect())
 }
 
-/// Starts a job with room for `bytes`.
+/// Starts a job with room for `bytes`. Only one that `is_the_only_one` of the launch is traced or checked.
 pub fn start(
     (rank, ranks, id): (usize, usize, UniqueId),
-    may_use_gpu: bool,
+    (may_use_gpu, is_the_only_one): (bool, bool),
     bytes: usize,
 ) -> Result<Arc<Engine>> {
     static AT_EXIT: OnceLock<()> = OnceLock::new();
+    if probe::preloaded().is_some() && !is_the_only_one {
+        bail!(
+            Unavailable,
+            "a check follows one job: start one of all ranks first, with rocshmem4py.init_with_torch()"
+        );
+    }
     descriptors::reserve_standard();
     let mut settings = Settings::from_env()?;
     settings.device = settings.device.or((!may_use_gpu).then_some(DeviceKind::Cpu));
     let least = if settings.heap_size.grows { 0 } else { settings.heap_size.bytes };
     settings.heap_size.bytes = least.max(bytes.next_multiple_of(SPARE_BYTES) + SPARE_BYTES);
+    settings.trace = settings.trace.filter(|_| is_the_only_one);
+    let pool_bytes = pool::make_room(&mut settings);
     let joining = settings.clone();
     let job = interrupt::on_helper_thread(None, move || Job::join(&id, rank, ranks, &joining))?;
     let engine = Engine::start(job, settings)?;
+    pool::set_aside(&engine, pool_bytes)?;
     // Serving engines outlive a rank, or end in their own way.
     engine.job().outlive_peers();
     lock(&OWN).push(Own { engine: engine.clone(), buffers: 0, process: std::process::id() });

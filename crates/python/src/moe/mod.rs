@@ -3,6 +3,7 @@
 
 mod arguments;
 mod jobs;
+pub mod pool;
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -109,12 +110,29 @@ impl Moe {
         })
     }
 
+    /// A buffer in the pool of a checked job.
+    #[staticmethod]
+    fn in_pool(
+        py: Python,
+        offset: usize,
+        pes: Vec<u32>,
+        options: Bound<PyAny>,
+        timeout: f64,
+    ) -> PyResult<Self> {
+        let (options, pes) = (Options::of(&options)?, Vec::from_iter(pes.into_iter().map(Pe)));
+        detached(Call(py, "Buffer"), || {
+            let buffer = pool::take(&pes, options, offset)?;
+            Ok(Self::new(buffer, timeout))
+        })
+    }
+
     /// A buffer in a job of its own. `place` has the rank, the number of ranks and a unique id.
+    /// `kind` says whether it may use a GPU, and whether the launch has no other job.
     #[staticmethod]
     fn in_new_job(
         py: Python,
         place: (usize, usize, [u8; UniqueId::BYTES]),
-        may_use_gpu: bool,
+        kind: (bool, bool),
         options: Bound<PyAny>,
         timeout: f64,
     ) -> PyResult<Self> {
@@ -122,7 +140,7 @@ impl Moe {
         detached(Call(py, "Buffer"), || {
             let (place, bytes) =
                 ((rank, ranks, UniqueId::from_bytes(&id)?), Buffer::heap_bytes(options, ranks)?);
-            let engine = jobs::start(place, may_use_gpu, bytes)?;
+            let engine = jobs::start(place, kind, bytes)?;
             Buffer::new(&engine, &Vec::from_iter((0..ranks as u32).map(Pe)), options)
                 .map(|it| Self::new(it, timeout))
         })
@@ -219,8 +237,8 @@ impl Moe {
         self.queue((Call(py, "a refused call"), stream), (), |it, stream, ()| it.refuse(stream))
     }
 
-    fn reset(&self, py: Python, stream: usize) -> PyResult<()> {
-        self.queue((Call(py, "barrier"), stream), (), |it, stream, ()| it.reset(stream))
+    fn barrier(&self, py: Python, stream: usize) -> PyResult<()> {
+        self.queue((Call(py, "barrier"), stream), (), |it, stream, ()| it.barrier(stream))
     }
 
     fn set_mask(&self, py: Python, stream: usize, rank: i32, is_masked: bool) -> PyResult<()> {
@@ -263,13 +281,15 @@ impl Moe {
     }
 }
 
-/// For each job that a buffer could share: its number, this PE's, and how many PEs it has.
+type Offer = (u64, u32, usize, Option<usize>);
+
+/// For each job that a buffer could share: its number, this PE's, its PEs, and what is used of its pool.
 #[pyfunction]
-fn _moe_jobs() -> PyResult<Vec<(u64, u32, usize)>> {
+fn _moe_jobs() -> PyResult<Vec<Offer>> {
     let engines = jobs::all().map_err(raise)?;
     Ok(engines
         .iter()
-        .map(|it| (it.job_id(), it.runtime().my_pe().0, it.runtime().n_pes()))
+        .map(|it| (it.job_id(), it.runtime().my_pe().0, it.runtime().n_pes(), pool::used(it)))
         .collect())
 }
 

@@ -1,6 +1,6 @@
 //! Tells `oxshmem check` of each step of the network, if its probe is in this process.
 
-use oxshmem_core::probe::{self, Entry, Tag, Until, tell, word};
+use oxshmem_core::probe::{self, Tag, Until, tell, word};
 use oxshmem_core::transport::{Atomic, Completion, Fetch};
 use oxshmem_core::{ContextId, Offset, Pe, Segment, SegmentSizes, shim};
 
@@ -21,12 +21,9 @@ pub fn atomically<R>(step: impl FnOnce() -> R) -> R {
 
 impl ProbeObserver {
     pub fn join(log: Log, memory: Memory, me: Pe, sizes: SegmentSizes, seed: u64) -> Self {
-        // SAFETY: only the probe has this symbol, and a preloaded library is never unloaded.
-        unsafe {
-            let entry = libc::dlsym(libc::RTLD_DEFAULT, c"oxshmem_probe_1".as_ptr());
-            if let Some(entry) = std::mem::transmute::<*mut libc::c_void, Option<Entry>>(entry) {
-                probe::install(entry);
-            }
+        if let Some(entry) = probe::preloaded() {
+            // SAFETY: a preloaded library is never unloaded.
+            unsafe { probe::install(entry) };
         }
         let heap = word(memory.address(me, Offset::new(Segment::HEAP, 0)));
         tell(Tag::Join, [me.0.into(), memory.n_pes() as u64, heap, sizes.heap_bytes as u64, seed]);

@@ -118,8 +118,11 @@ class Call:
         caller = channel.current_stream()
         own = channel.comm_stream if is_async or follows else caller
         self._streams, self.stream = (caller, own), own.cuda_stream
-        # Memory from the caller's pool may be in use by work that came after the event.
-        self._has_own_pool = own is not caller and (follows or allocates_on_comm_stream)
+        # Memory from the caller's pool may be in use by work that came after the event. And in its
+        # deterministic mode, torch fills new memory on the stream that allocates it.
+        self._has_own_pool = own is not caller and (
+            follows or allocates_on_comm_stream or torch.are_deterministic_algorithms_enabled()
+        )
         if own is not caller and not follows:
             own.wait_stream(caller)
         for event in awaited:

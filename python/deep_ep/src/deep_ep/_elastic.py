@@ -140,7 +140,7 @@ class ElasticBuffer:
     ) -> None:
         """Hold the current stream, and with `with_cpu_sync` the host, until all ranks have come."""
         with Call(self._channel, "barrier") as call:
-            call.native.reset(call.stream)
+            call.native.barrier(call.stream)
             if with_cpu_sync:
                 call.wait()
 

@@ -13,8 +13,12 @@ import _rocshmem4py as native
 
 from ._arguments import Error
 
-# The sizes of the two modes' memory, the seconds after which a rank is masked, and those of the timeout.
-Settings = tuple[tuple[int, int, float], float]
+# The sizes of the two modes' memory, and the seconds after which a rank is masked.
+Options = tuple[int, int, float]
+# Those, and the seconds after which a late rank ends the job.
+Settings = tuple[Options, float]
+# For each job of a rank's: its PE there, how many there are, and how much it has used of any pool.
+Jobs = dict[int, list[Any]]
 
 
 @dataclass(frozen=True)
@@ -22,11 +26,16 @@ class Ranks:
     rank: int
     size: int
     gather: Callable[[Any], list[Any]]
+    # Whether the launch has no other processes.
+    are_all: bool
 
     @staticmethod
     def of(group: dist.ProcessGroup | None, comm: Any = None) -> Ranks:
         if group is None and comm is not None:
-            return Ranks(comm.Get_rank(), comm.Get_size(), comm.allgather)
+            from mpi4py import MPI
+
+            size = comm.Get_size()
+            return Ranks(comm.Get_rank(), size, comm.allgather, size == MPI.COMM_WORLD.Get_size())
         if not isinstance(group, dist.ProcessGroup):
             raise Error(f"group is {group!r}: give a process group that has this rank, or comm")
 
@@ -35,7 +44,7 @@ class Ranks:
             dist.all_gather_object(everyones, mine, group)
             return everyones
 
-        return Ranks(group.rank(), group.size(), gather)
+        return Ranks(group.rank(), group.size(), gather, group.size() == dist.get_world_size())
 
     def agree(self, make: Callable[[], Any]) -> list[Any]:
         """Each rank's result of `make`. If that raises on one rank, this does on all."""
@@ -56,7 +65,7 @@ def found(ranks: Ranks, named: dict[str, Any], settle: Callable[[], Settings]) -
 
     def offer() -> Any:
         native._moe_heap_bytes(settle()[0], ranks.size)
-        return named, {job: pe for job, pe, n_pes in native._moe_jobs() if n_pes == ranks.size}
+        return named, {job: rest for job, *rest in native._moe_jobs()}
 
     offers = ranks.agree(offer)
     for rank, (theirs, _) in enumerate(offers):
@@ -72,11 +81,22 @@ def found(ranks: Ranks, named: dict[str, Any], settle: Callable[[], Settings]) -
         # A job takes the GPU whose context is current, and torch makes its own so only on first use.
         torch.cuda.synchronize()
     try:
-        for job in offers[0][1]:
-            pes = [jobs.get(job) for _, jobs in offers]
-            if None not in pes and (buffer := native._Moe.in_job(job, pes, options, timeout)):
-                return buffer
-        uid = ranks.agree(lambda: None if ranks.rank else native.rocshmem_get_uniqueid())[0]
-        return native._Moe.in_new_job((ranks.rank, ranks.size, uid), has_gpu, options, timeout)
+        return _place(ranks, [jobs for _, jobs in offers], has_gpu, options, timeout)
     except native._MoeError as error:
         raise Error(f"making a buffer on rank {ranks.rank}: {error}") from None
+
+
+def _place(
+    ranks: Ranks, jobs: list[Jobs], has_gpu: bool, options: Options, timeout: float
+) -> native._Moe:
+    for job in (it for it in jobs[0] if all(it in theirs for theirs in jobs)):
+        pes, sizes, used = zip(*(theirs[job] for theirs in jobs))
+        if sizes[0] == ranks.size and (buffer := native._Moe.in_job(job, pes, options, timeout)):
+            return buffer
+        if used[0] is not None:
+            buffer = native._Moe.in_pool(max(used), pes, options, timeout)
+            ranks.gather(None)
+            return buffer
+    uid = ranks.agree(lambda: None if ranks.rank else native.rocshmem_get_uniqueid())[0]
+    kind = has_gpu, ranks.are_all and not any(jobs)
+    return native._Moe.in_new_job((ranks.rank, ranks.size, uid), kind, options, timeout)

@@ -165,7 +165,7 @@ class LowLatency:
     ) -> None:
         """A barrier of the unmasked ranks, which brings them back in step. The modes need none."""
         with Call(self._channel, "clean_low_latency_buffer") as call:
-            call.native.reset(call.stream)
+            call.native.barrier(call.stream)
 
     def low_latency_update_mask_buffer(self, rank_to_mask: int, mask: bool = False) -> None:
         """Have later low-latency calls leave a rank out, or take it in again."""
