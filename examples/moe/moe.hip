@@ -12,10 +12,10 @@
 using namespace rocshmem;
 namespace moe = oxshmem::moe;
 
-#define CHECK(call)                               \
-  if ((call) != 0) {                              \
+#define CHECK(call)                                 \
+  if ((call) != 0) {                                \
     std::fprintf(stderr, "%s has failed\n", #call); \
-    rocshmem_global_exit(1);                      \
+    rocshmem_global_exit(1);                        \
   }
 
 constexpr int TOKENS = 9, HIDDEN = 64, TOP_K = 3, LOCAL_EXPERTS = 4;
@@ -85,7 +85,8 @@ bool run_layers() {
   // Other work could go here, while the tokens travel.
   CHECK(buffer.receive(ticket, nullptr));
   experts<<<LOCAL_EXPERTS, 64>>>(rows.data, counts.data, room);
-  CHECK(buffer.low_latency_combine({shape, 0, rows.data, choices.data, weights.data, handle.data, out.data, nullptr}, nullptr));
+  CHECK(buffer.low_latency_combine({shape, 0, rows.data, choices.data, weights.data, handle.data, out.data, nullptr},
+                                   nullptr));
   const bool was_right = is_right();
 
   moe::Dispatch dispatch{};
@@ -98,7 +99,8 @@ bool run_layers() {
   dispatch.x = x.data, dispatch.topk_weights = weights.data, dispatch.sources = sources.data;
   dispatch.recv_x = rows.data, dispatch.recv_topk_idx = row_choices.data, dispatch.recv_topk_weights = row_weights.data;
   CHECK(buffer.dispatch(dispatch, nullptr));
-  if (dispatch.max_received > 0) weighted_experts<<<dispatch.max_received, HIDDEN>>>(rows.data, row_choices.data, row_weights.data);
+  if (dispatch.max_received > 0)
+    weighted_experts<<<dispatch.max_received, HIDDEN>>>(rows.data, row_choices.data, row_weights.data);
   moe::Combine combine{};
   combine.routing = routing, combine.rows = dispatch.max_received;
   combine.x = rows.data, combine.sources = sources.data, combine.out = out.data;

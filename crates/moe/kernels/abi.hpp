@@ -47,7 +47,7 @@ enum class Status : int32_t {
   Refused,
   /// The value is the expert.
   NoSuchExpert,
-  /// Its low-latency handle is of a failed dispatch, or of another shape.
+  /// Its handle is of a failed dispatch, or of another shape.
   BadHandle,
   /// The value is the token.
   NotDispatched,
@@ -240,7 +240,7 @@ struct Tally {
 
 /// The parts of a routing's plan.
 struct Plan {
-  /// The number of the call that made it.
+  /// The number of the call that made it, or -1 after a failure.
   int32_t *origin;
   /// R × L: the row at which each rank's tokens for each expert start, if it expands.
   int32_t *starts;

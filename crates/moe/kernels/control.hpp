@@ -46,7 +46,8 @@ __global__ __launch_bounds__(MOE_THREADS, 1) void reset(const Call call, int hea
 
   each_rank([&](int, Greeting&, int pe) { raise(&mine.hello, number, pe); });
   each_rank([&](int rank, Greeting& theirs, int pe) {
-    if (await_or_mask(view, rank, &theirs.hello, theirs.answered + 1)) raise(&mine.echo, rocshmem_signal_fetch(&theirs.hello), pe);
+    if (await_or_mask(view, rank, &theirs.hello, theirs.answered + 1))
+      raise(&mine.echo, rocshmem_signal_fetch(&theirs.hello), pe);
   });
   each_rank([&](int rank, Greeting& theirs, int pe) {
     if (!await_or_mask(view, rank, &theirs.echo, number)) return;

@@ -30,7 +30,6 @@ struct Dispatcher {
   int tile, experts, top_k;
 
   OXSHMEM_DEVICE const Tally* table(int rank) const { return plan.tables + rank * plan.table_tallies; }
-  OXSHMEM_DEVICE bool has_rest() const { return args.has_choices || record.scale_words > 0; }
   OXSHMEM_DEVICE int written_in(int step, int rank) const { return step - LAG - (is_local(view, rank) ? 0 : DETOUR); }
 
   OXSHMEM_DEVICE void write_index(int step) const {
@@ -52,28 +51,35 @@ struct Dispatcher {
     return choice;
   }
 
-  OXSHMEM_DEVICE void write_rest(uint8_t* to, int token) const {
-    MOE_BY_LANES(word, record.scale_words) {
-      reinterpret_cast<int*>(to + record.scales_at)[word] =
-          static_cast<const int*>(args.scales)[token * args.scale_strides[0] + word * args.scale_strides[1]];
-    }
-    MOE_BY_LANES(k, args.has_choices ? top_k : 0) {
-      const int64_t expert = args.routing.topk_idx[token * top_k + k];
-      Choice choice{uint64_t(expert) < uint64_t(args.routing.shape.experts) ? int(expert) : -1, -1,
-                    args.has_weights ? args.topk_weights[token * top_k + k] : 0};
-      if (args.routing.expands && choice.expert >= 0) choice = expand(token, k, choice);
-      reinterpret_cast<Choice*>(to + record.choices_at)[k] = choice;
-    }
+  OXSHMEM_DEVICE Choice choice_of(int token, int k) const {
+    const int64_t expert = args.routing.topk_idx[token * top_k + k];
+    const Choice choice{uint64_t(expert) < uint64_t(args.routing.shape.experts) ? int(expert) : -1, -1,
+                        args.has_weights ? args.topk_weights[token * top_k + k] : 0};
+    return args.routing.expands && choice.expert >= 0 ? expand(token, k, choice) : choice;
   }
 
   OXSHMEM_DEVICE void write_tile(int step, Dealer& dealer) const {
-    const int first = pipeline.token_at(view.rank, step, 0), all = args.routing.shape.tokens, share = divide_up(all, workgroups());
+    const int first = pipeline.token_at(view.rank, step, 0), all = args.routing.shape.tokens,
+              share = divide_up(all, workgroups());
     const int count = first < 0 ? 0 : least(tile, least((workgroup() + 1) * share, all) - first);
+    const unsigned words = record.scale_words;
     uint8_t* const slab = pipeline.slab(0, step);
-    dealer.deal(
-        count, Cut(pipeline.exchange.call, record.value_bytes, count, waves()), has_rest(),
-        [&](int i, Piece piece) { copy(pipeline.record(slab, i), static_cast<const uint8_t*>(args.x) + size_t(first + i) * piece.bytes, piece); },
-        [&](int i) { write_rest(pipeline.record(slab, i), first + i); });
+    MOE_BY_LAST_THREADS(item, args.has_choices ? count * top_k : 0) {
+      reinterpret_cast<Choice*>(pipeline.record(slab, item / top_k) + record.choices_at)[item % top_k] =
+          choice_of(first + item / top_k, item % top_k);
+    }
+    for_each_loaded(
+        0, count * words,
+        [&](int item) {
+          return static_cast<const int*>(
+              args.scales)[(first + item / words) * args.scale_strides[0] + item % words * args.scale_strides[1]];
+        },
+        [&](int item, int scale) {
+          reinterpret_cast<int*>(pipeline.record(slab, item / words) + record.scales_at)[item % words] = scale;
+        });
+    dealer.deal(count, Cut(pipeline.exchange.call, record.value_bytes, count, waves()), [&](int i, Piece piece) {
+      copy(pipeline.record(slab, i), static_cast<const uint8_t*>(args.x) + size_t(first + i) * piece.bytes, piece);
+    });
   }
 
   // A wave puts one record, or a node's part of the index.
@@ -102,7 +108,8 @@ struct Dispatcher {
       if (!pipeline.exists(written)) continue;
       const Peer peer = view.peers[rank];
       uint8_t* const slab = on_rank(view, pipeline.slab(peer.place, written), peer.forwarder);
-      const int place = Pipeline::index(slab)[me * tile + i], row = (rank == 0 ? 0 : args.routing.rank_ends[rank - 1]) + place;
+      const int place = Pipeline::index(slab)[me * tile + i],
+                row = (rank == 0 ? 0 : args.routing.rank_ends[rank - 1]) + place;
       if (place < 0 || row >= args.routing.rank_ends[rank]) continue;
       shared.records[entry] = pipeline.record(slab, i), shared.rows[entry] = row;
       shared.list.add(entry);
@@ -115,21 +122,38 @@ struct Dispatcher {
     return expert < unsigned(experts) && choice.before >= 0 ? plan.starts[rank * experts + expert] + choice.before : -1;
   }
 
-  // Calls `use(row)` for each row of `recv_x` that an arrival has.
+  OXSHMEM_DEVICE const Choice* choices_of(int entry) const {
+    return reinterpret_cast<const Choice*>(shared.records[entry] + record.choices_at);
+  }
+
+  // The whole wave calls `use(row)` for each row of `recv_x` that an arrival has.
   template <class Use>
   OXSHMEM_DEVICE void for_each_row(int entry, Use use) const {
     if (!args.routing.expands) return use(shared.rows[entry]);
-    const Choice* const choices = reinterpret_cast<const Choice*>(shared.records[entry] + record.choices_at);
-    for_each_found(top_k, [&](int k) { return row_of(entry % view.ranks, choices[k]); }, use);
+    for_each_found(top_k, [&](int k) { return row_of(entry % view.ranks, choices_of(entry)[k]); }, use);
   }
 
   OXSHMEM_DEVICE int& scale(int row, int word) const {
     return static_cast<int*>(args.recv_scales)[row * args.recv_scale_strides[0] + word * args.recv_scale_strides[1]];
   }
 
-  OXSHMEM_DEVICE void read_scales(int entry) const {
-    const int* const from = reinterpret_cast<const int*>(shared.records[entry] + record.scales_at);
-    for_each_row(entry, [&](int row) { MOE_BY_LANES(word, record.scale_words) scale(row, word) = from[word]; });
+  OXSHMEM_DEVICE const int* scales_of(int entry) const {
+    return reinterpret_cast<const int*>(shared.records[entry] + record.scales_at);
+  }
+
+  OXSHMEM_DEVICE void read_scales() const {
+    const RowList& list = shared.list;
+    const unsigned words = record.scale_words;
+    if (!args.routing.expands) {
+      return for_each_loaded(
+          0, list.count * words, [&](int item) { return scales_of(list.rows[item / words])[item % words]; },
+          [&](int item, int word) { scale(shared.rows[list.rows[item / words]], item % words) = word; });
+    }
+    for (int i = wave(); words > 0 && i < list.count; i += waves()) {
+      for_each_row(list.rows[i], [&](int row) {
+        MOE_BY_LANES(word, int(words)) scale(row, word) = scales_of(list.rows[i])[word];
+      });
+    }
   }
 
   // A thread takes one choice of one arrival, or the arrival's source.
@@ -144,7 +168,7 @@ struct Dispatcher {
         if (args.sources) source[0] = rank * args.routing.shape.max_tokens + token, source[1] = token;
         continue;
       }
-      const Choice choice = reinterpret_cast<const Choice*>(shared.records[entry] + record.choices_at)[k];
+      const Choice choice = choices_of(entry)[k];
       if (args.routing.expands) {
         const int expanded = row_of(rank, choice);
         if (args.sources) source[2 + k] = expanded;
@@ -161,21 +185,22 @@ struct Dispatcher {
   OXSHMEM_DEVICE void read_arrivals(int step, Dealer& dealer) const {
     const RowList& list = shared.list;
     read_choices(step);
+    read_scales();
     dealer.deal(
-        list.count, Cut(pipeline.exchange.call, record.value_bytes, list.count, waves()), record.scale_words > 0,
-        [&](int i, Piece piece) {
+        list.count, Cut(pipeline.exchange.call, record.value_bytes, list.count, waves()), [&](int i, Piece piece) {
           fan_out(shared.records[list.rows[i]], piece, [&](auto store) {
-            for_each_row(list.rows[i], [&](int row) { store(static_cast<uint8_t*>(args.recv_x) + size_t(row) * piece.bytes); });
+            for_each_row(list.rows[i],
+                         [&](int row) { store(static_cast<uint8_t*>(args.recv_x) + size_t(row) * piece.bytes); });
           });
-        },
-        [&](int i) { read_scales(list.rows[i]); });
+        });
   }
 
   // The rows past the last token's have no experts.
   OXSHMEM_DEVICE void mark_unused(int received) const {
     if (!args.has_choices || args.routing.expands) return;
     const size_t step = size_t(workgroups()) * MOE_THREADS, end = size_t(args.max_received) * top_k;
-    for (size_t at = size_t(received) * top_k + workgroup() * MOE_THREADS + thread(); at < end; at += step) args.recv_topk_idx[at] = -1;
+    for (size_t at = size_t(received) * top_k + workgroup() * MOE_THREADS + thread(); at < end; at += step)
+      args.recv_topk_idx[at] = -1;
   }
 
   OXSHMEM_DEVICE void zero_padding() const {
@@ -207,16 +232,22 @@ struct Dispatcher {
   }
 };
 
-__global__ __launch_bounds__(MOE_THREADS, 1) void dispatch(const Call call, const Dispatch args, const Plan plan, const Slabs slabs) {
+__global__ __launch_bounds__(MOE_THREADS, 1) void dispatch(const Call call, const Dispatch args, const Plan plan,
+                                                           const Slabs slabs) {
   __shared__ Dispatcher::Shared shared;
   __shared__ Outcome outcome;
   const Exchange exchange(call, *plan.origin);
   const int received = args.routing.rank_ends[call.view.ranks - 1];
-  const int alignment = args.zeroes_padding ? args.routing.alignment : 1, rows = divide_up(rows_of(call, args.routing), alignment) * alignment;
+  const int alignment = args.zeroes_padding ? args.routing.alignment : 1,
+            rows = divide_up(rows_of(call, args.routing), alignment) * alignment;
   const bool fits = received <= args.max_received && (!args.routing.expands || rows <= args.max_rows);
-  const bool is_open = exchange.opens(outcome, fits ? Status::Fine : Status::TooManyRows, rows);
+  const Status status = exchange.origin < 0 ? Status::BadHandle : fits ? Status::Fine : Status::TooManyRows;
+  const bool is_open = exchange.opens(outcome, status, rows);
+  // No combine may follow sources that were never written.
+  if (!is_open && args.sources && workgroup() == 0 && thread() == 0) *plan.origin = -1;
   const Pipeline pipeline(exchange, slabs, is_open ? outcome.most_tokens : 0);
-  const Dispatcher dispatcher{pipeline, call.view, args, plan, shared, slabs.record, slabs.tile, call.local_experts, args.routing.shape.top_k};
+  const Dispatcher dispatcher{
+      pipeline, call.view, args, plan, shared, slabs.record, slabs.tile, call.local_experts, args.routing.shape.top_k};
   dispatcher.mark_unused(is_open ? received : 0);
   if (is_open && args.zeroes_padding) dispatcher.zero_padding();
   dispatcher.run();

@@ -124,7 +124,8 @@ struct Exchange {
       // Pairs with the last workgroup's acquire, whose own fence then covers all stores. The memory model
       // does not promise that it covers another workgroup's puts too.
       HAS_NETWORK ? rocshmem_fence() : shim::fence_within_gpu<shim::Order::Release>();
-      is_last = shim::update<shim::Order::Acquire>(&counters.arrived, 8, AtomicOp::Add, 1) + 1 == unsigned(workgroups());
+      is_last =
+          shim::update<shim::Order::Acquire>(&counters.arrived, 8, AtomicOp::Add, 1) + 1 == unsigned(workgroups());
     }
     if (!device::from_leader(Scope::Wave, is_last)) return;
     if (lane() == 0) counters.arrived = 0, counters.sent = counters.pending[call.lane] = number;

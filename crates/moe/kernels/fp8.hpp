@@ -77,7 +77,8 @@ OXSHMEM_DEVICE void cast_by(uint8_t* to, Record record, Format format, const uin
     Vector held[DEPTH] = {};
     OXSHMEM_UNROLL(8)
     for (int i = 0; i < DEPTH; ++i) {
-      if (const int at = first + i * wave_width() + lane(); at < piece.end) held[i] = Access::load(from, at, piece.bytes);
+      if (const int at = first + i * wave_width() + lane(); at < piece.end)
+        held[i] = Access::load(from, at, piece.bytes);
     }
     OXSHMEM_UNROLL(8)
     for (int i = 0; i < DEPTH; ++i) {

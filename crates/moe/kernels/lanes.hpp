@@ -25,11 +25,16 @@ OXSHMEM_DEVICE int grid_waves() { return waves() * workgroups(); }
 OXSHMEM_DEVICE void sync() { device::group_sync(Scope::Workgroup); }
 
 // Loops that share `COUNT` turns among a wave's lanes, or a workgroup's threads.
-#define MOE_BY_LANES(I, COUNT) OXSHMEM_UNROLL(1) for (int I = lane(); I < (COUNT); I += wave_width())
-#define MOE_BY_THREADS(I, COUNT) OXSHMEM_UNROLL(1) for (int I = thread(); I < (COUNT); I += MOE_THREADS)
+#define MOE_BY_LANES(I, COUNT) \
+  OXSHMEM_UNROLL(1)            \
+  for (int I = lane(); I < (COUNT); I += wave_width())
+#define MOE_BY_THREADS(I, COUNT) \
+  OXSHMEM_UNROLL(1)              \
+  for (int I = thread(); I < (COUNT); I += MOE_THREADS)
 // The same from the other end, for work that goes on beside such a loop.
 #define MOE_BY_LAST_THREADS(I, COUNT) \
-  OXSHMEM_UNROLL(1) for (int I = MOE_THREADS - 1 - thread(); I < (COUNT); I += MOE_THREADS)
+  OXSHMEM_UNROLL(1)                   \
+  for (int I = MOE_THREADS - 1 - thread(); I < (COUNT); I += MOE_THREADS)
 
 OXSHMEM_DEVICE int least(int a, int b) { return a < b ? a : b; }
 OXSHMEM_DEVICE int most(int a, int b) { return a < b ? b : a; }
@@ -77,6 +82,24 @@ OXSHMEM_DEVICE int lowest_bit(uint64_t bits) { return __ffs(uint32_t(bits)) - 1;
 OXSHMEM_DEVICE int count_bits(uint32_t bits) { return __builtin_popcount(bits); }
 OXSHMEM_DEVICE int lowest_bit(uint64_t bits) { return __builtin_ctzll(bits); }
 #endif
+
+// The workgroup calls `use(i, load(i))` from `first` to `end`, and each thread has several loads in flight.
+template <class Load, class Use>
+OXSHMEM_DEVICE void for_each_loaded(int first, int end, Load load, Use use) {
+  constexpr int DEPTH = 8;
+  OXSHMEM_UNROLL(1)
+  for (int mine = first + thread(); mine < end; mine += DEPTH * MOE_THREADS) {
+    decltype(load(0)) held[DEPTH] = {};
+    OXSHMEM_UNROLL(8)
+    for (int i = 0; i < DEPTH; ++i) {
+      if (const int at = mine + i * MOE_THREADS; at < end) held[i] = load(at);
+    }
+    OXSHMEM_UNROLL(8)
+    for (int i = 0; i < DEPTH; ++i) {
+      if (const int at = mine + i * MOE_THREADS; at < end) use(at, held[i]);
+    }
+  }
+}
 
 // The whole wave calls `use(value)` for each of `find(0)` to `find(count - 1)` that is not negative.
 template <class Find, class Use>

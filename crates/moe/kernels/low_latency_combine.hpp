@@ -21,9 +21,15 @@ struct LowLatencyCombiner {
 
   OXSHMEM_DEVICE uint8_t* slot() const { return slots.first + exchange.slot() * slots.stride; }
   OXSHMEM_DEVICE Term* terms() const { return reinterpret_cast<Term*>(slot() + slots.rest_at); }
-  OXSHMEM_DEVICE uint8_t* record(int rank, int place) const { return slot() + rank * slots.area_bytes + size_t(place) * slots.record.stride; }
-  OXSHMEM_DEVICE const uint8_t* answer(int row) const { return static_cast<const uint8_t*>(args.x) + size_t(row) * slots.record.value_bytes; }
-  OXSHMEM_DEVICE bool is_its_shape() const { return origin.top_k == args.shape.top_k && origin.tokens >= args.shape.tokens; }
+  OXSHMEM_DEVICE uint8_t* record(int rank, int place) const {
+    return slot() + rank * slots.area_bytes + size_t(place) * slots.record.stride;
+  }
+  OXSHMEM_DEVICE const uint8_t* answer(int row) const {
+    return static_cast<const uint8_t*>(args.x) + size_t(row) * slots.record.value_bytes;
+  }
+  OXSHMEM_DEVICE bool is_its_shape() const {
+    return origin.top_k == args.shape.top_k && origin.tokens >= args.shape.tokens;
+  }
 
   // The first choice of the dispatch that is the same as `choice` of this call, or -1.
   OXSHMEM_DEVICE int as_dispatched(int choice, int64_t expert) const {
@@ -46,13 +52,17 @@ struct LowLatencyCombiner {
       if (expert != -1 && sent < 0) {
         shared_min(bad_choice, choice);
       } else if (expert != -1) {
-        const int place = view.mask ? int(expert) % exchange.call.local_experts * args.shape.max_tokens + choice / args.shape.top_k : sent;
+        const int place =
+            view.mask ? int(expert) % exchange.call.local_experts * args.shape.max_tokens + choice / args.shape.top_k
+                      : sent;
         term = {rank == view.rank && sums_in_place ? answer(handle.sent[sent].own_row) : record(rank, place), weight};
       }
       terms()[choice] = term;
     }
     sync();
-    const Status status = !is_its_shape() ? Status::BadHandle : bad_choice == NOBODY ? Status::Fine : Status::NotDispatched;
+    const Status status = !is_its_shape()        ? Status::BadHandle
+                          : bad_choice == NOBODY ? Status::Fine
+                                                 : Status::NotDispatched;
     MOE_BY_THREADS(rank, view.ranks) exchange.announce(rank, status, bad_choice / most(args.shape.top_k, 1));
   }
 
@@ -70,7 +80,8 @@ struct LowLatencyCombiner {
       uint8_t* const to = record(view.rank, way.place);
       const bool is_mapped = is_local(view, way.rank);
       if (is_mapped || staged != answer(way.row)) {
-        copy(is_mapped ? on_rank(view, to, way.rank) : staged, answer(way.row), HAS_NETWORK ? cut.whole() : cut[item % pieces]);
+        copy(is_mapped ? on_rank(view, to, way.rank) : staged, answer(way.row),
+             HAS_NETWORK ? cut.whole() : cut[item % pieces]);
       }
       if (!is_mapped) rocshmem_putmem_nbi_wave(to, staged, cut.bytes, view.peers[way.rank].pe);
     }
@@ -101,7 +112,8 @@ struct LowLatencyCombiner {
 };
 
 __global__ __launch_bounds__(MOE_THREADS, 1) void low_latency_combine(const Call call, const LowLatencyCombine args,
-                                                                   const Slots slots, const Handle handle, int sums_in_place) {
+                                                                      const Slots slots, const Handle handle,
+                                                                      int sums_in_place) {
   __shared__ int bad_choice;
   __shared__ Outcome outcome;
   device::await_predecessor(false);
@@ -111,7 +123,8 @@ __global__ __launch_bounds__(MOE_THREADS, 1) void low_latency_combine(const Call
   if (!exchange.is_skipped && call.phases & SEND) combiner.send(bad_choice);
   if (!exchange.is_skipped && call.phases == WAIT) exchange.await(outcome, args.wait_costs);
   if (!(call.phases & RECEIVE)) return;
-  !exchange.is_skipped && exchange.agrees(outcome, args.wait_costs) ? combiner.receive() : poison(call, args.out, args.shape);
+  !exchange.is_skipped&& exchange.agrees(outcome, args.wait_costs) ? combiner.receive()
+                                                                   : poison(call, args.out, args.shape);
 }
 
 }  // namespace oxshmem::moe

@@ -33,16 +33,19 @@ struct LowLatencyDispatcher {
   }
 
   OXSHMEM_DEVICE void send_table(int rank) const {
-    const Message<Tally> message{table(view.rank), reinterpret_cast<Tally*>(slot() + slots.rest_at + rank * slots.table_bytes), rank};
+    const Message<Tally> message{table(view.rank),
+                                 reinterpret_cast<Tally*>(slot() + slots.rest_at + rank * slots.table_bytes), rank};
     make_table(message.data(view), experts + 1, args.shape.tokens, scratch, [&](int first, int end, auto set) {
       for_each_choice(args.topk_idx, args.shape, first, end, scratch.bad_choice, [&](int token, int expert) {
-        if (const unsigned local = expert - rank * experts; local < unsigned(experts)) set(token, local), set(token, experts);
+        if (const unsigned local = expert - rank * experts; local < unsigned(experts))
+          set(token, local), set(token, experts);
       });
     });
     if (thread() != 0) return;
     message.send(view, tallies_in(experts + 1, args.shape.tokens));
     const bool is_bad = scratch.bad_choice != NOBODY;
-    exchange.announce(rank, is_bad ? Status::NoSuchExpert : Status::Fine, is_bad ? args.topk_idx[scratch.bad_choice] : 0);
+    exchange.announce(rank, is_bad ? Status::NoSuchExpert : Status::Fine,
+                      is_bad ? args.topk_idx[scratch.bad_choice] : 0);
   }
 
   OXSHMEM_DEVICE void write_values(int token, Piece piece) const {
@@ -65,7 +68,9 @@ struct LowLatencyDispatcher {
   // Puts a record once to each rank of another node that gets it.
   OXSHMEM_DEVICE void put_record(int token) const {
     const int64_t* const choices = args.topk_idx + token * args.shape.top_k;
-    const auto rank_of = [&](int k) { return uint64_t(choices[k]) < uint64_t(args.shape.experts) ? int(choices[k]) / experts : -1; };
+    const auto rank_of = [&](int k) {
+      return uint64_t(choices[k]) < uint64_t(args.shape.experts) ? int(choices[k]) / experts : -1;
+    };
     const auto new_rank = [&](int k) {
       const int rank = rank_of(k);
       if (rank < 0 || is_local(view, rank) || is_masked(view, rank)) return -1;
@@ -85,11 +90,14 @@ struct LowLatencyDispatcher {
     for (int rank = workgroups() - 1 - workgroup(); rank < view.ranks; rank += workgroups()) {
       if (!is_masked(view, rank)) send_table(rank);
     }
-    const int tokens = args.shape.tokens, helpers = workgroups() >= 2 * view.ranks && tokens < waves() ? workgroups() - view.ranks : workgroups();
+    const int tokens = args.shape.tokens,
+              helpers = workgroups() >= 2 * view.ranks && tokens < waves() ? workgroups() - view.ranks : workgroups();
     const int first = workgroup() < helpers ? wave() * helpers + workgroup() : NOBODY, step = waves() * helpers;
-    const Cut cut(exchange.call, 2 * args.shape.hidden, 2 * tokens, step, args.format == Format::Bf16 ? DEPTH : CAST_DEPTH);
+    const Cut cut(exchange.call, 2 * args.shape.hidden, 2 * tokens, step,
+                  args.format == Format::Bf16 ? DEPTH : CAST_DEPTH);
     if (HAS_NETWORK) {
-      for (int token = first; token < tokens; token += step) write_values(token, cut.whole()), write_choices(token), put_record(token);
+      for (int token = first; token < tokens; token += step)
+        write_values(token, cut.whole()), write_choices(token), put_record(token);
     } else {
       for (int item = first; item < tokens * (cut.pieces + 1); item += step) {
         const int token = item / (cut.pieces + 1), piece = item % (cut.pieces + 1);
@@ -121,14 +129,16 @@ struct LowLatencyDispatcher {
   OXSHMEM_DEVICE void write_counts(bool has_succeeded) const {
     if (workgroup() != workgroups() - 1) return;
     MOE_BY_LAST_THREADS(i, experts * view.ranks) {
-      const int expert = i / view.ranks, rank = i % view.ranks, start = start_of(rank, expert), end = end_of(rank, expert);
+      const int expert = i / view.ranks, rank = i % view.ranks, start = start_of(rank, expert),
+                end = end_of(rank, expert);
       handle.ranges[i] = int64_t(start) << 32 | (end - start);
       if (rank != view.ranks - 1) continue;
       args.recv_count[expert] = end;
       if (args.cumulative_counts) args.cumulative_counts[expert] += end;
     }
     if (thread() == MOE_THREADS / 2) {
-      *handle.origin = {int(exchange.number), args.shape.tokens, has_succeeded ? args.shape.top_k : -1, rows_before(experts)};
+      *handle.origin = {int(exchange.number), args.shape.tokens, has_succeeded ? args.shape.top_k : -1,
+                        rows_before(experts)};
     }
   }
 
@@ -167,7 +177,8 @@ struct LowLatencyDispatcher {
     };
     const int* const scales = reinterpret_cast<const int*>(from + slots.record.scales_at);
     OXSHMEM_UNROLL(1)
-    for (int low = lane(), high = low + wave_width(); low - lane() < words; low += 2 * wave_width(), high += 2 * wave_width()) {
+    for (int low = lane(), high = low + wave_width(); low - lane() < words;
+         low += 2 * wave_width(), high += 2 * wave_width()) {
       const int lower = low < words ? scales[low] : 0, higher = high < words ? scales[high] : 0;
       for_each_found(experts, first_scale, [&](int first) {
         if (low < words) static_cast<int*>(args.recv_scales)[first + low * rows_of_expert()] = lower;
@@ -182,7 +193,8 @@ struct LowLatencyDispatcher {
       return within < 0 ? -1 : expert * rows_of_expert() + within;
     };
     fan_out<DEPTH>(from, piece, [&](auto store) {
-      for_each_found(experts, row, [&](int it) { store(static_cast<uint8_t*>(args.recv_x) + size_t(it) * piece.bytes); });
+      for_each_found(experts, row,
+                     [&](int it) { store(static_cast<uint8_t*>(args.recv_x) + size_t(it) * piece.bytes); });
     });
   }
 
@@ -221,15 +233,16 @@ struct LowLatencyDispatcher {
       const int rank = unsigned(index) % view.ranks, token = unsigned(index) / view.ranks;
       const uint8_t* const from = is_local(view, rank) ? on_rank(view, record(rank, token), rank) : record(rank, token);
       if (token >= exchange.tokens_of(rank) || place_in(table(rank), experts + 1, experts, token) < 0) continue;
-      piece < cut.pieces ? read_values(from, rank, token, cut[piece])
-      : piece == cut.pieces ? read_choices(from, rank, token) : read_scales(from, rank, token);
+      piece < cut.pieces    ? read_values(from, rank, token, cut[piece])
+      : piece == cut.pieces ? read_choices(from, rank, token)
+                            : read_scales(from, rank, token);
     }
     exchange.complete_puts();
   }
 };
 
 __global__ __launch_bounds__(MOE_THREADS, 1) void low_latency_dispatch(const Call call, const LowLatencyDispatch args,
-                                                                    const Slots slots, const Handle handle) {
+                                                                       const Slots slots, const Handle handle) {
   __shared__ Scratch scratch;
   __shared__ Outcome outcome;
   device::await_predecessor(false);

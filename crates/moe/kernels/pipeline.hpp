@@ -24,30 +24,38 @@ struct Pipeline {
   int tiles;
 
   OXSHMEM_DEVICE Pipeline(const Exchange& exchange, const Slabs& slabs, int most_tokens)
-      : exchange(exchange), view(exchange.view), slabs(slabs), tiles(divide_up(divide_up(most_tokens, workgroups()), slabs.tile)) {}
+      : exchange(exchange),
+        view(exchange.view),
+        slabs(slabs),
+        tiles(divide_up(divide_up(most_tokens, workgroups()), slabs.tile)) {}
 
   OXSHMEM_DEVICE int steps() const { return tiles == 0 ? 0 : tiles + LAG + DETOUR; }
   OXSHMEM_DEVICE bool exists(int tile) const { return unsigned(tile) < unsigned(tiles); }
 
   // Token `i` of a tile of `rank`'s, or -1.
   OXSHMEM_DEVICE int token_at(int rank, int tile, int i) const {
-    const int all = exchange.headers()[rank].tokens, share = divide_up(all, workgroups()), within = tile * slabs.tile + i;
+    const int all = exchange.headers()[rank].tokens, share = divide_up(all, workgroups()),
+              within = tile * slabs.tile + i;
     return exists(tile) && within < share && workgroup() * share + within < all ? workgroup() * share + within : -1;
   }
 
   // The slab of a ring that is written in `step`. It begins with its index.
   OXSHMEM_DEVICE uint8_t* slab(int ring, int step) const {
-    return slabs.first + workgroup() * slabs.workgroup_bytes + size_t(ring * slabs.depth + (step & (slabs.depth - 1))) * slabs.bytes;
+    return slabs.first + workgroup() * slabs.workgroup_bytes +
+           size_t(ring * slabs.depth + (step & (slabs.depth - 1))) * slabs.bytes;
   }
   static OXSHMEM_DEVICE int* index(uint8_t* slab) { return reinterpret_cast<int*>(slab); }
-  OXSHMEM_DEVICE uint8_t* record(uint8_t* slab, int i) const { return slab + slabs.records_at + size_t(i) * slabs.record.stride; }
+  OXSHMEM_DEVICE uint8_t* record(uint8_t* slab, int i) const {
+    return slab + slabs.records_at + size_t(i) * slabs.record.stride;
+  }
 
   OXSHMEM_DEVICE uint64_t flag_of(int step) const { return (exchange.number << 24) + step + 1; }
 
   // The workgroup waits for the slabs that it reads in `step`, and so for room for those that it writes.
   OXSHMEM_DEVICE void begin(int step) const {
     MOE_BY_THREADS(i, step >= LAG ? view.neighbour_count : 0) {
-      rocshmem_uint64_wait_until(view.steps + workgroup() * view.ranks + view.neighbours[i], ROCSHMEM_CMP_GE, flag_of(step - LAG));
+      rocshmem_uint64_wait_until(view.steps + workgroup() * view.ranks + view.neighbours[i], ROCSHMEM_CMP_GE,
+                                 flag_of(step - LAG));
     }
     sync();
   }
@@ -81,17 +89,14 @@ struct RowList {
   OXSHMEM_DEVICE void add(int row) { rows[shared_add(count, 1)] = short(row); }
 };
 
-// Shares the pieces of rows among a workgroup's waves, in turn. A row's last item is the rest of its record.
+// Shares the pieces of rows among a workgroup's waves. Each list goes on where the last has ended.
 struct Dealer {
   int next = wave();
 
-  template <class Values, class Rest>
-  OXSHMEM_DEVICE void deal(int rows, const Cut& cut, bool has_rest, Values values, Rest rest) {
-    for (; next < rows * cut.pieces; next += waves()) values(next / cut.pieces, cut[next % cut.pieces]);
+  template <class Use>
+  OXSHMEM_DEVICE void deal(int rows, const Cut& cut, Use use) {
+    for (; next < rows * cut.pieces; next += waves()) use(next / cut.pieces, cut[next % cut.pieces]);
     next -= rows * cut.pieces;
-    if (!has_rest) return;
-    for (; next < rows; next += waves()) rest(next);
-    next -= rows;
   }
 };
 

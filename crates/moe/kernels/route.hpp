@@ -46,7 +46,8 @@ __global__ __launch_bounds__(MOE_THREADS, 1) void layout(const Call call, const 
       MOE_BY_THREADS(expert, args.shape.experts) args.tokens_per_expert[expert] = scratch.words[expert];
       if (thread() != 0 || scratch.bad_choice == NOBODY) continue;
       Header header = call.header;
-      header.status = Status::NoSuchExpert, header.value = view.counters->bad_expert = args.topk_idx[scratch.bad_choice];
+      header.status = Status::NoSuchExpert,
+      header.value = view.counters->bad_expert = args.topk_idx[scratch.bad_choice];
       report(view, view.rank, header, header, true);
     } else if (node < 0) {
       const int count = count_tokens(
@@ -54,7 +55,8 @@ __global__ __launch_bounds__(MOE_THREADS, 1) void layout(const Call call, const 
           [&](int token, bool is_in) { args.is_token_in_rank[size_t(token) * view.ranks + rank] = is_in; });
       if (thread() == 0) args.tokens_per_rank[rank] = count;
     } else {
-      const int count = count_tokens(args, scratch, [&](int expert) { return view.peers[expert / experts].node == node; }, [](int, bool) {});
+      const int count = count_tokens(
+          args, scratch, [&](int expert) { return view.peers[expert / experts].node == node; }, [](int, bool) {});
       if (thread() == 0) args.tokens_per_node[node] = count;
     }
   }
@@ -70,14 +72,17 @@ struct Router {
   int experts;   // Of one rank.
 
   // What `rank` sends: the tokens for each expert, and then those for any.
-  OXSHMEM_DEVICE int* counts(int rank) const { return view.counts + exchange.slot() * MAX_COUNTS + rank * (experts + 1); }
+  OXSHMEM_DEVICE int* counts(int rank) const {
+    return view.counts + exchange.slot() * MAX_COUNTS + rank * (experts + 1);
+  }
 
   OXSHMEM_DEVICE bool is_laid_out() const { return args.is_token_in_rank && args.tokens_per_expert; }
 
   // The layout says all that the counts need, so the choices are checked last. A bad one fails the next call.
   OXSHMEM_DEVICE void check_choices() const {
     const int share = divide_up(args.shape.tokens, workgroups()), first = workgroup() * share;
-    for_each_choice(args.topk_idx, args.shape, first, least(first + share, args.shape.tokens), scratch.bad_choice, [](int, int) {});
+    for_each_choice(args.topk_idx, args.shape, first, least(first + share, args.shape.tokens), scratch.bad_choice,
+                    [](int, int) {});
     sync();
     if (thread() != 0 || scratch.bad_choice == NOBODY) return;
     shim::store<shim::Order::Relaxed>(&view.counters->bad_expert, 8, args.topk_idx[scratch.bad_choice]);
@@ -104,16 +109,18 @@ struct Router {
     const Message<int> message{counts(view.rank), counts(rank) + SLOTS * MAX_COUNTS, rank};
     MOE_BY_THREADS(local, experts + 1) {
       const int expert = rank * experts + local;
-      message.data(view)[local] = local == experts          ? table[any].before
-                                  : args.expands            ? table[local].before
-                                  : !args.tokens_per_expert ? choices[local]
-                                  : expert < args.shape.experts ? args.tokens_per_expert[expert] : 0;
+      message.data(view)[local] = local == experts              ? table[any].before
+                                  : args.expands                ? table[local].before
+                                  : !args.tokens_per_expert     ? choices[local]
+                                  : expert < args.shape.experts ? args.tokens_per_expert[expert]
+                                                                : 0;
     }
     sync();
     if (thread() != 0) return;
     message.send(view, experts + 1);
     const bool is_bad = scratch.bad_choice != NOBODY;
-    exchange.announce(rank, is_bad ? Status::NoSuchExpert : Status::Fine, is_bad ? args.topk_idx[scratch.bad_choice] : 0);
+    exchange.announce(rank, is_bad ? Status::NoSuchExpert : Status::Fine,
+                      is_bad ? args.topk_idx[scratch.bad_choice] : 0);
   }
 
   // The host is waiting for the counts.
@@ -140,7 +147,7 @@ struct Router {
     }
     sync();
     if (thread() == 0) {
-      *plan.origin = int(exchange.number);
+      *plan.origin = has_counts ? int(exchange.number % (1u << 31)) : -1;
       for (int rank = 0, total = 0; rank < view.ranks; ++rank) args.rank_ends[rank] = total += from_ranks[rank];
       for (int expert = 0, start = 0; expert < experts; ++expert) {
         const int tokens = scratch.words[expert], aligned = divide_up(tokens, args.alignment) * args.alignment;

@@ -18,7 +18,8 @@ struct Aligned {
 #if defined(OXSHMEM_CUDA)
     Vector it;
     asm volatile("ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(it.word[0]), "=r"(it.word[1]), "=r"(it.word[2]), "=r"(it.word[3]) : "l"(at));
+                 : "=r"(it.word[0]), "=r"(it.word[1]), "=r"(it.word[2]), "=r"(it.word[3])
+                 : "l"(at));
     return it;
 #else
     return *at;
@@ -29,7 +30,8 @@ struct Aligned {
     Vector* const at = reinterpret_cast<Vector*>(row) + vector;
 #if defined(OXSHMEM_CUDA)
     asm volatile("st.global.L1::no_allocate.v4.u32 [%4], {%0, %1, %2, %3};"
-                 : : "r"(it.word[0]), "r"(it.word[1]), "r"(it.word[2]), "r"(it.word[3]), "l"(at));
+                 :
+                 : "r"(it.word[0]), "r"(it.word[1]), "r"(it.word[2]), "r"(it.word[3]), "l"(at));
 #else
     *at = it;
 #endif
@@ -180,7 +182,8 @@ OXSHMEM_DEVICE void sum(uint8_t* to, Piece piece, int count, Terms term) {
 }
 
 // After a failed call on a GPU. A graph's replay raises nothing, so its sums must not look right.
-OXSHMEM_DEVICE void poison([[maybe_unused]] const Call& call, [[maybe_unused]] void* out, [[maybe_unused]] Shape shape) {
+OXSHMEM_DEVICE void poison([[maybe_unused]] const Call& call, [[maybe_unused]] void* out,
+                           [[maybe_unused]] Shape shape) {
 #if !defined(OXSHMEM_CPU)
   const Piece row = Cut(call, 2 * shape.hidden, 1, 1).whole();
   for (int token = grid_wave(); token < shape.tokens; token += grid_waves()) {

@@ -23,29 +23,23 @@ OXSHMEM_DEVICE int place_in(const Tally* table, int columns, int column, int tok
   return tally.bits & bit ? tally.before + count_bits(tally.bits & (bit - 1)) : -1;
 }
 
-OXSHMEM_DEVICE size_t tallies_in(int columns, int tokens) { return size_t(1 + divide_up(most(tokens, 1), 32)) * columns; }
+OXSHMEM_DEVICE size_t tallies_in(int columns, int tokens) {
+  return size_t(1 + divide_up(most(tokens, 1), 32)) * columns;
+}
 
 // Calls `use(token, expert)` for the choices of tokens `first` to `end`, shared among the workgroup. It
 // lowers `bad_choice` to any whose expert does not exist.
 template <class Use>
 OXSHMEM_DEVICE void for_each_choice(const int64_t* choices, Shape shape, int first, int end, int& bad_choice, Use use) {
-  constexpr int DEPTH = 8;
-  const int stop = end * shape.top_k;
-  OXSHMEM_UNROLL(1)
-  for (int mine = first * shape.top_k + thread(); mine < stop; mine += DEPTH * MOE_THREADS) {
-    int64_t held[DEPTH];
-    OXSHMEM_UNROLL(8)
-    for (int i = 0; i < DEPTH; ++i) held[i] = mine + i * MOE_THREADS < stop ? choices[mine + i * MOE_THREADS] : -1;
-    OXSHMEM_UNROLL(8)
-    for (int i = 0; i < DEPTH; ++i) {
-      const int choice = mine + i * MOE_THREADS;
-      if (uint64_t(held[i]) < uint64_t(shape.experts)) {
-        use(int(unsigned(choice) / unsigned(shape.top_k)), int(held[i]));
-      } else if (held[i] != -1) {
-        shared_min(bad_choice, choice);
-      }
-    }
-  }
+  for_each_loaded(
+      first * shape.top_k, end * shape.top_k, [&](int choice) { return choices[choice]; },
+      [&](int choice, int64_t expert) {
+        if (uint64_t(expert) < uint64_t(shape.experts)) {
+          use(int(unsigned(choice) / unsigned(shape.top_k)), int(expert));
+        } else if (expert != -1) {
+          shared_min(bad_choice, choice);
+        }
+      });
 }
 
 // The workgroup makes a table. `mark(first, end, set)` calls `set(token, column)` for those tokens.

@@ -33,7 +33,7 @@ pub enum Status {
     Refused,
     /// The value is the expert.
     NoSuchExpert,
-    /// Its low-latency handle is of a failed dispatch, or of another shape.
+    /// Its handle is of a failed dispatch, or of another shape.
     BadHandle,
     /// The value is the token.
     NotDispatched,
@@ -277,7 +277,7 @@ pub struct Choice {
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Plan {
-    /// The number of the call that made it.
+    /// The number of the call that made it, or -1 after a failure.
     pub origin: *mut i32,
     /// R × L: the row at which each rank's tokens for each expert start, if it expands.
     pub starts: *mut i32,

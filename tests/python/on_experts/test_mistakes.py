@@ -243,6 +243,14 @@ def test_the_handle_of_a_failed_dispatch_is_refused(buffer, is_culprit):
     )
 
 
+@pytest.mark.skipif(not ON_GPU, reason="on the CPU device a failed dispatch gives no handle")
+def test_the_handle_of_a_failed_normal_dispatch_is_refused(buffer, is_culprit):
+    it = batch(6, route="one expert")
+    recv_x, *_, handle, _ = dispatch(buffer, it, num_worst_tokens=5)
+    fails(buffer, "num_worst_tokens", lambda: None)
+    fails(buffer, "a dispatch that has failed", lambda: buffer.combine(recv_x, handle))
+
+
 def test_a_buffer_is_refused_on_every_rank(world, buffer, is_culprit):
     with pytest.raises(deep_ep.Error, match="num_nvl_bytes is -1"):
         deep_ep.Buffer(world, -1 if is_culprit else 0)
