@@ -6,6 +6,12 @@
 //
 // Compile with: -DMOE_THREADS=512 -DMOE_DEPTH=16 -DMOE_HAS_NETWORK=false
 // Compile with: -DMOE_THREADS=512 -DMOE_DEPTH=16 -DMOE_HAS_NETWORK=true -DOXSHMEM_GDA
+
+// A kernel may wait for its own puts while its peers wait for theirs, which it must then deliver.
+#if MOE_HAS_NETWORK
+#define OXSHMEM_TRANSFERS_HELP
+#endif
+
 #include "combine.hpp"
 #include "control.hpp"
 #include "dispatch.hpp"

@@ -46,8 +46,9 @@ OXSHMEM_DEVICE bool step_proxy() {
 }
 
 // Whether a transfer's wait serves the copy queue. On an NVIDIA GPU the registers for that would keep
-// a plain loop of puts from having 1024 threads, and the queue has other servers there.
-#if defined(OXSHMEM_CUDA)
+// a plain loop of puts from having 1024 threads, and the queue has other servers there. A kernel that
+// has the registers to spare defines `OXSHMEM_TRANSFERS_HELP`.
+#if defined(OXSHMEM_CUDA) && !defined(OXSHMEM_TRANSFERS_HELP)
 constexpr bool TRANSFERS_HELP = false;
 #else
 constexpr bool TRANSFERS_HELP = true;

@@ -176,9 +176,10 @@ def test_a_call_that_follows_an_event_passes_later_work(buffer):
     buffer.dispatch(x, handle, previous_event=ready)
     buffer.check()
     ready = buffer.capture()
+    # The ranks' sleeping kernels take compute units too.
     torch.cuda._sleep(2_000_000_000)
     recv_x, *_, event = buffer.dispatch(
-        x, handle, previous_event=ready, async_finish=True, allocate_on_comm_stream=True
+        x, handle, config=deep_ep.Config(2), previous_event=ready, async_finish=True
     )
     buffer.get_comm_stream().synchronize()
     assert not torch.cuda.current_stream().query()

@@ -142,7 +142,7 @@ class Buffer(LowLatency):
             is_token_in_rank = call.output(torch.bool, tokens, channel.size)
             arguments = {
                 "shape": (tokens, 0, 0, top_k, experts),
-                "workgroups": self.num_sms,
+                "workgroups": channel.workgroups(self.num_sms),
                 "topk_idx": topk_idx.data_ptr(),
                 "tokens_per_rank": per_rank.data_ptr(),
                 "tokens_per_node": address(per_node),

@@ -39,12 +39,19 @@ class Channel:
         if kind != _DLPACK_CPU:
             self.comm_stream = torch.cuda.Stream(self.device, -1)  # type: ignore[no-untyped-call]
             self._known[self.comm_stream.cuda_stream] = self.comm_stream
+            # If the group's ranks share a GPU, the launch's other processes are taken to do so too.
+            if 2 * self.most_sms <= torch.cuda.get_device_properties(index).multi_processor_count:
+                self.most_sms = max(self.most_sms * ranks.size // ranks.world_size, 1)
         self._last: tuple[torch.cuda.Stream | None, int] = None, 0
         # The tensors of calls that were interrupted, whose kernels may still be running.
         self.abandoned: list[list[torch.Tensor]] = []
 
     def local_experts(self, experts: int) -> int:
         return -(-experts // self.size)
+
+    def workgroups(self, sms: int) -> int:
+        """Those of a call that may use so many SMs, or all if that is 0."""
+        return sms if 0 < sms < self.most_sms else self.most_sms
 
     def current_stream(self) -> torch.cuda.Stream:
         """Torch's own call takes as long as a launch."""

@@ -26,16 +26,16 @@ class Ranks:
     rank: int
     size: int
     gather: Callable[[Any], list[Any]]
-    # Whether the launch has no other processes.
-    are_all: bool
+    # How many processes the launch has.
+    world_size: int
 
     @staticmethod
     def of(group: dist.ProcessGroup | None, comm: Any = None) -> Ranks:
         if group is None and comm is not None:
             from mpi4py import MPI
 
-            size = comm.Get_size()
-            return Ranks(comm.Get_rank(), size, comm.allgather, size == MPI.COMM_WORLD.Get_size())
+            world_size = MPI.COMM_WORLD.Get_size()
+            return Ranks(comm.Get_rank(), comm.Get_size(), comm.allgather, world_size)
         if not isinstance(group, dist.ProcessGroup):
             raise Error(f"group is {group!r}: give a process group that has this rank, or comm")
 
@@ -44,7 +44,7 @@ class Ranks:
             dist.all_gather_object(everyones, mine, group)
             return everyones
 
-        return Ranks(group.rank(), group.size(), gather, group.size() == dist.get_world_size())
+        return Ranks(group.rank(), group.size(), gather, dist.get_world_size())
 
     def agree(self, make: Callable[[], Any]) -> list[Any]:
         """Each rank's result of `make`. If that raises on one rank, this does on all."""
@@ -98,5 +98,5 @@ def _place(
             ranks.gather(None)
             return buffer
     uid = ranks.agree(lambda: None if ranks.rank else native.rocshmem_get_uniqueid())[0]
-    kind = has_gpu, ranks.are_all and not any(jobs)
+    kind = has_gpu, ranks.size == ranks.world_size and not any(jobs)
     return native._Moe.in_new_job((ranks.rank, ranks.size, uid), kind, options, timeout)

@@ -84,7 +84,7 @@ class LowLatency:
             arguments = {
                 "shape": shape,
                 "format": 1 + bool(round_scale) + bool(use_ue8m0) if use_fp8 else 0,
-                "workgroups": self.num_low_latency_sms,
+                "workgroups": channel.workgroups(self.num_low_latency_sms),
                 "x": x.data_ptr(),
                 "topk_idx": topk_idx.data_ptr(),
                 "recv_x": recv_x.data_ptr(),
@@ -138,7 +138,7 @@ class LowLatency:
                 out = call.output(torch.bfloat16, tokens, hidden)
             arguments = {
                 "shape": shape,
-                "workgroups": self.num_low_latency_sms,
+                "workgroups": self._channel.workgroups(self.num_low_latency_sms),
                 "x": answers,
                 "topk_idx": topk_idx.data_ptr(),
                 "topk_weights": topk_weights.data_ptr(),

@@ -74,7 +74,7 @@ class Routing:
             raise ValueError("handle is another buffer's: pass one of this buffer's dispatches")
         call.uses(self.plan, self.counts, self.sources)
         shape = self.tokens, self.max_tokens, hidden, self.top_k, self.experts
-        return {"shape": shape, "workgroups": sms, **self._fixed}
+        return {"shape": shape, "workgroups": self.channel.workgroups(sms), **self._fixed}
 
     def aligned_counts(self) -> list[int]:
         return [round_up(it, self.alignment) for it in self.waited_counts]
