@@ -2,6 +2,7 @@
 
 import re
 import sys
+from types import SimpleNamespace
 
 import pytest
 from jobs import HERE, ON_GPU, OXSHMEM, ROOT, finish, launcher, require, run, start
@@ -153,3 +154,23 @@ def test_the_example_is_right(backend):
     shape = ["--tokens=9", "--hidden=64", "--top-k=3", "--experts=7"]
     command = [*launcher("oxshmem", 2), ROOT / "examples/moe/moe.py", *shape]
     assert run(command, ROCSHMEM_BACKEND=backend).count(": right") == 2
+
+
+@pytest.mark.parametrize(
+    ("gpus", "world_size", "has_network", "sms"),
+    [
+        ("abcd", 16, True, 132),
+        ("aaaa", 4, False, 33),
+        ("aaaa", 4, True, 28),
+        ("aa", 4, False, 33),
+        ("aab", 3, False, 66),
+    ],
+)
+def test_ranks_keep_to_their_share_of_a_gpu(monkeypatch, gpus, world_size, has_network, sms):
+    from deep_ep._channel import _share_of_gpu
+    from deep_ep._founding import Ranks
+
+    gpu = SimpleNamespace(uuid=gpus[0], multi_processor_count=132)
+    monkeypatch.setattr("torch.cuda.get_device_properties", lambda _: gpu)
+    ranks = Ranks(0, len(gpus), lambda mine: [mine, *((it, 132) for it in gpus[1:])], world_size)
+    assert _share_of_gpu(ranks, 0, has_network) == sms

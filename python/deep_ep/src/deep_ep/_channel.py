@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from types import TracebackType
@@ -27,6 +28,18 @@ def _is_capturing(stream: torch.cuda.Stream) -> bool:
         return torch.cuda.is_current_stream_capturing()
 
 
+def _share_of_gpu(ranks: Ranks, index: int, has_network: bool) -> int:
+    """The SMs of each rank. A job counts only its own PEs on a GPU, and only those of one host name."""
+    gpu = torch.cuda.get_device_properties(index)
+    uuids, sms = zip(*ranks.gather((str(gpu.uuid), gpu.multi_processor_count)))
+    if (users := max(Counter(uuids).values())) == 1:
+        return int(min(sms))
+    # If the group's ranks share a GPU, the launch's other processes are taken to do so too.
+    share = int(min(sms)) * ranks.size // (users * ranks.world_size)
+    # The proxy's kernel needs some.
+    return max(share * 7 // 8 if has_network else share, 1)
+
+
 class Channel:
     def __init__(self, ranks: Ranks, buffer: native._Moe) -> None:
         self.rank, self.size, self.native = ranks.rank, ranks.size, buffer
@@ -39,9 +52,7 @@ class Channel:
         if kind != _DLPACK_CPU:
             self.comm_stream = torch.cuda.Stream(self.device, -1)  # type: ignore[no-untyped-call]
             self._known[self.comm_stream.cuda_stream] = self.comm_stream
-            # If the group's ranks share a GPU, the launch's other processes are taken to do so too.
-            if 2 * self.most_sms <= torch.cuda.get_device_properties(index).multi_processor_count:
-                self.most_sms = max(self.most_sms * ranks.size // ranks.world_size, 1)
+            self.most_sms = min(self.most_sms, _share_of_gpu(ranks, index, self.nodes > 1))
         self._last: tuple[torch.cuda.Stream | None, int] = None, 0
         # The tensors of calls that were interrupted, whose kernels may still be running.
         self.abandoned: list[list[torch.Tensor]] = []
