@@ -19,6 +19,7 @@ def test_the_stubs_have_the_extensions_names_and_parameters():
     for name in shmem._AMO_NAMES:
         functions[name] = classes[values[name].value.id].body[0].args.args[1:]
     only_for_typing = {"_Address", "_Stream", "_NoValue", "_OneValue", "_TwoValues"}
+    only_for_typing |= {"_MoeOptions", "_MoeShape"}
     assert {*classes, *functions, *values} - only_for_typing == set(_rocshmem4py.__all__)
     for name, parameters in functions.items():
         real = inspect.signature(getattr(_rocshmem4py, name)).parameters
